@@ -1,0 +1,1 @@
+"""The words that every other package shares: problems, families, configs, targets and plans."""

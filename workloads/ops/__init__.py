@@ -1,0 +1,28 @@
+"""The ops, one file each, and the text form of their problems."""
+
+from functools import lru_cache
+
+from workloads.errors import TilewrightError, unknown
+from workloads.ops.base import Problem
+from workloads.ops.gemm import Gemm
+
+OPS: dict[str, type[Problem]] = {Gemm.op: Gemm}
+
+_ALIASES = {"gemm_universal": "gemm"}
+
+
+def parse_op(text: str) -> str:
+    name = text.strip().lower()
+    name = _ALIASES.get(name, name)
+    if name not in OPS:
+        raise unknown("op", text, OPS)
+    return name
+
+
+@lru_cache(maxsize=1 << 16)
+def parse_problem(text: str) -> Problem:
+    """The inverse of `Problem.key`."""
+    op, *fields = text.strip().lower().split(":")
+    if not fields:
+        raise TilewrightError(f"{text!r} is not a problem. Write one like {Gemm.EXAMPLE}.")
+    return OPS[parse_op(op)].parse(fields)

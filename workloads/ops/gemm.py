@@ -1,0 +1,124 @@
+"""GEMM: C[m, n] = A[m, k] B[k, n], for each of `batch` sets of operands."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+from workloads.dtypes import element_bytes, parse_dtype
+from workloads.errors import TilewrightError
+from workloads.ops.base import Problem, Shape, Variant
+
+MAX_SIZE = 2**63 - 1
+
+_BLAS_LAYOUTS = {"nn": "ccc", "nt": "crc", "tn": "rcc", "tt": "rrc"}
+_OTHER_ORDER = {"r": "c", "c": "r"}
+
+
+def parse_layout(text: str) -> str:
+    """Three of `r` and `c`, for A, B and C. A BLAS pair such as `TN` is accepted too."""
+    name = text.strip().lower()
+    name = _BLAS_LAYOUTS.get(name, name)
+    if not re.fullmatch("[rc]{3}", name):
+        raise TilewrightError(
+            f"Unknown layout {text!r}. Give r (row-major) or c (column-major) for each of A, B "
+            "and C, as in rcr, or a BLAS pair such as TN."
+        )
+    return name
+
+
+def parse_shape(text: str) -> Shape:
+    match = re.fullmatch(r"([0-9]{1,30})x([0-9]{1,30})x([0-9]{1,30})", text.strip().lower())
+    if not match:
+        raise TilewrightError(f"{text!r} is not a shape. Write MxNxK, as in 128x4096x4096.")
+    shape = Shape(*map(int, match.groups()))
+    _check_sizes(shape)
+    return shape
+
+
+def _check_sizes(shape: Shape) -> None:
+    for name, size in zip(shape._fields, shape, strict=True):
+        if not 1 <= size <= MAX_SIZE:
+            raise TilewrightError(f"{name} is {size}, and a size must be from 1 to 2^63 - 1.")
+
+
+@dataclass(frozen=True)
+class Gemm(Problem):
+    op: ClassVar[str] = "gemm"
+    EXAMPLE: ClassVar[str] = "gemm:fp16:rcr:128x4096x4096"
+
+    m: int
+    n: int
+    k: int
+    dtype: str = "fp16"
+    layout: str = "rcr"
+    batch: int = 1
+    out_dtype: str = ""  # empty stands for `dtype`
+    bias: bool = False
+    scaling: str = "none"
+
+    def __post_init__(self) -> None:
+        _check_sizes(self.shape)
+        if not re.fullmatch("[a-z0-9_]+", self.scaling):
+            raise TilewrightError(
+                f"{self.scaling!r} is not a scaling mode. Use letters, digits and _, as in block."
+            )
+        object.__setattr__(self, "dtype", parse_dtype(self.dtype))
+        object.__setattr__(self, "out_dtype", parse_dtype(self.out_dtype or self.dtype))
+        object.__setattr__(self, "layout", parse_layout(self.layout))
+
+    @classmethod
+    def parse(cls, fields: Sequence[str]) -> Self:
+        match = re.fullmatch(
+            r"(\w+):(\w+):([^:]+)(?::batch=(\d{1,30}))?(?::out=(\w+))?(:bias)?(?::scaling=(\w+))?",
+            ":".join(fields),
+            re.ASCII,
+        )
+        if not match:
+            raise TilewrightError(
+                f"{':'.join([cls.op, *fields])!r} is not a GEMM. Write one like {cls.EXAMPLE}, "
+                "then any of :batch=N, :out=DTYPE, :bias and :scaling=MODE, in that order."
+            )
+        dtype, layout, sizes, batch, out_dtype, bias, scaling = match.groups()
+        m, n, k, _ = parse_shape(sizes)
+        return cls(
+            m, n, k, dtype, layout, int(batch or 1), out_dtype or "", bool(bias), scaling or "none"
+        )
+
+    @cached_property
+    def key(self) -> str:
+        fields = [self.op, self.dtype, self.layout, f"{self.m}x{self.n}x{self.k}"]
+        if self.batch != 1:
+            fields.append(f"batch={self.batch}")
+        if self.out_dtype != self.dtype:
+            fields.append(f"out={self.out_dtype}")
+        if self.bias:
+            fields.append("bias")
+        if self.scaling != "none":
+            fields.append(f"scaling={self.scaling}")
+        return ":".join(fields)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.m, self.n, self.k, self.batch)
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.op, self.dtype, self.layout, self.out_dtype, self.bias, self.scaling)
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * self.batch * self.m * self.n * self.k
+
+    @property
+    def bytes_moved(self) -> float:
+        inputs = (self.m + self.n) * self.k * element_bytes(self.dtype)
+        return float(self.batch * (inputs + self.m * self.n * element_bytes(self.out_dtype)))
+
+    def with_row_major_c(self) -> Self:
+        """The same work on the same memory with C row-major, through C^T = B^T A^T."""
+        a, b, c = self.layout
+        if c == "r":
+            return self
+        return replace(self, m=self.n, n=self.m, layout=f"{_OTHER_ORDER[b]}{_OTHER_ORDER[a]}r")
