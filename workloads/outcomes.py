@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+RESULTS_VERSION = 1  # of the JSON Lines that the runner writes and `import` reads
+
 
 class Status(StrEnum):
     OK = "ok"

@@ -20,7 +20,11 @@ class Plan:
     instances: tuple[Instance, ...]
 
     def to_text(self) -> str:
-        head = {**stamp("plan", PLAN_VERSION), "date": str(self.date), "target": asdict(self.target)}
+        head = {
+            **stamp("plan", PLAN_VERSION),
+            "date": str(self.date),
+            "target": asdict(self.target),
+        }
         entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
         return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
 

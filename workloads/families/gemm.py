@@ -23,6 +23,7 @@ def _triton_allows(kernel: Config, variant: Variant, target: Target) -> bool:
     on_amd = target.backend == "hip"
     buffers = stages - 1 if on_amd else stages  # AMD's last stage lives in registers
     shared = (tile_m + tile_n) * tile_k * element_bytes(variant.dtype) * buffers
+    depths: tuple[int, ...]
     if variant.dtype == "fp32":
         # Full-precision products may be unrolled FMAs: deep or large tiles spill.
         depths, largest = (32,), 128 * 128

@@ -118,7 +118,7 @@ class Gemm(Problem):
 
     def with_row_major_c(self) -> Self:
         """The same work on the same memory with C row-major, through C^T = B^T A^T."""
-        a, b, c = self.layout
+        a, b, c = tuple(self.layout)
         if c == "r":
             return self
         return replace(self, m=self.n, n=self.m, layout=f"{_OTHER_ORDER[b]}{_OTHER_ORDER[a]}r")

@@ -1,0 +1,33 @@
+"""The back ends. Each imports its own packages, and only when it is opened."""
+
+from gpu_runner.backends.base import Backend
+from workloads.errors import TilewrightError
+
+BACKENDS = ("hip", "cuda", "cpu")
+
+_CURES = {
+    "hip": "Install Tilewright's rocm extra: pip install '.[rocm]' in its checkout.",
+    "cuda": "Install Tilewright's cuda extra: pip install '.[cuda]' in its checkout.",
+    "cpu": "Install it: pip install llvmlite.",
+}
+
+
+def open_backend(name: str) -> Backend:
+    try:
+        if name == "cpu":
+            from gpu_runner.backends.cpu import CpuBackend
+
+            return CpuBackend()
+        from gpu_runner.backends.gpu import GpuBackend
+
+        if name == "hip":
+            from gpu_runner.drivers.hip import HipDriver
+
+            return GpuBackend(HipDriver())
+        from gpu_runner.drivers.cuda import CudaDriver
+
+        return GpuBackend(CudaDriver())
+    except ModuleNotFoundError as error:
+        raise TilewrightError(
+            f"The {name} back end needs the Python module {error.name}. {_CURES[name]}"
+        ) from error

@@ -1,0 +1,1 @@
+"""The thin files that differ between AMD and NVIDIA."""

@@ -1,0 +1,67 @@
+"""What the GPU back end needs from a vendor's runtime."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gpu_runner.backends.base import CannotRun, OutOfMemory
+from gpu_runner.drivers.blas import Blas
+from gpu_runner.kernels.compiler import Binary
+
+
+class DriverError(Exception):
+    """A call failed. The context may be spoiled, so the process must not go on."""
+
+
+def unwrap(result: tuple[Any, ...]) -> Any:
+    """The outputs of a call that returns (status, *outputs), as both vendors' bindings do."""
+    status, *outputs = result
+    if int(status):
+        name = status.name.lower().replace("_", "")
+        if name.endswith("outofmemory"):
+            raise OutOfMemory(f"the device is out of memory ({status.name})")
+        if name.endswith("launchoutofresources"):
+            raise CannotRun(f"needs more registers or threads than a CU has ({status.name})")
+        raise DriverError(status.name)
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    arch: str
+    cu_count: int
+    memory_bytes: int
+    shared_bytes: int  # the most that one workgroup may use
+    driver: str
+
+
+class Driver(Protocol):
+    """The first visible GPU, and one stream on it. All work is done in the order of the calls."""
+
+    backend: str
+    gpu: Gpu
+
+    @property
+    def blas(self) -> Blas: ...
+
+    def free_bytes(self) -> int: ...
+    def allocate(self, size: int) -> int: ...
+    def free(self, address: int) -> None: ...
+    def fill(self, address: int, byte: int, size: int) -> None: ...
+    def copy(self, to: int, source: int, size: int) -> None: ...
+    def upload(self, to: int, host: int, size: int) -> None: ...
+    def download(self, host: int, source: int, size: int) -> None: ...
+    def synchronize(self) -> None: ...
+
+    def load(self, binary: Binary) -> Any: ...
+    def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...
+    def most_groups(self, threads: int) -> int: ...
+    def launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
+    ) -> None: ...
+
+    def event(self) -> Any: ...
+    def record(self, event: Any) -> None: ...
+    def reached(self, event: Any) -> bool: ...
+    def elapsed_us(self, start: Any, stop: Any) -> float:
+        """Wait for `stop`, then give the time between the two."""

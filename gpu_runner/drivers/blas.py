@@ -1,0 +1,61 @@
+"""What hipBLAS and cuBLAS have in common."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from gpu_runner.backends.base import Addresses, CannotRun
+from workloads.ops.gemm import Gemm
+
+ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: str
+    transposed: bool
+    leading: int
+    batch_stride: int
+
+
+@dataclass(frozen=True)
+class GemmCall:
+    """A GEMM with row-major C, as a column-major library sees it: C^T = B^T A^T."""
+
+    rows: int
+    columns: int
+    depth: int
+    batch: int
+    dtype: str
+    left: Operand
+    right: Operand
+
+    @classmethod
+    def of(cls, gemm: Gemm) -> Self:
+        m, n, k, batch = gemm.shape
+        if max(gemm.shape) >= 2**31:
+            raise CannotRun("the vendor's library takes 32-bit sizes")
+        a_by_column, b_by_column = (order == "c" for order in gemm.layout[:2])
+        left = Operand("b", b_by_column, k if b_by_column else n, k * n)
+        right = Operand("a", a_by_column, m if a_by_column else k, m * k)
+        return cls(n, m, k, batch, gemm.dtype, left, right)
+
+
+class Blas(Protocol):
+    family: str
+    version: str
+
+    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]: ...
+
+
+@dataclass
+class MissingBlas:
+    """Stands where a library could not be loaded. Its instances are recorded as unsupported."""
+
+    family: str
+    reason: str
+    version: str = "not installed"
+
+    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]:
+        raise CannotRun(self.reason)

@@ -1,0 +1,111 @@
+"""NVIDIA GPUs, through cuda-bindings."""
+
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from gpu_runner.drivers.base import DriverError, Gpu, unwrap
+from gpu_runner.drivers.cublas import open_cublas
+from gpu_runner.kernels.compiler import Binary
+from workloads.errors import TilewrightError
+
+
+class CudaDriver:
+    backend = "cuda"
+
+    def __init__(self) -> None:
+        try:
+            unwrap(cu.cuInit(0))
+            device = unwrap(cu.cuDeviceGet(0))
+            unwrap(cu.cuCtxSetCurrent(unwrap(cu.cuDevicePrimaryCtxRetain(device))))
+        except RuntimeError as error:
+            raise TilewrightError(
+                "The NVIDIA driver (libcuda.so.1) was not found. Install it, or use another host."
+            ) from error
+        except DriverError as error:
+            raise TilewrightError(
+                f"The NVIDIA driver finds no GPU ({error}). Check that nvidia-smi lists one."
+            ) from error
+
+        def attribute(name: str) -> int:
+            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(unwrap(cu.cuDeviceGetAttribute(which, device)))
+
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        version = unwrap(cu.cuDriverGetVersion())
+        self.gpu = Gpu(
+            name=unwrap(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+            arch=f"sm_{major}{minor}",
+            cu_count=attribute("MULTIPROCESSOR_COUNT"),
+            memory_bytes=int(unwrap(cu.cuDeviceTotalMem(device))),
+            shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            driver=f"CUDA {version // 1000}.{version // 10 % 100}",
+        )
+        self._stream = unwrap(cu.cuStreamCreate(0))
+        self.blas = open_cublas(int(self._stream))
+
+    def free_bytes(self) -> int:
+        return int(unwrap(cu.cuMemGetInfo())[0])
+
+    def allocate(self, size: int) -> int:
+        return int(unwrap(cu.cuMemAlloc(size)))
+
+    def free(self, address: int) -> None:
+        unwrap(cu.cuMemFree(address))
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        unwrap(cu.cuMemsetD8Async(address, byte, size, self._stream))
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        unwrap(cu.cuMemcpyDtoDAsync(to, source, size, self._stream))
+
+    def upload(self, to: int, host: int, size: int) -> None:
+        unwrap(cu.cuMemcpyHtoDAsync(to, host, size, self._stream))
+        self.synchronize()
+
+    def download(self, host: int, source: int, size: int) -> None:
+        unwrap(cu.cuMemcpyDtoHAsync(host, source, size, self._stream))
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        unwrap(cu.cuStreamSynchronize(self._stream))
+
+    def load(self, binary: Binary) -> Any:
+        module = unwrap(cu.cuModuleLoadData(binary.code))
+        function = unwrap(cu.cuModuleGetFunction(module, binary.name.encode()))
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        unwrap(cu.cuFuncSetAttribute(function, limit, binary.shared_bytes))  # 48 KB unless raised
+        return function
+
+    def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int:
+        query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return int(unwrap(query(function, threads, shared_bytes)))
+
+    def most_groups(self, threads: int) -> int:
+        return 2**31 - 1
+
+    def launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
+    ) -> None:
+        unwrap(
+            cu.cuLaunchKernel(
+                function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, 0
+            )
+        )
+
+    def event(self) -> Any:
+        return unwrap(cu.cuEventCreate(0))
+
+    def record(self, event: Any) -> None:
+        unwrap(cu.cuEventRecord(event, self._stream))
+
+    def reached(self, event: Any) -> bool:
+        result = cu.cuEventQuery(event)
+        if result[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+            return False
+        unwrap(result)
+        return True
+
+    def elapsed_us(self, start: Any, stop: Any) -> float:
+        unwrap(cu.cuEventSynchronize(stop))
+        return 1e3 * float(unwrap(cu.cuEventElapsedTime(start, stop)))

@@ -1,0 +1,127 @@
+"""AMD GPUs, through hip-python 6.4 to 10."""
+
+import os
+from typing import Any
+
+from hip import hip
+
+from gpu_runner.drivers.base import DriverError, Gpu, unwrap
+from gpu_runner.drivers.hipblas import open_hipblas
+from gpu_runner.kernels.code_objects import is_rdna
+from gpu_runner.kernels.compiler import Binary
+from workloads.errors import TilewrightError
+
+
+def _properties() -> Any:
+    try:
+        return unwrap(hip.hipGetDeviceProperties(0))
+    except TypeError:  # before version 10 the call fills a structure
+        properties = hip.hipDeviceProp_t()
+        unwrap(hip.hipGetDeviceProperties(properties, 0))
+        return properties
+
+
+def _text(value: str | bytes) -> str:
+    return (value.decode() if isinstance(value, bytes) else value).partition("\0")[0]
+
+
+class HipDriver:
+    backend = "hip"
+
+    def __init__(self) -> None:
+        try:
+            unwrap(hip.hipGetDeviceCount())
+            properties = _properties()
+            self._stream = unwrap(hip.hipStreamCreate())
+        except RuntimeError as error:
+            raise TilewrightError(
+                "The HIP runtime (libamdhip64.so) was not found. Install ROCm, or set ROCM_PATH."
+            ) from error
+        except DriverError as error:
+            raise TilewrightError(
+                f"The HIP runtime finds no AMD GPU ({error}). Check that rocminfo lists one."
+            ) from error
+        arch = _text(properties.gcnArchName).partition(":")[0]
+        # On RDNA the runtime counts workgroup processors, which are pairs of CUs.
+        paired = is_rdna(arch) and os.environ.get("GPU_ENABLE_WGP_MODE") not in ("0", "false")
+        self._cus_per_processor = 2 if paired else 1
+        version = unwrap(hip.hipRuntimeGetVersion())
+        runtime = f"{version // 10**7}.{version // 10**5 % 100}.{version % 10**5}"
+        self.gpu = Gpu(
+            name=_text(properties.name),
+            arch=arch,
+            cu_count=properties.multiProcessorCount * self._cus_per_processor,
+            memory_bytes=properties.totalGlobalMem,
+            shared_bytes=properties.sharedMemPerBlock,
+            driver=f"HIP {runtime}",
+        )
+        self.blas = open_hipblas(self._stream, runtime)
+        self._modules: list[Any] = []
+
+    def free_bytes(self) -> int:
+        return int(unwrap(hip.hipMemGetInfo())[0])
+
+    def allocate(self, size: int) -> int:
+        return int(unwrap(hip.hipMalloc(size)))
+
+    def free(self, address: int) -> None:
+        unwrap(hip.hipFree(address))
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        unwrap(hip.hipMemsetAsync(address, byte, size, self._stream))
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._copy(to, source, size, hip.hipMemcpyKind.hipMemcpyDeviceToDevice)
+
+    def upload(self, to: int, host: int, size: int) -> None:
+        self._copy(to, host, size, hip.hipMemcpyKind.hipMemcpyHostToDevice)
+
+    def download(self, host: int, source: int, size: int) -> None:
+        self._copy(host, source, size, hip.hipMemcpyKind.hipMemcpyDeviceToHost)
+
+    def _copy(self, to: int, source: int, size: int, kind: Any) -> None:
+        unwrap(hip.hipMemcpyAsync(to, source, size, kind, self._stream))
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        unwrap(hip.hipStreamSynchronize(self._stream))
+
+    def load(self, binary: Binary) -> Any:
+        module = unwrap(hip.hipModuleLoadData(binary.code))
+        self._modules.append((module, binary))  # the runtime may read the code at first launch
+        return unwrap(hip.hipModuleGetFunction(module, binary.name.encode()))
+
+    def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int:
+        query = hip.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+        return max(
+            1, int(unwrap(query(function, threads, shared_bytes))) // self._cus_per_processor
+        )
+
+    def most_groups(self, threads: int) -> int:
+        return (2**32 - 1) // threads
+
+    def launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
+    ) -> None:
+        unwrap(
+            hip.hipModuleLaunchKernel(
+                function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, None
+            )
+        )
+
+    def event(self) -> Any:
+        return unwrap(hip.hipEventCreate())
+
+    def record(self, event: Any) -> None:
+        unwrap(hip.hipEventRecord(event, self._stream))
+
+    def reached(self, event: Any) -> bool:
+        result = hip.hipEventQuery(event)
+        if result[0] == hip.hipError_t.hipErrorNotReady:
+            return False
+        unwrap(result)
+        return True
+
+    def elapsed_us(self, start: Any, stop: Any) -> float:
+        unwrap(hip.hipEventSynchronize(stop))
+        return 1e3 * float(unwrap(hip.hipEventElapsedTime(start, stop)))

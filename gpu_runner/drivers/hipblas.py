@@ -1,0 +1,65 @@
+"""hipBLAS, through hip-python."""
+
+from collections.abc import Callable
+from ctypes import addressof
+from typing import Any
+
+from hip import hip
+
+from gpu_runner.backends.base import Addresses, CannotRun
+from gpu_runner.drivers.base import DriverError, unwrap
+from gpu_runner.drivers.blas import ONE, ZERO, Blas, GemmCall, MissingBlas
+from workloads.families.gemm import VENDOR_HIPBLAS
+
+_TYPES = {"fp32": "HIP_R_32F", "fp16": "HIP_R_16F", "bf16": "HIP_R_16BF"}
+
+
+class _Hipblas:
+    family = VENDOR_HIPBLAS.name
+
+    def __init__(self, stream: Any, runtime: str) -> None:
+        from hip import hipblas  # a package of its own since hip-python 10
+
+        # In ROCm 6 the plain names take other enums, and would misread these arguments.
+        self._suffix = "_v2" if int(runtime.partition(".")[0]) < 7 else ""
+        if not hasattr(hipblas, f"hipblasGemmEx{self._suffix}"):
+            raise RuntimeError(f"HIP {runtime} needs hip-python~=6.4.0")
+        self._api, self._handle = hipblas, unwrap(hipblas.hipblasCreate())
+        unwrap(hipblas.hipblasSetStream(self._handle, stream))
+        self.version = f"hipblas-rocm-{runtime}"
+
+    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]:
+        api, batched, left, right = self._api, call.batch > 1, call.left, call.right
+        gemm = getattr(api, f"hipblasGemm{'StridedBatched' * batched}Ex{self._suffix}")
+        kind = getattr(hip.hipDataType, _TYPES[call.dtype])
+        operations = [
+            getattr(api.hipblasOperation_t, "HIPBLAS_OP_T" if each.transposed else "HIPBLAS_OP_N")
+            for each in (left, right)
+        ]
+
+        def launch(addresses: Addresses) -> None:
+            def matrix(tensor: str, leading: int, stride: int) -> list[object]:
+                return [addresses[tensor], kind, leading, *[stride] * batched]
+
+            result = gemm(
+                *(self._handle, *operations, call.rows, call.columns, call.depth, addressof(ONE)),
+                *matrix(left.tensor, left.leading, left.batch_stride),
+                *matrix(right.tensor, right.leading, right.batch_stride),
+                addressof(ZERO),
+                *matrix("c", call.rows, call.rows * call.columns),
+                *[call.batch] * batched,
+                api.hipblasComputeType_t.HIPBLAS_COMPUTE_32F,
+                api.hipblasGemmAlgo_t.HIPBLAS_GEMM_DEFAULT,
+            )
+            if result[0] == api.hipblasStatus_t.HIPBLAS_STATUS_NOT_SUPPORTED:
+                raise CannotRun("hipBLAS does not support this problem")
+            unwrap(result)
+
+        return launch
+
+
+def open_hipblas(stream: Any, runtime: str) -> Blas:
+    try:
+        return _Hipblas(stream, runtime)
+    except (ImportError, RuntimeError, DriverError) as error:
+        return MissingBlas(_Hipblas.family, f"hipBLAS did not load: {error}")

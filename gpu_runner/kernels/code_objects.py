@@ -1,0 +1,38 @@
+"""What a compiled kernel says of itself."""
+
+import re
+import struct
+from typing import Any
+
+
+def is_rdna(arch: str) -> bool:
+    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
+
+
+def hsaco_metadata(code: bytes) -> dict[str, Any]:
+    """The kernel's entry in an AMD code object's metadata note."""
+    import msgpack
+
+    name = code.index(b"AMDGPU\0\0")
+    (size,) = struct.unpack_from("<I", code, name - 8)
+    kernel: dict[str, Any] = msgpack.unpackb(code[name + 8 : name + 8 + size])["amdhsa.kernels"][0]
+    return kernel
+
+
+def hsaco_argument_bytes(code: bytes) -> tuple[int, ...]:
+    """The width of each argument that the caller passes. The runtime fills the hidden ones."""
+    arguments = hsaco_metadata(code)[".args"]
+    return tuple(
+        each[".size"] for each in arguments if not each[".value_kind"].startswith("hidden")
+    )
+
+
+def ptx_argument_bytes(ptx: str) -> tuple[int, ...]:
+    signature = ptx.partition(".entry")[2].partition(")")[0]
+    return tuple(int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", signature))
+
+
+def matrix_instructions(assembly: str) -> tuple[str, ...]:
+    """The matrix-unit instructions in AMD assembly or PTX."""
+    pattern = r"\b(v_mfma_\w+|v_wmma_\w+|wgmma\.mma_async|mma\.sync|tcgen05\.mma)\b"
+    return tuple(sorted(set(re.findall(pattern, assembly))))

@@ -1,0 +1,1 @@
+"""CPU kernels, written as LLVM IR and compiled for the host by llvmlite."""
