@@ -1,0 +1,73 @@
+"""Composable Kernel's `chosen_instances.json`, so that its scripts and ours read each other's."""
+
+import datetime
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workloads.errors import TilewrightError
+
+VERSION = "1.0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What CK states at the top of a manifest, and again in every entry."""
+
+    op: str
+    dtype: str
+    layout: str
+    arch: str
+    seed: int
+    tier: str
+    sampler_method: str = "sobol+lhs+maximin"
+    git_sha: str = "unknown"
+
+
+def daily_seed(date: datetime.date, arch: str, dtype: str, layout: str) -> int:
+    """The low 32 bits of SHA-256 of `date:arch:dtype:layout`."""
+    digest = hashlib.sha256(f"{date:%Y-%m-%d}:{arch}:{dtype}:{layout}".encode()).digest()
+    return int.from_bytes(digest[-4:], "big")
+
+
+def instance_hash(axes: Mapping[str, Any]) -> str:
+    """The first 16 hex digits of SHA-256 of the axes alone, as JSON with sorted keys."""
+    text = json.dumps(dict(axes), sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def manifest_entry(axes: Mapping[str, Any], header: Header) -> dict[str, Any]:
+    """One instance. An axis named like one of CK's keys keeps its own value."""
+    return {"instance_hash": instance_hash(axes), **vars(header), **axes}
+
+
+def manifest(rows: Iterable[Mapping[str, Any]], header: Header) -> dict[str, Any]:
+    instances = [manifest_entry(row, header) for row in rows]
+    return {
+        "version": VERSION,
+        **vars(header),
+        "instance_count": len(instances),
+        "instances": instances,
+    }
+
+
+def manifest_rows(document: object, axes: Sequence[str], origin: object) -> list[dict[str, Any]]:
+    """The values of `axes` in each instance of a manifest, ours or CK's, that came from `origin`.
+
+    The caller names the axes because an entry cannot tell an axis called `dtype` from CK's key.
+    """
+    instances = document.get("instances") if isinstance(document, Mapping) else None
+    if not isinstance(instances, list) or not all(isinstance(one, Mapping) for one in instances):
+        raise TilewrightError(
+            f"{origin} is not a manifest: it has no list of objects under 'instances'. "
+            "Give a chosen_instances.json written by tilewright sample or by Composable Kernel."
+        )
+    for number, instance in enumerate(instances, start=1):
+        if missing := [axis for axis in axes if axis not in instance]:
+            raise TilewrightError(
+                f"{origin}: instance {number} has no {', '.join(missing)}. "
+                "Exclude only manifests of a space with the same axes."
+            )
+    return [{axis: instance[axis] for axis in axes} for instance in instances]
