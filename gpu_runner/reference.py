@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpu_runner.operands import OUTPUT, PERIOD, VARIANCE, Floats, pattern_values, size_of
+from workloads.instances import Config, Instance
 from workloads.ops.base import Problem
 from workloads.ops.gemm import Gemm
 
@@ -15,6 +16,12 @@ def row_major_gemm(problem: Problem) -> Gemm:
     """The GEMM that kernels are given. Every built-in kernel writes C row-major."""
     assert isinstance(problem, Gemm)
     return problem.with_row_major_c()
+
+
+def row_major_instance(instance: Instance) -> tuple[Gemm, Config]:
+    """`tile_m` always cuts the m that the problem states, so the tile turns with the problem."""
+    gemm = row_major_gemm(instance.problem)
+    return gemm, instance.config if gemm is instance.problem else instance.config.transposed()
 
 
 def strides(gemm: Gemm) -> dict[str, tuple[int, int]]:

@@ -1,0 +1,1 @@
+"""Storage: validation, the Parquet record, and the DuckDB snapshots that people query."""

@@ -57,6 +57,11 @@ class Config:
         """This config less its split: one kernel serves every split."""
         return Config(tuple(item for item in self.items if item[0] != SPLIT_AXIS))
 
+    def transposed(self) -> "Config":
+        """The config that cuts C^T as this one cuts C."""
+        other = {"tile_m": "tile_n", "tile_n": "tile_m"}
+        return Config.of({other.get(name, name): value for name, value in self.items})
+
     def with_split(self, split_k: int) -> "Config":
         return Config((*self.kernel.items, (SPLIT_AXIS, split_k)))
 

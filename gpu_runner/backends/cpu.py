@@ -15,7 +15,7 @@ from gpu_runner.backends.base import Addresses, Device, Kernel, require_memory
 from gpu_runner.kernels.llvm.launch import prepare_gemm
 from gpu_runner.kernels.sources import source_hash
 from gpu_runner.operands import OUTPUT, POISON, Pool, Rotation, decode, pattern, size_of
-from gpu_runner.reference import Reference, row_major_gemm
+from gpu_runner.reference import Reference, row_major_instance
 from workloads.families.gemm import CPU_SPLITK
 from workloads.instances import Instance
 from workloads.ops.base import Problem
@@ -90,8 +90,8 @@ class _CpuBench:
         return self._backend.memory(f"{tensor} {dtype}", size, pattern(tensor, dtype))[1]
 
     def prepare(self, instance: Instance) -> Kernel:
-        gemm, backend = row_major_gemm(instance.problem), self._backend
-        return prepare_gemm(gemm, instance.config, backend.threads, backend.device.cu_count)
+        backend = self._backend
+        return prepare_gemm(*row_major_instance(instance), backend.threads, backend.device.cu_count)
 
     def check(self, kernel: Kernel) -> tuple[float, float]:
         reference, size = self._reference, self._reference.tensor_bytes[OUTPUT]

@@ -14,7 +14,7 @@ from gpu_runner.kernels import gemm, support
 from gpu_runner.kernels.compiler import compiler_version
 from gpu_runner.kernels.sources import source_hash
 from gpu_runner.operands import OUTPUT, POISON, Rotation
-from gpu_runner.reference import Reference, row_major_gemm
+from gpu_runner.reference import Reference, row_major_gemm, row_major_instance
 from workloads.families.base import is_vendor
 from workloads.families.gemm import TRITON_SPLITK
 from workloads.instances import Instance
@@ -84,10 +84,8 @@ class _GpuBench:
     def prepare(self, instance: Instance) -> Kernel:
         if is_vendor(instance.family):
             return Kernel(self._driver.blas.prepare(GemmCall.of(self._gemm)))
-        return self._backend.launcher.prepare(
-            gemm.launches(self._gemm, instance.config),
-            gemm.workspace_bytes(self._gemm, instance.config),
-        )
+        turned = row_major_instance(instance)
+        return self._backend.launcher.prepare(gemm.launches(*turned), gemm.workspace_bytes(*turned))
 
     def check(self, kernel: Kernel) -> tuple[float, float]:
         reference = self._reference

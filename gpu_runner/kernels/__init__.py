@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpu_runner.kernels import gemm, support
 from gpu_runner.kernels.launches import Build
-from gpu_runner.reference import row_major_gemm
+from gpu_runner.reference import row_major_gemm, row_major_instance
 from workloads.families.gemm import TRITON_SPLITK
 from workloads.instances import Instance
 
@@ -18,6 +18,6 @@ def builds_for(instances: Iterable[Instance]) -> list[Build]:
         problem = row_major_gemm(instance.problem)
         launches += [gemm.reference(problem), support.compare(problem.dtype, 1)]
         ours = instance.family == TRITON_SPLITK.name
-        if ours and not TRITON_SPLITK.objection(problem, instance.config):
-            launches += gemm.launches(problem, instance.config)
+        if ours and not TRITON_SPLITK.objection(instance.problem, instance.config):
+            launches += gemm.launches(*row_major_instance(instance))
     return list(dict.fromkeys(launch.build for launch in launches))

@@ -23,9 +23,9 @@ class Shape(NamedTuple):
         """Whether these sizes are kept for scoring, and so never trained on.
 
         A hash of m, n and k decides. So every day, import and machine agrees with no stored list,
-        and the same sizes in another dtype or layout cannot leak into training.
+        and the same sizes in another dtype, or transposed, cannot leak into training.
         """
-        return int(digest("audit", self.m, self.n, self.k), 16) % _AUDIT_ONE_IN == 0
+        return int(digest("audit", sorted((self.m, self.n)), self.k), 16) % _AUDIT_ONE_IN == 0
 
 
 @dataclass(frozen=True, order=True)

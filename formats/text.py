@@ -1,0 +1,77 @@
+"""Opens a file however it was compressed and encoded."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from workloads.errors import TilewrightError
+
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LONGEST_LINE = 1 << 24
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("as_windows_text", _as_windows_text)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The file's contents, unpacked. A fault while reading becomes a message."""
+    try:
+        with path.open("rb") as file:
+            magic = file.read(8)
+            file.seek(0)
+            unpack = next((u for mark, u in _UNPACKERS.items() if magic.startswith(mark)), None)
+            yield unpack(file) if unpack else file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TilewrightError(f"Cannot read {path}: {cause}.") from error
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a text file, with their endings."""
+    with open_bytes(path) as file:
+        head = file.read(512)
+        file.seek(0)
+        text = io.TextIOWrapper(file, _encoding(head, path), "as_windows_text", newline="")
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise TilewrightError(f"{path} has a line of over 16 million characters.")
+            yield line.lstrip("\ufeff")  # files that were joined keep their marks
+
+
+def _encoding(head: bytes, path: Path) -> str:
+    if head.startswith(_SPREADSHEETS):
+        raise TilewrightError(f"{path} is a spreadsheet or a zip archive. Save the table as CSV.")
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    if b"\0" not in head:
+        return "utf-8"
+    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if high_bytes.count(0) > 0.9 * len(high_bytes):
+            return encoding
+    raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")

@@ -1,0 +1,79 @@
+"""Efficiency: the best measured time of a problem over the measured time of a pick."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from workloads.instances import Config, parse_config
+from workloads.ops import parse_problem
+from workloads.ops.base import Problem
+
+LEAST_CANDIDATES = 12  # with fewer, the best that was timed says little of the best there is
+LEAST_PROBLEMS = 5
+
+Measured = Mapping[Config, float]
+
+
+@dataclass(frozen=True)
+class Score:
+    """The figures are None when too few problems could be scored."""
+
+    scored: int
+    unscored: int
+    median_candidates: int | None = None
+    geomean: float | None = None
+    p10: float | None = None
+    worst: float | None = None
+
+    def __str__(self) -> str:
+        total = self.scored + self.unscored
+        if self.geomean is None:
+            return f"not scored: {self.scored} of {total} audit problems have their pick timed"
+        return (
+            f"{self.geomean:.3f} geomean, {self.p10:.3f} p10, on {self.scored} of {total} audit "
+            f"problems (median {self.median_candidates} configs timed)"
+        )
+
+
+def measured_by_problem(audit: pl.DataFrame) -> dict[Problem, Measured]:
+    """Each problem's timings at one version: times of two versions are not comparable."""
+    newest = audit.filter(pl.col("age") == pl.col("age").min().over("problem"))
+    return {
+        parse_problem(key): dict(
+            zip(map(parse_config, rows["config"]), rows["time_us"], strict=True)
+        )
+        for (key,), rows in newest.group_by("problem", maintain_order=True)
+    }
+
+
+def time_of(pick: Config, measured: Measured) -> float | None:
+    """A split that was not timed takes the slower of its neighbours, if both are close by."""
+    if pick in measured:
+        return measured[pick]
+    near = {c.split_k: time for c, time in measured.items() if c.kernel == pick.kernel}
+    below = max((split for split in near if split < pick.split_k), default=0)
+    above = min((split for split in near if split > pick.split_k), default=0)
+    return max(near[below], near[above]) if 0 < above <= 2 * below else None
+
+
+def score(picks: Mapping[Problem, Config], audit: Mapping[Problem, Measured]) -> Score:
+    found = [
+        (min(measured.values()) / time, len(measured))
+        for problem, measured in audit.items()
+        if len(measured) >= LEAST_CANDIDATES and problem in picks
+        if (time := time_of(picks[problem], measured))
+    ]
+    if len(found) < LEAST_PROBLEMS:
+        return Score(len(found), len(audit) - len(found))
+    efficiencies: Sequence[float] = [efficiency for efficiency, _ in found]
+    return Score(
+        scored=len(found),
+        unscored=len(audit) - len(found),
+        median_candidates=statistics.median_low(count for _, count in found),
+        geomean=round(statistics.geometric_mean(efficiencies), 4),
+        p10=round(float(np.quantile(efficiencies, 0.1)), 4),
+        worst=round(min(efficiencies), 4),
+    )

@@ -1,0 +1,83 @@
+"""One family's outcomes on one target, split into what may be learned from and what scores it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from workloads.families.base import is_vendor
+from workloads.instances import Config, parse_config
+from workloads.ops import parse_problem
+from workloads.ops.base import Problem
+from workloads.outcomes import Status
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Many instances of few problems and configs: row i pairs the two that its indices name."""
+
+    problems: Sequence[Problem]
+    configs: Sequence[Config]
+    problem_index: Indices
+    config_index: Indices
+
+    @classmethod
+    def of_rows(cls, rows: pl.DataFrame) -> Self:
+        def distinct(name: str) -> tuple[list[str], Indices]:
+            keys = rows[name].unique(maintain_order=True).to_list()
+            return keys, rows[name].cast(pl.Enum(keys)).to_physical().to_numpy().astype(np.intp)
+
+        (problems, problem_index), (configs, config_index) = map(distinct, ("problem", "config"))
+        return cls(
+            [*map(parse_problem, problems)],
+            [*map(parse_config, configs)],
+            problem_index,
+            config_index,
+        )
+
+    @classmethod
+    def of_lists(cls, problems: Sequence[Problem], offers: Sequence[Sequence[Config]]) -> Self:
+        """Each problem with each config of its own list, in order."""
+        index: dict[str, tuple[int, Config]] = {}
+        positions = [
+            index.setdefault(config.key, (len(index), config))[0]
+            for configs in offers
+            for config in configs
+        ]
+        return cls(
+            problems,
+            [config for _, config in index.values()],
+            np.repeat(np.arange(len(problems)), [len(configs) for configs in offers]),
+            np.array(positions, np.intp),
+        )
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Frames of `problem, config, version, age, occupancy, status, time_us`."""
+
+    op: str
+    family: str
+    training: pl.DataFrame
+    audit: pl.DataFrame
+    failures: pl.DataFrame
+
+
+def by_family(rows: pl.DataFrame) -> Iterator[Timings]:
+    """The families that have timings and a choice to make."""
+    for (op, family), group in rows.group_by("op", "family", maintain_order=True):
+        timed = group.filter(pl.col("status") == Status.OK.value)
+        if is_vendor(family) or not timed["config"].ne(Config().key).any():
+            continue
+        held_out = [key for key in timed["problem"].unique() if parse_problem(key).shape.is_audit]
+        is_audit = timed["problem"].is_in(held_out)
+        if is_audit.all():  # better a policy with no score than no policy
+            is_audit = ~is_audit
+        failures = group.filter(pl.col("status") != Status.OK.value)
+        yield Timings(op, family, timed.filter(~is_audit), timed.filter(is_audit), failures)

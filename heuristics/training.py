@@ -1,0 +1,107 @@
+"""From a family's timings to its scored heuristic. Work that is on disk is not done again."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from heuristics.distill import distill
+from heuristics.heuristic import Data, Heuristic
+from heuristics.menus import build_menus
+from heuristics.model import Model, fit_model
+from heuristics.policy import Policy
+from heuristics.rules import best_single_kernel, occupancy_rule
+from heuristics.scoring import LEAST_CANDIDATES, measured_by_problem, score
+from heuristics.timings import Timings
+from workloads.errors import TilewrightError
+from workloads.files import digest, read_document, stamp, write_text
+from workloads.instances import Config
+from workloads.ops.base import Problem, Variant
+from workloads.targets import Target
+
+MODEL_VERSION = 1  # of the files, and of the learner: raise it when features or fitting change
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A model and what is derived from it, stored in `folder` under `id`."""
+
+    id: str
+    folder: Path
+    say: Callable[[str], None] = lambda message: None
+
+    @cached_property
+    def model(self) -> Model:
+        path = self.folder / f"{self.id}.model.json"
+        if not path.exists():
+            raise TilewrightError(
+                f"The model {path} is missing. `tilewright train` makes it again."
+            )
+        return Model.from_json(read_document(path, "model", MODEL_VERSION))
+
+    def policies(self, max_split_k: int | None = None) -> dict[Variant, Policy]:
+        cap = f".split{max_split_k}" if max_split_k else ""
+        path = self.folder / f"{self.id}{cap}.policies.json"
+        if not path.exists():
+            documents = []
+            for number, variant in enumerate(self.model.menus, 1):
+                self.say(f"Distilling policy {number} of {len(self.model.menus)}: {variant.name}")
+                documents.append(distill(self.model, variant, max_split_k).to_json())
+            write_text(path, json.dumps({**stamp("policies", MODEL_VERSION), "all": documents}))
+        policies = map(Policy.from_json, read_document(path, "policies", MODEL_VERSION)["all"])
+        return {policy.variant: policy for policy in policies}
+
+    def picks(
+        self, problems: Sequence[Problem], max_split_k: int | None = None
+    ) -> dict[str, dict[Problem, Config]]:
+        """What each scored method picks, for those of `problems` that have a policy."""
+        model, policies = self.model, self.policies(max_split_k)
+        problems = [problem for problem in problems if problem.variant in policies]
+        kernels = {v: best_single_kernel(model, v) for v in {p.variant for p in problems}}
+        cu_count = model.encoder.cu_count
+        ranked = model.rank(problems, 1, max_split_k)
+        return {
+            "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
+            "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
+            "ck_rule": {p: occupancy_rule(kernels[p.variant], p.shape, cu_count) for p in problems},
+        }
+
+
+def learn(
+    timings: Timings, target: Target, folder: Path, say: Callable[[str], None]
+) -> Learned | None:
+    """Fit the family's model. None if it has no kernel that can be trusted."""
+    menus = build_menus(timings)
+    if not menus:
+        return None
+    rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
+    kernels: Mapping[str, object] = {v.name: [k.to_json() for k in m] for v, m in menus.items()}
+    name = digest(MODEL_VERSION, hashlib.sha256(rows).hexdigest(), kernels, target.cu_count)
+    path = folder / f"{name}.model.json"
+    if not path.exists():
+        say(f"Fitting the model of {timings.family} on {len(timings.training):,} timings")
+        model = fit_model(timings, menus, target.cu_count)
+        write_text(path, json.dumps({**stamp("model", MODEL_VERSION), **model.to_json()}))
+    return Learned(name, folder, say)
+
+
+def assess(
+    learned: Learned, timings: Timings, target: Target, max_split_k: int | None = None
+) -> Heuristic:
+    """Distil the policies, and score them on the audit problems beside the model and CK's rule."""
+    audit = measured_by_problem(timings.audit)
+    scorable = [problem for problem in audit if len(audit[problem]) >= LEAST_CANDIDATES]
+    picks = learned.picks(scorable, max_split_k)
+    training = timings.training
+    return Heuristic(
+        id=learned.id,
+        target=target,
+        op=timings.op,
+        family=timings.family,
+        data=Data(len(training), training["problem"].n_unique(), sorted(set(training["version"]))),
+        scores={method: score(chosen, audit) for method, chosen in picks.items()},
+        policies=learned.policies(max_split_k),
+        max_split_k=max_split_k,
+    )

@@ -1,0 +1,11 @@
+CREATE OR REPLACE VIEW results AS
+SELECT
+    date, measured_at, target, arch, cu_count, device, host, version,
+    op, family, dtype, out_dtype, layout, bias, scaling, m, n, k, batch, problem,
+    config, tile_m, tile_n, tile_k, split_k, occupancy,
+    time_us, flops / time_us / 1e6 AS tflops, samples_us, method, rel_error,
+    driver, compiler, notes, date_assumed, source, line, load_id
+FROM measurements
+WHERE status = 'ok' AND quarantine_reason IS NULL;  -- a fast wrong answer must never win
+
+COMMENT ON VIEW results IS 'One row per valid timing of an instance.';

@@ -1,0 +1,17 @@
+CREATE OR REPLACE VIEW heuristic_history AS
+SELECT
+    trained_at, target, op, family, policy_id,
+    trained_at = max(trained_at) OVER (PARTITION BY target, family) AS is_current,
+    (document ->> '$.data.rows')::BIGINT AS training_rows,
+    (document ->> '$.data.problems')::BIGINT AS training_problems,
+    (document -> '$.data.versions')::VARCHAR[] AS versions,
+    (document ->> '$.scores.policy.scored')::BIGINT AS scored_problems,
+    (document ->> '$.scores.policy.unscored')::BIGINT AS unscored_problems,
+    (document ->> '$.scores.policy.geomean')::DOUBLE AS efficiency,
+    (document ->> '$.scores.policy.p10')::DOUBLE AS efficiency_p10,
+    (document ->> '$.scores.model.geomean')::DOUBLE AS model_efficiency,
+    (document ->> '$.scores.ck_rule.geomean')::DOUBLE AS ck_rule_efficiency
+FROM policies;
+
+COMMENT ON VIEW heuristic_history IS
+'One row each time that a family got a new policy or a new score on its audit problems.';

@@ -1,0 +1,102 @@
+"""Writes to the warehouse.
+
+DuckDB lets no one write a file that another process has open. So the loader keeps a private
+database, under a lock, and publishes read-only copies of it: an open notebook blocks nothing.
+"""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from warehouse import record, schema
+from warehouse.home import Home
+from warehouse.schema import SQL, Connection
+from workloads.files import locked, replacing
+
+_KEPT_SNAPSHOTS = 2  # a reader may have followed the link just before it moved
+
+
+def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Store what is new in each validated load, and publish once. Returns the rows added."""
+    added = []
+    with _writing(home) as connection:
+        for load in loads:
+            load_id = record.new_id()
+            rows = new_rows(connection, load, load_id)
+            if not rows.is_empty():
+                record.append(home, "measurements", load_id, rows)
+                record.catch_up(home, connection)
+            added.append(rows)
+    return added
+
+
+def add_policy(home: Home, target: str, op: str, family: str, name: str, document: str) -> None:
+    """Make a policy its family's current one."""
+    row = {"target": target, "op": op, "family": family, "policy_id": name, "document": document}
+    with _writing(home) as connection:
+        rows = pl.DataFrame([{"trained_at": record.now(), **row}])
+        record.append(home, "policies", record.new_id(), rows)
+        record.catch_up(home, connection)
+
+
+def refresh(home: Home) -> None:
+    """Publish what the record holds, under this release's schema."""
+    with _writing(home):
+        pass
+
+
+def new_rows(connection: Connection, load: pl.DataFrame, load_id: str) -> pl.DataFrame:
+    connection.register("incoming", load)
+    rows = connection.sql((SQL / "new_rows.sql").read_text()).pl()
+    connection.unregister("incoming")
+    return rows.with_columns(load_id=pl.lit(load_id), loaded_at=record.now())
+
+
+def is_published(home: Home) -> bool:
+    """Whether the snapshot has every file of the record, and this release's views."""
+    return home.database.exists() and home.database.resolve().name == _snapshot(home).name
+
+
+def _snapshot(home: Home) -> Path:
+    return home.snapshots / f"s{len(record.files(home)):08}_{schema.fingerprint()}.duckdb"
+
+
+@contextmanager
+def _writing(home: Home) -> Iterator[Connection]:
+    with locked(home.lock("warehouse")):
+        private = home.work / "loader.duckdb"
+        if not private.exists():
+            with replacing(private) as scratch:
+                # The oldest storage format that has what we use, so that older clients open it.
+                duckdb.connect(scratch, config={"storage_compatibility_version": "v1.4.0"}).close()
+        with duckdb.connect(private) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            schema.migrate(connection)
+            record.catch_up(home, connection)
+            yield connection
+            if is_published(home):
+                return
+            schema.create_views(connection)
+            connection.execute("CHECKPOINT")
+        _publish(home, private)
+
+
+def _publish(home: Home, private: Path) -> None:
+    snapshot = _snapshot(home)
+    for abandoned in home.snapshots.glob(".*.part"):
+        abandoned.unlink()
+    with replacing(snapshot) as scratch:
+        shutil.copyfile(private, scratch)
+        scratch.chmod(0o444)  # so that readers open it read-only, and cannot lock each other out
+    # Move a link. Renaming over the file would pair it with a reader's leftover write-ahead log.
+    link = home.work / "next.duckdb"
+    link.unlink(missing_ok=True)
+    link.symlink_to(snapshot.relative_to(home.root))
+    link.replace(home.database)
+    others = sorted(set(home.snapshots.glob("*.duckdb")) - {snapshot}, reverse=True)
+    for old in others[_KEPT_SNAPSHOTS - 1 :]:
+        old.unlink()
