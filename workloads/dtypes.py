@@ -26,3 +26,8 @@ def parse_dtype(text: str) -> str:
 
 def element_bytes(dtype: str) -> float:
     return _BYTES[dtype]
+
+
+def default_out_dtype(dtype: str) -> str:
+    """The type of a product's output where none is stated. An 8-bit float cannot hold a sum."""
+    return "bf16" if dtype in ("fp8", "bf8") else dtype

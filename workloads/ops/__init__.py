@@ -4,9 +4,16 @@ from functools import lru_cache
 
 from workloads.errors import TilewrightError, unknown
 from workloads.ops.base import Problem
+from workloads.ops.conv_bwd_weight import ConvBwdWeight
+from workloads.ops.fft import Fft
 from workloads.ops.gemm import Gemm
+from workloads.ops.gemm_multi_d import GemmMultiD
+from workloads.ops.gemm_preshuffle import GemmPreshuffle
+from workloads.ops.grouped_gemm import GroupedGemm
 
-OPS: dict[str, type[Problem]] = {Gemm.op: Gemm}
+OPS: dict[str, type[Problem]] = {
+    kind.op: kind for kind in (Gemm, GemmPreshuffle, GemmMultiD, GroupedGemm, ConvBwdWeight, Fft)
+}
 
 _ALIASES = {"gemm_universal": "gemm"}
 
@@ -24,5 +31,6 @@ def parse_problem(text: str) -> Problem:
     """The inverse of `Problem.key`."""
     op, *fields = text.strip().lower().split(":")
     if not fields:
-        raise TilewrightError(f"{text!r} is not a problem. Write one like {Gemm.EXAMPLE}.")
+        example = OPS.get(op, Gemm).EXAMPLE
+        raise TilewrightError(f"{text!r} is not a problem. Write one like {example}.")
     return OPS[parse_op(op)].parse(fields)

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
+from workloads.dtypes import default_out_dtype
+from workloads.errors import TilewrightError
 from workloads.files import digest
+
+MAX_SIZE = 2**63 - 1
 
 _AUDIT_ONE_IN = 8
 
@@ -28,6 +32,12 @@ class Shape(NamedTuple):
         return int(digest("audit", sorted((self.m, self.n)), self.k), 16) % _AUDIT_ONE_IN == 0
 
 
+def check_sizes(shape: Shape) -> None:
+    for name, size in zip(shape._fields, shape, strict=True):
+        if not 1 <= size <= MAX_SIZE:
+            raise TilewrightError(f"{name} is {size}, and a size must be from 1 to 2^63 - 1.")
+
+
 @dataclass(frozen=True, order=True)
 class Variant:
     """All of a problem but its sizes. Each variant of a family has a policy of its own."""
@@ -43,7 +53,7 @@ class Variant:
     def name(self) -> str:
         """`fp16_rcr`, with a suffix for whatever is not the default."""
         parts = [self.dtype, self.layout]
-        if self.out_dtype != self.dtype:
+        if self.out_dtype != default_out_dtype(self.dtype):
             parts += ["out", self.out_dtype]
         if self.bias:
             parts.append("bias")
@@ -56,6 +66,7 @@ class Problem(ABC):
     """An op with its sizes and types. Subclasses are frozen dataclasses."""
 
     op: ClassVar[str]
+    EXAMPLE: ClassVar[str]  # a key, for messages
 
     @classmethod
     @abstractmethod

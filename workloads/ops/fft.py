@@ -9,8 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from workloads.dtypes import element_bytes, parse_dtype
 from workloads.errors import TilewrightError
-from workloads.ops.base import Problem, Shape, Variant
-from workloads.ops.gemm import MAX_SIZE
+from workloads.ops.base import MAX_SIZE, Problem, Shape, Variant
 
 Sizes = tuple[int, ...]  # one for each dimension, row-major: the last is the contiguous one
 

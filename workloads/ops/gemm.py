@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
-from workloads.dtypes import element_bytes, parse_dtype
+from workloads.dtypes import default_out_dtype, element_bytes, parse_dtype
 from workloads.errors import TilewrightError
-from workloads.ops.base import Problem, Shape, Variant
-
-MAX_SIZE = 2**63 - 1
+from workloads.ops.base import Problem, Shape, Variant, check_sizes
 
 _BLAS_LAYOUTS = {"nn": "ccc", "nt": "crc", "tn": "rcc", "tt": "rrc"}
 _OTHER_ORDER = {"r": "c", "c": "r"}
@@ -33,14 +31,8 @@ def parse_shape(text: str) -> Shape:
     if not match:
         raise TilewrightError(f"{text!r} is not a shape. Write MxNxK, as in 128x4096x4096.")
     shape = Shape(*map(int, match.groups()))
-    _check_sizes(shape)
+    check_sizes(shape)
     return shape
-
-
-def _check_sizes(shape: Shape) -> None:
-    for name, size in zip(shape._fields, shape, strict=True):
-        if not 1 <= size <= MAX_SIZE:
-            raise TilewrightError(f"{name} is {size}, and a size must be from 1 to 2^63 - 1.")
 
 
 @dataclass(frozen=True)
@@ -54,18 +46,19 @@ class Gemm(Problem):
     dtype: str = "fp16"
     layout: str = "rcr"
     batch: int = 1
-    out_dtype: str = ""  # empty stands for `dtype`
+    out_dtype: str = ""  # empty stands for the default: `dtype`, or bf16 for 8-bit floats
     bias: bool = False
     scaling: str = "none"
 
     def __post_init__(self) -> None:
-        _check_sizes(self.shape)
+        check_sizes(self.shape)
         if not re.fullmatch("[a-z0-9_]+", self.scaling):
             raise TilewrightError(
                 f"{self.scaling!r} is not a scaling mode. Use letters, digits and _, as in block."
             )
         object.__setattr__(self, "dtype", parse_dtype(self.dtype))
-        object.__setattr__(self, "out_dtype", parse_dtype(self.out_dtype or self.dtype))
+        out_dtype = self.out_dtype or default_out_dtype(self.dtype)
+        object.__setattr__(self, "out_dtype", parse_dtype(out_dtype))
         object.__setattr__(self, "layout", parse_layout(self.layout))
 
     @classmethod
@@ -88,16 +81,19 @@ class Gemm(Problem):
 
     @cached_property
     def key(self) -> str:
+        return ":".join(self._fields())
+
+    def _fields(self) -> list[str]:
         fields = [self.op, self.dtype, self.layout, f"{self.m}x{self.n}x{self.k}"]
         if self.batch != 1:
             fields.append(f"batch={self.batch}")
-        if self.out_dtype != self.dtype:
+        if self.out_dtype != default_out_dtype(self.dtype):
             fields.append(f"out={self.out_dtype}")
         if self.bias:
             fields.append("bias")
         if self.scaling != "none":
             fields.append(f"scaling={self.scaling}")
-        return ":".join(fields)
+        return fields
 
     @property
     def shape(self) -> Shape:
