@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from formats import cells
-from formats.problems import Defaults, has_problems, read_problems
+from formats.problems import Defaults, Gaps, has_problems, read_problems
 from formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, Results
 from formats.tables import FAULT, LINE, Table, column_name, read_table
 from workloads.errors import TilewrightError, unknown
@@ -41,7 +42,8 @@ def _is_header(names: Sequence[str]) -> bool:
 def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
     table = _without(read_table(path, _is_header, _NEEDS), ignore)
     _check_format(table)
-    problems, notices = read_problems(table, defaults)
+    gaps = Gaps(defaults)
+    problems = read_problems(table, gaps)
     configs = _configs(table)
     time_column = next(name for name in _MICROSECONDS if name in table.columns)
     values = {
@@ -69,7 +71,7 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
         fault=pl.coalesce(table.frame[FAULT], problems["fault"], configs["fault"], *unreadable),
     )
     axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
-    return Results(frame, table, tuple(in_axis_order(axes)), tuple(notices))
+    return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))
 
 
 def _without(table: Table, ignore: Collection[str]) -> Table:
@@ -78,7 +80,7 @@ def _without(table: Table, ignore: Collection[str]) -> Table:
         raise TilewrightError(f"{table.path}: {unknown('column', absent[0], table.columns)}")
     if not _is_header([name for name in table.columns if name not in names]):
         raise TilewrightError(f"{table.path} needs {_NEEDS}, so those cannot be ignored.")
-    return Table(table.path, table.frame.drop(names), table.typed_by_hand)
+    return replace(table, frame=table.frame.drop(names))
 
 
 def _check_format(table: Table) -> None:

@@ -1,7 +1,8 @@
 """Reads each row's problem: from a `problem` column, or from its sizes."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -10,7 +11,7 @@ from formats import cells
 from formats.results import PROBLEM_COLUMNS, problem_columns
 from formats.tables import Table
 from workloads.errors import TilewrightError
-from workloads.ops import parse_op, parse_problem
+from workloads.ops import OPS, parse_op, parse_problem
 from workloads.ops.base import Problem
 from workloads.ops.gemm import Gemm
 
@@ -18,6 +19,12 @@ DEFAULT_DTYPE, DEFAULT_LAYOUT = "fp16", "rcr"
 
 _TEXT = ("problem", "op", "dtype", "out_dtype", "layout", "scaling")
 _SIZES = ("m", "n", "k", "batch")
+# An encoding (OCP or FNUZ) belongs to the device that made the file, not to the problem.
+_NARROW_FLOATS = {
+    "fp8": r"(float8|fp8|f8)_(e4m3\w*|fnuz(_r)?)",
+    "bf8": r"(float8|fp8)_e5m2\w*|bf8_fnuz(_r)?",
+    "fp4": r"float4_e2m1\w*|fp4x2|f4_r",
+}
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,45 @@ class Defaults:
     layout: str | None = None
 
 
+@dataclass
+class Gaps:
+    """Fills in what one file leaves out, and keeps a notice of whatever had to be assumed."""
+
+    defaults: Defaults
+    _notices: dict[str, None] = field(default_factory=dict)
+
+    def dtype(self, stated: str | None, usual: str = DEFAULT_DTYPE) -> str:
+        return plain_dtype(stated or self.defaults.dtype or self._assume("dtype", usual))
+
+    def layout(self, stated: str | None, usual: str = DEFAULT_LAYOUT) -> str:
+        return stated or self.defaults.layout or self._assume("layout", usual)
+
+    def note(self, notice: str) -> None:
+        self._notices[notice] = None
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return tuple(self._notices)
+
+    def _assume(self, name: str, usual: str) -> str:
+        self.note(f"Where it gives no {name}, {usual} is assumed. --{name} sets another.")
+        return usual
+
+
+def plain_dtype(text: str) -> str:
+    """`torch.float8_e4m3fnuz` is `fp8`. Other names are left for `parse_dtype`."""
+    name = text.lower().removeprefix("torch.")
+    return next(
+        (ours for ours, theirs in _NARROW_FLOATS.items() if re.fullmatch(theirs, name)), text
+    )
+
+
 def has_problems(names: Sequence[str]) -> bool:
     return "problem" in names or {"m", "n", "k"} <= set(names)
 
 
-def read_problems(table: Table, defaults: Defaults) -> tuple[pl.DataFrame, list[str]]:
-    """`PROBLEM_COLUMNS` and `fault` for each row, and a notice of whatever had to be assumed."""
+def read_problems(table: Table, gaps: Gaps) -> pl.DataFrame:
+    """`PROBLEM_COLUMNS` and `fault` for each row."""
     keys = pl.DataFrame(
         [
             *(table.column(name) for name in _TEXT),
@@ -42,19 +82,12 @@ def read_problems(table: Table, defaults: Defaults) -> tuple[pl.DataFrame, list[
             *(table.column(name).alias(f"{name} text") for name in (*_SIZES, "bias")),
         ]
     )
-    notices = [
-        f"It gives no {name}, so {usual} is assumed. --{name} sets another."
-        for name, usual in (("dtype", DEFAULT_DTYPE), ("layout", DEFAULT_LAYOUT))
-        if not getattr(defaults, name)
-        and (keys[name].is_null() & keys["problem"].is_null() & keys["m"].is_not_null()).any()
-    ]
-    problems = cells.for_each_distinct(
-        keys, lambda row: problem_columns(_problem(row, defaults)), PROBLEM_COLUMNS
+    return cells.for_each_distinct(
+        keys, lambda row: problem_columns(_problem(row, gaps)), PROBLEM_COLUMNS
     )
-    return problems, notices
 
 
-def _problem(row: dict[str, Any], defaults: Defaults) -> Problem:
+def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
     for name in (*_SIZES, "bias"):
         if row[name] is None and (text := row[f"{name} text"]):
             kind = "true or false" if name == "bias" else "a whole number below 2^63"
@@ -65,16 +98,19 @@ def _problem(row: dict[str, Any], defaults: Defaults) -> Problem:
             if row[name] not in (None, size):
                 raise TilewrightError(f"{name} is {row[name]}, but the problem is {problem.key}")
         return problem
-    if (op := parse_op(row["op"] or Gemm.op)) != Gemm.op:
-        raise TilewrightError(f"m, n and k do not describe a {op}. Give a problem column")
+    kind = OPS[parse_op(row["op"] or Gemm.op)]
+    if not issubclass(kind, Gemm):
+        raise TilewrightError(
+            f"m, n and k do not describe a {kind.op}. Give a problem column, as in {kind.EXAMPLE}"
+        )
     if missing := [name for name in "mnk" if row[name] is None]:
         raise TilewrightError(f"{missing[0]} is missing")
-    return Gemm(
+    return kind(
         *(row[name] for name in "mnk"),
-        dtype=row["dtype"] or defaults.dtype or DEFAULT_DTYPE,
-        layout=row["layout"] or defaults.layout or DEFAULT_LAYOUT,
+        dtype=gaps.dtype(row["dtype"]),
+        layout=gaps.layout(row["layout"]),
         batch=1 if row["batch"] is None else row["batch"],
-        out_dtype=row["out_dtype"] or "",
+        out_dtype=plain_dtype(row["out_dtype"] or ""),
         bias=bool(row["bias"]),
         scaling=(row["scaling"] or "none").lower(),
     )

@@ -15,7 +15,7 @@ from workloads.errors import TilewrightError
 
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 _MARKS = {
@@ -42,6 +42,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's contents, unpacked. A fault while reading becomes a message."""
     try:
         with path.open("rb") as file:
+            if not file.seekable():
+                raise TilewrightError(f"{path} is a pipe. Save what it gives to a file first.")
             magic = file.read(8)
             file.seek(0)
             unpack = next((u for mark, u in _UNPACKERS.items() if magic.startswith(mark)), None)
@@ -49,6 +51,11 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or error
         raise TilewrightError(f"Cannot read {path}: {cause}.") from error
+
+
+def is_parquet(path: Path) -> bool:
+    with open_bytes(path) as file:
+        return file.read(4) == b"PAR1"
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from formats.ck_factors import count_rows, pool_of_rows
-from formats.ck_validity import feasible_factors, limits_of
+from formats.ck_config.factors import count_rows, pool_of_rows
+from formats.ck_config.validity import feasible_factors, limits_of
 from workloads.errors import TilewrightError, unknown
 
 _SECTIONS: Mapping[str, Mapping[str, type]] = {

@@ -1,0 +1,129 @@
+"""Finds the header and the separator of a CSV-like file, and splits its rows."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from workloads.errors import TilewrightError
+
+# Given a row's cells as column names, says whether that row is the header.
+HeaderTest = Callable[[Sequence[str]], bool]
+# A row's line number, why it is unreadable (or None), then one cell for each header.
+Row = list[int | str | None]
+
+HEADER_WITHIN = 100  # lines
+
+_SEPARATORS = ",;\t| "
+_NO_SEPARATOR = "\x1f"
+_LONGEST_HEADER = 100_000  # the csv module refuses a cell much longer
+# A comment (but not a spreadsheet's #N/A or #REF!), a ruled line, or DOS's end of file.
+_NOT_A_ROW = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|[-=|+: ]{3,}$|\x1a$)")
+
+
+@dataclass(frozen=True)
+class Header:
+    cells: list[str]
+    separator: str
+    rows_from: int  # how many lines come before the first row
+    titles: tuple[int, ...]  # the lines above it that are neither blank nor comments
+
+
+def column_name(header: str) -> str:
+    """`Time (µs)` and `time_us` are the same column."""
+    return re.sub(r"[\W_]+", "_", re.sub("[µμ]", "u", header.lower())).strip("_")
+
+
+def find_header(head: Sequence[str], is_header: HeaderTest) -> Header | None:
+    """The first line that passes for a header, unless a later one fits its rows better."""
+    best, best_doubts = None, (True, True, True)
+    for index, line in enumerate(head):
+        for separator in _SEPARATORS:
+            cells = _cells(line.lstrip("# "), separator)
+            if not is_header([column_name(cell) for cell in cells]):
+                continue
+            below = next((_cells(row, separator) for row in head[index + 1 :] if _is_row(row)), [])
+            fits = len(below) == len(cells)
+            # A title or a comment can hold the words of a header, so it must match exactly.
+            if separator != " " and _is_row(line):
+                fits |= 1 < len(below) <= len(cells) or _width(below) == _width(cells)
+            elif not fits:
+                continue
+            doubts = (_width(cells) == 1, not fits, not _is_row(line))
+            is_repeat = best is not None and cells == best.cells and index >= best.rows_from
+            if best is None or (doubts < best_doubts and not is_repeat):
+                between = separator if len(cells) > 1 else _NO_SEPARATOR
+                best, best_doubts = Header(cells, between, index + 1, _titles(head[:index])), doubts
+    return best
+
+
+def imply_header(head: Sequence[str], names: Sequence[str]) -> Header | None:
+    """`names`, or all but the last, for a file whose rows are numbers under no header."""
+    for (index, line), separator in itertools.product(enumerate(head), _SEPARATORS):
+        cells = _cells(line, separator)
+        filled = [cell for cell in cells if cell]
+        if len(filled) > 2 and all(re.fullmatch(r"[-+]?\d[\d.,' ]*", cell) for cell in filled):
+            titles = _titles(head[:index])
+            # A line as wide as the rows is a damaged row, or a header with other names.
+            above = [_width(_cells(head[number - 1], separator)) for number in titles]
+            if len(filled) > len(names) or len(filled) in above[-1:]:
+                return None
+            unused = iter(names)
+            return Header([next(unused) if c else "" for c in cells], separator, index, titles)
+    return None
+
+
+def split_rows(lines: Iterable[str], header: Header, path: Path) -> Iterator[Row]:
+    reader = _reader(itertools.islice(lines, header.rows_from, None), header.separator)
+    width, number = len(header.cells), header.rows_from + 1
+    try:
+        for cells in reader:
+            last = header.rows_from + reader.line_num
+            if last > number and _swallows_rows(cells, header):
+                raise csv.Error("a quote opens and takes in the rows after it")
+            if cells and cells != header.cells and not _NOT_A_ROW.match(cells[0]):
+                if len(cells) == width:
+                    yield [number, None, *cells]
+                else:
+                    yield [number, _misfit(cells, header), *(cells + [""] * width)[:width]]
+            number = last + 1
+    except csv.Error as error:
+        raise TilewrightError(f"{path}, line {number}: {error}. Check its quotes.") from error
+
+
+def _swallows_rows(cells: Sequence[str], header: Header) -> bool:
+    cut_short = len(cells) < len(header.cells)
+    least = max(len(header.cells) - 1, 1)
+    return cut_short or any("\n" in c and c.count(header.separator) >= least for c in cells)
+
+
+def _misfit(cells: Sequence[str], header: Header) -> str | None:
+    """Editors add and drop empty cells at the end. Between spaces, any cell could be missing."""
+    width = len(header.cells)
+    if any(cell.strip() for cell in cells[width:]) or header.separator == " ":
+        return f"{len(cells)} cells in a table of {width} columns"
+    return None
+
+
+def _reader(lines: Iterable[str], separator: str) -> "csv.Reader":
+    if separator == " ":
+        lines = (line.replace("\t", " ").replace("\u00a0", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(_reader([line[:_LONGEST_HEADER]], separator), [])]
+
+
+def _width(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_row(line: str) -> bool:
+    return bool(line.strip(f'{_SEPARATORS}"\r\n')) and not _NOT_A_ROW.match(line.rstrip())
+
+
+def _titles(lines: Sequence[str]) -> tuple[int, ...]:
+    return tuple(number for number, line in enumerate(lines, 1) if _is_row(line))
