@@ -7,7 +7,6 @@ among them.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,10 @@ from heuristics.menus import Kernel, capped
 from heuristics.model import Model
 from heuristics.net import fit_net
 from heuristics.policy import Policy
-from heuristics.timings import Floats
+from heuristics.timings import Floats, Sized, Sketch
 from workloads.dtypes import element_bytes
-from workloads.ops.base import Problem, Shape, Variant
-from workloads.ops.gemm import Gemm
+from workloads.instances import Config
+from workloads.ops.base import Shape, Variant
 
 _FILLS = (0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
 _MOST_CANDIDATES = 32
@@ -63,7 +62,7 @@ def distill(model: Model, variant: Variant, max_split_k: int | None = None) -> P
     return Policy(variant, numbers)
 
 
-def _as_stated(problem: Problem, variant: Variant) -> Shape:
+def _as_stated(problem: Sized, variant: Variant) -> Shape:
     """The problem's shape as `variant` would state the same work."""
     shape = problem.shape
     same_order = problem.variant.layout[2] == variant.layout[2]
@@ -76,7 +75,7 @@ def _made_up(
     ours: Sequence[Shape],
     ranges: Sequence[Sequence[int]],
     count: int,
-) -> list[Problem]:
+) -> list[Sized]:
     rng = np.random.default_rng(0)
 
     def near(size: int, low: int, high: int) -> int:
@@ -84,15 +83,12 @@ def _made_up(
         moved = grain * max(1, round(size / grain * 2 ** rng.normal(0, _JITTER)))
         return min(max(moved, low), high)
 
-    template = Gemm(1, 1, 1, variant.dtype, variant.layout, 1, variant.out_dtype, variant.bias)
-    problems: list[Problem] = []
+    problems: list[Sized] = []
     for index in range(count):
         pool = ours if index % 2 else known
-        shape = pool[rng.integers(len(pool))]
+        shape = pool[int(rng.integers(len(pool)))]
         m, n, k = (near(shape[i], *ranges[i]) for i in range(3))
-        problems.append(
-            replace(template, m=m, n=n, k=k, batch=shape.batch, scaling=variant.scaling)
-        )
+        problems.append(Sketch(Shape(m, n, k, shape.batch), variant))
     return problems
 
 
@@ -108,7 +104,7 @@ def _describe(candidate: Candidate) -> dict[str, Any]:
 
 
 def _judge(
-    model: Model, problems: Sequence[Problem], candidates: Sequence[Candidate]
+    model: Model, problems: Sequence[Sized], candidates: Sequence[Candidate]
 ) -> tuple[Floats, Floats]:
     """The predicted time, and the cost terms, of each candidate for each problem."""
     described = [(kernel, _describe((kernel, fill))) for kernel, fill in candidates]
@@ -116,7 +112,8 @@ def _judge(
     for problem in problems:
         shape = problem.shape
         seen: dict[tuple[int, int], int] = {}
-        configs, row = [], []
+        configs: list[Config] = []
+        row = []
         for kernel, description in described:
             split, costs = arithmetic.split_and_terms(description, model.encoder.cu_count, shape)
             terms.append(costs)

@@ -11,13 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heuristics.menus import Menu
-from heuristics.timings import Floats, Pairs
+from heuristics.timings import Floats, Pairs, Sized
 from workloads.dtypes import element_bytes
 from workloads.instances import SPLIT_AXIS, TILE_AXES, Config
-from workloads.ops.base import Problem, Variant
+from workloads.ops.base import Variant
 
 # An axis with such a name holds labels, even if they are written as numbers.
 _LABEL_AXIS = re.compile(r"(^|_)(id|idx|index|solution|algo|kernel|config)$|^(solidx|kernelid)$")
+
+
+def _flops(problem: Sized) -> float:
+    return 2.0 * math.prod(problem.shape)
+
+
+def _bytes_moved(problem: Sized) -> float:
+    (m, n, k, batch), variant = problem.shape, problem.variant
+    inputs = (m + n) * k * element_bytes(variant.dtype)
+    return float(batch * (inputs + m * n * element_bytes(variant.out_dtype)))
 
 
 @dataclass(frozen=True)
@@ -35,13 +45,13 @@ class Roofline:
         flops: dict[str, float] = {}
         for problem, time in zip(pairs.problems, best.tolist(), strict=True):
             dtype = problem.variant.dtype
-            flops[dtype] = max(flops.get(dtype, 0.0), problem.flops / time)
-        moved = np.array([problem.bytes_moved for problem in pairs.problems])
+            flops[dtype] = max(flops.get(dtype, 0.0), _flops(problem) / time)
+        moved = np.array([_bytes_moved(problem) for problem in pairs.problems])
         return cls(flops, float((moved / best).max()), float(best.min()))
 
-    def time_us(self, problem: Problem) -> float:
-        compute = problem.flops / self.flops_per_us[problem.variant.dtype]
-        return self.floor_us + max(compute, problem.bytes_moved / self.bytes_per_us)
+    def time_us(self, problem: Sized) -> float:
+        compute = _flops(problem) / self.flops_per_us[problem.variant.dtype]
+        return self.floor_us + max(compute, _bytes_moved(problem) / self.bytes_per_us)
 
 
 @dataclass(frozen=True)
@@ -99,7 +109,7 @@ class Encoder:
             features[:, index] = np.minimum(column, 1e37)
         return features
 
-    def _problem_features(self, problem: Problem) -> list[float]:
+    def _problem_features(self, problem: Sized) -> list[float]:
         m, n, k, batch = problem.shape
         variant = problem.variant
         a_by_row, b_by_row, turned = (a == b for a, b in zip(variant.layout, "rrc", strict=False))
@@ -107,7 +117,7 @@ class Encoder:
             m, n, a_by_row, b_by_row = n, m, not b_by_row, not a_by_row
         return [
             *(turned, float(m), float(n), float(k), float(batch), element_bytes(variant.dtype)),
-            problem.flops / self.roofline.flops_per_us[variant.dtype],
+            _flops(problem) / self.roofline.flops_per_us[variant.dtype],
             self.roofline.time_us(problem),
             *(a_by_row, b_by_row, variant.bias, variant.scaling != "none"),
             element_bytes(variant.out_dtype),
@@ -132,4 +142,5 @@ def _occupancies(pairs: Pairs, menus: Mapping[Variant, Menu]) -> Floats:
         known = {kernel.config.key: kernel.occupancy for kernel in menu}
         table[index] = [known.get(config.kernel.key, 1) for config in pairs.configs]
     variants = np.array([position.get(problem.variant, -1) for problem in pairs.problems])
-    return table[variants[pairs.problem_index], pairs.config_index]
+    occupancies: Floats = table[variants[pairs.problem_index], pairs.config_index]
+    return occupancies

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,10 @@ import xgboost
 
 from heuristics.features import Encoder, Roofline
 from heuristics.menus import Kernel, Menu, capped, offers
-from heuristics.timings import Floats, Pairs, Timings
+from heuristics.timings import Floats, Pairs, Sized, Sketch, Timings
 from workloads.instances import Config
-from workloads.ops import parse_problem
-from workloads.ops.base import Problem, Variant
+from workloads.ops.base import Shape, Variant
+from workloads.progress import Progress
 
 _PARAMETERS = {
     "tree_method": "hist",
@@ -32,7 +32,7 @@ class Model:
     encoder: Encoder
     booster: xgboost.Booster
     menus: Mapping[Variant, Menu]
-    problems: Sequence[Problem]  # that it was trained on
+    problems: Sequence[Sized]  # that it was trained on
     rows: int
 
     def predict_us(self, pairs: Pairs) -> Floats:
@@ -42,7 +42,7 @@ class Model:
         return predicted
 
     def predict_lists(
-        self, problems: Sequence[Problem], configs: Sequence[Sequence[Config]]
+        self, problems: Sequence[Sized], configs: Sequence[Sequence[Config]]
     ) -> list[Floats]:
         """For each problem, the predicted microseconds of each config in its list."""
         found: list[Floats] = []
@@ -53,7 +53,7 @@ class Model:
         return found
 
     def rank(
-        self, problems: Sequence[Problem], top: int = 1, max_split_k: int | None = None
+        self, problems: Sequence[Sized], top: int = 1, max_split_k: int | None = None
     ) -> list[list[Config]]:
         """For each problem, the configs on its variant's menu that are predicted fastest."""
         menus = {variant: capped(menu, max_split_k) for variant, menu in self.menus.items()}
@@ -70,7 +70,7 @@ class Model:
                 {"variant": asdict(variant), "kernels": [kernel.to_json() for kernel in menu]}
                 for variant, menu in self.menus.items()
             ],
-            "problems": [problem.key for problem in self.problems],
+            "problems": [[*p.shape, *astuple(p.variant)] for p in self.problems],
             "rows": self.rows,
             "booster": json.loads(self.booster.save_raw("json")),
         }
@@ -85,12 +85,12 @@ class Model:
                 Variant(**entry["variant"]): tuple(map(Kernel.from_json, entry["kernels"]))
                 for entry in document["menus"]
             },
-            [parse_problem(key) for key in document["problems"]],
+            [Sketch(Shape(*row[:4]), Variant(*row[4:])) for row in document["problems"]],
             document["rows"],
         )
 
 
-def fit_model(timings: Timings, menus: Mapping[Variant, Menu], cu_count: int) -> Model:
+def fit_model(timings: Timings, menus: Mapping[Variant, Menu], cu_count: int, label: str) -> Model:
     pairs = Pairs.of_rows(timings.training)
     time_us = timings.training["time_us"].to_numpy()
     encoder = Encoder.fit(pairs, time_us, cu_count)
@@ -106,8 +106,17 @@ def fit_model(timings: Timings, menus: Mapping[Variant, Menu], cu_count: int) ->
         weight=0.03 + (best[pairs.problem_index] / time_us) ** 3,
         feature_types=["q"] * (features.shape[1] - labels) + ["c"] * labels,
         enable_categorical=True,
+        nthread=1,
     )
     leaves = int(np.clip(len(time_us) ** 0.5 / 3, 8, 96))
     rounds = int(np.clip(len(time_us) // 4, 150, 600))
-    booster = xgboost.train({**_PARAMETERS, "max_leaves": leaves}, data, rounds)
+    # On little data, threads mostly wait for each other, and on a busy machine they spin.
+    threads = 1 if len(time_us) < 50_000 else 0
+    parameters = {**_PARAMETERS, "max_leaves": leaves, "nthread": threads}
+    booster = xgboost.Booster(parameters, [data])
+    with Progress(label, rounds) as progress:
+        for index in range(rounds):
+            booster.update(data, index)
+            progress.advance()
+    booster.set_param({"nthread": 0})
     return Model(encoder, booster, menus, pairs.problems, len(time_us))

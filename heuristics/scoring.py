@@ -1,7 +1,6 @@
 """Efficiency: the best measured time of a problem over the measured time of a pick."""
 
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +30,10 @@ class Score:
     def __str__(self) -> str:
         total = self.scored + self.unscored
         if self.geomean is None:
-            return f"not scored: {self.scored} of {total} audit problems have their pick timed"
+            return (
+                f"not scored: {self.scored} of {total} audit problems were timed widely and with "
+                f"the pick, and {LEAST_PROBLEMS} are needed"
+            )
         return (
             f"{self.geomean:.3f} geomean, {self.p10:.3f} p10, on {self.scored} of {total} audit "
             f"problems (median {self.median_candidates} configs timed)"
@@ -59,21 +61,25 @@ def time_of(pick: Config, measured: Measured) -> float | None:
     return max(near[below], near[above]) if 0 < above <= 2 * below else None
 
 
-def score(picks: Mapping[Problem, Config], audit: Mapping[Problem, Measured]) -> Score:
+def score(
+    picks: Mapping[Problem, Config], audit: Mapping[Problem, Measured], calls: Mapping[str, float]
+) -> Score:
+    """A problem weighs its count in `calls`, or 1."""
     found = [
-        (min(measured.values()) / time, len(measured))
+        (min(measured.values()) / time, calls.get(problem.key, 1.0), len(measured))
         for problem, measured in audit.items()
         if len(measured) >= LEAST_CANDIDATES and problem in picks
         if (time := time_of(picks[problem], measured))
     ]
     if len(found) < LEAST_PROBLEMS:
         return Score(len(found), len(audit) - len(found))
-    efficiencies: Sequence[float] = [efficiency for efficiency, _ in found]
+    efficiencies, weights, candidates = np.array(found).T
+    p10 = np.quantile(efficiencies, 0.1, weights=weights, method="inverted_cdf")
     return Score(
         scored=len(found),
         unscored=len(audit) - len(found),
-        median_candidates=statistics.median_low(count for _, count in found),
-        geomean=round(statistics.geometric_mean(efficiencies), 4),
-        p10=round(float(np.quantile(efficiencies, 0.1)), 4),
-        worst=round(min(efficiencies), 4),
+        median_candidates=int(np.median(candidates)),
+        geomean=round(float(np.exp(np.average(np.log(efficiencies), weights=weights))), 4),
+        p10=round(float(p10), 4),
+        worst=round(float(efficiencies.min()), 4),
     )

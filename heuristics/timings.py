@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -11,18 +11,35 @@ from numpy.typing import NDArray
 from workloads.families.base import is_vendor
 from workloads.instances import Config, parse_config
 from workloads.ops import parse_problem
-from workloads.ops.base import Problem
+from workloads.ops.base import Shape, Variant
 from workloads.outcomes import Status
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 
+class Sized(Protocol):
+    """All that a model or a policy sees of a problem, whatever its op."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def variant(self) -> Variant: ...
+
+
+class Sketch(NamedTuple):
+    """Sizes with no real problem behind them."""
+
+    shape: Shape
+    variant: Variant
+
+
 @dataclass(frozen=True)
 class Pairs:
     """Many instances of few problems and configs: row i pairs the two that its indices name."""
 
-    problems: Sequence[Problem]
+    problems: Sequence[Sized]
     configs: Sequence[Config]
     problem_index: Indices
     config_index: Indices
@@ -42,7 +59,7 @@ class Pairs:
         )
 
     @classmethod
-    def of_lists(cls, problems: Sequence[Problem], offers: Sequence[Sequence[Config]]) -> Self:
+    def of_lists(cls, problems: Sequence[Sized], offers: Sequence[Sequence[Config]]) -> Self:
         """Each problem with each config of its own list, in order."""
         index: dict[str, tuple[int, Config]] = {}
         positions = [

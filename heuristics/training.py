@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from workloads.errors import TilewrightError
 from workloads.files import digest, read_document, stamp, write_text
 from workloads.instances import Config
 from workloads.ops.base import Problem, Variant
+from workloads.progress import Progress
 from workloads.targets import Target
 
 MODEL_VERSION = 1  # of the files, and of the learner: raise it when features or fitting change
@@ -30,7 +31,6 @@ class Learned:
 
     id: str
     folder: Path
-    say: Callable[[str], None] = lambda message: None
 
     @cached_property
     def model(self) -> Model:
@@ -46,9 +46,10 @@ class Learned:
         path = self.folder / f"{self.id}{cap}.policies.json"
         if not path.exists():
             documents = []
-            for number, variant in enumerate(self.model.menus, 1):
-                self.say(f"Distilling policy {number} of {len(self.model.menus)}: {variant.name}")
-                documents.append(distill(self.model, variant, max_split_k).to_json())
+            with Progress("Distilling policies", len(self.model.menus)) as progress:
+                for variant in self.model.menus:
+                    documents.append(distill(self.model, variant, max_split_k).to_json())
+                    progress.advance()
             write_text(path, json.dumps({**stamp("policies", MODEL_VERSION), "all": documents}))
         policies = map(Policy.from_json, read_document(path, "policies", MODEL_VERSION)["all"])
         return {policy.variant: policy for policy in policies}
@@ -69,9 +70,7 @@ class Learned:
         }
 
 
-def learn(
-    timings: Timings, target: Target, folder: Path, say: Callable[[str], None]
-) -> Learned | None:
+def learn(timings: Timings, target: Target, folder: Path) -> Learned | None:
     """Fit the family's model. None if it has no kernel that can be trusted."""
     menus = build_menus(timings)
     if not menus:
@@ -81,14 +80,18 @@ def learn(
     name = digest(MODEL_VERSION, hashlib.sha256(rows).hexdigest(), kernels, target.cu_count)
     path = folder / f"{name}.model.json"
     if not path.exists():
-        say(f"Fitting the model of {timings.family} on {len(timings.training):,} timings")
-        model = fit_model(timings, menus, target.cu_count)
+        label = f"Fitting trees to {len(timings.training):,} timings of {timings.family}"
+        model = fit_model(timings, menus, target.cu_count, label)
         write_text(path, json.dumps({**stamp("model", MODEL_VERSION), **model.to_json()}))
-    return Learned(name, folder, say)
+    return Learned(name, folder)
 
 
 def assess(
-    learned: Learned, timings: Timings, target: Target, max_split_k: int | None = None
+    learned: Learned,
+    timings: Timings,
+    target: Target,
+    calls: Mapping[str, float],
+    max_split_k: int | None = None,
 ) -> Heuristic:
     """Distil the policies, and score them on the audit problems beside the model and CK's rule."""
     audit = measured_by_problem(timings.audit)
@@ -101,7 +104,7 @@ def assess(
         op=timings.op,
         family=timings.family,
         data=Data(len(training), training["problem"].n_unique(), sorted(set(training["version"]))),
-        scores={method: score(chosen, audit) for method, chosen in picks.items()},
+        scores={method: score(chosen, audit, calls) for method, chosen in picks.items()},
         policies=learned.policies(max_split_k),
         max_split_k=max_split_k,
     )

@@ -1,0 +1,1 @@
+"""The ways in: Dagster's definitions, and the command line."""

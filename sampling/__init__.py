@@ -1,0 +1,1 @@
+"""Chooses what to time: budgets, space-filling and guided choice, and manifests."""

@@ -1,10 +1,11 @@
 """The questions that the pipeline asks of the warehouse."""
 
 import datetime as dt
+from collections.abc import Mapping
 
 import polars as pl
 
-from warehouse.schema import Connection
+from warehouse.schema import Connection, fetch_frame
 from workloads.targets import Target
 
 _VALID = "FROM measurements WHERE quarantine_reason IS NULL"
@@ -18,32 +19,44 @@ def stored_targets(connection: Connection) -> dict[str, Target]:
     return {name: Target(name, arch, int(cu_count)) for name, (arch, cu_count) in rows}
 
 
-def newest_loads(connection: Connection) -> dict[str, dt.datetime]:
-    """When each target last got results."""
-    return dict(connection.execute(f"SELECT target, max(loaded_at) {_VALID} GROUP BY 1").fetchall())
+def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
+    """When each target last got results, if that was after it was last trained."""
+    rows = connection.execute(
+        f"""
+        SELECT target, loaded_at
+        FROM (SELECT target, max(loaded_at) AS loaded_at {_VALID} GROUP BY 1)
+        LEFT JOIN (SELECT target, max(trained_at) AS trained_at FROM policies GROUP BY 1)
+        USING (target)
+        WHERE trained_at IS NULL OR trained_at < loaded_at
+        """
+    ).fetchall()
+    return dict(rows)
 
 
 def current_instances(connection: Connection, target: str) -> pl.DataFrame:
     """What training learns from, in an order that depends only on the data."""
-    return connection.sql(
+    return fetch_frame(
+        connection,
         """
         SELECT op, family, problem, config, version, age, occupancy, status, time_us
         FROM current_instances WHERE target = ? ORDER BY family, problem, config
         """,
-        params=[target],
-    ).pl()
+        target,
+    )
 
 
 def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
     """Every row of a partition, quarantined ones too: none of them is timed again."""
-    return connection.sql(
+    return fetch_frame(
+        connection,
         """
         SELECT problem, family, config, version, error,
             CASE WHEN quarantine_reason IS NULL THEN status ELSE 'quarantined' END AS status
         FROM measurements WHERE target = ? AND date = ?
         """,
-        params=[target, date],
-    ).pl()
+        target,
+        date,
+    )
 
 
 def current_policies(connection: Connection, target: str) -> dict[str, str]:
@@ -53,3 +66,44 @@ def current_policies(connection: Connection, target: str) -> dict[str, str]:
         [target],
     ).fetchall()
     return dict(sorted(rows))
+
+
+def call_counts(connection: Connection, target: str) -> dict[str, float]:
+    query = "SELECT problem, sum(calls) FROM call_counts WHERE target = ? GROUP BY 1"
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[str, int]:
+    query = "SELECT source, count(*) FROM measurements WHERE target = ? AND date = ? GROUP BY 1"
+    return dict(connection.execute(query, [target, date]).fetchall())
+
+
+def last_timed(connection: Connection, target: str, versions: Mapping[str, str]) -> pl.DataFrame:
+    """When each instance was last tried at its family's version: the one given, or the newest."""
+    newest = connection.execute(
+        f"""
+        SELECT family, arg_max(version, (coalesce(measured_at, date), loaded_at, version))
+        {_VALID} AND target = ? GROUP BY 1
+        """,
+        [target],
+    ).fetchall()
+    current = pl.DataFrame(
+        list((dict(newest) | dict(versions)).items()),
+        {"family": pl.String, "version": pl.String},
+        orient="row",
+    )
+    connection.register("current_versions", current)
+    return fetch_frame(
+        connection,
+        """
+        SELECT problem, family, config, max(date) AS date
+        FROM measurements SEMI JOIN current_versions USING (family, version)
+        WHERE quarantine_reason IS NULL AND target = ? GROUP BY ALL
+        """,
+        target,
+    )
+
+
+def count_other_methods(connection: Connection, target: str, method: str) -> int:
+    query = f"SELECT count(*) {_VALID} AND target = ? AND method IS DISTINCT FROM ?"
+    return int(connection.execute(query, [target, method]).fetchall()[0][0])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 import polars as pl
@@ -22,11 +23,11 @@ def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Conne
     if record.files(home) and not store.is_published(home) and os.access(home.root, os.W_OK):
         store.refresh(home)  # after an upgrade, a kill, or a restore of the record alone
     # Nothing is ever fetched or spilled beside a reader's working folder.
-    settings = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
     if home.database.exists() and not unstored:
-        connection = duckdb.connect(home.database.resolve(), read_only=True, config={**settings})
+        connection = duckdb.connect(home.database.resolve(), read_only=True, config=settings)
     else:
-        connection = duckdb.connect(config={**settings})
+        connection = duckdb.connect(config=settings)
         _overlay(connection, home, unstored)
     with connection:
         connection.execute("SET enable_progress_bar = false")
@@ -40,7 +41,8 @@ def _overlay(connection: Connection, home: Home, unstored: Sequence[pl.DataFrame
     if home.database.exists():
         quoted = str(home.database.resolve()).replace("'", "''")
         connection.execute(f"ATTACH '{quoted}' AS stored (READ_ONLY)")
-        connection.execute("INSERT INTO policies FROM stored.policies")
+        for table in set(record.TABLES) - {"measurements"}:
+            connection.execute(f"INSERT INTO {table} FROM stored.{table}")
         parts += " UNION ALL FROM stored.measurements"
     connection.execute(f"CREATE VIEW measurements AS {parts}")
     for load in unstored:

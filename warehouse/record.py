@@ -10,7 +10,7 @@ from warehouse.schema import Connection
 from workloads.files import check_stamp, replacing
 
 RECORD_VERSION = 1
-_TABLES = ("measurements", "policies")
+TABLES = ("measurements", "policies", "suite_weights")
 
 
 def now() -> dt.datetime:
@@ -24,7 +24,7 @@ def new_id() -> str:
 
 
 def files(home: Home) -> list[Path]:
-    return [path for table in _TABLES for path in sorted((home.record / table).glob("*.parquet"))]
+    return [path for table in TABLES for path in sorted((home.record / table).glob("*.parquet"))]
 
 
 def append(home: Home, table: str, name: str, rows: pl.DataFrame) -> None:

@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
+import polars as pl
 
 from workloads.errors import TilewrightError
 from workloads.files import digest
@@ -12,6 +13,11 @@ _HERE = Path(__file__).parent
 SQL = _HERE / "_sql" if (_HERE / "_sql").is_dir() else _HERE.parent / "sql"  # wheel, or checkout
 
 Connection = duckdb.DuckDBPyConnection
+
+
+def fetch_frame(connection: Connection, query: str, *parameters: object) -> pl.DataFrame:
+    frame: pl.DataFrame = connection.sql(query, params=parameters or None).pl()
+    return frame
 
 
 def _scripts(folder: Path) -> list[str]:

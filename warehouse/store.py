@@ -5,7 +5,7 @@ database, under a lock, and publishes read-only copies of it: an open notebook b
 """
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,33 +14,53 @@ import polars as pl
 
 from warehouse import record, schema
 from warehouse.home import Home
-from warehouse.schema import SQL, Connection
+from warehouse.schema import SQL, Connection, fetch_frame
 from workloads.files import locked, replacing
 
 _KEPT_SNAPSHOTS = 2  # a reader may have followed the link just before it moved
 
 
-def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Store what is new in each validated load, and publish once. Returns the rows added."""
-    added = []
+def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Store what is new in each validated load, and publish once.
+
+    Returns the rows that the `loads` view gained.
+    """
     with _writing(home) as connection:
+        first_id = record.new_id()
         for load in loads:
             load_id = record.new_id()
-            rows = new_rows(connection, load, load_id)
-            if not rows.is_empty():
+            if not (rows := new_rows(connection, load, load_id)).is_empty():
                 record.append(home, "measurements", load_id, rows)
                 record.catch_up(home, connection)
-            added.append(rows)
-    return added
+        query = "FROM loads WHERE load_id >= ? ORDER BY load_id, target, date"
+        return fetch_frame(connection, query, first_id)
 
 
-def add_policy(home: Home, target: str, op: str, family: str, name: str, document: str) -> None:
-    """Make a policy its family's current one."""
-    row = {"target": target, "op": op, "family": family, "policy_id": name, "document": document}
+def add_policies(home: Home, target: str, rows: Sequence[tuple[str, str, str, str]]) -> None:
+    """Make each (op, family, policy id, document) its family's current policy."""
+    frame = pl.DataFrame(rows, ["op", "family", "policy_id", "document"], orient="row")
     with _writing(home) as connection:
-        rows = pl.DataFrame([{"trained_at": record.now(), **row}])
-        record.append(home, "policies", record.new_id(), rows)
-        record.catch_up(home, connection)
+        frame = frame.with_columns(trained_at=record.now(), target=pl.lit(target))
+        _append(home, connection, "policies", frame)
+
+
+def add_suite_weights(home: Home, target: str, suite: str, weights: Mapping[str, float]) -> None:
+    """Record the weight of each problem of a user's suite, if that is news."""
+    with _writing(home) as connection:
+        stored = connection.execute(
+            "SELECT problem, calls FROM call_counts WHERE target = ? AND suite = ?", [target, suite]
+        ).fetchall()
+        if dict(stored) != weights:
+            rows = pl.DataFrame({"problem": list(weights), "weight": list(weights.values())})
+            rows = rows.with_columns(
+                recorded_at=record.now(), target=pl.lit(target), suite=pl.lit(suite)
+            )
+            _append(home, connection, "suite_weights", rows)
+
+
+def _append(home: Home, connection: Connection, table: str, rows: pl.DataFrame) -> None:
+    record.append(home, table, record.new_id(), rows)
+    record.catch_up(home, connection)
 
 
 def refresh(home: Home) -> None:
@@ -51,7 +71,7 @@ def refresh(home: Home) -> None:
 
 def new_rows(connection: Connection, load: pl.DataFrame, load_id: str) -> pl.DataFrame:
     connection.register("incoming", load)
-    rows = connection.sql((SQL / "new_rows.sql").read_text()).pl()
+    rows = fetch_frame(connection, (SQL / "new_rows.sql").read_text())
     connection.unregister("incoming")
     return rows.with_columns(load_id=pl.lit(load_id), loaded_at=record.now())
 
@@ -76,11 +96,11 @@ def _writing(home: Home) -> Iterator[Connection]:
         with duckdb.connect(private) as connection:
             connection.execute("SET enable_progress_bar = false")
             schema.migrate(connection)
+            schema.create_views(connection)
             record.catch_up(home, connection)
             yield connection
             if is_published(home):
                 return
-            schema.create_views(connection)
             connection.execute("CHECKPOINT")
         _publish(home, private)
 

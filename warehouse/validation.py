@@ -8,9 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from workloads.dates import FIRST_DATE
 from workloads.outcomes import Status
-
-FIRST_DATE = dt.date(2010, 1, 1)
 
 _SHORTEST_US, _LONGEST_US = 1e-3, 1e11  # a nanosecond; more than a day
 _ENOUGH_TO_JUDGE = 20  # rows

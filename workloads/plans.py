@@ -2,7 +2,8 @@
 
 import datetime as dt
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from workloads.errors import TilewrightError
@@ -18,12 +19,14 @@ class Plan:
     date: dt.date
     target: Target
     instances: tuple[Instance, ...]
+    notes: Mapping[str, str] = field(default_factory=dict)  # for the rows of some problems, by key
 
     def to_text(self) -> str:
         head = {
             **stamp("plan", PLAN_VERSION),
             "date": str(self.date),
             "target": asdict(self.target),
+            "notes": self.notes,
         }
         entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
         return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
@@ -39,6 +42,7 @@ def read_plan(path: Path) -> Plan:
             dt.date.fromisoformat(document["date"]),
             Target(**document["target"]),
             tuple(dict.fromkeys(map(Instance.from_json, document["instances"]))),
+            dict(document.get("notes", {})),
         )
     except (TilewrightError, KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

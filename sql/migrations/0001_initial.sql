@@ -61,3 +61,12 @@ CREATE TABLE policies (
     policy_id VARCHAR NOT NULL,
     document VARCHAR NOT NULL  -- the policies with their data and scores, in JSON
 );
+
+-- One row per problem of a user's own suite, each time that its contents change.
+CREATE TABLE suite_weights (
+    recorded_at TIMESTAMP NOT NULL,
+    target VARCHAR NOT NULL,
+    suite VARCHAR NOT NULL,
+    problem VARCHAR NOT NULL,
+    weight DOUBLE NOT NULL
+);

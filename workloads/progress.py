@@ -1,4 +1,4 @@
-"""Progress and time left, on stderr. A GPU host may have no library for it."""
+"""Notices, progress and time left, on stderr. A GPU host may have no library for them."""
 
 import sys
 import time
@@ -6,6 +6,10 @@ from typing import Self
 
 _TERMINAL_INTERVAL_S = 0.2
 _LOG_INTERVAL_S = 10.0
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -22,7 +26,8 @@ class Progress:
         self._started = self._shown = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._show("")
+        if self._on_terminal:
+            self._show("")
         return self
 
     def __exit__(self, *_: object) -> None:

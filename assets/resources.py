@@ -1,0 +1,51 @@
+"""What a run is configured with. The fields are those of the commands' flags."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from assets.partitions import split_day_key
+from flows.day import Day
+from flows.requests import Request
+from flows.workspace import Workspace
+from warehouse.home import Home
+
+
+class Place(dg.ConfigurableResource[Workspace]):
+    home: str
+
+    def open(self) -> Workspace:
+        return Workspace.open(Home(Path(self.home)))
+
+
+class DayRequest(dg.ConfigurableResource[Request]):
+    tier: str = "smoke"
+    suites: list[str] = []  # noqa: RUF012
+    op: str | None = None
+    family: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    seed: int = 0
+    op_weights: str | None = None
+    op_caps: dict[str, int] = {}  # noqa: RUF012
+    max_builds: int | None = None
+    max_problem_ms: float | None = None
+    guided_rounds: int | None = None
+    replay: str | None = None
+
+    def day(self, place: Place, partition_key: str) -> Day:
+        workspace = place.open()
+        date, target = split_day_key(partition_key)
+        request = Request(**self.model_dump())
+        return Day(workspace, workspace.target(target), date, request, local=True)
+
+
+class ImportConfig(dg.Config):
+    paths: list[str]
+    target: str | None = None
+    date: str | None = None
+    version: str | None = None
+    family: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    ignore: list[str] = []  # noqa: RUF012

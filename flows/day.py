@@ -1,0 +1,141 @@
+"""One request for one date and target: its rounds, and how much of them is done."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from flows.advising import ModelAdvisor
+from flows.replay import open_recording
+from flows.requests import Request, resolve
+from flows.spaces import Offer, build_offer
+from flows.workspace import Workspace
+from gpu_runner.devices import require_device
+from sampling.daily.history import History
+from sampling.daily.rounds import next_round
+from sampling.manifest import MANIFEST_NAME, Round, read_rounds, write_rounds
+from warehouse import queries, store
+from warehouse.loads import Load, read_load
+from warehouse.reading import reading
+from workloads.families import FAMILIES
+from workloads.files import locked
+from workloads.plans import Plan
+from workloads.targets import Target
+
+
+class Day:
+    """With `local`, this machine must have the device, and its software decides the versions."""
+
+    def __init__(
+        self, workspace: Workspace, target: Target, date: dt.date, request: Request, local: bool
+    ) -> None:
+        self.workspace, self.target, self.date = workspace, target, date
+        self.recording = None
+        versions: Mapping[str, str] = {}
+        if request.replay:
+            self.recording = open_recording(workspace, Path(request.replay), target)
+            versions = self.recording.versions
+            request = replace(request, replay=self.recording.digest)
+        elif local:
+            versions = dict(require_device(target).versions)
+        resolved = resolve(workspace, request, target, date, versions)
+        self.order, self.selection = resolved.order, resolved.selection
+        self.notices = resolved.notices
+        self.folder = workspace.home.day(target.name, date)
+        self.manifest = self.folder / MANIFEST_NAME
+        self._manifest_lock = workspace.home.lock(f"manifest-{target.name}")
+        self._loads: dict[tuple[Path, int], Load] = {}
+
+    @cached_property
+    def offer(self) -> Offer:
+        return (self.recording.offer if self.recording else build_offer)(self.selection)
+
+    def rounds(self) -> dict[int, Round]:
+        """This request's rounds so far, by their number in the day's manifest."""
+        numbered = enumerate(read_rounds(self.manifest), 1)
+        return {number: one for number, one in numbered if one.order == self.order.id}
+
+    def first_round(self) -> Round:
+        with locked(self._manifest_lock):
+            if not self.rounds():
+                self._draw_round([])
+        return next(iter(self.rounds().values()))
+
+    def describe_round(self, number: int) -> str:
+        rounds = self.rounds()
+        position = list(rounds).index(number) + 1
+        return f"Round {position} of {len(self.order.kinds)} ({rounds[number].kind})"
+
+    def journal(self, number: int) -> Path:
+        return self.folder / f"round-{number}.jsonl"
+
+    def unstored(self) -> list[Load]:
+        """What the runner has written for this day that is not all in the warehouse yet."""
+        with reading(self.workspace.home) as connection:
+            stored = queries.rows_by_source(connection, self.target.name, self.date)
+        loads = []
+        for path in sorted(self.folder.glob("round-*.jsonl")):
+            data = path.read_bytes()
+            if data.count(b"\n") > stored.get(str(path), 0):
+                if (key := (path, len(data))) not in self._loads:
+                    self._loads[key] = read_load(path, known={self.target.name: self.target})
+                loads.append(self._loads[key])
+        return loads
+
+    def outcomes(self, unstored: list[pl.DataFrame] | None = None) -> pl.DataFrame:
+        """The day's rows at this request's versions."""
+        with reading(self.workspace.home, unstored or ()) as connection:
+            rows = queries.day_outcomes(connection, self.target.name, self.date)
+        if not self.order.versions:
+            return rows
+        ours = pl.col("family").replace_strict(self.order.versions, default=None)
+        return rows.filter(pl.col("version") == ours)
+
+    def next_plan(self, unstored: list[pl.DataFrame] | None = None) -> tuple[int, Plan] | None:
+        """The untimed part of the first unfinished round, drawn if need be. None when all is done.
+
+        `unstored` are validated loads that count as if they were in the warehouse.
+        """
+        done = set(self.outcomes(unstored).select("problem", "family", "config").iter_rows())
+        with locked(self._manifest_lock):
+            while True:
+                rounds = self.rounds()
+                for number, one in rounds.items():
+                    if missing := tuple(i for i in one.instances if i.key not in done):
+                        keys = {instance.problem.key for instance in missing}
+                        notes = {key: note for key, note in self.offer.notes.items() if key in keys}
+                        return number, Plan(self.date, self.target, missing, notes)
+                if len(rounds) == len(self.order.kinds):
+                    return None
+                self._draw_round(unstored or [])
+
+    def _draw_round(self, unstored: list[pl.DataFrame]) -> None:
+        home, name = self.workspace.home, self.target.name
+        spaces = self.offer.spaces
+        for source in self.selection.suites:
+            if source.entries:
+                weights = {p.key: weight for p, weight in source.load().weights.items() if weight}
+                store.add_suite_weights(home, name, source.name, weights)
+
+        def instances() -> pl.DataFrame:
+            with reading(home, unstored) as connection:
+                rows = queries.current_instances(connection, name)
+            return rows.filter(pl.col("op").is_in(list(spaces)))
+
+        with reading(home, unstored) as connection:
+            history = History(queries.last_timed(connection, name, self.order.versions))
+        family = self.selection.family
+        families = [family] if family else list(self.order.versions or FAMILIES)
+        advisor = ModelAdvisor(self.workspace, self.target, families, instances)
+        rounds = read_rounds(self.manifest)
+        current = [one for one in rounds if _same_versions(one.versions, self.order.versions)]
+        rounds.append(next_round(self.order, spaces, current, history, advisor))
+        write_rounds(self.manifest, self.date, self.target, rounds)
+
+
+def _same_versions(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+    """A plan for another machine has no versions, and is taken to share any."""
+    return not ours or not theirs or ours == theirs

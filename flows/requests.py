@@ -1,0 +1,134 @@
+"""Turns what a user asks of a day into an order for sampling. Nothing here writes."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
+from flows.settings import parse_family
+from flows.spaces import Selection
+from flows.suites import SuiteSource, find_suite
+from flows.workspace import Workspace, find_file
+from formats.problems import Defaults
+from sampling.budget import DEFAULT_OP_WEIGHTS
+from sampling.daily.rounds import Order
+from sampling.tiers import parse_tier
+from workloads.errors import TilewrightError
+from workloads.families import FAMILIES, families_for
+from workloads.files import digest
+from workloads.ops import parse_op
+from workloads.suites import SUITES
+from workloads.targets import Target
+
+# Each guided round refits the model, which a small budget does not repay three times.
+_GUIDED_ROUNDS, _FEW_INSTANCES = 3, 2_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of `run`, `plan` and `compile`. None is the settings' value, or the default."""
+
+    tier: str = "smoke"
+    suites: list[str] = field(default_factory=list)
+    op: str | None = None
+    family: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    seed: int = 0
+    op_weights: str | None = None
+    op_caps: dict[str, int] = field(default_factory=dict)
+    max_builds: int | None = None
+    max_problem_ms: float | None = None
+    guided_rounds: int | None = None
+    replay: str | None = None
+
+
+@dataclass(frozen=True)
+class Resolved:
+    order: Order
+    selection: Selection
+    notices: tuple[str, ...]
+
+
+def resolve(
+    workspace: Workspace,
+    request: Request,
+    target: Target,
+    date: dt.date,
+    versions: Mapping[str, str],
+) -> Resolved:
+    if target.backend is None and not request.replay:
+        raise TilewrightError(f"No back end drives {target}. Its results can only be imported.")
+    settings, tier = workspace.settings.sampling, parse_tier(request.tier)
+    family, only_op = request.family, request.op and parse_op(request.op)
+    if family and not request.replay:  # a recorded table has families of its own
+        family = parse_family(family)
+        only_op = _op_of(family, only_op, target)
+    weights, notices = _op_weights(workspace, request, only_op)
+    suites = _suites(workspace, request)
+    selection = Selection(
+        target=target,
+        suites=suites or tuple(map(SuiteSource, SUITES)),
+        named=bool(suites),
+        ops=tuple(weights),
+        family=family,
+        most_us=1e3 * request.max_problem_ms if request.max_problem_ms else tier.most_us(target),
+        strict=bool(request.max_problem_ms),
+    )
+    usual_rounds = _GUIDED_ROUNDS if (tier.budget or 0) > _FEW_INSTANCES else 1
+    rounds = (request.guided_rounds, settings.guided_rounds, usual_rounds)
+    guided_rounds = next(count for count in rounds if count is not None)
+    op_caps = settings.op_caps | {parse_op(op): cap for op, cap in request.op_caps.items()}
+    build_caps = settings.max_builds
+    if request.max_builds:
+        build_caps = dict.fromkeys(FAMILIES, request.max_builds)
+    # A file counts by its contents, so moving it changes nothing and editing it adds rounds.
+    contents = [[(p.key, w) for p, w in s.entries] if s.entries else s.name for s in suites]
+    identity = (tier.budget, contents, family, request.seed, request.max_problem_ms, versions)
+    order = Order(
+        id=digest(identity, request.replay, weights, guided_rounds, op_caps, build_caps),
+        versions=versions,
+        date=date,
+        target=target,
+        tier=tier.name,
+        budget=tier.budget,
+        seed=request.seed,
+        guided_rounds=guided_rounds,
+        op_weights=weights,
+        op_caps=op_caps,
+        build_caps=build_caps,
+    )
+    return Resolved(order, selection, (*notices, *(n for s in suites for n in s.notices)))
+
+
+def _op_of(family: str, op: str | None, target: Target) -> str:
+    if FAMILIES[family] not in (available := families_for(target)):
+        names = ", ".join(one.name for one in available)
+        raise TilewrightError(f"{family} does not run on {target.name}, which has: {names}.")
+    if op and op != FAMILIES[family].op:
+        raise TilewrightError(f"{family} is a family of {FAMILIES[family].op}, not of {op}.")
+    return FAMILIES[family].op
+
+
+def _op_weights(
+    workspace: Workspace, request: Request, only_op: str | None
+) -> tuple[Mapping[str, float], list[str]]:
+    given = request.op_weights and Path(request.op_weights)
+    path = given or find_file(workspace.home, OP_WEIGHTS_NAME)
+    weights, warnings = read_op_weights(path) if path else (DEFAULT_OP_WEIGHTS, [])
+    return ({only_op: 1.0}, []) if only_op else (weights, warnings)
+
+
+def _suites(workspace: Workspace, request: Request) -> tuple[SuiteSource, ...]:
+    defaults = Defaults(request.dtype, request.layout)
+    names, folder = request.suites, Path()
+    if not names:
+        names, folder = workspace.settings.sampling.suites, workspace.settings_folder
+    suites = tuple(dict.fromkeys(find_suite(name, defaults, folder) for name in names))
+    if (request.dtype or request.layout) and all(suite.entries is None for suite in suites):
+        raise TilewrightError(
+            "--dtype and --layout fill in what a file of shapes leaves out, and built-in suites "
+            "leave out nothing. Give --suite FILE, or drop them."
+        )
+    return suites

@@ -1,0 +1,86 @@
+"""`tilewright.toml`. Everything in it is optional, and so is the file."""
+
+import tomllib
+import zoneinfo
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from formats.text import read_lines
+from sampling.tiers import parse_tier
+from workloads.errors import TilewrightError, unknown
+from workloads.families import FAMILIES
+from workloads.ops import parse_op
+from workloads.targets import Target
+
+SETTINGS_NAME = "tilewright.toml"
+
+T = TypeVar("T")
+
+
+def _checked(parse: Callable[[str], T]) -> AfterValidator:
+    def validate(text: str) -> T:
+        try:
+            return parse(text)
+        except TilewrightError as error:
+            raise ValueError(str(error)) from error
+
+    return AfterValidator(validate)
+
+
+def parse_family(text: str) -> str:
+    if (name := text.strip().lower()) not in FAMILIES:
+        raise unknown("family", text, FAMILIES)
+    return name
+
+
+def _timezone(name: str) -> str:
+    if name not in zoneinfo.available_timezones():
+        raise TilewrightError(f"{name!r} is not a time zone. Give one like UTC or Europe/Paris.")
+    return name
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class TargetSettings(_Section):
+    arch: str
+    cu_count: int = Field(gt=0, lt=2**20)
+
+
+class SamplingSettings(_Section):
+    suites: list[str] = []
+    guided_rounds: int | None = Field(default=None, ge=0, le=20)
+    op_caps: dict[Annotated[str, _checked(parse_op)], Annotated[int, Field(ge=0)]] = {}
+    max_builds: dict[Annotated[str, _checked(parse_family)], PositiveInt] = {}
+
+
+class ScheduleSettings(_Section):
+    hour: int = Field(default=2, ge=0, le=23)
+    timezone: Annotated[str, _checked(_timezone)] = "UTC"
+    tier: Annotated[str, _checked(lambda text: parse_tier(text).name)] | PositiveInt = "daily"
+    targets: list[str] = []  # empty is this machine's device
+
+
+class Settings(_Section):
+    version: Literal[1] = 1
+    sampling: SamplingSettings = SamplingSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
+
+
+def read_settings(path: Path) -> Settings:
+    try:
+        return Settings.model_validate(tomllib.loads("".join(read_lines(path))))
+    except tomllib.TOMLDecodeError as error:
+        raise TilewrightError(f"{path} is not valid TOML: {error}.") from error
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(part for part in map(str, fault["loc"]) if "[" not in part)
+        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        if fault["type"] == "extra_forbidden":
+            cause = "There is no such setting"
+        raise TilewrightError(f"{path}: {key}: {cause}. See docs/settings.md.") from error

@@ -1,0 +1,108 @@
+"""From suites to what sampling may choose from, and an account of what is left out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from flows.suites import SuiteSource
+from sampling.daily.space import Choice, Space, mix
+from sampling.tiers import cannot_fit, expected_us
+from workloads.errors import TilewrightError
+from workloads.families import families_for
+from workloads.families.base import Family, is_vendor
+from workloads.ops.base import Problem, Variant
+from workloads.suites.base import Suite
+from workloads.suites.fft import PREFIX, one_device_note
+from workloads.targets import Target
+
+# Someone who brings a suite wants those very problems timed, so they may cost much more.
+_OWN_SUITE_ALLOWANCE = 100
+
+
+@dataclass(frozen=True)
+class Selection:
+    target: Target
+    suites: tuple[SuiteSource, ...]
+    named: bool  # whether the user chose the suites
+    ops: tuple[str, ...]
+    family: str | None
+    most_us: float
+    strict: bool  # whether `most_us` is the user's own, and so holds for their suites too
+
+
+@dataclass(frozen=True)
+class Offer:
+    spaces: Mapping[str, Space]
+    left_out: Mapping[str, int]  # problems, by reason
+    notes: Mapping[str, str]  # for the rows of some problems, by key
+
+
+@lru_cache(maxsize=1)  # the command, then each asset, asks for the same one
+def build_offer(selection: Selection) -> Offer:
+    target = selection.target
+    families = [f for f in families_for(target) if selection.family in (None, f.name)]
+    left_out: Counter[str] = Counter()
+    suites = []
+    notes: dict[str, str] = {}
+    for source in selection.suites:
+        if source.name.startswith(PREFIX) and "fft" not in selection.ops:
+            continue
+        suite = _timeable(source, selection, families, left_out)
+        suites.append(suite)
+        if note := one_device_note(source.name):
+            notes |= {problem.key: note for problem in suite.weights}
+    mixed = mix(suites)
+    spaces = {
+        op: _space(mixed[op], [family for family in families if family.op == op], target)
+        for op in selection.ops
+        if op in mixed
+    }
+    if not spaces:
+        causes = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        raise TilewrightError(
+            f"No problem can be timed on {target.name}: "
+            f"{causes or 'the suites have none for ' + ' or '.join(selection.ops)}."
+        )
+    return Offer(spaces, dict(left_out), notes)
+
+
+def _timeable(
+    source: SuiteSource, selection: Selection, families: Sequence[Family], left_out: Counter[str]
+) -> Suite:
+    target, most_us = selection.target, selection.most_us
+    if source.entries is not None and not selection.strict:
+        most_us *= _OWN_SUITE_ALLOWANCE
+    too_long = f"would take over {most_us / 1e3:g} ms a launch (--max-problem-ms raises that)"
+    suite = source.load()
+    runnable: dict[Variant, bool] = {}
+    kept = {}
+    for problem, weight in suite.weights.items():
+        if problem.op not in selection.ops:
+            if source.entries is not None:
+                left_out[f"are {problem.op}, which gets no budget"] += 1
+            continue
+        if (variant := problem.variant) not in runnable:
+            runnable[variant] = any(
+                family.configs(problem, target) for family in families if family.op == problem.op
+            )
+        if not runnable[variant]:
+            left_out[f"have no kernel ({problem.op} {variant.name})"] += 1
+        # Skipping costs no time, and its stored reason tells the user what became of the problem.
+        elif expected_us(problem, target) <= most_us or (
+            selection.named and cannot_fit(problem, target)
+        ):
+            kept[problem] = weight
+        else:
+            left_out[too_long] += 1
+    return Suite(suite.name, suite.description, kept)
+
+
+def _space(weights: Mapping[Problem, float], families: Sequence[Family], target: Target) -> Space:
+    def offers(problem: Problem) -> list[Choice]:
+        choices = [
+            Choice(f.name, config) for f in families for config in f.configs(problem, target)
+        ]
+        return choices[:1] if cannot_fit(problem, target) else choices
+
+    return Space(weights, offers, any(not is_vendor(family.name) for family in families))

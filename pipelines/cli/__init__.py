@@ -1,0 +1,51 @@
+"""The `tilewright` command. Each command imports what it needs when it runs, so help is quick."""
+
+import errno
+import os
+import sys
+from typing import Any
+
+import click
+
+from pipelines.cli import compiling, doctor, importing, policies, running, sampling, sql, suites, ui
+from workloads.errors import TilewrightError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TilewrightError as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # the reader, such as `head`, has what it wanted
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                return None
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}.") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tilewright")
+def main() -> None:
+    """Time a daily sample of GPU kernels, keep the results, and learn which one to launch.
+
+    State lives in $TILEWRIGHT_HOME, or else in .tilewright/ in the current folder.
+    """
+
+
+for _command in (
+    running.run,
+    running.plan,
+    importing.import_,
+    policies.train,
+    policies.select,
+    policies.export,
+    sql.sql,
+    suites.suites,
+    sampling.sample,
+    compiling.compile_,
+    ui.ui,
+    doctor.doctor,
+):
+    main.add_command(_command)

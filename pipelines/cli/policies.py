@@ -1,0 +1,145 @@
+"""`train`, `select` and `export`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipelines.cli import options
+from pipelines.cli.output import print_table
+from workloads.errors import TilewrightError
+from workloads.instances import in_axis_order
+from workloads.ops.base import Problem, Shape
+from workloads.progress import say
+
+if TYPE_CHECKING:
+    from flows.selecting import Wanted
+    from heuristics.heuristic import Heuristic
+    from heuristics.timings import Sized
+
+_target = click.option("--target", help="[default: the only one with results]")
+_max_split_k = click.option(
+    "--max-split-k", type=options.COUNT, help="Use the best policy with no more slices than this."
+)
+
+
+@click.command()
+@_target
+def train(target: str | None) -> None:
+    """Fit models to what is stored, then distil, score and export their policies."""
+    from flows.learning import current_heuristics
+    from flows.summary import training_summary
+    from flows.workspace import Workspace
+
+    workspace = Workspace.open()
+    name = workspace.target_with_results(target).name
+
+    from pipelines.jobs import training_job
+    from pipelines.launching import launch
+
+    launch(workspace, training_job.name, partition_key=name, targets=[name])
+    if not current_heuristics(workspace, name):
+        raise TilewrightError(
+            f"{name} has results, but none to learn from: that takes valid timings with a config."
+        )
+    click.echo(training_summary(workspace, name))
+
+
+@click.command()
+@_target
+@click.option("--op", type=options.OP, help="[default: gemm]")
+@click.option("--dtype", type=options.DTYPE)
+@click.option("--layout", type=options.LAYOUT)
+@click.option("--out-dtype", type=options.DTYPE)
+@click.option("--bias/--no-bias", default=None)
+@click.option("--scaling")
+@click.option("--family", help="Needed only where several fit.")
+@click.option("--shape", "shapes", type=options.SHAPE, multiple=True, help="Repeatable.")
+@click.option("--batch", type=options.COUNT, default=1, help="Of each --shape.")
+@click.option("--shapes", "file", type=options.FILE, help="A file of shapes.")
+@click.option("--problem", "problems", type=options.PROBLEM, multiple=True, help="As in `results`.")
+@click.option("--using", type=click.Choice(["policy", "model"]), default="policy")
+@click.option("--top", type=options.COUNT, default=1, help="This many rows each, best first.")
+@_max_split_k
+@options.table_format
+def select(
+    target: str | None,
+    family: str | None,
+    shapes: tuple[Shape, ...],
+    batch: int,
+    file: Path | None,
+    problems: tuple[Problem, ...],
+    using: str,
+    top: int,
+    max_split_k: int | None,
+    style: str,
+    **variant: Any,
+) -> None:
+    """Print the config to launch for some sizes."""
+    if sum(map(bool, (shapes, file, problems))) != 1:
+        raise click.UsageError("Give one of --shape, --shapes and --problem.")
+    from flows import selecting
+    from flows.learning import trained_heuristics
+    from flows.workspace import Workspace
+    from heuristics.timings import Sketch
+
+    workspace = Workspace.open()
+    trained = trained_heuristics(workspace, workspace.target_with_results(target))
+    heuristics, wanted = selecting.of_family(trained, family), selecting.Wanted(**variant)
+    asked: Sequence[Sized] = problems
+    if shapes:
+        only = selecting.only_variant(heuristics, wanted)
+        asked = [Sketch(shape._replace(batch=batch), only) for shape in shapes]
+    elif file:
+        asked = _from_file(file, heuristics, wanted)
+    picks = selecting.select(workspace, heuristics, asked, using, top, max_split_k)
+    axes = in_axis_order({axis for configs in picks for config in configs for axis in config.axes})
+    rows = (
+        (*problem.shape[:3], *map(config.axes.get, axes))
+        for problem, configs in zip(asked, picks, strict=True)
+        for config in configs
+    )
+    print_table(["m", "n", "k", *axes], rows, style)
+
+
+def _from_file(path: Path, heuristics: "Sequence[Heuristic]", wanted: "Wanted") -> "list[Sized]":
+    """The flags, or else the one variant that is trained, supply what the file leaves out."""
+    from flows.selecting import matching_variants
+    from formats.problems import Defaults
+    from formats.shapes import read_shapes
+    from heuristics.timings import Sketch
+
+    fits = matching_variants(heuristics, wanted)
+    only = fits[0] if len(fits) == 1 else None
+    shapes = read_shapes(path, Defaults((only or wanted).dtype, (only or wanted).layout))
+    for notice in shapes.notices:
+        say(f"{path}: {notice}")
+
+    def completed(problem: Problem) -> "Sized":
+        stated = problem.variant
+        is_bare = stated.op == "gemm" and stated.name == f"{stated.dtype}_{stated.layout}"
+        if is_bare and only and (only.dtype, only.layout) == (stated.dtype, stated.layout):
+            return Sketch(problem.shape, only)
+        return Sketch(problem.shape, replace(stated, op=fits[0].op) if is_bare else stated)
+
+    return [completed(problem) for problem, _ in shapes.entries]
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["cpp", "python", "json"]))
+@_target
+@click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
+@_max_split_k
+def export(kind: str, target: str | None, output: Path, max_split_k: int | None) -> None:
+    """Write a target's policies as a C++17 header, a Python module or JSON."""
+    from flows.learning import capped_heuristics, trained_heuristics
+    from flows.workspace import Workspace
+    from heuristics import exports
+
+    workspace = Workspace.open()
+    heuristics = trained_heuristics(workspace, workspace.target_with_results(target))
+    if max_split_k:
+        heuristics = capped_heuristics(workspace, heuristics, max_split_k)
+    click.echo(exports.export(kind, heuristics, output))

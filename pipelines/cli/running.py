@@ -1,0 +1,96 @@
+"""`run` and `plan`."""
+
+import datetime as dt
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipelines.cli import options
+from workloads.progress import say
+
+if TYPE_CHECKING:
+    from flows.day import Day
+    from flows.requests import Request
+
+
+def open_day(date: dt.date, name: str | None, request: "Request", local: bool, yes: bool) -> "Day":
+    """Check everything that the user gave, before anything is written."""
+    from flows.day import Day
+    from flows.sweeps import approve_sweep
+    from flows.workspace import Workspace
+
+    workspace = Workspace.open()
+    target = workspace.target(name) if name else workspace.local_target()
+    day = Day(workspace, target, date, request, local)
+    for notice in day.notices:
+        say(notice)
+    if not day.rounds():
+        for reason, count in day.offer.left_out.items():
+            say(f"Left out: {count:,} problems that {reason}.")
+        approve_sweep(day, yes)
+    return day
+
+
+@click.command()
+@options.day_request
+@options.confirmed
+@click.option("--replay", metavar="TABLE", help="Take instances and times from a recorded table.")
+def run(date: dt.date, target: str | None, yes: bool, **flags: Any) -> None:
+    """Sample, time, validate, store, train and export, for one day.
+
+    A rerun times only what is missing.
+    """
+    started = time.monotonic()
+    if flags["replay"] and not target:
+        raise click.UsageError("--replay needs --target: the device that the table is from.")
+    from flows.requests import Request
+
+    request = Request(**flags)
+    day = open_day(date, target, request, local=True, yes=yes)
+
+    from assets.partitions import day_key
+    from flows.summary import day_summary
+    from pipelines.jobs import daily_job, training_job
+    from pipelines.launching import launch
+
+    name = day.target.name
+    config = {"resources": {"request": {"config": asdict(request)}}}
+    result = launch(day.workspace, daily_job.name, config, day_key(date, name), [name])
+    [measured] = result.asset_materializations_for_node("measurements")
+    timed_now = measured.metadata["timed_now"].value
+    assert isinstance(timed_now, int)
+    launch(day.workspace, training_job.name, partition_key=name)
+    click.echo(day_summary(day, timed_now, time.monotonic() - started))
+
+
+@click.command()
+@options.day_request
+@options.confirmed
+@click.option("-o", "--output", type=options.FILE, help="A file or a folder.  [default: stdout]")
+def plan(date: dt.date, target: str | None, yes: bool, output: Path | None, **flags: Any) -> None:
+    """Write the day's next round, for `tilewright-runner` on another machine.
+
+    Import what the runner wrote, then plan again, until the day is done.
+    """
+    from flows.requests import Request
+
+    day = open_day(date, target, Request(**flags), local=False, yes=yes)
+    work = day.next_plan()
+    if work is None:
+        from workloads.plans import Plan
+
+        plan = Plan(date, day.target, ())  # so that no script goes on to run an older one
+        say(f"{date} is done. Next: tilewright train --target {day.target.name}")
+    else:
+        number, plan = work
+        say(f"{day.describe_round(number)}: {len(plan.instances):,} instances to time.")
+    if output is None:
+        click.echo(plan.to_text(), nl=False)
+        return
+    output = output / "plan.json" if output.is_dir() else output
+    plan.write(output)
+    if work:
+        say(f"Next, on the device: tilewright-runner {output}")

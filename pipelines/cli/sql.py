@@ -1,0 +1,28 @@
+"""`sql`."""
+
+import sys
+
+import click
+
+from pipelines.cli import options
+from pipelines.cli.output import print_table
+from workloads.progress import say
+
+
+@click.command()
+@click.argument("query")
+@options.table_format
+def sql(query: str, style: str) -> None:
+    """Run a read-only query; - reads it from stdin.
+
+    The main views: results, failures, quarantine, best_configs, regressions, heuristic_history.
+    """
+    from warehouse.home import Home
+    from warehouse.reading import reading, run_query
+
+    home = Home.from_environment()
+    with reading(home) as connection:
+        columns, rows = run_query(connection, sys.stdin.read() if query == "-" else query)
+    if not home.database.exists():
+        say(f"Nothing is stored in {home.root} yet. Try `tilewright run` or `tilewright import`.")
+    print_table(columns, rows, style)

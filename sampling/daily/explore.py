@@ -1,0 +1,99 @@
+"""Space-filling: instances that were never timed, spread over sizes and axes together."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sampling.budget import allocate, spend
+from sampling.daily.space import (
+    Choice,
+    Weights,
+    by_variant,
+    coordinates,
+    drawn_by_weight,
+    new_seed,
+    tunable,
+)
+from sampling.daily.stock import Stock
+from sampling.spread import spread
+from workloads.families.base import is_vendor
+from workloads.instances import Instance
+from workloads.ops.base import Problem, Variant
+
+# Several configs of one problem share its reference, and show the model what differs.
+_CONFIGS_EACH = 8
+# Weights draw a pool this many times too large, and the best-spread part of it is kept.
+_POOL = 3
+
+
+def explore(stock: Stock, weights: Weights, count: int, rng: np.random.Generator) -> list[Instance]:
+    """Up to `count` instances. Earlier days' are repeated only when no new one is left."""
+    strata = by_variant(weights)
+    # The root lifts a rare dtype or layout, which needs a policy as much as a common one.
+    masses = {variant: math.sqrt(sum(ours.values())) for variant, ours in strata.items()}
+    chosen: list[Instance] = []
+    for repeats in (False, True):
+
+        def take(variant: Variant, share: int, repeats: bool = repeats) -> int:
+            found = _explore_variant(stock, strata[variant], share, rng, repeats)
+            chosen.extend(found)
+            return len(found)
+
+        spend(count - len(chosen), masses, take)
+    return chosen
+
+
+def quotas(total: int, offers: dict[Problem, list[Choice]], weights: Weights) -> dict[Problem, int]:
+    """Shares for problems that were drawn by weight.
+
+    The draw has used up a light problem's weight. One that was sure to be drawn has some left.
+    """
+    draws = len(offers) / sum(weights.values())
+    left = {problem: max(1.0, weights[problem] * draws) for problem in offers}
+    return allocate(total, left, {problem: len(choices) for problem, choices in offers.items()})
+
+
+def _explore_variant(
+    stock: Stock, weights: Weights, count: int, rng: np.random.Generator, repeats: bool
+) -> list[Instance]:
+    wanted = math.ceil(count / _CONFIGS_EACH) if stock.space.tunable else _POOL * count
+    offers: dict[Problem, list[Choice]] = {}
+    total = 0
+    for problem in drawn_by_weight(weights, rng):
+        if len(offers) >= wanted and total >= count:
+            break
+        if choices := stock.open(problem, repeats):
+            offers[problem] = choices
+            total += len(choices)
+
+    chosen: list[Instance] = []
+    if stock.space.tunable and count > 1:  # the vendor's library is timed beside every problem
+        for problem, choices in offers.items():
+            vendors = (choice for choice in choices if is_vendor(choice.family))
+            chosen += stock.take(problem, vendors, count - len(chosen))
+            offers[problem] = tunable(choices)
+    count -= len(chosen)
+
+    pool: list[tuple[Problem, Choice]] = []
+    for problem, quota in quotas(count if repeats else _POOL * count, offers, weights).items():
+        choices = offers[problem]
+        indices = range(quota) if repeats else rng.choice(len(choices), quota, replace=False)
+        pool += [(problem, choices[index]) for index in indices]
+    for index in spread_instances(pool, count, rng):
+        chosen += stock.take(pool[index][0], [pool[index][1]], 1)
+    return chosen
+
+
+def spread_instances(
+    pool: Sequence[tuple[Problem, Choice]], count: int, rng: np.random.Generator
+) -> list[int]:
+    rows = [
+        {
+            **choice.config.axes,
+            **{f"@{name}": size for name, size in problem.shape._asdict().items()},
+            "@family": choice.family,
+        }
+        for problem, choice in pool
+    ]
+    return [int(index) for index in spread(coordinates(rows), count, new_seed(rng))]

@@ -1,0 +1,97 @@
+"""What is on offer for one op. Problems are listed; configs only for the problems in hand."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workloads.families.base import is_vendor
+from workloads.files import digest
+from workloads.instances import AxisValue, Config
+from workloads.ops.base import Problem, Variant
+from workloads.suites.base import Suite
+
+
+class Choice(NamedTuple):
+    family: str
+    config: Config
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.family, self.config.key
+
+
+Weights = Mapping[Problem, float]
+
+
+@dataclass(frozen=True)
+class Space:
+    weights: Weights
+    offers: Callable[[Problem], Sequence[Choice]]
+    tunable: bool  # whether there is anything to choose, and so to learn and to audit
+    closed: bool = False  # whether only the offers can be timed, as in a recorded table
+
+    @cached_property
+    def for_audit(self) -> Weights:
+        return {
+            p: weight for p, weight in self.weights.items() if self.tunable and p.shape.is_audit
+        }
+
+    @cached_property
+    def for_training(self) -> Weights:
+        return {p: weight for p, weight in self.weights.items() if p not in self.for_audit}
+
+
+def mix(suites: Iterable[Suite]) -> dict[str, dict[Problem, float]]:
+    """Each op's problems. Within an op every suite weighs the same, however long it is."""
+    mixed: dict[str, dict[Problem, float]] = defaultdict(dict)
+    for suite in suites:
+        totals: dict[str, float] = defaultdict(float)
+        for problem, weight in suite.weights.items():
+            totals[problem.op] += weight
+        for problem, weight in suite.weights.items():
+            if weight > 0:
+                ours = mixed[problem.op]
+                ours[problem] = ours.get(problem, 0.0) + weight / totals[problem.op]
+    return dict(mixed)
+
+
+def by_variant(weights: Weights) -> dict[Variant, dict[Problem, float]]:
+    strata: dict[Variant, dict[Problem, float]] = defaultdict(dict)
+    for problem, weight in weights.items():
+        strata[problem.variant][problem] = weight
+    return dict(strata)
+
+
+def drawn_by_weight(weights: Weights, rng: np.random.Generator) -> Iterator[Problem]:
+    """Every problem once, in a random order in which heavy ones tend to come first."""
+    problems = list(weights)
+    delays = rng.exponential(size=len(problems)) / np.fromiter(weights.values(), float)
+    return (problems[index] for index in np.argsort(delays, kind="stable"))
+
+
+def tunable(choices: Iterable[Choice]) -> list[Choice]:
+    return [choice for choice in choices if not is_vendor(choice.family)]
+
+
+def coordinates(rows: Sequence[Mapping[str, AxisValue]]) -> NDArray[np.float64]:
+    """Rows as points. Sizes and tiles grow by factors, so numbers are placed by their logarithm."""
+
+    def place(value: AxisValue) -> float:
+        if isinstance(value, str):
+            return float(int(digest(value), 16) % 2**20)
+        return math.copysign(math.log2(1 + abs(value)), value)
+
+    places = {value: place(value) for value in {value for row in rows for value in row.values()}}
+    names = sorted({name for row in rows for name in row})
+    points = [[places[row[name]] if name in row else 0.0 for name in names] for row in rows]
+    return np.array(points, float).reshape(len(rows), len(names))
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**32))

@@ -1,0 +1,57 @@
+"""Tiers: how many instances a day times, and how much one problem may cost."""
+
+import math
+from dataclasses import dataclass
+
+from workloads.dtypes import element_bytes
+from workloads.errors import TilewrightError
+from workloads.ops.base import Problem
+from workloads.targets import Target
+
+_SMOKE, _DAILY = 1_200, 8_000
+_NAMED = {"smoke": _SMOKE, "daily": _DAILY, "weekly": None}
+_MEMORY_GIB = {"gfx942": 256, "gfx950": 288, "gfx1201": 32, "sm_90": 141, "cpu": 8}
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: str
+    budget: int | None  # None is everything
+
+    def most_us(self, target: Target) -> float:
+        """The longest that one launch of a problem may be expected to take."""
+        if self.budget is None:
+            return math.inf
+        if target.backend == "cpu":
+            return 1_500.0 if self.budget <= _SMOKE else 10_000.0
+        return 1_000.0 if self.budget <= _SMOKE else 4_000.0
+
+
+def parse_tier(text: str) -> Tier:
+    name = text.strip().lower()
+    if name in _NAMED:
+        return Tier(name, _NAMED[name])
+    digits = name.replace(",", "").replace("_", "")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 19 and int(digits) > 0):
+        raise TilewrightError(
+            f"{text!r} is not a tier. Give smoke, daily, weekly, or a number of instances above 0."
+        )
+    return Tier(str(int(digits)), int(digits))
+
+
+def expected_us(problem: Problem, target: Target) -> float:
+    """A rough time for one launch, from round figures for each kind of device.
+
+    It only budgets: it is never stored or shown as a measurement.
+    """
+    if target.backend == "cpu":
+        flops_per_us, bytes_per_us = 2e4, 1e3
+    else:
+        flops_per_us = 3e6 if element_bytes(problem.variant.dtype) <= 2 else 2e5
+        bytes_per_us = 1.5e4
+    return max(problem.flops / flops_per_us, problem.bytes_moved / bytes_per_us) / target.cu_count
+
+
+def cannot_fit(problem: Problem, target: Target) -> bool:
+    """Whether a problem is too large for the roomiest device of the target's architecture."""
+    return problem.bytes_moved > _MEMORY_GIB.get(target.arch, 288) * 2**30
