@@ -15,7 +15,7 @@ from heuristics import arithmetic
 from heuristics.menus import Kernel, capped
 from heuristics.model import Model
 from heuristics.net import fit_net
-from heuristics.policy import Policy
+from heuristics.policy import NO_LIMITS, Limits, Policy
 from heuristics.timings import Floats, Sized, Sketch
 from workloads.dtypes import element_bytes
 from workloads.instances import Config
@@ -30,7 +30,7 @@ _JITTER = 0.5  # in log2 of each size
 Candidate = tuple[Kernel, float]
 
 
-def distill(model: Model, variant: Variant, max_split_k: int | None = None) -> Policy:
+def distill(model: Model, variant: Variant, limits: Limits = NO_LIMITS) -> Policy:
     cu_count = model.encoder.cu_count
     known = [_as_stated(problem, variant) for problem in model.problems]
     ranges = [[min(sizes), max(sizes)] for sizes in zip(*known, strict=True)]
@@ -39,7 +39,7 @@ def distill(model: Model, variant: Variant, max_split_k: int | None = None) -> P
     count = int(np.clip(model.rows * len(ours) // len(known), 200, 6000))
     problems = _made_up(variant, known, ours, ranges, count)
 
-    menu = capped(model.menus[variant], max_split_k)
+    menu = capped(model.menus[variant], limits.max_split_k)
     everything = [(k, fill) for k in menu for fill in (_FILLS if k.splits[1:] else _FILLS[:1])]
     few = problems[: max(50, min(count // 4, _SHORTLIST_ROWS // len(everything)))]
     candidates = [everything[i] for i in _shortlist(_judge(model, few, everything)[0])]

@@ -10,6 +10,17 @@ from workloads.ops.base import Shape, Variant
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What a library allows a policy. None is no cap."""
+
+    max_split_k: int | None = None
+    max_configs: int | None = None  # distinct kernels: one serves every split
+
+
+NO_LIMITS = Limits()
+
+
+@dataclass(frozen=True)
 class Policy:
     variant: Variant
     numbers: Mapping[str, Any]  # as `arithmetic` reads them, and docs/exports.md describes them

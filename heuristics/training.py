@@ -11,7 +11,7 @@ from heuristics.distill import distill
 from heuristics.heuristic import Data, Heuristic
 from heuristics.menus import build_menus
 from heuristics.model import Model, fit_model
-from heuristics.policy import Policy
+from heuristics.policy import NO_LIMITS, Limits, Policy
 from heuristics.rules import best_single_kernel, occupancy_rule
 from heuristics.scoring import LEAST_CANDIDATES, measured_by_problem, score
 from heuristics.timings import Timings
@@ -41,28 +41,28 @@ class Learned:
             )
         return Model.from_json(read_document(path, "model", MODEL_VERSION))
 
-    def policies(self, max_split_k: int | None = None) -> dict[Variant, Policy]:
-        cap = f".split{max_split_k}" if max_split_k else ""
+    def policies(self, limits: Limits = NO_LIMITS) -> dict[Variant, Policy]:
+        cap = "".join(f".{name}{most}" for name, most in vars(limits).items() if most)
         path = self.folder / f"{self.id}{cap}.policies.json"
         if not path.exists():
             documents = []
             with Progress("Distilling policies", len(self.model.menus)) as progress:
                 for variant in self.model.menus:
-                    documents.append(distill(self.model, variant, max_split_k).to_json())
+                    documents.append(distill(self.model, variant, limits).to_json())
                     progress.advance()
             write_text(path, json.dumps({**stamp("policies", MODEL_VERSION), "all": documents}))
         policies = map(Policy.from_json, read_document(path, "policies", MODEL_VERSION)["all"])
         return {policy.variant: policy for policy in policies}
 
     def picks(
-        self, problems: Sequence[Problem], max_split_k: int | None = None
+        self, problems: Sequence[Problem], limits: Limits = NO_LIMITS
     ) -> dict[str, dict[Problem, Config]]:
         """What each scored method picks, for those of `problems` that have a policy."""
-        model, policies = self.model, self.policies(max_split_k)
+        model, policies = self.model, self.policies(limits)
         problems = [problem for problem in problems if problem.variant in policies]
         kernels = {v: best_single_kernel(model, v) for v in {p.variant for p in problems}}
         cu_count = model.encoder.cu_count
-        ranked = model.rank(problems, 1, max_split_k)
+        ranked = model.rank(problems, 1, limits.max_split_k)
         return {
             "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
             "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
@@ -96,7 +96,7 @@ def assess(
     """Distil the policies, and score them on the audit problems beside the model and CK's rule."""
     audit = measured_by_problem(timings.audit)
     scorable = [problem for problem in audit if len(audit[problem]) >= LEAST_CANDIDATES]
-    picks = learned.picks(scorable, max_split_k)
+    picks = learned.picks(scorable, Limits(max_split_k))
     training = timings.training
     return Heuristic(
         id=learned.id,
@@ -105,6 +105,6 @@ def assess(
         family=timings.family,
         data=Data(len(training), training["problem"].n_unique(), sorted(set(training["version"]))),
         scores={method: score(chosen, audit, calls) for method, chosen in picks.items()},
-        policies=learned.policies(max_split_k),
+        policies=learned.policies(Limits(max_split_k)),
         max_split_k=max_split_k,
     )
