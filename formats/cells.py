@@ -22,6 +22,8 @@ _BOOLEANS = {
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2\d{2,4}\b")
+# 007, a hash such as 12e45, more digits than a number holds, or anything with other characters.
+_LABEL = r"^0\d|^\d+[eE]\d+$|^-?\d{19,}$|[^-+\d.,eE\s'\u2019\u2212]"
 _SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)
 
 
@@ -114,27 +116,45 @@ def _moment(text: str, day_first: bool, as_utc: bool) -> dt.datetime | None:
             day_first &= bool(_DAY_AND_MONTH.match(text))
             # The parser fills in what is missing, so a partial date differs between two defaults.
             moment, other = (
-                date_parser.parse(text, dt.datetime(year, month, month), dayfirst=day_first)
-                for year, month in ((2000, 1), (2001, 2))
+                date_parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone)
+                for default in (dt.datetime(2000, 1, 1), dt.datetime(2001, 3, 2))
             )
             if moment != other:
                 return None
         if moment.tzinfo and as_utc:
             moment = moment.astimezone(dt.UTC)
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         return None
     return moment.replace(tzinfo=None)
 
 
+def _zone(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise ValueError(f"{name} could be any of several zones")
+    return offset
+
+
+def axis(table: Table, name: str) -> pl.Series:
+    """A column as booleans, integers or floats if all its cells are such, and else as text."""
+    text = table.column(name)
+    levels = text.drop_nulls().unique()
+    if levels.str.to_lowercase().is_in(["true", "false"]).all():
+        return booleans(table, name)
+    if levels.str.contains(_LABEL).any():
+        return text
+    is_whole = levels.str.contains(r"^-?(\d+([.,]0+)?|[1-9]\d{0,2}([^\d.eE]\d{3})+)$").all()
+    values = integers(table, name) if is_whole else numbers(table, name)
+    return values if (values.is_finite().fill_null(False) | text.is_null()).all() else text
+
+
 def axis_value(text: str) -> AxisValue:
-    """A config's value. Text that only looks like a number, such as 007, stays text."""
+    """One cell of an axis. Text that only looks like a number, such as 007, stays text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})([.,]0+)?", text):
-        return int(re.split("[.,]", text)[0])
-    if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+|,[0-9]{1,2})([eE][-+]?[0-9]+)?", text):
-        number = float(text.replace(",", "."))
-        return number if math.isfinite(number) else text
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.0+)?", text):
+        return int(text.partition(".")[0])
+    if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)", text):
+        return float(text) if math.isfinite(float(text)) else text
     return text
 
 

@@ -61,14 +61,14 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
     ]
     values["time_us"] = values.pop(time_column)
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
-    frame = pl.select(
-        *problems.drop("fault"),
+    faults = table.frame[FAULT], problems["fault"], configs["fault"], *unreadable
+    frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
         **values,
         line=table.frame[LINE],
         status=status.replace(_STATUS_ALIASES).fill_null(Status.OK.value),
-        fault=pl.coalesce(table.frame[FAULT], problems["fault"], configs["fault"], *unreadable),
+        fault=pl.coalesce(faults),
     )
     axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
     return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))
@@ -99,9 +99,9 @@ def _samples(text: pl.Series) -> pl.Series:
 def _configs(table: Table) -> pl.DataFrame:
     """`CONFIG_COLUMNS` and `fault` for each row. Axes come from `config` and from other columns."""
     axes = [
-        cells.integers(table, name).cast(pl.String).fill_null(table.column(name))
-        if name in _COUNTS
-        else table.column(name)
+        (cells.integers if name in _COUNTS else cells.axis)(table, name)
+        .cast(pl.String)
+        .fill_null(table.column(name))
         for name in table.columns
         if name not in _NOT_AXES
     ]
@@ -124,6 +124,7 @@ def _stated_axes(text: str | None) -> dict[str, Any]:
         return {"config": text} if text else {}
     try:
         axes = {name: value for name, value in json.loads(text).items() if value is not None}
+        json.dumps(axes, ensure_ascii=False).encode()  # refuses half a surrogate pair
     except (ValueError, RecursionError):
         raise TilewrightError(f"config is not valid JSON: {text[:80]}") from None
     for name, value in axes.items():

@@ -90,8 +90,8 @@ def read_problems(table: Table, gaps: Gaps) -> pl.DataFrame:
 def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
     for name in (*_SIZES, "bias"):
         if row[name] is None and (text := row[f"{name} text"]):
-            kind = "true or false" if name == "bias" else "a whole number below 2^63"
-            raise TilewrightError(f"{name} is {text!r}, not {kind}")
+            wanted = "true or false" if name == "bias" else "a whole number below 2^63"
+            raise TilewrightError(f"{name} is {text!r}, not {wanted}")
     if row["problem"]:
         problem = parse_problem(row["problem"])
         for name, size in problem.shape._asdict().items():

@@ -5,6 +5,8 @@ import codecs
 import gzip
 import io
 import lzma
+import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +28,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_LONGEST_LINE = 1 << 24
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_LONGEST_LINE = 1 << 28  # a JSON array is often one line
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -66,8 +69,17 @@ def read_lines(path: Path) -> Iterator[str]:
         text = io.TextIOWrapper(file, _encoding(head, path), "as_windows_text", newline="")
         while line := text.readline(_LONGEST_LINE):
             if len(line) == _LONGEST_LINE:
-                raise TilewrightError(f"{path} has a line of over 16 million characters.")
-            yield line.lstrip("\ufeff")  # files that were joined keep their marks
+                raise TilewrightError(f"{path} has a line of over 268 million characters.")
+            yield _cleaned(line)
+
+
+def _cleaned(line: str) -> str:
+    """A line less what terminals, chats and other systems add. A fence becomes a blank line."""
+    # Files that were joined keep their marks, and a log rotated in place starts with zeros.
+    line = line.lstrip("\ufeff\0")
+    if "\x1b" in line:
+        line = _COLOURS.sub("", line)
+    return "\n" if line.startswith("```") else unicodedata.normalize("NFC", line)
 
 
 def _encoding(head: bytes, path: Path) -> str:
@@ -76,9 +88,12 @@ def _encoding(head: bytes, path: Path) -> str:
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding
-    if b"\0" not in head:
-        return "utf-8"
-    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if high_bytes.count(0) > 0.9 * len(high_bytes):
+    for encoding, high, low in (
+        ("utf-16-le", head[1::2], head[::2]),
+        ("utf-16-be", head[::2], head[1::2]),
+    ):
+        if high.count(0) > 0.9 * len(high) and low.count(0) < 0.1 * len(low):
             return encoding
-    raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
+    if b"\0" in head and re.search(rb"[\x01-\x08]", head):
+        raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
+    return "utf-8"

@@ -59,8 +59,8 @@ def translated(table: Table, gaps: Gaps) -> Table:
     stated = table.column("q_dtype_w").fill_null(table.column("dtype"))
     if stated.has_nulls():
         stated = stated.fill_null(gaps.dtype(family.dtype, family.usual_dtype))
-    if family.name and (family.scaling or "dtype" not in table.headers):
-        gaps.note(f"Types and scaling that it leaves out follow from its name, {family.name}.")
+    if family.scaling or (family.dtype and table.column("dtype").has_nulls()):
+        gaps.note("The types and scaling that it leaves out are those of the family in its name.")
     is_preshuffled = _switch(table, "bpreshuffle").fill_null(family.is_preshuffled)
     scaling = pl.when(_switch(table, "scaleab")).then(pl.lit("tensor"))
     op = pl.when(is_preshuffled).then(pl.lit(GemmPreshuffle.op))

@@ -25,7 +25,6 @@ _READERS: dict[str, _Reader] = {
     aiter.MARK: aiter.read_call,
 }
 _MARKS = re.compile("|".join(f"({mark})" for mark in _READERS))
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _UNIQ_COUNT = re.compile(rf" *([0-9]{{1,9}}) (?:\S*|\[aiter\] )(?:{_MARKS.pattern})")
 _YAML_ENTRY = re.compile(r"""\s*- +(\{|["']?\w+["']?:)""")
 _YAML_FIELD = re.compile(r"""\s+(["']?\w+["']?:|\})""")
@@ -51,7 +50,7 @@ class _PassedOver:
 
 
 def has_call(line: str) -> bool:
-    return not line.lstrip().startswith("#") and bool(_MARKS.search(_COLOURS.sub("", line)))
+    return not line.lstrip().startswith("#") and bool(_MARKS.search(line))
 
 
 def read(path: Path, gaps: Gaps) -> Iterable[tuple[Problem, float]]:
@@ -102,7 +101,7 @@ def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Lines that are not blank, with a command's or a YAML entry's further lines joined on."""
     first, parts = 0, [""]
     for number, raw in enumerate(lines, 1):
-        line = _COLOURS.sub("", raw).rstrip()
+        line = raw.rstrip()
         if parts[-1].endswith("\\"):
             parts[-1:] = parts[-1][:-1], line
         elif _YAML_ENTRY.match(parts[0]) and _YAML_FIELD.match(line):

@@ -57,7 +57,7 @@ def read(path: Path, gaps: Gaps) -> Iterable[tuple[Problem, float]]:
     _refuse_other_routines(table)
     problems = read_problems(table, gaps)
     table.refuse(problems["fault"])
-    return zip(map(parse_problem, problems["problem"]), _weights(table, weight), strict=True)
+    return zip(map(parse_problem, problems["problem"]), _weights(table, weight, gaps), strict=True)
 
 
 def _with_usual_names(table: Table) -> Table:
@@ -101,11 +101,13 @@ def _refuse_other_routines(table: Table) -> None:
             raise TilewrightError(f"{table.where(row)}: {name} is not a GEMM. Remove that row.")
 
 
-def _weights(table: Table, name: str) -> list[float]:
+def _weights(table: Table, name: str, gaps: Gaps) -> list[float]:
     text = table.column(name)
     read_cells = cells.numbers if name in _WEIGHTS else cells.integers
     weights = read_cells(table, name).cast(pl.Float64)
     usable = weights.is_between(0, 2.0**63).fill_null(False) | text.is_null()
     kind = "a number" if name in _WEIGHTS else "a whole number"
     table.refuse((f"{name} is '" + text + "'").set(usable, None), f"Give {kind}, 0 or more.")
+    if name in table.columns and text.has_nulls():
+        gaps.note(f"Rows with no {name} weigh 1.")
     return weights.fill_null(1.0).to_list()

@@ -6,8 +6,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workloads.errors import TilewrightError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 # Given a row's cells as column names, says whether that row is the header.
 HeaderTest = Callable[[Sequence[str]], bool]
@@ -18,9 +22,10 @@ HEADER_WITHIN = 100  # lines
 
 _SEPARATORS = ",;\t| "
 _NO_SEPARATOR = "\x1f"
+_NUMBER = re.compile(r"[-+]?\d[\d.,' ]*([eE][-+]?\d+)?")
 _LONGEST_HEADER = 100_000  # the csv module refuses a cell much longer
-# A comment (but not a spreadsheet's #N/A or #REF!), a ruled line, or DOS's end of file.
-_NOT_A_ROW = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|[-=|+: ]{3,}$|\x1a$)")
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #REF! is a cell
+_FILLER = f'{_SEPARATORS}"-=+:\x1a\r\n'  # all there is in an empty row, a ruled line or DOS's end
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,8 @@ def column_name(header: str) -> str:
 
 def find_header(head: Sequence[str], is_header: HeaderTest) -> Header | None:
     """The first line that passes for a header, unless a later one fits its rows better."""
-    best, best_doubts = None, (True, True, True)
+    best: Header | None = None
+    best_doubts = (True, True, True, True)
     for index, line in enumerate(head):
         for separator in _SEPARATORS:
             cells = _cells(line.lstrip("# "), separator)
@@ -51,7 +57,7 @@ def find_header(head: Sequence[str], is_header: HeaderTest) -> Header | None:
                 fits |= 1 < len(below) <= len(cells) or _width(below) == _width(cells)
             elif not fits:
                 continue
-            doubts = (_width(cells) == 1, not fits, not _is_row(line))
+            doubts = (_width(cells) == 1, not fits, separator == " ", not _is_row(line))
             is_repeat = best is not None and cells == best.cells and index >= best.rows_from
             if best is None or (doubts < best_doubts and not is_repeat):
                 between = separator if len(cells) > 1 else _NO_SEPARATOR
@@ -60,18 +66,22 @@ def find_header(head: Sequence[str], is_header: HeaderTest) -> Header | None:
 
 
 def imply_header(head: Sequence[str], names: Sequence[str]) -> Header | None:
-    """`names`, or all but the last, for a file whose rows are numbers under no header."""
+    """The first three or more of `names`, for a file whose rows are numbers under no header."""
     for (index, line), separator in itertools.product(enumerate(head), _SEPARATORS):
         cells = _cells(line, separator)
-        filled = [cell for cell in cells if cell]
-        if len(filled) > 2 and all(re.fullmatch(r"[-+]?\d[\d.,' ]*", cell) for cell in filled):
-            titles = _titles(head[:index])
-            # A line as wide as the rows is a damaged row, or a header with other names.
-            above = [_width(_cells(head[number - 1], separator)) for number in titles]
-            if len(filled) > len(names) or len(filled) in above[-1:]:
-                return None
-            unused = iter(names)
-            return Header([next(unused) if c else "" for c in cells], separator, index, titles)
+        if _width(cells) < 3 or not all(map(_NUMBER.fullmatch, filter(None, cells))):
+            continue
+        for number in reversed(_titles(head[:index])):
+            above = _cells(head[number - 1], separator)
+            if sum(bool(_NUMBER.fullmatch(cell)) for cell in above) >= 2:
+                index = number - 1  # a damaged row, which must not pass for a title
+            elif _width(above) == _width(cells) and number == index:
+                return None  # a header with other names, so the order of its columns is unknown
+        if _width(cells) > len(names):
+            return None
+        unused = iter(names)
+        implied = [next(unused) if cell else "" for cell in cells]
+        return Header(implied, separator, index, _titles(head[:index]))
     return None
 
 
@@ -83,7 +93,7 @@ def split_rows(lines: Iterable[str], header: Header, path: Path) -> Iterator[Row
             last = header.rows_from + reader.line_num
             if last > number and _swallows_rows(cells, header):
                 raise csv.Error("a quote opens and takes in the rows after it")
-            if cells and cells != header.cells and not _NOT_A_ROW.match(cells[0]):
+            if cells != header.cells and _is_row(" ".join(cells)):
                 if len(cells) == width:
                     yield [number, None, *cells]
                 else:
@@ -107,7 +117,7 @@ def _misfit(cells: Sequence[str], header: Header) -> str | None:
     return None
 
 
-def _reader(lines: Iterable[str], separator: str) -> "csv.Reader":
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
     if separator == " ":
         lines = (line.replace("\t", " ").replace("\u00a0", " ").strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -122,7 +132,7 @@ def _width(cells: Sequence[str]) -> int:
 
 
 def _is_row(line: str) -> bool:
-    return bool(line.strip(f'{_SEPARATORS}"\r\n')) and not _NOT_A_ROW.match(line.rstrip())
+    return bool(line.strip(_FILLER)) and not _COMMENT.match(line)
 
 
 def _titles(lines: Sequence[str]) -> tuple[int, ...]:

@@ -82,7 +82,7 @@ def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
 
 def _rows(rows: Iterator[delimited.Row], header: delimited.Header) -> pl.DataFrame:
     positions = [str(position) for position in range(len(header.cells))]
-    schema = pl.Schema({**_PLACE, **dict.fromkeys(positions, pl.String)})
+    schema = pl.Schema([*_PLACE.items(), *((position, pl.String()) for position in positions)])
     frames = [pl.DataFrame(chunk, schema, orient="row") for chunk in _chunks(rows)]
     # A spreadsheet would run a cell that starts like a formula, so writers put ' before it.
     unguarded = pl.col(positions).str.replace(r"^'([=+\-@])", "$1")
@@ -97,7 +97,7 @@ def _records(path: Path, records: Iterator[Record]) -> Table:
         columns = [pl.Series(LINE, numbers, pl.Int64), pl.Series(FAULT, faults, pl.String)]
         for key in dict.fromkeys(itertools.chain.from_iterable(rows)):
             position = positions.setdefault(key, str(len(positions)))
-            columns.append(pl.Series(position, [row.get(key) for row in rows], pl.String))
+            columns.append(as_text(position, [row.get(key) for row in rows]))
         frames.append(pl.DataFrame(columns))
     return _named(path, pl.concat(frames, how="diagonal"), list(positions))
 
@@ -108,7 +108,7 @@ def _parquet(path: Path) -> Table:
     try:
         stored = pl.read_parquet(io.BytesIO(data))
         columns = {
-            str(position): pl.Series(values=map(as_text, column.to_list()), dtype=pl.String)
+            str(position): as_text(column.name, column.to_list())
             if column.dtype.is_nested() or column.dtype == pl.Duration
             else column.cast(pl.String)
             for position, column in enumerate(stored)

@@ -1,23 +1,31 @@
-"""Reads JSON objects, one a line or in one array, as rows of text."""
+"""Reads JSON objects, one a line or in one array, as rows."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import polars as pl
 
 from workloads.errors import TilewrightError
 
 # An object's line number, why it is unreadable (or None), and its cells by name.
-Record = tuple[int, str | None, dict[str, str | None]]
+Record = tuple[int, str | None, dict[str, object]]
 
+_ENCODER = json.JSONEncoder(default=str)
 _BETWEEN_OBJECTS = re.compile(r"[\s,]*")
 _HALF_A_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def as_text(value: object) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return str(value) if type(value) is int else json.dumps(value, default=str)
+def as_text(name: str, values: Sequence[object]) -> pl.Series:
+    """A column of JSON's values. All but text is spelled as JSON has it."""
+    # A column of one plain type is converted whole, which is ten times quicker.
+    if set(map(type, values)) - {type(None)} in ({str}, {bool}, {int}):
+        with contextlib.suppress(OverflowError, TypeError):  # an integer past 64 bits
+            return pl.Series(name, values).cast(pl.String)
+    cells = [v if v is None or isinstance(v, str) else _ENCODER.encode(v) for v in values]
+    return pl.Series(name, cells, pl.String)
 
 
 def json_lines(lines: Iterable[str]) -> Iterator[Record]:
@@ -59,4 +67,4 @@ def _record(number: int, value: object, source: str) -> Record:
         return number, f"not a JSON object: {source[:200]}", {}
     if _HALF_A_CHARACTER.search(source):  # JSON can spell a lone surrogate; a frame cannot hold it
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return number, None, {name: as_text(cell) for name, cell in value.items()}
+    return number, None, value

@@ -1,0 +1,142 @@
+import datetime as dt
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+
+from formats.native import read_native
+from formats.problems import Defaults
+from formats.results import problem_columns
+from workloads.errors import TilewrightError
+from workloads.instances import Config
+from workloads.ops import OPS, parse_problem
+
+SQL = Path(__file__).parents[2] / "sql"
+
+
+@pytest.fixture
+def column(write):
+    """Reads one column, given as its cells, of a table that is otherwise sound."""
+
+    def column(name, *cells, read=None):
+        time = "" if name.startswith("time") else ";time_us"
+        rows = [f"m;n;k;{name}{time}", *(f"1;2;3;{cell}{time and ';5'}" for cell in cells)]
+        return read_native(write("\n".join(rows)), Defaults()).frame[read or name].to_list()
+
+    return column
+
+
+@pytest.mark.parametrize("form", ["csv", "json", "parquet"])
+def test_an_export_of_the_results_view_reads_back(tmp_path, form):
+    axes = {"tile_m": 16, "split_k": 3, "pipeline": 'a,"b"', "pad": True, "alpha": 1.0, "id": "07"}
+    config = Config.of(axes).key
+    stored = pl.DataFrame(
+        [problem_columns(parse_problem(kind.EXAMPLE)) for kind in OPS.values()]
+    ).with_columns(
+        **{name: pl.lit(axes[name]) for name in ("tile_m", "split_k")},
+        **{name: pl.lit("x") for name in ("load_id", "source")},
+        row_id=pl.lit("0" * 32),
+        loaded_at=dt.datetime(2026, 1, 2),
+        measured_at=dt.datetime(2026, 1, 2, 3, 4, 5, 6),
+        date=dt.date(2026, 1, 2),
+        config=pl.lit(config),
+        status=pl.lit("ok"),
+        time_us=1.125,
+        samples_us=[1.0, 2.0],
+    )
+    path = tmp_path / f"results.{form}"
+    with duckdb.connect() as database:
+        for script in (*sorted(SQL.glob("migrations/*.sql")), SQL / "views" / "10_results.sql"):
+            database.execute(script.read_text())
+        database.execute("INSERT INTO measurements BY NAME FROM stored")
+        database.execute(f"COPY results TO '{path}'")
+    frame = read_native(path, Defaults()).frame
+    assert frame["fault"].to_list() == [None] * len(OPS)
+    for name in ("problem", "config", "date", "measured_at", "time_us", "samples_us", "split_k"):
+        assert frame[name].to_list() == stored[name].to_list()
+
+
+def test_sizes_describe_only_the_ops_that_take_a_gemms_arguments(column):
+    ops = "gemm_universal", "gemm_preshuffle", "gemm_multi_d", "grouped_gemm"
+    assert column("op", *ops, read="problem") == [
+        "gemm:fp16:rcr:1x2x3",
+        "gemm_preshuffle:fp16:rcr:1x2x3",
+        "gemm_multi_d:fp16:rcr:1x2x3",
+        None,
+    ]
+    assert "Give a problem column" in column("op", "grouped_gemm", read="fault")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "times"),
+    [
+        ("Time (µs)", ["1.5", "2e3"], [1.5, 2000]),
+        ("time_ms", ["0,5", "1,250"], [500, 1250]),
+        ("time_us", ["1,250", "1,250.5"], [1250, 1250.5]),
+        ("time_us", ["1.250,5", "1\u202f000"], [1250.5, 1000]),
+    ],
+)
+def test_times(column, name, cells, times):
+    assert column(name.lower(), *cells, read="time_us") == times
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["2026-03-14", "14/03/2026", "3/14/2026", "14.03.2026", "2026/03/14", "14 Mar 2026", "46095"],
+)
+def test_dates(column, cell):
+    assert column("date", cell) == [dt.date(2026, 3, 14)]
+
+
+def test_moments_are_in_utc(column):
+    cells = "2026-03-14T02:00:00+02:00", "Mar 14 2026 00:00 UTC", "1773446400"
+    assert column("measured_at", *cells) == [dt.datetime(2026, 3, 14)] * 3
+
+
+@pytest.mark.parametrize(("name", "cell"), [("date", "01/02/2026"), ("time_us", "1,250")])
+def test_what_could_mean_two_things_stops_the_reading(column, name, cell):
+    with pytest.raises(TilewrightError, match=f"line 2: {name} is '{cell}'"):
+        column(name, cell)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("time_us", "fast"),
+        ("date", "Total"),
+        ("date", "March 2026"),
+        ("measured_at", "Mar 14 2026 10:00 IST"),
+        ("tile_m", "1.5"),
+        ("bias", "maybe"),
+        ("config", "{broken"),
+    ],
+)
+def test_a_bad_cell_is_a_fault_of_its_row(column, name, cell):
+    assert name in column(name, cell, read="fault")[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["0,5", "2,125"], ["0.5", "2.125"]),
+        (["5E-01", "2.0"], ["0.5", "2"]),
+        (["1,024", "8"], ["1024", "8"]),
+        (["TRUE", "false"], ["true", "false"]),
+        (["007", "12e45", "4"], ['"007"', '"12e45"', "4"]),
+    ],
+)
+def test_other_columns_are_axes(column, cells, values):
+    assert column("x", *cells, read="config") == [f'{{"x":{value}}}' for value in values]
+
+
+def test_ignored_columns_are_not_axes(write):
+    path = write("m,n,k,time_us,Run Id,warps\n1,2,3,4,5,6\n")
+    assert read_native(path, Defaults(), ["Run Id"]).axes == ("warps",)
+
+
+def test_a_cut_line_of_json_costs_one_row(write):
+    row = '{"m": 1, "n": 2, "k": 3, "time_us": 4}'
+    frame = read_native(write(f"{row}\n\n{row[:20]}"), Defaults()).frame
+    assert frame["line"].to_list() == [1, 3]
+    assert frame["fault"].is_null().to_list() == [True, False]
