@@ -2,15 +2,15 @@
 
 import datetime as dt
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from formats.cells import for_each_distinct
-from formats.native import read_native
 from formats.problems import Defaults
+from formats.readers import read_results
 from formats.results import Results
 from warehouse.validation import quarantine_reasons, refusal
 from workloads.errors import TilewrightError
@@ -47,7 +47,9 @@ def read_load(
     path: Path, labels: Labels | None = None, known: Mapping[str, Target] = BUILT_IN_TARGETS
 ) -> Load:
     labels = labels or Labels()
-    results = read_native(path, labels.defaults, labels.ignore)
+    results = read_results(path, labels.defaults, labels.ignore)
+    if labels.target:
+        results = _without_other_devices(results, labels.target)
     rows = _with_targets(results, labels.target, known)
     stated = pl.coalesce(pl.lit(labels.date, pl.Date), "date", pl.col("measured_at").dt.date())
     modified = dt.date.fromtimestamp(path.stat().st_mtime)
@@ -75,6 +77,19 @@ def _judged(rows: pl.DataFrame, results: Results) -> pl.DataFrame:
     # A failure keeps no time, so that no query can mistake it for one.
     time_us = pl.when((pl.col("status") == Status.OK.value) | bad).then("time_us")
     return rows.drop("fault").with_columns(reasons, raw, time_us=time_us)
+
+
+def _without_other_devices(results: Results, given: Target) -> Results:
+    """A file that tells its devices apart by CU count alone is imported one --target at a time."""
+    rows = results.frame
+    unnamed = rows["target"].is_null() & rows["arch"].is_null()
+    others = (unnamed & (rows["cu_count"] != given.cu_count)).fill_null(False)
+    if others.all() or not others.any():
+        return results
+    counts = " or ".join(map(str, rows["cu_count"].filter(others).unique().sort()))
+    notice = f"Passed over rows with {counts} CUs, which need another --target: {others.sum():,}."
+    table = replace(results.table, frame=results.table.frame.filter(~others))
+    return Results(rows.filter(~others), table, results.axes, (*results.notices, notice))
 
 
 def _with_targets(
@@ -118,5 +133,6 @@ def _target(row: dict[str, Any], given: Target | None, known: Mapping[str, Targe
     # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.
     other = identify(*actual, known)
     if given and other.name != given.name:
-        raise TilewrightError(f"It is from {other}, not {given}. Leave out --target")
+        cure = "Leave out --target" if name or arch else "Give its own device with --target"
+        raise TilewrightError(f"It is from {other}, not {given}. {cure}")
     return other

@@ -1,0 +1,89 @@
+"""What the readers of other tools' results share."""
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from formats import cells
+from formats.problems import Gaps
+from formats.results import CONFIG_COLUMNS, TEXT_COLUMNS, Results
+from formats.tables import FAULT, LINE, Table, column_name
+from workloads.errors import TilewrightError, unknown
+from workloads.instances import AxisValue, Config, in_axis_order
+from workloads.outcomes import Status
+
+# A condition, the status of the rows that meet it, and the error that they are stored with.
+Failure = tuple[pl.Series, Status, str]
+
+_UNSTATED = {
+    **dict.fromkeys(TEXT_COLUMNS, pl.String()),
+    "date": pl.Date(),
+    "measured_at": pl.Datetime("us"),
+    "cu_count": pl.Int64(),
+    "occupancy": pl.Int64(),
+    "rel_error": pl.Float64(),
+    "samples_us": pl.List(pl.Float64),
+}
+
+
+def pass_over(table: Table, unwanted: pl.Series, what: str, gaps: Gaps) -> Table:
+    """The table less some rows, which are counted in a notice. Unreadable rows always stay."""
+    unwanted = unwanted.fill_null(False) & table.frame[FAULT].is_null()
+    if unwanted.all():
+        raise TilewrightError(f"{table.path} has only {what}, so there is nothing to import.")
+    if unwanted.any():
+        gaps.note(f"Passed over {what}: {unwanted.sum():,}.")
+    return replace(table, frame=table.frame.filter(~unwanted))
+
+
+def unreadable(table: Table, name: str, values: pl.Series) -> pl.Expr:
+    """The fault of each row whose cell has text but gave no value."""
+    return pl.when(values.is_null()).then(
+        pl.lit(f"cannot read {name} '") + table.column(name) + "'"
+    )
+
+
+def outcomes(*failures: Failure) -> pl.DataFrame:
+    """`status` and `error`, from the first of `failures` that each row meets."""
+    statuses = [pl.when(met).then(pl.lit(status.value)) for met, status, _ in failures]
+    errors = [pl.when(met).then(pl.lit(error)) for met, _, error in failures]
+    return pl.select(
+        status=pl.coalesce(*statuses, pl.lit(Status.OK.value)), error=pl.coalesce(errors)
+    )
+
+
+def read_configs(
+    table: Table,
+    keys: pl.DataFrame,
+    axes_of: Callable[[dict[str, Any]], Mapping[str, AxisValue]],
+    ignore: Collection[str],
+) -> pl.DataFrame:
+    """`CONFIG_COLUMNS` and `fault` for each row of `keys`, less the axes in `ignore`."""
+    ignored = set(map(column_name, ignore))
+    found: set[str] = set()
+
+    def columns(row: dict[str, Any]) -> dict[str, object]:
+        axes = axes_of(row)
+        found.update(axes)
+        config = Config.of({name: axes[name] for name in axes.keys() - ignored})
+        return {**{name: config.axes.get(name) for name in CONFIG_COLUMNS}, "config": config.key}
+
+    configs = cells.for_each_distinct(keys, columns, CONFIG_COLUMNS)
+    if absent := sorted(ignored - found):
+        raise TilewrightError(f"{table.path}: {unknown('axis', absent[0], found)}")
+    return configs
+
+
+def assemble(table: Table, gaps: Gaps, *parts: pl.DataFrame) -> Results:
+    """Joins frames that each hold some of the columns. A row keeps the first of its faults."""
+    unstated = {name: pl.lit(None, kind) for name, kind in _UNSTATED.items()}
+    faults = [table.frame[FAULT], *(part["fault"] for part in parts if "fault" in part)]
+    frame = table.frame.select(line=LINE, **unstated)
+    for part in parts:
+        frame = frame.with_columns(*part)
+    frame = frame.with_columns(fault=pl.coalesce(faults))
+    axes = {name for key in frame["config"].drop_nulls().unique() for name in json.loads(key)}
+    return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))
