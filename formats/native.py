@@ -61,14 +61,13 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
     ]
     values["time_us"] = values.pop(time_column)
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
-    faults = table.frame[FAULT], problems["fault"], configs["fault"], *unreadable
     frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
         **values,
         line=table.frame[LINE],
         status=status.replace(_STATUS_ALIASES).fill_null(Status.OK.value),
-        fault=pl.coalesce(faults),
+        fault=pl.coalesce(table.frame[FAULT], problems["fault"], configs["fault"], *unreadable),
     )
     axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
     return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))

@@ -106,7 +106,9 @@ def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
     if missing := [name for name in "mnk" if row[name] is None]:
         raise TilewrightError(f"{missing[0]} is missing")
     return kind(
-        *(row[name] for name in "mnk"),
+        row["m"],
+        row["n"],
+        row["k"],
         dtype=gaps.dtype(row["dtype"]),
         layout=gaps.layout(row["layout"]),
         batch=1 if row["batch"] is None else row["batch"],

@@ -19,6 +19,10 @@ from workloads.errors import TilewrightError
 
 _CHUNK_ROWS = 20_000
 _PLACE = pl.Schema({LINE: pl.Int64, FAULT: pl.String})
+_PARQUET_FAULTS = (
+    OSError, ValueError, TypeError, NotImplementedError,  # the bases of Arrow's errors
+    pl.exceptions.PolarsError, pl.exceptions.PanicException,
+)  # fmt: skip
 
 T = TypeVar("T")
 
@@ -106,14 +110,15 @@ def _parquet(path: Path) -> Table:
     with open_bytes(path) as file:
         data = file.read()
     try:
-        stored = pl.read_parquet(io.BytesIO(data))
+        # On a damaged file, the reader of Polars itself can panic and print a backtrace.
+        stored = pl.read_parquet(io.BytesIO(data), use_pyarrow=True)
         columns = {
             str(position): as_text(column.name, column.to_list())
             if column.dtype.is_nested() or column.dtype == pl.Duration
             else column.cast(pl.String)
             for position, column in enumerate(stored)
         }
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except _PARQUET_FAULTS as error:
         raise TilewrightError(f"{path} is a damaged Parquet file: {error}") from error
     frame = pl.DataFrame(columns).with_row_index(LINE, 1).cast({LINE: pl.Int64})
     return _named(path, frame.with_columns(pl.lit(None, pl.String).alias(FAULT)), stored.columns)
