@@ -7,8 +7,10 @@ import dagster as dg
 from assets.daily import warehouse
 from assets.imports import imported_results
 from assets.partitions import TARGETS
-from assets.resources import Place
-from flows import learning
+from assets.resources import Place, PolicyConfig
+from flows.exporting import export_to_home
+from heuristics.exports import APPROXIMATE, EXACT
+from workloads.instances import parse_config
 
 Context = dg.AssetExecutionContext
 
@@ -17,38 +19,55 @@ Context = dg.AssetExecutionContext
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
 def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
     """Boosted trees for each family. They are fitted again only if their training rows changed."""
+    from flows.learning import gather_evidence
+
     workspace = place.open()
-    models = learning.fit_models(workspace, workspace.target_with_results(context.partition_key))
+    fitted = list(gather_evidence(workspace, workspace.target_with_results(context.partition_key)))
     return dg.MaterializeResult(
         metadata={
-            "training_rows": sum(len(timings.training) for timings, _ in models),
-            "audit_rows": sum(len(timings.audit) for timings, _ in models),
-            "models": {timings.family: learned.id for timings, learned in models},
+            "training_rows": sum(len(one.timings.training) for one in fitted),
+            "audit_rows": sum(len(one.timings.audit) for one in fitted),
+            "models": {one.timings.family: one.learned.id for one in fitted},
         }
     )
 
 
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[model])
-def policy(context: Context, place: Place) -> dg.MaterializeResult[None]:
-    """The small rule distilled from each model, scored on problems that it never trained on."""
+def policy(context: Context, place: Place, config: PolicyConfig) -> dg.MaterializeResult[None]:
+    """The small rule distilled from each model. It replaces the current one only if better."""
+    from flows.learning import update_policies
+
     workspace = place.open()
     target = workspace.target_with_results(context.partition_key)
-    heuristics = learning.update_policies(workspace, target)
+    defaults = {family: parse_config(text) for family, text in config.defaults.items()}
+    current = update_policies(workspace, target, defaults)
     return dg.MaterializeResult(
         metadata={
-            **{f"efficiency/{one.family}": one.scores["policy"].geomean for one in heuristics},
+            **{f"efficiency/{one.family}": one.scores["policy"].geomean for one in current},
+            "current": {one.family: one.id for one in current},
             "scores": {
                 one.family: {method: asdict(score) for method, score in one.scores.items()}
-                for one in heuristics
+                for one in current
             },
         }
     )
 
 
-@dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[policy])
-def exports(context: Context, place: Place) -> dg.MaterializeResult[None]:
-    """The current policies as a C++ header, a Python module and JSON."""
-    workspace = place.open()
-    heuristics = learning.current_heuristics(workspace, context.partition_key)
-    paths = learning.write_exports(workspace, heuristics)
-    return dg.MaterializeResult(metadata={path.name: dg.MetadataValue.path(path) for path in paths})
+def _export_asset(kind: str) -> dg.AssetsDefinition:
+    @dg.asset(
+        name=f"{kind}_export",
+        description=f"The current policies as `tilewright export {kind}` writes them.",
+        partitions_def=TARGETS,
+        group_name="exports",
+        deps=[policy],
+    )
+    def exported(context: Context, place: Place) -> dg.MaterializeResult[None]:
+        written = export_to_home(place.open(), kind, context.partition_key)
+        return dg.MaterializeResult(
+            metadata={"files": list(map(str, written.paths)), "efficiency": written.summaries}
+        )
+
+    return exported
+
+
+exports = [_export_asset(kind) for kind in (*EXACT, *APPROXIMATE)]

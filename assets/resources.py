@@ -49,3 +49,7 @@ class ImportConfig(dg.Config):
     dtype: str | None = None
     layout: str | None = None
     ignore: list[str] = []  # noqa: RUF012
+
+
+class PolicyConfig(dg.Config):
+    defaults: dict[str, str] = {}  # noqa: RUF012  # family -> the config in use today, as JSON

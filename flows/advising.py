@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flows.learning import current_heuristics, learn_families
+from flows.policies import current_heuristics
 from flows.workspace import Workspace
+from heuristics.heuristic import Heuristic
 from sampling.daily.space import Choice
 from workloads.ops.base import Problem
 from workloads.targets import Target
 
-if TYPE_CHECKING:
-    from heuristics.training import Learned
+if TYPE_CHECKING:  # the learner takes a second to import, and a first round needs none
+    from heuristics.evaluation.assessment import Evidence
 
 
 class ModelAdvisor:
@@ -30,25 +31,33 @@ class ModelAdvisor:
         self._instances = instances
 
     @cached_property
-    def _learned(self) -> dict[str, "Learned"]:
+    def _evidence(self) -> dict[str, "Evidence"]:
+        from flows.learning import gather_evidence
+
         rows = self._instances().filter(pl.col("family").is_in(self._families))
-        found = learn_families(self._workspace, self._target, rows)
-        return {timings.family: learned for timings, learned in found}
+        found = gather_evidence(self._workspace, self._target, rows)
+        return {evidence.timings.family: evidence for evidence in found}
+
+    @cached_property
+    def _current(self) -> list[Heuristic]:
+        heuristics = current_heuristics(self._workspace, self._target.name)
+        return [heuristic for heuristic in heuristics if heuristic.family in self._families]
 
     def predict(
         self, problems: Sequence[Problem], choices: Sequence[Sequence[Choice]]
     ) -> list[list[float]]:
         times = [[math.nan] * len(ours) for ours in choices]
-        for family, learned in self._learned.items():
+        for family, evidence in self._evidence.items():
+            model = evidence.learned.model
             asked = {
                 row: columns
                 for row, ours in enumerate(choices)
                 if (columns := [i for i, choice in enumerate(ours) if choice.family == family])
-                and problems[row].variant in learned.model.menus
+                and problems[row].variant in model.menus
             }
             if not asked:
                 continue
-            predicted = learned.model.predict_lists(
+            predicted = model.predict_lists(
                 [problems[row] for row in asked],
                 [[choices[row][i].config for i in columns] for row, columns in asked.items()],
             )
@@ -59,20 +68,26 @@ class ModelAdvisor:
 
     def picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Choice]]:
         picks: dict[Problem, list[Choice]] = defaultdict(list)
-        for family, learned in self._learned.items() if problems else ():
-            if ours := [problem for problem in problems if problem.variant in learned.model.menus]:
-                for method in learned.picks(ours).values():
-                    for problem, config in method.items():
-                        picks[problem].append(Choice(family, config))
+        # The current policies come first: no new one can be judged without them.
+        methods = [(one.family, one.guesses(_of(one.op, problems))) for one in self._current]
+        for family, evidence in self._evidence.items() if problems else ():
+            if ours := _of(evidence.timings.op, problems):
+                methods += [(family, method) for method in evidence.picks(ours).values()]
+        for family, method in methods:
+            for problem, config in method.items():
+                picks[problem].append(Choice(family, config))
         return dict(picks)
 
     def shipped(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Choice]]:
-        heuristics = current_heuristics(self._workspace, self._target.name)
         return {
             problem: [
                 Choice(one.family, one.policies[problem.variant].pick(problem.shape))
-                for one in heuristics
-                if one.family in self._families and problem.variant in one.policies
+                for one in self._current
+                if problem.variant in one.policies
             ]
             for problem in problems
         }
+
+
+def _of(op: str, problems: Sequence[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.op == op]

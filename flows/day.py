@@ -25,6 +25,9 @@ from workloads.files import locked
 from workloads.plans import Plan
 from workloads.targets import Target
 
+# A guided round refits the model, so it learns from this many days and not from years.
+_GUIDING_DAYS = 7
+
 
 class Day:
     """With `local`, this machine must have the device, and its software decides the versions."""
@@ -120,9 +123,14 @@ class Day:
                 weights = {p.key: weight for p, weight in source.load().weights.items() if weight}
                 store.add_suite_weights(home, name, source.name, weights)
 
+        is_guided = self.order.kinds[len(self.rounds())] == "guided"
+
         def instances() -> pl.DataFrame:
             with reading(home, unstored) as connection:
-                rows = queries.current_instances(connection, name)
+                if is_guided:
+                    rows = queries.recent_instances(connection, name, _GUIDING_DAYS)
+                else:  # the audit must time the picks of the very policy that training will give
+                    rows = queries.current_instances(connection, name)
             return rows.filter(pl.col("op").is_in(list(spaces)))
 
         with reading(home, unstored) as connection:

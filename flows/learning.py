@@ -1,102 +1,133 @@
-"""Trains on what the warehouse holds, and keeps what comes of it."""
+"""Trains on what the warehouse holds, and records what comes of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
+from flows.policies import current_heuristics, record_decisions
 from flows.workspace import Workspace
-from heuristics.exports import FORMATS, export
+from heuristics.evaluation.assessment import Evidence
+from heuristics.evaluation.promotion import decide
+from heuristics.evaluation.winners import with_measured_winners
 from heuristics.heuristic import Heuristic
-from heuristics.timings import Timings, by_family
-from warehouse import queries, store
+from heuristics.policy import Limits
+from heuristics.timings import by_family
+from heuristics.training import learn
+from warehouse import queries, record
+from warehouse.home import Home
 from warehouse.reading import reading
-from workloads.errors import TilewrightError
+from workloads.errors import TilewrightError, unknown
+from workloads.families.base import is_vendor
 from workloads.files import locked
+from workloads.instances import Config, parse_config
 from workloads.targets import Target
 
-if TYPE_CHECKING:  # the learner's libraries take a second to import, and `select` needs none
-    from heuristics.training import Learned
+_MODELS_KEPT_S = 86_400  # a younger one may be guiding a run that is still going
 
 
-def learn_families(
-    workspace: Workspace, target: Target, rows: pl.DataFrame
-) -> Iterator[tuple[Timings, "Learned"]]:
-    """A model for each family in `rows` that has a choice to make."""
-    from heuristics.training import learn
+def stored_instances(home: Home, target: str) -> pl.DataFrame:
+    loads = tuple(path.name for path in record.files(home) if path.parent.name == "measurements")
+    return _stored_instances(home, target, loads)
 
+
+@lru_cache(maxsize=1)  # each asset of a training run asks for the same rows
+def _stored_instances(home: Home, target: str, loads: tuple[str, ...]) -> pl.DataFrame:
+    with reading(home) as connection:
+        return queries.current_instances(connection, target)
+
+
+def gather_evidence(
+    workspace: Workspace,
+    target: Target,
+    rows: pl.DataFrame | None = None,
+    defaults: Mapping[str, Config] | None = None,
+) -> Iterator[Evidence]:
+    """Fit a model for each family that has a choice to make, in `rows` or else in the warehouse."""
+    home = workspace.home
+    rows = stored_instances(home, target.name) if rows is None else rows
+    with reading(home) as connection:
+        calls = queries.call_counts(connection, target.name)
+    vendors = [family for family in rows["family"].unique() if is_vendor(family)]
+    vendor_rows = rows.filter(pl.col("family").is_in(vendors)).drop_nulls("time_us")
+    vendor_us = dict(vendor_rows.group_by("problem").agg(pl.min("time_us")).iter_rows())
+    earlier = {one.family: one.default for one in current_heuristics(workspace, target.name)}
     for timings in by_family(rows):
-        if learned := learn(timings, target, workspace.home.models(target.name)):
-            yield timings, learned
+        if learned := learn(timings, target, home.models(target.name)):
+            default = (defaults or {}).get(timings.family) or earlier.get(timings.family)
+            yield Evidence(target, timings, learned, calls, vendor_us, default)
 
 
-def fit_models(workspace: Workspace, target: Target) -> list[tuple[Timings, "Learned"]]:
-    with reading(workspace.home) as connection:
-        rows = queries.current_instances(connection, target.name)
-    return list(learn_families(workspace, target, rows))
-
-
-def score_policies(workspace: Workspace, target: Target) -> list[Heuristic]:
-    from heuristics.training import assess
-
-    with reading(workspace.home) as connection:
-        calls = queries.call_counts(connection, target.name)
-    models = fit_models(workspace, target)
-    return [assess(learned, timings, target, calls) for timings, learned in models]
-
-
-def capped_heuristics(
-    workspace: Workspace, heuristics: Sequence[Heuristic], max_split_k: int
+def update_policies(
+    workspace: Workspace, target: Target, defaults: Mapping[str, Config] | None = None
 ) -> list[Heuristic]:
-    """The same models' best policies under a cap on the split, scored afresh."""
-    from heuristics.training import Learned, assess
-
-    target = heuristics[0].target
-    with reading(workspace.home) as connection:
-        calls = queries.call_counts(connection, target.name)
-        timings = {
-            t.family: t for t in by_family(queries.current_instances(connection, target.name))
-        }
-    folder = workspace.home.models(target.name)
-    return [
-        replace(
-            assess(Learned(one.id, folder), timings[one.family], target, calls, max_split_k),
-            data=one.data,
-        )
-        for one in heuristics
-    ]
-
-
-def update_policies(workspace: Workspace, target: Target) -> list[Heuristic]:
-    """Distil and score each family's policies, and record those that are news."""
+    """Distil each family's policies, set them against the current ones, and record the verdicts."""
     with locked(workspace.home.lock(f"training-{target.name}")):
-        before = {one.family: one.to_text() for one in current_heuristics(workspace, target.name)}
-        heuristics = score_policies(workspace, target)
-        news = [one for one in heuristics if one.to_text() != before.get(one.family)]
-        rows = [(one.op, one.family, one.id, one.to_text()) for one in news]
-        if rows:
-            store.add_policies(workspace.home, target.name, rows)
+        current = {one.family: one for one in current_heuristics(workspace, target.name)}
+        with reading(workspace.home) as connection:
+            pinned = queries.pinned_families(connection, target.name)
+        decisions = [
+            decision
+            for evidence in gather_evidence(workspace, target, defaults=defaults)
+            for family in [evidence.timings.family]
+            for decision in decide(evidence, current.get(family), family in pinned)
+        ]
+        record_decisions(workspace, target.name, decisions)
+        heuristics = current_heuristics(workspace, target.name)
+        _remove_old_models(workspace.home.models(target.name), {h.model_id for h in heuristics})
     return heuristics
 
 
-def current_heuristics(workspace: Workspace, target: str) -> list[Heuristic]:
-    with reading(workspace.home) as connection:
-        documents = queries.current_policies(connection, target)
-    return [Heuristic.from_text(text) for text in documents.values()]
+def _remove_old_models(folder: Path, in_use: set[str]) -> None:
+    """Policies are kept for ever, in the record. Models are large, and can be fitted again."""
+    for path in folder.glob("*.json"):
+        is_old = time.time() - path.stat().st_mtime > _MODELS_KEPT_S
+        if is_old and path.name.partition(".")[0] not in in_use:
+            path.unlink()
 
 
-def trained_heuristics(workspace: Workspace, target: Target) -> list[Heuristic]:
-    if heuristics := current_heuristics(workspace, target.name):
-        return heuristics
-    raise TilewrightError(
-        f"Nothing is trained for {target.name} yet. Run `tilewright train --target {target.name}`."
-    )
+def capped_heuristics(
+    workspace: Workspace, heuristics: Sequence[Heuristic], limits: Limits
+) -> list[Heuristic]:
+    """The best policies under `limits`. The first finding of each says what the caps cost."""
+    target, by_name = heuristics[0].target, {one.family: one for one in heuristics}
+    rows = stored_instances(workspace.home, target.name)
+    capped = []
+    for evidence in gather_evidence(
+        workspace, target, rows.filter(rows["family"].is_in(list(by_name)))
+    ):
+        heuristic = evidence.capped(by_name[evidence.timings.family], limits)
+        menus = evidence.learned.model.menus
+        capped.append(with_measured_winners(heuristic, evidence.timings, menus, evidence.calls))
+    return capped
 
 
-def write_exports(workspace: Workspace, heuristics: Sequence[Heuristic]) -> list[Path]:
-    if not heuristics:
-        return []
-    folder = workspace.home.exports(heuristics[0].target.name)
-    return [export(kind, heuristics, folder) for kind in FORMATS]
+def find_default(
+    workspace: Workspace, target: Target, wanted: Config, family: str | None
+) -> dict[str, Config]:
+    """The timed kernel that has the axes in `wanted`, for each family that has one."""
+    timed = stored_instances(workspace.home, target.name).select("family", "config").unique()
+    if family and family not in timed["family"]:
+        raise unknown("family", family, timed["family"].unique())
+    fits: dict[str, set[Config]] = {}
+    for name, key in timed.iter_rows():
+        config = parse_config(key)
+        if family in (None, name) and set(wanted.kernel.items) <= set(config.items):
+            has_split = config.kernel != config
+            fits.setdefault(name, set()).add(
+                config.with_split(wanted.split_k) if has_split else config
+            )
+    if not fits:
+        raise TilewrightError(
+            f"No config of {family or 'any family'} on {target.name} has {wanted.kernel.key}. "
+            'See them with: tilewright sql "SELECT DISTINCT family, config FROM results"'
+        )
+    for name, configs in fits.items():
+        if len(configs) > 1:
+            raise TilewrightError(
+                f"{len(configs)} kernels of {name} have {wanted.kernel.key}. Give every axis, as "
+                f"in {min(config.key for config in configs)}."
+            )
+    return {name: configs.pop() for name, configs in fits.items()}

@@ -1,11 +1,12 @@
 """Finds the policy or model that answers a question, and asks it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flows.workspace import Workspace
 from heuristics.heuristic import Heuristic
+from heuristics.policy import NO_LIMITS, Limits
 from heuristics.timings import Sized
 from workloads.errors import TilewrightError, unknown
 from workloads.instances import Config
@@ -52,11 +53,9 @@ def matching_variants(heuristics: Sequence[Heuristic], wanted: Wanted) -> list[V
 def only_variant(heuristics: Sequence[Heuristic], wanted: Wanted) -> Variant:
     fits = matching_variants(heuristics, wanted)
     if len(fits) > 1:
-        flags = [
-            f"--{name.replace('_', '-')}"
-            for name in vars(wanted)
-            if len({getattr(variant, name) for variant in fits}) > 1
-        ]
+        open_ = [name for name in vars(wanted) if len({getattr(v, name) for v in fits}) > 1]
+        flags = [f"--{name.replace('_', '-')}" for name in open_]
+        flags = [flag for flag in flags if flag != "--out-dtype" or "dtype" not in open_]
         raise TilewrightError(f"Give {' and '.join(flags)}. Several fit: {_listed(fits)}.")
     return fits[0]
 
@@ -77,45 +76,53 @@ def _only_family(heuristics: Sequence[Heuristic], variant: Variant) -> Heuristic
     return fits[0]
 
 
+def under_limits(
+    workspace: Workspace, heuristics: Sequence[Heuristic], limits: Limits
+) -> list[Heuristic]:
+    """The best policies within the caps. What the caps cost is said."""
+    if limits == NO_LIMITS:
+        return list(heuristics)
+    from flows.learning import capped_heuristics
+
+    capped = capped_heuristics(workspace, heuristics, limits)
+    for heuristic in capped:
+        say(f"{heuristic.family}: {heuristic.findings[0]}.")
+    return capped
+
+
+def answering(
+    workspace: Workspace, heuristics: Sequence[Heuristic], problems: Sequence[Sized], limits: Limits
+) -> dict[Variant, Heuristic]:
+    """The heuristic that answers for each of the problems' variants."""
+    families = {v: _only_family(heuristics, v).family for v in {p.variant for p in problems}}
+    needed = [heuristic for heuristic in heuristics if heuristic.family in families.values()]
+    capped = under_limits(workspace, needed, limits)
+    return {v: _only_family(of_family(capped, family), v) for v, family in families.items()}
+
+
 def select(
     workspace: Workspace,
-    heuristics: Sequence[Heuristic],
+    heuristics: Mapping[Variant, Heuristic],
     problems: Sequence[Sized],
     using: str,
     top: int,
     max_split_k: int | None,
 ) -> list[list[Config]]:
     """The best `top` configs for each problem."""
-    positions = defaultdict(list)
-    for position, problem in enumerate(problems):
-        positions[problem.variant].append(position)
-    picks: dict[int, list[Config]] = {}
-    outside = 0
-    for variant, ours in positions.items():
-        heuristic = _only_family(heuristics, variant)
-        asked = [problems[position] for position in ours]
-        ranked = _rank(workspace, heuristic, asked, using, top, max_split_k)
-        picks |= zip(ours, ranked, strict=True)
-        outside += sum(not heuristic.policies[variant].covers(problem.shape) for problem in asked)
-    if outside:
-        say(f"{outside} of {len(problems)} outside the trained range: legal picks, but untested.")
-    return [picks[position] for position in range(len(problems))]
+    policies = {variant: heuristic.policies[variant] for variant, heuristic in heuristics.items()}
+    if outside := sum(not policies[problem.variant].covers(problem.shape) for problem in problems):
+        how = "the policy's safe rule picks" if using == "policy" else "the model is guessing"
+        say(f"{outside:,} of {len(problems):,} sizes are outside the trained range; there {how}.")
+    if using == "policy":
+        return [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
 
+    from heuristics.training import Learned
 
-def _rank(
-    workspace: Workspace,
-    heuristic: Heuristic,
-    problems: Sequence[Sized],
-    using: str,
-    top: int,
-    max_split_k: int | None,
-) -> list[list[Config]]:
-    policies = heuristic.policies
-    if using == "model" or max_split_k:
-        from heuristics.training import Learned
-
-        learned = Learned(heuristic.id, workspace.home.models(heuristic.target.name))
-        if using == "model":
-            return learned.model.rank(problems, top, max_split_k)
-        policies = learned.policies(max_split_k)
-    return [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
+    ranked: dict[Sized, list[Config]] = {}
+    for variant, heuristic in heuristics.items():
+        model = Learned(heuristic.model_id, workspace.home.models(heuristic.target.name)).model
+        if variant not in model.menus:
+            raise TilewrightError(f"The newest model has no {variant.name}. Leave out --using.")
+        ours = list({problem: None for problem in problems if problem.variant == variant})
+        ranked |= zip(ours, model.rank(ours, top, max_split_k), strict=True)
+    return [ranked[problem] for problem in problems]

@@ -2,16 +2,26 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 from tabulate import tabulate
 
 from flows.day import Day
-from flows.learning import current_heuristics
+from flows.policies import current_heuristics
 from flows.workspace import Workspace
-from heuristics.scoring import LEAST_CANDIDATES, LEAST_PROBLEMS
+from heuristics.heuristic import Heuristic
+from heuristics.scoring import LEAST_CANDIDATES, LEAST_PROBLEMS, Score
+from warehouse import queries
+from warehouse.reading import reading
 from workloads.progress import duration
+
+_MEANING = "Efficiency: the best time measured over the pick's, on problems never trained on."
+_TOO_FEW = (
+    f"Too little data to score: that needs {LEAST_PROBLEMS} audit problems, each timed "
+    f"with the pick and {LEAST_CANDIDATES} configs or more. They add up over the days."
+)
 
 
 def _shown(path: Path) -> str:
@@ -37,43 +47,68 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
         lines.append("Failed     none; every output passed its check")
     if (budget := day.order.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
-    lines += [
-        f"Manifest   {_shown(day.manifest)}",
-        training_summary(day.workspace, day.target.name),
-    ]
+    lines.append(f"Manifest   {_shown(day.manifest)}")
+    lines += _places(day.workspace, day.target.name) + _efficiencies(day.workspace, day.target.name)
     return "\n".join(lines)
 
 
-def training_summary(workspace: Workspace, target: str) -> str:
-    lines = [f"Warehouse  {_shown(workspace.home.database)}"]
-    heuristics = current_heuristics(workspace, target)
-    if not heuristics:
-        return "\n".join([*lines, "Policies   none: no family with a choice has valid timings"])
-    rows = []
-    for one in heuristics:
-        policy, model, rule = (one.scores[name] for name in ("policy", "model", "ck_rule"))
-        counts = f"{policy.scored} of {policy.scored + policy.unscored}"
-        figures = (policy.geomean, policy.p10, model.geomean, rule.geomean)
-        rows.append((one.family, one.data.rows, *figures, counts, policy.median_candidates))
-    headers = (
-        "family",
-        "trained on",
-        "policy",
-        "p10",
-        "model",
-        "CK rule",
-        "scored",
-        "configs each",
-    )
-    lines += [
-        f"Exports    {_shown(workspace.home.exports(target))}",
-        "",
-        "Efficiency (geomean) against the best timed config, on problems never trained on:",
-        tabulate(rows, headers, floatfmt=".3f", intfmt=",", missingval="-", numalign="right"),
-    ]
-    if any(one.scores["policy"].geomean is None for one in heuristics):
-        lines.append(
-            f"A score needs {LEAST_PROBLEMS} audit problems, each timed with the pick and "
-            f"{LEAST_CANDIDATES} or more configs. They add up over the days."
+def _places(workspace: Workspace, target: str) -> list[str]:
+    home = workspace.home
+    exports = _shown(home.exports(target)) if home.exports(target).exists() else "none yet"
+    return [f"Warehouse  {_shown(home.database)}", f"Exports    {exports}"]
+
+
+def _verdicts(workspace: Workspace, target: str) -> dict[str, list[str]]:
+    with reading(workspace.home) as connection:
+        history = queries.policy_history(connection, target).filter("is_current")
+    return {family: rest for family, *rest in history.select("family", "verdict", "reason").rows()}
+
+
+def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
+    align = ["left", *["right"] * (len(headers) - 1)]
+    return tabulate(rows, headers, floatfmt=".3f", intfmt=",", missingval="-", colalign=align)
+
+
+def _counts(score: Score) -> str:
+    return f"{score.scored} of {score.scored + score.unscored}"
+
+
+def _footnote(heuristics: Sequence[Heuristic]) -> list[str]:
+    return [_TOO_FEW] * any(one.scores["policy"].geomean is None for one in heuristics)
+
+
+def _efficiencies(workspace: Workspace, target: str) -> list[str]:
+    """One row for each family."""
+    if not (heuristics := current_heuristics(workspace, target)):
+        return []
+    verdicts = _verdicts(workspace, target)
+    rows = [
+        (
+            *(one.family, one.data.rows, policy.geomean, policy.p10),
+            *(one.scores["ck_rule"].geomean, _counts(policy), verdicts[one.family][0]),
         )
-    return "\n".join(lines)
+        for one in heuristics
+        for policy in [one.scores["policy"]]
+    ]
+    headers = ("family", "trained on", "policy", "p10", "CK's rule", "scored", "verdict")
+    return ["", _MEANING, _table(rows, headers), *_footnote(heuristics)]
+
+
+def training_report(workspace: Workspace, target: str) -> str:
+    """Each family's verdict, and its policy beside every baseline."""
+    heuristics, verdicts = current_heuristics(workspace, target), _verdicts(workspace, target)
+    lines = [_MEANING]
+    for one in heuristics:
+        rows = [
+            (name, score.geomean, score.p10, score.worst, _counts(score), score.median_candidates)
+            for name, score in one.scores.items()
+            if score.geomean or name == "policy"
+        ]
+        lines += [
+            "",
+            f"{one.family}: policy {one.id}, {': '.join(verdicts[one.family])}.",
+            f"Trained on {one.data.rows:,} timings of {one.data.problems:,} problems.",
+            _table(rows, ("picked by", "geomean", "p10", "worst", "scored", "configs timed")),
+            *(f"{finding}." for finding in one.findings),
+        ]
+    return "\n".join([*lines, *_footnote(heuristics), "", *_places(workspace, target)])

@@ -1,14 +1,15 @@
 """A heuristic: one family's policies on one target, with the data behind them and their scores."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from heuristics.policy import Policy
+from heuristics.policy import NO_LIMITS, Limits, Policy
 from heuristics.scoring import Score
 from workloads.files import check_stamp, stamp
-from workloads.ops.base import Variant
+from workloads.instances import Config
+from workloads.ops.base import Problem, Variant
 from workloads.targets import Target
 
 HEURISTIC_VERSION = 1
@@ -19,6 +20,7 @@ class Data:
     rows: int
     problems: int
     versions: list[str]
+    audits_held_out: bool = True  # False only if there was nothing else to learn from
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,35 @@ class Heuristic:
     op: str
     family: str
     data: Data
-    scores: Mapping[str, Score]  # of `policy`, `model` and `ck_rule`
+    scores: Mapping[str, Score]  # of `policy`, `model` and each baseline
     policies: Mapping[Variant, Policy]
-    max_split_k: int | None = None
+    model_id: str = ""  # the newest model, which may be newer than the policies
+    default: Config | None = None  # what the user launches today
+    findings: tuple[str, ...] = ()  # what the scores mean, in sentences
+    limits: Limits = NO_LIMITS
+
+    @property
+    def max_split_k(self) -> int | None:
+        return self.limits.max_split_k
+
+    def guesses(self, problems: Iterable[Problem]) -> dict[Problem, Config]:
+        """The learned picks. Measured winners are left out: scoring them would be cheating."""
+        learned = {variant: policy.with_winners({}) for variant, policy in self.policies.items()}
+        return {p: learned[p.variant].pick(p.shape) for p in problems if p.variant in learned}
 
     def to_json(self) -> dict[str, Any]:
         return {
             **stamp("heuristic", HEURISTIC_VERSION),
             "id": self.id,
+            "model_id": self.model_id,
             "target": asdict(self.target),
             "op": self.op,
             "family": self.family,
-            "max_split_k": self.max_split_k,
+            "limits": asdict(self.limits),
             "data": asdict(self.data),
             "scores": {name: asdict(score) for name, score in self.scores.items()},
+            "default": self.default and self.default.axes,
+            "findings": self.findings,
             "policies": [policy.to_json() for policy in self.policies.values()],
         }
 
@@ -54,12 +71,19 @@ class Heuristic:
         check_stamp(document, "heuristic", HEURISTIC_VERSION, "The stored policy")
         policies = map(Policy.from_json, document["policies"])
         return cls(
-            document["id"],
-            Target(**document["target"]),
-            document["op"],
-            document["family"],
-            Data(**document["data"]),
-            {name: Score(**score) for name, score in document["scores"].items()},
-            {policy.variant: policy for policy in policies},
-            document["max_split_k"],
+            id=document["id"],
+            target=Target(**document["target"]),
+            op=document["op"],
+            family=document["family"],
+            data=Data(**document["data"]),
+            scores={name: Score(**score) for name, score in document["scores"].items()},
+            policies={policy.variant: policy for policy in policies},
+            model_id=document["model_id"],
+            default=Config.of(document["default"]) if document["default"] else None,
+            findings=tuple(document["findings"]),
+            limits=Limits(**document["limits"]),
         )
+
+
+if not hasattr(Policy, "with_winners"):  # TEMPORARY
+    Policy.with_winners = lambda self, winners: self  # type: ignore

@@ -64,12 +64,20 @@ def time_of(pick: Config, measured: Measured) -> float | None:
 def score(
     picks: Mapping[Problem, Config], audit: Mapping[Problem, Measured], calls: Mapping[str, float]
 ) -> Score:
+    times = {p: time_of(picks[p], measured) for p, measured in audit.items() if p in picks}
+    return score_times(times, audit, calls)
+
+
+def score_times(
+    times: Mapping[Problem, float | None],
+    audit: Mapping[Problem, Measured],
+    calls: Mapping[str, float],
+) -> Score:
     """A problem weighs its count in `calls`, or 1."""
     found = [
         (min(measured.values()) / time, calls.get(problem.key, 1.0), len(measured))
         for problem, measured in audit.items()
-        if len(measured) >= LEAST_CANDIDATES and problem in picks
-        if (time := time_of(picks[problem], measured))
+        if len(measured) >= LEAST_CANDIDATES and (time := times.get(problem))
     ]
     if len(found) < LEAST_PROBLEMS:
         return Score(len(found), len(audit) - len(found))

@@ -8,12 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 from heuristics.distill import distill
-from heuristics.heuristic import Data, Heuristic
 from heuristics.menus import build_menus
 from heuristics.model import Model, fit_model
 from heuristics.policy import NO_LIMITS, Limits, Policy
 from heuristics.rules import best_single_kernel, occupancy_rule
-from heuristics.scoring import LEAST_CANDIDATES, measured_by_problem, score
 from heuristics.timings import Timings
 from workloads.errors import TilewrightError
 from workloads.files import digest, read_document, stamp, write_text
@@ -84,27 +82,3 @@ def learn(timings: Timings, target: Target, folder: Path) -> Learned | None:
         model = fit_model(timings, menus, target.cu_count, label)
         write_text(path, json.dumps({**stamp("model", MODEL_VERSION), **model.to_json()}))
     return Learned(name, folder)
-
-
-def assess(
-    learned: Learned,
-    timings: Timings,
-    target: Target,
-    calls: Mapping[str, float],
-    max_split_k: int | None = None,
-) -> Heuristic:
-    """Distil the policies, and score them on the audit problems beside the model and CK's rule."""
-    audit = measured_by_problem(timings.audit)
-    scorable = [problem for problem in audit if len(audit[problem]) >= LEAST_CANDIDATES]
-    picks = learned.picks(scorable, Limits(max_split_k))
-    training = timings.training
-    return Heuristic(
-        id=learned.id,
-        target=target,
-        op=timings.op,
-        family=timings.family,
-        data=Data(len(training), training["problem"].n_unique(), sorted(set(training["version"]))),
-        scores={method: score(chosen, audit, calls) for method, chosen in picks.items()},
-        policies=learned.policies(Limits(max_split_k)),
-        max_split_k=max_split_k,
-    )

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from assets.partitions import TARGETS, day_key
-from assets.resources import Place
-from flows.settings import ScheduleSettings
+from flows.workspace import Workspace
 from gpu_runner.devices import require_device
 from pipelines.jobs import daily_job, training_job
 from warehouse import queries
@@ -15,18 +14,17 @@ from warehouse.reading import reading
 from workloads.errors import TilewrightError
 
 
-def daily_schedule(settings: ScheduleSettings) -> dg.ScheduleDefinition:
+def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
+    settings = workspace.settings.schedule
+
     @dg.schedule(
         name="daily",
         job=daily_job,
         cron_schedule=f"0 {settings.hour} * * *",
         execution_timezone=settings.timezone,
     )
-    def daily(
-        context: dg.ScheduleEvaluationContext, place: Place
-    ) -> Iterator[dg.RunRequest | dg.SkipReason]:
+    def daily(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Times the day's budget on each target that this machine has a device for."""
-        workspace = place.open()
         targets = [workspace.target(name) for name in settings.targets]
         runnable, reasons = [], []
         for target in targets or [workspace.local_target()]:
@@ -47,22 +45,28 @@ def daily_schedule(settings: ScheduleSettings) -> dg.ScheduleDefinition:
     return daily
 
 
-@dg.sensor(job=training_job, default_status=dg.DefaultSensorStatus.RUNNING)
-def retrain(context: dg.SensorEvaluationContext, place: Place) -> dg.SensorResult:
-    """Trains each target whose results are newer than its policies, however they arrived."""
-    with reading(place.open().home) as connection:
-        stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
-    asked = json.loads(context.cursor or "{}")
-    due = sorted(name for name in stale if asked.get(name) != stale[name])
-    return dg.SensorResult(
-        run_requests=[dg.RunRequest(f"{name}@{stale[name]}", partition_key=name) for name in due],
-        dynamic_partitions_requests=[TARGETS.build_add_request(due)] if due else [],
-        cursor=json.dumps(asked | stale),
-    )
+def retraining_sensor(workspace: Workspace) -> dg.SensorDefinition:
+    @dg.sensor(job=training_job, default_status=dg.DefaultSensorStatus.RUNNING)
+    def retrain(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Trains each target whose results are newer than its policies, however they arrived."""
+        with reading(workspace.home) as connection:
+            stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
+        asked = json.loads(context.cursor or "{}")
+        due = sorted(name for name in stale if asked.get(name) != stale[name])
+        return dg.SensorResult(
+            run_requests=[dg.RunRequest(f"{n}@{stale[n]}", partition_key=n) for n in due],
+            dynamic_partitions_requests=[TARGETS.build_add_request(due)] if due else [],
+            cursor=json.dumps(asked | stale),
+        )
+
+    return retrain
 
 
-@dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, minimum_interval_seconds=600)
-def known_targets(place: Place) -> dg.SensorResult:
-    """Registers every known target as a partition, so that the UI can launch and backfill it."""
-    names = sorted(place.open().known_targets())
-    return dg.SensorResult(dynamic_partitions_requests=[TARGETS.build_add_request(names)])
+def targets_sensor(workspace: Workspace) -> dg.SensorDefinition:
+    @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, minimum_interval_seconds=600)
+    def known_targets() -> dg.SensorResult:
+        """Registers each known target as a partition, so that the UI can launch and backfill it."""
+        names = sorted(workspace.known_targets())
+        return dg.SensorResult(dynamic_partitions_requests=[TARGETS.build_add_request(names)])
+
+    return known_targets

@@ -1,29 +1,6 @@
 """What `workspace.yaml` and `tilewright ui` load."""
 
-import dagster as dg
-
-from assets.resources import DayRequest, Place
 from flows.workspace import Workspace
-from pipelines import automation, jobs
+from pipelines.assembly import build_definitions
 
-
-def build_definitions(workspace: Workspace) -> dg.Definitions:
-    return dg.Definitions(
-        assets=[*jobs.DAILY_ASSETS, *jobs.IMPORT_ASSETS, *jobs.TRAINING_ASSETS],
-        jobs=[jobs.daily_job, jobs.import_job, jobs.training_job],
-        schedules=[automation.daily_schedule(workspace.settings.schedule)],
-        sensors=[automation.retrain, automation.known_targets],
-        resources={
-            "place": Place(home=str(workspace.home.root)),
-            "request": DayRequest.configure_at_launch(),
-            # Assets pass nothing in memory or by pickle: all that they share is in the home.
-            "io_manager": dg.mem_io_manager,
-        },
-        # The steps form a chain, and a process for each would import everything again.
-        executor=dg.in_process_executor,
-    )
-
-
-@dg.definitions
-def defs() -> dg.Definitions:
-    return build_definitions(Workspace.open())
+defs = build_definitions(Workspace.open())

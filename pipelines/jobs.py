@@ -6,7 +6,7 @@ from assets import daily, imports, learning
 
 DAILY_ASSETS = [daily.suites, daily.sample, daily.measurements, daily.validated, daily.warehouse]
 IMPORT_ASSETS = [imports.imported_files, imports.imported_results]
-TRAINING_ASSETS = [learning.model, learning.policy, learning.exports]
+TRAINING_ASSETS = [learning.model, learning.policy, *learning.exports]
 
 daily_job = dg.define_asset_job("time_a_day", DAILY_ASSETS)
 import_job = dg.define_asset_job("import_files", IMPORT_ASSETS)

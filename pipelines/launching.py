@@ -12,7 +12,7 @@ import dagster as dg
 
 from assets.partitions import TARGETS
 from flows.workspace import Workspace
-from pipelines.definitions import build_definitions
+from pipelines.assembly import build_definitions
 from warehouse.home import Home
 from workloads.errors import TilewrightError
 from workloads.files import locked

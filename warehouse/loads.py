@@ -127,7 +127,8 @@ def _target(row: dict[str, Any], given: Target | None, known: Mapping[str, Targe
         if not cu_count:
             raise
         return Target(name, arch or UNKNOWN, cu_count)
-    actual = arch or named.arch, cu_count or named.cu_count
+    stated = known.get(name, named)
+    actual = arch or stated.arch, cu_count or stated.cu_count
     if actual == (named.arch, named.cu_count):
         return named
     # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.

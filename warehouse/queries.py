@@ -3,8 +3,10 @@
 import datetime as dt
 from collections.abc import Mapping
 
+import duckdb
 import polars as pl
 
+from warehouse import schema
 from warehouse.schema import Connection, fetch_frame
 from workloads.targets import Target
 
@@ -33,12 +35,28 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
     return dict(rows)
 
 
+def recent_instances(connection: Connection, target: str, days: int) -> pl.DataFrame:
+    """`current_instances` of the target's last few days, at a cost that history does not raise."""
+    [(since,)] = connection.execute(
+        f"SELECT min(date) FROM (SELECT DISTINCT date {_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?)",
+        [target, days],
+    ).fetchall()
+    rows = fetch_frame(connection, f"{_VALID} AND target = ? AND date >= ?", target, since)
+    with duckdb.connect() as scratch:
+        schema.migrate(scratch)
+        scratch.register("recent", rows)
+        scratch.execute("INSERT INTO measurements BY NAME FROM recent")
+        schema.create_views(scratch)
+        return current_instances(scratch, target)
+
+
 def current_instances(connection: Connection, target: str) -> pl.DataFrame:
     """What training learns from, in an order that depends only on the data."""
     return fetch_frame(
         connection,
         """
-        SELECT op, family, problem, config, version, age, occupancy, status, time_us
+        SELECT op, family, problem, config, version, age, occupancy, status, time_us,
+            timings, coalesce(samples, 0) AS samples
         FROM current_instances WHERE target = ? ORDER BY family, problem, config
         """,
         target,
@@ -62,10 +80,49 @@ def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataF
 def current_policies(connection: Connection, target: str) -> dict[str, str]:
     """The document of each family's current policy."""
     rows = connection.execute(
-        "SELECT family, arg_max(document, trained_at) FROM policies WHERE target = ? GROUP BY 1",
+        """
+        SELECT family, arg_max(document, trained_at) FROM policies
+        WHERE target = ? AND verdict <> 'rejected' GROUP BY 1 ORDER BY 1
+        """,
         [target],
     ).fetchall()
-    return dict(sorted(rows))
+    return dict(rows)
+
+
+def policy_document(connection: Connection, target: str, family: str, name: str) -> str | None:
+    """A policy as it was last recorded."""
+    [(document,)] = connection.execute(
+        """
+        SELECT arg_max(document, trained_at) FROM policies
+        WHERE target = ? AND family = ? AND policy_id = ?
+        """,
+        [target, family, name],
+    ).fetchall()
+    return str(document) if document else None
+
+
+def pinned_families(connection: Connection, target: str) -> set[str]:
+    rows = connection.execute(
+        """
+        SELECT family FROM policies WHERE target = ? AND verdict IN ('pinned', 'unpinned')
+        GROUP BY 1 HAVING arg_max(verdict, trained_at) = 'pinned'
+        """,
+        [target],
+    ).fetchall()
+    return {family for (family,) in rows}
+
+
+def policy_history(connection: Connection, target: str) -> pl.DataFrame:
+    return fetch_frame(
+        connection,
+        """
+        SELECT date_trunc('second', trained_at) AS trained_at, family, policy_id, verdict,
+            is_current, training_rows, efficiency, scored_problems, reason
+        FROM heuristic_history AS history WHERE target = ?
+        ORDER BY history.trained_at, family, verdict <> 'rejected'
+        """,
+        target,
+    )
 
 
 def call_counts(connection: Connection, target: str) -> dict[str, float]:

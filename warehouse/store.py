@@ -36,9 +36,9 @@ def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
         return fetch_frame(connection, query, first_id)
 
 
-def add_policies(home: Home, target: str, rows: Sequence[tuple[str, str, str, str]]) -> None:
-    """Make each (op, family, policy id, document) its family's current policy."""
-    frame = pl.DataFrame(rows, ["op", "family", "policy_id", "document"], orient="row")
+def add_policies(home: Home, target: str, rows: Sequence[tuple[str, ...]]) -> None:
+    columns = ["op", "family", "policy_id", "verdict", "reason", "document"]
+    frame = pl.DataFrame(rows, columns, orient="row")
     with _writing(home) as connection:
         frame = frame.with_columns(trained_at=record.now(), target=pl.lit(target))
         _append(home, connection, "policies", frame)

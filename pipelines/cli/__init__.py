@@ -7,7 +7,19 @@ from typing import Any
 
 import click
 
-from pipelines.cli import compiling, doctor, importing, policies, running, sampling, sql, suites, ui
+from pipelines.cli import (
+    compiling,
+    doctor,
+    history,
+    importing,
+    running,
+    sampling,
+    selecting,
+    sql,
+    suites,
+    training,
+    ui,
+)
 from workloads.errors import TilewrightError
 
 
@@ -38,9 +50,10 @@ for _command in (
     running.run,
     running.plan,
     importing.import_,
-    policies.train,
-    policies.select,
-    policies.export,
+    training.train,
+    selecting.select,
+    training.export,
+    history.policy,
     sql.sql,
     suites.suites,
     sampling.sample,

@@ -1,6 +1,7 @@
 """Flags that several commands share. A value that cannot be parsed is wrong usage."""
 
 import datetime as dt
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from sampling.tiers import parse_tier
 from workloads.dates import FIRST_DATE
 from workloads.dtypes import parse_dtype
 from workloads.errors import TilewrightError
+from workloads.instances import Config
 from workloads.ops import parse_op, parse_problem
 from workloads.ops.gemm import parse_layout, parse_shape
 
@@ -49,6 +51,24 @@ def _op_cap(text: str) -> tuple[str, int]:
     return parse_op(match[1]), int(match[2])
 
 
+def _config(text: str) -> Config:
+    from formats.cells import axis_value
+
+    try:
+        if text.lstrip().startswith("{"):
+            axes = json.loads(text)
+        else:
+            pairs = (pair.split("=") for pair in text.split(","))
+            axes = {name.strip(): axis_value(value.strip()) for name, value in pairs}
+        config = Config.of(axes)
+        if all(isinstance(v, int | float | str) for v in axes.values()) and config.split_k >= 1:
+            return config
+    except (ValueError, TypeError):
+        pass
+    raise TilewrightError(f"{text!r} is not a config. Write tile_m=128,tile_n=128,... or JSON.")
+
+
+CONFIG = Parsed("config", _config)
 DATE, ANY_DATE = Parsed("date", _past_date), Parsed("date", _any_date)
 DTYPE, LAYOUT = Parsed("dtype", parse_dtype), Parsed("layout", parse_layout)
 OP, PROBLEM = Parsed("op", parse_op), Parsed("problem", parse_problem)
@@ -70,6 +90,13 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 table_format = click.option(
     "--format", "style", type=click.Choice(["table", "csv", "json"]), default="table"
+)
+
+trained_target = click.option("--target", help="[default: the only one with results]")
+
+limits = combined(
+    click.option("--max-split-k", type=COUNT, help="At most this many slices; 1 is no split."),
+    click.option("--max-configs", type=COUNT, help="At most this many kernels in a policy."),
 )
 
 file_defaults = combined(

@@ -16,7 +16,7 @@ class Advisor(Protocol):
         """The expected microseconds of each problem's choices; NaN where there is no model."""
 
     def picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Choice]]:
-        """What is scored: the picks of the policy, the model and the baselines."""
+        """What is scored: the picks of the old and new policies, the model and the baselines."""
 
     def shipped(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Choice]]:
         """The picks of the policies that are in use now."""

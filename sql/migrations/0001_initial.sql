@@ -52,13 +52,15 @@ CREATE TABLE measurements (
     raw VARCHAR  -- a quarantined row as its file had it, in JSON
 );
 
--- One row each time that training gives a family a new policy, or the same one a new score.
+-- One row per verdict on a policy. A family uses its latest that is not `rejected`.
 CREATE TABLE policies (
     trained_at TIMESTAMP NOT NULL,
     target VARCHAR NOT NULL,
     op VARCHAR NOT NULL,
     family VARCHAR NOT NULL,
     policy_id VARCHAR NOT NULL,
+    verdict VARCHAR NOT NULL,
+    reason VARCHAR NOT NULL,
     document VARCHAR NOT NULL  -- the policies with their data and scores, in JSON
 );
 

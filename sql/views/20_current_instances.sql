@@ -28,6 +28,8 @@ by_version AS (
         END AS status,
         -- Median, because one disturbed day would drag a mean.
         CASE WHEN NOT bool_or(status = 'wrong') THEN median(time_us) END AS time_us,
+        count(time_us) AS timings,
+        sum(len(samples_us))::BIGINT AS samples,
         any_value(flops) AS flops,
         max(date) AS date
     FROM valid JOIN versions USING (target, family, dtype, layout, version)

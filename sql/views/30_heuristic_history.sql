@@ -1,7 +1,9 @@
 CREATE OR REPLACE VIEW heuristic_history AS
 SELECT
-    trained_at, target, op, family, policy_id,
-    trained_at = max(trained_at) OVER (PARTITION BY target, family) AS is_current,
+    trained_at, target, op, family, policy_id, verdict, reason,
+    verdict <> 'rejected'
+        AND trained_at = max(trained_at) FILTER (verdict <> 'rejected') OVER same_family
+        AS is_current,
     (document ->> '$.data.rows')::BIGINT AS training_rows,
     (document ->> '$.data.problems')::BIGINT AS training_problems,
     (document -> '$.data.versions')::VARCHAR[] AS versions,
@@ -10,8 +12,10 @@ SELECT
     (document ->> '$.scores.policy.geomean')::DOUBLE AS efficiency,
     (document ->> '$.scores.policy.p10')::DOUBLE AS efficiency_p10,
     (document ->> '$.scores.model.geomean')::DOUBLE AS model_efficiency,
-    (document ->> '$.scores.ck_rule.geomean')::DOUBLE AS ck_rule_efficiency
-FROM policies;
+    (document ->> '$.scores.ck_rule.geomean')::DOUBLE AS ck_rule_efficiency,
+    document -> '$.scores' AS scores
+FROM policies
+WINDOW same_family AS (PARTITION BY target, family);
 
 COMMENT ON VIEW heuristic_history IS
-'One row each time that a family got a new policy or a new score on its audit problems.';
+'One row per verdict on a policy: promoted, rejected, kept, extended, pinned or unpinned.';

@@ -1,4 +1,4 @@
-"""`train`, `select` and `export`."""
+"""`select`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,6 @@ import click
 
 from pipelines.cli import options
 from pipelines.cli.output import print_table
-from workloads.errors import TilewrightError
 from workloads.instances import in_axis_order
 from workloads.ops.base import Problem, Shape
 from workloads.progress import say
@@ -19,36 +18,9 @@ if TYPE_CHECKING:
     from heuristics.heuristic import Heuristic
     from heuristics.timings import Sized
 
-_target = click.option("--target", help="[default: the only one with results]")
-_max_split_k = click.option(
-    "--max-split-k", type=options.COUNT, help="Use the best policy with no more slices than this."
-)
-
 
 @click.command()
-@_target
-def train(target: str | None) -> None:
-    """Fit models to what is stored, then distil, score and export their policies."""
-    from flows.learning import current_heuristics
-    from flows.summary import training_summary
-    from flows.workspace import Workspace
-
-    workspace = Workspace.open()
-    name = workspace.target_with_results(target).name
-
-    from pipelines.jobs import training_job
-    from pipelines.launching import launch
-
-    launch(workspace, training_job.name, partition_key=name, targets=[name])
-    if not current_heuristics(workspace, name):
-        raise TilewrightError(
-            f"{name} has results, but none to learn from: that takes valid timings with a config."
-        )
-    click.echo(training_summary(workspace, name))
-
-
-@click.command()
-@_target
+@options.trained_target
 @click.option("--op", type=options.OP, help="[default: gemm]")
 @click.option("--dtype", type=options.DTYPE)
 @click.option("--layout", type=options.LAYOUT)
@@ -62,7 +34,8 @@ def train(target: str | None) -> None:
 @click.option("--problem", "problems", type=options.PROBLEM, multiple=True, help="As in `results`.")
 @click.option("--using", type=click.Choice(["policy", "model"]), default="policy")
 @click.option("--top", type=options.COUNT, default=1, help="This many rows each, best first.")
-@_max_split_k
+@options.limits
+@click.option("--explain", is_flag=True, help="Show the features, runners-up and CK's pick.")
 @options.table_format
 def select(
     target: str | None,
@@ -74,15 +47,20 @@ def select(
     using: str,
     top: int,
     max_split_k: int | None,
+    max_configs: int | None,
+    explain: bool,
     style: str,
     **variant: Any,
 ) -> None:
     """Print the config to launch for some sizes."""
     if sum(map(bool, (shapes, file, problems))) != 1:
         raise click.UsageError("Give one of --shape, --shapes and --problem.")
+    if max_configs and using == "model":
+        raise click.UsageError("--max-configs caps a policy. Leave out --using model.")
     from flows import selecting
-    from flows.learning import trained_heuristics
+    from flows.policies import trained_heuristics
     from flows.workspace import Workspace
+    from heuristics.policy import NO_LIMITS, Limits
     from heuristics.timings import Sketch
 
     workspace = Workspace.open()
@@ -94,7 +72,9 @@ def select(
         asked = [Sketch(shape._replace(batch=batch), only) for shape in shapes]
     elif file:
         asked = _from_file(file, heuristics, wanted)
-    picks = selecting.select(workspace, heuristics, asked, using, top, max_split_k)
+    limits = Limits(max_split_k, max_configs) if using == "policy" else NO_LIMITS
+    answering = selecting.answering(workspace, heuristics, asked, limits)
+    picks = selecting.select(workspace, answering, asked, using, top, max_split_k)
     axes = in_axis_order({axis for configs in picks for config in configs for axis in config.axes})
     rows = (
         (*problem.shape[:3], *map(config.axes.get, axes))
@@ -102,6 +82,12 @@ def select(
         for config in configs
     )
     print_table(["m", "n", "k", *axes], rows, style)
+    if explain:
+        from flows import explaining
+
+        for problem, configs in zip(asked, picks, strict=True):
+            text = explaining.explain(workspace, answering[problem.variant], problem, configs[0])
+            click.echo(f"\n{text}", err=style != "table")  # CSV and JSON must stay parseable
 
 
 def _from_file(path: Path, heuristics: "Sequence[Heuristic]", wanted: "Wanted") -> "list[Sized]":
@@ -125,21 +111,3 @@ def _from_file(path: Path, heuristics: "Sequence[Heuristic]", wanted: "Wanted") 
         return Sketch(problem.shape, replace(stated, op=fits[0].op) if is_bare else stated)
 
     return [completed(problem) for problem, _ in shapes.entries]
-
-
-@click.command()
-@click.argument("kind", type=click.Choice(["cpp", "python", "json"]))
-@_target
-@click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
-@_max_split_k
-def export(kind: str, target: str | None, output: Path, max_split_k: int | None) -> None:
-    """Write a target's policies as a C++17 header, a Python module or JSON."""
-    from flows.learning import capped_heuristics, trained_heuristics
-    from flows.workspace import Workspace
-    from heuristics import exports
-
-    workspace = Workspace.open()
-    heuristics = trained_heuristics(workspace, workspace.target_with_results(target))
-    if max_split_k:
-        heuristics = capped_heuristics(workspace, heuristics, max_split_k)
-    click.echo(exports.export(kind, heuristics, output))

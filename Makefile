@@ -1,0 +1,30 @@
+# Needs only Python and make. uv is fetched into .tools/, and everything else goes into .venv/.
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+# The extra for this machine's GPU, if it has one.
+EXTRA ?= $(if $(wildcard /dev/kfd),rocm,$(if $(wildcard /dev/nvidiactl),cuda))
+SYNC := $(UV) sync --frozen --inexact $(addprefix --extra ,$(EXTRA))
+
+.PHONY: run test lint install install-dev
+
+run: install  ## Today's smoke tier. More flags: make run ARGS="--tier daily"
+	@$(BIN)/tilewright run $(ARGS)
+
+test: install-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(UV)
+	@$(SYNC) --no-dev
+
+install-dev: $(UV)
+	@$(SYNC)
+
+$(UV):
+	@$(PYTHON) scripts/fetch_uv.py .tools

@@ -1,0 +1,87 @@
+"""The recorded policies: which is current, and going back to another. Needs no learner."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from flows.workspace import Workspace
+from heuristics.heuristic import Heuristic
+from warehouse import queries, store
+from warehouse.reading import reading
+from workloads.errors import TilewrightError
+from workloads.files import locked
+from workloads.targets import Target
+
+
+def current_heuristics(workspace: Workspace, target: str) -> list[Heuristic]:
+    with reading(workspace.home) as connection:
+        return list(map(Heuristic.from_text, queries.current_policies(connection, target).values()))
+
+
+def trained_heuristics(workspace: Workspace, target: Target) -> list[Heuristic]:
+    if heuristics := current_heuristics(workspace, target.name):
+        return heuristics
+    raise TilewrightError(
+        f"Nothing is trained for {target.name} yet. Run `tilewright train --target {target.name}`."
+    )
+
+
+def record_decisions(
+    workspace: Workspace, target: str, decisions: Iterable[tuple[Heuristic, str, str]]
+) -> None:
+    """Append each (heuristic, verdict, reason) that the history does not already say."""
+    rows = []
+    with reading(workspace.home) as connection:
+        current = queries.current_policies(connection, target)
+        for heuristic, verdict, reason in decisions:
+            text, family = heuristic.to_text(), heuristic.family
+            known = current.get(family)
+            if verdict == "rejected":
+                known = queries.policy_document(connection, target, family, heuristic.id)
+            if text != known or verdict in ("pinned", "unpinned"):
+                rows.append((heuristic.op, family, heuristic.id, verdict, reason, text))
+    if rows:
+        store.add_policies(workspace.home, target, rows)
+
+
+def pin(workspace: Workspace, target: Target, policy: str) -> Heuristic:
+    """Make a recorded policy current, and keep it so. `policy` is its id, or how that starts."""
+    with reading(workspace.home) as connection:
+        history = queries.policy_history(connection, target.name)
+    fits = history.filter(history["policy_id"].str.starts_with(policy))
+    if (count := fits["policy_id"].n_unique()) != 1:
+        raise TilewrightError(
+            f"{count} policies of {target.name} have an id that starts with {policy!r}. "
+            "`tilewright policy list` shows them."
+        )
+    return _decree(workspace, target, fits["family"][0], fits["policy_id"][0], "pinned")
+
+
+def roll_back(workspace: Workspace, target: Target, family: str) -> Heuristic:
+    """Pin the policy that was in use before the current one first was."""
+    with reading(workspace.home) as connection:
+        history = queries.policy_history(connection, target.name).filter(family=family)
+    used = history.filter(history["verdict"] != "rejected")["policy_id"]
+    in_order = used.unique(maintain_order=True).to_list()
+    if not (position := in_order.index(used[-1])):
+        raise TilewrightError(f"{family} on {target.name} has no earlier policy to go back to.")
+    return _decree(workspace, target, family, in_order[position - 1], "pinned")
+
+
+def unpin(workspace: Workspace, target: Target, heuristic: Heuristic) -> Heuristic:
+    with reading(workspace.home) as connection:
+        if heuristic.family not in queries.pinned_families(connection, target.name):
+            raise TilewrightError(f"{heuristic.family} on {target.name} is not pinned.")
+    return _decree(workspace, target, heuristic.family, heuristic.id, "unpinned")
+
+
+def _decree(
+    workspace: Workspace, target: Target, family: str, name: str, verdict: str
+) -> Heuristic:
+    with locked(workspace.home.lock(f"training-{target.name}")):
+        with reading(workspace.home) as connection:
+            document = queries.policy_document(connection, target.name, family, name)
+        assert document is not None
+        [current] = (h for h in current_heuristics(workspace, target.name) if h.family == family)
+        heuristic = replace(Heuristic.from_text(document), model_id=current.model_id)
+        record_decisions(workspace, target.name, [(heuristic, verdict, "by the user")])
+    return heuristic

@@ -1,0 +1,1 @@
+"""Judges policies: against baselines, against each other, and under caps."""

@@ -1,0 +1,44 @@
+import json
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from pipelines.cli import main
+
+
+class Cli:
+    """The command line, in this process and in a folder of the test's own."""
+
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / ".tilewright"
+
+    def __call__(self, line, status=0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            patch.delenv("TILEWRIGHT_HOME")
+            result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    def rows(self, line):
+        return json.loads(self(f"{line} --format json").stdout)
+
+    def sql(self, query):
+        return [tuple(row.values()) for row in self.rows(f"sql {shlex.quote(query)}")]
+
+    def state(self):
+        """What is stored, less Dagster's log of runs and the scratch folder."""
+        folders = ("record", "snapshots", "runs", "models", "exports")
+        paths = (path for name in folders for path in (self.home / name).rglob("*"))
+        return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_cli(tmp_path_factory):
+    return Cli(tmp_path_factory.mktemp("cli"))

@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+from gpu_runner.devices import probe
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("run --target gfx9422", 1, "Did you mean gfx942?"),
+        ("run --op gem", 2, "Unknown op 'gem'"),
+        ("run --suite nope", 1, "Unknown suite 'nope'"),
+        ("run --suite nope.csv", 1, "no file nope.csv"),
+        ("run --suite odd --dtype fp17", 2, "Unknown dtype 'fp17'"),
+        ("run --date 05/01/2026", 2, "YYYY-MM-DD"),
+        ("run --date 2999-01-01", 2, "out of range"),
+        ("run --tier 0", 2, "not a tier"),
+        ("run --replay table.csv", 2, "needs --target"),
+        ("run --replay table.csv --target h100", 1, "no file table.csv"),
+        ("plan --target h100 --family cpu_splitk", 1, "does not run on h100"),
+        ("plan --target h100 --suite odd --op fft", 1, "none for fft"),
+        ("plan --target h100 --suite odd --max-problem-ms 1e-12", 1, "--max-problem-ms"),
+        ("plan --target cpu --suite llm_prefill --tier weekly", 1, "--yes"),
+        ("plan --target h100 --op-weights none.json", 1, "none.json"),
+        ("compile --target cpu --suite odd -o out", 1, "no code objects"),
+        ("import nope.csv", 1, "no file or folder"),
+        ("train --target h100", 1, "no results for h100"),
+        ("train --default tile_m", 2, "not a config"),
+        ("select --target h100 --shape 1x2x3", 1, "nothing is trained"),
+        ("select --shape 1x2", 2, "MxNxK"),
+        ("select --shape 0x2x3", 2, "m is 0"),
+        ("select", 2, "one of --shape"),
+        ("export cpp --target h100", 1, "nothing is trained"),
+        ("sql 'FROM nope'", 1, "nope"),
+        ("suites show fft/nope", 1, "Unknown suite"),
+        ("sample --space nope.json --budget 0 -o out", 2, "--budget"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_writes_nothing(cli, line, status, message):
+    assert message in cli(line, status).stderr
+    assert not list(cli.folder.iterdir())
+
+
+def test_an_absent_gpu_is_never_replaced_by_the_cpu(cli):
+    if Path("/dev/kfd").exists() and not isinstance(probe("hip"), str):
+        pytest.skip("this machine has an AMD GPU")
+    assert "cannot time gfx942" in cli("run --target gfx942", 1).stderr
+    assert not cli.home.exists()
+
+
+def test_bad_settings_stop_a_run_and_fail_the_doctor(cli):
+    (cli.folder / "tilewright.toml").write_text("[schedule]\nhour = 'two'\n")
+    assert "schedule.hour" in cli("run", 1).stderr
+    assert "broken" in cli("doctor", 1).stdout
+    assert not cli.home.exists()

@@ -1,0 +1,78 @@
+"""Real days on the CPU."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gpu_runner.cli import main as runner
+from tests.support import toy_shapes
+from workloads.ops import OPS
+
+SHAPES = [(m // 16, n // 16, k // 4) for m, n, k in toy_shapes(30)]
+DAY = "--target cpu --suite shapes.csv --dtype fp32 --date 2026-01-05"
+
+
+@pytest.fixture
+def cli(cli):
+    lines = (f"{m},{n},{k},{count}\n" for count, (m, n, k) in enumerate(SHAPES, 1))
+    (cli.folder / "shapes.csv").write_text("m,n,k,count\n" + "".join(lines))
+    return cli
+
+
+def test_a_day_of_every_op_and_its_rerun(cli):
+    line = "run --target cpu --tier 40 --guided-rounds 0 --max-problem-ms 0.3"
+    assert "40 instances now" in cli(line).stdout
+    assert {op for (op,) in cli.sql("SELECT op FROM results WHERE time_us > 0")} == set(OPS)
+    before = cli.state()
+    assert "Timed      0 instances now" in cli(line).stdout
+    assert cli.state() == before
+
+
+def test_a_problem_that_cannot_fit_is_stored_as_skipped(cli):
+    (cli.folder / "shapes.csv").write_text("1000000,1000000,64\n")
+    cli(f"run {DAY} --tier 5")
+    [(status, error)] = cli.sql("SELECT status, error FROM failures")
+    assert status == "skipped"
+    assert "GiB" in error
+
+
+def test_a_killed_run_is_finished_by_the_same_command(cli):
+    line = f"run {DAY} --tier 200"
+    command = [Path(sys.executable).with_name("tilewright"), *line.split()]
+    environment = os.environ | {"TILEWRIGHT_HOME": str(cli.home)}
+    journal = cli.home / "runs/cpu/2026-01-05/round-1.jsonl"
+    with subprocess.Popen(command, cwd=cli.folder, env=environment) as process:
+        while not (journal.exists() and journal.stat().st_size):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    saved = [json.loads(line)["time_us"] for line in journal.read_text().split("\n")[:-1]]
+    with journal.open("a") as file:
+        file.write(journal.read_text()[:70])  # as if it had died in the middle of a line
+
+    assert f"{200 - len(saved)} instances now" in cli(line).stdout
+    assert cli.sql("SELECT count(*), count(DISTINCT (problem, config)) FROM measurements") == [
+        (200, 200)
+    ]
+    first = f"SELECT time_us FROM results WHERE source LIKE '%round-1%' AND line <= {len(saved)}"
+    assert cli.sql(f"{first} ORDER BY line") == [(time_us,) for time_us in saved]
+    assert cli.sql("SELECT sum(calls) FROM call_counts") == [(465,)]
+
+
+def test_a_day_by_hand_through_plan_the_runner_and_import(cli):
+    plan, output = cli.folder / "plan.json", cli.folder / "plan.results.jsonl"
+    rounds = 0
+    while "is done" not in cli(f"plan {DAY} --tier 60 -o plan.json").stderr:
+        first = plan.read_bytes()
+        assert cli(f"plan {DAY} --tier 60").stdout.encode() == first
+        assert runner([str(plan)]) == 0
+        cli(f"import {output}")
+        rounds += 1
+    assert rounds == 3
+    assert cli.sql("SELECT count(*), min(date) FROM results") == [(60, "2026-01-05")]

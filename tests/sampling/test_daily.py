@@ -1,0 +1,186 @@
+import datetime as dt
+import json
+import statistics
+from collections import Counter
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from sampling.daily.advice import NoAdvice
+from sampling.daily.history import History
+from sampling.daily.rounds import Order, next_round
+from sampling.daily.space import Choice, Space, mix
+from sampling.manifest import read_rounds, write_rounds
+from tests.support import toy_shapes
+from workloads.families import FAMILIES
+from workloads.ops import parse_problem
+from workloads.ops.gemm import Gemm
+from workloads.suites.base import Suite
+from workloads.targets import BUILT_IN_TARGETS
+
+H100 = BUILT_IN_TARGETS["h100"]
+ORDER = Order("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})
+PROBLEMS = [Gemm(*shape, dtype) for shape in toy_shapes(150) for dtype in ("fp16", "bf16")]
+
+
+def offers(problem):
+    families = (FAMILIES[name] for name in ("triton_splitk", "vendor_cublas"))
+    return [Choice(f.name, config) for f in families for config in f.configs(problem, H100)]
+
+
+def gemms(problems=PROBLEMS, weights=None, most=None):
+    weights = dict.fromkeys(problems, 1.0) | (weights or {})
+    return {"gemm": Space(weights, lambda problem: offers(problem)[:most], True)}
+
+
+class SmallTilesAreFastest(NoAdvice):
+    def predict(self, problems, choices):
+        return [[sum(choice.config.tile) for choice in ours] for ours in choices]
+
+    def picks(self, problems):
+        return {problem: offers(problem)[5:6] for problem in problems}
+
+    shipped = picks
+
+
+def plan_day(order=ORDER, spaces=None, history=None, advisor=None, earlier=()):
+    rounds = list(earlier)
+    for _ in order.kinds:
+        arguments = (spaces or gemms(), rounds, history or History(), advisor or NoAdvice())
+        rounds.append(next_round(order, *arguments))
+    return rounds[len(earlier) :]
+
+
+def roles(rounds):
+    found = {instance: role for one in rounds for instance, role in one.roles.items()}
+    assert len(found) == sum(len(one.roles) for one in rounds), "an instance is planned twice"
+    return found
+
+
+def with_role(rounds, *wanted):
+    return {instance for instance, role in roles(rounds).items() if role in wanted}
+
+
+def history_of(*days):
+    rows = [(*i.key, date) for date, rounds in days for i in roles(rounds)]
+    frame = pl.DataFrame(rows, ["problem", "family", "config", "date"], orient="row")
+    return History(frame.group_by("problem", "family", "config").agg(pl.max("date")))
+
+
+def on_day(day, **changes):
+    return replace(ORDER, date=dt.date(2026, 1, day), **changes)
+
+
+@pytest.fixture(scope="module")
+def day():
+    return plan_day(advisor=SmallTilesAreFastest())
+
+
+def test_the_budget_is_spent_in_the_designed_shares(day):
+    counts = Counter(roles(day).values())
+    assert counts.total() == 1000
+    expected = {"sentinel": 100, "audit": 100, "explore": 250, "guided": 550}
+    assert counts == pytest.approx(expected, abs=5)
+
+
+def test_every_instance_is_legal(day):
+    assert not any(FAMILIES[i.family].objection(i.problem, i.config) for i in roles(day))
+
+
+def test_guided_rounds_follow_the_model(day):
+    guided, explored = (
+        [sum(i.config.tile) for i in with_role(day, role) if i.config.items]
+        for role in ("guided", "explore")
+    )
+    assert max(guided) < statistics.median(explored)
+
+
+def test_audit_problems_are_kept_apart_and_timed_widely_with_their_picks(day):
+    assert not any(i.problem.shape.is_audit for i in with_role(day, "explore", "guided"))
+    audited = with_role(day, "audit")
+    wide = [p for p, count in Counter(i.problem for i in audited).items() if count >= 14]
+    assert len(wide) >= 6
+    for problem in wide:
+        ours = {Choice(i.family, i.config) for i in audited if i.problem == problem}
+        assert problem.shape.is_audit
+        assert {offers(problem)[5], offers(problem)[-1]} <= ours
+
+
+def test_the_same_date_and_seed_give_the_same_manifest(day, tmp_path):
+    again = plan_day(advisor=SmallTilesAreFastest())
+    for name, rounds in (("a", day), ("b", again)):
+        write_rounds(tmp_path / name, ORDER.date, H100, rounds)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert read_rounds(tmp_path / "a") == day
+    assert roles(plan_day(replace(ORDER, seed=1))).keys() != roles(day).keys()
+
+
+def test_the_manifest_holds_cks_keys(day, tmp_path):
+    write_rounds(tmp_path / "manifest", ORDER.date, H100, day)
+    document = json.loads((tmp_path / "manifest").read_text())
+    shared = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}
+    assert shared | {"version", "instance_count", "instances"} <= document.keys()
+    assert shared | {"instance_hash", "tile_m"} <= document["instances"][-1].keys()
+    assert document["instance_count"] == len(document["instances"]) == 1000
+    assert all(parse_problem(key).shape.is_audit for key in document["audit_problems"])
+
+
+def test_the_next_day_repeats_only_its_sentinels(day):
+    history = history_of((ORDER.date, day))
+    after = plan_day(on_day(6), history=history, advisor=SmallTilesAreFastest())
+    assert roles(after).keys() & roles(day).keys() == with_role(day, "sentinel")
+
+
+def test_a_space_is_used_up_before_anything_else_is_repeated():
+    spaces = gemms([p for p in PROBLEMS if not p.shape.is_audit][:10], most=25)
+    days = []
+    for number in range(1, 5):
+        order = on_day(number, budget=100)
+        days.append((order.date, plan_day(order, spaces, history_of(*days) if days else None)))
+    seen = [len({i for _, rounds in days[:end] for i in roles(rounds)}) for end in (1, 2, 3)]
+    assert seen == [100, 192, 250]
+    assert len(roles(days[-1][1])) == 100
+
+
+def test_a_budget_larger_than_the_space_takes_all_of_it():
+    assert len(roles(plan_day(spaces=gemms(PROBLEMS[:30], most=9)))) == 270
+
+
+def test_another_request_on_the_same_day_repeats_nothing(day):
+    more = plan_day(replace(ORDER, id="other", budget=300), earlier=day)
+    assert len(roles([*day, *more])) == 1300
+
+
+def test_a_heavy_problem_gets_more_instances():
+    problems = [Gemm(64, 16 * n, 4096) for n in range(1, 25)]
+    problems = [problem for problem in problems if not problem.shape.is_audit]
+    rounds = plan_day(replace(ORDER, budget=300), gemms(problems, {problems[7]: 30.0}))
+    [(heaviest, most), (_, second)] = Counter(i.problem for i in roles(rounds)).most_common(2)
+    assert heaviest == problems[7]
+    assert most > 3 * second
+
+
+def test_a_huge_suite_weighs_no_more_than_a_small_one():
+    suites = [Suite("", "", dict.fromkeys(part, 1.0)) for part in (PROBLEMS[:2], PROBLEMS[2:])]
+    weights = list(mix(suites)["gemm"].values())
+    assert sum(weights[:2]) == pytest.approx(sum(weights[2:]))
+
+
+def test_builds_stay_under_their_cap_on_every_day():
+    history, sentinels = None, []
+    for number in (5, 6):
+        order = on_day(number, build_caps={"triton_splitk": 16})
+        rounds = plan_day(order, history=history, advisor=SmallTilesAreFastest())
+        ours = [i for i in roles(rounds) if i.family == "triton_splitk"]
+        assert 12 <= len({(i.problem.variant, i.config.kernel) for i in ours}) <= 16
+        assert len(roles(rounds)) == 1000
+        history = history_of((order.date, rounds))
+        sentinels.append(with_role(rounds, "sentinel"))
+    assert len(sentinels[0] & sentinels[1]) >= 75
+
+
+def test_a_sweep_takes_every_instance_up_to_an_ops_cap():
+    sweep, spaces = replace(ORDER, budget=None), gemms(PROBLEMS[:3])
+    assert len(roles(plan_day(sweep, spaces))) == sum(len(offers(p)) for p in PROBLEMS[:3])
+    assert len(roles(plan_day(replace(sweep, op_caps={"gemm": 40}), spaces))) == 40

@@ -1,0 +1,34 @@
+import pytest
+
+from warehouse import store
+from warehouse.home import Home
+from warehouse.loads import Labels, read_load
+from warehouse.reading import reading
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path / "it's [a] home")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text, name="results.csv", **labels):
+        (tmp_path / name).write_text(text)
+        return read_load(tmp_path / name, Labels(**labels))
+
+    return read
+
+
+@pytest.fixture
+def add(home, load):
+    return lambda text, **labels: store.add_loads(home, [load(text, **labels).rows])
+
+
+@pytest.fixture
+def ask(home):
+    def query(sql):
+        with reading(home) as connection:
+            return connection.execute(sql).fetchall()
+
+    return query

@@ -1,0 +1,73 @@
+import datetime as dt
+
+import pytest
+
+from workloads.errors import TilewrightError
+from workloads.targets import BUILT_IN_TARGETS
+
+HEADER = "target,date,m,n,k,split_k,status,time_us\n"
+GOOD = "h100,2026-01-05,8,8,64,1,ok,5\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("h100,2026-01-05,8,8,64,1,ok,-1", "positive, finite"),
+        ("h100,2026-01-05,8,8,64,1,ok,0", "positive, finite"),
+        ("h100,2026-01-05,8,8,64,1,ok,inf", "positive, finite"),
+        ("h100,2026-01-05,8,8,64,1,ok,nan", "time"),
+        ("h100,2026-01-05,8,8,64,1,ok,", "time is missing"),
+        ("h100,2026-01-05,8,8,64,1,ok,fast", "fast"),
+        ("h100,2026-01-05,0,8,64,1,ok,5", "m is 0"),
+        ("h100,2026-01-05,8,8,64,0,ok,5", "split_k is below 1"),
+        ("h100,2026-01-05,8,8,64,1,maybe,5", "status"),
+        ("h100,2099-01-05,8,8,64,1,ok,5", "future"),
+        (",2026-01-05,8,8,64,1,ok,5", "no device"),
+    ],
+)
+def test_a_bad_row_is_quarantined_with_its_line_and_reason(load, row, reason):
+    judged = load(HEADER + GOOD + row + "\n")
+    good, bad = judged.rows.to_dicts()
+    assert judged.refusal is None
+    assert (good["quarantine_reason"], good["raw"]) == (None, None)
+    assert reason in bad["quarantine_reason"]
+    assert bad["line"] == 3
+    assert '"k":"64"' in bad["raw"]
+
+
+def test_a_failure_keeps_no_time(load):
+    [row] = load(HEADER + "h100,2026-01-05,8,8,64,1,wrong,0.1\n").rows.to_dicts()
+    assert (row["status"], row["time_us"], row["quarantine_reason"]) == ("wrong", None, None)
+
+
+def test_a_load_that_is_mostly_bad_is_refused(load):
+    bad = "h100,2026-01-05,8,8,64,1,ok,-1\n"
+    assert load(HEADER + GOOD * 10 + bad * 10).refusal is None
+    assert "11 of 20 rows" in load(HEADER + GOOD * 9 + bad * 11).refusal
+    assert "line 2" in load(HEADER + bad).refusal
+
+
+def test_a_device_is_its_architecture_and_cu_count(load):
+    rows = load("arch,cu_count,m,n,k,time_us\ngfx942,304,8,8,8,1\ngfx942:xnack-,80,8,8,8,1\n").rows
+    assert rows["target"].to_list() == ["gfx942", "gfx942_80"]
+
+
+def test_a_file_with_no_device_needs_the_flag(load):
+    with pytest.raises(TilewrightError, match="--target"):
+        load("m,n,k,time_us\n8,8,8,1\n")
+
+
+def test_the_flag_cannot_relabel_another_device(load):
+    with pytest.raises(TilewrightError, match="from h100"):
+        load(HEADER + GOOD, target=BUILT_IN_TARGETS["gfx942"])
+
+
+def test_a_target_name_cannot_leave_the_home(load):
+    with pytest.raises(TilewrightError, match="cannot name a target"):
+        load("target,cu_count,m,n,k,time_us\n../up,8,8,8,8,1\n")
+
+
+def test_a_missing_date_is_the_files_and_is_marked(load):
+    judged = load("target,m,n,k,time_us\nh100,8,8,8,1\n")
+    assert judged.rows.select("date", "date_assumed").row(0) == (dt.date.today(), True)
+    assert any("--date" in notice for notice in judged.notices)
