@@ -37,10 +37,8 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
 
 def recent_instances(connection: Connection, target: str, days: int) -> pl.DataFrame:
     """`current_instances` of the target's last few days, at a cost that history does not raise."""
-    [(since,)] = connection.execute(
-        f"SELECT min(date) FROM (SELECT DISTINCT date {_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?)",
-        [target, days],
-    ).fetchall()
+    dates = f"SELECT DISTINCT date {_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?"
+    [(since,)] = connection.execute(f"SELECT min(date) FROM ({dates})", [target, days]).fetchall()
     rows = fetch_frame(connection, f"{_VALID} AND target = ? AND date >= ?", target, since)
     with duckdb.connect() as scratch:
         schema.migrate(scratch)

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from heuristics.menus import Kernel
 from heuristics.model import Model
+from heuristics.published.tensile_trees import tensile_rule
+from heuristics.published.xetla import has_tile, xetla_pick
 from heuristics.timings import Sized, Timings
 from workloads.families.base import k_steps
 from workloads.instances import SPLIT_AXIS, Config, parse_config
@@ -46,6 +49,10 @@ def _rules(
     single = _best_single_config(model, variant)
     yield "single_config", lambda shape: single
     yield "nearest_shape", _nearest_shape(winners)
+    kernels = {kernel.config: kernel for kernel in model.menus[variant]}
+    if all(map(has_tile, kernels)):
+        yield "tensile_trees", tensile_rule(winners, model.encoder.cu_count)
+        yield "xetla", lambda shape: _unsplit(kernels[xetla_pick(list(kernels), shape)])
     if default:
         yield "default", lambda shape: default
 
@@ -65,9 +72,13 @@ def _best_single_config(model: Model, variant: Variant) -> Config:
     """With no split. The model stands in where a sample did not time a config on every problem."""
     problems: Sequence[Sized] = [p for p in model.problems if p.variant == variant]
     problems = problems[:: -(-len(problems) // _SHAPES_TO_CHOOSE_ON)]
-    configs = [kernel.at(min(kernel.splits, default=1)) for kernel in model.menus[variant]]
+    configs = [_unsplit(kernel) for kernel in model.menus[variant]]
     times = model.predict_lists(problems, [configs] * len(problems))
     return configs[int(np.log(times).mean(axis=0).argmin())]
+
+
+def _unsplit(kernel: Kernel) -> Config:
+    return kernel.at(min(kernel.splits, default=1))
 
 
 def _nearest_shape(winners: Winners) -> Rule:

@@ -21,7 +21,7 @@ EXACT: dict[str, tuple[str, Callable[[Sequence[Heuristic]], str]]] = {
     "json": (".json", json_document),
 }
 # Modules of this package, each with `applies` and `render`, in a library's own format.
-APPROXIMATE: tuple[str, ...] = ()
+APPROXIMATE = ("tensile", "aiter", "triton")
 
 
 def exact_file(kind: str, heuristics: Sequence[Heuristic]) -> tuple[str, str]:

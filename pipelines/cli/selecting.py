@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from heuristics.published.xetla import parse_tile
 from pipelines.cli import options
 from pipelines.cli.output import print_table
 from workloads.instances import in_axis_order
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 @click.option("--top", type=options.COUNT, default=1, help="This many rows each, best first.")
 @options.limits
 @click.option("--explain", is_flag=True, help="Show the features, runners-up and CK's pick.")
+@click.option("--near", metavar="TILE", help="Use the tile nearest to this one, as 128x256x32.")
+@click.option("--k-slicing", type=options.COUNT, help="XeTLA's local ratio, for --near alone.")
 @options.table_format
 def select(
     target: str | None,
@@ -49,14 +52,24 @@ def select(
     max_split_k: int | None,
     max_configs: int | None,
     explain: bool,
+    near: str | None,
+    k_slicing: int | None,
     style: str,
     **variant: Any,
 ) -> None:
     """Print the config to launch for some sizes."""
+    if near and not (shapes or file or problems):
+        from flows.near import xetlas_own_tile
+
+        tile = xetlas_own_tile(parse_tile(near), k_slicing)
+        print_table(tile._fields, [tile], style)
+        return
+    if k_slicing:
+        raise click.UsageError("--k-slicing is for XeTLA's own tiles: give --near and no sizes.")
     if sum(map(bool, (shapes, file, problems))) != 1:
         raise click.UsageError("Give one of --shape, --shapes and --problem.")
-    if max_configs and using == "model":
-        raise click.UsageError("--max-configs caps a policy. Leave out --using model.")
+    if max_configs and (near or using == "model"):
+        raise click.UsageError("--max-configs caps a policy. Leave out --using model and --near.")
     from flows import selecting
     from flows.policies import trained_heuristics
     from flows.workspace import Workspace
@@ -72,9 +85,15 @@ def select(
         asked = [Sketch(shape._replace(batch=batch), only) for shape in shapes]
     elif file:
         asked = _from_file(file, heuristics, wanted)
-    limits = Limits(max_split_k, max_configs) if using == "policy" else NO_LIMITS
+    limits = Limits(max_split_k, max_configs) if using == "policy" and not near else NO_LIMITS
     answering = selecting.answering(workspace, heuristics, asked, limits)
-    picks = selecting.select(workspace, answering, asked, using, top, max_split_k)
+    if near:
+        from flows.near import nearest_configs
+
+        nearest = nearest_configs(workspace, answering, asked, parse_tile(near), max_split_k)
+        picks = [[config] for config in nearest]
+    else:
+        picks = selecting.select(workspace, answering, asked, using, top, max_split_k)
     axes = in_axis_order({axis for configs in picks for config in configs for axis in config.axes})
     rows = (
         (*problem.shape[:3], *map(config.axes.get, axes))

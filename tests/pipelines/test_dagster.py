@@ -53,7 +53,9 @@ def test_retraining_follows_new_results_once(cli, definitions, instance):
 
     def tick():
         nonlocal cursor
-        context = dg.build_sensor_context(instance, cursor, definitions=defs)
+        context = dg.build_sensor_context(
+            cursor=cursor, definitions=defs, instance_ref=instance.get_ref()
+        )
         result = defs.resolve_sensor_def("retrain").evaluate_tick(context)
         cursor = result.cursor
         return [request.partition_key for request in result.run_requests]

@@ -26,7 +26,7 @@ def trained(module_cli):
 
 
 def test_training_reports_the_policy_beside_the_baselines(trained):
-    for method in ("policy", "model", "ck_rule", "single_config", "nearest_shape"):
+    for method in ("policy", "model", "ck_rule", "nearest_shape", "tensile_trees", "xetla"):
         assert f"\n{method} " in trained.report
     [(policy, rule)] = trained.sql("SELECT efficiency, ck_rule_efficiency FROM heuristic_history")
     assert policy > max(rule, 0.93)
@@ -65,6 +65,25 @@ def test_explain_leaves_csv_parseable(trained):
     result = trained("select --shape 64x64x4096 --explain --format csv")
     assert len(list(csv.DictReader(io.StringIO(result.stdout)))) == 1
     assert all(word in result.stderr for word in ("runner-up", "CK's rule", "feature"))
+
+
+def test_near_moves_a_tile_to_one_that_exists(trained):
+    [row] = trained.rows("select --shape 512x512x512 --near 120x20x32")
+    assert (row["tile_m"], row["tile_n"]) == (128, 16)
+    [own] = trained.rows("select --near 256,128,32,64,32")
+    assert list(own.values()) == [256, 256, 32, 64, 32]
+
+
+def test_an_export_for_another_library_is_refused(trained):
+    assert "imported from Tensile" in trained("export tensile -o out", 1).stderr
+
+
+def test_the_history_is_listed(trained):
+    [row] = trained.rows("policy list")
+    assert (row["verdict"], row["is_current"]) == ("promoted", True)
+    assert "no earlier policy" in trained("policy rollback", 1).stderr
+    assert "not pinned" in trained("policy unpin", 1).stderr
+    assert "0 policies" in trained("policy pin nope", 1).stderr
 
 
 def test_select_names_what_is_trained(trained):
