@@ -23,7 +23,7 @@ _OPENING = json.dumps(_STAMP)[:-1].encode()
 
 class Journal:
     def __init__(self, file: BinaryIO, plan: Plan, device: Device) -> None:
-        self._file, self._device = file, device
+        self._file, self._device, self._notes = file, device, plan.notes
         self._shared = {
             **_STAMP,
             "date": str(plan.date),
@@ -66,6 +66,7 @@ class Journal:
             "method": "cold" if timed else None,
             "rel_error": None if outcome.rel_error is None else float(f"{outcome.rel_error:.2e}"),
             "occupancy": outcome.occupancy,
+            "notes": self._notes.get(instance.problem.key),
         }
 
 

@@ -9,11 +9,11 @@ from gpu_runner.devices import require_device
 from gpu_runner.journal import open_journal
 from gpu_runner.kernels import builds_for
 from gpu_runner.kernels.compiler import build_all
-from gpu_runner.progress import Progress
 from gpu_runner.supervisor import supervise
 from workloads.instances import Instance
 from workloads.ops.base import Problem
 from workloads.plans import Plan
+from workloads.progress import Progress
 
 DEFAULT_TIMEOUT_S = 120.0
 

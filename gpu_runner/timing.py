@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from gpu_runner.backends.base import Backend, Bench, CannotRun, Kernel
+from gpu_runner.backends.base import Backend
+from gpu_runner.backends.bench import Bench
+from gpu_runner.kernel import CannotRun, Kernel
 from workloads.families import FAMILIES
 from workloads.instances import Instance
 from workloads.outcomes import Status
@@ -57,9 +59,9 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Re
     for position, instance in enumerate(instances):
         try:
             _require_legal(backend, instance)
-            bench = bench or backend.stage(instance.problem)
+            bench = bench or Bench(backend, instance.problem)
             yield Report(position)
-            kernel = bench.prepare(instance)
+            kernel = backend.prepare(instance)
             outcome = _measure(bench, kernel, best.get(instance.family, math.inf))
         except CannotRun as error:
             outcome = Outcome.failure(error.status, str(error))

@@ -4,8 +4,8 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpu_runner.backends.base import Addresses, CannotRun, Kernel
 from gpu_runner.drivers.base import Driver
+from gpu_runner.kernel import Addresses, CannotRun, Kernel
 from gpu_runner.kernels.compiler import Binary, BuildError, build
 from gpu_runner.kernels.launches import Build, Launch
 

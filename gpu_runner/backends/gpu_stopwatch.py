@@ -1,12 +1,12 @@
 """Device time, with the host's overhead kept out of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from gpu_runner.backends.base import Addresses, CannotRun, Kernel
 from gpu_runner.backends.gpu_launcher import Launcher
-from gpu_runner.backends.gpu_memory import Memory
 from gpu_runner.drivers.base import Driver
-from gpu_runner.kernels import support
+from gpu_runner.kernel import Addresses, CannotRun, Kernel
+from gpu_runner.kernels.triton.support.delay import delay
+from gpu_runner.operands.memory import Memory
 
 _CALIBRATION_TURNS = 100_000
 _HOST_US = 30.0  # about what the host needs to queue one launch or event
@@ -22,12 +22,11 @@ class Stopwatch:
         self._spinners: dict[int, Kernel] = {}
         self._turns_per_us = max(self._spin_rate() for _ in range(5))
 
-    def time(self, kernel: Kernel, addresses: Callable[[], Addresses], launches: int) -> float:
-        """The mean microseconds of `launches` launches, each on a new call of `addresses`."""
-        turns = round(self._turns_per_us * _HOST_US * (launches + 2))
+    def time(self, kernel: Kernel, draw: Callable[[], Sequence[Addresses]]) -> float:
+        """The mean microseconds of a launch on each of `draw()`."""
         for attempt in range(_ATTEMPTS):
-            tensors = [addresses() for _ in range(launches)]
-            self._spin(turns << 2 * attempt)
+            tensors = draw()
+            self._spin(round(self._turns_per_us * _HOST_US * (len(tensors) + 2)) << 2 * attempt)
             self._driver.record(self._start)
             for each in tensors:
                 kernel.launch(each)
@@ -36,12 +35,12 @@ class Stopwatch:
             ahead = not self._driver.reached(self._start)
             elapsed_us = self._driver.elapsed_us(self._start, self._stop)
             if ahead:
-                return elapsed_us / launches
+                return elapsed_us / len(tensors)
         raise CannotRun("its launches cannot be queued ahead of the device, so it cannot be timed")
 
     def _spin(self, turns: int) -> None:
         if turns not in self._spinners:
-            self._spinners[turns] = self._launcher.prepare([support.spin(turns)])
+            self._spinners[turns] = self._launcher.prepare([delay(turns)])
         self._spinners[turns].launch({"sink": self._memory.buffer("sink", 4)})
 
     def _spin_rate(self) -> float:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpu_runner.backends.base import CannotRun, OutOfMemory
-from gpu_runner.drivers.blas import Blas
+from gpu_runner.kernel import CannotRun, Skipped
 from gpu_runner.kernels.compiler import Binary
+from gpu_runner.operands.memory import RawMemory
+from gpu_runner.vendors.base import Library
 
 
 class DriverError(Exception):
@@ -18,7 +19,7 @@ def unwrap(result: tuple[Any, ...]) -> Any:
     if int(status):
         name = status.name.lower().replace("_", "")
         if name.endswith("outofmemory"):
-            raise OutOfMemory(f"the device is out of memory ({status.name})")
+            raise Skipped(f"the device is out of memory ({status.name})")
         if name.endswith("launchoutofresources"):
             raise CannotRun(f"needs more registers or threads than a CU has ({status.name})")
         raise DriverError(status.name)
@@ -35,23 +36,12 @@ class Gpu:
     driver: str
 
 
-class Driver(Protocol):
+class Driver(RawMemory, Protocol):
     """The first visible GPU, and one stream on it. All work is done in the order of the calls."""
 
     backend: str
     gpu: Gpu
-
-    @property
-    def blas(self) -> Blas: ...
-
-    def free_bytes(self) -> int: ...
-    def allocate(self, size: int) -> int: ...
-    def free(self, address: int) -> None: ...
-    def fill(self, address: int, byte: int, size: int) -> None: ...
-    def copy(self, to: int, source: int, size: int) -> None: ...
-    def upload(self, to: int, host: int, size: int) -> None: ...
-    def download(self, host: int, source: int, size: int) -> None: ...
-    def synchronize(self) -> None: ...
+    libraries: list[Library]
 
     def load(self, binary: Binary) -> Any: ...
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...

@@ -5,8 +5,9 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from gpu_runner.drivers.base import DriverError, Gpu, unwrap
-from gpu_runner.drivers.cublas import open_cublas
 from gpu_runner.kernels.compiler import Binary
+from gpu_runner.vendors.cublas import open_cublas
+from gpu_runner.vendors.cufft import open_cufft
 from workloads.errors import TilewrightError
 
 
@@ -42,7 +43,7 @@ class CudaDriver:
             driver=f"CUDA {version // 1000}.{version // 10 % 100}",
         )
         self._stream = unwrap(cu.cuStreamCreate(0))
-        self.blas = open_cublas(int(self._stream))
+        self.libraries = [open_cublas(int(self._stream)), open_cufft(int(self._stream))]
 
     def free_bytes(self) -> int:
         return int(unwrap(cu.cuMemGetInfo())[0])

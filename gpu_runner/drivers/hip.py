@@ -6,9 +6,10 @@ from typing import Any
 from hip import hip
 
 from gpu_runner.drivers.base import DriverError, Gpu, unwrap
-from gpu_runner.drivers.hipblas import open_hipblas
 from gpu_runner.kernels.code_objects import is_rdna
 from gpu_runner.kernels.compiler import Binary
+from gpu_runner.vendors.hipblas import open_hipblas
+from gpu_runner.vendors.hipfft import open_hipfft
 from workloads.errors import TilewrightError
 
 
@@ -55,7 +56,7 @@ class HipDriver:
             shared_bytes=properties.sharedMemPerBlock,
             driver=f"HIP {runtime}",
         )
-        self.blas = open_hipblas(self._stream, runtime)
+        self.libraries = [open_hipblas(self._stream, runtime), open_hipfft(self._stream, runtime)]
         self._modules: list[Any] = []
 
     def free_bytes(self) -> int:

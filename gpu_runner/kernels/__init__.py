@@ -1,23 +1,63 @@
-"""The kernels: their source (`triton/`, `llvm/`), how each is launched, and their compiler."""
+"""The kernels and their compilers. Each op's is the file of its name in `triton/` and `llvm/`."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 
-from gpu_runner.kernels import gemm, support
-from gpu_runner.kernels.launches import Build
-from gpu_runner.reference import row_major_gemm, row_major_instance
-from workloads.families.gemm import TRITON_SPLITK
-from workloads.instances import Instance
+from gpu_runner.kernel import CannotRun
+from gpu_runner.kernels.launches import Build, Recipe
+from gpu_runner.kernels.sources import source_hash
+from workloads.errors import TilewrightError
+from workloads.families import FAMILIES
+from workloads.families.base import is_vendor
+from workloads.instances import Config, Instance
+from workloads.ops.base import Problem
+
+
+def family_versions(backend: str, language: str, compiler: str) -> dict[str, str]:
+    """The version of each family of ours that a back end runs: its compiler and its source."""
+    return {
+        family.name: f"{compiler}+{source_hash(f'{language}.{family.op}')}"
+        for family in FAMILIES.values()
+        if backend in family.backends and not is_vendor(family.name)
+    }
+
+
+def row_major(instance: Instance) -> tuple[Problem, Config]:
+    """What a kernel is given: each of ours writes C row-major.
+
+    `tile_m` always cuts the m that the problem states, so the tile turns with the problem.
+    """
+    problem = instance.problem.with_row_major_c()
+    return problem, instance.config if problem is instance.problem else instance.config.transposed()
+
+
+def triton_recipe(instance: Instance) -> Recipe:
+    module = import_module(f"{__name__}.triton.{instance.problem.op}")
+    recipe: Recipe = module.recipe(*row_major(instance))
+    return recipe
 
 
 def builds_for(instances: Iterable[Instance]) -> list[Build]:
     """Every build that a GPU needs in order to check and time `instances`."""
-    launches = [support.spin(1)]
+    if not find_spec("triton"):
+        raise TilewrightError("Compiling for a GPU needs Triton. Install it: pip install triton.")
+    from gpu_runner.checks.device import check_builds
+    from gpu_runner.kernels.triton.support.delay import delay
+    from gpu_runner.references import reference_for
+
+    builds = [delay(1).build]
+    problems: dict[Problem, None] = {}
     for instance in instances:
-        if not TRITON_SPLITK.supports(instance.problem.variant):
+        family = FAMILIES.get(instance.family)
+        if not family or family.objection(instance.problem, instance.config):
             continue
-        problem = row_major_gemm(instance.problem)
-        launches += [gemm.reference(problem), support.compare(problem.dtype, 1)]
-        ours = instance.family == TRITON_SPLITK.name
-        if ours and not TRITON_SPLITK.objection(instance.problem, instance.config):
-            launches += gemm.launches(*row_major_instance(instance))
-    return list(dict.fromkeys(launch.build for launch in launches))
+        problems[instance.problem] = None
+        if not is_vendor(family.name) and "cpu" not in family.backends:
+            builds += [launch.build for launch in triton_recipe(instance).launches]
+    for problem in problems:
+        with suppress(CannotRun):
+            # A build names dtypes, and the compiler finds each architecture's encoding of them.
+            builds += check_builds(reference_for(problem, arch=""))
+    return list(dict.fromkeys(builds))

@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from gpu_runner.kernels import code_objects
-from gpu_runner.kernels.launches import Build
-from gpu_runner.kernels.sources import source_hash
+from gpu_runner.kernels.launches import Build, Parameter
+from gpu_runner.kernels.sources import cache_folder, source_hash
+from gpu_runner.operands.encodings import encoding_on
 from gpu_runner.processes import CONTEXT, follow_parent
-from gpu_runner.progress import Progress
 from workloads.files import digest, replacing
+from workloads.progress import Progress
 from workloads.targets import usable_cores
+
+_MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
 
 
 class BuildError(Exception):
@@ -43,13 +46,12 @@ def compiler_version() -> str:
 
 
 def build_id(spec: Build, arch: str) -> str:
-    source = source_hash(f"triton/{spec.module}.py", "compiler.py", "code_objects.py")
+    source = source_hash(f"triton.{spec.module}"), source_hash("compiler")
     return digest(astuple(spec), arch, source, compiler_version())
 
 
 def _cache_path(spec: Build, arch: str) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright"
-    return Path(os.environ.get("TILEWRIGHT_CACHE") or default) / arch / build_id(spec, arch)
+    return cache_folder() / arch / build_id(spec, arch)
 
 
 def build(spec: Build, arch: str) -> Binary:
@@ -95,7 +97,8 @@ def _compile(spec: Build, arch: str) -> Binary:
         target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
     module = importlib.import_module(f"gpu_runner.kernels.triton.{spec.module}")
     constants = dict(spec.constants)
-    signature = {p.name: p.type for p in spec.parameters} | dict.fromkeys(constants, "constexpr")
+    signature = {each.name: triton_type(each, arch) for each in spec.parameters}
+    signature |= dict.fromkeys(constants, "constexpr")
     source = ASTSource(getattr(module, spec.function), signature, constants, _hints(spec, on_amd))
     # Triton's own cache would keep every intermediate form as well: ten times the code.
     with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
@@ -121,6 +124,12 @@ def _compile(spec: Build, arch: str) -> Binary:
         matrix_instructions=code_objects.matrix_instructions(assembly),
         code=code,
     )
+
+
+def triton_type(parameter: Parameter, arch: str) -> str:
+    """A build serves every architecture, so only here does fp8 get its encoding."""
+    minifloat = _MINIFLOATS.get(encoding_on(arch, parameter.type.removeprefix("*")))
+    return f"*{minifloat}" if minifloat else parameter.type
 
 
 def _hints(spec: Build, on_amd: bool) -> dict[tuple[int], list[list[Any]]]:

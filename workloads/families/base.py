@@ -65,7 +65,7 @@ class Family:
 
     def objection(self, problem: Problem, config: Config) -> str | None:
         """Why the kernel cannot express this instance, or None. Fit is for the device to say."""
-        if not self.supports(problem.variant):
+        if problem.op != self.op or not self.supports(problem.variant):
             return f"{self.name} has no kernel for {problem.op} {problem.variant.name}"
         if set(config.axes) != {axis.name for axis in self.axes}:
             return f"{self.name} has the axes {', '.join(a.name for a in self.axes) or '(none)'}"

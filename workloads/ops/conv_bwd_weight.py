@@ -104,6 +104,15 @@ class ConvBwdWeight(Problem):
             )
         )
 
+    def geometry(self) -> dict[str, int]:
+        """Every spatial size as a 3D convolution would have it: `input_z` to `dilation_x`."""
+        absent = 3 - len(self.input)
+        return {
+            f"{name}_{axis}": size
+            for name, usual in {"input": 1, "output": 1, "filter": 1, **_USUAL}.items()
+            for axis, size in zip("zyx", (usual,) * absent + getattr(self, name), strict=True)
+        }
+
     @property
     def shape(self) -> Shape:
         """The implicit GEMM of each group: dW = dY^T X, summed over every output position."""

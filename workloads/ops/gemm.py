@@ -26,6 +26,12 @@ def parse_layout(text: str) -> str:
     return name
 
 
+def transposed_layout(layout: str) -> str:
+    """The layout of C^T = B^T A^T, on the same memory."""
+    a, b, c = (_OTHER_ORDER[order] for order in layout)
+    return b + a + c
+
+
 def parse_shape(text: str) -> Shape:
     match = re.fullmatch(r"([0-9]{1,30})x([0-9]{1,30})x([0-9]{1,30})", text.strip().lower())
     if not match:
@@ -114,7 +120,6 @@ class Gemm(Problem):
 
     def with_row_major_c(self) -> Self:
         """The same work on the same memory with C row-major, through C^T = B^T A^T."""
-        a, b, c = tuple(self.layout)
-        if c == "r":
+        if self.layout[2] == "r":
             return self
-        return replace(self, m=self.n, n=self.m, layout=f"{_OTHER_ORDER[b]}{_OTHER_ORDER[a]}r")
+        return replace(self, m=self.n, n=self.m, layout=transposed_layout(self.layout))

@@ -3,14 +3,14 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
 from workloads.dtypes import default_out_dtype, element_bytes, parse_dtype
 from workloads.errors import TilewrightError
 from workloads.ops.base import Problem, Shape, Variant, check_sizes
-from workloads.ops.gemm import parse_layout
+from workloads.ops.gemm import parse_layout, transposed_layout
 
 _NUMBER = "[0-9]{1,30}"
 _RUN = rf"{_NUMBER}(?:\+{_NUMBER})*x{_NUMBER}x{_NUMBER}"
@@ -81,3 +81,9 @@ class GroupedGemm(Problem):
         inputs = sum((m + n) * k for m, n, k in self.groups) * element_bytes(self.dtype)
         outputs = sum(m * n for m, n, _ in self.groups) * element_bytes(self.variant.out_dtype)
         return float(inputs + outputs)
+
+    def with_row_major_c(self) -> Self:
+        if self.layout[2] == "r":
+            return self
+        groups = tuple((n, m, k) for m, n, k in self.groups)
+        return replace(self, groups=groups, layout=transposed_layout(self.layout))

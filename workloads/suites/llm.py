@@ -49,16 +49,15 @@ _DEEPSEEK_V3 = (
 )  # fmt: skip
 
 
-def _layers(name: str, description: str, tokens: Sequence[int], heads: bool) -> Suite:
+def llm_sizes(tokens: Sequence[int], heads: bool = False) -> list[tuple[int, int, int]]:
+    """(m, n, k) of every model's layers, with or without the output heads."""
     weights = [*_DEEPSEEK_V3, *(w for model in _MODELS.values() for w in model.weights(heads))]
-    return Suite.of(
-        name,
-        description,
-        (
-            (Gemm(m, n, k, dtype, "rcr"), 1.0)
-            for (n, k), m, dtype in itertools.product(weights, tokens, ("bf16", "fp16"))
-        ),
-    )
+    return [(m, n, k) for (n, k), m in itertools.product(weights, tokens)]
+
+
+def _layers(name: str, description: str, tokens: Sequence[int], heads: bool) -> Suite:
+    layers = itertools.product(llm_sizes(tokens, heads), ("bf16", "fp16"))
+    return Suite.of(name, description, ((Gemm(*sizes, dtype), 1.0) for sizes, dtype in layers))
 
 
 def llm_decode() -> Suite:

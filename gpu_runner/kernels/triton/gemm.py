@@ -1,9 +1,17 @@
-"""Split-K GEMM with row-major C. Slices go to an fp32 workspace and are summed in order."""
+"""Split-K GEMM with row-major C."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import triton
 import triton.language as tl
 
-GROUP_M = tl.constexpr(8)  # rows of tiles that run together, and so share B in the cache
+from gpu_runner.kernels.launches import Argument, Recipe, integer
+from gpu_runner.kernels.triton import tiles
+from gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
+from workloads.families.base import tile_count
+from workloads.instances import Config
+from workloads.ops.gemm import Gemm
 
 
 @triton.jit
@@ -20,75 +28,55 @@ def splitk_gemm(
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
     TILE_K: tl.constexpr,
+    WIDE: tl.constexpr,
     A_BY_ROW: tl.constexpr,
     B_BY_ROW: tl.constexpr,
-    WIDE: tl.constexpr,
 ) -> None:
-    group = tl.program_id(0)
-    if WIDE:
-        group = group.to(tl.int64)
-    tiles_m, tiles_n = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
-    tiles = tiles_m * tiles_n
-    tile, batch, part = group % tiles, group // tiles % batches, group // tiles // batches
-    first_row = tile // (GROUP_M * tiles_n) * GROUP_M
-    band = tl.minimum(tiles_m - first_row, GROUP_M)
-    within = tile % (GROUP_M * tiles_n)
-    rows = (first_row + within % band) * TILE_M + tl.arange(0, TILE_M)
-    columns = within // band * TILE_N + tl.arange(0, TILE_N)
-
-    # Slices are whole K tiles and differ by at most one, so none is empty.
-    steps = tl.cdiv(k, TILE_K)
-    each, spare = steps // split_k, steps % split_k
-    begin = part * each + tl.minimum(part, spare)
-    end = (part + 1) * each + tl.minimum(part + 1, spare)
-
-    depth = tl.arange(0, TILE_K)
-    terms = begin * TILE_K + depth
-    if A_BY_ROW:
-        a += batch * m * k + rows[:, None] * k + terms[None, :]
-        a_advance = TILE_K
-    else:
-        a += batch * m * k + rows[:, None] + terms[None, :] * m
-        a_advance = TILE_K * m
-    if B_BY_ROW:
-        b += batch * k * n + terms[:, None] * n + columns[None, :]
-        b_advance = TILE_K * n
-    else:
-        b += batch * k * n + terms[:, None] + columns[None, :] * k
-        b_advance = TILE_K
-
-    total = tl.zeros((TILE_M, TILE_N), tl.float32)
-    for step in range(begin, end):
-        live = depth < k - step * TILE_K
-        a_tile = tl.load(a, (rows < m)[:, None] & live[None, :], other=0.0)
-        b_tile = tl.load(b, live[:, None] & (columns < n)[None, :], other=0.0)
-        # Left to itself, an fp32 product drops to tf32 or xf32 on some architectures.
-        total = tl.dot(a_tile, b_tile, total, input_precision="ieee")
-        a += a_advance
-        b += b_advance
-
-    offsets = batch * m * n + rows[:, None] * n + columns[None, :]
-    inside = (rows < m)[:, None] & (columns < n)[None, :]
-    if split_k == 1:
-        tl.store(c + offsets, total.to(c.dtype.element_ty), inside)
-    else:
-        tl.store(workspace + part.to(tl.int64) * (batches * m * n) + offsets, total, inside)
+    rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    begin, end = tiles.steps_of(part, split_k, k, TILE_K)
+    terms = begin * TILE_K + tl.arange(0, TILE_K)
+    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    b_walk = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
+    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
+    offsets, inside = tiles.outputs(rows, columns, m, n)
+    offsets += batch * m * n
+    tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
 
 
-@triton.jit
-def sum_slices(
-    workspace: tl.tensor,
-    c: tl.tensor,
-    count: tl.tensor,
-    split_k: tl.tensor,
-    BLOCK: tl.constexpr,
-    SLICES: tl.constexpr,
-) -> None:
-    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = offsets < count
-    total = tl.zeros((BLOCK,), tl.float32)
-    for first in range(0, split_k, SLICES):
-        for each in tl.static_range(SLICES):  # unrolled, so that the loads are in flight together
-            part = first + each
-            total += tl.load(workspace + part * count + offsets, inside & (part < split_k), 0.0)
-    tl.store(c + offsets, total.to(c.dtype.element_ty), inside)
+def recipe(gemm: Gemm, config: Config) -> Recipe:
+    return gemm_recipe(splitk_gemm, gemm, config, [], orders(gemm.layout))
+
+
+def orders(layout: str) -> dict[str, int]:
+    return {"A_BY_ROW": layout[0] == "r", "B_BY_ROW": layout[1] == "r"}
+
+
+def contiguous(layout: str) -> tuple[bool, bool, bool]:
+    """Which of m, n and k lie side by side. Only those are worth a build for being aligned."""
+    return layout[0] == "c", True, layout[0] == "r" or layout[1] == "c"
+
+
+def gemm_recipe(
+    kernel: Any,
+    gemm: Gemm,
+    config: Config,
+    arguments: Iterable[Argument],
+    constants: Mapping[str, int],
+) -> Recipe:
+    """The recipe for a kernel that takes m, n, k and batches, besides `arguments`."""
+    m, n, k, batch = gemm.shape
+    wide = is_wide(reach(gemm.shape), gemm.variant)
+    sizes = [
+        integer(name, size, wide, aligned=matters and size % 16 == 0)
+        for name, size, matters in zip("mnk", (m, n, k), contiguous(gemm.layout), strict=True)
+    ]
+    return split_k_recipe(
+        kernel,
+        gemm.variant,
+        config,
+        [*sizes, integer("batches", batch, wide), *arguments],
+        constants,
+        tiles=tile_count(gemm.shape, config),
+        count=batch * m * n,
+        wide=wide,
+    )

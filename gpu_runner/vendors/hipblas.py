@@ -1,17 +1,26 @@
 """hipBLAS, through hip-python."""
 
-from collections.abc import Callable
 from ctypes import addressof
 from typing import Any
 
 from hip import hip
 
-from gpu_runner.backends.base import Addresses, CannotRun
-from gpu_runner.drivers.base import DriverError, unwrap
-from gpu_runner.drivers.blas import ONE, ZERO, Blas, GemmCall, MissingBlas
+from gpu_runner.kernel import Addresses, CannotRun, Kernel
+from gpu_runner.vendors.base import Library, LibraryError, load
+from gpu_runner.vendors.blas import ONE, ZERO, GemmCall
 from workloads.families.gemm import VENDOR_HIPBLAS
+from workloads.ops.base import Problem
 
 _TYPES = {"fp32": "HIP_R_32F", "fp16": "HIP_R_16F", "bf16": "HIP_R_16BF"}
+
+
+def _unwrap(result: tuple[Any, ...]) -> Any:
+    status, *outputs = result
+    if status.name == "HIPBLAS_STATUS_NOT_SUPPORTED":
+        raise CannotRun("hipBLAS does not support this problem")
+    if int(status):
+        raise LibraryError(status.name)
+    return outputs[0] if outputs else None
 
 
 class _Hipblas:
@@ -24,11 +33,12 @@ class _Hipblas:
         self._suffix = "_v2" if int(runtime.partition(".")[0]) < 7 else ""
         if not hasattr(hipblas, f"hipblasGemmEx{self._suffix}"):
             raise RuntimeError(f"HIP {runtime} needs hip-python~=6.4.0")
-        self._api, self._handle = hipblas, unwrap(hipblas.hipblasCreate())
-        unwrap(hipblas.hipblasSetStream(self._handle, stream))
+        self._api, self._handle = hipblas, _unwrap(hipblas.hipblasCreate())
+        _unwrap(hipblas.hipblasSetStream(self._handle, stream))
         self.version = f"hipblas-rocm-{runtime}"
 
-    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]:
+    def prepare(self, problem: Problem) -> Kernel:
+        call = GemmCall.of(problem)
         api, batched, left, right = self._api, call.batch > 1, call.left, call.right
         gemm = getattr(api, f"hipblasGemm{'StridedBatched' * batched}Ex{self._suffix}")
         kind = getattr(hip.hipDataType, _TYPES[call.dtype])
@@ -51,15 +61,10 @@ class _Hipblas:
                 api.hipblasComputeType_t.HIPBLAS_COMPUTE_32F,
                 api.hipblasGemmAlgo_t.HIPBLAS_GEMM_DEFAULT,
             )
-            if result[0] == api.hipblasStatus_t.HIPBLAS_STATUS_NOT_SUPPORTED:
-                raise CannotRun("hipBLAS does not support this problem")
-            unwrap(result)
+            _unwrap(result)
 
-        return launch
+        return Kernel(launch)
 
 
-def open_hipblas(stream: Any, runtime: str) -> Blas:
-    try:
-        return _Hipblas(stream, runtime)
-    except (ImportError, RuntimeError, DriverError) as error:
-        return MissingBlas(_Hipblas.family, f"hipBLAS did not load: {error}")
+def open_hipblas(stream: Any, runtime: str) -> Library:
+    return load(_Hipblas.family, "hipBLAS", lambda: _Hipblas(stream, runtime))

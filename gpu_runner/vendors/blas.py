@@ -1,11 +1,11 @@
 """What hipBLAS and cuBLAS have in common."""
 
 import ctypes
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
-from gpu_runner.backends.base import Addresses, CannotRun
+from gpu_runner.kernel import CannotRun
+from workloads.ops.base import Problem
 from workloads.ops.gemm import Gemm
 
 ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
@@ -32,7 +32,8 @@ class GemmCall:
     right: Operand
 
     @classmethod
-    def of(cls, gemm: Gemm) -> Self:
+    def of(cls, gemm: Problem) -> Self:
+        assert isinstance(gemm, Gemm)
         m, n, k, batch = gemm.shape
         if max(gemm.shape) >= 2**31:
             raise CannotRun("the vendor's library takes 32-bit sizes")
@@ -40,22 +41,3 @@ class GemmCall:
         left = Operand("b", b_by_column, k if b_by_column else n, k * n)
         right = Operand("a", a_by_column, m if a_by_column else k, m * k)
         return cls(n, m, k, batch, gemm.dtype, left, right)
-
-
-class Blas(Protocol):
-    family: str
-    version: str
-
-    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]: ...
-
-
-@dataclass
-class MissingBlas:
-    """Stands where a library could not be loaded. Its instances are recorded as unsupported."""
-
-    family: str
-    reason: str
-    version: str = "not installed"
-
-    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]:
-        raise CannotRun(self.reason)

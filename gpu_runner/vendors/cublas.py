@@ -1,15 +1,15 @@
 """cuBLAS, through ctypes: cuda-bindings does not cover it."""
 
 import ctypes
-from collections.abc import Callable
 from ctypes import byref, c_int, c_longlong, c_void_p
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from gpu_runner.backends.base import Addresses, CannotRun
-from gpu_runner.drivers.base import DriverError
-from gpu_runner.drivers.blas import ONE, ZERO, Blas, GemmCall, MissingBlas
+from gpu_runner.kernel import Addresses, CannotRun, Kernel
+from gpu_runner.vendors.base import Library, LibraryError, load
+from gpu_runner.vendors.blas import ONE, ZERO, GemmCall
 from workloads.families.gemm import VENDOR_CUBLAS
+from workloads.ops.base import Problem
 
 _TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}  # cudaDataType
 _COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1
@@ -22,7 +22,7 @@ def _check(status: int) -> None:
     if status == _NOT_SUPPORTED:
         raise CannotRun("cuBLAS does not support this problem")
     if status:
-        raise DriverError(f"cuBLAS status {status}")
+        raise LibraryError(f"cuBLAS status {status}")
 
 
 class _Cublas:
@@ -38,7 +38,8 @@ class _Cublas:
         number = version.value
         self.version = f"cublas-{number // 10000}.{number // 100 % 100}.{number % 100}"
 
-    def prepare(self, call: GemmCall) -> Callable[[Addresses], None]:
+    def prepare(self, problem: Problem) -> Kernel:
+        call = GemmCall.of(problem)
         batched = call.batch > 1
         gemm = self._library.cublasGemmStridedBatchedEx if batched else self._library.cublasGemmEx
         pointers = {name: c_void_p() for name in "abc"}
@@ -63,11 +64,8 @@ class _Cublas:
                 pointer.value = addresses[name]
             _check(gemm(*arguments))
 
-        return launch
+        return Kernel(launch)
 
 
-def open_cublas(stream: int) -> Blas:
-    try:
-        return _Cublas(stream)
-    except (RuntimeError, OSError, DriverError) as error:
-        return MissingBlas(_Cublas.family, f"cuBLAS did not load: {str(error).splitlines()[0]}")
+def open_cublas(stream: int) -> Library:
+    return load(_Cublas.family, "cuBLAS", lambda: _Cublas(stream))

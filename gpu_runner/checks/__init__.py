@@ -1,0 +1,11 @@
+"""Compares an output with its reference where the output lies: on the host, or on a GPU."""
+
+from typing import Protocol
+
+
+class Check(Protocol):
+    def arrange(self) -> None:
+        """Write any input that the random operands do not already supply."""
+
+    def error(self) -> float:
+        """The worst error, as a share of the largest value. Not finite if an output is not."""

@@ -1,0 +1,106 @@
+"""Checks of outputs on a GPU. Every element is compared there, and only maxima come back."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpu_runner.checks import Check
+from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.kernels.launches import Build, Launch
+from gpu_runner.kernels.triton.support import products, separable
+from gpu_runner.operands.memory import Memory
+from gpu_runner.references import Reference
+from gpu_runner.references.products import ProductReference
+from gpu_runner.references.separable import Separable, TransformReference
+
+Prepare = Callable[[Sequence[Launch]], Kernel]
+
+_SPOT_CHECKS = 8
+
+
+def check_bytes(reference: Reference) -> int:
+    """The memory for the expected output and for the tables that lead to it."""
+    if isinstance(reference, TransformReference):
+        return 0
+    lookups = sum(product.shape.n + product.shape.k for product in reference.products)
+    return 4 * reference.c.elements + 16 * lookups
+
+
+def check_builds(reference: Reference) -> list[Build]:
+    if isinstance(reference, TransformReference):
+        return separable.builds(reference.source.encoding)
+    return products.builds(reference)
+
+
+def device_check(
+    reference: Reference, addresses: Addresses, memory: Memory, prepare: Prepare
+) -> Check:
+    if isinstance(reference, TransformReference):
+        return _TransformCheck(reference, addresses, memory, prepare)
+    return _ProductCheck(reference, addresses, memory, prepare)
+
+
+def _maxima(compare: Kernel, groups: int, addresses: Addresses, memory: Memory) -> list[float]:
+    """The worst error and the largest expected value, over the comparison's workgroups."""
+    maxima = memory.buffer("maxima", 8 * groups)
+    compare.launch({**addresses, "maxima": maxima})
+    return [float(each) for each in memory.read(maxima, 2 * groups, "fp32").reshape(-1, 2).max(0)]
+
+
+class _ProductCheck:
+    def __init__(
+        self, reference: ProductReference, addresses: Addresses, memory: Memory, prepare: Prepare
+    ) -> None:
+        self._reference, self._memory = reference, memory
+        launches, lookups = products.work_out(reference)
+        self._addresses = {
+            **addresses,
+            "expected": memory.buffer("expected", 4 * reference.c.elements),
+            "lookups": memory.table("lookups", lookups),
+        }
+        prepare(launches).launch(self._addresses)
+        self._verify_expected()
+        comparison = products.comparison(reference.c)
+        self._compare, self._groups = prepare([comparison]), comparison.groups
+
+    def _verify_expected(self) -> None:
+        """The device works out the answer, so the host checks its corners and a few others."""
+        count = self._reference.c.elements
+        others = np.random.default_rng(count).integers(count, size=_SPOT_CHECKS - 2)
+        for index in {0, count - 1, *others.tolist()}:
+            found = float(self._memory.read(self._addresses["expected"] + 4 * index, 1, "fp32")[0])
+            right = self._reference.element(index)
+            if not self._reference.relative(abs(found - right), abs(right)) <= 1e-5:
+                raise ArithmeticError(f"the device's reference gives {found}, the host's {right}")
+
+    def arrange(self) -> None:
+        """The random operands are the input."""
+
+    def error(self) -> float:
+        worst, largest = _maxima(self._compare, self._groups, self._addresses, self._memory)
+        return self._reference.relative(worst, largest)
+
+
+class _TransformCheck:
+    def __init__(
+        self, reference: TransformReference, addresses: Addresses, memory: Memory, prepare: Prepare
+    ) -> None:
+        self._memory, self._prepare, self._dtype = memory, prepare, reference.source.encoding
+        self._source, self._result = (
+            addresses[t.name] for t in (reference.source, reference.result)
+        )
+        self._given, self._expected = reference.pair()
+
+    def arrange(self) -> None:
+        launch = separable.writing(self._given.side, self._dtype)
+        self._prepare([launch]).launch(self._upload(self._given, self._source))
+
+    def error(self) -> float:
+        launch = separable.comparison(self._expected.side, self._dtype)
+        addresses = self._upload(self._expected, self._result)
+        worst, largest = _maxima(self._prepare([launch]), launch.groups, addresses, self._memory)
+        return worst / largest
+
+    def _upload(self, tensor: Separable, data: int) -> Addresses:
+        tables = separable.tables(tensor).items()
+        return {"data": data, **{name: self._memory.table(name, table) for name, table in tables}}

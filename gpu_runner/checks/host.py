@@ -1,0 +1,56 @@
+"""Checks of outputs in the host's memory, with NumPy."""
+
+import numpy as np
+
+from gpu_runner.checks import Check
+from gpu_runner.kernel import Addresses
+from gpu_runner.operands.encodings import size_of
+from gpu_runner.operands.host import view
+from gpu_runner.operands.memory import Memory
+from gpu_runner.references import Reference
+from gpu_runner.references.products import ProductReference
+from gpu_runner.references.separable import TransformReference
+
+
+def check_bytes(reference: Reference) -> int:
+    """About the most memory that a check holds: offsets and float64 values of every operand."""
+    if isinstance(reference, TransformReference):
+        return 32 * max(each.size // size_of(each.encoding) for each in reference.tensors)
+    shapes = (product.shape for product in reference.products)
+    return 32 * sum(batch * (m * k + k * n + m * n) for m, n, k, batch in shapes)
+
+
+def host_check(reference: Reference, addresses: Addresses, memory: Memory) -> Check:
+    if isinstance(reference, TransformReference):
+        return _TransformCheck(reference, addresses)
+    return _ProductCheck(reference, addresses, memory)
+
+
+class _ProductCheck:
+    def __init__(self, reference: ProductReference, addresses: Addresses, memory: Memory) -> None:
+        self._reference, self._addresses, self._memory = reference, addresses, memory
+        self._expected = reference.whole()
+        self._largest = float(np.abs(self._expected).max())
+
+    def arrange(self) -> None:
+        """The random operands are the input."""
+
+    def error(self) -> float:
+        c = self._reference.c
+        found = self._memory.read(self._addresses[c.name], c.elements, c.encoding)
+        return self._reference.relative(float(np.abs(found - self._expected).max()), self._largest)
+
+
+class _TransformCheck:
+    def __init__(self, reference: TransformReference, addresses: Addresses) -> None:
+        self._given, self._expected = reference.pair()
+        source, result = reference.source, reference.result
+        self._input = view(addresses[source.name], self._given.side, source.encoding)
+        self._output = view(addresses[result.name], self._expected.side, result.encoding)
+
+    def arrange(self) -> None:
+        self._input[...] = self._given.whole()
+
+    def error(self) -> float:
+        expected = self._expected.whole()
+        return float(np.abs(self._output - expected).max() / np.abs(expected).max())

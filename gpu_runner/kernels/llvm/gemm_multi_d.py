@@ -1,0 +1,33 @@
+"""Tiled split-K GEMM that multiplies its tile by each D before storing it."""
+
+from functools import cache
+
+from gpu_runner.kernels.llvm import tiles
+from gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
+from gpu_runner.kernels.llvm.support.emit import Function
+from gpu_runner.kernels.llvm.support.routines import scale
+from gpu_runner.kernels.llvm.support.threads import Recipe
+from workloads.instances import Config
+from workloads.ops.base import Variant
+from workloads.ops.gemm_multi_d import GemmMultiD
+
+
+@cache
+def _kernel(variant: Variant) -> Function:
+    e = tiles.begin(variant, (*"mnk", "d_tensors"), tensors=["d"])
+    with tiles.each_tile(e) as (batch, tile):
+        a, b, c = origins(e, batch)
+        with tiles.each_step(e, tile, variant) as step:
+            tiles.load_a(e, tile, step, variant, a)
+            tiles.load_b(e, tile, step, variant, b)
+        # A product distributes over the slices, so their sum needs no epilogue of its own.
+        with e.loop(e["d_tensors"]) as each:
+            offset = e.index(each, e["count"], tiles.corner(e, tile, c))
+            ends = e.advance(e["d"], offset, variant.out_dtype), tile.n, e["c_tile"], e["tile_n"]
+            e.call(scale(variant.out_dtype), *ends, tile.rows, tile.columns)
+        tiles.store(e, tile, variant, c)
+    return e.compile()
+
+
+def recipe(gemm: GemmMultiD, config: Config) -> Recipe:
+    return gemm_recipe(_kernel(gemm.variant), gemm, config, {"d_tensors": gemm.d_tensors})

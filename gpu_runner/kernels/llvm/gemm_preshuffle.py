@@ -1,0 +1,44 @@
+"""Tiled split-K GEMM on weights in the order of `packing.pack`."""
+
+from functools import cache
+
+from gpu_runner.kernels.llvm import tiles
+from gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
+from gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
+from gpu_runner.kernels.llvm.support.routines import transpose
+from gpu_runner.kernels.llvm.support.threads import Recipe
+from gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
+from workloads.instances import Config
+from workloads.ops.base import Variant
+from workloads.ops.gemm_preshuffle import GemmPreshuffle
+
+
+@cache
+def _kernel(variant: Variant) -> Function:
+    e = tiles.begin(variant, (*"mnk", "packed_k", "packed_n"))
+    with tiles.each_tile(e) as (batch, tile):
+        a, _, c = origins(e, batch)
+        with tiles.each_step(e, tile, variant) as step:
+            tiles.load_a(e, tile, step, variant, a)
+            _load_blocks(e, tile, step, variant.dtype, batch)
+        tiles.store(e, tile, variant, c)
+    return e.compile()
+
+
+def _load_blocks(e: Emitter, tile: tiles.Tile, step: tiles.Step, dtype: str, batch: Value) -> None:
+    """A tile is a whole number of blocks, but for those at the edges of B."""
+    with (
+        e.loop(tile.columns, step=BLOCK_COLUMNS) as column,
+        e.loop(step.depth, step=BLOCK_TERMS) as term,
+    ):
+        panel = e.index(e.index(batch, e["packed_n"], e.add(tile.left, column)), e["packed_k"])
+        source = e.advance(e["b"], e.index(e.add(step.front, term), BLOCK_COLUMNS, panel), dtype)
+        target = e.advance(e["b_tile"], e.index(term, e["tile_n"], column))
+        columns = e.least(BLOCK_COLUMNS, e.sub(tile.columns, column))
+        terms = e.least(BLOCK_TERMS, e.sub(step.depth, term))
+        e.call(transpose(dtype), source, BLOCK_TERMS, target, e["tile_n"], columns, terms)
+
+
+def recipe(gemm: GemmPreshuffle, config: Config) -> Recipe:
+    depth, width = packed_sizes(gemm.k, gemm.n)
+    return gemm_recipe(_kernel(gemm.variant), gemm, config, {"packed_k": depth, "packed_n": width})

@@ -1,0 +1,52 @@
+"""Tiled split-K GEMMs of different sizes in one call. Each task finds its group in a table."""
+
+from functools import cache
+
+from gpu_runner.kernels.llvm import tiles
+from gpu_runner.kernels.llvm.support.emit import I64, Emitter, Function, Value
+from gpu_runner.kernels.llvm.support.threads import Recipe
+from workloads.families.base import tile_count
+from workloads.instances import Config
+from workloads.ops.base import Shape, Variant
+from workloads.ops.grouped_gemm import GroupedGemm
+
+_FIELDS = 6  # in a row of the table: m, n, k and the origins in A, B and C
+
+
+@cache
+def _kernel(variant: Variant) -> Function:
+    e = tiles.begin(variant, (), tensors=["groups"])
+    with tiles.each_task(e) as (part, number):
+        group, number = _find_group(e, number)
+        m, n, k, a, b, c = _row(e, group)
+        tile = tiles.tile_at(e, number, part, m, n, k)
+        with tiles.each_step(e, tile, variant) as step:
+            tiles.load_a(e, tile, step, variant, a)
+            tiles.load_b(e, tile, step, variant, b)
+        tiles.store(e, tile, variant, c)
+    return e.compile()
+
+
+def _row(e: Emitter, group: Value) -> list[Value]:
+    offsets = (e.index(group, _FIELDS, field) for field in range(_FIELDS))
+    return [e.ir.load(e.address(e["groups"], offset, "int64")) for offset in offsets]
+
+
+def _find_group(e: Emitter, number: Value) -> tuple[Value, Value]:
+    """A tile's group, and its number within the group."""
+    group, before = e.variable(I64(0)), e.variable(I64(0))
+
+    def end_of_group() -> Value:
+        m, n, *_ = _row(e, e.ir.load(group))
+        return e.add(e.ir.load(before), tiles.tile_count(e, m, n))
+
+    with e.repeat(end_of_group, e.add(number, 1)) as end:
+        e.ir.store(end, before)
+        e.ir.store(e.add(e.ir.load(group), 1), group)
+    return e.ir.load(group), e.sub(number, e.ir.load(before))
+
+
+def recipe(problem: GroupedGemm, config: Config) -> Recipe:
+    count = sum(tile_count(Shape(*group), config) for group in problem.groups)
+    elements = sum(m * n for m, n, _ in problem.groups)
+    return Recipe(_kernel(problem.variant), {}, config, problem.variant.out_dtype, count, elements)

@@ -1,0 +1,51 @@
+"""Split-K GEMM that multiplies its tile by each D before storing it."""
+
+import triton
+import triton.language as tl
+
+from gpu_runner.kernels.launches import Recipe, integer, pointer
+from gpu_runner.kernels.triton import tiles
+from gpu_runner.kernels.triton.gemm import gemm_recipe, orders
+from workloads.instances import Config
+from workloads.ops.gemm_multi_d import GemmMultiD
+
+
+@triton.jit
+def multi_d_gemm(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    workspace: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    batches: tl.tensor,
+    split_k: tl.tensor,
+    d: tl.tensor,
+    d_tensors: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    WIDE: tl.constexpr,
+    A_BY_ROW: tl.constexpr,
+    B_BY_ROW: tl.constexpr,
+) -> None:
+    rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    begin, end = tiles.steps_of(part, split_k, k, TILE_K)
+    terms = begin * TILE_K + tl.arange(0, TILE_K)
+    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    b_walk = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
+    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
+    offsets, inside = tiles.outputs(rows, columns, m, n)
+    offsets += batch * m * n
+    count = batches * m * n
+    # A product distributes over the slices, so their sum needs no epilogue of its own.
+    for _ in tl.range(d_tensors, num_stages=1):
+        total *= tl.load(d + offsets, inside).to(tl.float32)
+        d += count
+    tiles.store(total, c, workspace, offsets, inside, count, part, split_k)
+
+
+def recipe(gemm: GemmMultiD, config: Config) -> Recipe:
+    own = [pointer("d", gemm.out_dtype), integer("d_tensors", gemm.d_tensors, wide=False)]
+    return gemm_recipe(multi_d_gemm, gemm, config, own, orders(gemm.layout))

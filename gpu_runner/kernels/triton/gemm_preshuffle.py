@@ -1,0 +1,53 @@
+"""Split-K GEMM on weights in the order of `packing.pack`."""
+
+from dataclasses import replace
+
+import triton
+import triton.language as tl
+
+from gpu_runner.kernels.launches import Recipe
+from gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS
+from gpu_runner.kernels.triton import tiles
+from gpu_runner.kernels.triton.gemm import gemm_recipe
+from workloads.instances import Config
+from workloads.ops.gemm_preshuffle import GemmPreshuffle
+
+COLUMNS, TERMS = tl.constexpr(BLOCK_COLUMNS), tl.constexpr(BLOCK_TERMS)
+
+
+@triton.jit
+def preshuffled_gemm(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    workspace: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    batches: tl.tensor,
+    split_k: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_K: tl.constexpr,
+    WIDE: tl.constexpr,
+    A_BY_ROW: tl.constexpr,
+) -> None:
+    tl.static_assert(TILE_K % TERMS == 0)
+    rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    begin, end = tiles.steps_of(part, split_k, k, TILE_K)
+    terms = begin * TILE_K + tl.arange(0, TILE_K)
+    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    panels = batch * tl.cdiv(n, COLUMNS) + columns // COLUMNS
+    across = (panels * tl.cdiv(k, TERMS) * COLUMNS + columns % COLUMNS) * TERMS
+    down = terms // TERMS * (COLUMNS * TERMS) + terms % TERMS
+    b_walk = b + (down[:, None] + across[None, :]), TILE_K * COLUMNS
+    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
+    offsets, inside = tiles.outputs(rows, columns, m, n)
+    offsets += batch * m * n
+    tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
+
+
+def recipe(gemm: GemmPreshuffle, config: Config) -> Recipe:
+    # Once packed, B has its terms side by side, however it lay before.
+    packed = replace(gemm, layout=f"{gemm.layout[0]}cr")
+    return gemm_recipe(preshuffled_gemm, packed, config, [], {"A_BY_ROW": gemm.layout[0] == "r"})

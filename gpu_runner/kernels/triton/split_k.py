@@ -1,0 +1,87 @@
+"""The recipe that every split-K kernel follows: its product, then the sum of the slices."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from gpu_runner.kernels.launches import Argument, Launch, Recipe, integer, pointer
+from workloads.dtypes import element_bytes
+from workloads.families.base import ceil_div
+from workloads.instances import Config
+from workloads.ops.base import Shape, Variant
+
+_REDUCE_BLOCK = 256
+_REDUCE_SLICES = 8
+_LARGEST_TILE = 256
+
+
+@triton.jit
+def sum_slices(
+    workspace: tl.tensor,
+    c: tl.tensor,
+    count: tl.tensor,
+    split_k: tl.tensor,
+    BLOCK: tl.constexpr,
+    SLICES: tl.constexpr,
+) -> None:
+    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < count
+    total = tl.zeros((BLOCK,), tl.float32)
+    for first in range(0, split_k, SLICES):
+        for each in tl.static_range(SLICES):  # unrolled, so that the loads are in flight together
+            part = first + each
+            total += tl.load(workspace + part * count + offsets, inside & (part < split_k), 0.0)
+    tl.store(c + offsets, total.to(c.dtype.element_ty), inside)
+
+
+def reach(shape: Shape) -> int:
+    """A bound on the offsets in A, B and C, those in a tile's masked margin included."""
+    m, n, k = (size + _LARGEST_TILE for size in shape[:3])
+    return shape.batch * max(m * k, k * n, m * n)
+
+
+def is_wide(elements: int, variant: Variant) -> bool:
+    """Whether a byte offset among this many elements could overflow 32 bits."""
+    return elements * max(map(element_bytes, (variant.dtype, variant.out_dtype))) >= 2**31
+
+
+def split_k_recipe(
+    kernel: Any,
+    variant: Variant,
+    config: Config,
+    arguments: Iterable[Argument],
+    constants: Mapping[str, int],
+    *,
+    tiles: int,
+    count: int,
+    wide: bool,
+) -> Recipe:
+    """Given the kernel's own arguments and constants. C has `tiles` tiles and `count` elements."""
+    split_k, (tile_m, tile_n, tile_k) = config.split_k, config.tile
+    workspace = pointer("workspace", "fp32")
+    shared = [
+        *(pointer(name, variant.dtype, small=not wide) for name in "ab"),
+        pointer("c", variant.out_dtype, small=not wide),
+        workspace,
+        integer("split_k", split_k, wide),
+    ]
+    product = Launch.of(
+        kernel,
+        tiles * split_k,
+        [*shared, *arguments],
+        {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k, "WIDE": wide, **constants},
+        config.count("warps"),
+        config.count("stages"),
+    )
+    if split_k == 1:
+        return Recipe([product])
+    sizes = [integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k)]
+    reduction = Launch.of(
+        sum_slices,
+        ceil_div(count, _REDUCE_BLOCK),
+        [workspace, pointer("c", variant.out_dtype), *sizes],
+        {"BLOCK": _REDUCE_BLOCK, "SLICES": _REDUCE_SLICES},
+    )
+    return Recipe([product, reduction], 4 * split_k * count)

@@ -1,0 +1,1 @@
+"""Kernels that are never timed: the references, the comparisons with them, and a delay."""

@@ -1,0 +1,18 @@
+"""A kernel that holds the stream while the host queues launches behind it."""
+
+import triton
+import triton.language as tl
+
+from gpu_runner.kernels.launches import Launch, integer, pointer
+
+
+@triton.jit
+def spin(sink: tl.tensor, turns: tl.tensor) -> None:
+    value = tl.load(sink)
+    for _ in range(turns):
+        value = value * 0.5 + 1.0
+    tl.store(sink, value)
+
+
+def delay(turns: int) -> Launch:
+    return Launch.of(spin, 1, [pointer("sink", "fp32"), integer("turns", turns)], {}, warps=1)

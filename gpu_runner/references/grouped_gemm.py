@@ -1,0 +1,22 @@
+"""The reference for `grouped_gemm`. Each tensor holds its groups one after another."""
+
+import numpy as np
+
+from gpu_runner.kernel import Skipped
+from gpu_runner.references.gemm import dense
+from gpu_runner.references.products import ProductReference, operands
+from workloads.ops.base import MAX_SIZE, Shape
+from workloads.ops.grouped_gemm import GroupedGemm
+
+
+def reference(problem: GroupedGemm, arch: str) -> ProductReference:
+    """Kernels read the table `groups`. A row is m, n, k and the origins in A, B and C."""
+    products, a, b, c = [], 0, 0, 0
+    for m, n, k in problem.groups:
+        products.append(dense(Shape(m, n, k), problem.layout, (a, b, c)))
+        a, b, c = a + m * k, b + k * n, c + m * n
+    if max(a, b, c) > MAX_SIZE:
+        raise Skipped("needs more memory than 64 bits can address")
+    table = np.array([(*each.shape[:3], *each.origins) for each in products], np.int64)
+    tensors = operands(problem.variant, arch, a, b, c)
+    return ProductReference(*tensors, products, tables={"groups": table})

@@ -1,0 +1,125 @@
+"""Answers that are matrix products, in float64, and how close a kernel must come to them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
+from gpu_runner.operands.tensors import VARIANCE, Tensor, Use
+from workloads.ops.base import Shape, Variant
+
+
+class Lookup(NamedTuple):
+    """Offsets that are the sum of one part for the term and one for the column."""
+
+    terms: Ints
+    columns: Ints
+
+    def at(self, columns: Ints) -> Ints:
+        return self.terms[:, None] + self.columns[columns]
+
+
+class Gather(NamedTuple):
+    """Where B's elements lie. With padding, one is zero unless `present` is 1 at its slot."""
+
+    offsets: Lookup
+    slots: Lookup | None = None
+    present: Ints | None = None
+
+
+@dataclass(frozen=True)
+class Product:
+    """A batch of GEMMs with C row-major. A is strided; B may lie in any order."""
+
+    shape: Shape
+    a_strides: tuple[int, int, int]  # of the batch, the rows and the terms
+    b_batch_stride: int
+    find_b: Callable[[], Gather]  # deferred, since a problem may be too large to describe
+    origins: tuple[int, int, int] = (0, 0, 0)  # in A, B and C
+
+    @cached_property
+    def gather(self) -> Gather:
+        return self.find_b()
+
+
+@dataclass(frozen=True)
+class ProductReference:
+    """The output for inputs at the start of their pools: the products, times each D in `d`."""
+
+    a: Tensor
+    b: Tensor
+    c: Tensor
+    products: Sequence[Product]  # in the order of their parts of C
+    d: Tensor | None = None
+    tables: Mapping[str, Ints] = field(default_factory=dict)  # inputs that are not random
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in (self.a, self.b, self.c, self.d) if tensor]
+
+    @property
+    def d_tensors(self) -> int:
+        return self.d.elements // self.c.elements if self.d else 0
+
+    @cached_property
+    def _depth(self) -> int:
+        return max(product.shape.k for product in self.products)
+
+    @property
+    def tolerance(self) -> float:
+        """The largest error allowed, as a share of the largest value.
+
+        Two roundings of the output, plus fp32 sums: random rounding grows with the root of k,
+        and matrix units, which truncate, add a bias for each 16 terms.
+        """
+        sums = 8 * math.sqrt(self._depth) + self._depth / 16
+        return 2 * UNIT_ROUNDOFF[self.c.encoding] + UNIT_ROUNDOFF["fp32"] * sums
+
+    def relative(self, worst_error: float, largest_value: float) -> float:
+        # With few outputs the largest may be near zero by chance, so a typical one is the floor.
+        typical = VARIANCE * math.sqrt(self._depth * VARIANCE**self.d_tensors)
+        return worst_error / max(largest_value, typical)
+
+    def whole(self) -> Floats:
+        """Every element of the output."""
+        blocks = []
+        for product in self.products:
+            m, n, _, batch = product.shape
+            blocks.append(self._block(product, np.arange(batch), np.arange(m), np.arange(n)))
+        return np.concatenate(blocks, axis=None) * self._factors(np.arange(self.c.elements))
+
+    def element(self, index: int) -> float:
+        """One element of the output, for problems too large to work out on the host."""
+        product = next(each for each in reversed(self.products) if each.origins[2] <= index)
+        m, n, _, batch = product.shape
+        position = np.unravel_index([index - product.origins[2]], (batch, m, n))
+        return float((self._block(product, *position) * self._factors(np.array([index]))).item())
+
+    def _block(self, product: Product, batches: Ints, rows: Ints, columns: Ints) -> Floats:
+        (a_origin, b_origin, _), (a_batch, a_row, a_term) = product.origins, product.a_strides
+        batches, terms = batches[:, None, None], np.arange(product.shape.k)
+        offsets, slots, present = product.gather
+        a = self.a.values_at(a_origin + batches * a_batch + rows[:, None] * a_row + terms * a_term)
+        b_offsets = b_origin + batches * product.b_batch_stride + offsets.at(columns)
+        if slots is None or present is None:
+            return a @ self.b.values_at(b_offsets)
+        inside = present[slots.at(columns)]
+        return a @ (self.b.values_at(b_offsets * inside) * inside)
+
+    def _factors(self, offsets: Ints) -> Floats | float:
+        if not self.d:
+            return 1.0
+        starts = np.arange(self.d_tensors)[:, None] * self.c.elements
+        factors: Floats = self.d.values_at(starts + offsets).prod(axis=0)
+        return factors
+
+
+def operands(variant: Variant, arch: str, a: int, b: int, c: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A, B and C, given how many elements each has."""
+    encoding = encoding_on(arch, variant.dtype)
+    output = Tensor("c", variant.out_dtype, c, Use.WRITTEN)
+    return Tensor("a", encoding, a), Tensor("b", encoding, b), output

@@ -1,0 +1,1 @@
+"""The vendors' libraries, which are timed beside our kernels as `vendor_*` families."""

@@ -1,0 +1,49 @@
+"""scipy.fft, on strided views of the host's memory."""
+
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+
+from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.operands.host import view
+from gpu_runner.vendors.base import Library, load
+from workloads.families.fft import VENDOR_SCIPY_FFT
+from workloads.ops.base import Problem
+from workloads.ops.fft import Fft
+
+
+class _ScipyFft:
+    family = VENDOR_SCIPY_FFT.name
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self.version = f"scipy-{version('scipy')}"
+
+    def prepare(self, problem: Problem) -> Kernel:
+        import scipy.fft  # slow to import, and many plans have no FFT
+
+        assert isinstance(problem, Fft)
+        source, result, dtype = problem.input, problem.output, problem.dtype
+        transform = partial(
+            getattr(scipy.fft, f"{'i' * problem.inverse}{'r' * problem.real}fftn"),
+            s=problem.lengths,
+            axes=range(1, len(problem.lengths) + 1),
+            norm="forward" if problem.inverse else "backward",  # so that neither is scaled
+            overwrite_x=problem.in_place,
+            workers=self._threads,
+        )
+        written = "x" if problem.in_place else "c"
+
+        def launch(addresses: Addresses) -> None:
+            answer = transform(view(addresses["x"], source, dtype))
+            output = view(addresses[written], result, dtype)
+            # SciPy takes no output array, so unless it worked in place the time includes a copy.
+            if not np.may_share_memory(answer, output):
+                output[...] = answer
+
+        return Kernel(launch)
+
+
+def open_scipy_fft(threads: int) -> Library:
+    return load(_ScipyFft.family, "SciPy", lambda: _ScipyFft(threads))

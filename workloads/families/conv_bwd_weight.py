@@ -1,0 +1,16 @@
+"""The families for a convolution's weight gradient."""
+
+from workloads.families.spaces import (
+    GPU_SPLITS,
+    compact_triton_family,
+    cpu_family,
+    is_plain_and_wide,
+)
+
+_TILES = ((16, 16), (16, 64), (32, 32), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+_SPLITS = (*GPU_SPLITS, 256)  # a weight gradient often has one tile and a very long sum
+
+TRITON_CONV_BWD_WEIGHT = compact_triton_family(
+    "triton_conv_bwd_weight", "conv_bwd_weight", _TILES, is_plain_and_wide, _SPLITS
+)
+CPU_CONV_BWD_WEIGHT = cpu_family("cpu_conv_bwd_weight", "conv_bwd_weight", is_plain_and_wide)
