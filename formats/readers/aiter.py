@@ -58,7 +58,8 @@ def read(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Result
     id_column = "solidx" if "solidx" in table.columns else "kernelid"
     keys = pl.DataFrame(
         {
-            **{name: table.column(name) for name in ("libtype", "kernelname", "splitk")},
+            **{name: table.column(name) for name in ("kernelname", "splitk")},
+            "libtype": table.column("libtype").str.to_lowercase(),
             "id": cells.integers(table, id_column),
             "split": cells.integers(table, "splitk"),
         }
@@ -106,6 +107,8 @@ def _with_variant(table: Table, family: str, gaps: Gaps) -> Table:
 def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisValue]:
     """`split_as` says how the file wrote the split, so that an export can write it the same."""
     libtype, name, written = row["libtype"], row["kernelname"] or "", row["split"] or 0
+    if not (libtype or name):
+        raise TilewrightError("it names no kernel")
     if row["id"] is None:
         raise TilewrightError(f"{id_column} is not a whole number")
     if row["splitk"] and row["split"] is None:

@@ -20,13 +20,17 @@ from workloads.outcomes import Status
 FAMILY = "tensile"
 
 _SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch", "sizel": "k", "totalflops": "total_flops"}
-_FIRST_SIZES = re.compile(r"""(?i)\bSize[ _]?I["']?[ \u00a0]*([,;\t| ])[\s"']*Size[ _]?J\b""")
+_HEADER_WORDS = [re.compile(rf"(?i)\b{words}\b") for words in ("Size.?I", "Total.?Flops")]
 _VARIANT = dict.fromkeys(("dtype", "out_dtype", "layout", "bias", "scaling"), pl.String)
 _ROUNDING = 0.01  # a spreadsheet keeps three digits of TotalFlops
 
 
 def recognises(head: Sequence[str]) -> bool:
-    return any(map(_FIRST_SIZES.search, head))
+    return any(map(_is_header, head))
+
+
+def _is_header(line: str) -> bool:
+    return all(words.search(line) for words in _HEADER_WORDS)
 
 
 def read(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
@@ -107,12 +111,15 @@ def _one_row_a_cell(path: Path) -> Table:
 
 def _header(path: Path) -> delimited.Header:
     for number, line in enumerate(itertools.islice(read_lines(path), HEADER_WITHIN), 1):
-        if match := _FIRST_SIZES.search(line):
+        if _is_header(line):
+            separator = next((mark for mark in ",;\t|" if mark in line), " ")
             try:
-                row = next(csv.reader([line], delimiter=match[1], skipinitialspace=True))
+                row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             except csv.Error as error:
                 raise TilewrightError(
                     f"{path}, line {number}: {error}. Check its quotes."
                 ) from None
-            return delimited.Header([cell.strip() for cell in row], match[1], number, ())
-    raise TilewrightError(f"{path} has no header with SizeI and SizeJ. Give Tensile's own CSV.")
+            return delimited.Header([cell.strip() for cell in row], separator, number, ())
+    raise TilewrightError(
+        f"{path} has no header with SizeI and TotalFlops. Give Tensile's own CSV."
+    )

@@ -84,10 +84,15 @@ def _choices(
         by_weights[shape._replace(m=1)].append(shape)
         yield Choice(policy.variant, shape, winner, measured[shape][winner])
 
-    padded = (weights._replace(m=m) for weights in by_weights for m in _PADDED_MS)
+    padded = (
+        weights._replace(m=m)
+        for weights, shapes in by_weights.items()
+        for m in _PADDED_MS
+        if min(shapes).m < m < 2 * max(shapes).m
+    )
     called = approximation.known_shapes(timings, calls, policy.variant)
     everywhere = dict.fromkeys(config for times in measured.values() for config in times)
-    for shape in {*filter(policy.covers, padded), *called} - winners.keys():
+    for shape in {*padded, *called} - winners.keys():
         # Most of AITER's kernels do not pad N or K, so one must have run on these, or fit them.
         alike = by_weights.get(shape._replace(m=1), [])
         safe = dict.fromkeys(config for other in alike for config in measured[other])

@@ -1,4 +1,4 @@
-"""What it takes to restate a policy in a format that cannot hold it, from training data alone."""
+"""What it takes to restate a policy in a format that cannot hold it. No timing is read."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,8 +16,10 @@ Catalogue = Mapping[Config, Sequence[Config]]
 
 
 def known_shapes(timings: Timings, calls: Mapping[str, float], variant: Variant) -> Counter[Shape]:
-    """The problems that were trained on or are called, each with its count of calls, or 1."""
-    keys = dict.fromkeys([*timings.training["problem"].unique().sort(), *sorted(calls)])
+    """The sizes that were timed or are called, each with its count of calls, or 1."""
+    keys = sorted(
+        {*timings.training["problem"].unique(), *timings.audit["problem"].unique(), *calls}
+    )
     shapes: Counter[Shape] = Counter()
     for problem in map(parse_problem, keys):
         if problem.variant == variant:

@@ -91,8 +91,8 @@ def _fit(
 ) -> tuple[list[Config], Region]:
     timed = approximation.trained_configs(timings, policy.variant)
     known = approximation.catalogue(timed, heuristic.max_split_k)
-    centres = list(approximation.known_shapes(timings, calls, policy.variant))
-    shapes = _shapes_near(centres, policy.numbers["ranges"])
+    centres = _without_audits(list(approximation.known_shapes(timings, calls, policy.variant)))
+    shapes = _without_audits(_shapes_near(centres, policy.numbers["ranges"]))
     rankings = [approximation.existing(policy.rank(shape), shape, known) for shape in shapes]
     # The fallback serves every K, so it needs a solution with no split, even if none comes first.
     unsplit = [c for kernel in policy.kernels for c in known.get(kernel, ()) if c.split_k == 1]
@@ -111,7 +111,7 @@ def _fit(
 
 
 def _shapes_near(centres: Sequence[Shape], ranges: Sequence[Sequence[int]]) -> list[Shape]:
-    """The known shapes, and made-up ones around them. A policy may have a winner for an audit."""
+    """The known shapes, and made-up ones around them."""
     rng = np.random.default_rng(0)
 
     def near(size: int, low: int, high: int) -> int:
@@ -124,6 +124,11 @@ def _shapes_near(centres: Sequence[Shape], ranges: Sequence[Sequence[int]]) -> l
         *sizes, batch = centres[index]
         m, n, k = (near(size, *ranges[axis]) for axis, size in enumerate(sizes))
         shapes.append(Shape(m, n, k, batch))
+    return shapes
+
+
+def _without_audits(shapes: list[Shape]) -> list[Shape]:
+    """A policy may hold an audit problem's measured winner, which must not be learned from."""
     return [shape for shape in shapes if not shape.is_audit] or shapes
 
 

@@ -94,8 +94,8 @@ def _variant_files(
         calls,
     )
     summary = (
-        f"A default file, and one for each of the {len(files) - 1} most used of {len(shapes):,} "
-        f"known pairs of N and K. {own}"
+        f"{len(files) - 1} of {len(shapes):,} known pairs of N and K have a file. Any other gets "
+        f"the default file, which sees only M and cannot split. {own}"
     )
     kernels = (config.kernel.key for config in configs.values())
     return {**files, "stamp.txt": stamp_text(heuristic, [policy], [summary], kernels)}, summary
@@ -106,18 +106,22 @@ def _buckets(policy: Policy, shapes: Sequence[Shape], may_split: bool) -> Bucket
     chosen = []
     for low, high in zip((0, *BOUNDS), (*BOUNDS, 2 * BOUNDS[-1]), strict=True):
         ms = {high, max(low + 1, high * 3 // 4), max(low + 1, high * 5 // 8)}
-        samples = [shape._replace(m=m) for shape in shapes for m in sorted(ms)]
-        rankings = [policy.rank(_not_audit(sample)) for sample in samples]
+        samples = [_not_audit(shape._replace(m=m)) for shape in shapes for m in sorted(ms)]
+        rankings = list(map(policy.rank, samples))
         if not may_split:
             rankings = [list(dict.fromkeys(map(_unsplit, ranking))) for ranking in rankings]
-        configs = list(dict.fromkeys(config for ranking in rankings for config in ranking[:3]))
-        chosen.append(configs[approximation.rank_losses(rankings, configs).sum(axis=0).argmin()])
+        chosen.append(_best(rankings))
     buckets = {
         f"M_LEQ_{bound}": config
         for bound, config, following in zip(BOUNDS, chosen, chosen[1:], strict=False)
         if config != following or bound == BOUNDS[-1]  # AITER reports `any` as not tuned
     }
     return {**buckets, "any": chosen[-1]}
+
+
+def _best(rankings: Sequence[Sequence[Config]]) -> Config:
+    configs = list(dict.fromkeys(config for ranking in rankings for config in ranking))
+    return configs[int(approximation.rank_losses(rankings, configs).sum(axis=0).argmin())]
 
 
 def _not_audit(shape: Shape) -> Shape:
