@@ -22,9 +22,14 @@ def _staging_key(day: Day) -> str:
 @dg.asset(partitions_def=DAYS, group_name="sampling")
 def suites(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
     """The problems that the target can time within the tier's limit on one problem's cost."""
-    offer = request.day(place, context.partition_key).offer
+    day = request.day(place, context.partition_key)
+    names = {"suites": [source.name for source in day.selection.suites]}
+    if day.rounds():  # a rerun may not need the problems, and listing them takes seconds
+        return dg.MaterializeResult(metadata=names)
+    offer = day.offer
     return dg.MaterializeResult(
         metadata={
+            **names,
             "problems": sum(len(space.weights) for space in offer.spaces.values()),
             "by_op": {op: len(space.weights) for op, space in offer.spaces.items()},
             "left_out": dict(offer.left_out),

@@ -28,6 +28,7 @@ def open_day(date: dt.date, name: str | None, request: "Request", local: bool, y
     for notice in day.notices:
         say(notice)
     if not day.rounds():
+        say(f"Sampling the {day.order.tier} tier for {date} on {target}")
         for reason, count in day.offer.left_out.items():
             say(f"Left out: {count:,} problems that {reason}.")
         approve_sweep(day, yes)
