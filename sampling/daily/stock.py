@@ -26,6 +26,8 @@ class Stock:
 
         With `repeats`, those timed on other days too, the longest ago first.
         """
+        if not (repeats or self.space.tunable) and self.history.count(problem):
+            return []  # its one instance; this keeps a search of 150,000 FFTs quick
         days, variant = self.history.days(problem), problem.variant
         barred = self._planned.get(problem, set()) | (set() if repeats else days.keys())
         choices = [
