@@ -15,7 +15,8 @@ from gpu_runner.references.separable import Separable, TransformReference
 
 Prepare = Callable[[Sequence[Launch]], Kernel]
 
-_SPOT_CHECKS = 8
+_SPOT_CHECKS = 6  # besides the corners
+_SPOT_CHECK_TERMS = 1 << 19  # in all of them together, or a long sum would cost the host seconds
 
 
 def check_bytes(reference: Reference) -> int:
@@ -66,7 +67,8 @@ class _ProductCheck:
     def _verify_expected(self) -> None:
         """The device works out the answer, so the host checks its corners and a few others."""
         count = self._reference.c.elements
-        others = np.random.default_rng(count).integers(count, size=_SPOT_CHECKS - 2)
+        spots = min(_SPOT_CHECKS, _SPOT_CHECK_TERMS // self._reference.depth)
+        others = np.random.default_rng(count).integers(count, size=spots)
         for index in {0, count - 1, *others.tolist()}:
             found = float(self._memory.read(self._addresses["expected"] + 4 * index, 1, "fp32")[0])
             right = self._reference.element(index)

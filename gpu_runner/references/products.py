@@ -66,7 +66,7 @@ class ProductReference:
         return self.d.elements // self.c.elements if self.d else 0
 
     @cached_property
-    def _depth(self) -> int:
+    def depth(self) -> int:
         return max(product.shape.k for product in self.products)
 
     @property
@@ -76,12 +76,12 @@ class ProductReference:
         Two roundings of the output, plus fp32 sums: random rounding grows with the root of k,
         and matrix units, which truncate, add a bias for each 16 terms.
         """
-        sums = 8 * math.sqrt(self._depth) + self._depth / 16
+        sums = 8 * math.sqrt(self.depth) + self.depth / 16
         return 2 * UNIT_ROUNDOFF[self.c.encoding] + UNIT_ROUNDOFF["fp32"] * sums
 
     def relative(self, worst_error: float, largest_value: float) -> float:
         # With few outputs the largest may be near zero by chance, so a typical one is the floor.
-        typical = VARIANCE * math.sqrt(self._depth * VARIANCE**self.d_tensors)
+        typical = VARIANCE * math.sqrt(self.depth * VARIANCE**self.d_tensors)
         return worst_error / max(largest_value, typical)
 
     def whole(self) -> Floats:

@@ -1,0 +1,96 @@
+"""Small ragged problems of every op, and the plumbing that several test files share."""
+
+import datetime as dt
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from gpu_runner.backends.bench import Bench
+from workloads.families import FAMILIES
+from workloads.families.base import is_vendor
+from workloads.instances import Config, Instance
+from workloads.ops import parse_problem
+from workloads.ops.fft import Fft
+from workloads.plans import Plan
+
+ROOT = Path(__file__).parents[2]
+
+# Every sum is at least three steps of 64 long, so that each problem can be split three ways.
+ONE_OF_EACH_OP = (
+    "gemm:fp16:rcr:19x37x150",
+    "gemm_preshuffle:fp16:rcr:19x37x150",
+    "gemm_multi_d:fp16:rcr:19x37x150",
+    "grouped_gemm:fp16:rcr:5x37x140,19x3x200",
+    "conv_bwd_weight:fp16:batch=3:in=5:out=7:input=11x9:filter=3x2:stride=2x1:padding=1x2"
+    ":dilation=2x3:groups=2",
+)
+FP8_GEMM = "gemm:fp8:rcr:19x37x150"
+PRODUCTS = (
+    *ONE_OF_EACH_OP,
+    FP8_GEMM,
+    "gemm:bf16:rrr:33x17x130:batch=2",
+    "gemm:fp32:crr:17x33x129",
+    "gemm:bf8:ccr:16x32x192",
+    "gemm:fp16:rcc:7x40x131",
+    "gemm:fp16:ccc:1x1x129",
+    "gemm_preshuffle:fp8:crr:5x70x161:batch=2",
+    "gemm_multi_d:bf16:rrc:35x9x129:batch=2:d=3",
+    "grouped_gemm:bf16:crr:16+32x32x144",
+    "grouped_gemm:fp8:rrc:1+20+3x17x130",
+    "conv_bwd_weight:bf16:batch=4:in=16:out=16:input=100:filter=3:stride=3:padding=7",
+    "conv_bwd_weight:fp32:batch=2:in=2:out=3:input=5x9x8:filter=3x2x3:stride=1x2x2:padding=1x1x1",
+    "conv_bwd_weight:fp16:batch=3:in=1:out=1:input=7x7:filter=3x3:padding=1x1:groups=3",
+)
+TRANSFORMS = (
+    *(
+        Fft.of(lengths, dtype, inverse=inverse, real=real, in_place=in_place, batch=3)
+        for lengths, dtype in (((6, 15), "fp32"), ((22,), "fp64"))
+        for inverse in (False, True)
+        for real in (False, True)
+        for in_place in (False, True)
+    ),
+    Fft.of((3, 4, 5), real=True),
+    Fft.of((16,), batch=16, istride=(16,), ostride=(16,), idist=1, odist=1),
+    Fft.of((8, 12), batch=3, istride=(40, 2), ostride=(39, 3), idist=400, odist=333),
+)
+
+
+def tiled(key, backend, split_k=1, **axes):
+    """An instance of our own family for a problem, with small tiles unless `axes` differ."""
+    problem = parse_problem(key)
+    (family,) = (
+        name
+        for name, each in FAMILIES.items()
+        if each.op == problem.op and backend in each.backends and not is_vendor(name)
+    )
+    if backend == "cpu":
+        small = {"tile_m": 16, "tile_n": 16, "tile_k": 64}
+    else:
+        small = {"tile_m": 16, "tile_n": 32, "tile_k": 64, "stages": 2, "warps": 4}
+    return Instance(problem, family, Config.of({**small, "split_k": split_k, **axes}))
+
+
+def error_over_tolerance(backend, instance):
+    bench = Bench(backend, instance.problem)
+    return bench.check(backend.prepare(instance))[1] / bench.tolerance
+
+
+def plan_of(target, instances):
+    return Plan(dt.date(2026, 1, 5), target, tuple(instances))
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def python(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )

@@ -1,0 +1,109 @@
+/* A test double of the HIP runtime, hipBLAS and hipFFT. Device memory is the host's, and work is
+ * handed to work.py in the Python process that loaded this. The times that it reports are a
+ * constant: they serve the runner's control flow, and are never kept. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, INVALID = 1, NO_DEVICE = 100, NOT_READY = 600 };
+static const size_t MEMORY = 256 << 20;
+typedef long long i64;
+
+/* Declared here, so that building needs no Python headers. */
+int PyGILState_Ensure(void);
+void PyGILState_Release(int), PyErr_Print(void);
+void *PyImport_ImportModule(const char *), *PyObject_GetAttrString(void *, const char *);
+void *Py_VaBuildValue(const char *, va_list), *PyObject_CallObject(void *, void *);
+
+static int work(const char *name, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int state = PyGILState_Ensure();
+    void *module = PyImport_ImportModule("tests.gpu_runner.hip_double.work");
+    void *function = module ? PyObject_GetAttrString(module, name) : NULL;
+    void *result = function ? PyObject_CallObject(function, Py_VaBuildValue(format, arguments)) : NULL;
+    if (!result) PyErr_Print();
+    PyGILState_Release(state);
+    va_end(arguments);
+    return result ? OK : INVALID;
+}
+
+static int handle(void **out) { *out = malloc(1); return OK; }
+
+int hipGetDeviceCount(int *count) { *count = *getenv("DOUBLE_ARCH") != 0; return *count ? OK : NO_DEVICE; }
+int hipRuntimeGetVersion(int *version) { *version = 70200001; return OK; }
+int hipGetDevicePropertiesR0600(char *properties, int device) {
+    memset(properties, 0, 1472);
+    strcpy(properties, "Test double");
+    *(size_t *)(properties + 288) = MEMORY;
+    *(size_t *)(properties + 296) = 64 << 10;
+    *(int *)(properties + 388) = atoi(getenv("DOUBLE_PROCESSORS"));
+    sprintf(properties + 1160, "%s:sramecc+:xnack-", getenv("DOUBLE_ARCH"));
+    return OK;
+}
+
+int hipMemGetInfo(size_t *available, size_t *total) { *available = *total = MEMORY; return OK; }
+int hipMalloc(void **out, size_t size) { return posix_memalign(out, 256, size); }
+int hipFree(void *address) { free(address); return OK; }
+int hipMemsetAsync(void *to, int byte, size_t size, void *stream) { memset(to, byte, size); return OK; }
+int hipMemcpyAsync(void *to, void *from, size_t size, int kind, void *stream) { memcpy(to, from, size); return OK; }
+
+int hipStreamCreate(void **out) { return handle(out); }
+int hipStreamSynchronize(void *stream) { return OK; }
+int hipEventCreate(void **out) { return handle(out); }
+int hipEventRecord(void *event, void *stream) { return OK; }
+int hipEventQuery(void *event) { return NOT_READY; }
+int hipEventSynchronize(void *event) { return OK; }
+int hipEventElapsedTime(float *ms, void *start, void *stop) { *ms = 2; return OK; }
+
+int hipModuleLoadData(void **module, void *image) { *module = image; return OK; }
+int hipModuleGetFunction(void **function, void *module, const char *name) {
+    handle(function);
+    return work("load", "(LLs)", *function, module, name);
+}
+int hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int *groups, void *function, int threads, size_t shared) {
+    *groups = 6;
+    return OK;
+}
+int hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                          unsigned bz, unsigned shared, void *stream, void **arguments, void **extra) {
+    if (!stream || extra) return INVALID;
+    return work("launch", "(L(III)(III)IL)", function, gx, gy, gz, bx, by, bz, shared, arguments);
+}
+
+int hipblasCreate(void **out) { return handle(out); }
+int hipblasSetStream(void *blas, void *stream) { return stream ? OK : INVALID; }
+int hipblasGemmStridedBatchedEx(void *blas, int op_a, int op_b, int m, int n, int k, float *alpha,
+                                void *a, int a_type, int lda, i64 a_stride,
+                                void *b, int b_type, int ldb, i64 b_stride, float *beta,
+                                void *c, int c_type, int ldc, i64 c_stride, int batch, int compute, int algorithm) {
+    if (*alpha != 1 || *beta != 0) return INVALID;
+    return work("gemm", "(iiii(iLiiL)(iLiiL)(iLiiL))", m, n, k, batch, op_a, a, a_type, lda, a_stride,
+                op_b, b, b_type, ldb, b_stride, 111, c, c_type, ldc, c_stride);
+}
+int hipblasGemmEx(void *blas, int op_a, int op_b, int m, int n, int k, float *alpha, void *a, int a_type, int lda,
+                  void *b, int b_type, int ldb, float *beta, void *c, int c_type, int ldc, int compute, int algorithm) {
+    return hipblasGemmStridedBatchedEx(blas, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0,
+                                       beta, c, c_type, ldc, 0, 1, compute, algorithm);
+}
+
+int hipfftCreate(void **out) { return handle(out); }
+int hipfftDestroy(void *plan) { return work("destroy_plan", "(L)", plan); }
+int hipfftSetAutoAllocation(void *plan, int automatic) { return automatic ? INVALID : OK; }
+int hipfftSetStream(void *plan, void *stream) { return stream ? OK : INVALID; }
+int hipfftSetWorkArea(void *plan, void *area) { memset(area, 0, 4096); return OK; }
+int hipfftMakePlanMany64(void *plan, int rank, i64 *n, i64 *inembed, i64 istride, i64 idist,
+                         i64 *onembed, i64 ostride, i64 odist, int type, i64 batch, size_t *workspace) {
+    *workspace = 4096;
+    return work("make_plan", "(LiL(LLL)(LLL)iL)", plan, rank, n, inembed, istride, idist, onembed, ostride, odist, type, batch);
+}
+static int transform(void *plan, int type, void *in, void *out, int direction) {
+    return work("transform", "(LiLLi)", plan, type, in, out, direction);
+}
+int hipfftExecC2C(void *plan, void *in, void *out, int direction) { return transform(plan, 0x29, in, out, direction); }
+int hipfftExecZ2Z(void *plan, void *in, void *out, int direction) { return transform(plan, 0x69, in, out, direction); }
+int hipfftExecR2C(void *plan, void *in, void *out) { return transform(plan, 0x2a, in, out, -1); }
+int hipfftExecD2Z(void *plan, void *in, void *out) { return transform(plan, 0x6a, in, out, -1); }
+int hipfftExecC2R(void *plan, void *in, void *out) { return transform(plan, 0x2c, in, out, 1); }
+int hipfftExecZ2D(void *plan, void *in, void *out) { return transform(plan, 0x6c, in, out, 1); }

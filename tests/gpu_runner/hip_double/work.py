@@ -1,0 +1,112 @@
+"""What the double does with a launch, a GEMM or a transform. An exception fails the call."""
+
+import ctypes
+import math
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from gpu_runner.kernels import builds_for
+from gpu_runner.kernels.code_objects import hsaco_metadata
+from gpu_runner.kernels.compiler import build
+from tests.gpu_runner.interpreter import interpret
+from workloads.plans import read_plan
+
+_ARCH = os.environ["DOUBLE_ARCH"]
+_NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}
+_TRANSPOSED = {111: False, 112: True}
+_BLAS_TYPES = {0: np.float32, 2: np.float16}
+_FFT_TYPES = {
+    0x29: ("c8", "c8"), 0x2A: ("f4", "c8"), 0x2C: ("c8", "f4"),
+    0x69: ("c16", "c16"), 0x6A: ("f8", "c16"), 0x6C: ("c16", "f8"),
+}  # fmt: skip
+
+_functions, _plans = {}, {}
+
+
+@cache
+def _binaries():
+    instances = read_plan(Path(os.environ["DOUBLE_PLAN"])).instances
+    return {spec: build(spec, _ARCH) for spec in builds_for(instances)}
+
+
+def load(function, image, name):
+    # The length of a code object follows from its ELF header: the section table comes last.
+    header = ctypes.string_at(image, 64)
+    table, entry, entries = (
+        int.from_bytes(header[start:stop], "little")
+        for start, stop in ((40, 48), (58, 60), (60, 62))
+    )
+    code = ctypes.string_at(image, table + entry * entries)
+    metadata = hsaco_metadata(code)
+    assert metadata[".name"] == name
+    spec, binary = next(pair for pair in _binaries().items() if pair[1].code == code)
+    _functions[function] = spec, binary, metadata
+
+
+def launch(function, grid, block, shared_bytes, table):
+    spec, binary, metadata = _functions[function]
+    assert block == (metadata[".max_flat_workgroup_size"], 1, 1)
+    assert grid[1:] == (1, 1)
+    assert shared_bytes == binary.shared_bytes
+    declared = [each for each in metadata[".args"] if not each[".value_kind"].startswith("hidden")]
+    addresses = (ctypes.c_void_p * len(declared)).from_address(table)
+    *values, global_scratch, profile_scratch = (
+        int.from_bytes(ctypes.string_at(address, each[".size"]), "little", signed=True)
+        for address, each in zip(addresses, declared, strict=True)
+    )
+    assert (global_scratch, profile_scratch) == (0, 0)
+    for parameter, each in zip(spec.parameters, declared[:-2], strict=True):
+        assert (each[".value_kind"] == "global_buffer") == parameter.type.startswith("*")
+    if spec.function not in _NOT_RUN:
+        interpret(spec, grid[0], values, _ARCH)
+
+
+def _array(address, dtype, shape, steps):
+    size = np.dtype(dtype).itemsize
+    span = 1 + sum((length - 1) * step for length, step in zip(shape, steps, strict=True))
+    memory = (ctypes.c_byte * (span * size)).from_address(address)
+    return np.ndarray(shape, dtype, memory, strides=[step * size for step in steps])
+
+
+def gemm(m, n, k, batch, a, b, c):
+    def matrix(rows, columns, operation, address, kind, leading, stride):
+        steps = (leading, 1) if _TRANSPOSED[operation] else (1, leading)
+        return _array(address, _BLAS_TYPES[kind], (batch, rows, columns), (stride, *steps))
+
+    matrix(m, n, *c)[...] = matrix(m, k, *a).astype(np.float32) @ matrix(k, n, *b)
+
+
+def make_plan(plan, rank, lengths, source, result, kind, batch):
+    def sizes(address):
+        return list((ctypes.c_longlong * rank).from_address(address))
+
+    def steps(embedding, stride, distance):
+        return [distance, *(stride * math.prod(sizes(embedding)[i + 1 :]) for i in range(rank))]
+
+    assert not _plans, "an earlier plan was never destroyed"
+    _plans[plan] = kind, batch, sizes(lengths), steps(*source), steps(*result)
+
+
+def destroy_plan(plan):
+    _plans.pop(plan, None)
+
+
+def transform(plan, called_as, source, result, direction):
+    kind, batch, lengths, source_steps, result_steps = _plans[plan]
+    assert kind == called_as
+    source_type, result_type = _FFT_TYPES[kind]
+    real, inverse = source_type != result_type, direction == 1
+
+    def shape(dtype):
+        halved = real and dtype.startswith("c")
+        return batch, *lengths[:-1], lengths[-1] // 2 + 1 if halved else lengths[-1]
+
+    given = _array(source, source_type, shape(source_type), source_steps)
+    assert np.isfinite(given).all()
+    function = getattr(np.fft, f"{'i' * inverse}{'r' * real}fftn")
+    answer = function(given, lengths, range(1, given.ndim), "forward" if inverse else "backward")
+    given[...] = np.nan  # as the real library may
+    _array(result, result_type, shape(result_type), result_steps)[...] = answer

@@ -1,0 +1,54 @@
+"""A back end that runs the Triton kernels in the interpreter."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest import mock
+
+from gpu_runner.backends import cpu
+from gpu_runner.checks.device import device_check
+from gpu_runner.kernel import Kernel
+from gpu_runner.kernels import family_versions, triton_recipe
+from gpu_runner.kernels.triton import split_k
+from gpu_runner.operands.host import HostMemory
+from gpu_runner.operands.memory import Memory
+from tests.gpu_runner.cases import error_over_tolerance
+from tests.gpu_runner.faults import spoiling
+from tests.gpu_runner.interpreter import interpret
+
+
+class InterpretedBackend(cpu.CpuBackend):
+    def __init__(self, arch, checks_on_device):
+        super().__init__()
+        versions = self.device.versions | family_versions("hip", "triton", "interpreter")
+        self.device = replace(self.device, arch=arch, versions=versions)
+        self.memory = Memory(HostMemory(1 << 30), 1 << 20)
+        self._checks_on_device = checks_on_device
+
+    def prepare(self, instance):
+        if instance.family.startswith("triton_"):
+            return self._interpreted(*triton_recipe(instance))
+        return super().prepare(instance)
+
+    def check(self, reference, addresses):
+        if self._checks_on_device:
+            return device_check(reference, addresses, self.memory, self._interpreted)
+        return super().check(reference, addresses)
+
+    def _interpreted(self, launches, workspace_bytes=0):
+        def run(addresses):
+            for launch in launches:
+                values = [addresses.get(each, each) for each in launch.arguments]
+                interpret(launch.build, launch.groups, values, self.device.arch)
+
+        return Kernel(run, None, workspace_bytes)
+
+
+def check(instance, arch="gfx950", checks_on_device=False, wide=False, spoil=None):
+    """The error over the tolerance. `spoil` is an element of C to overwrite, and its value."""
+    backend = InterpretedBackend(arch, checks_on_device)
+    if spoil:
+        backend.prepare = spoiling(backend.prepare, *spoil)
+    # A real 64-bit build needs gigabytes, which the interpreter would take hours over.
+    with mock.patch.object(split_k, "_LARGEST_TILE", 2**31) if wide else nullcontext():
+        assert not wide or ("WIDE", True) in triton_recipe(instance).launches[0].build.constants
+        return error_over_tolerance(backend, instance)

@@ -1,0 +1,87 @@
+"""Runs Triton kernels on the host's memory. Import it only where TRITON_INTERPRET=1 is set."""
+
+import importlib
+from functools import cache
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from gpu_runner.kernels.compiler import triton_type
+from gpu_runner.operands.encodings import decode, encode
+
+_ENCODINGS = {
+    tl.bfloat16: "bf16",
+    tl.float8e4nv: "fp8",
+    tl.float8e5: "bf8",
+    tl.float8e4b8: "fp8_fnuz",
+    tl.float8e5b16: "bf8_fnuz",
+}
+_builder = interpreter.interpreter_builder
+
+
+def _as_fp32(handle):
+    encoding = _ENCODINGS.get(handle.dtype.scalar)
+    return decode(handle.data, encoding) if encoding else handle.data.astype(np.float32)
+
+
+def _dot(a, b, total, *_):
+    return interpreter.TensorHandle(_as_fp32(a) @ _as_fp32(b) + total.data, total.dtype.scalar)
+
+
+def _convert(source, kind, *_):
+    values, encoding = _as_fp32(source), _ENCODINGS.get(kind.scalar)
+    data = encode(values, encoding) if encoding else values.astype(interpreter._get_np_dtype(kind))
+    return interpreter.TensorHandle(data, kind.scalar)
+
+
+def _splat(kind, scalar):
+    return interpreter.TensorHandle(
+        np.full(kind.shape, scalar.data.item(0), scalar.data.dtype), scalar.dtype.scalar
+    )
+
+
+def _only_rarer_types(theirs):
+    def convert(source, kind, *rest):
+        rare = source.dtype.scalar in _ENCODINGS or kind.scalar in _ENCODINGS
+        return (_convert if rare else theirs)(source, kind, *rest)
+
+    return convert
+
+
+@cache
+def _install():
+    # The interpreter multiplies bf16 as integers, truncates to it, and lacks the FNUZ types.
+    _builder.create_dot = _dot
+    for name in ("create_fp_to_fp", "create_fp_trunc", "create_fp_ext"):
+        setattr(_builder, name, _only_rarer_types(getattr(_builder, name)))
+    # It gives a scalar comparison its operands' type, which is then no mask.
+    _builder.create_splat = _splat
+    # It would patch the language again at each call of a helper, which takes most of the time.
+    interpreter._patch_lang(interpret)
+    interpreter._patch_lang(tl.cdiv.fn)
+    interpreter._patch_lang = lambda function: None
+
+
+def _argument(parameter, value, arch):
+    kind = tl.str_to_ty(triton_type(parameter, arch), None)
+    stored = {"i32": np.int32, "i64": np.int64}.get(parameter.type, np.uint64)
+    # A compiled kernel would rely on these promises, and the interpreter would not notice.
+    assert not parameter.aligned or value % 16 == 0, f"{parameter.name} is not aligned"
+    return tl.tensor(interpreter.TensorHandle(np.array([value], stored), kind), kind)
+
+
+def interpret(build, groups, values, arch):
+    """Run every workgroup of a build, given its arguments as integers."""
+    module = importlib.import_module(f"gpu_runner.kernels.triton.{build.module}")
+    _install()
+    kernel = getattr(module, build.function).rewrite()
+    arguments = {
+        parameter.name: _argument(parameter, value, arch)
+        for parameter, value in zip(build.parameters, values, strict=True)
+    }
+    _builder.set_grid_dim(groups, 1, 1)
+    with np.errstate(all="ignore"):
+        for group in range(groups):
+            _builder.set_grid_idx(group, 0, 0)
+            kernel(**arguments, **{name: tl.constexpr(value) for name, value in build.constants})

@@ -1,0 +1,126 @@
+"""The CPU kernels and SciPy's FFT, through the runner's own checks."""
+
+import math
+
+import numpy as np
+import pytest
+
+from gpu_runner.backends.bench import Bench
+from gpu_runner.backends.cpu import CpuBackend
+from gpu_runner.kernel import Kernel
+from gpu_runner.operands.host import HostMemory, view
+from gpu_runner.operands.memory import Memory
+from gpu_runner.timing import time_problem
+from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS, error_over_tolerance, python, tiled
+from tests.gpu_runner.faults import spoiling
+from workloads.instances import Config, Instance
+from workloads.ops import parse_problem
+from workloads.ops.fft import Fft
+from workloads.outcomes import Status
+
+_LIMIT_BYTES = 1 << 30
+
+
+@pytest.fixture
+def raw():
+    return HostMemory(_LIMIT_BYTES)
+
+
+@pytest.fixture
+def backend(raw):
+    backend = CpuBackend()
+    backend.memory = Memory(raw, pool_bytes=1 << 16)
+    return backend
+
+
+def _scipy(fft):
+    return Instance(fft, "vendor_scipy_fft", Config())
+
+
+def _outcome(backend, instance):
+    return list(time_problem(backend, [instance]))[-1].outcome
+
+
+@pytest.mark.parametrize("key", PRODUCTS)
+def test_kernels_match_numpy(backend, key):
+    for split_k, axes in (
+        (1, {}),
+        (3, {}),
+        (2, {"tile_m": 64}),
+        (1, {"tile_n": 256, "tile_k": 256}),
+    ):
+        assert error_over_tolerance(backend, tiled(key, "cpu", split_k, **axes)) <= 1
+
+
+@pytest.mark.parametrize("fft", TRANSFORMS, ids=lambda fft: fft.token)
+def test_transforms_are_checked_and_timed(backend, fft):
+    assert _outcome(backend, _scipy(fft)).status is Status.OK
+
+
+@pytest.mark.parametrize("value", [100.0, math.nan, math.inf])
+@pytest.mark.parametrize(
+    "instance",
+    [tiled("gemm:fp32:rcr:19x37x150", "cpu"), _scipy(Fft.of((30,), batch=20, in_place=True))],
+    ids=["product", "transform"],
+)
+def test_one_bad_element_is_caught_and_not_timed(backend, instance, value):
+    backend.prepare = spoiling(backend.prepare, 701, value)
+    outcome = _outcome(backend, instance)
+    assert (outcome.status, outcome.samples_us) == (Status.WRONG, ())
+
+
+@pytest.mark.parametrize(
+    "instance",
+    [tiled(PRODUCTS[0], "cpu"), _scipy(Fft.of((30,))), _scipy(Fft.of((30,), in_place=True))],
+    ids=["product", "transform", "in place"],
+)
+def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_answer(backend, instance):
+    bench = Bench(backend, instance.problem)
+    assert bench.check(backend.prepare(instance))[1] <= bench.tolerance
+    assert not bench.check(Kernel(lambda addresses: None))[1] <= bench.tolerance
+
+
+@pytest.mark.parametrize("length", [256, 2048, 20_000])
+def test_a_transform_in_place_never_meets_its_own_output(backend, length):
+    fft = Fft.of((length,), in_place=True)
+    bench, kernel, largest = Bench(backend, fft), backend.prepare(_scipy(fft)), []
+
+    def launch(addresses):
+        largest.append(np.abs(view(addresses["x"], fft.input, fft.dtype)).max())
+        kernel.launch(addresses)
+
+    bench.check(kernel)
+    for _ in range(20):
+        bench.time(Kernel(launch), 8)
+    assert max(largest) < 2
+
+
+@pytest.mark.parametrize(
+    ("instance", "status", "reason"),
+    [
+        (tiled("gemm:fp16:rcr:1000000x1000000x1000000", "cpu"), Status.SKIPPED, "GiB of memory"),
+        (tiled(f"grouped_gemm:fp16:rcr:{2**62}+9x64x64", "cpu"), Status.SKIPPED, "memory"),
+        (_scipy(Fft.of((2048,) * 3)), Status.SKIPPED, "GiB of memory"),
+        (_scipy(Fft.of((8,), batch=2, idist=3)), Status.SKIPPED, "overlap"),
+        (_scipy(parse_problem(f"{Fft.EXAMPLE}_CB")), Status.UNSUPPORTED, "callbacks"),
+        (_scipy(Fft.of((8,), "fp16")), Status.UNSUPPORTED, "no kernel"),
+        (tiled("gemm:fp16:rcr:8x8x8", "cpu", split_k=2), Status.UNSUPPORTED, "K steps"),
+        (tiled("gemm:fp16:rcr:8x8x8", "hip"), Status.UNSUPPORTED, "no family"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_any_allocation(backend, raw, instance, status, reason):
+    outcome = _outcome(backend, instance)
+    assert outcome.status is status
+    assert reason in outcome.reason
+    assert raw.free_bytes() == _LIMIT_BYTES
+
+
+def test_a_new_process_reuses_the_object_code(tmp_path):
+    script = (
+        "from gpu_runner.kernels.llvm.support import jit, routines\n"
+        "compile_it = jit._compile\n"
+        "jit._compile = lambda *arguments: print('compiled') or compile_it(*arguments)\n"
+        "routines.clear()"
+    )
+    runs = [python("-c", script, TILEWRIGHT_CACHE=str(tmp_path)) for _ in range(2)]
+    assert [(run.returncode, run.stdout) for run in runs] == [(0, "compiled\n"), (0, "")]

@@ -1,0 +1,111 @@
+"""The real hip-python bindings and the real runner, against a C double of AMD's libraries."""
+
+import shutil
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from gpu_runner.kernels import builds_for
+from gpu_runner.kernels.compiler import build
+from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
+from workloads.instances import Config, Instance
+from workloads.ops import parse_problem
+from workloads.ops.fft import Fft
+from workloads.targets import BUILT_IN_TARGETS
+
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("cc"), reason="the HIP double needs a C compiler, cc"),
+    pytest.mark.skipif(
+        not (find_spec("hip") and find_spec("triton")),
+        reason="needs hip-python and Triton, from the rocm extra",
+    ),
+]
+
+GEMM = ONE_OF_EACH_OP[0]
+
+
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory):
+    root = tmp_path_factory.mktemp("rocm")
+    runtime = root / "lib" / "libamdhip64.so"
+    runtime.parent.mkdir()
+    source = Path(__file__).parent / "hip_double" / "runtime.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", runtime, source], check=True)
+    for name in ("libhipblas.so", "libhipfft.so"):
+        runtime.with_name(name).symlink_to(runtime)
+    return root
+
+
+@pytest.fixture
+def run(rocm, tmp_path):
+    """Runs a plan on a double that reports `arch`. Gives the process, and each instance's row."""
+
+    def run(target, instances, arch="gfx942", processors=304, drops=""):
+        plan, output = tmp_path / "plan.json", tmp_path / "results.jsonl"
+        plan_of(BUILT_IN_TARGETS[target], instances).write(plan)
+        for spec in builds_for(instances) if instances else ():
+            build(spec, arch)  # here, since a process that interprets cannot compile
+        process = python(
+            *("-m", "gpu_runner", plan, "-o", output),
+            ROCM_PATH=str(rocm),
+            LD_LIBRARY_PATH=str(rocm / "lib"),
+            TRITON_INTERPRET="1",
+            DOUBLE_ARCH=arch,
+            DOUBLE_PROCESSORS=str(processors),
+            DOUBLE_PLAN=str(plan),
+            DOUBLE_DROPS=drops,
+        )
+        rows = (
+            {Instance.from_json(row): row for row in read_rows(output)} if output.exists() else {}
+        )
+        return process, [rows[instance] for instance in instances] if rows else []
+
+    return run
+
+
+def test_every_family_passes_its_checks(run):
+    blas = (GEMM, "gemm:fp16:crr:5x6x7:batch=3", "gemm:fp16:rrc:5x6x7")
+    instances = [
+        *(tiled(key, "hip", split_k=1 + (key == GEMM)) for key in ONE_OF_EACH_OP),
+        *(Instance(parse_problem(key), "vendor_hipblas", Config()) for key in blas),
+        *(Instance(fft, "vendor_hipfft", Config()) for fft in TRANSFORMS),
+    ]
+    process, rows = run("gfx942", instances)
+    assert [row["error"] for row in rows] == [None] * len(instances), process.stderr
+    assert {(row["status"], row["arch"], row["cu_count"], row["driver"]) for row in rows} == {
+        ("ok", "gfx942", 304, "HIP 7.2.1")
+    }
+    assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, "hipfft-rocm-7.2.1")
+
+
+def test_failures_are_recorded_with_their_reasons(run):
+    deep = tiled("gemm:fp16:rcr:64x64x512", "hip", tile_m=64, tile_n=64, tile_k=128, stages=5)
+    transposed = Instance(Fft.of((8, 12), istride=(1, 8)), "vendor_hipfft", Config())
+    expected = {
+        tiled(GEMM, "hip", split_k=2): ("wrong", "relative error inf"),
+        tiled("gemm:fp16:rcr:9001x9001x9001", "hip"): ("skipped", "GiB of memory"),
+        deep: ("unsupported", "bytes of shared memory"),
+        transposed: ("unsupported", "stride"),
+    }
+    process, rows = run("gfx942", list(expected), drops="sum_slices")
+    assert process.returncode == 0, process.stderr
+    for row, (status, reason) in zip(rows, expected.values(), strict=True):
+        assert (row["status"], row["time_us"]) == (status, None)
+        assert reason in row["error"]
+
+
+def test_gfx1201_reports_pairs_of_cus(run):
+    process, rows = run("gfx1201", [tiled(GEMM, "hip")], arch="gfx1201", processors=32)
+    found = [(row["status"], row["cu_count"], row["occupancy"]) for row in rows]
+    assert found == [("ok", 64, 3)], process.stderr
+
+
+@pytest.mark.parametrize(("arch", "cause"), [("gfx942", "gfx942_80"), ("", "hipErrorNoDevice")])
+def test_a_device_that_is_not_the_target_is_refused(run, tmp_path, arch, cause):
+    process, _ = run("gfx942", [], arch=arch, processors=80)
+    assert process.returncode == 1
+    assert cause in process.stderr
+    assert "Traceback" not in process.stderr
+    assert not (tmp_path / "results.jsonl").exists()
