@@ -1,6 +1,7 @@
 """How a policy picks. The Python export holds this very code, and the C++ header mirrors it.
 
-Only +, -, *, / and comparisons are used, in a fixed order, so that every language agrees.
+A decision tree on the sizes leads to a leaf: a few candidates, each with a formula for its cost.
+Every value is an integer that fits in 64 bits, so all languages and compilers agree.
 """
 
 from __future__ import annotations
@@ -8,81 +9,76 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-
-def log2(size: int) -> float:
-    """Exact at each power of two, and a straight line between them."""
-    exponent = size.bit_length() - 1
-    return exponent - 1 + float(size) / float(1 << exponent)
+MOST_SIDE, MOST_DEPTH, MOST_AREA, MOST_TERM = 2**20, 2**24, 2**32, 2**33
+ONE, MOST_FACTOR = 2**24, 2**30  # in fixed point
 
 
-def net_inputs(ranges: Sequence[Sequence[int]], sizes: Sequence[int]) -> list[float]:
-    """The net's inputs. A size outside its trained range is held at the edge."""
-    logs = [log2(min(max(size, ranges[i][0]), ranges[i][1])) for i, size in enumerate(sizes)]
-    m, n, k, _ = sizes
-    return [*logs, float(m % 16 == 0), float(n % 16 == 0), float(k % 16 == 0), float(k % 64 == 0)]
-
-
-def roofline_us(costs: Sequence[float], sizes: Sequence[int]) -> float:
-    m, n, k, batch = map(float, sizes)
-    floor, per_product, per_input, per_output = costs
-    memory = ((m + n) * k * per_input + m * n * per_output) * batch
-    return floor + max(m * n * k * batch * per_product, memory)
-
-
-def split_and_terms(
-    candidate: Mapping[str, Any], cu_count: int, sizes: Sequence[int]
-) -> tuple[int, list[float]]:
-    """The candidate's split for these sizes, and the terms of its cost."""
+def held(sizes: Sequence[int]) -> tuple[int, int, int, int]:
+    """A giant problem as a merely huge one, so that no product overflows."""
     m, n, k, batch = sizes
-    tile_m, tile_n, tile_k = candidate["tile"]
-    tiles = float((m - 1) // tile_m + 1) * float((n - 1) // tile_n + 1) * float(batch)
-    steps = (k - 1) // tile_k + 1
-    split = 1
-    for level in candidate["splits"]:
-        if level > steps or level * tiles > candidate["fill"] * cu_count:
-            break
-        split = level
-    groups = tiles * split
-    each = float((steps - 1) // split + 1)
-    rounds = _ceil(groups / cu_count)
-    waves = _ceil(groups / (cu_count * candidate["occupancy"]))
-    sliced = 1.0 if split > 1 else 0.0
-    workspace = sliced * split * float(m) * float(n) * float(batch)
-    return split, [rounds * each, groups * each, waves * each, sliced, workspace]
+    m, n, batch = min(m, MOST_SIDE), min(n, MOST_SIDE), min(batch, MOST_SIDE)
+    while m * n * batch > MOST_AREA:
+        if batch > 1:
+            batch //= 2
+        elif m >= n:
+            m //= 2
+        else:
+            n //= 2
+    return m, n, min(k, MOST_DEPTH), batch
 
 
-def _ceil(value: float) -> float:
-    if value >= 1e15:  # past 64-bit integers soon, and whole for every purpose
-        return value
-    whole = float(int(value))
-    return whole + 1.0 if whole < value else whole
+def features(sizes: Sequence[int]) -> list[int]:
+    """What a branch may test. The last three are the largest power of two in m, n and k."""
+    m, n, k, batch = held(sizes)
+    area = m * n * batch
+    alignments = [min(size & -size, 256) for size in sizes[:3]]
+    return [m, n, k, batch, area, area * k, (m + n) * k * batch, *alignments]
 
 
-def _weighted(weights: Sequence[float], values: Sequence[float]) -> float:
-    """A bias, then a weight for each value. `sum` is no use: it compensates for rounding."""
-    total = weights[0]
-    for i, value in enumerate(values):
-        total += weights[i + 1] * value
-    return total
+def leaf_of(policy: Mapping[str, Any], sizes: Sequence[int]) -> Sequence[Sequence[int]]:
+    values = features(sizes)
+    node = 0 if policy["branches"] else -1
+    while node >= 0:
+        feature, threshold, at_most, above = policy["branches"][node]
+        node = at_most if values[feature] <= threshold else above
+    leaf: Sequence[Sequence[int]] = policy["leaves"][-1 - node]
+    return leaf
 
 
-def rank(policy: Mapping[str, Any], sizes: Sequence[int]) -> list[tuple[float, int, int]]:
-    """(score, candidate, split) of every candidate, best first."""
-    if not all(1 <= size < 2**63 for size in sizes):
-        raise ValueError(f"sizes must be from 1 to 2^63 - 1, not {tuple(sizes)}")
-    inputs = net_inputs(policy["ranges"], sizes)
-    hidden = [max(_weighted(unit, inputs), 0.0) for unit in policy["hidden"]]
-    per_us = 1.0 / roofline_us(policy["roofline"], sizes)
-    ranked = []
-    for index, candidate in enumerate(policy["candidates"]):
-        split, terms = split_and_terms(candidate, policy["cu_count"], sizes)
-        score = _weighted(candidate["weights"], hidden + [term * per_us for term in terms])
-        ranked.append((score, index, split))
-    return sorted(ranked)
+def scaled(count: int, times: int, over: int) -> int:
+    """count * times / over, rounded up. It is in fixed point, so that C++ need not divide."""
+    return (count * min(ONE * times // over, MOST_FACTOR) + ONE - 1) // ONE
+
+
+def costs(policy: Mapping[str, Any], sizes: Sequence[int]) -> list[tuple[int, int, int]]:
+    """(cost, kernel, split) of each of the leaf's candidates that is legal, cheapest first."""
+    m, n, k, batch = held(sizes)
+    outputs, inputs = m * n * batch // 256, min((m + n) * k * batch // 4096, MOST_TERM)
+    found = []
+    for index, split, fixed, per_step, per_output, per_input in leaf_of(policy, sizes):
+        tile_m, tile_n, tile_k = policy["kernels"][index]["tile"]
+        tiles = scaled(m, 1, tile_m) * scaled(n, 1, tile_n) * batch
+        if split > 1 and (k <= (split - 1) * tile_k or tiles * split > policy["most_groups"]):
+            continue
+        # The K steps that the busiest CU takes: its workgroups, times the steps of each.
+        steps = scaled(tiles, split, policy["cu_count"]) * scaled(k, 1, tile_k * split)
+        cost = fixed + per_step * min(steps, MOST_TERM) + per_output * outputs + per_input * inputs
+        found.append((cost, index, split))
+    return sorted(found, key=lambda entry: entry[0])
+
+
+def pick(policy: Mapping[str, Any], sizes: Sequence[int]) -> tuple[int, int]:
+    """The kernel and the split. A size below 1 counts as 1."""
+    sizes = [max(int(size), 1) for size in sizes]
+    for entry in policy["winners"]:
+        if entry[:4] == sizes:
+            return entry[4], entry[5]
+    ranked = costs(policy, sizes)
+    return ranked[0][1:] if ranked else (leaf_of(policy, sizes)[0][0], 1)
 
 
 def config_of(policy: Mapping[str, Any], index: int, split: int) -> dict[str, Any]:
-    config = dict(policy["candidates"][index]["config"])
-    if policy["candidates"][index]["splits"]:
+    config = dict(policy["kernels"][index]["config"])
+    if "split_k" in config:
         config["split_k"] = split
     return config

@@ -1,22 +1,27 @@
 """What may be picked for a variant: kernels that are known to work, and splits that were timed."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
-from heuristics.timings import Timings
-from workloads.families.base import k_steps, tile_count
-from workloads.instances import SPLIT_AXIS, Config, parse_config
+from heuristics.timings import Flags, Timings, holds_only_winners
+from workloads.errors import TilewrightError
+from workloads.families import FAMILIES
+from workloads.families.base import ceil_div
+from workloads.instances import SPLIT_AXIS, TILE_AXES, Config, parse_config
 from workloads.ops import parse_problem
 from workloads.ops.base import Shape, Variant
 from workloads.outcomes import Status
 
 _MAX_FILL = 8  # workgroups for each CU; few sweeps go further, so the model cannot judge more
 _USUAL_SHARE = 0.3
+_TYPICAL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -45,38 +50,64 @@ class Kernel:
 Menu = tuple[Kernel, ...]
 
 
+def configs_of(menu: Menu) -> list[Config]:
+    return [kernel.at(split) for kernel in menu for split in kernel.splits or (1,)]
+
+
 def offers(menu: Menu, shape: Shape, cu_count: int) -> list[Config]:
-    """The menu's configs that are legal and plausible for a shape."""
-    found = []
-    for kernel in menu:
-        filled = _MAX_FILL * cu_count // tile_count(shape, kernel.config)
-        most = max(1, min(k_steps(shape, kernel.config), filled))
-        found += [kernel.at(split) for split in kernel.splits or (1,) if split <= most]
-    return found
+    """The menu's configs that are legal and plausible for a shape. There is always one."""
+    configs = configs_of(menu)
+    [allowed] = legal([shape], configs, _MAX_FILL * cu_count)
+    return list(compress(configs, allowed)) or [menu[0].at(1)]
+
+
+def nominal_tile(config: Config) -> tuple[int, int, int]:
+    """The tile, with a typical side for m or n where a family does not state one."""
+    m, n = (config.count(axis) if axis in config.axes else _TYPICAL_SIDE for axis in TILE_AXES[:2])
+    return m, n, config.count("tile_k")
+
+
+def legal(shapes: Sequence[Shape], configs: Sequence[Config], most_groups: int) -> Flags:
+    """Shapes x configs: whether every slice has a K step, and the split is of any use."""
+    m, n, k, batch = np.array(shapes, float).T[:, :, None]
+    tile_m, tile_n, tile_k, split = np.array(
+        [(*nominal_tile(config), config.split_k) for config in configs], float
+    ).T
+    groups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
+    allowed: Flags = (split == 1) | ((k > (split - 1) * tile_k) & (groups <= most_groups))
+    return allowed
+
+
+def most_workgroups(winners: Iterable[tuple[Shape, Config]], cu_count: int) -> int:
+    """How many workgroups a split may make: the usual limit, unless a winner made more."""
+    most = _MAX_FILL * cu_count
+    for (m, n, _, batch), config in winners:
+        if config.split_k > 1:
+            tile_m, tile_n, _ = nominal_tile(config)
+            most = max(most, ceil_div(m, tile_m) * ceil_div(n, tile_n) * batch * config.split_k)
+    return most
 
 
 def capped(menu: Menu, max_split_k: int | None) -> Menu:
     if max_split_k is None:
         return menu
+    fewest = min(min(kernel.splits, default=1) for kernel in menu)
+    if fewest > max_split_k:
+        raise TilewrightError(
+            f"No kernel was timed with a split of {max_split_k} or less. "
+            f"Raise --max-split-k to {fewest}, or import timings with a smaller split."
+        )
     return tuple(
         replace(kernel, splits=tuple(split for split in kernel.splits if split <= max_split_k))
         for kernel in menu
+        if min(kernel.splits, default=1) <= max_split_k
     )
 
 
 def build_menus(timings: Timings) -> dict[Variant, Menu]:
     training = _with_variant_and_kernel(timings.training)
     failures = _with_variant_and_kernel(timings.failures)
-    counts = timings.training["config"].value_counts().iter_rows()
-    split_counts: Counter[int] = Counter()
-    most_slices: dict[Config, int] = defaultdict(int)  # 0 for a kernel with no such axis
-    for key, count in counts:
-        config = parse_config(key)
-        if SPLIT_AXIS in config.axes:
-            split_counts[config.split_k] += count
-            most_slices[config.kernel] = max(most_slices[config.kernel], config.split_k)
-    ladder = _ladder(split_counts)
-
+    splits = _splits_by_kernel(timings)
     variants = {parse_problem(key).variant for key in timings.training["problem"].unique()}
     menus = {}
     for variant in sorted(variants):
@@ -87,15 +118,27 @@ def build_menus(timings: Timings) -> dict[Variant, Menu]:
             .agg(pl.col("occupancy").median().fill_null(1).clip(1).cast(pl.Int64))
             .sort("kernel")
         )
-        menu = []
-        for key, occupancy in _trusted(kernels, failures.filter(ours)).iter_rows():
-            config = parse_config(key)
-            # A kernel that never ran split may be one that cannot.
-            splits = ladder if most_slices[config] > 1 else ladder[: most_slices[config]]
-            menu.append(Kernel(config, occupancy, splits))
-        if menu:
-            menus[variant] = tuple(menu)
+        if menu := tuple(
+            Kernel(parse_config(key), occupancy, splits.get(key, ()))
+            for key, occupancy in _trusted(kernels, failures.filter(ours)).iter_rows()
+        ):
+            menus[variant] = menu
     return menus
+
+
+def _splits_by_kernel(timings: Timings) -> dict[str, tuple[int, ...]]:
+    """Our own kernels take any split at run time. Another's may have only those that it ran."""
+    counts: dict[str, dict[int, int]] = defaultdict(dict)
+    for key, count in timings.training["config"].value_counts().sort("config").iter_rows():
+        config = parse_config(key)
+        if SPLIT_AXIS in config.axes:
+            counts[config.kernel.key][config.split_k] = count
+    if holds_only_winners(timings.family, timings.training):
+        return {kernel: tuple(sorted(seen)) for kernel, seen in counts.items()}
+    ladder = _ladder(counts.values())
+    if timings.family in FAMILIES:
+        return dict.fromkeys(counts, tuple(sorted(ladder)))
+    return {kernel: tuple(sorted(ladder & seen.keys() or seen)) for kernel, seen in counts.items()}
 
 
 def _with_variant_and_kernel(rows: pl.DataFrame) -> pl.DataFrame:
@@ -117,11 +160,17 @@ def _trusted(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
     return without(Status.WRONG) if flawless.is_empty() else flawless
 
 
-def _ladder(counts: Mapping[int, int]) -> tuple[int, ...]:
-    """The splits that a sweep steps through, less those that it only tried here and there."""
-    usual = (
+def _ladder(counts: Iterable[Mapping[int, int]]) -> set[int]:
+    """The splits that a sweep steps through, less those that it only tried here and there.
+
+    Each kernel has one vote, since guided rounds time a few kernels far more than the rest.
+    """
+    votes: dict[int, float] = defaultdict(float)
+    for seen in counts:
+        for split, count in seen.items():
+            votes[split] += count / sum(seen.values())
+    return {1} | {
         split
-        for split, count in counts.items()
-        if count >= _USUAL_SHARE * max(n for other, n in counts.items() if other >= split)
-    )
-    return tuple(sorted({1, *usual}))
+        for split, share in votes.items()
+        if share >= _USUAL_SHARE * max(v for other, v in votes.items() if other >= split)
+    }

@@ -1,67 +1,92 @@
-"""The model: boosted trees that predict log(time / roofline time). Large, and used offline."""
+"""The model: it predicts any instance's time. Large, and used offline."""
 
-import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, Self
 
 import numpy as np
-import xgboost
 
-from heuristics.features import Encoder, Roofline
-from heuristics.menus import Kernel, Menu, capped, offers
-from heuristics.timings import Floats, Pairs, Sized, Sketch, Timings
+from heuristics.learner.ensemble import Ensemble
+from heuristics.learner.features import Encoder
+from heuristics.learner.nearest import NearestWinner
+from heuristics.learner.roofline import Roofline
+from heuristics.menus import Kernel, Menu, capped, configs_of, legal, most_workgroups
+from heuristics.timings import Floats, Pairs, Sized, Sketch, Timings, holds_only_winners
 from workloads.instances import Config
 from workloads.ops.base import Shape, Variant
-from workloads.progress import Progress
 
-_PARAMETERS = {
-    "tree_method": "hist",
-    "grow_policy": "lossguide",
-    "max_depth": 0,
-    "learning_rate": 0.06,
-    "min_child_weight": 1.0,
-    "colsample_bynode": 0.4,
-    "seed": 0,
-}
-_PROBLEMS_AT_ONCE = 200
+_INSTANCES_AT_ONCE = 2_000_000
+_EXPLAINED = (
+    *("roofline_us", "compute_share", "memory_share", "occupancy", "tiles_per_cu"),
+    *("workgroups_per_cu", "waves", "tile_m_granularity", "tile_n_granularity", "cu_granularity"),
+    *("wave_granularity", "k_steps_per_slice", "useful_work"),
+)
 
 
 @dataclass(frozen=True)
 class Model:
     encoder: Encoder
-    booster: xgboost.Booster
+    predictor: Ensemble | NearestWinner  # of log(time / roofline time)
     menus: Mapping[Variant, Menu]
+    most_groups: int  # that a split may make
     problems: Sequence[Sized]  # that it was trained on
     rows: int
 
+    @property
+    def winners_only(self) -> bool:
+        """If so, predicted times order the configs and mean nothing more."""
+        return isinstance(self.predictor, NearestWinner)
+
     def predict_us(self, pairs: Pairs) -> Floats:
-        ratio = np.exp(self.booster.inplace_predict(self.encoder.encode(pairs, self.menus)))
-        roof = np.array([self.encoder.roofline.time_us(problem) for problem in pairs.problems])
-        predicted: Floats = ratio * roof[pairs.problem_index]
+        if not len(pairs.problem_index):
+            return np.empty(0)
+        described = self.encoder.describe(pairs, self.menus)
+        roofline_us = described.of_problem["roofline_us"][pairs.problem_index]
+        predicted: Floats = np.exp(self.predictor.predict(described)) * roofline_us
         return predicted
 
     def predict_lists(
         self, problems: Sequence[Sized], configs: Sequence[Sequence[Config]]
     ) -> list[Floats]:
         """For each problem, the predicted microseconds of each config in its list."""
-        found: list[Floats] = []
-        for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
-            part = slice(start, start + _PROBLEMS_AT_ONCE)
-            times = self.predict_us(Pairs.of_lists(problems[part], configs[part]))
-            found += np.split(times, np.cumsum([len(each) for each in configs[part]])[:-1])
-        return found
+        times = self.predict_us(Pairs.of_lists(problems, configs))
+        return np.split(times, np.cumsum([len(each) for each in configs], dtype=int))[:-1]
+
+    def predict_table(self, problems: Sequence[Sized], configs: Sequence[Config]) -> Floats:
+        """Microseconds, problems x configs. Infinite where the config may not be picked."""
+        allowed = legal([problem.shape for problem in problems], configs, self.most_groups)
+        table = np.full(allowed.shape, np.inf)
+        table[allowed] = self.predict_us(Pairs(problems, configs, *np.nonzero(allowed)))
+        return table
 
     def rank(
         self, problems: Sequence[Sized], top: int = 1, max_split_k: int | None = None
     ) -> list[list[Config]]:
         """For each problem, the configs on its variant's menu that are predicted fastest."""
-        menus = {variant: capped(menu, max_split_k) for variant, menu in self.menus.items()}
-        lists = [offers(menus[p.variant], p.shape, self.encoder.cu_count) for p in problems]
-        return [
-            [configs[index] for index in np.argsort(times, kind="stable")[:top]]
-            for configs, times in zip(lists, self.predict_lists(problems, lists), strict=True)
-        ]
+        by_variant = defaultdict(list)
+        for problem in problems:
+            by_variant[problem.variant].append(problem)
+        ranked = {}
+        for variant, ours in by_variant.items():
+            menu = capped(self.menus[variant], max_split_k)
+            configs = configs_of(menu)
+            step = 1 + _INSTANCES_AT_ONCE // len(configs)
+            for part in (ours[start : start + step] for start in range(0, len(ours), step)):
+                for problem, times in zip(part, self.predict_table(part, configs), strict=True):
+                    order = np.argsort(times, kind="stable")[:top]
+                    best = [configs[index] for index in order if times[index] < np.inf]
+                    ranked[problem] = best or [menu[0].at(1)]
+        return [ranked[problem] for problem in problems]
+
+    def explain(self, problem: Sized, config: Config) -> Mapping[str, float]:
+        """The features that say most about an instance."""
+        described = self.encoder.describe(Pairs.of_lists([problem], [[config]]), self.menus)
+        features = {name: float(v[0]) for name, v in described.features(slice(1)).items()}
+        if features["turned"] > 1:  # back to m and n as the user states them
+            m, n = "tile_m_granularity", "tile_n_granularity"
+            features[m], features[n] = features[n], features[m]
+        return {name: features[name] for name in _EXPLAINED}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -70,53 +95,51 @@ class Model:
                 {"variant": asdict(variant), "kernels": [kernel.to_json() for kernel in menu]}
                 for variant, menu in self.menus.items()
             ],
+            "most_groups": self.most_groups,
             "problems": [[*p.shape, *astuple(p.variant)] for p in self.problems],
             "rows": self.rows,
-            "booster": json.loads(self.booster.save_raw("json")),
+            "winners_only": self.winners_only,
+            "predictor": self.predictor.to_json(),
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         encoder = document["encoder"]
+        kind = NearestWinner if document["winners_only"] else Ensemble
         return cls(
-            Encoder(**{**encoder, "roofline": Roofline(**encoder["roofline"])}),
-            xgboost.Booster(model_file=bytearray(json.dumps(document["booster"]).encode())),
+            Encoder(encoder["cu_count"], Roofline(**encoder["roofline"])),
+            kind.from_json(document["predictor"]),
             {
                 Variant(**entry["variant"]): tuple(map(Kernel.from_json, entry["kernels"]))
                 for entry in document["menus"]
             },
+            document["most_groups"],
             [Sketch(Shape(*row[:4]), Variant(*row[4:])) for row in document["problems"]],
             document["rows"],
         )
 
 
-def fit_model(timings: Timings, menus: Mapping[Variant, Menu], cu_count: int, label: str) -> Model:
+def fit_model(timings: Timings, menus: Mapping[Variant, Menu], cu_count: int) -> Model:
     pairs = Pairs.of_rows(timings.training)
     time_us = timings.training["time_us"].to_numpy()
-    encoder = Encoder.fit(pairs, time_us, cu_count)
-    features = encoder.encode(pairs, menus)
-    roof = np.array([encoder.roofline.time_us(problem) for problem in pairs.problems])
-    best = np.full(len(pairs.problems), np.inf)
-    np.minimum.at(best, pairs.problem_index, time_us)
-    labels = len(encoder.label_axes)
-    data = xgboost.QuantileDMatrix(
-        features,
-        label=np.log(time_us / roof[pairs.problem_index]),
+    best_us = np.full(len(pairs.problems), np.inf)
+    np.minimum.at(best_us, pairs.problem_index, time_us)
+    efficiency = best_us[pairs.problem_index] / time_us
+
+    encoder = Encoder(cu_count, Roofline.fit(pairs.problems, best_us))
+    described = encoder.describe(pairs, menus)
+    targets = np.log(time_us / described.of_problem["roofline_us"][pairs.problem_index])
+    predictor: Ensemble | NearestWinner
+    if holds_only_winners(timings.family, timings.training):
+        predictor = NearestWinner.fit(described, targets, efficiency == 1)
+    else:
         # A pick is made among the fast configs, so those must be told apart best.
-        weight=0.03 + (best[pairs.problem_index] / time_us) ** 3,
-        feature_types=["q"] * (features.shape[1] - labels) + ["c"] * labels,
-        enable_categorical=True,
-        nthread=1,
-    )
-    leaves = int(np.clip(len(time_us) ** 0.5 / 3, 8, 96))
-    rounds = int(np.clip(len(time_us) // 4, 150, 600))
-    # On little data, threads mostly wait for each other, and on a busy machine they spin.
-    threads = 1 if len(time_us) < 50_000 else 0
-    parameters = {**_PARAMETERS, "max_leaves": leaves, "nthread": threads}
-    booster = xgboost.Booster(parameters, [data])
-    with Progress(label, rounds) as progress:
-        for index in range(rounds):
-            booster.update(data, index)
-            progress.advance()
-    booster.set_param({"nthread": 0})
-    return Model(encoder, booster, menus, pairs.problems, len(time_us))
+        care = 0.02 + efficiency**4
+        label = f"Fitting nets to {len(time_us):,} timings of {timings.family}"
+        predictor = Ensemble.fit(described, targets, care, label)
+    winners = [
+        (pairs.problems[pairs.problem_index[row]].shape, pairs.configs[pairs.config_index[row]])
+        for row in np.flatnonzero(efficiency == 1)
+    ]
+    most_groups = most_workgroups(winners, cu_count)
+    return Model(encoder, predictor, menus, most_groups, pairs.problems, len(time_us))

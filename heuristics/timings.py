@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from workloads.families import FAMILIES
 from workloads.families.base import is_vendor
 from workloads.instances import Config, parse_config
 from workloads.ops import parse_problem
@@ -16,6 +17,9 @@ from workloads.outcomes import Status
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+_LONE_SHARE = 0.9  # not 1: two tuned files may disagree on a few problems
 
 
 class Sized(Protocol):
@@ -70,7 +74,7 @@ class Pairs:
         return cls(
             problems,
             [config for _, config in index.values()],
-            np.repeat(np.arange(len(problems)), [len(configs) for configs in offers]),
+            np.repeat(np.arange(len(problems)), np.array([*map(len, offers)], np.intp)),
             np.array(positions, np.intp),
         )
 
@@ -86,6 +90,12 @@ class Timings:
     failures: pl.DataFrame
 
 
+def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
+    """Whether these are a tuner's conclusions: one config for each problem, and no losers."""
+    lone = timed["problem"].is_unique().sum()
+    return family not in FAMILIES and lone >= _LONE_SHARE * timed["problem"].n_unique()
+
+
 def by_family(rows: pl.DataFrame) -> Iterator[Timings]:
     """The families that have timings and a choice to make."""
     for (op, family), group in rows.group_by("op", "family", maintain_order=True):
@@ -94,7 +104,8 @@ def by_family(rows: pl.DataFrame) -> Iterator[Timings]:
             continue
         held_out = [key for key in timed["problem"].unique() if parse_problem(key).shape.is_audit]
         is_audit = timed["problem"].is_in(held_out)
-        if is_audit.all():  # better a policy with no score than no policy
-            is_audit = ~is_audit
+        # Better a policy with no score than no policy; and winners alone could score nothing.
+        if is_audit.all() or holds_only_winners(family, timed):
+            is_audit = is_audit & False
         failures = group.filter(pl.col("status") != Status.OK.value)
         yield Timings(op, family, timed.filter(~is_audit), timed.filter(is_audit), failures)

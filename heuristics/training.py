@@ -1,9 +1,9 @@
-"""From a family's timings to its scored heuristic. Work that is on disk is not done again."""
+"""From a family's timings to its model and policies. Work that is on disk is not done again."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from workloads.ops.base import Problem, Variant
 from workloads.progress import Progress
 from workloads.targets import Target
 
-MODEL_VERSION = 1  # of the files, and of the learner: raise it when features or fitting change
+MODEL_VERSION = 2  # of the files, and of the learner: raise it when features or fitting change
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,21 @@ class Learned:
         problems = [problem for problem in problems if problem.variant in policies]
         kernels = {v: best_single_kernel(model, v) for v in {p.variant for p in problems}}
         cu_count = model.encoder.cu_count
-        ranked = model.rank(problems, 1, limits.max_split_k)
+        ranked = _within(model, policies, limits).rank(problems, 1, limits.max_split_k)
         return {
             "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
             "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
             "ck_rule": {p: occupancy_rule(kernels[p.variant], p.shape, cu_count) for p in problems},
         }
+
+
+def _within(model: Model, policies: Mapping[Variant, Policy], limits: Limits) -> Model:
+    """Under a cap on kernels, the model picks among those that the policy ships."""
+    if not limits.max_configs:
+        return model
+    shipped = {variant: set(policy.kernels) for variant, policy in policies.items()}
+    menus = {v: tuple(k for k in menu if k.config in shipped[v]) for v, menu in model.menus.items()}
+    return replace(model, menus=menus)
 
 
 def learn(timings: Timings, target: Target, folder: Path) -> Learned | None:
@@ -75,10 +84,10 @@ def learn(timings: Timings, target: Target, folder: Path) -> Learned | None:
         return None
     rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
     kernels: Mapping[str, object] = {v.name: [k.to_json() for k in m] for v, m in menus.items()}
-    name = digest(MODEL_VERSION, hashlib.sha256(rows).hexdigest(), kernels, target.cu_count)
+    data = hashlib.sha256(rows).hexdigest()
+    name = digest(MODEL_VERSION, timings.family, data, kernels, target.cu_count)
     path = folder / f"{name}.model.json"
     if not path.exists():
-        label = f"Fitting trees to {len(timings.training):,} timings of {timings.family}"
-        model = fit_model(timings, menus, target.cu_count, label)
+        model = fit_model(timings, menus, target.cu_count)
         write_text(path, json.dumps({**stamp("model", MODEL_VERSION), **model.to_json()}))
     return Learned(name, folder)

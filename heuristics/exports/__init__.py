@@ -1,19 +1,12 @@
 """Policies as files: exactly, in C++, Python and JSON; approximately, in libraries' own formats."""
 
-import json
 from collections.abc import Callable, Sequence
 
 from heuristics.exports.cpp import cpp_header
+from heuristics.exports.document import json_document
 from heuristics.exports.names import identifier
 from heuristics.exports.python import python_module
-from heuristics.heuristic import HEURISTIC_VERSION, Heuristic
-from workloads.files import stamp
-
-
-def json_document(heuristics: Sequence[Heuristic]) -> str:
-    families = [heuristic.to_json() for heuristic in heuristics]
-    return json.dumps({**stamp("export", HEURISTIC_VERSION), "families": families}, indent=1) + "\n"
-
+from heuristics.heuristic import Heuristic
 
 EXACT: dict[str, tuple[str, Callable[[Sequence[Heuristic]], str]]] = {
     "cpp": (".hpp", cpp_header),

@@ -1,103 +1,156 @@
+// A decision tree on the sizes leads to a leaf: a few candidates, each with a formula for its
+// cost. The arithmetic is in integers that cannot overflow, so no compiler flag changes a pick.
 namespace detail {
 
 using Size = std::int64_t;
 
-constexpr int kInputs = 8, kUnits = 16, kTerms = 5;
+inline constexpr Size kMostSide = Size{1} << 20, kMostDepth = Size{1} << 24;
+inline constexpr Size kMostArea = Size{1} << 32, kMostTerm = Size{1} << 33, kNever = INT64_MAX;
 
-// A kernel, and how full it tries to make the device by splitting K.
-struct Candidate {
-  Size tile_m, tile_n, tile_k, occupancy;
-  double fill;
-  int splits;  // how many of the policy's splits it may use
-  double weights[1 + kUnits + kTerms];
+enum Feature { kM, kN, kK, kBatch, kArea, kWork, kInputs, kAlignM, kAlignN, kAlignK, kFeatures };
+
+struct Tile {
+  Size m, n, k;
 };
 
-template <int Candidates, int Splits>
-struct Policy {
-  Size cu_count;
-  Size ranges[4][2];
-  double roofline[4];
-  Size splits[Splits];
-  double hidden[kUnits][1 + kInputs];
-  Candidate candidates[Candidates];
+struct Branch {
+  Feature feature;
+  Size threshold;
+  std::int16_t at_most, above;  // a branch, or -1 - leaf
+};
+
+struct Candidate {
+  std::int32_t kernel, split_k;  // a split of 0 pads a short leaf
+  std::int32_t fixed, per_step, per_output, per_input;
+};
+
+struct Winner {
+  Size m, n, k, batch;
+  int kernel, split_k;
 };
 
 struct Pick {
-  int candidate;
-  Size split_k;
+  int kernel, split_k;
 };
 
-// Exact at each power of two, and a straight line between them.
-constexpr double log2_of(Size size) {
-  int exponent = 0;
-  for (int step = 32; step > 0; step /= 2)
-    if (size >> (exponent + step)) exponent += step;
-  return exponent - 1 + double(size) / double(Size(1) << exponent);
-}
+constexpr Size least(Size a, Size b) { return a < b ? a : b; }
 
-constexpr double ceil_of(double value) {
-  if (value >= 1e15) return value;
-  const double whole = double(Size(value));
-  return whole < value ? whole + 1.0 : whole;
-}
+constexpr Size alignment(Size size) { return (size | 256) & -(size | 256); }
 
-constexpr double weighted(const double* weights, const double* values, int count) {
-  double total = weights[0];
-  for (int i = 0; i < count; ++i) total += weights[i + 1] * values[i];
-  return total;
-}
+// A fraction in fixed point: multiplying is several times quicker than dividing.
+class Ratio {
+ public:
+  constexpr Ratio() = default;
+  constexpr Ratio(Size times, Size over)
+      : factor_(std::int32_t(least((times << 24) / over, Size{1} << 30))) {}
+  constexpr Size of(Size count) const { return (count * factor_ + 0xFFFFFF) >> 24; }  // rounded up
 
-template <int Candidates, int Splits>
-constexpr Pick pick(const Policy<Candidates, Splits>& policy, Size m, Size n, Size k, Size batch) {
-  m = m < 1 ? 1 : m;
-  n = n < 1 ? 1 : n;
-  k = k < 1 ? 1 : k;
-  batch = batch < 1 ? 1 : batch;
+ private:
+  std::int32_t factor_ = 0;
+};
 
-  const Size sizes[4] = {m, n, k, batch};
-  double inputs[kInputs] = {0, 0, 0, 0, double(m % 16 == 0), double(n % 16 == 0),
-                            double(k % 16 == 0), double(k % 64 == 0)};
-  for (int i = 0; i < 4; ++i) {
-    const Size low = policy.ranges[i][0], high = policy.ranges[i][1];
-    inputs[i] = log2_of(sizes[i] < low ? low : sizes[i] > high ? high : sizes[i]);
-  }
-  double values[kUnits + kTerms] = {};
-  for (int unit = 0; unit < kUnits; ++unit) {
-    const double sum = weighted(policy.hidden[unit], inputs, kInputs);
-    values[unit] = sum < 0.0 ? 0.0 : sum;
-  }
-
-  const double M = double(m), N = double(n), K = double(k), B = double(batch);
-  const double compute = M * N * K * B * policy.roofline[1];
-  const double memory = ((M + N) * K * policy.roofline[2] + M * N * policy.roofline[3]) * B;
-  const double per_us = 1.0 / (policy.roofline[0] + (compute < memory ? memory : compute));
-  const double cus = double(policy.cu_count);
-
-  Pick best = {0, 1};
-  double best_score = 0.0;
-  for (int index = 0; index < Candidates; ++index) {
-    const Candidate& one = policy.candidates[index];
-    const double tiles = double((m - 1) / one.tile_m + 1) * double((n - 1) / one.tile_n + 1) * B;
-    const Size steps = (k - 1) / one.tile_k + 1;
-    Size split = 1;
-    for (int i = 0; i < one.splits; ++i) {
-      if (policy.splits[i] > steps || double(policy.splits[i]) * tiles > one.fill * cus) break;
-      split = policy.splits[i];
-    }
-    const double groups = tiles * double(split), each = double((steps - 1) / split + 1);
-    const double sliced = split > 1 ? 1.0 : 0.0;
-    values[kUnits + 0] = ceil_of(groups / cus) * each * per_us;
-    values[kUnits + 1] = groups * each * per_us;
-    values[kUnits + 2] = ceil_of(groups / (cus * double(one.occupancy))) * each * per_us;
-    values[kUnits + 3] = sliced * per_us;
-    values[kUnits + 4] = sliced * double(split) * M * N * B * per_us;
-    const double score = weighted(one.weights, values, kUnits + kTerms);
-    if (index == 0 || score < best_score) {
-      best = {index, split};
-      best_score = score;
+// A policy's tables, rearranged at compile time for speed.
+template <std::size_t Branches, std::size_t Leaves, std::size_t Width, std::size_t Winners>
+class Policy {
+ public:
+  constexpr Policy(Size cu_count, Size most_groups, const Tile* tiles,
+                   const Branch (&branches)[Branches], const Candidate (&leaves)[Leaves][Width],
+                   const Winner (&winners)[Winners]) {
+    for (std::size_t i = 0; i < Branches; ++i) branches_[i] = branches[i];
+    for (std::size_t i = 0; i < Leaves; ++i)
+      for (std::size_t j = 0; j < Width; ++j)
+        if (const Candidate& one = leaves[i][j]; one.split_k > 0)
+          leaves_[i][j] = prepare(one, tiles[one.kernel], cu_count, most_groups);
+    for (std::size_t i = 0; i < Winners; ++i) {
+      const Winner& one = winners_[i + 1] = winners[i];
+      if (one.m > 0) slots_[slot_of(one.m, one.n, one.k, one.batch)] = std::uint8_t(i + 1);
     }
   }
-  return best;
-}
+
+  constexpr Pick pick(Size m, Size n, Size k, Size batch) const {
+    m = m < 1 ? 1 : m;
+    n = n < 1 ? 1 : n;
+    k = k < 1 ? 1 : k;
+    batch = batch < 1 ? 1 : batch;
+    if (const int found = slots_[slot_of(m, n, k, batch)])
+      return {winners_[found].kernel, winners_[found].split_k};
+
+    const Size align_m = alignment(m), align_n = alignment(n), align_k = alignment(k);
+    // A giant problem is treated as a merely huge one, so that no product overflows.
+    m = least(m, kMostSide);
+    n = least(n, kMostSide);
+    k = least(k, kMostDepth);
+    batch = least(batch, kMostSide);
+    while (m * n * batch > kMostArea) {
+      if (batch > 1) batch /= 2;
+      else if (m >= n) m /= 2;
+      else n /= 2;
+    }
+    const Size area = m * n * batch, inputs = (m + n) * k * batch;
+    const Size values[] = {m, n, k, batch, area, area * k, inputs, align_m, align_n, align_k};
+    int node = 0;
+    while (node >= 0) {
+      const Branch& branch = branches_[node];
+      node = values[branch.feature] <= branch.threshold ? branch.at_most : branch.above;
+    }
+    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8, least(inputs >> 12, kMostTerm));
+  }
+
+ private:
+  static constexpr std::size_t kSlots = 4096;
+
+  struct Prepared {
+    Candidate candidate{};
+    Ratio tiles_m, tiles_n, rounds, steps;
+    Size most_tiles = 0;
+    std::int32_t least_k = INT32_MAX;
+  };
+
+  static constexpr Prepared prepare(Candidate one, Tile tile, Size cu_count, Size most_groups) {
+    const Size split = one.split_k;
+    return {one,
+            Ratio(1, tile.m),
+            Ratio(1, tile.n),
+            Ratio(split, cu_count),
+            Ratio(1, tile.k * split),
+            split > 1 ? most_groups / split : kNever,
+            std::int32_t(least((split - 1) * tile.k + 1, INT32_MAX))};
+  }
+
+  // The slot of the hash table that holds these sizes, or else an empty one.
+  constexpr std::size_t slot_of(Size m, Size n, Size k, Size batch) const {
+    using Bits = std::uint64_t;
+    const Bits hash = Bits(m) * 0x9E3779B97F4A7C15u + Bits(n) * 0xC2B2AE3D27D4EB4Fu +
+                      Bits(k) * 0x165667B19E3779F9u + Bits(batch) * 0x27D4EB2F165667C5u;
+    for (auto slot = std::size_t(hash >> 52);; slot = (slot + 1) % kSlots) {
+      const Winner& one = winners_[slots_[slot]];
+      if (slots_[slot] == 0 || (one.m == m && one.n == n && one.k == k && one.batch == batch))
+        return slot;
+    }
+  }
+
+  static constexpr Pick cheapest(const Prepared (&leaf)[Width], Size m, Size n, Size k, Size batch,
+                                 Size outputs, Size inputs) {
+    const Candidate* best = &leaf[0].candidate;
+    Size best_cost = kNever;
+    for (const Prepared& one : leaf) {
+      const Candidate& c = one.candidate;
+      const Size tiles = one.tiles_m.of(m) * one.tiles_n.of(n) * batch;
+      const Size steps = least(one.rounds.of(tiles) * one.steps.of(k), kMostTerm);
+      Size cost = c.fixed + c.per_step * steps + c.per_output * outputs + c.per_input * inputs;
+      // By the sign bit, since a mispredicted branch would cost more than the whole formula.
+      const Size illegal = Size(std::uint64_t((k - one.least_k) | (one.most_tiles - tiles)) >> 63);
+      cost |= kNever & -illegal;
+      best = cost < best_cost ? &c : best;
+      best_cost = least(cost, best_cost);
+    }
+    return {best->kernel, best_cost < kNever ? best->split_k : 1};
+  }
+
+  Branch branches_[Branches] = {};
+  Prepared leaves_[Leaves][Width] = {};
+  Winner winners_[Winners + 1] = {};
+  std::uint8_t slots_[kSlots] = {};  // places in winners_, whose first entry is unused
+};
 
 }  // namespace detail

@@ -18,6 +18,7 @@ _RESERVED = frozenset(
     protected public register reinterpret_cast requires short signed sizeof static static_assert
     static_cast struct switch template this thread_local throw true typedef typeid typename typeof
     union unsigned using virtual void volatile wchar_t xor xor_eq errno linux unix std detail
+    i386 stdin stdout stderr
     """.split()  # noqa: SIM905
 )
 
@@ -56,13 +57,15 @@ def commented(lines: Iterable[str], mark: str) -> str:
 
 def provenance(heuristic: Heuristic, policy: Policy) -> list[str]:
     """What a reader needs in order to trust a policy, as sentences."""
-    data = heuristic.data
+    data, most_kernels = heuristic.data, policy.limits.max_configs
     ranges = zip(("m", "n", "k", "batch"), policy.numbers["ranges"], strict=True)
     return [
         f"{heuristic.op} {policy.variant.name}, family {heuristic.family}, policy {heuristic.id}",
         f"The family was trained on {data.rows:,} timings of {data.problems:,} problems, "
         f"at {', '.join(data.versions)}",
         f"Its efficiency is {heuristic.scores['policy']}",
+        *heuristic.findings,
         "Trained range: " + ", ".join(f"{name} {low} to {high}" for name, (low, high) in ranges),
         *[f"split_k is at most {heuristic.max_split_k}"] * bool(heuristic.max_split_k),
+        *[f"At most {most_kernels} kernels were allowed"] * bool(most_kernels),
     ]

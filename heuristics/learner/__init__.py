@@ -1,0 +1,1 @@
+"""The parts of the model: its features, its nets, and what stands in for them on winners alone."""
