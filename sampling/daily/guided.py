@@ -1,37 +1,67 @@
-"""A guided round: the untimed configs that the model expects to be fastest."""
+"""A guided round: the untimed configs that are likeliest to beat the best, where that matters."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sampling.daily.advice import Advisor, most_promising
-from sampling.daily.explore import quotas
 from sampling.daily.space import Choice, drawn_by_weight, tunable
 from sampling.daily.stock import Stock
 from workloads.instances import Instance
 from workloads.ops.base import Problem
 
-_CONFIGS_EACH = 3
+_CONFIGS_EACH = 3  # on average
+_DOUBT = 0.08  # how far off the model may be, in log time
 
 
 def guided(stock: Stock, count: int, advisor: Advisor, rng: np.random.Generator) -> list[Instance]:
     """Up to `count` instances; fewer where there is no model yet, or nothing new to time."""
     weights = stock.space.for_training
-    offers: dict[Problem, list[Choice]] = {}
+    untimed: dict[Problem, list[Choice]] = {}
     for problem in drawn_by_weight(weights, rng):
-        if len(offers) >= math.ceil(count / _CONFIGS_EACH):
+        if len(untimed) >= math.ceil(count / _CONFIGS_EACH):
             break
         if choices := tunable(stock.open(problem)):
-            offers[problem] = choices
-    if not offers:
+            untimed[problem] = choices
+    if not untimed:
         return []
-    predicted = advisor.predict(list(offers), list(offers.values()))
-    ranked = {
-        problem: most_promising(choices, times)
-        for (problem, choices), times in zip(offers.items(), predicted, strict=True)
-    }
-    return [
-        instance
-        for problem, quota in quotas(count, ranked, weights).items()
-        for instance in stock.take(problem, ranked[problem], quota)
+    asked = [[*choices, *_timed(stock, problem, choices)] for problem, choices in untimed.items()]
+    predicted = advisor.predict(list(untimed), asked)
+
+    # The draw has used up a light problem's weight. One that was sure to be drawn has some left.
+    draws = len(untimed) / sum(weights.values())
+    bids = [
+        (max(1.0, weights[problem] * draws) * promise, problem, choice)
+        for (problem, ours), choices, times in zip(untimed.items(), asked, predicted, strict=True)
+        for choice, promise in _promises(choices, times, len(ours), count)
     ]
+    chosen: list[Instance] = []
+    for _, problem, choice in sorted(bids, key=lambda bid: -bid[0]):
+        if len(chosen) == count:
+            break
+        chosen += stock.take(problem, [choice], 1)
+    return chosen
+
+
+def _timed(stock: Stock, problem: Problem, untimed: Sequence[Choice]) -> list[Choice]:
+    keys = {choice.key for choice in untimed}
+    return [
+        choice
+        for choice in tunable(stock.space.offers(problem))
+        if choice.key not in keys and stock.cap.allows(problem.variant, choice)
+    ]
+
+
+def _promises(
+    choices: Sequence[Choice], times: Sequence[float], untimed: int, most: int
+) -> Iterator[tuple[Choice, float]]:
+    """For the best of the first `untimed` choices, the chance of beating their family's others."""
+    to_beat: dict[str, float] = {}
+    for choice, time in zip(choices[untimed:], times[untimed:], strict=True):
+        to_beat[choice.family] = min(time, to_beat.get(choice.family, math.inf))
+    expected = {choice.key: time for choice, time in zip(choices, times, strict=True)}
+    for place, choice in enumerate(most_promising(choices[:untimed], times[:untimed])[:most], 1):
+        ratio = expected[choice.key] / to_beat.get(choice.family, math.inf)
+        # It must also beat those that are timed before it, and they are expected to be faster.
+        yield choice, 1 / (1 + min(ratio, 1e3) ** (1 / _DOUBT)) / place
