@@ -26,7 +26,7 @@ _MOST_BYTES = MOST_BYTES - 4_000  # the rest is for the kernels of measured winn
 _SHAPES_IN_LEAF = 50  # on average, at the least
 _LEAST_SHAPES, _MOST_SHAPES, _MOST_SHAPES_OF_FAMILY = 160, 24_000, 72_000
 _SHAPES_FOR_PROBLEM = 150
-_MOST_POOL, _MOST_POOL_ROWS = 160, 1_200_000
+_MOST_POOL, _MOST_POOL_ROWS = 160, 3_000_000
 _TOLERANCE = 0.12  # in log time: a config this far behind has 1/e of the best one's merit
 
 
