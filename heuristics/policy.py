@@ -58,7 +58,8 @@ class Policy:
 
     @property
     def kernels(self) -> list[Config]:
-        return [Config.of(kernel["config"]).kernel for kernel in self.numbers["kernels"]]
+        configs = (Config.of(kernel["config"]) for kernel in self.numbers["kernels"])
+        return list(dict.fromkeys(config.kernel for config in configs))
 
     @property
     def axes(self) -> list[str]:

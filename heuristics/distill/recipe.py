@@ -81,7 +81,7 @@ def _ask(
 def _made_up_lesson(model: Model, variant: Variant, menu: Menu, max_configs: int | None) -> _Lesson:
     """A few shapes judge the whole menu, and all of them the configs that came out well."""
     # The work grows with the data: a smoke test has little to teach, and must stay quick.
-    of_family = min(model.rows**2 // 600, _MOST_SHAPES_OF_FAMILY)
+    of_family = min(model.rows**2 // 200, _MOST_SHAPES_OF_FAMILY)
     count = min(of_family // len(model.menus), _SHAPES_FOR_PROBLEM * len(model.problems))
     shapes = made_up_shapes(model, variant, min(max(count, _LEAST_SHAPES), _MOST_SHAPES))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from heuristics.learner.features import is_turned
 from heuristics.model import Model
 from workloads.ops.base import Shape, Variant
 
@@ -15,7 +16,7 @@ _LARGEST = 2**40
 def known_shapes(model: Model, variant: Variant) -> list[Shape]:
     """Every trained problem's shape, as `variant` would state the same work."""
     return [
-        shape if other.layout[2] == variant.layout[2] else shape._replace(m=shape.n, n=shape.m)
+        shape if is_turned(other) == is_turned(variant) else shape._replace(m=shape.n, n=shape.m)
         for shape, other in ((problem.shape, problem.variant) for problem in model.problems)
     ]
 

@@ -57,7 +57,7 @@ def commented(lines: Iterable[str], mark: str) -> str:
 
 def provenance(heuristic: Heuristic, policy: Policy) -> list[str]:
     """What a reader needs in order to trust a policy, as sentences."""
-    data, most_kernels = heuristic.data, policy.limits.max_configs
+    data, most_kernels = heuristic.data, heuristic.limits.max_configs
     ranges = zip(("m", "n", "k", "batch"), policy.numbers["ranges"], strict=True)
     return [
         f"{heuristic.op} {policy.variant.name}, family {heuristic.family}, policy {heuristic.id}",

@@ -34,12 +34,12 @@ class Encoder:
     def _problem_features(self, problem: Sized) -> dict[str, float]:
         m, n, k, batch = problem.shape
         variant, roofline = problem.variant, self.roofline
-        a_by_row, b_by_row = (side == "r" for side in variant.layout[:2])
-        if _is_turned(problem):
+        a_by_row, b_by_row = variant.layout[0] == "r", variant.layout[1] == "r"
+        if is_turned(variant):
             m, n, a_by_row, b_by_row = n, m, not b_by_row, not a_by_row
         roofline_us = roofline.time_us(problem)
         flags = {
-            "turned": _is_turned(problem),
+            "turned": is_turned(variant),
             "a_by_row": a_by_row,
             "b_by_row": b_by_row,
             "bias": variant.bias,
@@ -127,13 +127,13 @@ class Described:
         }
 
 
-def _is_turned(problem: Sized) -> bool:
-    """C^T = B^T A^T is the same work, so the two layouts teach each other."""
-    return problem.variant.layout[2] == "c"
+def is_turned(variant: Variant) -> bool:
+    """Whether C is column-major. C^T = B^T A^T is the same work, so layouts teach each other."""
+    return variant.layout[2:] == "c"
 
 
 def _as_run(pairs: Pairs) -> tuple[list[Config], Indices]:
-    turned = np.array([_is_turned(problem) for problem in pairs.problems])[pairs.problem_index]
+    turned = np.array([is_turned(p.variant) for p in pairs.problems])[pairs.problem_index]
     codes = 2 * pairs.config_index + turned
     used = np.bincount(codes) > 0
     configs = [
