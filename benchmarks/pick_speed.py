@@ -1,0 +1,76 @@
+"""Print the nanoseconds that one pick takes in C++, beside CK's rule, and the size of each export.
+
+python benchmarks/pick_speed.py [--table TIMINGS] [--compiler g++]
+"""
+
+import argparse
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from pick_quality import H100, SHARED, problems_of, read_rows
+from tabulate import tabulate
+
+from heuristics.exports import EXACT, exact_file
+from heuristics.heuristic import Data, Heuristic
+from heuristics.policy import MOST_WINNERS
+from heuristics.scoring import Score
+from heuristics.timings import by_family
+from heuristics.training import learn
+from workloads.instances import parse_config
+from workloads.ops import parse_problem
+
+HARNESS = Path(__file__).with_suffix(".cpp")
+PICKS = 16_384  # too many for the branch predictor to learn
+
+
+def trained(table: Path, folder: Path) -> Heuristic:
+    """With a full table of winners, so that a pick is as slow, and a file as large, as they get."""
+    [timings] = by_family(read_rows(table, H100))
+    learned = learn(timings, H100, folder)
+    assert learned
+    best = timings.training.sort("time_us").unique("problem", keep="first", maintain_order=True)
+    winners = {
+        parse_problem(problem).shape: parse_config(config)
+        for problem, config in best.tail(MOST_WINNERS).select("problem", "config").iter_rows()
+    }
+    policies = {v: policy.with_winners(winners) for v, policy in learned.policies().items()}
+    data = Data(len(timings.training), len(problems_of(timings.training)), ["recorded"])
+    return Heuristic(learned.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies)
+
+
+def size_lists() -> dict[str, str]:
+    sizes = (2 ** np.random.default_rng(0).uniform((0, 5, 6), (13, 15, 18), (PICKS, 3))).astype(int)
+    lists = {"never the same": sizes, "64 in a loop": np.tile(sizes[:64], (PICKS // 64, 1))}
+    return {name: " ".join(map(str, rows.ravel())) for name, rows in lists.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", type=Path, default=SHARED / "h100" / "gemm.parquet")
+    parser.add_argument("--compiler", default="g++")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder in which to keep the model, for a rerun"
+    )
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, lines = Path(name), []
+        heuristic = trained(options.table, options.keep or folder)
+        files = [exact_file(kind, [heuristic]) for kind in EXACT]
+        for file, text in files:
+            (folder / file).write_text(text)
+        for level in ("-O2", "-O3"):
+            program = folder / "time_picks"
+            build = [options.compiler, "-std=c++17", level, "-I", folder, HARNESS, "-o", program]
+            subprocess.run(build, check=True)
+            for label, sizes in size_lists().items():
+                printed = subprocess.check_output(program, input=sizes, text=True)
+                lines.append((level, label, *map(float, printed.split())))
+    headers = (options.compiler, "sizes", "policy, ns", "CK's rule, ns")
+    print(tabulate(lines, headers, floatfmt=".1f"), end="\n\n")
+    print(tabulate([(file, len(text.encode())) for file, text in files], ("export", "bytes")))
+
+
+if __name__ == "__main__":
+    main()
