@@ -3,8 +3,10 @@
 import os
 import shutil
 import socket
+import sqlite3
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -46,6 +48,20 @@ def instance_folder(home: Home) -> Path:
     return home.dagster
 
 
+@contextmanager
+def _instance(home: Home) -> Iterator[dg.DagsterInstance]:
+    try:
+        with dg.DagsterInstance.from_config(str(instance_folder(home))) as instance:
+            yield instance
+    except Exception as error:
+        if not isinstance(error.__cause__, sqlite3.DatabaseError):
+            raise
+        raise TilewrightError(
+            f"Cannot use Dagster's log of runs: {error.__cause__}. If it is damaged, remove "
+            f"{home.dagster}. It holds no results or policies, but the schedule will be off again."
+        ) from error
+
+
 def launch(
     workspace: Workspace,
     job: str,
@@ -54,7 +70,7 @@ def launch(
     targets: Iterable[str] = (),
 ) -> dg.ExecuteInProcessResult:
     """Raises what an asset raised, or the reasons of a blocking check that failed."""
-    with dg.DagsterInstance.from_config(str(instance_folder(workspace.home))) as instance:
+    with _instance(workspace.home) as instance:
         with locked(workspace.home.lock("dagster")):
             instance.add_dynamic_partitions(str(TARGETS.name), list(targets))
             _close_abandoned_runs(instance)

@@ -20,18 +20,27 @@ def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Conne
 
     With nothing stored the views are there, and empty. No folder is made.
     """
-    if record.files(home) and not store.is_published(home) and os.access(home.root, os.W_OK):
-        store.refresh(home)  # after an upgrade, a kill, or a restore of the record alone
+    # After an upgrade, a kill, or a restore of the record alone.
+    is_behind = bool(record.files(home)) and not store.is_published(home)
+    if is_behind and os.access(home.root, os.W_OK):
+        store.refresh(home)
+        is_behind = False
     # Nothing is ever fetched or spilled beside a reader's working folder.
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    if home.database.exists() and not unstored:
-        connection = duckdb.connect(home.database.resolve(), read_only=True, config=settings)
-    else:
-        connection = duckdb.connect(config=settings)
-        _overlay(connection, home, unstored)
-    with connection:
-        connection.execute("SET enable_progress_bar = false")
-        yield connection
+    with store.explaining_damage(home):
+        if is_behind:  # a read-only home, such as a backup, is answered from its record
+            connection = duckdb.connect(config=settings)
+            schema.migrate(connection)
+            schema.create_views(connection)
+            record.catch_up(home, connection)
+        elif home.database.exists() and not unstored:
+            connection = duckdb.connect(home.database.resolve(), read_only=True, config=settings)
+        else:
+            connection = duckdb.connect(config=settings)
+            _overlay(connection, home, unstored)
+        with connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
 
 
 def _overlay(connection: Connection, home: Home, unstored: Sequence[pl.DataFrame]) -> None:

@@ -7,6 +7,7 @@ import polars as pl
 
 from warehouse.home import Home
 from warehouse.schema import Connection
+from workloads.errors import TilewrightError
 from workloads.files import check_stamp, replacing
 
 RECORD_VERSION = 1
@@ -49,9 +50,15 @@ def catch_up(home: Home, connection: Connection) -> None:
 
 def _read(path: Path) -> pl.DataFrame:
     # Through a file object, or a folder named like `runs[1]` would be taken for a pattern.
-    with path.open("rb") as file:
-        metadata = pl.read_parquet_metadata(file)
-        version = int(metadata.get("format_version", 0))
-        check_stamp({**metadata, "format_version": version}, "record", RECORD_VERSION, path)
-        file.seek(0)
-        return pl.read_parquet(file)
+    try:
+        with path.open("rb") as file:
+            metadata = pl.read_parquet_metadata(file)
+            version = int(metadata.get("format_version", 0))
+            check_stamp({**metadata, "format_version": version}, "record", RECORD_VERSION, path)
+            file.seek(0)
+            return pl.read_parquet(file)
+    except pl.exceptions.PolarsError as error:
+        raise TilewrightError(
+            f"{path} is damaged ({error}). Restore it from a backup, or move it out of "
+            f"{path.parent} to go on without its rows."
+        ) from error

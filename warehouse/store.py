@@ -15,6 +15,7 @@ import polars as pl
 from warehouse import record, schema
 from warehouse.home import Home
 from warehouse.schema import SQL, Connection, fetch_frame
+from workloads.errors import TilewrightError
 from workloads.files import locked, replacing
 
 _KEPT_SNAPSHOTS = 2  # a reader may have followed the link just before it moved
@@ -86,8 +87,20 @@ def _snapshot(home: Home) -> Path:
 
 
 @contextmanager
+def explaining_damage(home: Home) -> Iterator[None]:
+    """Both databases are only copies of the record, so whatever harmed one, the cure is alike."""
+    try:
+        yield
+    except (duckdb.IOException, duckdb.SerializationException) as error:
+        raise TilewrightError(
+            f"Cannot use the warehouse: {error}\nIf it is damaged, remove {home.snapshots} and "
+            f"{home.work}. The next command builds them again from the record."
+        ) from error
+
+
+@contextmanager
 def _writing(home: Home) -> Iterator[Connection]:
-    with locked(home.lock("warehouse")):
+    with locked(home.lock("warehouse")), explaining_damage(home):
         private = home.work / "loader.duckdb"
         if not private.exists():
             with replacing(private) as scratch:

@@ -17,12 +17,13 @@ def sql(query: str, style: str) -> None:
 
     The main views: results, failures, quarantine, best_configs, regressions, heuristic_history.
     """
+    from warehouse import record
     from warehouse.home import Home
     from warehouse.reading import reading, run_query
 
     home = Home.from_environment()
     with reading(home) as connection:
         columns, rows = run_query(connection, sys.stdin.read() if query == "-" else query)
-    if not home.database.exists():
+    if not (home.database.exists() or record.files(home)):
         say(f"Nothing is stored in {home.root} yet. Try `tilewright run` or `tilewright import`.")
     print_table(columns, rows, style)

@@ -72,6 +72,39 @@ def test_the_record_alone_rebuilds_everything(home, add, ask):
     assert ask("FROM measurements ORDER BY row_id") == before
 
 
+@pytest.mark.parametrize("name", ["results.duckdb", "work/loader.duckdb"])
+@pytest.mark.parametrize("kept", [0, 100, 20_000])
+def test_a_damaged_database_names_a_cure_that_works(home, add, ask, name, kept):
+    add(HEADER + ONE)
+    (path := home.root / name).chmod(0o644)
+    os.truncate(path, kept)
+    with pytest.raises(TilewrightError, match="builds them again"):
+        ask(COUNT)
+        add(HEADER + TWO)
+    shutil.rmtree(home.work)
+    shutil.rmtree(home.snapshots)
+    assert ask(COUNT) == [(1,)]
+
+
+@pytest.mark.parametrize("kept", [0, 100])
+def test_a_damaged_file_of_the_record_is_named(home, add, ask, kept):
+    add(HEADER + ONE)
+    [path] = record.files(home)
+    os.truncate(path, kept)
+    shutil.rmtree(home.work)
+    shutil.rmtree(home.snapshots)
+    with pytest.raises(TilewrightError, match=f"{path.name} is damaged"):
+        ask(COUNT)
+
+
+def test_a_read_only_copy_of_the_record_is_answered_in_full(home, add, ask, monkeypatch):
+    add(HEADER + ONE)
+    shutil.rmtree(home.snapshots)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write whatever the mode
+    assert ask(COUNT) == [(1,)]
+    assert not home.snapshots.exists()
+
+
 def test_a_load_cut_off_before_publishing_is_published_next(home, add, ask, monkeypatch):
     add(HEADER + ONE)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
