@@ -45,7 +45,7 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
     gaps = Gaps(defaults)
     problems = read_problems(table, gaps)
     configs = _configs(table)
-    time_column = next(name for name in _MICROSECONDS if name in table.columns)
+    units = {name: scale for name, scale in _MICROSECONDS.items() if name in table.columns}
     values = {
         "date": cells.moments(table, "date", as_utc=False).dt.date(),
         "measured_at": cells.moments(table, "measured_at"),
@@ -53,13 +53,14 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
         "occupancy": cells.integers(table, "occupancy"),
         "rel_error": cells.numbers(table, "rel_error"),
         "samples_us": _samples(table.column("samples_us")),
-        time_column: cells.numbers(table, time_column) * _MICROSECONDS[time_column],
+        **{name: cells.numbers(table, name) * scale for name, scale in units.items()},
     }
     unreadable = [
         pl.when(value.is_null()).then(pl.lit(f"cannot read {name} '") + table.column(name) + "'")
         for name, value in values.items()
     ]
-    values["time_us"] = values.pop(time_column)
+    # Tables that were joined may give some rows' times in one unit, and the rest in another.
+    values["time_us"] = pl.select(pl.coalesce([values.pop(name) for name in units])).to_series()
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
     frame = problems.with_columns(
         *configs.drop("fault"),

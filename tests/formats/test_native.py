@@ -27,6 +27,11 @@ def column(write):
     return column
 
 
+def test_each_row_may_give_its_time_in_another_unit(write):
+    path = write("m,n,k,time_ms,time_us\n1,2,3,2,\n1,2,3,,5\n1,2,3,0.01,7\n")
+    assert read_native(path, Defaults()).frame["time_us"].to_list() == [2000, 5, 7]
+
+
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])
 def test_an_export_of_the_results_view_reads_back(tmp_path, form):
     axes = {"tile_m": 16, "split_k": 3, "pipeline": 'a,"b"', "pad": True, "alpha": 1.0, "id": "07"}
