@@ -141,6 +141,8 @@ class Day:
         rounds = read_rounds(self.manifest)
         current = [one for one in rounds if _same_versions(one.versions, self.order.versions)]
         rounds.append(next_round(self.order, spaces, current, history, advisor))
+        for abandoned in self.folder.glob(f".{MANIFEST_NAME}.*.part"):  # a sweep's is huge
+            abandoned.unlink()
         write_rounds(self.manifest, self.date, self.target, rounds)
 
 

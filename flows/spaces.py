@@ -18,6 +18,11 @@ from workloads.targets import Target
 
 # Someone who brings a suite wants those very problems timed, so they may cost much more.
 _OWN_SUITE_ALLOWANCE = 100
+_NO_KERNEL = "have no kernel"
+_NO_KERNEL_CURE = (
+    " Time those with their own library and `tilewright import` the results, or list only their "
+    "sizes and give a --dtype that the target has."
+)
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,10 @@ def build_offer(selection: Selection) -> Offer:
     }
     if not spaces:
         causes = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        cure = _NO_KERNEL_CURE if _NO_KERNEL in causes else ""
         raise TilewrightError(
             f"No problem can be timed on {target.name}: "
-            f"{causes or 'the suites have none for ' + ' or '.join(selection.ops)}."
+            f"{causes or 'the suites have none for ' + ' or '.join(selection.ops)}.{cure}"
         )
     return Offer(spaces, dict(left_out), notes)
 
@@ -87,7 +93,7 @@ def _timeable(
                 family.configs(problem, target) for family in families if family.op == problem.op
             )
         if not runnable[variant]:
-            left_out[f"have no kernel ({problem.op} {variant.name})"] += 1
+            left_out[f"{_NO_KERNEL} ({problem.op} {variant.name})"] += 1
         # Skipping costs no time, and its stored reason tells the user what became of the problem.
         elif expected_us(problem, target) <= most_us or (
             selection.named and cannot_fit(problem, target)

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from gpu_runner.devices import probe
+from pipelines.launching import instance_folder
+from warehouse.home import Home
 
 
 @pytest.mark.parametrize(
@@ -40,6 +42,24 @@ from gpu_runner.devices import probe
 def test_a_mistake_gets_a_message_and_writes_nothing(cli, line, status, message):
     assert message in cli(line, status).stderr
     assert not list(cli.folder.iterdir())
+
+
+def test_a_suite_that_no_kernel_suits_is_told_what_to_do(cli):
+    (cli.folder / "mine.txt").write_text("64x64x64\n")
+    assert "import" in cli("plan --target h100 --suite mine.txt --dtype fp4", 1).stderr
+
+
+def test_a_killed_plan_leaves_no_scratch_for_long(cli):
+    (folder := cli.home / "runs/h100/2026-01-05").mkdir(parents=True)
+    (folder / ".chosen_instances.json.1.part").touch()
+    cli("plan --target h100 --suite odd --tier 20 --date 2026-01-05")
+    assert [path.name for path in folder.iterdir()] == ["chosen_instances.json"]
+
+
+def test_a_damaged_log_of_runs_names_its_cure(cli):
+    (cli.folder / "one.csv").write_text("target,m,n,k,time_us\nh100,8,8,8,1\n")
+    (instance_folder(Home(cli.home)) / "history/runs.db").write_text("not a database" * 9)
+    assert f"remove {cli.home / 'dagster'}" in cli("import one.csv", 1).stderr
 
 
 def test_an_absent_gpu_is_never_replaced_by_the_cpu(cli):
