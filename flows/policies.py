@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from flows.workspace import Workspace
+from heuristics.evaluation.safety import unsafe_variants
 from heuristics.heuristic import Heuristic
 from warehouse import queries, store
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
 from workloads.files import locked
+from workloads.progress import say
 from workloads.targets import Target
 
 
@@ -23,6 +25,22 @@ def trained_heuristics(workspace: Workspace, target: Target) -> list[Heuristic]:
     raise TilewrightError(
         f"Nothing is trained for {target.name} yet. Run `tilewright train --target {target.name}`."
     )
+
+
+def warn_of_wrong_kernels(workspace: Workspace, heuristics: Iterable[Heuristic]) -> None:
+    """Training drops such a kernel, but a pin, or an import since then, leaves it in use."""
+    with reading(workspace.home) as connection:
+        for heuristic in heuristics:
+            target, family = heuristic.target.name, heuristic.family
+            wrong = queries.wrong_instances(connection, target, family)
+            if unsafe := unsafe_variants(heuristic, wrong):
+                is_pinned = family in queries.pinned_families(connection, target)
+                unpin = "`tilewright policy unpin`, then " if is_pinned else ""
+                say(
+                    f"Warning: {family} can pick a kernel that gave a wrong result, for "
+                    f"{', '.join(variant.name for variant in sorted(unsafe))}. "
+                    f"Run {unpin}`tilewright train --target {target}`."
+                )
 
 
 def record_decisions(
@@ -84,4 +102,5 @@ def _decree(
         [current] = (h for h in current_heuristics(workspace, target.name) if h.family == family)
         heuristic = replace(Heuristic.from_text(document), model_id=current.model_id)
         record_decisions(workspace, target.name, [(heuristic, verdict, "by the user")])
+    warn_of_wrong_kernels(workspace, [heuristic])
     return heuristic

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from flows.policies import warn_of_wrong_kernels
 from flows.workspace import Workspace
 from heuristics.heuristic import Heuristic
 from heuristics.policy import NO_LIMITS, Limits
@@ -27,6 +28,17 @@ class Wanted:
 
     def admits(self, variant: Variant) -> bool:
         return all(value in (None, getattr(variant, name)) for name, value in vars(self).items())
+
+
+def check_agreement(problems: Sequence[Sized], wanted: Wanted) -> None:
+    """A problem states its own variant, and a flag that says otherwise must not go unnoticed."""
+    for variant in {problem.variant: None for problem in problems}:
+        for name, value in vars(wanted).items():
+            if value not in (None, stated := getattr(variant, name)):
+                raise TilewrightError(
+                    f"A problem has {name} {stated}, but --{name.replace('_', '-')} says {value}. "
+                    "Leave out the flag, or correct it."
+                )
 
 
 def of_family(heuristics: Sequence[Heuristic], family: str | None) -> list[Heuristic]:
@@ -81,6 +93,7 @@ def under_limits(
 ) -> list[Heuristic]:
     """The best policies within the caps. What the caps cost is said."""
     if limits == NO_LIMITS:
+        warn_of_wrong_kernels(workspace, heuristics)
         return list(heuristics)
     from flows.learning import capped_heuristics
 
@@ -113,16 +126,36 @@ def select(
     if outside := sum(not policies[problem.variant].covers(problem.shape) for problem in problems):
         how = "the policy's safe rule picks" if using == "policy" else "the model is guessing"
         say(f"{outside:,} of {len(problems):,} sizes are outside the trained range; there {how}.")
-    if using == "policy":
-        return [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
+    if using == "model":
+        return _by_model(workspace, heuristics, problems, top, max_split_k)
+    picks = [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
+    if short := sum(len(configs) < top for configs in picks):
+        few = f"The policy weighs fewer than {top:,} configs for {short:,} of {len(picks):,} sizes"
+        if any(policy.limits.max_configs for policy in policies.values()):
+            say(f"{few}.")  # the model's would be kernels that are not shipped
+            return picks
+        others = _by_model(workspace, heuristics, problems, top, max_split_k)
+        say(f"{few}; the model's best follow them.")
+        picks = [list(dict.fromkeys(a + b))[:top] for a, b in zip(picks, others, strict=True)]
+    return picks
 
+
+def _by_model(
+    workspace: Workspace,
+    heuristics: Mapping[Variant, Heuristic],
+    problems: Sequence[Sized],
+    top: int,
+    max_split_k: int | None,
+) -> list[list[Config]]:
     from heuristics.training import Learned
 
     ranked: dict[Sized, list[Config]] = {}
     for variant, heuristic in heuristics.items():
         model = Learned(heuristic.model_id, workspace.home.models(heuristic.target.name)).model
         if variant not in model.menus:
-            raise TilewrightError(f"The newest model has no {variant.name}. Leave out --using.")
+            raise TilewrightError(
+                f"The newest model has no {variant.name}. Leave out --using and --top."
+            )
         ours = list({problem: None for problem in problems if problem.variant == variant})
         ranked |= zip(ours, model.rank(ours, top, max_split_k), strict=True)
     return [ranked[problem] for problem in problems]

@@ -61,6 +61,15 @@ def current_instances(connection: Connection, target: str) -> pl.DataFrame:
     )
 
 
+def wrong_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
+    """The instances whose result is wrong at their current version."""
+    query = "SELECT problem, config FROM {} WHERE target = ? AND family = ? AND status = 'wrong'"
+    ever = fetch_frame(connection, query.format("failures"), target, family)
+    if ever.is_empty():  # the usual case, and far quicker to find out
+        return ever
+    return fetch_frame(connection, query.format("current_instances"), target, family)
+
+
 def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
     """Every row of a partition, quarantined ones too: none of them is timed again."""
     return fetch_frame(

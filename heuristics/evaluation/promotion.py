@@ -6,12 +6,10 @@ from typing import NamedTuple
 import polars as pl
 
 from heuristics.evaluation.assessment import Evidence
+from heuristics.evaluation.safety import unsafe_variants
 from heuristics.evaluation.winners import with_measured_winners
 from heuristics.heuristic import Heuristic
 from workloads.files import digest
-from workloads.instances import parse_config
-from workloads.ops import parse_problem
-from workloads.ops.base import Variant
 from workloads.outcomes import Status
 
 
@@ -32,7 +30,8 @@ def decide(evidence: Evidence, current: Heuristic | None, pinned: bool) -> list[
 
     if current is None:
         return [adopted(candidate, "promoted", "the family's first policy")]
-    current, unsafe = evidence.scored(current), _unsafe_variants(current, evidence)
+    wrong = evidence.timings.failures.filter(pl.col("status") == Status.WRONG.value)
+    current, unsafe = evidence.scored(current), unsafe_variants(current, wrong)
     if pinned:
         warning = ", though it can pick a kernel that gave a wrong result" if unsafe else ""
         kept = Decision(current, "kept", f"pinned{warning}")
@@ -66,17 +65,3 @@ def _contest(evidence: Evidence, candidate: Heuristic, current: Heuristic) -> tu
     if current.scores["policy"].geomean is None:
         return True, f"{current.id} has no score to defend, and this one has newer data"
     return False, f"too few audit problems have both its picks and those of {current.id} timed"
-
-
-def _unsafe_variants(heuristic: Heuristic, evidence: Evidence) -> set[Variant]:
-    """Where the heuristic can pick a kernel that has since given a wrong result."""
-    wrong = evidence.timings.failures.filter(pl.col("status") == Status.WRONG.value)
-    pairs = {
-        (parse_problem(problem).variant, parse_config(config).kernel)
-        for problem, config in wrong.select("problem", "config").iter_rows()
-    }
-    return {
-        variant
-        for variant, kernel in pairs
-        if variant in heuristic.policies and kernel in heuristic.policies[variant].kernels
-    }

@@ -68,6 +68,10 @@ def select(
         raise click.UsageError("--k-slicing is for XeTLA's own tiles: give --near and no sizes.")
     if sum(map(bool, (shapes, file, problems))) != 1:
         raise click.UsageError("Give one of --shape, --shapes and --problem.")
+    if batch > 1 and not shapes:
+        raise click.UsageError("--batch is for --shape. A file or a problem states its own.")
+    if top > 1 and near:
+        raise click.UsageError("--near gives one config. Leave out --top.")
     if max_configs and (near or using == "model"):
         raise click.UsageError("--max-configs caps a policy. Leave out --using model and --near.")
     from flows import selecting
@@ -79,6 +83,7 @@ def select(
     workspace = Workspace.open()
     trained = trained_heuristics(workspace, workspace.target_with_results(target))
     heuristics, wanted = selecting.of_family(trained, family), selecting.Wanted(**variant)
+    selecting.check_agreement(problems, wanted)
     asked: Sequence[Sized] = problems
     if shapes:
         only = selecting.only_variant(heuristics, wanted)

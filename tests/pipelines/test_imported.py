@@ -47,6 +47,24 @@ def test_select_picks_well_for_a_new_size(trained, using):
     assert toy_time_us(32, 32, 4000, best["tile_m"], best["tile_n"], best["split_k"]) < 4.2
 
 
+@pytest.mark.parametrize("cap", [2, 8])
+def test_top_goes_on_past_the_policys_few_candidates(trained, cap):
+    line = f"select --shape 32x32x4000 --max-split-k {cap}"
+    rows = trained.rows(f"{line} --top 10")
+    assert rows[:1] == trained.rows(line)
+    assert len({tuple(row.values()) for row in rows}) == 10
+    assert max(row["split_k"] for row in rows) <= cap
+
+
+def test_select_ignores_no_flag(trained):
+    problem = "select --problem gemm:fp16:rcr:8x8x8"
+    trained(f"{problem} --op gemm --dtype fp16 --layout rcr --out-dtype fp16 --no-bias")
+    assert "--dtype says bf16" in trained(f"{problem} --dtype bf16", 1).stderr
+    assert "--op says fft" in trained(f"{problem} --op fft", 1).stderr
+    assert "--batch" in trained(f"{problem} --batch 8", 2).stderr
+    assert "--top" in trained(f"{problem} --near 16x16x32 --top 2", 2).stderr
+
+
 @pytest.mark.parametrize("caps", ["", "--max-split-k 2 --max-configs 3"])
 def test_the_export_agrees_with_select_row_for_row(trained, caps):
     shapes = [*toy_shapes(50, seed=1), (5, 5, 5), (2**62, 7, 2**62)]
