@@ -18,7 +18,7 @@ Context = dg.AssetExecutionContext
 # Dagster maps a target to all of its days by itself, since both use the same dimension.
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
 def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
-    """Boosted trees for each family. They are fitted again only if their training rows changed."""
+    """A model for each family. It is fitted again only if its training rows changed."""
     from flows.learning import gather_evidence
 
     workspace = place.open()

@@ -9,7 +9,7 @@ import polars as pl
 from heuristics.heuristic import Heuristic
 from heuristics.menus import Menu
 from heuristics.scoring import measured_by_problem, time_of
-from heuristics.timings import Timings
+from heuristics.timings import Timings, holds_only_winners
 from workloads.families.base import k_steps
 from workloads.instances import Config, parse_config
 from workloads.ops import parse_problem
@@ -18,6 +18,7 @@ from workloads.ops.base import Shape, Variant
 _MOST_WINNERS = 128  # for one policy
 _CONFIRMING_SAMPLES = 6  # the runner takes this many only when it times a contender again
 _LEAST_GAIN = 1.01  # over the policy's own pick; less is noise
+_UNTIMED_LOSS = 1.1  # assumed of a pick that lost to a tuner's winner; it only orders the problems
 
 
 def with_measured_winners(
@@ -29,9 +30,10 @@ def with_measured_winners(
     """Each policy with the winners that save it the most call-weighted time."""
     rows = pl.concat([timings.training, timings.audit])
     rows = rows.filter(pl.col("age") == pl.col("age").min().over("problem"))
+    is_tuned = holds_only_winners(timings.family, rows)  # the tuner has timed the losers
     confirmed = rows.filter(
         pl.col("time_us") == pl.col("time_us").min().over("problem"),
-        (pl.col("timings") > 1) | (pl.col("samples") >= _CONFIRMING_SAMPLES),
+        (pl.col("timings") > 1) | (pl.col("samples") >= _CONFIRMING_SAMPLES) | is_tuned,
     ).unique("problem", keep="first", maintain_order=True)
     measured = measured_by_problem(rows.join(confirmed, "problem", "semi", maintain_order="left"))
     guesses = heuristic.guesses(measured)
@@ -43,6 +45,8 @@ def with_measured_winners(
             continue
         # If the pick was never timed, it may be faster than anything that was.
         guess_us = time_of(guesses[problem], measured[problem]) or 0.0
+        if is_tuned and not guess_us and guesses[problem] != winner:
+            guess_us = _UNTIMED_LOSS * best_us
         if guess_us > _LEAST_GAIN * best_us and winner.split_k <= k_steps(problem.shape, winner):
             saved = calls.get(key, 1.0) * (guess_us - best_us)
             savings[problem.variant].append((saved, problem.shape, winner))

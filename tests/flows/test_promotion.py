@@ -7,6 +7,7 @@ import pytest
 
 from flows import policies
 from flows.learning import capped_heuristics, find_default, update_policies
+from flows.selecting import under_limits
 from heuristics.policy import Limits
 from tests.support import toy_shapes, toy_table, toy_time_us
 from warehouse import store
@@ -101,6 +102,18 @@ def test_a_kernel_that_turns_out_wrong_is_dropped_at_once(train):
     assert kernel not in train(wrong).policies[FP16].kernels
 
 
+def test_a_pinned_policy_with_a_wrong_kernel_warns_wherever_it_is_used(workspace, train, capsys):
+    before = train(toy_table(TRAINING[:8]))
+    kernel = before.policies[FP16].kernels[0]
+    after = train(toy_table(TRAINING[:1], status="wrong", date="2026-01-06").filter(**kernel.axes))
+    under_limits(workspace, [after], Limits())
+    assert "wrong result" not in capsys.readouterr().err
+    pinned = policies.pin(workspace, TOY, before.id)
+    assert "wrong result" in capsys.readouterr().err
+    under_limits(workspace, [pinned], Limits())
+    assert "policy unpin" in capsys.readouterr().err
+
+
 def test_a_policy_that_had_to_train_on_audit_shapes_is_never_scored_on_them(train):
     assert train(toy_table(AUDIT[:6])).scores["policy"].geomean is None
     assert train(toy_table(TRAINING[:4])).data.problems == 4
@@ -115,6 +128,14 @@ def test_a_confirmed_winner_is_picked_without_touching_the_score(train):
     after = train(*(fast.with_columns(date=pl.lit(f"2026-01-0{day}")) for day in (6, 7)))
     assert odd.items() <= after.policies[FP16].pick(shape).axes.items()
     assert after.scores["policy"].geomean < before.scores["policy"].geomean
+
+
+def test_a_tuners_winners_are_picked_though_each_was_timed_once(train):
+    table = toy_table(TRAINING).sample(fraction=1, shuffle=True, seed=0)
+    tuned = table.filter(pl.col("split_k") == 1).unique(["m", "n", "k"], keep="first")
+    policy = train(tuned).policies[FP16]
+    for m, n, k, *tile in tuned.select("m", "n", "k", "tile_m", "tile_n", "tile_k").rows():
+        assert list(policy.pick(Shape(m, n, k)).tile) == tile
 
 
 def test_caps_and_the_default_state_what_they_cost(workspace, train):
