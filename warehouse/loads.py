@@ -134,6 +134,8 @@ def _target(row: dict[str, Any], given: Target | None, known: Mapping[str, Targe
     # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.
     other = identify(*actual, known)
     if given and other.name != given.name:
-        cure = "Leave out --target" if name or arch else "Give its own device with --target"
+        cure = "Give its own device with --target"
+        if name or arch:
+            cure = f"Leave out --target, or give {other.name}"  # a replay needs one
         raise TilewrightError(f"It is from {other}, not {given}. {cure}")
     return other

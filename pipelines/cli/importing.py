@@ -12,10 +12,10 @@ from workloads.errors import TilewrightError
 
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True)
-@click.option("--target", help="The device, for files that name none.")
+@click.option("--target", type=options.LABEL, help="The device, for files that name none.")
 @click.option("--date", type=options.DATE, help="In place of the files' own.")
-@click.option("--version", help="The software that was timed, in place of the files' own.")
-@click.option("--family", help="In place of the files' own.")
+@click.option("--version", type=options.LABEL, help="What was timed, in place of the files' own.")
+@click.option("--family", type=options.LABEL, help="In place of the files' own.")
 @options.file_defaults
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Not an axis. Repeatable.")
 def import_(

@@ -45,6 +45,12 @@ def _past_date(text: str) -> dt.date:
     return date
 
 
+def _label(text: str) -> str:
+    if not text.strip():  # as an unset shell variable gives
+        raise TilewrightError("It is empty. Give a name, or leave out the flag.")
+    return text.strip()
+
+
 def _op_cap(text: str) -> tuple[str, int]:
     if not (match := re.fullmatch(r"(\w+)=([0-9]{1,12})", text.strip())):
         raise TilewrightError(f"{text!r} is not a cap. Write OP=N, as in fft=200.")
@@ -72,6 +78,7 @@ CONFIG = Parsed("config", _config)
 DATE, ANY_DATE = Parsed("date", _past_date), Parsed("date", _any_date)
 DTYPE, LAYOUT = Parsed("dtype", parse_dtype), Parsed("layout", parse_layout)
 OP, PROBLEM = Parsed("op", parse_op), Parsed("problem", parse_problem)
+LABEL = Parsed("text", _label)
 SHAPE = Parsed("MxNxK", parse_shape)
 COUNT = click.IntRange(1, 2**31 - 1)
 SEED = click.IntRange(0, 2**32 - 1)
@@ -107,7 +114,7 @@ file_defaults = combined(
 # After --date and --target, these are the fields of `flows.requests.Request`.
 day_request = combined(
     click.option("--date", type=DATE, default=dt.date.today, help="YYYY-MM-DD.  [default: today]"),
-    click.option("--target", help="A device model.  [default: this machine's]"),
+    click.option("--target", type=LABEL, help="A device model.  [default: this machine's]"),
     click.option(
         "--tier",
         type=Parsed("tier", lambda text: parse_tier(text).name),
