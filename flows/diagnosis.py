@@ -10,6 +10,7 @@ from flows.settings import SETTINGS_NAME, read_settings
 from flows.workspace import find_file
 from gpu_runner.backends import BACKENDS
 from gpu_runner.devices import probe
+from warehouse import record
 from warehouse.home import Home
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
@@ -65,6 +66,6 @@ def _warehouse(home: Home) -> Finding:
             ).fetchall()
     except TilewrightError as error:
         return Finding("warehouse", BROKEN, str(error))
-    if not home.database.exists():
+    if not (home.database.exists() or record.files(home)):
         return Finding("warehouse", ABSENT, f"nothing is stored in {home.root} yet")
-    return Finding("warehouse", OK, f"{home.database}: {rows:,} timings, schema version {version}")
+    return Finding("warehouse", OK, f"{home.root}: {rows:,} timings, schema version {version}")

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import os
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -107,6 +109,12 @@ def test_the_history_is_listed(trained):
 def test_select_names_what_is_trained(trained):
     assert "It has: gemm fp16_rcr" in trained("select --shape 8x8x8 --dtype bf16", 1).stderr
     assert "Choose from: toy" in trained("select --shape 8x8x8 --family other", 1).stderr
+
+
+def test_the_doctor_counts_a_read_only_copy_of_the_record(trained, cli, monkeypatch):
+    shutil.copytree(trained.home / "record", cli.home / "record")
+    monkeypatch.setattr(os, "access", lambda path, *_, **__: path != cli.home)
+    assert cli.rows("doctor")[-1]["status"] == "ok"
 
 
 def test_a_replay_is_refused_where_real_rows_are(trained):
