@@ -133,6 +133,9 @@ class Policy {
                                  Size outputs, Size inputs) {
     const Candidate* best = &leaf[0].candidate;
     Size best_cost = kNever;
+#ifdef __GNUC__
+#pragma GCC unroll 8
+#endif
     for (const Prepared& one : leaf) {
       const Candidate& c = one.candidate;
       const Size tiles = one.tiles_m.of(m) * one.tiles_n.of(n) * batch;
