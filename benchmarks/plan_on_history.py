@@ -52,8 +52,8 @@ def store_history(home: Home, days: int) -> None:
 
 def plan(home: Home) -> tuple[float, float, float]:
     """Wall seconds, CPU seconds and peak GB."""
-    command = [Path(sys.executable).with_name("tilewright"), "plan", "--target", TARGET.name]
-    command += ["--tier", "daily", "--guided-rounds", "0", "-o", home.root.with_suffix(".json")]
+    command = [str(Path(sys.executable).with_name("tilewright")), "plan", "--target", TARGET.name]
+    command += ["--tier", "daily", "--guided-rounds", "0", "-o", f"{home.root}.json"]
     started = time.monotonic()
     process = subprocess.Popen(command, env=os.environ | {"TILEWRIGHT_HOME": str(home.root)})
     _, status, usage = os.wait4(process.pid, 0)

@@ -26,7 +26,7 @@ TORCH_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 TOLERANCE = 0.01  # of the largest element; bf16 rounds to 0.4%
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def linear_kernel(
     x: tl.tensor,
     weights: tl.tensor,

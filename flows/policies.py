@@ -28,18 +28,16 @@ def trained_heuristics(workspace: Workspace, target: Target) -> list[Heuristic]:
 
 
 def warn_of_wrong_kernels(workspace: Workspace, heuristics: Iterable[Heuristic]) -> None:
-    """Training drops such a kernel, but a pin, or an import since then, leaves it in use."""
+    """Training drops such a kernel, but a pin or an import since then can leave it in use."""
     with reading(workspace.home) as connection:
         for heuristic in heuristics:
             target, family = heuristic.target.name, heuristic.family
             wrong = queries.wrong_instances(connection, target, family)
             if unsafe := unsafe_variants(heuristic, wrong):
-                is_pinned = family in queries.pinned_families(connection, target)
-                unpin = "`tilewright policy unpin`, then " if is_pinned else ""
                 say(
                     f"Warning: {family} can pick a kernel that gave a wrong result, for "
                     f"{', '.join(variant.name for variant in sorted(unsafe))}. "
-                    f"Run {unpin}`tilewright train --target {target}`."
+                    f"Run `tilewright train --target {target}`."
                 )
 
 

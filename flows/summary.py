@@ -11,7 +11,7 @@ from tabulate import tabulate
 from flows.day import Day
 from flows.policies import current_heuristics
 from flows.workspace import Workspace
-from heuristics.heuristic import Heuristic
+from heuristics.heuristic import ONLY_WINNERS, Heuristic
 from heuristics.scoring import LEAST_CANDIDATES, LEAST_PROBLEMS, Score
 from warehouse import queries
 from warehouse.reading import reading
@@ -44,7 +44,7 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
         example = f", such as: {rows['error'][0]}" if rows["error"][0] else ""
         lines.append(f"Failed     {len(rows):,} {status}{example}")
     if failed.is_empty():
-        lines.append("Failed     none; every output passed its check")
+        lines.append("Failed     none" + ("" if day.recording else "; every output was checked"))
     if (budget := day.order.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
     lines.append(f"Manifest   {_shown(day.manifest)}")
@@ -55,7 +55,15 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
 def _places(workspace: Workspace, target: str) -> list[str]:
     home = workspace.home
     exports = _shown(home.exports(target)) if home.exports(target).exists() else "none yet"
-    return [f"Warehouse  {_shown(home.database)}", f"Exports    {exports}"]
+    lines = [f"Warehouse  {_shown(home.database)}", f"Exports    {exports}"]
+    with reading(home) as connection:
+        devices = queries.device_names(connection, target)
+    if len(devices) > 1:  # an H200 has an H100's architecture and CU count, but not its memory
+        lines.append(
+            f"Warning    {target} mixes the timings of {' and '.join(devices)}. If they differ in "
+            "speed, give each a TILEWRIGHT_HOME of its own."
+        )
+    return lines
 
 
 def _verdicts(workspace: Workspace, target: str) -> dict[str, list[str]]:
@@ -74,7 +82,8 @@ def _counts(score: Score) -> str:
 
 
 def _footnote(heuristics: Sequence[Heuristic]) -> list[str]:
-    return [_TOO_FEW] * any(one.scores["policy"].geomean is None for one in heuristics)
+    unscored = (one for one in heuristics if one.scores["policy"].geomean is None)
+    return [_TOO_FEW] * any(ONLY_WINNERS not in one.findings for one in unscored)
 
 
 def _efficiencies(workspace: Workspace, target: str) -> list[str]:

@@ -31,6 +31,7 @@ def approve_sweep(day: Day, yes: bool) -> None:
         raise TilewrightError("That is too many for one run. Narrow it with --suite or --op.")
     if seconds > _DAY_S and not yes:
         raise TilewrightError("That is over a day. Add --yes, or narrow it with --suite or --op.")
+    say("Listing them all in the manifest, which takes about a minute for each million.")
 
 
 def _rough(seconds: float) -> str:

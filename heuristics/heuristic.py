@@ -13,6 +13,7 @@ from workloads.ops.base import Problem, Variant
 from workloads.targets import Target
 
 HEURISTIC_VERSION = 1
+ONLY_WINNERS = "The data holds only winners, so efficiency cannot be measured"
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,3 @@ class Heuristic:
             findings=tuple(document["findings"]),
             limits=Limits(**document["limits"]),
         )
-
-
-if not hasattr(Policy, "with_winners"):  # TEMPORARY
-    Policy.with_winners = lambda self, winners: self  # type: ignore

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from heuristics.distill import distill
 from heuristics.menus import build_menus
@@ -37,7 +38,7 @@ class Learned:
             raise TilewrightError(
                 f"The model {path} is missing. `tilewright train` makes it again."
             )
-        return Model.from_json(read_document(path, "model", MODEL_VERSION))
+        return Model.from_json(_read(path, "model"))
 
     def policies(self, limits: Limits = NO_LIMITS) -> dict[Variant, Policy]:
         cap = "".join(f".{name}{most}" for name, most in vars(limits).items() if most)
@@ -49,7 +50,7 @@ class Learned:
                     documents.append(distill(self.model, variant, limits).to_json())
                     progress.advance()
             write_text(path, json.dumps({**stamp("policies", MODEL_VERSION), "all": documents}))
-        policies = map(Policy.from_json, read_document(path, "policies", MODEL_VERSION)["all"])
+        policies = map(Policy.from_json, _read(path, "policies")["all"])
         return {policy.variant: policy for policy in policies}
 
     def picks(
@@ -66,6 +67,13 @@ class Learned:
             "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
             "ck_rule": {p: occupancy_rule(kernels[p.variant], p.shape, cu_count) for p in problems},
         }
+
+
+def _read(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        return read_document(path, kind, MODEL_VERSION)
+    except TilewrightError as error:
+        raise TilewrightError(f"{error} Remove it: `tilewright train` makes it again.") from error
 
 
 def _within(model: Model, policies: Mapping[Variant, Policy], limits: Limits) -> Model:

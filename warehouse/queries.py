@@ -171,3 +171,8 @@ def last_timed(connection: Connection, target: str, versions: Mapping[str, str])
 def count_other_methods(connection: Connection, target: str, method: str) -> int:
     query = f"SELECT count(*) {_VALID} AND target = ? AND method IS DISTINCT FROM ?"
     return int(connection.execute(query, [target, method]).fetchall()[0][0])
+
+
+def device_names(connection: Connection, target: str) -> list[str]:
+    query = f"SELECT DISTINCT device {_VALID} AND target = ? AND device IS NOT NULL ORDER BY 1"
+    return [name for (name,) in connection.execute(query, [target]).fetchall()]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from heuristics.evaluation.baselines import baseline_picks
 from heuristics.evaluation.comparison import Comparison, Picks, compare
-from heuristics.heuristic import Data, Heuristic
+from heuristics.heuristic import ONLY_WINNERS, Data, Heuristic
 from heuristics.policy import Limits
 from heuristics.scoring import (
     LEAST_CANDIDATES,
@@ -96,9 +96,8 @@ class Evidence:
         return scores
 
     def _findings(self, guesses: Picks) -> Iterator[str]:
-        training = self.timings.training
-        if training["problem"].n_unique() == len(training):
-            yield "The data holds only winners, so efficiency cannot be measured"
+        if self.learned.model.winners_only:
+            yield ONLY_WINNERS
         single = self.compare(guesses, self._other_picks.get("single_config", {}))
         if single and not single.is_better:
             yield f"No gain is shown over the best single config: {single}"

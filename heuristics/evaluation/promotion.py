@@ -32,15 +32,16 @@ def decide(evidence: Evidence, current: Heuristic | None, pinned: bool) -> list[
         return [adopted(candidate, "promoted", "the family's first policy")]
     wrong = evidence.timings.failures.filter(pl.col("status") == Status.WRONG.value)
     current, unsafe = evidence.scored(current), unsafe_variants(current, wrong)
-    if pinned:
-        warning = ", though it can pick a kernel that gave a wrong result" if unsafe else ""
-        kept = Decision(current, "kept", f"pinned{warning}")
+    if pinned and not unsafe:  # not even a pin keeps a kernel that gave a wrong result
+        kept = Decision(current, "kept", "pinned")
         rejected = Decision(candidate, "rejected", f"{current.id} is pinned")
         return [kept] if candidate.id == current.id else [rejected, kept]
     if candidate.id == current.id:
         return [adopted(current, "kept", "the same training data")]
 
-    promoted, reason = _contest(evidence, candidate, current)
+    promoted, reason = False, f"{current.id} is pinned"
+    if not pinned:
+        promoted, reason = _contest(evidence, candidate, current)
     if promoted:
         return [adopted(candidate, "promoted", reason)]
     rejected = Decision(candidate, "rejected", reason)

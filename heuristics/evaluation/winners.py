@@ -8,7 +8,7 @@ import polars as pl
 
 from heuristics.heuristic import Heuristic
 from heuristics.menus import Menu
-from heuristics.scoring import measured_by_problem, time_of
+from heuristics.scoring import LEAST_CANDIDATES, measured_by_problem, time_of
 from heuristics.timings import Timings, holds_only_winners
 from workloads.families.base import k_steps
 from workloads.instances import Config, parse_config
@@ -18,7 +18,7 @@ from workloads.ops.base import Shape, Variant
 _MOST_WINNERS = 128  # for one policy
 _CONFIRMING_SAMPLES = 6  # the runner takes this many only when it times a contender again
 _LEAST_GAIN = 1.01  # over the policy's own pick; less is noise
-_UNTIMED_LOSS = 1.1  # assumed of a pick that lost to a tuner's winner; it only orders the problems
+_UNTIMED_LOSS = 1.1  # assumed of a pick that was never timed; it only orders the problems
 
 
 def with_measured_winners(
@@ -43,9 +43,10 @@ def with_measured_winners(
         problem, winner = parse_problem(key), parse_config(config)
         if problem not in guesses or not _may_pick(heuristic, menus, problem.variant, winner):
             continue
-        # If the pick was never timed, it may be faster than anything that was.
+        # A pick that was never timed may be faster than anything that was, unless much was.
         guess_us = time_of(guesses[problem], measured[problem]) or 0.0
-        if is_tuned and not guess_us and guesses[problem] != winner:
+        is_searched = is_tuned or len(measured[problem]) >= LEAST_CANDIDATES
+        if is_searched and not guess_us and guesses[problem] != winner:
             guess_us = _UNTIMED_LOSS * best_us
         if guess_us > _LEAST_GAIN * best_us and winner.split_k <= k_steps(problem.shape, winner):
             saved = calls.get(key, 1.0) * (guess_us - best_us)

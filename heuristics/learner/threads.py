@@ -4,24 +4,14 @@ Ours are small, so more threads gain nothing, and on a busy machine they spin wa
 other. One thread also sums in one order, whatever the number of cores.
 """
 
-import ctypes
-import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+_controller = cache(ThreadpoolController)  # making one searches every loaded library
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Does nothing unless NumPy uses the OpenBLAS that comes in its wheels."""
-    try:
-        blas = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
-        before = blas.scipy_openblas_get_num_threads64_()
-    except (ImportError, OSError, AttributeError):
-        before = 0
-    if before:
-        blas.scipy_openblas_set_num_threads64_(1)
-    try:
-        yield
-    finally:
-        if before:
-            blas.scipy_openblas_set_num_threads64_(before)
+def one_thread() -> AbstractContextManager[object]:
+    limiter: AbstractContextManager[object] = _controller().limit(limits=1, user_api="blas")
+    return limiter

@@ -1,12 +1,12 @@
 CREATE OR REPLACE VIEW regressions AS
 WITH daily AS (
     SELECT
-        target, family, problem, config,
+        target, device, family, problem, config,
         coalesce(measured_at::DATE, date) AS day,  -- an old date timed today is evidence of today
         median(time_us) AS time_us,
         arg_max(
             struct_pack(
-                measured_at, cu_count, device, host, version, op, dtype, layout,
+                measured_at, cu_count, host, version, op, dtype, layout,
                 m, n, k, batch, tile_m, tile_n, tile_k, split_k
             ),
             coalesce(measured_at, date)
@@ -25,11 +25,11 @@ compared AS (
         lead(time_us) OVER series AS next_us
     FROM daily
     WINDOW
-        series AS (PARTITION BY target, family, problem, config ORDER BY day),
+        series AS (PARTITION BY target, device, family, problem, config ORDER BY day),
         earlier AS (series ROWS BETWEEN 7 PRECEDING AND 1 PRECEDING)
 )
 SELECT
-    day AS date, target, family, problem, config, unnest(facts),
+    day AS date, target, device, family, problem, config, unnest(facts),
     baseline_us, time_us, least(time_us, next_us) / baseline_us AS slowdown
 FROM compared
 WHERE earlier_days >= 3

@@ -102,7 +102,9 @@ def test_a_kernel_that_turns_out_wrong_is_dropped_at_once(train):
     assert kernel not in train(wrong).policies[FP16].kernels
 
 
-def test_a_pinned_policy_with_a_wrong_kernel_warns_wherever_it_is_used(workspace, train, capsys):
+def test_a_pinned_policy_with_a_wrong_kernel_warns_until_training_drops_it(
+    workspace, train, capsys
+):
     before = train(toy_table(TRAINING[:8]))
     kernel = before.policies[FP16].kernels[0]
     after = train(toy_table(TRAINING[:1], status="wrong", date="2026-01-06").filter(**kernel.axes))
@@ -111,7 +113,8 @@ def test_a_pinned_policy_with_a_wrong_kernel_warns_wherever_it_is_used(workspace
     pinned = policies.pin(workspace, TOY, before.id)
     assert "wrong result" in capsys.readouterr().err
     under_limits(workspace, [pinned], Limits())
-    assert "policy unpin" in capsys.readouterr().err
+    assert "tilewright train" in capsys.readouterr().err
+    assert kernel not in train().policies[FP16].kernels
 
 
 def test_a_policy_that_had_to_train_on_audit_shapes_is_never_scored_on_them(train):
@@ -136,6 +139,16 @@ def test_a_tuners_winners_are_picked_though_each_was_timed_once(train):
     policy = train(tuned).policies[FP16]
     for m, n, k, *tile in tuned.select("m", "n", "k", "tile_m", "tile_n", "tile_k").rows():
         assert list(policy.pick(Shape(m, n, k)).tile) == tile
+
+
+def test_a_widely_timed_winner_is_picked_even_if_the_guess_was_never_timed(train):
+    before = train(toy_table(TRAINING[:8]))
+    shape = Shape(*AUDIT[0])
+    guess = before.policies[FP16].pick(shape)
+    others = toy_table(AUDIT[:1]).filter(pl.col("tile_m") != guess.count("tile_m"))
+    best = others.sort("time_us").row(0, named=True)
+    after = train(others, others.with_columns(date=pl.lit("2026-01-06")))
+    assert after.policies[FP16].pick(shape).axes.items() <= best.items()
 
 
 def test_caps_and_the_default_state_what_they_cost(workspace, train):

@@ -132,7 +132,7 @@ def test_a_missing_driver_is_an_error_and_the_cpu_does_not_stand_in(tmp_path, ta
 def test_the_command_imports_none_of_the_heavy_packages():
     run = python("-X", "importtime", "-m", "gpu_runner", "--help")
     imported = {line.split("|")[-1].strip().split(".")[0] for line in run.stderr.splitlines()}
-    heavy = {"dagster", "duckdb", "polars", "scipy", "xgboost", "triton", "llvmlite", "hip", "cuda"}
+    heavy = {"dagster", "duckdb", "polars", "scipy", "triton", "llvmlite", "hip", "cuda"}
     assert run.returncode == 0
     assert "numpy" in imported
     assert not imported & heavy

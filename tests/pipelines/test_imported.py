@@ -153,6 +153,22 @@ def test_users_text_stays_text_through_csv_and_back(cli):
     assert cli.sql("SELECT DISTINCT device FROM results") == [(name,)]
 
 
+def test_two_kinds_of_device_in_one_target_get_a_warning(cli):
+    for name in ("H100", "H200"):
+        table = toy_table(SHAPES[:2], device=name, host=name)
+        table.write_parquet(cli.folder / f"{name}.parquet")
+    cli("import H100.parquet H200.parquet")
+    assert "mixes the timings of H100 and H200" in cli("train").stdout
+
+
+def test_the_example_holds_a_whole_h100_day(cli):
+    cli(f"import {EXAMPLES / 'h100-daily.jsonl.gz'}")
+    assert cli.sql("SELECT sum(timings + failures), sum(quarantined) FROM loads") == [(8000, 0)]
+    assert cli.sql("SELECT count(DISTINCT op), count(*) = count(rel_error) FROM results") == [
+        (6, True)
+    ]
+
+
 def test_the_sampler_works_alone(cli):
     toy_table(SHAPES[:2]).select("m", *AXES).write_csv(cli.folder / "space.csv")
     cli("sample --space space.csv --budget 64 --date 2026-01-01 -o one")

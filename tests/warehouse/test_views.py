@@ -44,6 +44,13 @@ def test_old_versions_stop_filling_in_once_the_newest_has_enough(add, ask):
     assert ask("SELECT DISTINCT version FROM current_instances") == [("new",)]
 
 
+def test_a_slower_device_of_the_same_target_is_no_regression(add, ask):
+    rows = [f"H200,{row(day, 16, 10)}" for day in (1, 2, 3)]
+    rows += [f"H100,{row(day, 16, 13)}" for day in (4, 5, 6)]
+    add(f"device,{HEADER}" + "".join(rows))
+    assert ask("FROM regressions") == []
+
+
 @pytest.mark.parametrize(
     ("times", "days"),
     [
