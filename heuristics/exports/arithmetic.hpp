@@ -21,7 +21,7 @@ struct Branch {
 
 struct Candidate {
   std::int32_t kernel, split_k;  // a split of 0 pads a short leaf
-  std::int32_t fixed, per_step, per_output, per_input;
+  Size fixed, per_step, per_output, per_input;
 };
 
 struct Winner {
@@ -41,12 +41,11 @@ constexpr Size alignment(Size size) { return (size | 256) & -(size | 256); }
 class Ratio {
  public:
   constexpr Ratio() = default;
-  constexpr Ratio(Size times, Size over)
-      : factor_(std::int32_t(least((times << 24) / over, Size{1} << 30))) {}
+  constexpr Ratio(Size times, Size over) : factor_(least((times << 24) / over, Size{1} << 30)) {}
   constexpr Size of(Size count) const { return (count * factor_ + 0xFFFFFF) >> 24; }  // rounded up
 
  private:
-  std::int32_t factor_ = 0;
+  Size factor_ = 0;
 };
 
 // A policy's tables, rearranged at compile time for speed.
@@ -56,7 +55,7 @@ class Policy {
   constexpr Policy(Size cu_count, Size most_groups, const Tile* tiles,
                    const Branch (&branches)[Branches], const Candidate (&leaves)[Leaves][Width],
                    const Winner (&winners)[Winners]) {
-    for (std::size_t i = 0; i < Branches; ++i) branches_[i] = branches[i];
+    for (std::size_t i = 0; i < Branches; ++i) forks_[i] = fork_at(branches, i);
     for (std::size_t i = 0; i < Leaves; ++i)
       for (std::size_t j = 0; j < Width; ++j)
         if (const Candidate& one = leaves[i][j]; one.split_k > 0)
@@ -67,43 +66,46 @@ class Policy {
     }
   }
 
+  // The usual batch of 1 gets a copy of the code in which it is a constant.
   constexpr Pick pick(Size m, Size n, Size k, Size batch) const {
     m = m < 1 ? 1 : m;
     n = n < 1 ? 1 : n;
     k = k < 1 ? 1 : k;
-    batch = batch < 1 ? 1 : batch;
-    if (const int found = slots_[slot_of(m, n, k, batch)])
-      return {winners_[found].kernel, winners_[found].split_k};
-
-    const Size align_m = alignment(m), align_n = alignment(n), align_k = alignment(k);
-    // A giant problem is treated as a merely huge one, so that no product overflows.
-    m = least(m, kMostSide);
-    n = least(n, kMostSide);
-    k = least(k, kMostDepth);
-    batch = least(batch, kMostSide);
-    while (m * n * batch > kMostArea) {
-      if (batch > 1) batch /= 2;
-      else if (m >= n) m /= 2;
-      else n /= 2;
-    }
-    const Size area = m * n * batch, inputs = (m + n) * k * batch;
-    const Size values[] = {m, n, k, batch, area, area * k, inputs, align_m, align_n, align_k};
-    int node = 0;
-    while (node >= 0) {
-      const Branch& branch = branches_[node];
-      node = values[branch.feature] <= branch.threshold ? branch.at_most : branch.above;
-    }
-    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8, least(inputs >> 12, kMostTerm));
+    return batch > 1 ? search(m, n, k, batch) : search(m, n, k, 1);
   }
 
  private:
   static constexpr std::size_t kSlots = 4096;
 
+  // A branch and its two children, asked at once: each step down waits for the one before it.
+  struct alignas(64) Fork {
+    Size thresholds[3] = {};
+    std::uint8_t features[3] = {};
+    std::int16_t next[8] = {};  // by the three answers
+  };
+
+  static constexpr Fork fork_at(const Branch (&branches)[Branches], std::size_t index) {
+    const auto child = [&](std::int16_t node) {
+      return node >= 0 ? branches[node] : Branch{kM, 0, node, node};
+    };
+    const Branch& top = branches[index];
+    const Branch three[] = {top, child(top.at_most), child(top.above)};
+    Fork fork;
+    for (int i = 0; i < 3; ++i) {
+      fork.thresholds[i] = three[i].threshold;
+      fork.features[i] = std::uint8_t(three[i].feature);
+    }
+    for (int answers = 0; answers < 8; ++answers) {
+      const Branch& asked = three[answers & 4 ? 2 : 1];
+      fork.next[answers] = answers & (answers & 4 ? 1 : 2) ? asked.above : asked.at_most;
+    }
+    return fork;
+  }
+
   struct Prepared {
     Candidate candidate{};
     Ratio tiles_m, tiles_n, rounds, steps;
-    Size most_tiles = 0;
-    std::int32_t least_k = INT32_MAX;
+    Size most_tiles = 0, least_k = INT32_MAX;
   };
 
   static constexpr Prepared prepare(Candidate one, Tile tile, Size cu_count, Size most_groups) {
@@ -114,7 +116,35 @@ class Policy {
             Ratio(split, cu_count),
             Ratio(1, tile.k * split),
             split > 1 ? most_groups / split : kNever,
-            std::int32_t(least((split - 1) * tile.k + 1, INT32_MAX))};
+            least((split - 1) * tile.k + 1, INT32_MAX)};
+  }
+
+  [[gnu::always_inline]] constexpr Pick search(Size m, Size n, Size k, Size batch) const {
+    if (const int found = slots_[slot_of(m, n, k, batch)])
+      return {winners_[found].kernel, winners_[found].split_k};
+
+    const Size align_m = alignment(m), align_n = alignment(n), align_k = alignment(k);
+    // A giant problem is treated as a merely huge one, so that no product overflows.
+    if ((m | n) >> 16 | k >> 24 | batch >> 1) {
+      m = least(m, kMostSide);
+      n = least(n, kMostSide);
+      k = least(k, kMostDepth);
+      batch = least(batch, kMostSide);
+      while (m * n * batch > kMostArea) {
+        if (batch > 1) batch /= 2;
+        else if (m >= n) m /= 2;
+        else n /= 2;
+      }
+    }
+    const Size area = m * n * batch, inputs = (m + n) * k * batch;
+    const Size values[] = {m, n, k, batch, area, area * k, inputs, align_m, align_n, align_k};
+    int node = 0;
+    while (node >= 0) {
+      const Fork& fork = forks_[node];
+      const auto above = [&](int i) { return int(values[fork.features[i]] > fork.thresholds[i]); };
+      node = fork.next[4 * above(0) + 2 * above(1) + above(2)];
+    }
+    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8, least(inputs >> 12, kMostTerm));
   }
 
   // The slot of the hash table that holds these sizes, or else an empty one.
@@ -129,8 +159,8 @@ class Policy {
     }
   }
 
-  static constexpr Pick cheapest(const Prepared (&leaf)[Width], Size m, Size n, Size k, Size batch,
-                                 Size outputs, Size inputs) {
+  [[gnu::always_inline]] static constexpr Pick cheapest(
+      const Prepared (&leaf)[Width], Size m, Size n, Size k, Size batch, Size outputs, Size inputs) {
     const Candidate* best = &leaf[0].candidate;
     Size best_cost = kNever;
 #ifdef __GNUC__
@@ -150,7 +180,7 @@ class Policy {
     return {best->kernel, best_cost < kNever ? best->split_k : 1};
   }
 
-  Branch branches_[Branches] = {};
+  Fork forks_[Branches] = {};
   Prepared leaves_[Leaves][Width] = {};
   Winner winners_[Winners + 1] = {};
   std::uint8_t slots_[kSlots] = {};  // places in winners_, whose first entry is unused

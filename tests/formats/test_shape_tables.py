@@ -20,7 +20,7 @@ ENTRIES = [("gemm:fp16:rcr:8x2048x64", 1500), ("gemm:fp16:rcr:3x5x7", 2)]
         PLAIN.replace(",", "\t").encode("utf-16"),
         PLAIN.encode("utf-16-be"),
         PLAIN.encode("utf-8-sig"),
-        gzip.compress(PLAIN.encode()),
+        gzip.compress(PLAIN.encode(), mtime=0),
         bz2.compress(PLAIN.encode(), 1),
         "Größen\n\n".encode("cp1252") + PLAIN.encode(),
         f"```csv\n{PLAIN}```\n",
