@@ -1,6 +1,7 @@
 # Needs only Python and make. uv is fetched into .tools/, and everything else goes into .venv/.
 PYTHON ?= python3
 UV := .tools/bin/uv
+FETCH_UV := -m pip install --quiet --upgrade --target .tools uv==0.13.15
 BIN := .venv/bin
 # The extra for this machine's GPU, if it has one.
 EXTRA ?= $(if $(wildcard /dev/kfd),rocm,$(if $(wildcard /dev/nvidiactl),cuda))
@@ -27,4 +28,6 @@ install-dev: $(UV)
 	@$(SYNC)
 
 $(UV):
-	@$(PYTHON) scripts/fetch_uv.py .tools
+	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then $(PYTHON) $(FETCH_UV); \
+	elif $(PYTHON) -m venv .tools/pip; then .tools/pip/bin/python $(FETCH_UV); \
+	else echo "This Python has neither pip nor venv. Install python3-venv." >&2; exit 1; fi
