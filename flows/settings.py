@@ -4,9 +4,17 @@ import tomllib
 import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from formats.text import read_lines
 from sampling.tiers import parse_tier
@@ -47,8 +55,26 @@ class _Section(BaseModel):
 
 
 class TargetSettings(_Section):
-    arch: str
-    cu_count: int = Field(gt=0, lt=2**20)
+    arch: str | None = None  # a built-in target needs neither this nor the count
+    cu_count: int | None = Field(default=None, gt=0, lt=2**20)
+    fleet: bool = False
+    launcher: list[str] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.arch is None) != (self.cu_count is None):
+            raise ValueError("Give both arch and cu_count")
+        if self.fleet and self.launcher:
+            raise ValueError("Give fleet or launcher, not both")
+        return self
+
+
+class ImportSettings(_Section):
+    inbox: str | None = None  # default: inbox/ in the home
+
+
+class RegressionSettings(_Section):
+    webhook: str | None = None
 
 
 class SamplingSettings(_Section):
@@ -69,6 +95,8 @@ class Settings(_Section):
     version: Literal[1] = 1
     sampling: SamplingSettings = SamplingSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    imports: ImportSettings = ImportSettings()
+    regressions: RegressionSettings = RegressionSettings()
     targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
 
 

@@ -34,7 +34,12 @@ class Workspace:
     def configured_targets(self) -> dict[str, Target]:
         own = self.settings.targets.items()
         # A user's own name comes first, so that it wins where two describe one device.
-        named = {name: Target(name, one.arch.lower(), one.cu_count) for name, one in own}
+        named = {
+            name: Target(name, one.arch.lower(), one.cu_count)
+            if one.arch and one.cu_count
+            else find_target(name)
+            for name, one in own
+        }
         return named | {name: one for name, one in BUILT_IN_TARGETS.items() if name not in named}
 
     def stored_targets(self) -> dict[str, Target]:

@@ -2,24 +2,13 @@
 
 import errno
 import os
+import pkgutil
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from pipelines.cli import (
-    compiling,
-    doctor,
-    history,
-    importing,
-    running,
-    sampling,
-    selecting,
-    sql,
-    suites,
-    training,
-    ui,
-)
 from workloads.errors import TilewrightError
 
 
@@ -46,19 +35,12 @@ def main() -> None:
     """
 
 
-for _command in (
-    running.run,
-    running.plan,
-    importing.import_,
-    training.train,
-    selecting.select,
-    training.export,
-    history.policy,
-    sql.sql,
-    suites.suites,
-    sampling.sample,
-    compiling.compile_,
-    ui.ui,
-    doctor.doctor,
-):
+def _find_commands() -> set[click.Command]:
+    """The commands of this package's modules, less those that belong to a group."""
+    modules = (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    found = {x for module in modules for x in vars(module).values() if isinstance(x, click.Command)}
+    return found - {x for each in found for x in getattr(each, "commands", {}).values()}
+
+
+for _command in _find_commands():
     main.add_command(_command)
