@@ -34,6 +34,8 @@ class Outcome:
     rel_error: float | None = None
     occupancy: int | None = None
     measured_at: dt.datetime = field(default_factory=_now)
+    method: str | None = "cold"
+    disturbed: bool | None = None  # None where nothing watched the device
 
     @classmethod
     def failure(cls, status: Status, reason: str) -> Self:
