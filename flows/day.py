@@ -3,17 +3,17 @@
 import datetime as dt
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import polars as pl
 
 from flows.advising import ModelAdvisor
+from flows.reaching import family_versions
 from flows.replay import open_recording
 from flows.requests import Request, resolve
 from flows.spaces import Offer, build_offer
 from flows.workspace import Workspace
-from gpu_runner.devices import require_device
 from sampling.daily.history import History
 from sampling.daily.rounds import next_round
 from sampling.manifest import MANIFEST_NAME, Round, read_rounds, write_rounds
@@ -30,7 +30,7 @@ _GUIDING_DAYS = 7
 
 
 class Day:
-    """With `local`, this machine must have the device, and its software decides the versions."""
+    """With `local`, the device must be within reach, and its software decides the versions."""
 
     def __init__(
         self, workspace: Workspace, target: Target, date: dt.date, request: Request, local: bool
@@ -43,7 +43,7 @@ class Day:
             versions = self.recording.versions
             request = replace(request, replay=self.recording.digest)
         elif local:
-            versions = dict(require_device(target).versions)
+            versions = family_versions(workspace, target)
         resolved = resolve(workspace, request, target, date, versions)
         self.order, self.selection = resolved.order, resolved.selection
         self.notices = resolved.notices
@@ -58,7 +58,7 @@ class Day:
 
     def rounds(self) -> dict[int, Round]:
         """This request's rounds so far, by their number in the day's manifest."""
-        numbered = enumerate(read_rounds(self.manifest), 1)
+        numbered = enumerate(_manifest_rounds(self.manifest), 1)
         return {number: one for number, one in numbered if one.order == self.order.id}
 
     def first_round(self) -> Round:
@@ -138,12 +138,26 @@ class Day:
         family = self.selection.family
         families = [family] if family else list(self.order.versions or FAMILIES)
         advisor = ModelAdvisor(self.workspace, self.target, families, instances)
-        rounds = read_rounds(self.manifest)
+        rounds = list(_manifest_rounds(self.manifest))
         current = [one for one in rounds if _same_versions(one.versions, self.order.versions)]
         rounds.append(next_round(self.order, spaces, current, history, advisor))
         for abandoned in self.folder.glob(f".{MANIFEST_NAME}.*.part"):  # a sweep's is huge
             abandoned.unlink()
         write_rounds(self.manifest, self.date, self.target, rounds)
+
+
+def _manifest_rounds(path: Path) -> tuple[Round, ...]:
+    """Parsed once for each state of the file, which another process may replace at any time."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return ()
+    return _parsed_rounds(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=1)  # each asset of a run makes a Day of its own
+def _parsed_rounds(path: Path, state: tuple[int, ...]) -> tuple[Round, ...]:
+    return tuple(read_rounds(path))
 
 
 def _same_versions(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
