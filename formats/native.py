@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -12,6 +11,7 @@ import polars as pl
 from formats import cells
 from formats.problems import Defaults, Gaps, has_problems, read_problems
 from formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, Results
+from formats.sources import Source
 from formats.tables import FAULT, LINE, Table, column_name, read_table
 from workloads.errors import TilewrightError, unknown
 from workloads.files import check_stamp
@@ -24,6 +24,7 @@ _COUNTS = (*TILE_AXES, SPLIT_AXIS)
 _NOT_AXES = {
     *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_MICROSECONDS,
     "config", "date", "measured_at", "cu_count", "status", "samples_us", "rel_error", "occupancy",
+    "disturbed",
     # Worked out again, or given by the import.
     "tflops", "source", "line", "load_id", "date_assumed", "format", "format_version",
 }  # fmt: skip
@@ -39,7 +40,7 @@ def _is_header(names: Sequence[str]) -> bool:
     return has_problems(names) and not _MICROSECONDS.keys().isdisjoint(names)
 
 
-def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
+def read_native(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
     table = _without(read_table(path, _is_header, _NEEDS), ignore)
     _check_format(table)
     gaps = Gaps(defaults)
@@ -52,12 +53,15 @@ def read_native(path: Path, defaults: Defaults, ignore: Collection[str] = ()) ->
         "cu_count": cells.integers(table, "cu_count"),
         "occupancy": cells.integers(table, "occupancy"),
         "rel_error": cells.numbers(table, "rel_error"),
+        "disturbed": cells.booleans(table, "disturbed"),
+        "stated_tflops": cells.numbers(table, "tflops"),
         "samples_us": _samples(table.column("samples_us")),
         **{name: cells.numbers(table, name) * scale for name, scale in units.items()},
     }
     unreadable = [
         pl.when(value.is_null()).then(pl.lit(f"cannot read {name} '") + table.column(name) + "'")
         for name, value in values.items()
+        if name in table.columns
     ]
     # Tables that were joined may give some rows' times in one unit, and the rest in another.
     values["time_us"] = pl.select(pl.coalesce([values.pop(name) for name in units])).to_series()

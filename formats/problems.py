@@ -1,6 +1,7 @@
 """Reads each row's problem: from a `problem` column, or from its sizes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +41,7 @@ class Gaps:
     """Fills in what one file leaves out, and keeps a notice of whatever had to be assumed."""
 
     defaults: Defaults
+    passed_over: Counter[str] = field(default_factory=Counter)  # rows left out, by kind
     _notices: dict[str, None] = field(default_factory=dict)
 
     def dtype(self, stated: str | None, usual: str = DEFAULT_DTYPE) -> str:

@@ -1,6 +1,7 @@
 """What every reader of results gives: one row for each row of the file, in these columns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -22,6 +23,8 @@ TEXT_COLUMNS = (
     "target", "arch", "device", "host", "driver", "compiler", "version", "family",
     "error", "method", "notes",
 )  # fmt: skip
+# `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
+OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
 
 
 def problem_columns(problem: Problem) -> dict[str, object]:
@@ -40,10 +43,12 @@ class Results:
 
     Besides the columns above, `frame` has `line`, `date`, `measured_at`, `cu_count`, `status`,
     `time_us`, `samples_us`, `rel_error`, `occupancy`, and `fault`: why a row could not be read.
-    What the file does not state is null.
+    What the file does not state is null. It may also have `OPTIONAL_COLUMNS`.
     """
 
     frame: pl.DataFrame
     table: Table  # the same rows as the file had them
     axes: tuple[str, ...]
     notices: tuple[str, ...]  # what was assumed, for the user to see
+    passed_over: Mapping[str, int] = field(default_factory=dict)  # rows not in `frame`, by kind
+    format: str = "table"  # as a message names it

@@ -10,9 +10,9 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any
 
+from formats.sources import Source
 from workloads.errors import TilewrightError
 
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
@@ -41,7 +41,7 @@ codecs.register_error("as_windows_text", _as_windows_text)
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Source) -> Iterator[IO[bytes]]:
     """The file's contents, unpacked. A fault while reading becomes a message."""
     try:
         with path.open("rb") as file:
@@ -56,12 +56,12 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise TilewrightError(f"Cannot read {path}: {cause}.") from error
 
 
-def is_parquet(path: Path) -> bool:
+def is_parquet(path: Source) -> bool:
     with open_bytes(path) as file:
         return file.read(4) == b"PAR1"
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Source) -> Iterator[str]:
     """The lines of a text file, with their endings."""
     with open_bytes(path) as file:
         head = file.read(512)
@@ -82,7 +82,7 @@ def _cleaned(line: str) -> str:
     return "\n" if line.startswith("```") else unicodedata.normalize("NFC", line)
 
 
-def _encoding(head: bytes, path: Path) -> str:
+def _encoding(head: bytes, path: Source) -> str:
     if head.startswith(_SPREADSHEETS):
         raise TilewrightError(f"{path} is a spreadsheet or a zip archive. Save the table as CSV.")
     for mark, encoding in _MARKS.items():

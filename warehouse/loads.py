@@ -76,7 +76,7 @@ def _judged(rows: pl.DataFrame, results: Results) -> pl.DataFrame:
     raw.scatter(bad.arg_true(), originals.to_struct().struct.json_encode())
     # A failure keeps no time, so that no query can mistake it for one.
     time_us = pl.when((pl.col("status") == Status.OK.value) | bad).then("time_us")
-    return rows.drop("fault").with_columns(reasons, raw, time_us=time_us)
+    return rows.drop("fault", "stated_tflops", strict=False).with_columns(reasons, raw, time_us=time_us)
 
 
 def _without_other_devices(results: Results, given: Target) -> Results:

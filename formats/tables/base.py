@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import polars as pl
 
+from formats.sources import Source
 from workloads.errors import TilewrightError
 
 LINE, FAULT = "@line", "@fault"  # no header can give these names
@@ -18,7 +18,7 @@ _WORDS_FOR_NOTHING = ["null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "\\N"]
 class Table:
     """Every cell is text or null. `LINE` says where a row was; `FAULT`, why it was unreadable."""
 
-    path: Path
+    path: Source
     frame: pl.DataFrame
     headers: Mapping[str, str]  # each column's name as the file spelled it
     typed_by_hand: bool = False  # so numbers may be spelled as a locale has them

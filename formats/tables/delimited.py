@@ -5,9 +5,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from formats.sources import Source
 from workloads.errors import TilewrightError
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def imply_header(head: Sequence[str], names: Sequence[str]) -> Header | None:
     return None
 
 
-def split_rows(lines: Iterable[str], header: Header, path: Path) -> Iterator[Row]:
+def split_rows(lines: Iterable[str], header: Header, path: Source) -> Iterator[Row]:
     reader = _reader(itertools.islice(lines, header.rows_from, None), header.separator)
     width, number = len(header.cells), header.rows_from + 1
     try:

@@ -5,11 +5,11 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 import polars as pl
 
+from formats.sources import Source
 from formats.tables import delimited
 from formats.tables.base import FAULT, LINE, Table
 from formats.tables.delimited import HEADER_WITHIN, HeaderTest, column_name
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 def read_table(
-    path: Path,
+    path: Source,
     is_header: HeaderTest,
     needs: str,
     unheaded: Sequence[str] = (),
@@ -52,7 +52,7 @@ def read_table(
     return replace(table, frame=frame)
 
 
-def _text(path: Path, is_header: HeaderTest, unheaded: Sequence[str], lacking: str) -> Table:
+def _text(path: Source, is_header: HeaderTest, unheaded: Sequence[str], lacking: str) -> Table:
     rest = read_lines(path)
     head = list(itertools.islice(rest, HEADER_WITHIN))
     lines = itertools.chain(head, rest)
@@ -93,7 +93,7 @@ def _rows(rows: Iterator[delimited.Row], header: delimited.Header) -> pl.DataFra
     return pl.concat([schema.to_frame(), *frames]).with_columns(unguarded)
 
 
-def _records(path: Path, records: Iterator[Record]) -> Table:
+def _records(path: Source, records: Iterator[Record]) -> Table:
     positions: dict[str, str] = {}
     frames = [_PLACE.to_frame()]
     for chunk in _chunks(records):
@@ -106,7 +106,7 @@ def _records(path: Path, records: Iterator[Record]) -> Table:
     return _named(path, pl.concat(frames, how="diagonal"), list(positions))
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Source) -> Table:
     with open_bytes(path) as file:
         data = file.read()
     try:
@@ -124,7 +124,7 @@ def _parquet(path: Path) -> Table:
     return _named(path, frame.with_columns(pl.lit(None, pl.String).alias(FAULT)), stored.columns)
 
 
-def _named(path: Path, frame: pl.DataFrame, headers: Sequence[str]) -> Table:
+def _named(path: Source, frame: pl.DataFrame, headers: Sequence[str]) -> Table:
     """Names numbered columns. One with no name is a row number or a trailing separator."""
     spellings: dict[str, str] = {}
     columns = []

@@ -4,10 +4,10 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import polars as pl
 
+from formats.sources import Source
 from workloads.errors import TilewrightError
 
 # An object's line number, why it is unreadable (or None), and its cells by name.
@@ -38,7 +38,7 @@ def json_lines(lines: Iterable[str]) -> Iterator[Record]:
                 yield _record(number, None, text)
 
 
-def json_array(text: str, path: Path) -> Iterator[Record]:
+def json_array(text: str, path: Source) -> Iterator[Record]:
     """Decodes one element at a time, so that each keeps the number of its line."""
     decoder = json.JSONDecoder()
     number, counted, end = 1, 0, text.index("[") + 1
