@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
-from flows.settings import parse_family
 from flows.spaces import Selection
 from flows.suites import SuiteSource, find_suite
 from flows.workspace import Workspace, find_file
 from formats.problems import Defaults
+from gpu_runner.own.registry import Families
 from sampling.budget import DEFAULT_OP_WEIGHTS
 from sampling.daily.rounds import Order
 from sampling.tiers import parse_tier
 from workloads.errors import TilewrightError
-from workloads.families import FAMILIES, families_for
 from workloads.files import digest
 from workloads.ops import parse_op
 from workloads.suites import SUITES
@@ -62,9 +61,12 @@ def resolve(
         raise TilewrightError(f"No back end drives {target}. Its results can only be imported.")
     settings, tier = workspace.settings.sampling, parse_tier(request.tier)
     family, only_op = request.family, request.op and parse_op(request.op)
-    if family and not request.replay:  # a recorded table has families of its own
-        family = parse_family(family)
-        only_op = _op_of(family, only_op, target)
+    known = workspace.families
+    names = [] if request.replay else known.names_on(target)  # a recorded table has its own
+    if family and not request.replay:
+        family = known.parse(family)
+        only_op, names = _op_of(known, family, only_op, target), [family]
+    fingerprints = tuple(known.own[name].fingerprint for name in names if name in known.own)
     weights, notices = _op_weights(workspace, request, only_op)
     suites = _suites(workspace, request)
     selection = Selection(
@@ -73,6 +75,8 @@ def resolve(
         named=bool(suites),
         ops=tuple(weights),
         family=family,
+        families=tuple(known[name] for name in names),
+        fingerprints=fingerprints,
         most_us=1e3 * request.max_problem_ms if request.max_problem_ms else tier.most_us(target),
         strict=bool(request.max_problem_ms),
     )
@@ -82,12 +86,14 @@ def resolve(
     op_caps = settings.op_caps | {parse_op(op): cap for op, cap in request.op_caps.items()}
     build_caps = settings.max_builds
     if request.max_builds:
-        build_caps = dict.fromkeys(FAMILIES, request.max_builds)
+        build_caps = dict.fromkeys(known, request.max_builds)
     # A file counts by its contents, so moving it changes nothing and editing it adds rounds.
     contents = [[(p.key, w) for p, w in s.entries] if s.entries else s.name for s in suites]
     identity = (tier.budget, contents, family, request.seed, request.max_problem_ms, versions)
     order = Order(
-        id=digest(identity, request.replay, weights, guided_rounds, op_caps, build_caps),
+        id=digest(
+            identity, request.replay, weights, guided_rounds, op_caps, build_caps, *fingerprints
+        ),
         versions=versions,
         date=date,
         target=target,
@@ -102,13 +108,13 @@ def resolve(
     return Resolved(order, selection, (*notices, *(n for s in suites for n in s.notices)))
 
 
-def _op_of(family: str, op: str | None, target: Target) -> str:
-    if FAMILIES[family] not in (available := families_for(target)):
-        names = ", ".join(one.name for one in available)
+def _op_of(known: Families, family: str, op: str | None, target: Target) -> str:
+    if family not in known.names_on(target):
+        names = ", ".join(known.names_on(target))
         raise TilewrightError(f"{family} does not run on {target.name}, which has: {names}.")
-    if op and op != FAMILIES[family].op:
-        raise TilewrightError(f"{family} is a family of {FAMILIES[family].op}, not of {op}.")
-    return FAMILIES[family].op
+    if op and op != known[family].op:
+        raise TilewrightError(f"{family} is a family of {known[family].op}, not of {op}.")
+    return known[family].op
 
 
 def _op_weights(

@@ -1,10 +1,9 @@
 """`tilewright.toml`. Everything in it is optional, and so is the file."""
 
-import tomllib
 import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,14 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from formats.text import read_lines
+from gpu_runner.own.entries import SETTINGS_NAME as SETTINGS_NAME
+from gpu_runner.own.entries import read_toml
+from gpu_runner.own.registry import Families
 from sampling.tiers import parse_tier
 from workloads.errors import TilewrightError, unknown
-from workloads.families import FAMILIES
 from workloads.ops import parse_op
 from workloads.targets import Target
-
-SETTINGS_NAME = "tilewright.toml"
 
 T = TypeVar("T")
 
@@ -36,12 +34,6 @@ def _checked(parse: Callable[[str], T]) -> AfterValidator:
             raise ValueError(str(error)) from error
 
     return AfterValidator(validate)
-
-
-def parse_family(text: str) -> str:
-    if (name := text.strip().lower()) not in FAMILIES:
-        raise unknown("family", text, FAMILIES)
-    return name
 
 
 def _timezone(name: str) -> str:
@@ -81,7 +73,7 @@ class SamplingSettings(_Section):
     suites: list[str] = []
     guided_rounds: int | None = Field(default=None, ge=0, le=20)
     op_caps: dict[Annotated[str, _checked(parse_op)], Annotated[int, Field(ge=0)]] = {}
-    max_builds: dict[Annotated[str, _checked(parse_family)], PositiveInt] = {}
+    max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = {}
 
 
 class ScheduleSettings(_Section):
@@ -98,13 +90,13 @@ class Settings(_Section):
     imports: ImportSettings = ImportSettings()
     regressions: RegressionSettings = RegressionSettings()
     targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
+    families: dict[str, Any] = {}  # `Families` reads these, since a bare runner must too
 
 
 def read_settings(path: Path) -> Settings:
+    families = Families(path)
     try:
-        return Settings.model_validate(tomllib.loads("".join(read_lines(path))))
-    except tomllib.TOMLDecodeError as error:
-        raise TilewrightError(f"{path} is not valid TOML: {error}.") from error
+        settings = Settings.model_validate(read_toml(path)[0])
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(part for part in map(str, fault["loc"]) if "[" not in part)
@@ -112,3 +104,8 @@ def read_settings(path: Path) -> Settings:
         if fault["type"] == "extra_forbidden":
             cause = "There is no such setting"
         raise TilewrightError(f"{path}: {key}: {cause}. See docs/settings.md.") from error
+    for name in settings.sampling.max_builds:
+        if name not in families:
+            cause = unknown("family", name, families)
+            raise TilewrightError(f"{path}: sampling.max_builds: {cause}")
+    return settings

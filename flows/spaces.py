@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from flows.suites import SuiteSource
 from sampling.daily.space import Choice, Space, mix
 from sampling.tiers import cannot_fit, expected_us
 from workloads.errors import TilewrightError
-from workloads.families import families_for
 from workloads.families.base import Family, is_vendor
+from workloads.families.own import OwnFamily
 from workloads.ops.base import Problem, Variant
 from workloads.suites.base import Suite
 from workloads.suites.fft import PREFIX, one_device_note
@@ -32,6 +32,8 @@ class Selection:
     named: bool  # whether the user chose the suites
     ops: tuple[str, ...]
     family: str | None
+    families: tuple[Family, ...] = field(compare=False)
+    fingerprints: tuple[str, ...]  # stand for users' families, which each workspace reads anew
     most_us: float
     strict: bool  # whether `most_us` is the user's own, and so holds for their suites too
 
@@ -45,8 +47,7 @@ class Offer:
 
 @lru_cache(maxsize=1)  # the command, then each asset, asks for the same one
 def build_offer(selection: Selection) -> Offer:
-    target = selection.target
-    families = [f for f in families_for(target) if selection.family in (None, f.name)]
+    target, families = selection.target, selection.families
     left_out: Counter[str] = Counter()
     suites = []
     notes: dict[str, str] = {}
@@ -82,6 +83,9 @@ def _timeable(
     too_long = f"would take over {most_us / 1e3:g} ms a launch (--max-problem-ms raises that)"
     suite = source.load()
     runnable: dict[Variant, bool] = {}
+    # Only a user's family can take some sizes of a variant and not others.
+    own = [family for family in families if isinstance(family, OwnFamily)]
+    built_in = [family for family in families if not isinstance(family, OwnFamily)]
     kept = {}
     for problem, weight in suite.weights.items():
         if problem.op not in selection.ops:
@@ -90,9 +94,9 @@ def _timeable(
             continue
         if (variant := problem.variant) not in runnable:
             runnable[variant] = any(
-                family.configs(problem, target) for family in families if family.op == problem.op
+                family.configs(problem, target) for family in built_in if family.op == problem.op
             )
-        if not runnable[variant]:
+        if not (runnable[variant] or any(family.can_time(problem, target) for family in own)):
             left_out[f"{_NO_KERNEL} ({problem.op} {variant.name})"] += 1
         # Skipping costs no time, and its stored reason tells the user what became of the problem.
         elif expected_us(problem, target) <= most_us or (
@@ -111,4 +115,10 @@ def _space(weights: Mapping[Problem, float], families: Sequence[Family], target:
         ]
         return choices[:1] if cannot_fit(problem, target) else choices
 
-    return Space(weights, offers, any(not is_vendor(family.name) for family in families))
+    def accepts(problem: Problem, pick: Choice) -> bool:
+        family = by_name.get(pick.family)
+        return not (isinstance(family, OwnFamily) and family.refusal(problem, pick.config, target))
+
+    by_name = {family.name: family for family in families}
+    is_tunable = any(family.axes and not is_vendor(family.name) for family in families)
+    return Space(weights, offers, is_tunable, families=by_name, accepts=accepts)

@@ -1,11 +1,13 @@
 """A home and its settings: all that a command or an asset needs to know of where it is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from flows.settings import SETTINGS_NAME, Settings, read_settings
 from gpu_runner.devices import local_device
+from gpu_runner.own.registry import Families
 from warehouse import queries
 from warehouse.home import Home
 from warehouse.reading import reading
@@ -29,6 +31,10 @@ class Workspace:
         if path is None:
             return cls(home, Settings(), Path.cwd())
         return cls(home, read_settings(path), path.parent)
+
+    @cached_property
+    def families(self) -> Families:
+        return Families(self.settings_folder / SETTINGS_NAME if self.settings.families else None)
 
     @property
     def configured_targets(self) -> dict[str, Target]:

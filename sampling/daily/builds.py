@@ -9,7 +9,7 @@ import numpy as np
 from sampling.daily.history import History
 from sampling.daily.space import Choice, Space, by_variant, coordinates, new_seed
 from sampling.spread import spread
-from workloads.families import FAMILIES
+from workloads.families.base import Family
 from workloads.instances import AxisValue
 from workloads.ops.base import Problem, Variant
 
@@ -25,11 +25,12 @@ class Build(NamedTuple):
 class BuildCap:
     """The builds that today's instances may use, for the families that have a cap."""
 
-    def __init__(self, caps: Mapping[str, int]) -> None:
+    def __init__(self, caps: Mapping[str, int], families: Mapping[str, Family]) -> None:
         self._axes = {
             family: names
             for family in caps
-            if (names := {axis.name for axis in FAMILIES[family].axes if axis.build_time})
+            if family in families
+            and (names := {axis.name for axis in families[family].axes if axis.build_time})
         }
         self._caps = caps
         self._admitted: dict[str, set[Build]] = {family: set() for family in self._axes}

@@ -67,7 +67,7 @@ def next_round(
         op: Stock(
             space,
             history,
-            BuildCap(order.build_caps),
+            BuildCap(order.build_caps, space.families),
             (i for one in earlier for i in one.instances if i.problem.op == op),
         )
         for op, space in spaces.items()
@@ -104,7 +104,7 @@ def _first_round(
     order: Order, stocks: Mapping[str, Stock], advisor: Advisor
 ) -> tuple[dict[str, int], dict[Instance, str]]:
     assert order.budget is not None
-    steady = {op: BuildCap(order.build_caps) for op in stocks}
+    steady = {op: BuildCap(order.build_caps, stock.space.families) for op, stock in stocks.items()}
     most = {}
     for op, stock in stocks.items():
         for cap in (steady[op], stock.cap):

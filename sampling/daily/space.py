@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads.families.base import is_vendor
+from workloads.families import FAMILIES
+from workloads.families.base import Family, is_vendor
 from workloads.files import digest
 from workloads.instances import AxisValue, Config
 from workloads.ops.base import Problem, Variant
@@ -35,6 +36,8 @@ class Space:
     offers: Callable[[Problem], Sequence[Choice]]
     tunable: bool  # whether there is anything to choose, and so to learn and to audit
     closed: bool = False  # whether only the offers can be timed, as in a recorded table
+    families: Mapping[str, Family] = field(default_factory=lambda: FAMILIES)
+    accepts: Callable[[Problem, Choice], bool] = lambda problem, pick: True  # a pick off the offers
 
     @cached_property
     def for_audit(self) -> Weights:

@@ -59,5 +59,7 @@ class Stock:
 
     def timeable(self, problem: Problem, picks: Iterable[Choice]) -> list[Choice]:
         """A pick may lie off the sampled levels. A device can time it; a recorded table cannot."""
-        offered = set(self.space.offers(problem)) if self.space.closed else None
-        return [pick for pick in picks if offered is None or pick in offered]
+        if not self.space.closed:
+            return [pick for pick in picks if self.space.accepts(problem, pick)]
+        offered = set(self.space.offers(problem))
+        return [pick for pick in picks if pick in offered]

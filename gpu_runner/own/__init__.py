@@ -1,0 +1,1 @@
+"""Users' own families: `[families.NAME]` in the `tilewright.toml` of the host that reads it."""
