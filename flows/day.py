@@ -20,7 +20,6 @@ from sampling.manifest import MANIFEST_NAME, Round, read_rounds, write_rounds
 from warehouse import queries, store
 from warehouse.loads import Load, read_load
 from warehouse.reading import reading
-from workloads.families import FAMILIES
 from workloads.files import locked
 from workloads.plans import Plan
 from workloads.targets import Target
@@ -136,7 +135,7 @@ class Day:
         with reading(home, unstored) as connection:
             history = History(queries.last_timed(connection, name, self.order.versions))
         family = self.selection.family
-        families = [family] if family else list(self.order.versions or FAMILIES)
+        families = [family] if family else list(self.order.versions or self.workspace.families)
         advisor = ModelAdvisor(self.workspace, self.target, families, instances)
         rounds = list(_manifest_rounds(self.manifest))
         current = [one for one in rounds if _same_versions(one.versions, self.order.versions)]
