@@ -8,6 +8,8 @@ from gpu_runner.kernels.compiler import Binary
 from gpu_runner.operands.memory import RawMemory
 from gpu_runner.vendors.base import Library
 
+Sizes = tuple[int, int, int]  # of a grid or a block: x, y and z
+
 
 class DriverError(Exception):
     """A call failed. The context may be spoiled, so the process must not go on."""
@@ -48,6 +50,9 @@ class Driver(RawMemory, Protocol):
     def most_groups(self, threads: int) -> int: ...
     def launch(
         self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
+    ) -> None: ...
+    def launch_grid(
+        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
     ) -> None: ...
 
     def event(self) -> Any: ...

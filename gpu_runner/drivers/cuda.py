@@ -1,32 +1,46 @@
 """NVIDIA GPUs, through cuda-bindings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from gpu_runner.drivers.base import DriverError, Gpu, unwrap
+from gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
 from gpu_runner.kernels.compiler import Binary
 from gpu_runner.vendors.cublas import open_cublas
 from gpu_runner.vendors.cufft import open_cufft
 from workloads.errors import TilewrightError
 
 
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        unwrap(cu.cuInit(0))
+        yield
+    except RuntimeError as error:
+        raise TilewrightError(
+            "The NVIDIA driver (libcuda.so.1) was not found. Install it, or use another host."
+        ) from error
+    except DriverError as error:
+        raise TilewrightError(
+            f"The NVIDIA driver finds no GPU ({error}). Check that nvidia-smi lists one."
+        ) from error
+
+
+def identities() -> list[str]:
+    with _starting():
+        devices = (unwrap(cu.cuDeviceGet(i)) for i in range(unwrap(cu.cuDeviceGetCount())))
+        return [bytes(unwrap(cu.cuDeviceGetUuid(device)).bytes).hex() for device in devices]
+
+
 class CudaDriver:
     backend = "cuda"
 
     def __init__(self) -> None:
-        try:
-            unwrap(cu.cuInit(0))
+        with _starting():
             device = unwrap(cu.cuDeviceGet(0))
             unwrap(cu.cuCtxSetCurrent(unwrap(cu.cuDevicePrimaryCtxRetain(device))))
-        except RuntimeError as error:
-            raise TilewrightError(
-                "The NVIDIA driver (libcuda.so.1) was not found. Install it, or use another host."
-            ) from error
-        except DriverError as error:
-            raise TilewrightError(
-                f"The NVIDIA driver finds no GPU ({error}). Check that nvidia-smi lists one."
-            ) from error
 
         def attribute(name: str) -> int:
             which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -93,6 +107,11 @@ class CudaDriver:
                 function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, 0
             )
         )
+
+    def launch_grid(
+        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
+    ) -> None:
+        unwrap(cu.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, arguments, 0))
 
     def event(self) -> Any:
         return unwrap(cu.cuEventCreate(0))

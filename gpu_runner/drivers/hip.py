@@ -1,16 +1,20 @@
 """AMD GPUs, through hip-python 6.4 to 10."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hip import hip
 
-from gpu_runner.drivers.base import DriverError, Gpu, unwrap
+from gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
 from gpu_runner.kernels.code_objects import is_rdna
 from gpu_runner.kernels.compiler import Binary
 from gpu_runner.vendors.hipblas import open_hipblas
 from gpu_runner.vendors.hipfft import open_hipfft
 from workloads.errors import TilewrightError
+
+_BUS_ID_BYTES = 64
 
 
 def _properties() -> Any:
@@ -26,22 +30,34 @@ def _text(value: str | bytes) -> str:
     return (value.decode() if isinstance(value, bytes) else value).partition("\0")[0]
 
 
+@contextmanager
+def _starting() -> Iterator[int]:
+    """Yields how many GPUs are visible."""
+    try:
+        yield unwrap(hip.hipGetDeviceCount())
+    except RuntimeError as error:
+        raise TilewrightError(
+            "The HIP runtime (libamdhip64.so) was not found. Install ROCm, or set ROCM_PATH."
+        ) from error
+    except DriverError as error:
+        raise TilewrightError(
+            f"The HIP runtime finds no AMD GPU ({error}). Check that rocminfo lists one."
+        ) from error
+
+
+def identities() -> list[str]:
+    with _starting() as count:
+        ids = (unwrap(hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, each)) for each in range(count))
+        return [_text(str(each)) for each in ids]
+
+
 class HipDriver:
     backend = "hip"
 
     def __init__(self) -> None:
-        try:
-            unwrap(hip.hipGetDeviceCount())
+        with _starting():
             properties = _properties()
             self._stream = unwrap(hip.hipStreamCreate())
-        except RuntimeError as error:
-            raise TilewrightError(
-                "The HIP runtime (libamdhip64.so) was not found. Install ROCm, or set ROCM_PATH."
-            ) from error
-        except DriverError as error:
-            raise TilewrightError(
-                f"The HIP runtime finds no AMD GPU ({error}). Check that rocminfo lists one."
-            ) from error
         arch = _text(properties.gcnArchName).partition(":")[0]
         # On RDNA the runtime counts workgroup processors, which are pairs of CUs.
         paired = is_rdna(arch) and os.environ.get("GPU_ENABLE_WGP_MODE") not in ("0", "false")
@@ -109,6 +125,12 @@ class HipDriver:
                 function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, None
             )
         )
+
+    def launch_grid(
+        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
+    ) -> None:
+        launch = hip.hipModuleLaunchKernel
+        unwrap(launch(function, *grid, *block, shared_bytes, self._stream, arguments, None))
 
     def event(self) -> Any:
         return unwrap(hip.hipEventCreate())
