@@ -1,61 +1,116 @@
-"""Looks over this machine, the settings and the warehouse."""
+"""Looks over this machine, the settings, the fleet and the warehouse."""
 
-import platform
-from collections.abc import Callable, Iterator
-from importlib import metadata
-from typing import NamedTuple
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
-from flows.settings import SETTINGS_NAME, read_settings
-from flows.workspace import find_file
+from flows.reaching import fleet_terms
+from flows.settings import SETTINGS_NAME
+from flows.workspace import Workspace, find_file
 from gpu_runner.backends import BACKENDS
-from gpu_runner.devices import probe
+from gpu_runner.devices import probe_all
+from gpu_runner.fleet.broker import URL_VARIABLE, Broker
+from gpu_runner.fleet.muster import no_worker, usual_versions
+from gpu_runner.fleet.roster import Member, members
+from gpu_runner.launcher.submitting import Launcher
+from gpu_runner.self_test import ABSENT, BROKEN, OK, Finding, describe, software
 from warehouse import record
 from warehouse.home import Home
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
-from workloads.targets import identify
 
-OK, ABSENT, BROKEN = "ok", "absent", "broken"
-
-_PACKAGES = ("tilewright", "dagster", "duckdb", "triton", "hip-python", "cuda-bindings")
-
-
-class Finding(NamedTuple):
-    check: str
-    status: str
-    detail: str
+_NO_FILE = "the defaults apply"
 
 
 def diagnose() -> Iterator[Finding]:
-    yield Finding("python", OK, platform.python_version())
-    for package in _PACKAGES:
-        try:
-            yield Finding(package, OK, metadata.version(package))
-        except metadata.PackageNotFoundError:
-            yield Finding(package, ABSENT, "not installed")
+    yield from software("dagster", "duckdb", "celery")
     for backend in BACKENDS:
-        if isinstance(device := probe(backend), str):
-            yield Finding(f"{backend} back end", BROKEN if backend == "cpu" else ABSENT, device)
-        else:
-            target = identify(device.arch, device.cu_count)
-            detail = f"{device.name} is target {target}; {device.driver}; {device.compiler}"
-            yield Finding(f"{backend} back end", OK, detail)
+        found = probe_all(backend)
+        is_present = backend == "cpu" or not all(isinstance(each, str) for each in found)
+        for device in found:
+            if isinstance(device, str):
+                yield Finding(f"{backend} back end", BROKEN if is_present else ABSENT, device)
+            else:
+                yield Finding(f"{backend} back end", OK, describe(device))
     home = Home.from_environment()
-    readers: dict[str, Callable[..., object]] = {
-        SETTINGS_NAME: read_settings,
-        OP_WEIGHTS_NAME: read_op_weights,
-    }
-    for name, read in readers.items():
-        if (path := find_file(home, name)) is None:
-            yield Finding(name, ABSENT, "the defaults apply")
-            continue
-        try:
-            read(path)
-            yield Finding(name, OK, str(path))
-        except TilewrightError as error:
-            yield Finding(name, BROKEN, str(error))
+    yield _op_weights(home)
+    try:
+        workspace = Workspace.open(home)
+        findings = [*_families(workspace), *_launchers(workspace), *_fleet(workspace)]
+    except TilewrightError as error:
+        yield Finding(SETTINGS_NAME, BROKEN, str(error))
+    else:
+        path = find_file(home, SETTINGS_NAME)
+        yield Finding(SETTINGS_NAME, OK if path else ABSENT, str(path or _NO_FILE))
+        yield from findings
     yield _warehouse(home)
+
+
+def _op_weights(home: Home) -> Finding:
+    if not (path := find_file(home, OP_WEIGHTS_NAME)):
+        return Finding(OP_WEIGHTS_NAME, ABSENT, _NO_FILE)
+    try:
+        read_op_weights(path)
+    except TilewrightError as error:
+        return Finding(OP_WEIGHTS_NAME, BROKEN, str(error))
+    return Finding(OP_WEIGHTS_NAME, OK, str(path))
+
+
+def _families(workspace: Workspace) -> Iterator[Finding]:
+    for name in workspace.families.own:
+        try:
+            family = workspace.families[name]
+            yield Finding(f"family {name}", OK, f"{family.op} on {', '.join(family.backends)}")
+        except TilewrightError as error:
+            yield Finding(f"family {name}", BROKEN, str(error))
+
+
+def _launchers(workspace: Workspace) -> Iterator[Finding]:
+    for name, settings in workspace.settings.targets.items():
+        if settings.launcher:
+            try:
+                program = Launcher(settings.launcher, workspace.settings_folder).program()
+                yield Finding(f"launcher of {name}", OK, program)
+            except TilewrightError as error:
+                yield Finding(f"launcher of {name}", BROKEN, str(error))
+
+
+def _fleet(workspace: Workspace) -> Iterator[Finding]:
+    on_fleet = [name for name, settings in workspace.settings.targets.items() if settings.fleet]
+    if not (on_fleet or os.environ.get(URL_VARIABLE)):
+        yield Finding("broker", ABSENT, f"{URL_VARIABLE} is not set")
+        return
+    try:
+        broker = Broker.from_environment()
+        everyone = members(broker)
+    except TilewrightError as error:
+        yield Finding("broker", BROKEN, str(error))
+        return
+    yield Finding("broker", OK, str(broker))
+    for name in sorted({*on_fleet, *(member.target for member in everyone)}):
+        present = [member for member in everyone if member.target == name]
+        if not present:
+            yield Finding(f"workers of {name}", BROKEN, str(no_worker(broker, name, {})))
+        elif name in on_fleet:
+            yield from _workers(workspace, name, present)
+        else:
+            unused = f"unused until [targets.{name}] has fleet = true"
+            yield from (_worker(member, OK, unused) for member in present)
+
+
+def _workers(workspace: Workspace, name: str, present: Sequence[Member]) -> Iterator[Finding]:
+    terms = fleet_terms(workspace, workspace.target(name))
+    terms = replace(terms, versions=usual_versions(terms, present))
+    for member in present:
+        objection = terms.objection(member)
+        state = objection or ("busy" if member.shard else "idle")
+        yield _worker(member, BROKEN if objection else OK, state)
+
+
+def _worker(member: Member, status: str, state: str) -> Finding:
+    parts = (f"target {member.target}", member.equipment, state)
+    return Finding(f"worker {member.name}", status, "; ".join(filter(None, parts)))
 
 
 def _warehouse(home: Home) -> Finding:

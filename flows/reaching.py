@@ -4,28 +4,60 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from flows.settings import TargetSettings
 from flows.workspace import Workspace
 from gpu_runner.devices import require_device
+from gpu_runner.fleet.broker import Broker
+from gpu_runner.fleet.dispatch import run_on_fleet
+from gpu_runner.fleet.muster import fleet_versions
+from gpu_runner.fleet.terms import Terms, definitions
+from gpu_runner.launcher.submitting import Launcher
+from gpu_runner.limits import Limits
 from gpu_runner.runner import run_plan
+from workloads.files import digest
 from workloads.plans import Plan
 from workloads.targets import Target
 
+# A run is one process, and each of its assets asks. All must get one answer, whichever workers
+# come and go, and what was timed must be stored even if none is left.
+_settled: dict[str, Mapping[str, str]] = {}
+
 
 def family_versions(workspace: Workspace, target: Target) -> Mapping[str, str]:
-    """The version of each family where `target` is timed. Raises if it cannot be reached."""
+    """The version of each family where `target` is timed. Raises if it cannot be reached.
+
+    Behind a launcher there are none: asking would cost a wait in the batch system's queue.
+    """
+    settings = _settings(workspace, target)
+    if settings.fleet:
+        broker, terms = Broker.from_environment(), fleet_terms(workspace, target)
+        if (key := digest(broker, terms)) not in _settled:
+            _settled[key] = fleet_versions(broker, terms)
+        return _settled[key]
+    if settings.launcher:
+        Launcher(settings.launcher, workspace.settings_folder).program()
+        return {}
     return dict(require_device(target).versions)
 
 
 def time_plan(
-    workspace: Workspace,
-    plan: Plan,
-    journal: Path,
-    versions: Mapping[str, str],
-    deadline: float | None = None,
+    workspace: Workspace, plan: Plan, journal: Path, versions: Mapping[str, str], limits: Limits
 ) -> Counter[str]:
-    """Time those of the plan's instances that `journal` lacks. Returns their count by status.
+    """Time those of the plan's instances that `journal` lacks. Returns their count by status."""
+    settings = _settings(workspace, plan.target)
+    if settings.fleet:
+        terms = fleet_terms(workspace, plan.target, versions)
+        return run_on_fleet(Broker.from_environment(), plan, journal, terms, limits)
+    if settings.launcher:
+        return Launcher(settings.launcher, workspace.settings_folder).run(plan, journal, limits)
+    return run_plan(plan, journal, limits)
 
-    `versions` are those of `family_versions`. At `deadline`, a value of `time.monotonic`, it
-    returns with what is done.
-    """
-    return run_plan(plan, journal)
+
+def fleet_terms(
+    workspace: Workspace, target: Target, versions: Mapping[str, str] | None = None
+) -> Terms:
+    return Terms(target, definitions(workspace.families, target), versions or {})
+
+
+def _settings(workspace: Workspace, target: Target) -> TargetSettings:
+    return workspace.settings.targets.get(target.name, TargetSettings())

@@ -1,0 +1,1 @@
+"""Timing on other machines: workers on a Celery queue, and jobs behind a launcher."""

@@ -1,0 +1,26 @@
+"""`python -m gpu_runner.fleet`: `tilewright worker` for a host with only the runner's packages."""
+
+import argparse
+import sys
+
+from gpu_runner.fleet.service import serve
+from workloads.errors import TilewrightError
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m gpu_runner.fleet",
+        description="Time what is sent to a target's queue, on all of this host's devices. "
+        "The broker's URL comes from $TILEWRIGHT_BROKER_URL.",
+    )
+    parser.add_argument("--target", help="the queue to join (default: this machine's device)")
+    try:
+        serve(parser.parse_args().target)
+    except (TilewrightError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,121 @@
+"""Runs a worker under Celery, until it is told to stop."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import closing, suppress
+from types import FrameType
+from typing import Any, NoReturn
+
+from gpu_runner.devices import local_device
+from gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
+from gpu_runner.fleet.channel import SURVEY_TASK, TIME_TASK, celery_queue
+from gpu_runner.fleet.roster import BEAT_S, members, own_queue, target_queue
+from gpu_runner.fleet.worker import Worker
+from gpu_runner.limits import stopping_on_signals
+from gpu_runner.own.entries import find_settings, read_toml
+from workloads.errors import TilewrightError
+from workloads.progress import say
+from workloads.targets import BUILT_IN_TARGETS, Target, find_target, identify
+
+
+def serve(target_name: str | None) -> None:
+    """Returns after Ctrl-C or SIGTERM. With no name, the target is this host's device."""
+    broker = Broker.from_environment()
+    del os.environ[URL_VARIABLE]  # no kernel, program or build needs the password
+    members(broker)  # a wrong URL fails before the slow look at the devices
+    with (
+        stopping_on_signals(),
+        suppress(KeyboardInterrupt),
+        closing(Worker(broker, _target(target_name))) as worker,
+    ):
+        worker.survey()
+        if (member := worker.member).fault:
+            raise TilewrightError(member.fault)
+        worker.join()
+        say(f"Worker {member.name} is ready for {member.target} on {broker}: {member.equipment}")
+        _consume(broker, worker)
+    say("The worker has stopped.")
+
+
+def _target(name: str | None) -> Target:
+    known = _named_targets()
+    known |= {key: target for key, target in BUILT_IN_TARGETS.items() if key not in known}
+    if name:
+        return find_target(name, known)
+    device, passed_over = local_device()
+    if passed_over:  # unattended, it would stand in the wrong queue for ever
+        raise TilewrightError(f"{passed_over[0]} To offer the CPU instead, give --target cpu.")
+    return identify(device.arch, device.cu_count, known)
+
+
+def _named_targets() -> dict[str, Target]:
+    """Those of this host's settings. A bare host has no pydantic to read them with."""
+    if not (path := find_settings()):
+        return {}
+    try:
+        return {
+            name: Target(name, table["arch"].lower(), table["cu_count"])
+            for name, table in read_toml(path)[0].get("targets", {}).items()
+            if "arch" in table
+        }
+    except (AttributeError, KeyError, TypeError) as error:
+        raise TilewrightError(
+            f"{path}: targets: Give each an arch, as a string, and a cu_count, as a number."
+        ) from error
+
+
+def _consume(broker: Broker, worker: Worker) -> None:
+    from celery.exceptions import WorkerTerminate
+
+    def stop(number: int, frame: FrameType | None) -> NoReturn:
+        raise WorkerTerminate(0)  # the one exception that passes through a running task
+
+    member, app = worker.member, broker.celery()
+    queues = target_queue(member.target), own_queue(member.name)
+    app.conf.update(
+        task_queues=list(map(celery_queue, queues)),
+        worker_prefetch_multiplier=1,
+        worker_cancel_long_running_tasks_on_connection_loss=True,
+    )
+    app.task(name=SURVEY_TASK, shared=False)(lambda: worker.survey())
+    app.task(name=TIME_TASK, shared=False)(lambda order: worker.time(order))
+    logging.getLogger("celery").setLevel(logging.ERROR)
+    controller = app.WorkController(
+        hostname=member.name,
+        pool_cls="solo",
+        concurrency=1,
+        consumer_cls=_patient_consumer(broker),
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    controller.start()
+    if controller.exitcode:
+        raise TilewrightError("The worker failed, for the reason above.")
+
+
+def _patient_consumer(broker: Broker) -> type:
+    """Celery's own retries back off to half a minute, while the roster would show it ready."""
+    from celery.worker.consumer import Consumer
+
+    def ensure_connected(consumer: object, connection: Any) -> Any:
+        was_lost = False
+        while True:
+            try:
+                with broker.reached():
+                    connection.connect()
+            except BrokerError as error:
+                if not was_lost:
+                    say(f"{error} Waiting for it.")
+                was_lost = True
+                time.sleep(BEAT_S)
+            else:
+                if was_lost:
+                    say("The broker is back.")
+                return connection
+
+    return type("PatientConsumer", (Consumer,), {"ensure_connected": ensure_connected})

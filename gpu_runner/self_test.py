@@ -1,0 +1,118 @@
+"""Runs every built-in family once on this machine's device: `python -m gpu_runner.self_test`.
+
+What it prints names no host, user or path of its own, so that it can be sent on.
+"""
+
+import argparse
+import datetime as dt
+import json
+import platform
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpu_runner.backends.base import Device
+from gpu_runner.devices import local_device
+from gpu_runner.runner import run_plan
+from workloads.errors import TilewrightError
+from workloads.families import families_for
+from workloads.families.base import Family
+from workloads.instances import Instance
+from workloads.ops import parse_problem
+from workloads.ops.fft import Fft
+from workloads.outcomes import Status
+from workloads.plans import Plan
+from workloads.targets import Target, identify
+
+OK, ABSENT, BROKEN = "ok", "absent", "broken"
+
+_PACKAGES = ("tilewright", "numpy", "triton", "hip-python", "cuda-bindings")
+
+# No size is a multiple of a tile, and each sum is long enough to be split.
+_PROBLEMS = {
+    "gemm": "gemm:fp16:rcr:72x200x1048",
+    "gemm_preshuffle": "gemm_preshuffle:fp16:rcr:72x200x1048",
+    "gemm_multi_d": "gemm_multi_d:fp16:rcr:72x200x1048",
+    "grouped_gemm": "grouped_gemm:fp16:rcr:24+72x200x1048",
+    "conv_bwd_weight": "conv_bwd_weight:fp16:batch=4:in=8:out=24:input=18x18:filter=3x3",
+    "fft": Fft.of((1000,), batch=8).key,
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str
+    detail: str
+
+
+def software(*more_packages: str) -> Iterator[Finding]:
+    yield Finding("python", OK, f"{platform.python_version()} on {platform.platform()}")
+    for package in (*_PACKAGES, *more_packages):
+        try:
+            yield Finding(package, OK, metadata.version(package))
+        except metadata.PackageNotFoundError:
+            yield Finding(package, ABSENT, "not installed")
+
+
+def describe(device: Device) -> str:
+    target = identify(device.arch, device.cu_count)
+    return f"{device.name} is target {target}; {device.driver}; {device.compiler}"
+
+
+def self_test() -> Iterator[Finding]:
+    yield from software()
+    try:
+        device, passed_over = local_device()
+    except TilewrightError as error:
+        yield Finding("device", BROKEN, str(error))
+        return
+    for reason in passed_over:
+        yield Finding("gpu", BROKEN, reason)
+    yield Finding("device", OK, describe(device))
+    yield from _families(identify(device.arch, device.cu_count))
+
+
+def _families(target: Target) -> Iterator[Finding]:
+    instances = tuple(_instance(family, target) for family in families_for(target))
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "results.jsonl")
+        output.touch()
+        try:
+            run_plan(Plan(dt.date.today(), target, instances), output)
+        except TilewrightError as error:
+            yield Finding("runner", BROKEN, str(error))
+        rows = {row["family"]: row for row in map(json.loads, output.read_text().splitlines())}
+    for instance in instances:
+        yield _verdict(instance, rows.get(instance.family))
+
+
+def _instance(family: Family, target: Target) -> Instance:
+    """With a split where the family has one, since that runs its reduction too."""
+    problem = parse_problem(_PROBLEMS[family.op])
+    config = min(family.configs(problem, target), key=lambda one: abs(one.split_k - 2))
+    return Instance(problem, family.name, config)
+
+
+def _verdict(instance: Instance, row: dict[str, Any] | None) -> Finding:
+    what = f"{instance.problem.key} {instance.config.key}"
+    if row is None:
+        return Finding(instance.family, BROKEN, f"not reached; {what}")
+    if row["status"] != Status.OK:
+        return Finding(instance.family, BROKEN, f"{row['status']}: {row['error']}; {what}")
+    outcome = f"{row['time_us']:.1f} us, relative error {row['rel_error']:.1e}"
+    return Finding(instance.family, OK, f"{outcome}; {row['version']}; {what}")
+
+
+def main() -> int:
+    argparse.ArgumentParser("python -m gpu_runner.self_test", description=__doc__).parse_args()
+    findings = list(self_test())
+    width = max(len(finding.check) for finding in findings)
+    for check, status, detail in findings:
+        print(f"{check:{width}}  {status:6}  {detail}")
+    return int(any(finding.status == BROKEN for finding in findings))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
