@@ -1,53 +1,73 @@
-"""Finds this machine's device. A driver is only ever loaded in a child process."""
+"""Finds this machine's devices. A driver is only ever loaded in a child process."""
 
-from contextlib import closing
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
-from multiprocessing.connection import Connection
 from pathlib import Path
 
-from gpu_runner.backends import open_backend
 from gpu_runner.backends.base import Device
-from gpu_runner.processes import Child, ChildLost
+from gpu_runner.own.registry import host_families
+from gpu_runner.supervision.stations import Station, open_stations
 from workloads.errors import TilewrightError
 from workloads.targets import Target, identify
-
-START_TIMEOUT_S = 180.0
 
 # The device file that each GPU's kernel driver makes.
 _DEVICE_FILES = {"hip": Path("/dev/kfd"), "cuda": Path("/dev/nvidiactl")}
 
 
-def _describe(connection: Connection, backend: str) -> None:
-    try:
-        connection.send(open_backend(backend).device)
-    except TilewrightError as error:
-        connection.send(str(error))
+def described(stations: Sequence[Station | str]) -> tuple[Device | str, ...]:
+    return tuple(each.device if isinstance(each, Station) else each for each in stations)
 
 
 @cache
+def probe_all(backend: str) -> tuple[Device | str, ...]:
+    """Each visible device of the back end, or the reason why it cannot be used."""
+    with open_stations(backend) as stations:
+        return described(stations)
+
+
 def probe(backend: str) -> Device | str:
-    """The back end's device, or the reason why it has none."""
-    with closing(Child(_describe, backend)) as child:
-        try:
-            found: Device | str = child.receive(START_TIMEOUT_S)
-        except (ChildLost, TimeoutError) as error:
-            return f"The {backend} back end did not start: {error}."
-    return found
+    """The back end's largest device, or the reason why it has none."""
+    found = probe_all(backend)
+    usable = [each for each in found if isinstance(each, Device)]
+    return max(usable, key=lambda device: device.cu_count) if usable else found[0]
+
+
+def backend_of(target: Target) -> str:
+    if target.backend is None:
+        raise TilewrightError(f"No back end drives {target}. Its results can only be imported.")
+    return target.backend
+
+
+def matching(target: Target, found: Sequence[Device | str]) -> list[Device]:
+    """Those of `found` that are `target`: one at least. No other device ever stands in for it."""
+    devices = [
+        each
+        for each in found
+        if isinstance(each, Device)
+        and (each.arch == "cpu" or (each.arch, each.cu_count) == (target.arch, target.cu_count))
+    ]
+    if not devices:
+        reasons = dict.fromkeys(map(_why_not, found))
+        raise TilewrightError(f"This machine cannot time {target}. {' '.join(reasons)}")
+    return devices
+
+
+def _why_not(device: Device | str) -> str:
+    if isinstance(device, str):
+        return device
+    return f"Its GPU is {device.name}, which is {identify(device.arch, device.cu_count)}."
+
+
+def require_devices(target: Target) -> list[Device]:
+    """Users' families are versioned afresh, since a program may be rebuilt while we run."""
+    devices = matching(target, probe_all(backend := backend_of(target)))
+    own = host_families().own_versions(backend)
+    return [replace(device, versions={**device.versions, **own}) for device in devices]
 
 
 def require_device(target: Target) -> Device:
-    """This machine's device for `target`. No other device ever stands in for it."""
-    if target.backend is None:
-        raise TilewrightError(f"No back end drives {target}. Its results can only be imported.")
-    device = probe(target.backend)
-    if isinstance(device, Device):
-        if target.backend == "cpu" or (device.arch, device.cu_count) == (
-            target.arch,
-            target.cu_count,
-        ):
-            return device
-        device = f"Its GPU is {device.name}, which is {identify(device.arch, device.cu_count)}."
-    raise TilewrightError(f"This machine cannot time {target}. {device}")
+    return require_devices(target)[0]
 
 
 def local_device() -> tuple[Device, list[str]]:

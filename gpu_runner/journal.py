@@ -4,97 +4,123 @@ import fcntl
 import json
 import os
 import socket
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from gpu_runner.backends.base import Device
 from gpu_runner.timing import Outcome
 from workloads.errors import TilewrightError
 from workloads.files import check_stamp, stamp
 from workloads.instances import Config, Instance
-from workloads.outcomes import RESULTS_VERSION
+from workloads.outcomes import RESULTS_VERSION, Status
 from workloads.plans import Plan
 
 _STAMP = stamp("results", RESULTS_VERSION)
 _OPENING = json.dumps(_STAMP)[:-1].encode()
+_SYNC_INTERVAL_S = 10.0  # a write outlives its process; only a power cut needs the sync
+
+Row = dict[str, Any]
+
+
+def row_of(plan: Plan, device: Device, instance: Instance, outcome: Outcome) -> Row:
+    timed = bool(outcome.samples_us)
+    return {
+        **_STAMP,
+        "date": str(plan.date),
+        "target": plan.target.name,
+        "arch": device.arch,
+        "cu_count": device.cu_count,
+        "device": device.name,
+        "host": socket.gethostname(),
+        "driver": device.driver,
+        "compiler": device.compiler,
+        "version": device.versions.get(instance.family),
+        "measured_at": outcome.measured_at.isoformat(timespec="milliseconds"),
+        **instance.to_json(),
+        "status": outcome.status,
+        "error": outcome.reason,
+        "time_us": round(outcome.time_us, 3) if timed else None,
+        "samples_us": [round(sample, 3) for sample in outcome.samples_us] if timed else None,
+        "method": outcome.method if timed else None,
+        "disturbed": outcome.disturbed,
+        "rel_error": None if outcome.rel_error is None else float(f"{outcome.rel_error:.2e}"),
+        "occupancy": outcome.occupancy,
+        "notes": plan.notes.get(instance.problem.key),
+    }
 
 
 class Journal:
-    def __init__(self, file: BinaryIO, plan: Plan, device: Device) -> None:
-        self._file, self._device, self._notes = file, device, plan.notes
-        self._shared = {
-            **_STAMP,
-            "date": str(plan.date),
-            "target": plan.target.name,
-            "arch": device.arch,
-            "cu_count": device.cu_count,
-            "device": device.name,
-            "host": socket.gethostname(),
-            "driver": device.driver,
-        }
-        self._held = {
-            (row["problem"], row["family"], Config.of(row["config"]).key)
-            for row in _recover(file)
-            if (row["date"], row["target"]) == (str(plan.date), plan.target.name)
-            and row["version"] == device.versions.get(row["family"])
-        }
+    def __init__(self, file: FileIO, plan: Plan, versions: Mapping[str, str]) -> None:
+        self._file, self._synced = file, time.monotonic()
+        self._held: set[tuple[str, str, str]] = set()
+        proven = None
+        for row, key in _recover(file):
+            if (row["date"], row["target"]) == (str(plan.date), plan.target.name) and (
+                not versions or row["version"] == versions.get(row["family"])
+            ):
+                self._held.add(key)
+                proven = row if row["status"] == Status.OK else proven
+        self.proven = Instance.from_json(proven) if proven else None  # the latest that worked
 
     def holds(self, instance: Instance) -> bool:
         """Whether the file had this instance, for this date and version, when it was opened."""
         return instance.key in self._held
 
-    def append(self, outcomes: Mapping[Instance, Outcome]) -> None:
-        lines = (json.dumps(self._row(*pair)) + "\n" for pair in outcomes.items())
-        self._file.write("".join(lines).encode())
-        self._file.flush()
-        os.fsync(self._file.fileno())
-
-    def _row(self, instance: Instance, outcome: Outcome) -> dict[str, Any]:
-        timed = bool(outcome.samples_us)
-        return {
-            **self._shared,
-            "compiler": self._device.compiler,
-            "version": self._device.versions.get(instance.family),
-            "measured_at": outcome.measured_at.isoformat(timespec="milliseconds"),
-            **instance.to_json(),
-            "status": outcome.status,
-            "error": outcome.reason,
-            "time_us": round(outcome.time_us, 3) if timed else None,
-            "samples_us": [round(sample, 3) for sample in outcome.samples_us] if timed else None,
-            "method": "cold" if timed else None,
-            "rel_error": None if outcome.rel_error is None else float(f"{outcome.rel_error:.2e}"),
-            "occupancy": outcome.occupancy,
-            "notes": self._notes.get(instance.problem.key),
-        }
+    def append_rows(self, rows: Iterable[Row]) -> None:
+        """If the disk fills, the file keeps the whole lines that fitted."""
+        data = "".join(json.dumps(row) + "\n" for row in rows).encode()
+        size, written = self._file.seek(0, os.SEEK_END), 0
+        try:
+            while written < len(data):
+                written += self._file.write(data[written:])
+            if time.monotonic() - self._synced > _SYNC_INTERVAL_S:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(size + data.rfind(b"\n", 0, written) + 1)
+            raise TilewrightError(
+                f"Cannot write {self._file.name}: {error.strerror}. What it holds is safe. "
+                "Make room; the same command then times the rest."
+            ) from error
 
 
 @contextmanager
-def open_journal(path: Path, plan: Plan, device: Device) -> Iterator[Journal]:
+def open_journal(path: Path, plan: Plan, versions: Mapping[str, str]) -> Iterator[Journal]:
+    """Only rows of `versions` count as done, or any if that is empty."""
+    if path.exists() and not path.is_file():
+        raise TilewrightError(f"{path} is not a plain file, which a rerun must read. Name one.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
+    with FileIO(path, "a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise TilewrightError(
                 f"Another runner is writing {path}. Wait for it, or name another output."
             ) from None
-        yield Journal(file, plan, device)
+        yield Journal(file, plan, versions)
+        os.fsync(file.fileno())
 
 
-def _recover(file: BinaryIO) -> list[dict[str, Any]]:
-    """The rows already written. A last line that a kill cut short is removed."""
+def _recover(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
+    """The rows already written, with their keys. A last line that a kill cut short is removed."""
     file.seek(0)
-    *lines, tail = file.read().split(b"\n")
+    *lines, tail = file.readall().split(b"\n")
     rows = []
     try:
         for line in lines:
-            rows.append(json.loads(line))
-            check_stamp(rows[-1], "results", RESULTS_VERSION, file.name)
+            row = json.loads(line)
+            check_stamp(row, "results", RESULTS_VERSION, file.name)
+            if not row.keys() >= {"date", "target", "version", "status"}:
+                raise ValueError
+            rows.append((row, (row["problem"], row["family"], Config.of(row["config"]).key)))
         if not _OPENING.startswith(tail[: len(_OPENING)]):
             raise ValueError
-    except ValueError:
+    except (ValueError, KeyError, TypeError):
         raise TilewrightError(
             f"{file.name}, line {len(rows) + 1}, is not the runner's output. Name another file."
         ) from None

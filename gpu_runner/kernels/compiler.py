@@ -4,19 +4,20 @@ import importlib
 import json
 import os
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import as_completed
 from dataclasses import asdict, astuple, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gpu_runner.kernel import CannotRun
 from gpu_runner.kernels import code_objects
 from gpu_runner.kernels.launches import Build, Parameter
 from gpu_runner.kernels.sources import cache_folder, source_hash
+from gpu_runner.limits import Limits
 from gpu_runner.operands.encodings import encoding_on
-from gpu_runner.processes import CONTEXT, follow_parent
+from gpu_runner.supervision.builders import Builders
 from workloads.files import digest, replacing
 from workloads.progress import Progress
 from workloads.targets import usable_cores
@@ -24,8 +25,8 @@ from workloads.targets import usable_cores
 _MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
 
 
-class BuildError(Exception):
-    pass
+class BuildError(CannotRun):
+    """The compiler refused the source."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,25 @@ def compiler_version() -> str:
     return f"triton-{triton.__version__}"
 
 
+@cache
 def build_id(spec: Build, arch: str) -> str:
     source = source_hash(f"triton.{spec.module}"), source_hash("compiler")
     return digest(astuple(spec), arch, source, compiler_version())
 
 
-def _cache_path(spec: Build, arch: str) -> Path:
-    return cache_folder() / arch / build_id(spec, arch)
+def _cache_path(key: str, arch: str) -> Path:
+    return cache_folder() / arch / key
 
 
-def build(spec: Build, arch: str) -> Binary:
-    """The code object for `spec`. A cache entry is one line of JSON, then the code."""
-    path = _cache_path(spec, arch)
+def is_cached(key: str, arch: str) -> bool:
+    return _cache_path(key, arch).exists()
+
+
+def cached(key: str, arch: str, make: Callable[[], Binary]) -> Binary:
+    """The code object under `key`, made if need be. An entry is one line of JSON, then the code."""
+    path = _cache_path(key, arch)
     if not path.exists():
-        facts = asdict(_compile(spec, arch))
+        facts = asdict(make())
         code = facts.pop("code")
         with replacing(path) as scratch:
             scratch.write_bytes(json.dumps(facts).encode() + b"\n" + code)
@@ -67,24 +73,60 @@ def build(spec: Build, arch: str) -> Binary:
     return Binary(code=code, **facts)
 
 
-def build_all(specs: Sequence[Build], arch: str) -> None:
-    """Fill the cache, on every core. A build that fails is left for `build` to report."""
-    missing = [spec for spec in specs if not _cache_path(spec, arch).exists()]
+def build(spec: Build, arch: str) -> Binary:
+    return cached(build_id(spec, arch), arch, lambda: _compile(spec, arch))
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A job for the pool of compilers."""
+
+    spec: Build
+    arch: str
+
+    def is_built(self) -> bool:
+        return is_cached(build_id(self.spec, self.arch), self.arch)
+
+    def run(self) -> None:
+        build(self.spec, self.arch)
+
+
+def build_all(specs: Sequence[Build], arch: str) -> dict[Build, str]:
+    """Fill the cache, on every core. Returns why each build that failed did."""
+    missing = [job for spec in specs if not (job := Compilation(spec, arch)).is_built()]
     if not missing:
-        return
-    pool = ProcessPoolExecutor(min(usable_cores(), len(missing)), CONTEXT, follow_parent)
-    try:
-        with Progress(f"Compiling for {arch}", len(missing)) as progress:
-            for future in as_completed([pool.submit(build, spec, arch) for spec in missing]):
-                error = future.exception()
-                if error and not isinstance(error, BuildError | BrokenProcessPool):
-                    raise error
-                progress.advance()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        return {}
+    with (
+        Builders(usable_cores(), Limits.build_timeout_s) as builders,
+        Progress(f"Compiling for {arch}", len(missing)) as progress,
+    ):
+        futures = {builders.submit(job): job.spec for job in missing}
+        for future in as_completed(futures):
+            future.result()
+            progress.advance()
+    return {spec: failure.reason for one, spec in futures.items() if (failure := one.result())}
 
 
 def _compile(spec: Build, arch: str) -> Binary:
+    module = importlib.import_module(f"gpu_runner.kernels.triton.{spec.module}")
+    constants = dict(spec.constants)
+    signature = {each.name: triton_type(each, arch) for each in spec.parameters}
+    signature |= dict.fromkeys(constants, "constexpr")
+    hints = _hints(spec, arch.startswith("gfx"))
+    options = {"num_warps": spec.warps, "num_stages": spec.stages}
+    return compile_triton(
+        getattr(module, spec.function), signature, constants, hints, options, arch
+    )
+
+
+def compile_triton(
+    function: Any,
+    signature: Mapping[str, str],
+    constants: Mapping[str, Any],
+    hints: Mapping[tuple[int], list[list[Any]]],
+    options: Mapping[str, Any],
+    arch: str,
+) -> Binary:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.10 changes the default
     import triton
     from triton.backends.compiler import GPUTarget
@@ -95,21 +137,18 @@ def _compile(spec: Build, arch: str) -> Binary:
         target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
     else:
         target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
-    module = importlib.import_module(f"gpu_runner.kernels.triton.{spec.module}")
-    constants = dict(spec.constants)
-    signature = {each.name: triton_type(each, arch) for each in spec.parameters}
-    signature |= dict.fromkeys(constants, "constexpr")
-    source = ASTSource(getattr(module, spec.function), signature, constants, _hints(spec, on_amd))
+    source = ASTSource(function, dict(signature), dict(constants), dict(hints))
     # Triton's own cache would keep every intermediate form as well: ten times the code.
     with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
         triton.knobs.cache.dir = scratch
         try:
-            options = {"num_warps": spec.warps, "num_stages": spec.stages}
-            kernel = triton.compile(source, target=target, options=options)
-        except OSError:
+            kernel = triton.compile(source, target=target, options=dict(options))
+        except (OSError, MemoryError):
             raise
         except Exception as error:  # each stage of the compiler raises a type of its own
             raise BuildError((str(error).strip() or repr(error)).splitlines()[-1]) from error
+    if getattr(kernel.metadata, "global_scratch_size", 0):
+        raise BuildError("it needs global scratch memory, as descriptors made on the device do")
     code = kernel.asm["hsaco" if on_amd else "cubin"]
     assembly = kernel.asm["amdgcn" if on_amd else "ptx"]
     return Binary(

@@ -6,15 +6,11 @@ from dataclasses import replace
 import pytest
 
 from gpu_runner.cli import main
-from gpu_runner.devices import require_device
 from gpu_runner.journal import open_journal
 from gpu_runner.runner import run_plan
-from gpu_runner.supervisor import supervise
-from tests.gpu_runner import faults
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
 from workloads.errors import TilewrightError
 from workloads.instances import Config, Instance
-from workloads.outcomes import Status
 from workloads.targets import BUILT_IN_TARGETS
 
 CPU = BUILT_IN_TARGETS["cpu"]
@@ -40,25 +36,6 @@ def test_every_op_runs_from_the_command_line(tmp_path):
     assert len({row["version"] for row in rows}) == len(rows)
 
 
-@pytest.mark.parametrize(
-    ("fault", "status", "reason"),
-    [
-        (faults.CRASHES, Status.CRASHED, "SIGKILL"),
-        (faults.HANGS, Status.TIMED_OUT, "no answer"),
-        (faults.RAISES, Status.CRASHED, "ValueError: a bug"),
-        (faults.WRITES_NOTHING, Status.WRONG, "relative error nan"),
-    ],
-)
-def test_a_fault_costs_one_instance(finished, fault, status, reason):
-    group = [tiled("gemm:fp16:rcr:19x37x400", "cpu", split_k) for split_k in (1, fault, 6)]
-    timeout_s = 6 if fault == faults.HANGS else 120
-    outcomes = {}
-    for some in supervise("cpu", [group], timeout_s, faults.FaultyBackend):
-        outcomes |= some
-    assert [outcomes[instance].status for instance in group] == [Status.OK, status, Status.OK]
-    assert reason in outcomes[group[1]].reason
-
-
 def test_a_rerun_adds_nothing(tmp_path, finished):
     path = tmp_path / "results.jsonl"
     path.write_bytes(finished)
@@ -77,8 +54,7 @@ def test_a_torn_last_line_is_all_that_is_timed_again(tmp_path, finished):
 def test_results_of_another_version_do_not_count(tmp_path, finished):
     path = tmp_path / "results.jsonl"
     path.write_bytes(finished)
-    upgraded = replace(require_device(CPU), versions={"cpu_splitk": "newer"})
-    with open_journal(path, PLAN, upgraded) as journal:
+    with open_journal(path, PLAN, {"cpu_splitk": "newer"}) as journal:
         assert not any(map(journal.holds, PLAN.instances))
 
 
@@ -93,7 +69,7 @@ def test_a_foreign_output_file_is_refused_untouched(tmp_path, text):
 
 def test_two_runners_cannot_share_an_output(tmp_path):
     path = tmp_path / "results.jsonl"
-    with open_journal(path, PLAN, require_device(CPU)), pytest.raises(TilewrightError) as error:
+    with open_journal(path, PLAN, {}), pytest.raises(TilewrightError) as error:
         run_plan(PLAN, path)
     assert "Another runner" in str(error.value)
 

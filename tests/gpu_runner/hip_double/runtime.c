@@ -31,7 +31,17 @@ static int work(const char *name, const char *format, ...) {
 
 static int handle(void **out) { *out = malloc(1); return OK; }
 
-int hipGetDeviceCount(int *count) { *count = *getenv("DOUBLE_ARCH") != 0; return *count ? OK : NO_DEVICE; }
+/* There are DOUBLE_GPUS, of which HIP_VISIBLE_DEVICES may name one. */
+int hipGetDeviceCount(int *count) {
+    const char *gpus = getenv("HIP_VISIBLE_DEVICES") ? NULL : getenv("DOUBLE_GPUS");
+    *count = *getenv("DOUBLE_ARCH") ? atoi(gpus ? gpus : "1") : 0;
+    return *count ? OK : NO_DEVICE;
+}
+int hipDeviceGetPCIBusId(char *text, int size, int device) {
+    const char *only = getenv("HIP_VISIBLE_DEVICES");
+    snprintf(text, size, "0000:%02x:00.0", only ? atoi(only) : device);
+    return OK;
+}
 int hipRuntimeGetVersion(int *version) { *version = 70200001; return OK; }
 int hipGetDevicePropertiesR0600(char *properties, int device) {
     memset(properties, 0, 1472);

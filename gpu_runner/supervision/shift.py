@@ -1,0 +1,114 @@
+"""One device's share of a run: whom a fault is blamed on, and when the device itself is."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from gpu_runner.supervision.ledger import Ledger
+from gpu_runner.supervision.processes import ChildLost, Stopped
+from gpu_runner.supervision.stations import Station, Unusable
+from gpu_runner.timing import Outcome
+from workloads.errors import TilewrightError
+from workloads.instances import Instance
+from workloads.outcomes import Status
+
+_DOUBTS = 4  # failures in a row, after which an instance that worked is tried again
+_DOUBTS_UNPROVEN = 20  # faults in a row that stop a run in which nothing has worked yet
+
+Group = Sequence[Instance]
+
+
+class Shift:
+    def __init__(
+        self, station: Station, ledger: Ledger, timeout_s: float, stop: threading.Event
+    ) -> None:
+        self._station, self._ledger, self._timeout_s, self._stop = station, ledger, timeout_s, stop
+        self._faults = 0
+
+    def work(self, groups: Iterable[Group]) -> None:
+        """Raises TilewrightError if the device dies. What it seemed to fail is then not saved."""
+        ledger = self._ledger
+        try:
+            self._start()
+            for group in groups:
+                while group:
+                    group = self._time(group)
+                    if ledger.proven and len(ledger.doubts) >= _DOUBTS:
+                        self._test_device()
+                    elif not ledger.proven and self._faults >= _DOUBTS_UNPROVEN:
+                        raise self._nothing_works()
+            if ledger.doubts:
+                self._test_device()
+        finally:
+            ledger.close_group()
+
+    def _time(self, group: Group) -> Group:
+        """Returns what is left to time, if the child failed."""
+        self._start()
+        done: set[Instance] = set()
+        at_risk = group  # until an instance starts, a fault is the problem's
+        try:
+            for report in self._station.reports(group, self._timeout_s, self._glance):
+                instance = group[report.position]
+                at_risk = [] if report.outcome else [instance]
+                if report.outcome:
+                    done.add(instance)
+                    self._ledger.enter(instance, report.outcome, report.provisional)
+                    self._faults += report.outcome.status is Status.CRASHED
+                self._glance()
+        except (ChildLost, TimeoutError) as error:
+            self._faults += 1
+            for instance in at_risk:
+                self._ledger.enter(instance, _failure(error))
+            done.update(at_risk)
+            return [instance for instance in group if instance not in done]
+        finally:
+            self._ledger.close_group()
+        return []
+
+    def _test_device(self) -> None:
+        if not (proven := self._ledger.proven):
+            self._station.close()
+        self._start()
+        if proven:
+            try:
+                reports = list(self._station.reports([proven], self._timeout_s, self._glance))
+                outcome = [report.outcome for report in reports if report.outcome][-1]
+            except (ChildLost, TimeoutError) as error:
+                outcome = _failure(error)
+            if outcome.status is not Status.OK:
+                raise self._died(f"An instance that worked before now fails: {outcome.reason}.")
+        self._ledger.clear_doubts()
+
+    def _start(self) -> None:
+        try:
+            self._station.start(self._glance)
+        except Unusable as error:
+            raise self._died(str(error)) from None
+
+    def _glance(self) -> None:
+        self._ledger.save_overdue()
+        if self._stop.is_set():
+            raise Stopped
+
+    def _died(self, evidence: str) -> TilewrightError:
+        first = ""
+        for instance, outcome in list(self._ledger.doubts.items())[:1]:
+            first = f" The first to fail was {' '.join(instance.key)}: {outcome.reason}."
+        return TilewrightError(
+            f"{self._station} has stopped working. {evidence}{first} What was timed is saved, "
+            "and the failures since are not. When it works, the same command times the rest."
+        )
+
+    def _nothing_works(self) -> TilewrightError:
+        instance, outcome = list(self._ledger.doubts.items())[-1]
+        return TilewrightError(
+            f"{self._station} has timed nothing, and {len(self._ledger.doubts)} instances have "
+            f"crashed or hung, the last being {' '.join(instance.key)}: {outcome.reason}. Either "
+            "the device has stopped working or the family is broken, so these failures are not "
+            "saved. Mend it, and the same command times them again."
+        )
+
+
+def _failure(error: ChildLost | TimeoutError) -> Outcome:
+    status = Status.TIMED_OUT if isinstance(error, TimeoutError) else Status.CRASHED
+    return Outcome.failure(status, str(error))

@@ -1,0 +1,178 @@
+"""A station: one device, and the child process that drives it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from gpu_runner.backends import open_backend
+from gpu_runner.backends.base import Backend, Device
+from gpu_runner.drivers import identities
+from gpu_runner.own.registry import host_families
+from gpu_runner.supervision.processes import Child, ChildLost, is_full_disk
+from gpu_runner.timing import Report, time_problem
+from workloads.errors import TilewrightError
+from workloads.instances import Instance
+
+START_TIMEOUT_S = 180.0
+
+# The variables that narrow what a runtime sees, the one that wins first.
+_SELECTORS = {
+    "hip": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "cuda": ("CUDA_VISIBLE_DEVICES",),
+}
+
+Opener = Callable[[str], Backend]
+Glance = Callable[[], None]
+
+
+class Unusable(Exception):
+    """The device did not open, or did not start."""
+
+
+@dataclass(frozen=True)
+class _Fault:
+    """An exception in the child. It may have spoiled the GPU context, so the child is replaced."""
+
+    reason: str
+    is_ours: bool = False  # the host's or the settings', and no instance's
+
+
+class Station:
+    device: Device
+    identity: str  # the same in every process of the host, whatever is visible to it
+
+    def __init__(self, backend: str, ordinal: int, opener: Opener) -> None:
+        self._backend, self._ordinal, self._opener = backend, ordinal, opener
+        self._child: Child | None = self._spawn()
+        self._is_started = False
+
+    def __str__(self) -> str:
+        return "The CPU" if self._backend == "cpu" else f"GPU {self._ordinal} ({self.identity})"
+
+    def census(self) -> list[str]:
+        """The child's first message: the identities of the devices that it sees."""
+        found: list[str] = self._answer(lambda: None)
+        return found
+
+    def open(self) -> None:
+        self.device = self._answer(lambda: None)
+
+    def start(self, glance: Glance) -> None:
+        """Have a child that is ready to time. On a GPU this launches kernels, so it is a test."""
+        if self._is_started:
+            return
+        if self._child is None:
+            self._child = self._spawn()
+            self._answer(glance)
+            self._answer(glance)
+        self._child.send(None)
+        self._answer(glance)
+        self._is_started = True
+
+    def reports(
+        self, group: Sequence[Instance], timeout_s: float, glance: Glance
+    ) -> Iterator[Report]:
+        """Raises ChildLost or TimeoutError if the child fails. `start` then makes another."""
+        assert self._child
+        self._child.send(group)
+        try:
+            while isinstance(message := self._child.receive(timeout_s, glance), Report):
+                yield message
+            if isinstance(message, _Fault):
+                raise (TilewrightError if message.is_ours else ChildLost)(message.reason)
+        except (ChildLost, TimeoutError):
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+        self._child, self._is_started = None, False
+
+    def _spawn(self) -> Child:
+        """Users' programs inherit the variable, so they run on the same GPU."""
+        environment = {}
+        if self._ordinal:
+            names = _SELECTORS[self._backend]
+            listed = next((os.environ[n].split(",") for n in names if os.environ.get(n)), None)
+            environment[names[0]] = listed[self._ordinal].strip() if listed else str(self._ordinal)
+        return Child(_work, self._backend, self._opener, environment=environment)
+
+    def _answer(self, glance: Glance) -> Any:
+        assert self._child
+        try:
+            answer = self._child.receive(START_TIMEOUT_S, glance)
+        except (ChildLost, TimeoutError) as error:
+            answer = _Fault(str(error))
+        if isinstance(answer, _Fault):
+            self.close()
+            failed = f"The {self._backend} back end did not start: {answer.reason}."
+            raise Unusable(answer.reason if answer.is_ours else failed)
+        return answer
+
+
+@contextmanager
+def open_stations(backend: str, opener: Opener = open_backend) -> Iterator[list[Station | str]]:
+    """For each visible device, its station or the reason why it has none. The list is not empty."""
+    with ExitStack() as stack:
+
+        def spawn(ordinal: int) -> Station:
+            return stack.enter_context(closing(Station(backend, ordinal, opener)))
+
+        first = spawn(0)
+        try:
+            visible, reason = first.census(), f"The {backend} back end sees no device."
+        except Unusable as error:
+            visible, reason = [], str(error)
+        stations = [first, *map(spawn, range(1, len(visible)))]
+        found: list[Station | str] = []
+        for station, identity in zip(stations, visible, strict=False):
+            station.identity = identity
+            try:
+                if station is not first:
+                    station.census()
+                station.open()
+                found.append(station)
+            except Unusable as error:
+                found.append(f"{station}: {error}" if len(stations) > 1 else str(error))
+        yield found or [reason]
+
+
+def _identities(backend: str) -> list[str]:
+    if backend == "cpu":
+        return ["cpu"]
+    try:
+        return identities(backend)
+    except ModuleNotFoundError:
+        open_backend(backend)  # which says what to install
+        raise
+
+
+def _work(connection: Connection, name: str, opener: Opener) -> None:
+    """The child's side. It sends None when it is ready for a group."""
+    try:
+        connection.send(_identities(name))
+        backend = opener(name)
+        connection.send(backend.device)
+        connection.recv()  # until the device is locked, nothing may run on it
+        backend.start()
+        families = host_families()
+        while True:
+            connection.send(None)
+            group = connection.recv()
+            own = families.own.get(group[0].family)
+            for report in (own.time_problem if own else time_problem)(backend, group):
+                connection.send(report)
+    except EOFError:
+        return
+    except TilewrightError as error:
+        connection.send(_Fault(str(error), is_ours=True))
+    except Exception as error:
+        if is_full_disk(error):
+            reason = f"{error}. Make room; the same command then times the rest."
+            connection.send(_Fault(reason, is_ours=True))
+        else:
+            connection.send(_Fault(f"{type(error).__name__}: {error}".removesuffix(": ")))

@@ -1,0 +1,159 @@
+"""Builds on the spare cores, while each device times the problems whose builds are ready."""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, as_completed
+from functools import partial
+
+from gpu_runner.backends.base import Device
+from gpu_runner.limits import Limits
+from gpu_runner.supervision.builders import Builders, Failure, Job
+from gpu_runner.supervision.ledger import Ledger
+from gpu_runner.supervision.locks import device_lock
+from gpu_runner.supervision.processes import Stopped, watching
+from gpu_runner.supervision.shift import Group, Shift
+from gpu_runner.supervision.stations import Station
+from gpu_runner.timing import Outcome
+from workloads.instances import Instance
+from workloads.progress import say
+from workloads.targets import usable_cores
+
+_TICK_S = 0.05
+
+Result = tuple[Device, Instance, Outcome]
+JobsOf = Callable[[Group], Iterable[Job]]
+
+
+def supervise(
+    stations: Sequence[Station],
+    groups: Sequence[Group],
+    jobs_of: JobsOf,
+    limits: Limits,
+    proven: Instance | None = None,
+) -> Generator[list[Result], None, None]:
+    """Yield final outcomes as they come. The instances of a group share their problem.
+
+    `proven` is an instance that has worked on these devices, and so can test them. However this
+    ends, it first ends its children and unlocks the devices.
+    """
+    run = _Run(stations, limits)
+    tasks = [partial(run.build, groups, jobs_of), *(partial(run.time, s, proven) for s in stations)]
+    threads = [threading.Thread(target=run.attend, args=(task,), daemon=True) for task in tasks]
+    try:
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            if limits.expired:
+                run.stop.set()
+            time.sleep(_TICK_S)
+            if results := run.take_results():
+                yield results
+    finally:
+        run.stop.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+    if results := run.take_results():
+        yield results
+    if run.errors:
+        raise run.errors[0]
+
+
+class _Run:
+    """What the threads share: one builds, and one attends to each device."""
+
+    def __init__(self, stations: Sequence[Station], limits: Limits) -> None:
+        self._stations, self._limits = stations, limits
+        self._ready = queue.SimpleQueue[Group]()
+        self._results = queue.SimpleQueue[Result]()
+        self._all_built, self.stop = threading.Event(), threading.Event()
+        self.errors: list[Exception] = []
+
+    def attend(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except Stopped:
+            return
+        except Exception as error:
+            self.errors.append(error)
+            self.stop.set()
+
+    def take_results(self) -> list[Result]:
+        return [self._results.get() for _ in range(self._results.qsize())]
+
+    def build(self, groups: Sequence[Group], jobs_of: JobsOf) -> None:
+        cores = max(1, usable_cores() - len(self._stations))
+        with Builders(cores, self._limits.build_timeout_s, self.stop) as builders:
+            futures: dict[Job, Future[Failure | None] | None] = {}
+            needs: list[dict[Job, Future[Failure | None]]] = []
+            waiters: dict[Future[Failure | None], list[int]] = defaultdict(list)
+            for number, group in enumerate(groups):
+                if self.stop.is_set():
+                    return
+                needs.append({})
+                for job in jobs_of(group):
+                    if job not in futures:
+                        futures[job] = None if job.is_built() else builders.submit(job)
+                    if (future := futures[job]) and job not in needs[number]:
+                        needs[number][job] = future
+                        waiters[future].append(number)
+                if not needs[number]:
+                    self._ready.put(group)
+            if waiters:
+                say(f"Compiling {len(waiters):,} builds on {cores} of {usable_cores()} cores")
+            unfinished = [len(need) for need in needs]
+            for future in as_completed(waiters):
+                future.result()  # so that a full disk stops the run at once
+                for number in waiters[future]:
+                    unfinished[number] -= 1
+                    if not unfinished[number]:
+                        self._release(groups[number], needs[number], jobs_of)
+        self._all_built.set()
+
+    def _release(
+        self, group: Group, builds: dict[Job, Future[Failure | None]], jobs_of: JobsOf
+    ) -> None:
+        """A build that failed costs only the instances that need it."""
+        failures = {job: failure for job, future in builds.items() if (failure := future.result())}
+        built = []
+        for instance in group:
+            jobs = jobs_of([instance]) if failures else ()
+            if failure := next((failures[job] for job in jobs if job in failures), None):
+                self._results.put((self._stations[0].device, instance, Outcome.failure(*failure)))
+            else:
+                built.append(instance)
+        if built:
+            self._ready.put(built)
+
+    def time(self, station: Station, proven: Instance | None) -> None:
+        has_waited = False
+
+        def pause() -> None:
+            nonlocal has_waited
+            if not has_waited:
+                say(f"{station} is in use by another run. Waiting...")
+            has_waited = True
+            if self.stop.wait(_TICK_S) or self._is_drained():
+                raise Stopped
+
+        while station.device.backend == "cpu" and not self._all_built.wait(_TICK_S):
+            watching(self.stop)()  # a compiler would disturb the very cores that are timed
+        ledger = Ledger(lambda *pair: self._results.put((station.device, *pair)), proven)
+        with device_lock(station.identity, pause):
+            try:
+                Shift(station, ledger, self._limits.timeout_s, self.stop).work(self._groups())
+            finally:
+                station.close()
+
+    def _is_drained(self) -> bool:
+        return self._all_built.is_set() and self._ready.empty()
+
+    def _groups(self) -> Iterator[Group]:
+        while not self._is_drained():
+            watching(self.stop)()
+            try:
+                yield self._ready.get(timeout=_TICK_S)
+            except queue.Empty:
+                continue
