@@ -29,12 +29,12 @@ _MODELS_KEPT_S = 86_400  # a younger one may be guiding a run that is still goin
 
 
 def stored_instances(home: Home, target: str) -> pl.DataFrame:
-    loads = tuple(path.name for path in record.files(home) if path.parent.name == "measurements")
+    loads = frozenset(name for name in record.files(home) if not name.startswith("policies/"))
     return _stored_instances(home, target, loads)
 
 
 @lru_cache(maxsize=1)  # each asset of a training run asks for the same rows
-def _stored_instances(home: Home, target: str, loads: tuple[str, ...]) -> pl.DataFrame:
+def _stored_instances(home: Home, target: str, loads: frozenset[str]) -> pl.DataFrame:
     with reading(home) as connection:
         return queries.current_instances(connection, target)
 

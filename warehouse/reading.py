@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import duckdb
 import polars as pl
 
-from warehouse import record, schema, store
+from warehouse import publishing, record, repeats, schema, updating
 from warehouse.home import Home
 from warehouse.schema import Connection
 from workloads.errors import TilewrightError
+from workloads.files import locked
+
+_ATTEMPTS = 5
 
 
 @contextmanager
@@ -20,43 +22,89 @@ def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Conne
 
     With nothing stored the views are there, and empty. No folder is made.
     """
-    # After an upgrade, a kill, or a restore of the record alone.
-    is_behind = bool(record.files(home)) and not store.is_published(home)
-    if is_behind and os.access(home.root, os.W_OK):
-        store.refresh(home)
-        is_behind = False
-    # Nothing is ever fetched or spilled beside a reader's working folder.
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    with store.explaining_damage(home):
-        if is_behind:  # a read-only home, such as a backup, is answered from its record
-            connection = duckdb.connect(config=settings)
-            schema.migrate(connection)
-            schema.create_views(connection)
-            record.catch_up(home, connection)
-        elif home.database.exists() and not unstored:
-            connection = duckdb.connect(home.database.resolve(), read_only=True, config=settings)
-        else:
-            connection = duckdb.connect(config=settings)
-            _overlay(connection, home, unstored)
-        with connection:
-            connection.execute("SET enable_progress_bar = false")
-            yield connection
+    with publishing.explaining_damage(home), _open(home, is_private=bool(unstored)) as connection:
+        if unstored:
+            _overlay(connection, unstored)
+        yield connection
 
 
-def _overlay(connection: Connection, home: Home, unstored: Sequence[pl.DataFrame]) -> None:
-    schema.migrate(connection)
-    connection.execute("ALTER TABLE measurements RENAME TO unstored")
-    parts = "FROM unstored"
-    if home.database.exists():
-        quoted = str(home.database.resolve()).replace("'", "''")
-        connection.execute(f"ATTACH '{quoted}' AS stored (READ_ONLY)")
-        for table in set(record.TABLES) - {"measurements"}:
-            connection.execute(f"INSERT INTO {table} FROM stored.{table}")
-        parts += " UNION ALL FROM stored.measurements"
-    connection.execute(f"CREATE VIEW measurements AS {parts}")
-    for load in unstored:
-        connection.register("fresh", store.new_rows(connection, load, record.new_id()))
-        connection.execute("INSERT INTO unstored BY NAME FROM fresh")
+def _open(home: Home, *, is_private: bool) -> Connection:
+    if not publishing.is_published(home):
+        # After an upgrade, a kill, or a restore of the record alone.
+        if not (record.files(home) and os.access(home.root, os.W_OK)):
+            return _in_memory(home)  # a read-only home, such as a backup, answers from its record
+        _catch_up(home)
+    try:
+        return _snapshot(home, is_private=is_private)
+    except duckdb.IOException as error:
+        if not publishing.is_lock_conflict(error):
+            raise
+    with locked(home.lock("warehouse")):
+        return open_newest(home, is_private=is_private)
+
+
+def _catch_up(home: Home) -> None:
+    def leave_it_to_the_writer() -> None:
+        if publishing.is_readable(home):
+            raise BlockingIOError
+
+    with suppress(BlockingIOError), locked(home.lock("warehouse"), leave_it_to_the_writer):
+        if not publishing.is_published(home):
+            publishing.publish(home)
+
+
+def open_newest(home: Home, *, is_private: bool = False) -> Connection:
+    """All that the record holds. The caller holds the warehouse's lock."""
+    if not publishing.is_published(home):
+        if not record.files(home):
+            return _in_memory(home)
+        publishing.publish(home)
+    for _ in range(_ATTEMPTS):
+        try:
+            return _snapshot(home, is_private=is_private)
+        except duckdb.IOException as error:
+            if not publishing.is_lock_conflict(error):
+                raise
+        publishing.publish(home)  # whoever has locked that file can keep it
+    return _snapshot(home, is_private=is_private)
+
+
+def _snapshot(home: Home, *, is_private: bool) -> Connection:
+    """A private connection has the snapshot as `stored`, and a database of its own as `memory`."""
+    if not is_private:
+        return publishing.connect(home.database.resolve())
+    connection = publishing.connect()
+    connection.execute(f"ATTACH {schema.quoted(home.database.resolve())} AS stored (READ_ONLY)")
+    connection.execute("USE stored")
+    return connection
+
+
+def _in_memory(home: Home) -> Connection:
+    connection = publishing.connect()
+    connection.execute("ATTACH ':memory:' AS stored; USE stored")
+    schema.create_tables(connection)
+    schema.create_views(connection)
+    schema.comment_on_columns(connection)
+    updating.catch_up(home, connection)
+    return connection
+
+
+def _overlay(connection: Connection, unstored: Sequence[pl.DataFrame]) -> None:
+    """Put a view before each stored table, which adds what the loads would."""
+    connection.execute("DROP VIEW IF EXISTS temp.fresh")
+    connection.execute("CREATE TEMP TABLE fresh AS FROM measurements LIMIT 0")
+    updating.insert(connection, "fresh", repeats.new_rows(connection, unstored))
+    connection.execute(f"CREATE TEMP TABLE counted AS {schema.step('summarise_loads')}")
+    connection.execute(schema.step("summarise_instances"))
+    additions = {
+        "measurements": "UNION ALL FROM fresh",
+        "load_summaries": "UNION ALL BY NAME FROM counted",
+        "instance_summaries": "WHERE rowid NOT IN (FROM outdated) UNION ALL BY NAME FROM merged",
+    }
+    tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
+    connection.execute("USE memory")
+    for (table,) in connection.execute(tables).fetchall():
+        connection.execute(f"CREATE VIEW {table} AS FROM stored.{table} {additions.get(table, '')}")
     schema.create_views(connection)
 
 

@@ -1,17 +1,21 @@
 """The record: immutable Parquet files, a folder for each table. Databases are built from it."""
 
 import datetime as dt
-from pathlib import Path
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import polars as pl
 
 from warehouse.home import Home
-from warehouse.schema import Connection
 from workloads.errors import TilewrightError
 from workloads.files import check_stamp, replacing
 
 RECORD_VERSION = 1
-TABLES = ("measurements", "policies", "suite_weights")
+TABLES = ("measurements", "policies", "suite_weights", "decisions")
+BATCH_ROWS = (
+    245_760  # two of DuckDB's row groups: enough to hide a statement's cost, in little memory
+)
 
 
 def now() -> dt.datetime:
@@ -19,36 +23,33 @@ def now() -> dt.datetime:
     return dt.datetime.now(dt.UTC).replace(tzinfo=None)
 
 
-def new_id() -> str:
-    """Names a file of the record. Writers hold the warehouse's lock, so no two are alike."""
-    return f"{now():%Y%m%dT%H%M%S%f}"
+def id_at(moment: dt.datetime) -> str:
+    """Names a file or a load. Writers hold the warehouse's lock, so no two are alike."""
+    return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
-def files(home: Home) -> list[Path]:
-    return [path for table in TABLES for path in sorted((home.record / table).glob("*.parquet"))]
+def files(home: Home) -> list[str]:
+    """Names like `policies/ID.parquet`. Every command asks, so no file is looked at."""
+    names = []
+    for table in TABLES:
+        with suppress(FileNotFoundError), os.scandir(home.record / table) as entries:
+            names += [
+                f"{table}/{entry.name}"
+                for entry in entries
+                if entry.name.endswith(".parquet") and not entry.name.startswith(".")
+            ]
+    return names
 
 
-def append(home: Home, table: str, name: str, rows: pl.DataFrame) -> None:
+def append(home: Home, table: str, rows: pl.DataFrame) -> None:
     metadata = {"format": "tilewright-record", "format_version": str(RECORD_VERSION)}
-    with replacing(home.record / table / f"{name}.parquet") as scratch, scratch.open("wb") as file:
+    path = home.record / table / f"{id_at(now())}.parquet"
+    with replacing(path) as scratch, scratch.open("wb") as file:
         rows.write_parquet(file, metadata=metadata)
 
 
-def catch_up(home: Home, connection: Connection) -> None:
-    """Load the files that the database lacks, all or none."""
-    connection.begin()
-    connection.execute("CREATE TABLE IF NOT EXISTS record_files (name VARCHAR NOT NULL)")
-    loaded = {name for (name,) in connection.execute("FROM record_files").fetchall()}
-    for path in files(home):
-        if (name := f"{path.parent.name}/{path.name}") not in loaded:
-            connection.register("recorded", _read(path))
-            connection.execute(f"INSERT INTO {path.parent.name} BY NAME FROM recorded")
-            connection.execute("INSERT INTO record_files VALUES (?)", [name])
-            connection.unregister("recorded")
-    connection.commit()
-
-
-def _read(path: Path) -> pl.DataFrame:
+def read(home: Home, name: str) -> pl.DataFrame:
+    path = home.record / name
     # Through a file object, or a folder named like `runs[1]` would be taken for a pattern.
     try:
         with path.open("rb") as file:
@@ -62,3 +63,15 @@ def _read(path: Path) -> pl.DataFrame:
             f"{path} is damaged ({error}). Restore it from a backup, or move it out of "
             f"{path.parent} to go on without its rows."
         ) from error
+
+
+def in_batches(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same rows, with small frames joined until they have `BATCH_ROWS`. None is split."""
+    batch, count = [], 0
+    for frame in frames:
+        batch.append(frame)
+        if (count := count + len(frame)) >= BATCH_ROWS:
+            yield pl.concat(batch, how="diagonal_relaxed")
+            batch, count = [], 0
+    if count:
+        yield pl.concat(batch, how="diagonal_relaxed")

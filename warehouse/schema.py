@@ -1,12 +1,12 @@
-"""Brings a database up to this release's tables and views, from the files in `sql/`."""
+"""Makes this release's tables and views, from the files in `sql/`."""
 
+import tomllib
 from functools import cache
 from pathlib import Path
 
 import duckdb
 import polars as pl
 
-from workloads.errors import TilewrightError
 from workloads.files import digest
 
 _HERE = Path(__file__).parent
@@ -20,33 +20,62 @@ def fetch_frame(connection: Connection, query: str, *parameters: object) -> pl.D
     return frame
 
 
-def _scripts(folder: Path) -> list[str]:
-    return [path.read_text() for path in sorted(folder.glob("*.sql"))]
+def quoted(text: object) -> str:
+    """A string literal, for the few statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
 
 
 @cache
-def fingerprint() -> str:
-    """Changes whenever a table or a view does."""
-    return digest(_scripts(SQL / "migrations"), _scripts(SQL / "views"))[:8]
+def _scripts(pattern: str) -> list[str]:
+    return [path.read_text() for path in sorted(SQL.glob(pattern))]
 
 
-def migrate(connection: Connection, migrations: Path = SQL / "migrations") -> None:
-    """Apply the migrations that the database lacks, all or none. Version N has had the first N."""
-    scripts = _scripts(migrations)
+def step(name: str) -> str:
+    return _scripts(f"steps/{name}.sql")[0]
+
+
+def version() -> int:
+    return len(_scripts("migrations/*.sql"))
+
+
+def tables_fingerprint() -> str:
+    """Changes whenever a table does, or how one is filled. A database is then built anew."""
+    return digest(*(_scripts(f"{part}/*.sql") for part in ("migrations", "derived", "steps")))
+
+
+def views_fingerprint() -> str:
+    return digest(_scripts("views/*.sql"), _scripts("columns.toml"))
+
+
+def create_tables(connection: Connection) -> None:
+    """The record's tables, as the migrations leave them, and those that are derived from them."""
     connection.begin()
-    connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
-    [(found,)] = connection.execute("SELECT count(*) FROM schema_version").fetchall()
-    if found > len(scripts):
-        raise TilewrightError(
-            f"The warehouse has schema version {found}, and this release knows up to "
-            f"{len(scripts)}. Upgrade Tilewright."
-        )
-    for version, script in enumerate(scripts[found:], found + 1):
+    for script in (*_scripts("migrations/*.sql"), *_scripts("derived/*.sql")):
         connection.execute(script)
-        connection.execute("INSERT INTO schema_version VALUES (?)", [version])
+    connection.execute(f"CREATE TABLE schema_version AS SELECT {version()} AS version")
+    connection.execute("CREATE TABLE record_files (name VARCHAR NOT NULL)")
     connection.commit()
 
 
 def create_views(connection: Connection) -> None:
-    for script in _scripts(SQL / "views"):
+    connection.begin()
+    for script in _scripts("views/*.sql"):
         connection.execute(script)
+    connection.commit()
+
+
+def comment_on_columns(connection: Connection) -> None:
+    """Give each column of a view that has no comment yet the one in `columns.toml`."""
+    comments = tomllib.loads(_scripts("columns.toml")[0])
+    columns = connection.execute(
+        """
+        SELECT schema_name, table_name, column_name FROM duckdb_columns()
+        WHERE comment IS NULL AND table_oid IN (SELECT view_oid FROM duckdb_views() WHERE NOT internal)
+        """
+    ).fetchall()
+    statements = [
+        f'COMMENT ON COLUMN {schema}.{view}."{column}" IS {quoted(comment)};'
+        for schema, view, column in columns
+        if (comment := comments.get(view, {}).get(column) or comments["common"].get(column))
+    ]
+    connection.execute(f"BEGIN; {''.join(statements)} COMMIT")

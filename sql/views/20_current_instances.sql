@@ -1,43 +1,44 @@
-CREATE OR REPLACE VIEW current_instances AS
-WITH valid AS NOT MATERIALIZED (
-    SELECT * FROM measurements WHERE quarantine_reason IS NULL
-),
-versions AS (
+CREATE SCHEMA IF NOT EXISTS internal;
+
+CREATE OR REPLACE VIEW internal.current_summaries AS
+WITH releases AS (
     -- Version names have no order, so the newest is the one that was timed last.
     SELECT
-        target, family, dtype, layout, version,
+        release_key,
         row_number() OVER newest_first - 1 AS age,
-        first_value(count(*)) OVER newest_first AS rows_of_newest
-    FROM valid
-    GROUP BY target, family, dtype, layout, version
+        -- Older versions fill in while the newest has few rows.
+        first_value(sum(row_count)) OVER newest_first < 1000 AS is_filled_in
+    FROM load_summaries
+    WHERE is_valid
+    GROUP BY target, family, dtype, layout, version, release_key
     WINDOW newest_first AS (
         PARTITION BY target, family, dtype, layout
-        ORDER BY max(coalesce(measured_at, date)) DESC, max(loaded_at) DESC, version DESC
+        ORDER BY max(last_timed_at) DESC, max(loaded_at) DESC, version DESC
     )
+    QUALIFY age = 0 OR is_filled_in
 ),
-by_version AS (
-    SELECT
-        target, op, family, dtype, layout, m, n, k, batch, problem,
-        config, tile_m, tile_n, tile_k, split_k, version, age,
-        max(occupancy) AS occupancy,
-        -- One wrong answer outweighs any number of timings; one timing outweighs other failures.
-        CASE
-            WHEN bool_or(status = 'wrong') THEN 'wrong'
-            WHEN bool_or(status = 'ok') THEN 'ok'
-            ELSE min(status)
-        END AS status,
-        -- Median, because one disturbed day would drag a mean.
-        CASE WHEN NOT bool_or(status = 'wrong') THEN median(time_us) END AS time_us,
-        count(time_us) AS timings,
-        sum(len(samples_us))::BIGINT AS samples,
-        any_value(flops) AS flops,
-        max(date) AS date
-    FROM valid JOIN versions USING (target, family, dtype, layout, version)
-    WHERE age = 0 OR rows_of_newest < 1000  -- older versions fill in while the newest has few rows
+in_use AS NOT MATERIALIZED (
+    FROM instance_summaries JOIN releases USING (release_key) WHERE prevails
+),
+retimed AS (
+    SELECT instance_key, min(age) AS least_age
+    FROM in_use
+    WHERE is_filled_in
+        AND instance_key IN (SELECT instance_key FROM in_use WHERE has_other_versions AND is_filled_in)
     GROUP BY ALL
 )
-SELECT * FROM by_version
-QUALIFY age = min(age) OVER (PARTITION BY target, family, problem, config);
+SELECT
+    problem_key, target, op, family, dtype, layout, m, n, k, batch, problem,
+    config, tile_m, tile_n, tile_k, split_k, version, age, occupancy,
+    status, method, disturbed, time_us, timings, samples, flops, bytes_moved, date
+FROM in_use LEFT JOIN retimed USING (instance_key)
+WHERE age = coalesce(least_age, age);
+
+COMMENT ON VIEW internal.current_summaries IS
+'Not public: current_instances, with the key that best_configs groups by.';
+
+CREATE OR REPLACE VIEW current_instances AS
+SELECT * EXCLUDE (problem_key) FROM internal.current_summaries;
 
 COMMENT ON VIEW current_instances IS
-'One row per target and instance, at the newest version that timed it. Training reads this.';
+'One row per target, instance and method, at the newest version that timed it. Training reads this.';

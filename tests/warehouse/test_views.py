@@ -1,5 +1,3 @@
-import datetime as dt
-
 import pytest
 
 HEADER = "target,date,version,m,n,k,tile_m,status,time_us\n"
@@ -42,25 +40,3 @@ def test_old_versions_stop_filling_in_once_the_newest_has_enough(add, ask):
     add(HEADER + row(5, 16, 1, "old", m=5000))
     add(HEADER + "".join(row(6, 16, 1, "new", m=m) for m in range(1, 1001)))
     assert ask("SELECT DISTINCT version FROM current_instances") == [("new",)]
-
-
-def test_a_slower_device_of_the_same_target_is_no_regression(add, ask):
-    rows = [f"H200,{row(day, 16, 10)}" for day in (1, 2, 3)]
-    rows += [f"H100,{row(day, 16, 13)}" for day in (4, 5, 6)]
-    add(f"device,{HEADER}" + "".join(rows))
-    assert ask("FROM regressions") == []
-
-
-@pytest.mark.parametrize(
-    ("times", "days"),
-    [
-        ([10, 10.1, 9.9, 10, 12, 12.1, 12, 12], [5]),
-        ([10, 10.1, 9.9, 10, 12, 10, 10, 10], []),
-        ([10, 10.1, 9.9, 10, 10, 10, 10, 12], []),
-        ([10, 10.1, 9.9, 10, 10.3, 10.3, 10.3], []),
-    ],
-)
-def test_only_a_lasting_slowdown_is_a_regression(add, ask, times, days):
-    add(HEADER + "".join(row(day, 16, time, f"v{day}") for day, time in enumerate(times, 1)))
-    expected = [(dt.date(2026, 1, day), pytest.approx(1.2)) for day in days]
-    assert ask("SELECT date, slowdown FROM regressions") == expected

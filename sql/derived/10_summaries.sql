@@ -1,0 +1,71 @@
+-- Summaries of `measurements`, which each load brings up to date (see sql/steps/).
+-- Keys are hashes, because grouping by a number is several times quicker than by four texts.
+CREATE MACRO key_of(parts) AS md5_number_lower(array_to_string(parts, chr(31)));
+
+CREATE MACRO instance_key(target, family, problem, config) AS
+key_of([target, family, problem, config]);
+
+-- The rows among which one version is the newest, at one of those versions.
+CREATE MACRO release_key(target, family, dtype, layout, version) AS
+key_of([target, family, dtype, layout, version]);
+
+-- Counts of rows, for all that is asked about loads, targets, devices and versions.
+CREATE TABLE load_summaries (
+    load_id VARCHAR,
+    loaded_at TIMESTAMP,
+    source VARCHAR,
+    date DATE,
+    target VARCHAR,
+    arch VARCHAR,
+    cu_count BIGINT,
+    device VARCHAR,
+    method VARCHAR,
+    family VARCHAR,
+    dtype VARCHAR,
+    layout VARCHAR,
+    version VARCHAR,
+    release_key UBIGINT,
+    is_valid BOOLEAN,  -- not quarantined
+    row_count BIGINT,
+    timings BIGINT,
+    last_line BIGINT,
+    last_timed_at TIMESTAMP
+);
+
+-- One row per instance, version and status, and for timings also per method and `disturbed`.
+CREATE TABLE instance_summaries (
+    instance_key UBIGINT,
+    release_key UBIGINT,
+    problem_key UBIGINT,  -- the rows that compete to be a best config
+    has_other_versions BOOLEAN,  -- so of an instance's versions, all but at most one have it
+    prevails BOOLEAN,  -- over the instance's other rows at this version
+
+    target VARCHAR,
+    version VARCHAR,
+    op VARCHAR,
+    dtype VARCHAR,
+    layout VARCHAR,
+    m BIGINT,
+    n BIGINT,
+    k BIGINT,
+    batch BIGINT,
+    problem VARCHAR,
+    flops DOUBLE,
+    bytes_moved DOUBLE,
+    family VARCHAR,
+    config VARCHAR,
+    tile_m BIGINT,
+    tile_n BIGINT,
+    tile_k BIGINT,
+    split_k BIGINT,
+    occupancy BIGINT,
+
+    status VARCHAR,
+    method VARCHAR,
+    disturbed BOOLEAN,
+    times_us DOUBLE[],
+    time_us DOUBLE,
+    timings BIGINT,
+    samples BIGINT,
+    date DATE
+);

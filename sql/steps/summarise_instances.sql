@@ -1,0 +1,81 @@
+-- Merges the rows in `fresh` with the stored summaries of the same instances and versions.
+-- The table `merged` is then to take the place of those in `outdated`.
+CREATE OR REPLACE TEMP TABLE arrived AS
+SELECT
+    instance_key(target, family, problem, config) AS instance_key,
+    release_key(target, family, dtype, layout, version) AS release_key,
+    target, version, op, dtype, layout, m, n, k, batch, problem, flops, bytes_moved,
+    family, config, tile_m, tile_n, tile_k, split_k, occupancy, status,
+    CASE WHEN status = 'ok' THEN method END AS method,
+    status = 'ok' AND disturbed IS TRUE AS disturbed,
+    CASE WHEN status = 'ok' THEN [time_us] ELSE [] END AS times_us,
+    len(samples_us) AS samples,
+    date
+FROM fresh
+WHERE quarantine_reason IS NULL;
+
+-- The only look at all of the history, and at its keys alone.
+CREATE OR REPLACE TEMP TABLE seen AS
+SELECT rowid AS position, instance_key, release_key
+FROM instance_summaries SEMI JOIN arrived USING (instance_key);
+
+CREATE OR REPLACE TEMP TABLE outdated AS
+SELECT position FROM seen SEMI JOIN arrived USING (instance_key, release_key);
+
+CREATE OR REPLACE TEMP TABLE merged AS
+WITH pieces AS (
+    SELECT
+        instance_key, release_key, status, method, disturbed, times_us, samples, occupancy, date,
+        rowid AS example
+    FROM arrived
+    UNION ALL
+    SELECT
+        instance_key, release_key, status, method, disturbed, times_us, samples, occupancy, date,
+        NULL
+    FROM instance_summaries WHERE rowid IN (FROM outdated)
+),
+pooled AS (
+    SELECT
+        instance_key, release_key, status, method, disturbed,
+        flatten(list(times_us)) AS times_us,
+        sum(samples)::BIGINT AS samples,
+        max(occupancy) AS occupancy,
+        max(date) AS date,
+        min(example) AS example,
+        -- One wrong answer outweighs any timing; a timing outweighs a disturbed one, and that
+        -- outweighs other failures.
+        CASE status WHEN 'wrong' THEN '1' WHEN 'ok' THEN if(disturbed, '3', '2') ELSE status END
+            AS standing
+    FROM pieces
+    GROUP BY instance_key, release_key, status, method, disturbed
+),
+instances AS (
+    SELECT
+        instance_key, release_key,
+        min(standing) AS standing, max(occupancy) AS occupancy, min(example) AS example
+    FROM pooled
+    GROUP BY ALL
+),
+retimed AS (
+    SELECT instance_key
+    FROM (
+        SELECT instance_key, release_key FROM seen
+        UNION ALL
+        SELECT instance_key, release_key FROM instances
+    )
+    GROUP BY ALL
+    HAVING min(release_key) <> max(release_key)
+)
+SELECT
+    arrived.* EXCLUDE (status, method, disturbed, times_us, samples, occupancy, date),
+    pooled.status, pooled.method, pooled.disturbed, pooled.times_us, pooled.samples, pooled.date,
+    instances.occupancy,
+    key_of([target, family, problem, pooled.method]) AS problem_key,
+    arrived.instance_key IN (FROM retimed) AS has_other_versions,
+    pooled.standing = instances.standing AS prevails,
+    list_median(pooled.times_us) AS time_us,  -- one slow day would drag a mean
+    len(pooled.times_us) AS timings
+FROM pooled
+JOIN instances USING (instance_key, release_key)
+JOIN arrived ON arrived.rowid = instances.example
+ORDER BY target, arrived.release_key, problem_key;  -- like beside like compresses, and scans, best

@@ -1,0 +1,101 @@
+"""Brings a database up to the record, at a cost that depends on what it lacks."""
+
+from collections.abc import Iterable, Sequence
+
+import duckdb
+import polars as pl
+
+from warehouse import record, regressions, schema
+from warehouse.home import Home
+from warehouse.schema import Connection
+from workloads.errors import TilewrightError
+
+_WITHDRAWN = "SELECT subject ->> 'load_id' FROM decided WHERE kind = 'withdrawn'"
+
+
+def catch_up(home: Home, connection: Connection) -> None:
+    """Load the files that the database lacks. The outcome depends on the record alone."""
+    loaded = {name for (name,) in connection.execute("FROM record_files").fetchall()}
+    missing = sorted(set(record.files(home)) - loaded)
+    [(start,)] = connection.execute(
+        "SELECT coalesce(max(rowid), -1) + 1 FROM measurements"
+    ).fetchall()
+    connection.execute("CREATE TEMP TABLE decided AS FROM decisions LIMIT 0")
+    for table in ("policies", "suite_weights"):
+        insert(connection, table, _read(home, table, missing))
+    decisions = insert(connection, "decided", _read(home, "decisions", missing))
+    connection.execute("INSERT INTO decisions FROM decided")
+
+    # A withdrawal comes after its load, so that load is either stored or among the missing.
+    withdrawn = [name for (name,) in connection.execute(_WITHDRAWN).fetchall()]
+    _remove(connection, withdrawn, start)
+    loads = _read(home, "measurements", missing)
+    rows = insert(
+        connection,
+        "measurements",
+        (one.remove(pl.col("load_id").is_in(withdrawn)) for one in loads),
+    )
+    connection.execute(f"CREATE TEMP VIEW added AS FROM measurements WHERE rowid >= {start}")
+    if rows:
+        summary = schema.step("summarise_loads")
+        connection.execute("CREATE OR REPLACE TEMP VIEW fresh AS FROM added")
+        connection.execute(f"INSERT INTO load_summaries BY NAME {summary}")
+        [(end,)] = connection.execute("SELECT max(rowid) + 1 FROM measurements").fetchall()
+        _summarise_instances(connection, range(max(start, end - rows), end))
+    if rows or decisions:
+        regressions.update(connection)
+    insert(connection, "record_files", [pl.DataFrame({"name": missing})])
+
+
+def _read(home: Home, table: str, names: Sequence[str]) -> Iterable[pl.DataFrame]:
+    return (record.read(home, name) for name in names if name.startswith(f"{table}/"))
+
+
+def insert(connection: Connection, table: str, frames: Iterable[pl.DataFrame]) -> int:
+    count = 0
+    for batch in record.in_batches(frames):
+        count += len(batch)
+        for rows in batch.iter_slices(2 * record.BATCH_ROWS):
+            connection.register("recorded", rows)
+            try:
+                connection.execute(f"INSERT INTO {table} BY NAME FROM recorded")
+            except duckdb.BinderException as error:
+                cause = str(error).splitlines()[0]
+                raise TilewrightError(
+                    f"The record has columns that this release lacks ({cause}). Upgrade Tilewright."
+                ) from error
+            connection.unregister("recorded")
+    return count
+
+
+def _remove(connection: Connection, load_ids: Sequence[str], end: int) -> None:
+    """Take out those loads, and summarise their instances again from the rows that remain."""
+    connection.execute("CREATE TEMP TABLE removed AS FROM measurements LIMIT 0")
+    if not (load_ids and end):
+        return
+    withdrawn = f"WHERE load_id IN ({_WITHDRAWN})"
+    connection.execute(f"INSERT INTO removed FROM measurements {withdrawn}")
+    connection.execute(f"DELETE FROM measurements {withdrawn}")
+    connection.execute(f"DELETE FROM load_summaries {withdrawn}")
+    key = "target, family, problem, config"
+    connection.execute(f"CREATE TEMP TABLE affected AS SELECT DISTINCT {key} FROM removed")
+    connection.execute(
+        f"""
+        DELETE FROM instance_summaries
+        WHERE instance_key IN (SELECT instance_key({key}) FROM affected);
+        CREATE TEMP TABLE remaining AS FROM measurements SEMI JOIN affected USING ({key})
+        """
+    )
+    [(count,)] = connection.execute("SELECT count(*) FROM remaining").fetchall()
+    _summarise_instances(connection, range(count), "remaining")
+
+
+def _summarise_instances(
+    connection: Connection, rowids: range, table: str = "measurements"
+) -> None:
+    for first in rowids[:: record.BATCH_ROWS]:
+        rows = f"FROM {table} WHERE rowid >= {first} AND rowid < {first + record.BATCH_ROWS}"
+        connection.execute(f"CREATE OR REPLACE TEMP VIEW fresh AS {rows}")
+        connection.execute(schema.step("summarise_instances"))
+        connection.execute("DELETE FROM instance_summaries WHERE rowid IN (FROM outdated)")
+        connection.execute("INSERT INTO instance_summaries BY NAME FROM merged")
