@@ -2,31 +2,46 @@
 
 import json
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import polars as pl
 
 from formats import cells
-from formats.problems import Defaults, Gaps, has_problems, read_problems
+from formats.own import MICROSECONDS, translate
+from formats.problems import Defaults, Gaps, read_problems
 from formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, Results
 from formats.sources import Source
-from formats.tables import FAULT, LINE, Table, column_name, read_table
-from workloads.errors import TilewrightError, unknown
+from formats.tables import FAULT, LINE, Table
+from workloads.errors import TilewrightError
 from workloads.files import check_stamp
 from workloads.instances import SPLIT_AXIS, TILE_AXES, Config, in_axis_order
 from workloads.outcomes import RESULTS_VERSION, Status
 
-_MICROSECONDS = {"time_us": 1.0, "time_ms": 1e3, "time_s": 1e6, "time_ns": 1e-3}
-_NEEDS = "m, n and k (or problem), and a time that names its unit (time_us or time_ms)"
 _COUNTS = (*TILE_AXES, SPLIT_AXIS)
+_TFLOPS = {"tflops": 1.0, "gflops": 1e-3}
+_STORED = pl.Schema(
+    {
+        "date": pl.Date,
+        "measured_at": pl.Datetime("us"),
+        **dict.fromkeys(("cu_count", "occupancy"), pl.Int64),
+        "rel_error": pl.Float64,
+        "disturbed": pl.Boolean,
+        "samples_us": pl.List(pl.Float64),
+    }
+)
+_VALUES: Mapping[str, Callable[[Table, str], pl.Series]] = {
+    "date": lambda table, name: cells.moments(table, name, as_utc=False).dt.date(),
+    "measured_at": cells.moments,
+    **dict.fromkeys(("cu_count", "occupancy"), cells.integers),
+    **dict.fromkeys(("rel_error", *MICROSECONDS, *_TFLOPS), cells.numbers),
+    "disturbed": cells.booleans,
+    "samples_us": lambda table, name: _samples(table.column(name)),
+}
 _NOT_AXES = {
-    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_MICROSECONDS,
-    "config", "date", "measured_at", "cu_count", "status", "samples_us", "rel_error", "occupancy",
-    "disturbed",
+    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_VALUES, "config", "status",
     # Worked out again, or given by the import.
-    "tflops", "source", "line", "load_id", "date_assumed", "format", "format_version",
+    "time_error_us", "source", "line", "load_id", "date_assumed", "format", "format_version",
 }  # fmt: skip
 _STATUS_ALIASES = {
     **dict.fromkeys(("pass", "passed", "success"), Status.OK.value),
@@ -36,55 +51,59 @@ _STATUS_ALIASES = {
 }
 
 
-def _is_header(names: Sequence[str]) -> bool:
-    return has_problems(names) and not _MICROSECONDS.keys().isdisjoint(names)
-
-
 def read_native(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
-    table = _without(read_table(path, _is_header, _NEEDS), ignore)
-    _check_format(table)
+    """Reads a table of anyone's own too, once its columns have been given our names."""
     gaps = Gaps(defaults)
+    translated = translate(path, gaps, ignore)
+    table = translated.ours
+    _check_format(table)
     problems = read_problems(table, gaps)
     configs = _configs(table)
-    units = {name: scale for name, scale in _MICROSECONDS.items() if name in table.columns}
-    values = {
-        "date": cells.moments(table, "date", as_utc=False).dt.date(),
-        "measured_at": cells.moments(table, "measured_at"),
-        "cu_count": cells.integers(table, "cu_count"),
-        "occupancy": cells.integers(table, "occupancy"),
-        "rel_error": cells.numbers(table, "rel_error"),
-        "disturbed": cells.booleans(table, "disturbed"),
-        "stated_tflops": cells.numbers(table, "tflops"),
-        "samples_us": _samples(table.column("samples_us")),
-        **{name: cells.numbers(table, name) * scale for name, scale in units.items()},
-    }
+    values = {name: read(table, name) for name, read in _VALUES.items() if name in table.columns}
     unreadable = [
         pl.when(value.is_null()).then(pl.lit(f"cannot read {name} '") + table.column(name) + "'")
         for name, value in values.items()
-        if name in table.columns
+        if value.null_count() > table.column(name).null_count()
     ]
-    # Tables that were joined may give some rows' times in one unit, and the rest in another.
-    values["time_us"] = pl.select(pl.coalesce([values.pop(name) for name in units])).to_series()
-    status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
+    timings = _timings(table, values, problems["flops"], translated.is_native)
     frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
-        **values,
+        **{name: values.get(name, pl.lit(None, kind)) for name, kind in _STORED.items()},
         line=table.frame[LINE],
-        status=status.replace(_STATUS_ALIASES).fill_null(Status.OK.value),
         fault=pl.coalesce(table.frame[FAULT], problems["fault"], configs["fault"], *unreadable),
-    )
+    ).with_columns(*timings)
     axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
-    return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))
+    notices = (*table.notices, *gaps.notices)
+    return Results(frame, translated.theirs, tuple(in_axis_order(axes)), notices, gaps.passed_over)
 
 
-def _without(table: Table, ignore: Collection[str]) -> Table:
-    names = {column_name(name) for name in ignore}
-    if absent := sorted(names - set(table.columns)):
-        raise TilewrightError(f"{table.path}: {unknown('column', absent[0], table.columns)}")
-    if not _is_header([name for name in table.columns if name not in names]):
-        raise TilewrightError(f"{table.path} needs {_NEEDS}, so those cannot be ignored.")
-    return replace(table, frame=table.frame.drop(names))
+def _timings(
+    table: Table, values: Mapping[str, pl.Series], flops: pl.Series, is_native: bool
+) -> pl.DataFrame:
+    def first(scales: Mapping[str, float]) -> pl.Expr:
+        """Tables that were joined may give some rows in one unit, and the rest in another."""
+        scaled = (values[name] * scale for name, scale in scales.items() if name in values)
+        return pl.coalesce(*scaled, pl.lit(None, pl.Float64))
+
+    time_us, stated, written = first(MICROSECONDS), first(_TFLOPS), MICROSECONDS
+    if MICROSECONDS.keys().isdisjoint(values):
+        time_us, stated, written = flops / stated / 1e6, pl.lit(None, pl.Float64), _TFLOPS
+    status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
+    status = status.replace(_STATUS_ALIASES)
+    # The native table has a column for failures. Other people mark one in place of the time.
+    mark = first(dict.fromkeys(written, 1.0))
+    is_marked = ((mark == -1) | mark.is_infinite()) & (not is_native) & status.is_null()
+    return table.frame.select(
+        time_us=time_us,
+        stated_tflops=stated,
+        status=pl.when(is_marked)
+        .then(pl.lit(Status.CRASHED.value))
+        .otherwise(status.fill_null(Status.OK.value)),
+        error=pl.coalesce(
+            table.column("error"), pl.when(is_marked).then(pl.format("the file gave {}", mark))
+        ),
+    )
 
 
 def _check_format(table: Table) -> None:

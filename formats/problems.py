@@ -30,10 +30,12 @@ _NARROW_FLOATS = {
 
 @dataclass(frozen=True)
 class Defaults:
-    """What the user gave for rows that leave it out."""
+    """What the user gave for rows that leave it out, and how to read a table of their own."""
 
     dtype: str | None = None
     layout: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # our name, and the file's
+    row_major: bool = False  # what its transposes describe
 
 
 @dataclass

@@ -1,15 +1,44 @@
 """What a reader reads: a file on disk, or a member of an archive."""
 
+import io
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal, Self
+from typing import IO, Any, Literal, Self
 
 
 @dataclass(frozen=True)
-class Unpacked:
-    copy: Path  # a scratch file, named by a number
+class Extent:
+    """Where a member's bytes are, in the one nameless file that its archive was unpacked into."""
+
+    scratch: IO[bytes]
+    start: int
+    size: int
     modified: float  # Unix seconds
+
+
+class _Window(io.RawIOBase):
+    def __init__(self, extent: Extent) -> None:
+        self._extent, self._position = extent, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._extent.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self._extent.size - self._position))
+        start = self._extent.start + min(self._position, self._extent.size)
+        data = os.pread(self._extent.scratch.fileno(), count, start)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 @dataclass(frozen=True)
@@ -18,7 +47,7 @@ class Member:
 
     archive: "Source"
     inside: PurePosixPath
-    contents: Mapping[PurePosixPath, Unpacked] = field(compare=False, repr=False)
+    contents: Mapping[PurePosixPath, Extent] = field(compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.archive}/{self.inside}"
@@ -37,7 +66,7 @@ class Member:
         return self.inside in self.contents
 
     def open(self, mode: Literal["rb"]) -> IO[bytes]:
-        return self.contents[self.inside].copy.open(mode)
+        return io.BufferedReader(_Window(self.contents[self.inside]))
 
 
 Source = Path | Member
@@ -47,3 +76,8 @@ def modified(source: Source) -> float:
     if isinstance(source, Member):
         return source.contents[source.inside].modified
     return source.stat().st_mtime
+
+
+def label(source: Source) -> str:
+    """What the `source` column holds: a whole path, which goes on into an archive."""
+    return os.path.normpath(str(source.absolute())).encode(errors="replace").decode()

@@ -1,23 +1,23 @@
-"""Turns a file of results into a load: every row with a target, a date and a verdict."""
+"""Turns files of results into loads: every row with a target, a date and a verdict."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-from formats.cells import for_each_distinct
+from formats.paths import date_in, version_in
 from formats.problems import Defaults
 from formats.readers import read_results
-from formats.results import Results
+from formats.results import OPTIONAL_COLUMNS, Results
+from formats.sources import Source, label, modified
+from warehouse.placing import UNKNOWN, with_targets
 from warehouse.validation import quarantine_reasons, refusal
-from workloads.errors import TilewrightError
+from workloads.dates import FIRST_DATE
 from workloads.outcomes import Status
-from workloads.targets import BUILT_IN_TARGETS, Target, find_target, identify
+from workloads.targets import BUILT_IN_TARGETS, Target
 
-DEFAULT_FAMILY, UNKNOWN = "imported", "unknown"
+DEFAULT_FAMILY = "imported"
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Load:
     rows: pl.DataFrame  # in the columns of the `measurements` table
     axes: tuple[str, ...]
     notices: tuple[str, ...]
+    passed_over: Mapping[str, int]
+    format: str
 
     @property
     def refusal(self) -> str | None:
@@ -44,98 +46,87 @@ class Load:
 
 
 def read_load(
-    path: Path, labels: Labels | None = None, known: Mapping[str, Target] = BUILT_IN_TARGETS
+    path: Source, labels: Labels | None = None, known: Mapping[str, Target] = BUILT_IN_TARGETS
 ) -> Load:
-    labels = labels or Labels()
+    [load] = judge([read_labelled(path, labels or Labels(), known)])
+    return load
+
+
+def read_labelled(path: Source, labels: Labels, known: Mapping[str, Target]) -> Results:
+    """A file's rows. Date and version come from the flags, or else the file, or else its path."""
     results = read_results(path, labels.defaults, labels.ignore)
-    if labels.target:
-        results = _without_other_devices(results, labels.target)
-    rows = _with_targets(results, labels.target, known)
-    stated = pl.coalesce(pl.lit(labels.date, pl.Date), "date", pl.col("measured_at").dt.date())
-    modified = dt.date.fromtimestamp(path.stat().st_mtime)
+    results, target_from = with_targets(results, labels.target, known)
+    source, rows = label(path), results.frame
+    stated_date = rows["date"].fill_null(rows["measured_at"].dt.date())
+    date, date_from = _filled("date", labels.date, stated_date, date_in(source))
+    version, version_from = _filled("version", labels.version, rows["version"], version_in(source))
+    changed = _modification_date(path)
     rows = rows.with_columns(
-        source=pl.lit(str(path.absolute())),
-        date=stated.fill_null(modified),
-        date_assumed=stated.is_null(),
-        version=pl.coalesce(pl.lit(labels.version, pl.String), "version", pl.lit(UNKNOWN)),
+        **{name: pl.lit(None, kind) for name, kind in OPTIONAL_COLUMNS.items() if name not in rows},
+        source=pl.lit(source),
+        date=date.fill_null(changed),
+        date_assumed=date.is_null(),
+        version=version.fill_null(UNKNOWN),
         family=pl.coalesce(pl.lit(labels.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
     )
-    notices = list(results.notices)
+    origins = [
+        f"{name} {_span(values)} from {origin}"
+        for name, values, origin in (
+            ("Target", rows["target"], target_from),
+            ("date", date, date_from),
+            ("version", version, version_from),
+        )
+        if values.is_not_null().any()
+    ]
+    notices = [f"{'; '.join(origins)}."] if origins else []
     if (rows["date_assumed"] & rows["fault"].is_null()).any():
         notices.append(
-            f"It gives no date, so the file's, {modified}, is used. --date sets another."
+            f"It gives no date, so the file's modification date, {changed}, is used, and its rows "
+            "stay out of regression series. --date sets another."
         )
-    return Load(_judged(rows, results), results.axes, tuple(notices))
+    return replace(results, frame=rows, notices=(*notices, *results.notices))
 
 
-def _judged(rows: pl.DataFrame, results: Results) -> pl.DataFrame:
-    reasons = quarantine_reasons(rows)
+def _filled(
+    flag: str, given: dt.date | str | None, stated: pl.Series, in_path: dt.date | str | None
+) -> tuple[pl.Series, str]:
+    if given:
+        return pl.repeat(given, len(stated), eager=True), f"--{flag}"
+    if not (in_path and stated.has_nulls()):
+        return stated, "the file"
+    origin = "the file and its path" if stated.is_not_null().any() else "its path"
+    return stated.fill_null(in_path), origin
+
+
+def _span(values: pl.Series) -> str:
+    distinct = values.drop_nulls().unique().sort()
+    if len(distinct) > 4:
+        return f"{distinct[0]} to {distinct[-1]}"
+    return ", ".join(map(str, distinct))
+
+
+def _modification_date(path: Source) -> dt.date:
+    """Some archives give every member the year 1970 or 1980."""
+    seconds, now = modified(path), dt.datetime.now()
+    earliest = dt.datetime.combine(FIRST_DATE, dt.time()).timestamp()
+    return dt.date.fromtimestamp(seconds) if earliest <= seconds <= now.timestamp() else now.date()
+
+
+def judge(files: Sequence[Results]) -> list[Load]:
+    """Validates all the files in one pass, since a pass costs more than a small file does."""
+    reasons = quarantine_reasons([file.frame for file in files])
+    return [
+        Load(_judged(file, why), file.axes, file.notices, file.passed_over, file.format)
+        for file, why in zip(files, reasons, strict=True)
+    ]
+
+
+def _judged(file: Results, reasons: pl.Series) -> pl.DataFrame:
     bad = reasons.is_not_null()
-    raw = pl.Series("raw", [None] * len(rows), pl.String)
-    originals = results.table.frame.filter(bad).select(results.table.columns)
-    raw.scatter(bad.arg_true(), originals.to_struct().struct.json_encode())
+    raw = pl.Series("raw", [], pl.String).extend_constant(None, len(reasons))
+    if bad.any():
+        originals = file.table.frame.filter(bad).select(file.table.columns)
+        raw.scatter(bad.arg_true(), originals.to_struct().struct.json_encode())
     # A failure keeps no time, so that no query can mistake it for one.
     time_us = pl.when((pl.col("status") == Status.OK.value) | bad).then("time_us")
-    return rows.drop("fault", "stated_tflops", strict=False).with_columns(reasons, raw, time_us=time_us)
-
-
-def _without_other_devices(results: Results, given: Target) -> Results:
-    """A file that tells its devices apart by CU count alone is imported one --target at a time."""
-    rows = results.frame
-    unnamed = rows["target"].is_null() & rows["arch"].is_null()
-    others = (unnamed & (rows["cu_count"] != given.cu_count)).fill_null(False)
-    if others.all() or not others.any():
-        return results
-    counts = " or ".join(map(str, rows["cu_count"].filter(others).unique().sort()))
-    notice = f"Passed over rows with {counts} CUs, which need another --target: {others.sum():,}."
-    table = replace(results.table, frame=results.table.frame.filter(~others))
-    return Results(rows.filter(~others), table, results.axes, (*results.notices, notice))
-
-
-def _with_targets(
-    results: Results, given: Target | None, known: Mapping[str, Target]
-) -> pl.DataFrame:
-    rows = results.frame
-    targets = for_each_distinct(
-        rows.select("target", "arch", "cu_count"),
-        lambda row: vars(_target(row, given, known)),
-        {"name": pl.String, "arch": pl.String, "cu_count": pl.Int64},
-    )
-    unplaced = targets["fault"].is_not_null() & rows["fault"].is_null()
-    # Among rows that do name their device, one that names none is only a bad row.
-    stated = rows["target"].is_not_null() | rows["arch"].is_not_null() | bool(given)
-    if targets["name"].is_not_null().any():
-        unplaced &= stated
-    for row in unplaced.arg_true()[:1]:
-        raise TilewrightError(f"{results.table.where(row)}: {targets['fault'][row]}.")
-    return rows.with_columns(
-        targets["arch"],
-        targets["cu_count"],
-        target=targets["name"],
-        fault=rows["fault"].fill_null(targets["fault"]),
-    )
-
-
-def _target(row: dict[str, Any], given: Target | None, known: Mapping[str, Target]) -> Target:
-    name, arch = ((row[key] or "").lower().partition(":")[0] for key in ("target", "arch"))
-    arch, cu_count = "" if arch == UNKNOWN else arch, row["cu_count"]
-    if not (given or name or (arch and cu_count)):
-        raise TilewrightError("It names no device. Give one with --target")
-    try:
-        named = given or (find_target(name, known) if name else identify(arch, cu_count, known))
-    except TilewrightError:
-        if not cu_count:
-            raise
-        return Target(name, arch or UNKNOWN, cu_count)
-    stated = known.get(name, named)
-    actual = arch or stated.arch, cu_count or stated.cu_count
-    if actual == (named.arch, named.cu_count):
-        return named
-    # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.
-    other = identify(*actual, known)
-    if given and other.name != given.name:
-        cure = "Give its own device with --target"
-        if name or arch:
-            cure = f"Leave out --target, or give {other.name}"  # a replay needs one
-        raise TilewrightError(f"It is from {other}, not {given}. {cure}")
-    return other
+    return file.frame.drop("fault", "stated_tflops").with_columns(reasons, raw, time_us=time_us)

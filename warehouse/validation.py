@@ -1,18 +1,26 @@
 """Judges each row of a load with Great Expectations, and the load as a whole."""
 
 import datetime as dt
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from warehouse.speeds import SPEED_COLUMNS, shares_of_limits
 from workloads.dates import FIRST_DATE
 from workloads.outcomes import Status
 
 _SHORTEST_US, _LONGEST_US = 1e-3, 1e11  # a nanosecond; more than a day
 _ENOUGH_TO_JUDGE = 20  # rows
+# Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
+_FURTHEST_FROM_STATED = 5
+_JUDGED = (
+    *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
+    "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,16 @@ def _rules(today: dt.date) -> Iterator[_Rule]:
     # A range lets NaN through, so NaN is made to fail it.
     time_us = pl.when(timed).then(pl.col("time_us").fill_nan(-1))
     yield _Rule("the time is not a positive, finite number", time_us, _SHORTEST_US, _LONGEST_US)
+    is_stated = timed & (pl.col("stated_tflops") > 0)  # a small speed is often printed as 0.00
+    yield _Rule(
+        "the stated TFLOPS is far from what the time gives (a wrong unit?)",
+        pl.when(is_stated).then(pl.col("stated_tflops") * time_us * 1e6 / pl.col("flops")),
+        1 / _FURTHEST_FROM_STATED,
+        _FURTHEST_FROM_STATED,
+    )
+    for share, what in (("of_arithmetic", "compute"), ("of_bandwidth", "read its operands")):
+        reason = f"the speed is beyond the device's peak: it cannot {what} so fast (a wrong unit?)"
+        yield _Rule(reason, pl.when(timed).then(share), 0, 1)
     for axis in ("tile_m", "tile_n", "tile_k"):
         yield _Rule(f"{axis} is below 1", pl.col(axis), 1, 2**31)
     yield _Rule("split_k is below 1 (it counts slices)", pl.col("split_k"), 1, 2**31)
@@ -50,11 +68,13 @@ def _rules(today: dt.date) -> Iterator[_Rule]:
         yield _Rule(f"{name} is before {FIRST_DATE.year} or in the future", days, 0, latest)
 
 
-def quarantine_reasons(rows: pl.DataFrame) -> pl.Series:
-    """For each row, the first rule that it breaks, or null."""
+def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
+    """For each row of each file, the first rule that it breaks, or null."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     import great_expectations as gx
 
+    rows = pl.concat([file.select(_JUDGED) for file in files], how="vertical_relaxed")
+    rows = rows.with_columns(*shares_of_limits(rows))
     rules = {f"rule_{index}": rule for index, rule in enumerate(_rules(dt.date.today()))}
     values = rows.select(**{name: rule.value.cast(pl.Float64) for name, rule in rules.items()})
     context = gx.get_context(mode="ephemeral")
@@ -74,10 +94,12 @@ def quarantine_reasons(rows: pl.DataFrame) -> pl.Series:
         result.expectation_config.kwargs["column"]: _rows(result) for result in report.results
     }
 
-    reasons = pl.Series("quarantine_reason", [None] * len(rows), pl.String)
+    reasons = pl.Series("quarantine_reason", [], pl.String).extend_constant(None, len(rows))
     for name, rule in reversed(rules.items()):
         reasons.scatter(broken[name], rule.reason)
-    return rows["fault"].fill_null(reasons).alias(reasons.name)
+    reasons = rows["fault"].fill_null(reasons).alias(reasons.name)
+    ends = itertools.accumulate(map(len, files))
+    return [reasons[end - len(file) : end] for file, end in zip(files, ends, strict=True)]
 
 
 def _rows(result: Any) -> list[int]:
@@ -93,7 +115,7 @@ def refusal(load: pl.DataFrame) -> str | None:
     When most rows are bad the file was probably misread, and the rest cannot be trusted either.
     """
     bad = load.filter(pl.col("quarantine_reason").is_not_null())
-    if len(bad) < len(load) and (len(load) < _ENOUGH_TO_JUDGE or 2 * len(bad) <= len(load)):
+    if 2 * len(bad) <= len(load) or len(bad) < len(load) < _ENOUGH_TO_JUDGE:
         return None
     examples = bad.unique("quarantine_reason", maintain_order=True, keep="first").head(3)
     causes = "".join(

@@ -12,8 +12,8 @@ ROCBLAS_MARK = r"\brocblas-bench\b"
 HIPBLASLT_MARK = r"\bhipblaslt-bench\b"
 PROFILE_MARK = r"""\brocblas_function["']?\s*:|\bfunction["']?\s*:\s*["']?matmul\b"""
 
-_GEMM = re.compile(r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?")
-_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
+GEMM = re.compile(r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?")
+PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
 
 
 def read_rocblas_command(text: str, gaps: Gaps) -> Call:
@@ -38,7 +38,7 @@ def read_profile_entry(text: str, gaps: Gaps) -> Call:
 def _rocblas(function: str | None, fields: Fields, gaps: Gaps) -> Gemm:
     if not function:
         raise TilewrightError("no function is named")
-    match = _GEMM.fullmatch(function.lower())
+    match = GEMM.fullmatch(function.lower())
     if not match:
         raise TilewrightError(f"{function} is not a GEMM")
     letter, is_batched, has_mixed_types = match.groups()
@@ -72,24 +72,24 @@ def _gemm(fields: Fields, precision: str | None, usual_dtype: str, gaps: Gaps) -
         n,
         k,
         dtype=dtype,
-        layout=gaps.layout(_transposes(fields), "NN"),
+        layout=gaps.layout(transposes(fields), "NN"),
         batch=fields.size("batch_count", "batch", usual=1),
         out_dtype=_dtype(fields.text("d_type", "c_type") or precision) or "",
         bias=fields.is_on("bias_vector"),
-        scaling=_scaling(fields),
+        scaling=scaling(fields),
     )
 
 
 def _dtype(text: str | None) -> str | None:
     if not text:
         return None
-    name = _PRECISIONS.get(text, text)
+    name = PRECISIONS.get(text, text)
     if name.endswith("_c"):
         raise TilewrightError("a GEMM of complex numbers")
     return parse_dtype(plain_dtype(name))
 
 
-def _transposes(fields: Fields) -> str | None:
+def transposes(fields: Fields) -> str | None:
     pair = [fields.text(f"trans{x}", f"transpose{x}", f"trans{x.lower()}") for x in "AB"]
     if pair == [None, None]:
         return None
@@ -99,7 +99,7 @@ def _transposes(fields: Fields) -> str | None:
     return letters.replace("C", "T")  # conjugating a real matrix changes nothing
 
 
-def _scaling(fields: Fields) -> str:
+def scaling(fields: Fields) -> str:
     names = ("scaleA", "scalea")
     if not fields.is_on(*names):
         return "none"

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from formats.own.sizes import SHAPE
 from formats.problems import Gaps
 from formats.text import read_lines
 from workloads.errors import TilewrightError
 from workloads.ops import parse_problem
 from workloads.ops.base import Problem
 from workloads.ops.gemm import Gemm
-
-SHAPE = r"\s*[xX\u00d7]\s*".join([r"([0-9]{1,30})"] * 3)
 
 _ENTRY = re.compile(
     rf"""["']?(?:{SHAPE}|(?P<problem>\w+:\w[\w:=+,]*?\w))["']?"""
