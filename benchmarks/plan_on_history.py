@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import polars as pl
@@ -23,7 +24,6 @@ import polars as pl
 from flows.day import Day
 from flows.requests import Request
 from flows.workspace import Workspace
-from gpu_runner.processes import CONTEXT
 from sampling.budget import DEFAULT_OP_WEIGHTS, shares
 from warehouse import store
 from warehouse.home import Home
@@ -69,7 +69,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         empty, full = Home(Path(folder) / "empty"), Home(Path(folder) / "full")
         # In a process of its own: a child's peak memory starts from its parent's.
-        with ProcessPoolExecutor(1, CONTEXT) as pool:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             pool.submit(store_history, full, days).result()
         figures = {"no history": plan(empty), f"{days * DAILY:,} rows": plan(full)}
     for name, (wall, cpu, memory) in figures.items():

@@ -1,11 +1,13 @@
 """A kernel that is ready to launch, and the reasons why an instance may not become one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workloads.outcomes import Status
 
 Addresses = Mapping[str, int]  # of a launch's tensors, by name
+Samples = Sequence[Sequence[Addresses]]  # each is some launches that are timed together
+Draw = Callable[[], Samples]  # gives fresh operands at each call
 
 
 @dataclass(frozen=True)

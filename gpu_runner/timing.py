@@ -3,23 +3,26 @@
 import datetime as dt
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from gpu_runner.backends.base import Backend
 from gpu_runner.backends.bench import Bench
 from gpu_runner.kernel import CannotRun, Kernel
-from workloads.families import FAMILIES
+from gpu_runner.watch import Watch
 from workloads.instances import Instance
 from workloads.outcomes import Status
 
 _SAMPLES = 3
-_EXTRA_SAMPLES = 6  # for a contender
+_EXTRA_SAMPLES = 6  # for a contender that has a rival
 _CONTENDER = 1.15  # times the best of its family
-_MOST_LAUNCHES = 8  # in a sample; they share the cost of reading the clock
-_SAMPLE_US = 1_000.0
-_HOPELESS_US = 150.0  # one launch is enough if it is over this, and twice the best so far
+# Reading the clock costs a sample about 1 us, which its launches share.
+_SAMPLE_US, _MOST_LAUNCHES = 200.0, 16
+_HOPELESS_US = 30.0  # one sample is enough if a launch is over this, and twice the best so far
 
 
 def _now() -> dt.datetime:
@@ -51,39 +54,51 @@ class Report(NamedTuple):
 
     position: int
     outcome: Outcome | None = None
+    provisional: bool = False  # whether a later report may revise it
 
 
 def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Report]:
     """Check and time instances of one problem, then time the contenders again."""
     bench: Bench | None = None
-    timed: dict[int, tuple[Kernel, Outcome]] = {}
+    contenders: dict[int, tuple[Kernel, Outcome]] = {}
     best: dict[str, float] = {}
+
+    def contends(position: int, outcome: Outcome) -> bool:
+        return outcome.time_us <= _CONTENDER * best[instances[position].family]
+
     for position, instance in enumerate(instances):
+        best_us = best.get(instance.family, math.inf)
         try:
-            _require_legal(backend, instance)
+            if objection := backend.objection(instance):
+                raise CannotRun(objection)
             bench = bench or Bench(backend, instance.problem)
             yield Report(position)
             kernel = backend.prepare(instance)
-            outcome = _measure(bench, kernel, best.get(instance.family, math.inf))
+            outcome = _watched(backend.watch, partial(_measure, bench, kernel, best_us))
         except CannotRun as error:
             outcome = Outcome.failure(error.status, str(error))
         if outcome.status is Status.OK:
-            timed[position] = kernel, outcome
-            best[instance.family] = min(outcome.time_us, best.get(instance.family, math.inf))
-        yield Report(position, outcome)
+            best[instance.family] = min(outcome.time_us, best_us)
+            if contends(position, outcome):
+                contenders[position] = kernel, outcome
+        yield Report(position, outcome, provisional=position in contenders)
 
-    for position, (kernel, outcome) in timed.items():
-        if bench and outcome.time_us <= _CONTENDER * best[instances[position].family]:
+    contenders = {at: pair for at, pair in contenders.items() if contends(at, pair[1])}
+    rivals = Counter(instances[position].family for position in contenders)
+    for position, (kernel, outcome) in contenders.items():
+        if bench and rivals[instances[position].family] > 1:
             yield Report(position)
-            more = _sample(bench, kernel, outcome.time_us, _EXTRA_SAMPLES)
-            yield Report(position, replace(outcome, samples_us=outcome.samples_us + more))
+            with suppress(CannotRun):  # its first samples stand
+                outcome = _watched(backend.watch, partial(_measure_again, bench, kernel, outcome))
+            yield Report(position, outcome)
 
 
-def _require_legal(backend: Backend, instance: Instance) -> None:
-    if instance.family not in backend.device.versions:
-        raise CannotRun(f"this runner has no family {instance.family}")
-    if objection := FAMILIES[instance.family].objection(instance.problem, instance.config):
-        raise CannotRun(objection)
+def _watched(watch: Watch, measure: Callable[[], Outcome]) -> Outcome:
+    before = watch.is_disturbed()
+    outcome = measure()
+    if outcome.status is not Status.OK:
+        return outcome
+    return replace(outcome, disturbed=outcome.disturbed or watch.is_disturbed() or before)
 
 
 def _measure(bench: Bench, kernel: Kernel, best_us: float) -> Outcome:
@@ -91,12 +106,18 @@ def _measure(bench: Bench, kernel: Kernel, best_us: float) -> Outcome:
     if not error <= bench.tolerance:
         reason = f"relative error {error:.3g}, where {bench.tolerance:.3g} is allowed"
         return Outcome.failure(Status.WRONG, reason)
+    # The checked launch pays for first use, so even a hopeless instance gets a sample of its own.
     hopeless = first_us > max(_HOPELESS_US, 2 * best_us)
-    # The checked launch pays for first use, so even a hopeless instance gets a launch of its own.
-    samples = (bench.time(kernel, 1),) if hopeless else _sample(bench, kernel, first_us, _SAMPLES)
-    return Outcome(Status.OK, None, samples, error, kernel.occupancy)
+    samples = bench.time(kernel, _launches(first_us), 1 if hopeless else _SAMPLES)
+    if _launches(min(samples)) > 2 * _launches(first_us):  # first use was most of that launch
+        samples = bench.time(kernel, _launches(min(samples)), _SAMPLES)
+    return Outcome(Status.OK, None, tuple(samples), error, kernel.occupancy)
 
 
-def _sample(bench: Bench, kernel: Kernel, about_us: float, count: int) -> tuple[float, ...]:
-    launches = max(1, int(_SAMPLE_US / max(about_us, _SAMPLE_US / _MOST_LAUNCHES)))
-    return tuple(bench.time(kernel, launches) for _ in range(count))
+def _measure_again(bench: Bench, kernel: Kernel, outcome: Outcome) -> Outcome:
+    more = bench.time(kernel, _launches(outcome.time_us), _EXTRA_SAMPLES)
+    return replace(outcome, samples_us=(*outcome.samples_us, *more))
+
+
+def _launches(about_us: float) -> int:
+    return max(1, round(_SAMPLE_US / max(about_us, _SAMPLE_US / _MOST_LAUNCHES)))

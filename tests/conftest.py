@@ -12,4 +12,5 @@ def _private_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("TILEWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TILEWRIGHT_LOCKS", str(tmp_path_factory.mktemp("locks")))
         yield

@@ -1,14 +1,17 @@
 """What a back end provides. Operands, repeats and storage are written once, above it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from gpu_runner.checks import Check
-from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.kernel import Addresses, Draw, Kernel
 from gpu_runner.operands.memory import Memory
 from gpu_runner.references import Reference
+from gpu_runner.watch import Watch
+from workloads.families import FAMILIES
 from workloads.instances import Instance
+from workloads.ops.base import Problem
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,15 @@ class Device:
 class Backend(Protocol):
     device: Device
     memory: Memory
+    watch: Watch
 
     def start(self) -> None:
         """Get ready to time. Opening a back end only describes its device."""
+
+    def objection(self, instance: Instance) -> str | None:
+        """Why the instance must not be run, or None."""
+
+    def reference(self, problem: Problem) -> Reference: ...
 
     def prepare(self, instance: Instance) -> Kernel: ...
 
@@ -37,5 +46,11 @@ class Backend(Protocol):
 
     def check(self, reference: Reference, addresses: Addresses) -> Check: ...
 
-    def time(self, kernel: Kernel, draw: Callable[[], Sequence[Addresses]]) -> float:
-        """The mean microseconds of a launch on each of `draw()`, which a retry calls again."""
+    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
+        """The mean microseconds of a launch in each sample. A retry calls `draw` again."""
+
+
+def built_in_objection(device: Device, instance: Instance) -> str | None:
+    if instance.family not in device.versions or instance.family not in FAMILIES:
+        return f"this runner has no family {instance.family}"
+    return FAMILIES[instance.family].objection(instance.problem, instance.config)

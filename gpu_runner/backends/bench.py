@@ -1,9 +1,10 @@
 """One problem's operands and reference, on any back end's device."""
 
+import math
+
 from gpu_runner.backends.base import Backend
-from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.kernel import Addresses, Kernel, Samples
 from gpu_runner.operands.tensors import Use
-from gpu_runner.references import reference_for
 from workloads.ops.base import Problem
 
 
@@ -12,10 +13,11 @@ class Bench:
 
     def __init__(self, backend: Backend, problem: Problem) -> None:
         self._backend, self._memory = backend, backend.memory
-        reference = reference_for(problem, backend.device.arch)
+        reference = backend.reference(problem)
         self.tolerance = reference.tolerance
         self._memory.reserve(reference.tensors, backend.check_bytes(reference))
         self._pools = {tensor: self._memory.pool(tensor) for tensor in reference.tensors}
+        self._turning = [(t.name, pool.take, t.size) for t, pool in self._pools.items()]
         self._tables = {name: self._memory.table(name, t) for name, t in reference.tables.items()}
         # A reference describes the operands at the start of their pools.
         self._checked = {tensor.name: pool.address for tensor, pool in self._pools.items()}
@@ -27,38 +29,40 @@ class Bench:
         """Launch once into a poisoned output. Returns the microseconds and the relative error."""
         addresses = self._checked | self._fixed(kernel)
 
-        def draw() -> list[Addresses]:
+        def draw() -> Samples:
             for tensor in self._pools:
                 if tensor.use is Use.WRITTEN:
                     self._memory.poison(addresses[tensor.name], tensor.size)
             self._memory.poison(addresses["workspace"], kernel.workspace_bytes)
             self._check.arrange()
             self._used = [addresses]
-            return self._used
+            return [self._used]
 
-        time_us = self._backend.time(kernel, draw)
+        [time_us] = self._backend.time(kernel, draw)
         error = self._check.error()
         self._restore()
         return time_us, error
 
-    def time(self, kernel: Kernel, launches: int) -> float:
-        """The mean microseconds of up to `launches` launches, on operands that no cache holds."""
+    def time(self, kernel: Kernel, launches: int, samples: int = 1) -> list[float]:
+        """Each sample's mean microseconds over up to `launches`, on operands in no cache."""
         fixed = self._fixed(kernel)
         # No launch may read what an earlier one spoiled: repeated transforms grow without bound.
-        launches = min([launches, *(self._pools[t].turns(t.size) for t in self._spoiled)])
+        turns = min((self._pools[t].turns(t.size) for t in self._spoiled), default=math.inf)
+        if samples > 1 and launches * samples > turns:
+            return [time_us for _ in range(samples) for time_us in self.time(kernel, launches)]
+        launches = int(min(launches, turns))
 
-        def draw() -> list[Addresses]:
+        def draw() -> Samples:
             self._restore()
             self._used = [
-                {tensor.name: pool.take(tensor.size) for tensor, pool in self._pools.items()}
-                | fixed
-                for _ in range(launches)
+                {name: take(size) for name, take, size in self._turning} | fixed
+                for _ in range(launches * samples)
             ]
-            return self._used
+            return [self._used[i : i + launches] for i in range(0, len(self._used), launches)]
 
-        time_us = self._backend.time(kernel, draw)
+        times_us = self._backend.time(kernel, draw)
         self._restore()
-        return time_us
+        return times_us
 
     def _fixed(self, kernel: Kernel) -> dict[str, int]:
         workspace = self._memory.buffer("workspace", kernel.workspace_bytes)

@@ -2,22 +2,23 @@
 
 import platform
 import time
-from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
 import llvmlite
 
-from gpu_runner.backends.base import Device
+from gpu_runner.backends.base import Device, built_in_objection
+from gpu_runner.backends.reference_instance import ON_CPU, watch_over
 from gpu_runner.checks import Check, host
-from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.kernel import Addresses, Draw, Kernel
 from gpu_runner.kernels import family_versions, row_major
 from gpu_runner.kernels.llvm.support.threads import Threads
 from gpu_runner.operands.host import HostMemory, installed_bytes
 from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference
+from gpu_runner.references import Reference, reference_for
 from gpu_runner.vendors.scipy_fft import open_scipy_fft
 from workloads.instances import Instance
+from workloads.ops.base import Problem
 from workloads.targets import BUILT_IN_TARGETS
 
 _POOL_BYTES = 64 << 20  # for each tensor: twice the cache that a group of cores usually shares
@@ -48,9 +49,16 @@ class CpuBackend:
         )
         self.memory = Memory(HostMemory(self.device.memory_bytes), _POOL_BYTES)
         self._threads = Threads(threads)
+        self.watch = watch_over(self, ON_CPU)
 
     def start(self) -> None:
         """The threads start on first use, which a checked launch pays for."""
+
+    def objection(self, instance: Instance) -> str | None:
+        return built_in_objection(self.device, instance)
+
+    def reference(self, problem: Problem) -> Reference:
+        return reference_for(problem, self.device.arch)
 
     def prepare(self, instance: Instance) -> Kernel:
         problem, config = row_major(instance)
@@ -65,9 +73,11 @@ class CpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> Check:
         return host.host_check(reference, addresses, self.memory)
 
-    def time(self, kernel: Kernel, draw: Callable[[], Sequence[Addresses]]) -> float:
-        launches = draw()
-        started = time.perf_counter_ns()
-        for addresses in launches:
-            kernel.launch(addresses)
-        return (time.perf_counter_ns() - started) / 1e3 / len(launches)
+    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
+        times_us = []
+        for sample in draw():
+            started = time.perf_counter_ns()
+            for addresses in sample:
+                kernel.launch(addresses)
+            times_us.append((time.perf_counter_ns() - started) / 1e3 / len(sample))
+        return times_us

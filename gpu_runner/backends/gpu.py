@@ -1,18 +1,18 @@
 """The GPU back end, written once for HIP and CUDA. Only the driver differs."""
 
-from collections.abc import Callable, Sequence
-
-from gpu_runner.backends.base import Device
+from gpu_runner.backends.base import Device, built_in_objection
 from gpu_runner.backends.gpu_launcher import Launcher
 from gpu_runner.backends.gpu_stopwatch import Stopwatch
+from gpu_runner.backends.reference_instance import ON_GPU, watch_over
 from gpu_runner.checks import Check, device
 from gpu_runner.drivers.base import Driver
-from gpu_runner.kernel import Addresses, Kernel
+from gpu_runner.kernel import Addresses, Draw, Kernel
 from gpu_runner.kernels import family_versions, triton_recipe
 from gpu_runner.kernels.compiler import compiler_version
 from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference
+from gpu_runner.references import Reference, reference_for
 from workloads.instances import Instance
+from workloads.ops.base import Problem
 
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
@@ -20,7 +20,7 @@ _POOL_BYTES = 1 << 30
 
 class GpuBackend:
     def __init__(self, driver: Driver) -> None:
-        self._driver, gpu, compiler = driver, driver.gpu, compiler_version()
+        self.driver, gpu, compiler = driver, driver.gpu, compiler_version()
         self._libraries = {library.family: library for library in driver.libraries}
         self.device = Device(
             backend=driver.backend,
@@ -30,25 +30,32 @@ class GpuBackend:
             memory_bytes=gpu.memory_bytes,
             driver=gpu.driver,
             compiler=compiler,
-            versions=family_versions(driver.backend, "triton", compiler)
+            versions=family_versions(driver.backend, "triton", compiler, gpu.arch)
             | {name: library.version for name, library in self._libraries.items()},
         )
         self.memory = Memory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
-        self._launcher = Launcher(driver)
+        self.launcher = Launcher(driver)
+        self.watch = watch_over(self, ON_GPU)
 
     def start(self) -> None:
-        self._stopwatch = Stopwatch(self._driver, self._launcher, self.memory)
+        self._stopwatch = Stopwatch(self.driver, self.launcher, self.memory)
+
+    def objection(self, instance: Instance) -> str | None:
+        return built_in_objection(self.device, instance)
+
+    def reference(self, problem: Problem) -> Reference:
+        return reference_for(problem, self.device.arch)
 
     def prepare(self, instance: Instance) -> Kernel:
         if library := self._libraries.get(instance.family):
             return library.prepare(instance.problem.with_row_major_c())
-        return self._launcher.prepare(*triton_recipe(instance))
+        return self.launcher.prepare(*triton_recipe(instance, self.device.arch))
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)
 
     def check(self, reference: Reference, addresses: Addresses) -> Check:
-        return device.device_check(reference, addresses, self.memory, self._launcher.prepare)
+        return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
-    def time(self, kernel: Kernel, draw: Callable[[], Sequence[Addresses]]) -> float:
+    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
         return self._stopwatch.time(kernel, draw)

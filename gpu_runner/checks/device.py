@@ -69,9 +69,10 @@ class _ProductCheck:
         count = self._reference.c.elements
         spots = min(_SPOT_CHECKS, _SPOT_CHECK_TERMS // self._reference.depth)
         others = np.random.default_rng(count).integers(count, size=spots)
-        for index in {0, count - 1, *others.tolist()}:
+        # All before the first read, which waits for the device.
+        answers = {i: self._reference.element(i) for i in {0, count - 1, *others.tolist()}}
+        for index, right in answers.items():
             found = float(self._memory.read(self._addresses["expected"] + 4 * index, 1, "fp32")[0])
-            right = self._reference.element(index)
             if not self._reference.relative(abs(found - right), abs(right)) <= 1e-5:
                 raise ArithmeticError(f"the device's reference gives {found}, the host's {right}")
 

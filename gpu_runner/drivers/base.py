@@ -43,6 +43,7 @@ class Driver(RawMemory, Protocol):
 
     backend: str
     gpu: Gpu
+    stream: int
     libraries: list[Library]
 
     def load(self, binary: Binary) -> Any: ...

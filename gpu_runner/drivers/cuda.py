@@ -57,7 +57,8 @@ class CudaDriver:
             driver=f"CUDA {version // 1000}.{version // 10 % 100}",
         )
         self._stream = unwrap(cu.cuStreamCreate(0))
-        self.libraries = [open_cublas(int(self._stream)), open_cufft(int(self._stream))]
+        self.stream = int(self._stream)
+        self.libraries = [open_cublas(self.stream), open_cufft(self.stream)]
 
     def free_bytes(self) -> int:
         return int(unwrap(cu.cuMemGetInfo())[0])

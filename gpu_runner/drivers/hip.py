@@ -72,6 +72,7 @@ class HipDriver:
             shared_bytes=properties.sharedMemPerBlock,
             driver=f"HIP {runtime}",
         )
+        self.stream = int(self._stream)
         self.libraries = [open_hipblas(self._stream, runtime), open_hipfft(self._stream, runtime)]
         self._modules: list[Any] = []
 

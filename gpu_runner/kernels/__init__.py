@@ -1,13 +1,18 @@
-"""The kernels and their compilers. Each op's is the file of its name in `triton/` and `llvm/`."""
+"""The kernels and their compilers.
+
+Each op's is the file of its name in `triton/` and `llvm/`. One named `<op>_<arch>` takes its place
+on that architecture.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
 from gpu_runner.kernel import CannotRun
 from gpu_runner.kernels.launches import Build, Recipe
-from gpu_runner.kernels.sources import source_hash
+from gpu_runner.kernels.sources import source_files, source_hash
 from workloads.errors import TilewrightError
 from workloads.families import FAMILIES
 from workloads.families.base import is_vendor
@@ -15,10 +20,16 @@ from workloads.instances import Config, Instance
 from workloads.ops.base import Problem
 
 
-def family_versions(backend: str, language: str, compiler: str) -> dict[str, str]:
+@cache
+def _module(language: str, op: str, arch: str) -> str:
+    own = f"{language}.{op}_{arch}"
+    return own if source_files(own) else f"{language}.{op}"
+
+
+def family_versions(backend: str, language: str, compiler: str, arch: str = "") -> dict[str, str]:
     """The version of each family of ours that a back end runs: its compiler and its source."""
     return {
-        family.name: f"{compiler}+{source_hash(f'{language}.{family.op}')}"
+        family.name: f"{compiler}+{source_hash(_module(language, family.op, arch))}"
         for family in FAMILIES.values()
         if backend in family.backends and not is_vendor(family.name)
     }
@@ -33,21 +44,22 @@ def row_major(instance: Instance) -> tuple[Problem, Config]:
     return problem, instance.config if problem is instance.problem else instance.config.transposed()
 
 
-def triton_recipe(instance: Instance) -> Recipe:
-    module = import_module(f"{__name__}.triton.{instance.problem.op}")
+def triton_recipe(instance: Instance, arch: str = "") -> Recipe:
+    module = import_module(f"{__name__}.{_module('triton', instance.problem.op, arch)}")
     recipe: Recipe = module.recipe(*row_major(instance))
     return recipe
 
 
-def builds_for(instances: Iterable[Instance]) -> list[Build]:
+def builds_for(instances: Iterable[Instance], arch: str = "") -> list[Build]:
     """Every build that a GPU needs in order to check and time `instances`."""
     if not find_spec("triton"):
         raise TilewrightError("Compiling for a GPU needs Triton. Install it: pip install triton.")
+    from gpu_runner.backends.reference_instance import ON_GPU
     from gpu_runner.checks.device import check_builds
     from gpu_runner.kernels.triton.support.delay import delay
     from gpu_runner.references import reference_for
 
-    builds = [delay(1).build]
+    builds = [delay(1).build, triton_recipe(ON_GPU.instance, arch).launches[0].build]
     problems: dict[Problem, None] = {}
     for instance in instances:
         family = FAMILIES.get(instance.family)
@@ -55,7 +67,7 @@ def builds_for(instances: Iterable[Instance]) -> list[Build]:
             continue
         problems[instance.problem] = None
         if not is_vendor(family.name) and "cpu" not in family.backends:
-            builds += [launch.build for launch in triton_recipe(instance).launches]
+            builds += [launch.build for launch in triton_recipe(instance, arch).launches]
     for problem in problems:
         with suppress(CannotRun):
             # A build names dtypes, and the compiler finds each architecture's encoding of them.

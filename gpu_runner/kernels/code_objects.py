@@ -29,7 +29,8 @@ def hsaco_argument_bytes(code: bytes) -> tuple[int, ...]:
 
 def ptx_argument_bytes(ptx: str) -> tuple[int, ...]:
     signature = ptx.partition(".entry")[2].partition(")")[0]
-    return tuple(int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", signature))
+    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", signature)
+    return tuple(int(bits) // 8 * int(count or 1) for bits, count in found)
 
 
 def matrix_instructions(assembly: str) -> tuple[str, ...]:

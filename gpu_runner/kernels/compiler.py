@@ -37,6 +37,7 @@ class Binary:
     argument_bytes: tuple[int, ...]
     matrix_instructions: tuple[str, ...]
     code: bytes
+    tensor_maps: Sequence[Sequence[int]] = ()  # for each descriptor: its swizzle and its box
 
 
 @cache
@@ -113,10 +114,8 @@ def _compile(spec: Build, arch: str) -> Binary:
     signature = {each.name: triton_type(each, arch) for each in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")
     hints = _hints(spec, arch.startswith("gfx"))
-    options = {"num_warps": spec.warps, "num_stages": spec.stages}
-    return compile_triton(
-        getattr(module, spec.function), signature, constants, hints, options, arch
-    )
+    function = getattr(module, spec.function)
+    return compile_triton(function, signature, constants, hints, dict(spec.options), arch)
 
 
 def compile_triton(
@@ -162,6 +161,10 @@ def compile_triton(
         ),
         matrix_instructions=code_objects.matrix_instructions(assembly),
         code=code,
+        tensor_maps=[
+            (each["swizzle"], *each["block_size"])
+            for each in getattr(kernel.metadata, "tensordesc_meta", None) or ()
+        ],
     )
 
 

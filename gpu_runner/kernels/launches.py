@@ -1,20 +1,36 @@
 """Builds and launches of Triton kernels, as plain data."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+
+from workloads.families.spaces import AMD_AXES
+from workloads.instances import AxisValue, Config
+
+_OPTIONS = {"warps": "num_warps", "stages": "num_stages", **{a.name: a.name for a in AMD_AXES}}
 
 
 class Parameter(NamedTuple):
     name: str
-    type: str  # i32, i64, or a pointer such as *fp16
+    type: str  # i32, i64, a pointer such as *fp16, or a tensor descriptor
     aligned: bool = False  # a multiple of 16, which lets loads be 16 bytes wide
     small: bool = False  # a buffer under 2 GiB, which lets AMD use buffer loads
 
 
+class Matrix(NamedTuple):
+    """A row-major tensor that a kernel takes through a descriptor."""
+
+    tensor: str
+    rows: int
+    columns: int
+
+
+Value = int | str | Matrix  # a string names a tensor, whose address comes later
+
+
 class Argument(NamedTuple):
     parameter: Parameter
-    value: int | str  # a string names a tensor, whose address comes later
+    value: Value
 
 
 @dataclass(frozen=True)
@@ -25,15 +41,15 @@ class Build:
     function: str
     parameters: tuple[Parameter, ...]
     constants: tuple[tuple[str, int], ...] = ()
-    warps: int = 4
-    stages: int = 1
+    options: tuple[tuple[str, AxisValue], ...] = ()  # the compiler's
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     build: Build
     groups: int
-    arguments: tuple[int | str, ...]
+    arguments: tuple[Value, ...]
+    persistent: bool = False  # it does all the work with no more groups than the device holds
+    early: bool = False  # it may start before the launch ahead of it ends
 
     @classmethod
     def of(
@@ -42,14 +58,17 @@ class Launch:
         groups: int,
         arguments: Iterable[Argument],
         constants: Mapping[str, int],
-        warps: int = 4,
-        stages: int = 1,
+        config: Config,
     ) -> Self:
-        """A launch of a `triton.jit` function, whose signature gives the order of arguments."""
+        """A launch of a `triton.jit` function, whose signature gives the order of arguments.
+
+        Those axes of `config` that are the compiler's business become its options.
+        """
         ordered = sorted(arguments, key=lambda each: kernel.arg_names.index(each.parameter.name))
         parameters, values = zip(*ordered, strict=True)
         module, name = kernel.fn.__module__.partition(".triton.")[2], kernel.fn.__name__
-        build = Build(module, name, parameters, tuple(constants.items()), warps, stages)
+        options = tuple((_OPTIONS[axis], x) for axis, x in config.items if axis in _OPTIONS)
+        build = Build(module, name, parameters, tuple(constants.items()), options)
         return cls(build, groups, values)
 
 
@@ -58,6 +77,15 @@ class Recipe(NamedTuple):
 
     launches: list[Launch]
     workspace_bytes: int = 0
+
+
+def unpipelined(warps: int) -> Config:
+    """How a kernel with nothing to tune is compiled."""
+    return Config((("stages", 1), ("warps", warps)))
+
+
+def descriptor(name: str, dtype: str, sizes: Sequence[int], tile: Sequence[int]) -> Argument:
+    return Argument(Parameter(name, f"tensordesc<{dtype}{list(tile)}>"), Matrix(name, *sizes))
 
 
 def pointer(name: str, dtype: str, small: bool = False, tensor: str = "") -> Argument:

@@ -33,5 +33,8 @@ def source_files(module: str) -> list[Path]:
         if path.exists() and path not in found:
             found.add(path)
             for parent, names in _IMPORT.findall(path.read_text()):
-                waiting += [parent, *(f"{parent}.{name}" for name in names.split(", "))]
+                waiting += [
+                    parent,
+                    *(f"{parent}.{name.split(' ')[0]}" for name in names.split(", ")),
+                ]
     return sorted(found)

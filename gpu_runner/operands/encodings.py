@@ -17,6 +17,8 @@ _STORAGE: dict[str, type[np.generic]] = {
     "fp16": np.float16,
     "bf16": np.uint16,  # the top half of an fp32
     **dict.fromkeys(_MINIFLOATS, np.uint8),
+    "int8": np.int8,
+    "int32": np.int32,
 }
 
 UNIT_ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 2.0**-53}
@@ -32,7 +34,12 @@ def size_of(encoding: str) -> int:
 
 
 def encode(values: Floats, encoding: str) -> NDArray[Any]:
-    """Round to the nearest. An 8-bit float must be within its type's finite range."""
+    """Round to the nearest. An 8-bit float must be within its type's finite range.
+
+    Operands are drawn from (-1, 1), so for an integer type that range is stretched to 8 bits.
+    """
+    if encoding.startswith("int"):
+        values = np.rint(127 * values)
     if encoding in _MINIFLOATS:
         magnitudes = _magnitudes(encoding)
         codes = np.searchsorted((magnitudes[:-1] + magnitudes[1:]) / 2, np.abs(values))
@@ -50,7 +57,7 @@ def decode(raw: NDArray[Any], encoding: str) -> Floats:
         return np.concatenate([magnitudes, -magnitudes]).take(stored)
     if encoding == "bf16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.float64 if encoding == "fp64" else np.float32)
+    return stored.astype(np.float64 if encoding in ("fp64", "int32") else np.float32)
 
 
 @cache

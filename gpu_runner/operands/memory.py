@@ -52,8 +52,15 @@ class Memory:
     def pool(self, tensor: Tensor) -> Pool:
         """The pool that a tensor rotates through. An input's is full of its random pattern."""
         name = tensor.name if tensor.use is Use.WRITTEN else f"{tensor.name} {tensor.encoding}"
+        return self._filled(name, tensor, max(tensor.size, self._pool_bytes))
+
+    def apart(self, tensor: Tensor) -> int:
+        """A place for a tensor outside the pools, so that using it disturbs no problem's."""
+        return self._filled(f"{tensor.name} apart", tensor, tensor.size).address
+
+    def _filled(self, name: str, tensor: Tensor, size: int) -> Pool:
         before = self._held.get(name)
-        pool = self._at_least(name, max(tensor.size, self._pool_bytes))
+        pool = self._at_least(name, size)
         if pool is not before and tensor.use is not Use.WRITTEN:
             self.refill(tensor, pool.address, pool.size)
         return pool

@@ -8,12 +8,19 @@ from gpu_runner.backends import cpu
 from gpu_runner.checks.device import device_check
 from gpu_runner.kernel import Kernel
 from gpu_runner.kernels import family_versions, triton_recipe
+from gpu_runner.kernels.launches import Matrix
 from gpu_runner.kernels.triton import split_k
 from gpu_runner.operands.host import HostMemory
 from gpu_runner.operands.memory import Memory
 from tests.gpu_runner.cases import error_over_tolerance
 from tests.gpu_runner.faults import spoiling
 from tests.gpu_runner.interpreter import interpret
+
+
+def _placed(value, addresses):
+    if isinstance(value, Matrix):
+        return addresses[value.tensor], value.rows, value.columns
+    return addresses.get(value, value)
 
 
 class InterpretedBackend(cpu.CpuBackend):
@@ -26,7 +33,7 @@ class InterpretedBackend(cpu.CpuBackend):
 
     def prepare(self, instance):
         if instance.family.startswith("triton_"):
-            return self._interpreted(*triton_recipe(instance))
+            return self._interpreted(*triton_recipe(instance, self.device.arch))
         return super().prepare(instance)
 
     def check(self, reference, addresses):
@@ -37,8 +44,9 @@ class InterpretedBackend(cpu.CpuBackend):
     def _interpreted(self, launches, workspace_bytes=0):
         def run(addresses):
             for launch in launches:
-                values = [addresses.get(each, each) for each in launch.arguments]
-                interpret(launch.build, launch.groups, values, self.device.arch)
+                values = [_placed(each, addresses) for each in launch.arguments]
+                groups = min(launch.groups, 7) if launch.persistent else launch.groups
+                interpret(launch.build, groups, values, self.device.arch)
 
         return Kernel(run, None, workspace_bytes)
 

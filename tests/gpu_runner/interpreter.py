@@ -8,6 +8,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from gpu_runner.kernels.compiler import triton_type
+from gpu_runner.kernels.launches import Parameter
 from gpu_runner.operands.encodings import decode, encode
 
 _ENCODINGS = {
@@ -63,7 +64,21 @@ def _install():
     interpreter._patch_lang = lambda function: None
 
 
+def _integer(value, kind):
+    return _argument(Parameter("", kind), value, "")
+
+
+def _descriptor(parameter, address, rows, columns):
+    block = tl.str_to_ty(parameter.type, None).block_type
+    base = _argument(Parameter("", f"*{block.element_ty}", aligned=True), address, "")
+    sizes = [_integer(size, "i32") for size in (rows, columns)]
+    strides = [_integer(stride, "i64") for stride in (columns, 1)]
+    return tl.make_tensor_descriptor(base, sizes, strides, list(map(tl.constexpr, block.shape)))
+
+
 def _argument(parameter, value, arch):
+    if parameter.type.startswith("tensordesc"):
+        return _descriptor(parameter, *value)
     kind = tl.str_to_ty(triton_type(parameter, arch), None)
     stored = {"i32": np.int32, "i64": np.int64}.get(parameter.type, np.uint64)
     # A compiled kernel would rely on these promises, and the interpreter would not notice.
@@ -75,6 +90,8 @@ def interpret(build, groups, values, arch):
     """Run every workgroup of a build, given its arguments as integers."""
     module = importlib.import_module(f"gpu_runner.kernels.triton.{build.module}")
     _install()
+    # Launches run one after another here, so none has to wait.
+    vars(module).update(gdc_wait=lambda: None, gdc_launch_dependents=lambda: None)
     kernel = getattr(module, build.function).rewrite()
     arguments = {
         parameter.name: _argument(parameter, value, arch)

@@ -28,10 +28,33 @@ def test_each_family_compiles_to_matrix_instructions(key, arch):
         assert name.endswith(("fp8", "f8f6f4") if key == FP8_GEMM else "f16")
 
 
+def test_amd_axes_reach_the_compiler():
+    def built(**axes):
+        instance = tiled("gemm:fp16:rcr:64x64x64", "hip", tile_m=64, tile_n=64, **axes)
+        return build(triton_recipe(instance).launches[0].build, "gfx942")
+
+    # Triton ignores an option that it does not know, so each must be seen to change the code.
+    plain = built(matrix_instr_nonkdim=16)
+    assert plain.matrix_instructions == ("v_mfma_f32_16x16x16_f16",)
+    assert built(matrix_instr_nonkdim=32).matrix_instructions == ("v_mfma_f32_32x32x8_f16",)
+    assert built(matrix_instr_nonkdim=16, kpack=2).code != plain.code
+    assert built(matrix_instr_nonkdim=16, waves_per_eu=4).code != plain.code
+
+
+def test_hopper_takes_its_operands_as_tensor_maps():
+    instance = tiled("gemm:fp16:rcr:8x64x128", "cuda", split_k=2, tile_n=64)
+    product, reduction = triton_recipe(instance, "sm_90").launches
+    binary = build(product.build, "sm_90")
+    assert binary.matrix_instructions == ("wgmma.mma_async",)
+    assert binary.argument_bytes[:10] == (128, 4, 4, 8, 8) * 2
+    assert [list(each[1:]) for each in binary.tensor_maps] == [[16, 64], [64, 64]]
+    assert reduction.early and not product.early
+
+
 def test_splits_and_sizes_share_a_build():
     first, second = (
         tiled("gemm:fp16:rcr:19x37x150", "hip", split_k=2),
-        tiled("gemm:fp16:rcr:1000x999x998", "hip", split_k=8),
+        tiled("gemm:fp16:rcr:100x999x998", "hip", split_k=8),
     )
     assert builds_for([first]) == builds_for([first, second])
 

@@ -3,10 +3,11 @@
 import math
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 
 import pytest
 
-from gpu_runner.processes import CONTEXT
+from gpu_runner.kernels import triton_recipe
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, PRODUCTS, TRANSFORMS, tiled
 from workloads.instances import Config, Instance
 from workloads.ops.fft import Fft
@@ -14,12 +15,14 @@ from workloads.ops.grouped_gemm import GroupedGemm
 
 pytest.importorskip("triton")
 
+LAYOUTS = ("rr", "rc", "cr", "cc")
+
 
 @pytest.fixture(scope="module")
 def check():
     """Runs in another process: once Triton is imported to interpret, it cannot compile."""
     work = import_module("tests.gpu_runner.interpreted_backend").check
-    with ProcessPoolExecutor(1, CONTEXT) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("TRITON_INTERPRET", "1")
             pool.submit(int).result()
@@ -35,6 +38,23 @@ def test_kernels_match_numpy(check, key, split_k):
 @pytest.mark.parametrize("key", ONE_OF_EACH_OP)
 def test_64_bit_builds_match_numpy(check, key):
     assert check(tiled(key, "hip", split_k=3), wide=True) <= 1
+
+
+@pytest.mark.parametrize(
+    ("key", "axes", "kernel"),
+    [
+        *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in LAYOUTS),
+        *((f"gemm:bf16:{ab}r:24x72x152", {"tile_n": 64}, "described") for ab in LAYOUTS),
+        ("gemm:fp16:rcc:19x37x152", {"split_k": 3}, "described"),
+        ("gemm:fp16:rcr:8513x8x8", {"tile_m": 64, "tile_n": 128}, "persistent"),
+        ("gemm:fp16:rcr:19x37x150", {}, "splitk"),
+        ("gemm:fp16:rcr:24x72x152:batch=2", {}, "splitk"),
+    ],
+)
+def test_hopper_uses_descriptors_where_it_can(check, key, axes, kernel):
+    instance = tiled(key, "cuda", **axes)
+    assert triton_recipe(instance, "sm_90").launches[0].build.function == f"{kernel}_gemm"
+    assert check(instance, "sm_90") <= 1
 
 
 def test_gfx942_takes_fp8_in_its_own_encoding(check):

@@ -64,3 +64,16 @@ def test_packed_weights_cannot_swap_places_with_a():
 
 def test_only_vendors_have_nothing_to_choose():
     assert all(is_vendor(name) == (not family.axes) for name, family in FAMILIES.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "sides", "kpacks"),
+    [("gfx942", {16, 32}, {1, 2}), ("gfx950", {16, 32}, {1}), ("gfx1201", {16}, {1}),
+     ("h100", {None}, {None})],
+)  # fmt: skip
+def test_amd_targets_have_axes_of_their_own(name, sides, kpacks):
+    configs = FAMILIES["triton_splitk"].configs(Gemm(512, 512, 512), BUILT_IN_TARGETS[name])
+    assert {config.axes.get("matrix_instr_nonkdim") for config in configs} == sides
+    assert {config.axes.get("kpack") for config in configs} == kpacks
+    waves = {config.axes.get("waves_per_eu") for config in configs}
+    assert waves == ({None} if name == "h100" else {0, 2, 4})

@@ -37,6 +37,7 @@ class Axis:
     name: str
     levels: tuple[AxisValue, ...]
     build_time: bool = True  # whether each level needs a build of its own
+    backend: str | None = None  # the only one whose configs have it
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,11 @@ class Family:
         """Why the kernel cannot express this instance, or None. Fit is for the device to say."""
         if problem.op != self.op or not self.supports(problem.variant):
             return f"{self.name} has no kernel for {problem.op} {problem.variant.name}"
-        if set(config.axes) != {axis.name for axis in self.axes}:
+        needed = {axis.name for axis in self.axes if not axis.backend}
+        if not needed <= config.axes.keys() <= {axis.name for axis in self.axes}:
             return f"{self.name} has the axes {', '.join(a.name for a in self.axes) or '(none)'}"
         for axis in self.axes:
-            value = config.axes[axis.name]
+            value = config.axes.get(axis.name, axis.levels[0])
             if axis.name == SPLIT_AXIS:
                 if type(value) is not int or not 1 <= value <= k_steps(problem.shape, config):
                     return f"split_k {value} is not from 1 to the K steps"
@@ -86,7 +88,11 @@ def _kernels(
     """Each legal kernel, with its config at each split."""
     if variant.op != family.op or not family.supports(variant):
         return []
-    axes = {axis.name: axis.levels for axis in family.axes if axis.name != SPLIT_AXIS}
+    axes = {
+        axis.name: axis.levels
+        for axis in family.axes
+        if axis.name != SPLIT_AXIS and axis.backend in (None, target.backend)
+    }
     kernels = (
         Config.of(dict(zip(axes, values, strict=True)))
         for values in itertools.product(*axes.values())

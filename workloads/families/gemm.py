@@ -2,7 +2,9 @@
 
 from workloads.families.base import Axis, Family
 from workloads.families.spaces import (
+    AMD_AXES,
     GPU_SPLITS,
+    amd_allows,
     cpu_family,
     is_plain,
     is_plain_and_wide,
@@ -19,10 +21,11 @@ TRITON_SPLITK = Family(
         Axis("tile_k", (32, 64, 128)),
         Axis("stages", (2, 3, 5)),
         Axis("warps", (4, 8)),
+        *AMD_AXES,
         Axis("split_k", GPU_SPLITS, build_time=False),
     ),
     supports=is_plain,
-    allows=triton_allows,
+    allows=lambda *choice: triton_allows(*choice) and amd_allows(*choice),
 )
 CPU_SPLITK = cpu_family("cpu_splitk", "gemm")
 

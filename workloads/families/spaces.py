@@ -12,6 +12,12 @@ from workloads.targets import Target
 WIDE_FLOATS = ("fp16", "bf16", "fp32")
 NARROW_FLOATS = ("fp8", "bf8")
 GPU_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+# Options of Triton's AMD compiler.
+AMD_AXES = (
+    Axis("matrix_instr_nonkdim", (16, 32), backend="hip"),  # the side of a matrix instruction
+    Axis("waves_per_eu", (0, 2, 4), backend="hip"),  # spill until so many waves fit; 0 never does
+    Axis("kpack", (1, 2), backend="hip"),  # instructions fed by one read of shared memory
+)
 
 _NARROW_FLOAT_ARCHS = re.compile(r"gfx942|gfx950|gfx12\w\w|sm_(89|90|1\d\d)")
 
@@ -54,6 +60,21 @@ def triton_allows(kernel: Config, variant: Variant, target: Target) -> bool:
         and area <= largest
         and max(tile_m, tile_n) <= 4 * min(tile_m, tile_n)
         and (area >= 64 * 128 if warps == 8 else area <= 128 * 128)
+    )
+
+
+def amd_allows(kernel: Config, variant: Variant, target: Target) -> bool:
+    """A level is offered only where it can change the code, so that no kernel is built twice."""
+    if target.backend != "hip":
+        return True
+    side, waves, kpack = (kernel.count(axis.name) for axis in AMD_AXES)
+    tile_m, tile_n, _ = kernel.tile
+    per_lane = tile_m * tile_n // (64 * kernel.count("warps"))  # registers that hold the sum
+    has_mfma = target.arch.startswith("gfx9")
+    return (
+        (side == 16 or (has_mfma and min(tile_m, tile_n) >= 64))
+        and (kpack == 1 or (has_mfma and target.arch != "gfx950" and variant.dtype != "fp32"))
+        and waves in (0, 2 if per_lane >= 64 else 4 if per_lane >= 32 else 0)
     )
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Argument, Launch, Recipe, integer, pointer
+from gpu_runner.kernels.launches import Argument, Launch, Recipe, integer, pointer, unpipelined
+from gpu_runner.kernels.triton.tiles import tile_constants
 from workloads.dtypes import element_bytes
 from workloads.families.base import ceil_div
 from workloads.instances import Config
 from workloads.ops.base import Shape, Variant
 
-_REDUCE_BLOCK = 256
 _REDUCE_SLICES = 8
 _LARGEST_TILE = 256
 
@@ -59,29 +59,34 @@ def split_k_recipe(
     wide: bool,
 ) -> Recipe:
     """Given the kernel's own arguments and constants. C has `tiles` tiles and `count` elements."""
-    split_k, (tile_m, tile_n, tile_k) = config.split_k, config.tile
-    workspace = pointer("workspace", "fp32")
     shared = [
         *(pointer(name, variant.dtype, small=not wide) for name in "ab"),
         pointer("c", variant.out_dtype, small=not wide),
-        workspace,
-        integer("split_k", split_k, wide),
+        pointer("workspace", "fp32"),
+        integer("split_k", config.split_k, wide),
     ]
-    product = Launch.of(
-        kernel,
-        tiles * split_k,
-        [*shared, *arguments],
-        {"TILE_M": tile_m, "TILE_N": tile_n, "TILE_K": tile_k, "WIDE": wide, **constants},
-        config.count("warps"),
-        config.count("stages"),
-    )
+    constants = {**tile_constants(config), "WIDE": wide, **constants}
+    product = Launch.of(kernel, tiles * config.split_k, [*shared, *arguments], constants, config)
+    return with_reduction(product, variant.out_dtype, count, config.split_k)
+
+
+def with_reduction(
+    product: Launch,
+    out_dtype: str,
+    count: int,
+    split_k: int,
+    kernel: Any = sum_slices,
+    early: bool = False,
+) -> Recipe:
+    """A product, and then the sum of its slices if it has several."""
     if split_k == 1:
         return Recipe([product])
-    sizes = [integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k)]
-    reduction = Launch.of(
-        sum_slices,
-        ceil_div(count, _REDUCE_BLOCK),
-        [workspace, pointer("c", variant.out_dtype), *sizes],
-        {"BLOCK": _REDUCE_BLOCK, "SLICES": _REDUCE_SLICES},
-    )
-    return Recipe([product, reduction], 4 * split_k * count)
+    arguments = [
+        *(pointer("workspace", "fp32"), pointer("c", out_dtype)),
+        *(integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k)),
+    ]
+    # A small C needs small blocks to reach every CU, and a large one needs wide loads.
+    block = 512 if count >= 1 << 18 else 256
+    constants = {"BLOCK": block, "SLICES": _REDUCE_SLICES}
+    reduction = Launch.of(kernel, ceil_div(count, block), arguments, constants, unpipelined(4))
+    return Recipe([product, reduction._replace(early=early)], 4 * split_k * count)

@@ -6,7 +6,13 @@ Slices go to an fp32 workspace and are summed in order, so every run gives the s
 import triton
 import triton.language as tl
 
+from workloads.instances import Config
+
 GROUP_M = tl.constexpr(8)  # rows of tiles that run together, and so share B in the cache
+
+
+def tile_constants(config: Config) -> dict[str, int]:
+    return dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True))
 
 
 @triton.jit
@@ -18,16 +24,24 @@ def workgroup(WIDE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def tile_at(
+def corner_of(
     tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
 ) -> tl.tuple:
-    """The rows and the columns of C that a tile covers."""
+    """The first row and the first column of a tile of C."""
     tiles_m, tiles_n = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
     first_row = tile // (GROUP_M * tiles_n) * GROUP_M
     band = tl.minimum(tiles_m - first_row, GROUP_M)
     within = tile % (GROUP_M * tiles_n)
-    rows = (first_row + within % band) * TILE_M + tl.arange(0, TILE_M)
-    return rows, within // band * TILE_N + tl.arange(0, TILE_N)
+    return (first_row + within % band) * TILE_M, within // band * TILE_N
+
+
+@triton.jit
+def tile_at(
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
+) -> tl.tuple:
+    """The rows and the columns of C that a tile covers."""
+    row, column = corner_of(tile, m, n, TILE_M, TILE_N)
+    return row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N)
 
 
 @triton.jit

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpu_runner.kernels import builds_for
+from gpu_runner.backends.reference_instance import ON_GPU
+from gpu_runner.kernels import builds_for, triton_recipe
 from gpu_runner.kernels.code_objects import hsaco_metadata
 from gpu_runner.kernels.compiler import build
 from tests.gpu_runner.interpreter import interpret
@@ -16,6 +17,8 @@ from workloads.plans import read_plan
 
 _ARCH = os.environ["DOUBLE_ARCH"]
 _NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}
+# The reference instance is far too large to interpret, and its output is never read.
+_WATCHING = triton_recipe(ON_GPU.instance).launches[0].build
 _TRANSPOSED = {111: False, 112: True}
 _BLAS_TYPES = {0: np.float32, 2: np.float16}
 _FFT_TYPES = {
@@ -60,7 +63,7 @@ def launch(function, grid, block, shared_bytes, table):
     assert (global_scratch, profile_scratch) == (0, 0)
     for parameter, each in zip(spec.parameters, declared[:-2], strict=True):
         assert (each[".value_kind"] == "global_buffer") == parameter.type.startswith("*")
-    if spec.function not in _NOT_RUN:
+    if spec.function not in _NOT_RUN and spec != _WATCHING:
         interpret(spec, grid[0], values, _ARCH)
 
 

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Launch, integer, pointer
+from gpu_runner.kernels.launches import Launch, integer, pointer, unpipelined
 
 
 @triton.jit
@@ -15,4 +15,6 @@ def spin(sink: tl.tensor, turns: tl.tensor) -> None:
 
 
 def delay(turns: int) -> Launch:
-    return Launch.of(spin, 1, [pointer("sink", "fp32"), integer("turns", turns)], {}, warps=1)
+    return Launch.of(
+        spin, 1, [pointer("sink", "fp32"), integer("turns", turns)], {}, unpipelined(1)
+    )

@@ -6,7 +6,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Build, Launch, integer, pointer
+from gpu_runner.kernels.launches import Build, Launch, integer, pointer, unpipelined
 from gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
 from gpu_runner.operands.encodings import Ints
 from gpu_runner.operands.tensors import Tensor
@@ -88,7 +88,7 @@ def work_out(reference: ProductReference) -> tuple[list[Launch], Ints]:
 def comparison(c: Tensor) -> Launch:
     tensors = [pointer("c", c.encoding), pointer("expected", "fp32"), pointer("maxima", "fp32")]
     arguments, groups = [*tensors, integer("count", c.elements)], groups_for(c.elements, _BLOCK)
-    return Launch.of(compare, groups, arguments, {"BLOCK": _BLOCK}, warps=8)
+    return Launch.of(compare, groups, arguments, {"BLOCK": _BLOCK}, unpipelined(8))
 
 
 def builds(reference: ProductReference) -> list[Build]:
@@ -119,4 +119,4 @@ def _launch(reference: ProductReference, product: Product, start: int, padded: b
         *(integer(name, value) for name, value in sizes.items()),
     ]
     groups = batch * ceil_div(m, _TILE) * ceil_div(n, _TILE)
-    return Launch.of(reference_product, groups, arguments, {"TILE": _TILE}, warps=8)
+    return Launch.of(reference_product, groups, arguments, {"TILE": _TILE}, unpipelined(8))

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
-from gpu_runner.kernels.launches import Argument, Build, Launch, integer, pointer
+from gpu_runner.kernels.launches import Argument, Build, Launch, integer, pointer, unpipelined
 from gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
 from gpu_runner.references.separable import Separable
 from workloads.ops.fft import Fft, Side
@@ -114,4 +114,6 @@ def _launch(kernel: Any, side: Side, dtype: str, *own: Argument) -> Launch:
         integer("parts", 2 if side.is_complex else 1),
         integer("count", side.elements),
     ]
-    return Launch.of(kernel, groups_for(side.elements, _BLOCK), arguments, {"BLOCK": _BLOCK}, 8)
+    return Launch.of(
+        kernel, groups_for(side.elements, _BLOCK), arguments, {"BLOCK": _BLOCK}, unpipelined(8)
+    )

@@ -1,0 +1,149 @@
+"""The split-K GEMM on Hopper, fed by its tensor copy engine.
+
+It has the axes of the portable kernel, which still takes what a tensor descriptor cannot describe.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from gpu_runner.kernels.launches import Argument, Launch, Recipe, descriptor, integer, pointer
+from gpu_runner.kernels.triton import gemm as portable
+from gpu_runner.kernels.triton import tiles
+from gpu_runner.kernels.triton.split_k import is_wide, reach, sum_slices, with_reduction
+from workloads.families.base import tile_count
+from workloads.instances import Config
+from workloads.ops.gemm import Gemm
+
+_ROW_MULTIPLE = 8  # elements: a descriptor's rows are a multiple of 16 bytes
+_WARPGROUP_ROWS = 64  # the least that the warpgroup's matrix instruction takes from its left side
+_MOST_CUS, _SHARED_BYTES = 132, 226 << 10
+
+
+@triton.jit
+def multiply(
+    a: tl.tensor, b: tl.tensor, row: tl.tensor, column: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """A descriptor reads zeros past an edge. TURNED works out C^T, to put the wider side first."""
+    total = tl.zeros((TILE_N, TILE_M) if TURNED else (TILE_M, TILE_N), tl.float32)
+    for step in range(begin, end):
+        term = step * TILE_K
+        if TURNED:
+            left = b.load([term, column]).T if B_BY_ROW else b.load([column, term])
+            right = a.load([row, term]).T if A_BY_ROW else a.load([term, row])
+        else:
+            left = a.load([row, term]) if A_BY_ROW else a.load([term, row]).T
+            right = b.load([term, column]) if B_BY_ROW else b.load([column, term]).T
+        total = tl.dot(left, right, total)
+    return total.T if TURNED else total
+
+
+@triton.jit
+def described_gemm(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, split_k: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+) -> None:  # fmt: skip
+    group, count = tl.program_id(0), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
+    row, column = tiles.corner_of(group % count, m, n, TILE_M, TILE_N)
+    begin, end = tiles.steps_of(group // count, split_k, k, TILE_K)
+    total = multiply(
+        a, b, row, column, begin, end, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TURNED
+    )
+    gdc_launch_dependents()
+    offsets, inside = tiles.outputs(row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N), m, n)
+    tiles.store(total, c, workspace, offsets, inside, m * n, group // count, split_k)
+
+
+@triton.jit
+def persistent_gemm(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+) -> None:  # fmt: skip
+    """A workgroup takes many tiles, and loads the next while it stores the last."""
+    first, groups = tl.program_id(0), tl.num_programs(0)
+    count, steps = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N), tl.cdiv(k, TILE_K)
+    stored = first  # counted apart from `tile`, or the store would hold up the pipeline of loads
+    for tile in tl.range(first, count, groups, flatten=True):
+        row, column = tiles.corner_of(tile, m, n, TILE_M, TILE_N)
+        total = multiply(
+            a, b, row, column, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TURNED
+        )
+        top, left = tiles.corner_of(stored, m, n, TILE_M, TILE_N)
+        c.store([top, left], total.to(c.dtype))
+        stored += groups
+
+
+@triton.jit
+def sum_slices_when_ready(
+    workspace: tl.tensor, c: tl.tensor, count: tl.tensor, split_k: tl.tensor,
+    BLOCK: tl.constexpr, SLICES: tl.constexpr,
+) -> None:  # fmt: skip
+    """It is launched while the product still runs, which hides the microsecond between the two."""
+    gdc_wait()
+    sum_slices(workspace, c, count, split_k, BLOCK, SLICES)
+
+
+def recipe(gemm: Gemm, config: Config) -> Recipe:
+    if not _can_be_described(gemm):
+        return portable.recipe(gemm, config)
+    m, n, k, _ = gemm.shape
+    (tile_m, tile_n, tile_k), count = config.tile, tile_count(gemm.shape, config)
+
+    def operand(name: str, order: str, sizes: tuple[int, int], tile: tuple[int, int]) -> Argument:
+        turn = 1 if order == "r" else -1
+        return descriptor(name, gemm.dtype, sizes[::turn], tile[::turn])
+
+    arguments = [
+        operand("a", gemm.layout[0], (m, k), (tile_m, tile_k)),
+        operand("b", gemm.layout[1], (k, n), (tile_k, tile_n)),
+        *(integer(name, size, wide=False) for name, size in (("m", m), ("k", k))),
+    ]
+    constants = {
+        **tiles.tile_constants(config),
+        **portable.orders(gemm.layout),
+        "TURNED": tile_m < _WARPGROUP_ROWS <= tile_n,
+    }
+    if _persists(gemm, config):
+        arguments += [operand("c", "r", (m, n), (tile_m, tile_n)), integer("n", n, wide=False)]
+        product = Launch.of(persistent_gemm, count, arguments, constants, config)
+        return Recipe([product._replace(persistent=True)])
+    arguments += [
+        pointer("c", gemm.out_dtype),
+        pointer("workspace", "fp32"),
+        integer("n", n, wide=False, aligned=n % 16 == 0),
+        integer("split_k", config.split_k, wide=False),
+    ]
+    product = Launch.of(described_gemm, count * config.split_k, arguments, constants, config)
+    return with_reduction(
+        product, gemm.out_dtype, m * n, config.split_k, sum_slices_when_ready, early=True
+    )
+
+
+def _can_be_described(gemm: Gemm) -> bool:
+    m, n, k, batch = gemm.shape
+    rows = (k if gemm.layout[0] == "r" else m), (n if gemm.layout[1] == "r" else k)
+    return (
+        gemm.dtype in ("fp16", "bf16")
+        and batch == 1
+        and not any(length % _ROW_MULTIPLE for length in rows)
+        and not is_wide(reach(gemm.shape), gemm.variant)
+    )
+
+
+def _persists(gemm: Gemm, config: Config) -> bool:
+    """It costs a microsecond to start, which only a second wave of large tiles repays."""
+    tile_m, tile_n, tile_k = config.tile
+    buffers = config.count("stages") * (tile_m + tile_n) * tile_k + tile_m * tile_n
+    return (
+        config.split_k == 1
+        and tile_count(gemm.shape, config) > _MOST_CUS
+        and min(tile_m, tile_n) >= _WARPGROUP_ROWS
+        and tile_m * tile_n >= 64 * 128
+        and gemm.shape.n % _ROW_MULTIPLE == 0
+        and 2 * buffers <= _SHARED_BYTES
+    )
