@@ -9,19 +9,19 @@ def is_rdna(arch: str) -> bool:
     return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
 
 
-def hsaco_metadata(code: bytes) -> dict[str, Any]:
-    """The kernel's entry in an AMD code object's metadata note."""
+def hsaco_metadata(code: bytes, name: str | None = None) -> dict[str, Any]:
+    """A kernel's entry in an AMD code object's metadata note: the named one, or the first."""
     import msgpack
 
-    name = code.index(b"AMDGPU\0\0")
-    (size,) = struct.unpack_from("<I", code, name - 8)
-    kernel: dict[str, Any] = msgpack.unpackb(code[name + 8 : name + 8 + size])["amdhsa.kernels"][0]
-    return kernel
+    owner = code.index(b"AMDGPU\0\0")
+    (size,) = struct.unpack_from("<I", code, owner - 8)
+    kernels: list[dict[str, Any]] = msgpack.unpackb(code[owner + 8 :][:size])["amdhsa.kernels"]
+    return next(kernel for kernel in kernels if name in (None, kernel[".name"]))
 
 
-def hsaco_argument_bytes(code: bytes) -> tuple[int, ...]:
+def hsaco_argument_bytes(code: bytes, name: str | None = None) -> tuple[int, ...]:
     """The width of each argument that the caller passes. The runtime fills the hidden ones."""
-    arguments = hsaco_metadata(code)[".args"]
+    arguments = hsaco_metadata(code, name).get(".args", [])
     return tuple(
         each[".size"] for each in arguments if not each[".value_kind"].startswith("hidden")
     )

@@ -4,12 +4,12 @@ import importlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import asdict, astuple, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpu_runner.kernel import CannotRun
 from gpu_runner.kernels import code_objects
@@ -17,10 +17,12 @@ from gpu_runner.kernels.launches import Build, Parameter
 from gpu_runner.kernels.sources import cache_folder, source_hash
 from gpu_runner.limits import Limits
 from gpu_runner.operands.encodings import encoding_on
-from gpu_runner.supervision.builders import Builders
+from gpu_runner.supervision.builders import Builders, Job
 from workloads.files import digest, replacing
 from workloads.progress import Progress
 from workloads.targets import usable_cores
+
+J = TypeVar("J", bound=Job)
 
 _MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
 
@@ -92,20 +94,20 @@ class Compilation:
         build(self.spec, self.arch)
 
 
-def build_all(specs: Sequence[Build], arch: str) -> dict[Build, str]:
+def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
     """Fill the cache, on every core. Returns why each build that failed did."""
-    missing = [job for spec in specs if not (job := Compilation(spec, arch)).is_built()]
+    missing = [job for job in jobs if not job.is_built()]
     if not missing:
         return {}
     with (
         Builders(usable_cores(), Limits.build_timeout_s) as builders,
         Progress(f"Compiling for {arch}", len(missing)) as progress,
     ):
-        futures = {builders.submit(job): job.spec for job in missing}
+        futures = {builders.submit(job): job for job in missing}
         for future in as_completed(futures):
             future.result()
             progress.advance()
-    return {spec: failure.reason for one, spec in futures.items() if (failure := one.result())}
+    return {job: failure.reason for one, job in futures.items() if (failure := one.result())}
 
 
 def _compile(spec: Build, arch: str) -> Binary:

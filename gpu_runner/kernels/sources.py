@@ -33,8 +33,5 @@ def source_files(module: str) -> list[Path]:
         if path.exists() and path not in found:
             found.add(path)
             for parent, names in _IMPORT.findall(path.read_text()):
-                waiting += [
-                    parent,
-                    *(f"{parent}.{name.split(' ')[0]}" for name in names.split(", ")),
-                ]
+                waiting += [parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))]
     return sorted(found)

@@ -1,0 +1,48 @@
+"""A recorded day's instances, timed from empty caches and then from full ones.
+
+python -m benchmarks.gpu.daily examples/h100-daily.jsonl.gz
+"""
+
+import argparse
+import gzip
+import json
+import os
+import random
+import tempfile
+from pathlib import Path
+
+from benchmarks.gpu.peers import Peers, is_plain_gemm
+from benchmarks.gpu.runs import local_target, run, spread
+from workloads.instances import Instance
+from workloads.targets import usable_cores
+
+_DO_BENCH = 40
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("day", type=Path, help="the runner's output for a daily tier, gzipped")
+    parser.add_argument("--keep", type=Path, help="where to keep the second run's results")
+    arguments, target = parser.parse_args(), local_target()
+    with gzip.open(arguments.day) as lines:
+        instances = [Instance.from_json(json.loads(line)) for line in lines]
+    with tempfile.TemporaryDirectory() as folder:
+        # cuFFT and rocFFT compile kernels too, and keep them in these places.
+        for name in ("TILEWRIGHT_CACHE", "CUDA_CACHE_PATH", "ROCFFT_RTC_CACHE_PATH"):
+            os.environ[name] = str(Path(folder, name))
+        cold = run(target, instances)
+        print(f"From empty caches, on {usable_cores()} cores: {cold}")
+        warm = run(target, instances, arguments.keep)
+        print(f"With the kernels compiled: {warm}")
+        first, second = cold.times_us, warm.times_us
+        gaps = [abs(us / first[i] - 1) for i, us in second.items() if i in first]
+        print(f"Gap between the two timings: {spread(gaps)}")
+
+        gemms = list(filter(is_plain_gemm, second))
+        ours = len(gemms) / run(target, gemms).seconds
+        theirs = Peers(target).do_bench_rate(random.Random(0).sample(gemms, _DO_BENCH))
+        print(f"Its GEMMs a second: {ours:.0f}, do_bench {theirs:.1f}: {ours / theirs:.0f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Runs the runner as a user does, and reads what it wrote."""
+
+import datetime as dt
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpu_runner.devices import local_device
+from workloads.instances import Instance
+from workloads.plans import Plan
+from workloads.targets import Target, identify
+
+
+class Run(NamedTuple):
+    seconds: float  # of the whole command
+    rows: dict[Instance, dict[str, Any]]
+
+    @property
+    def times_us(self) -> dict[Instance, float]:
+        return {key: row["time_us"] for key, row in self.rows.items() if row["status"] == "ok"}
+
+    def __str__(self) -> str:
+        statuses = dict(Counter(row["status"] for row in self.rows.values()))
+        disturbed = sum(bool(row["disturbed"]) for row in self.rows.values())
+        return f"{len(self.rows):,} in {self.seconds:.1f} s: {statuses}, {disturbed} disturbed"
+
+
+def local_target() -> Target:
+    device, _ = local_device()
+    print(f"{device.name}, {device.driver}, {device.compiler}")
+    return identify(device.arch, device.cu_count)
+
+
+def run(target: Target, instances: Iterable[Instance], keep: Path | None = None) -> Run:
+    with tempfile.TemporaryDirectory() as folder:
+        plan, output = Path(folder, "plan.json"), keep or Path(folder, "results.jsonl")
+        Plan(dt.date.today(), target, tuple(instances)).write(plan)
+        output.unlink(missing_ok=True)
+        began = time.perf_counter()
+        command = [sys.executable, "-m", "gpu_runner", str(plan), "-o", str(output)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - began
+        rows = map(json.loads, output.read_text().splitlines())
+        return Run(seconds, {Instance.from_json(row): row for row in rows})
+
+
+def spread(shares: Sequence[float]) -> str:
+    p95 = statistics.quantiles(shares, n=20)[-1]
+    return f"{statistics.median(shares):.2%} median, {p95:.2%} p95, of {len(shares):,}"

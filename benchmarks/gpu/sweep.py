@@ -1,0 +1,80 @@
+"""A dense GEMM sweep: the speed, noise and bias of the runner, and our kernel against the vendor.
+
+python -m benchmarks.gpu.sweep SHAPES.csv
+"""
+
+import argparse
+import csv
+import random
+import statistics
+from pathlib import Path
+
+from benchmarks.gpu.peers import Peers
+from benchmarks.gpu.runs import local_target, run, spread
+from gpu_runner.kernels import builds_for
+from gpu_runner.kernels.compiler import Compilation, build_all
+from workloads.families import families_for
+from workloads.families.base import is_vendor
+from workloads.instances import Instance
+from workloads.ops.base import Problem
+from workloads.ops.gemm import Gemm
+from workloads.targets import Target
+
+_REPEATED_SHAPES, _CAREFUL, _DO_BENCH = 8, 150, 40
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", type=Path, help="a CSV with m, n and k; run as fp16 rcr")
+    parser.add_argument("--count", type=int, default=120, help="how many shapes to draw")
+    parser.add_argument("--keep", type=Path, help="where to keep the sweep's results")
+    arguments, rng, target = parser.parse_args(), random.Random(0), local_target()
+    rows = rng.sample(list(csv.DictReader(arguments.shapes.open())), arguments.count)
+    problems = [Gemm(int(row["m"]), int(row["n"]), int(row["k"])) for row in rows]
+    instances = [
+        Instance(problem, family.name, config)
+        for problem in problems
+        for family in families_for(target)
+        for config in family.configs(problem, target)
+    ]
+    specs = builds_for(instances, target.arch)
+    build_all([Compilation(spec, target.arch) for spec in specs], target.arch)
+
+    sweep = run(target, instances, arguments.keep)
+    times_us = sweep.times_us
+    print(f"Sweep of {len(problems)} shapes: {sweep}")
+    winners = _against_the_vendor(target, times_us)
+    again = run(target, (i for i in instances if i.problem in problems[:_REPEATED_SHAPES]))
+    gaps = [abs(us / times_us[i] - 1) for i, us in again.times_us.items() if i in times_us]
+    print(f"Gap between two timings: {spread(gaps)}")
+
+    peers = Peers(target)
+    ours, theirs = (
+        len(instances) / sweep.seconds,
+        peers.do_bench_rate(rng.sample(instances, _DO_BENCH)),
+    )
+    print(f"Instances a second: {ours:.0f}, do_bench {theirs:.1f}: {ours / theirs:.0f}x")
+    for name, chosen in (("any", rng.sample(list(times_us), _CAREFUL)), ("the best", winners)):
+        biases = [times_us[i] / peers.careful_us(i, times_us[i]) - 1 for i in chosen]
+        sizes = spread(list(map(abs, biases)))
+        print(f"Bias, {name} configs: {statistics.median(biases):+.2%}; in size {sizes}")
+
+
+def _against_the_vendor(target: Target, times_us: dict[Instance, float]) -> list[Instance]:
+    """The winners are timed afresh, since the least of many noisy timings flatters."""
+    slowest_first = sorted(times_us, key=times_us.__getitem__, reverse=True)
+    ours: dict[Problem, Instance] = {i.problem: i for i in slowest_first if not is_vendor(i.family)}
+    theirs = {i.problem: i for i in slowest_first if is_vendor(i.family)}
+    fresh = run(target, [*ours.values(), *theirs.values()]).times_us
+    for name, timed in (("in the sweep", times_us), ("timed afresh", fresh)):
+        ratios = [timed[theirs[problem]] / timed[ours[problem]] for problem in theirs]
+        print(
+            f"Our best config's speed over the vendor's, {name}: geomean "
+            f"{statistics.geometric_mean(ratios):.3f}, {min(ratios):.2f} to {max(ratios):.2f}, "
+            f"on {len(ratios)} shapes"
+        )
+    return list(ours.values())
+
+
+if __name__ == "__main__":
+    main()
