@@ -1,4 +1,4 @@
-"""The weight gradient of a grouped convolution, in one to three dimensions, channels last."""
+"""The weight gradient of a grouped convolution, in one to three dimensions."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _SIZES = f"{_NUMBER}(?:x{_NUMBER})*"
 _FIELDS = re.compile(
     rf"(\w+):batch=({_NUMBER}):in=({_NUMBER}):out=({_NUMBER}):input=({_SIZES}):filter=({_SIZES})"
     + "".join(f"(?::{name}=({_SIZES}))?" for name in _USUAL)
-    + f"(?::groups=({_NUMBER}))?"
+    + f"(?::groups=({_NUMBER}))?(:channels_first)?"
 )
 
 
@@ -43,6 +43,7 @@ class ConvBwdWeight(Problem):
     dilation: Sizes = ()
     groups: int = 1
     dtype: str = "fp16"
+    channels_first: bool = False  # NCHW, not NHWC
 
     def __post_init__(self) -> None:
         rank = len(self.input)
@@ -74,15 +75,16 @@ class ConvBwdWeight(Problem):
         if not match:
             raise TilewrightError(
                 f"{':'.join([cls.op, *fields])!r} is not a convolution. Write one like "
-                f"{cls.EXAMPLE}. After the filter come any of :stride=, :padding=, :dilation= "
-                "and :groups=, in that order."
+                f"{cls.EXAMPLE}. After the filter come any of :stride=, :padding=, :dilation=, "
+                ":groups= and :channels_first, in that order."
             )
-        dtype, batch, in_channels, out_channels, *lists, groups = match.groups()
+        dtype, batch, in_channels, out_channels, *lists, groups, first = match.groups()
         size, window, stride, padding, dilation = (
             tuple(map(int, text.split("x"))) if text else () for text in lists
         )
         counts = int(batch), int(in_channels), int(out_channels)
-        return cls(*counts, size, window, stride, padding, dilation, int(groups or 1), dtype)
+        geometry = size, window, stride, padding, dilation
+        return cls(*counts, *geometry, int(groups or 1), dtype, bool(first))
 
     @cached_property
     def key(self) -> str:
@@ -93,7 +95,8 @@ class ConvBwdWeight(Problem):
         for name, usual in _USUAL.items():
             if set(sizes := getattr(self, name)) != {usual}:
                 fields.append(f"{name}={_join(sizes)}")
-        return ":".join(fields + [f"groups={self.groups}"] * (self.groups != 1))
+        fields += [f"groups={self.groups}"] * (self.groups != 1)
+        return ":".join(fields + ["channels_first"] * self.channels_first)
 
     @cached_property
     def output(self) -> Sizes:
@@ -121,8 +124,9 @@ class ConvBwdWeight(Problem):
 
     @property
     def variant(self) -> Variant:
-        # Channels lie side by side, and they are the m of dY^T and the n of X.
-        return Variant(self.op, self.dtype, "crr", default_out_dtype(self.dtype))
+        # Channels are the m of dY^T and the n of X. They lie side by side, unless they are first.
+        layout = "rcr" if self.channels_first else "crr"
+        return Variant(self.op, self.dtype, layout, default_out_dtype(self.dtype))
 
     @property
     def flops(self) -> float:

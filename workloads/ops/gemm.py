@@ -111,7 +111,8 @@ class Gemm(Problem):
 
     @property
     def flops(self) -> float:
-        return 2.0 * self.batch * self.m * self.n * self.k
+        each = 8.0 if self.dtype.startswith("complex") else 2.0
+        return each * self.batch * self.m * self.n * self.k
 
     @property
     def bytes_moved(self) -> float:
@@ -122,4 +123,5 @@ class Gemm(Problem):
         """The same work on the same memory with C row-major, through C^T = B^T A^T."""
         if self.layout[2] == "r":
             return self
-        return replace(self, m=self.n, n=self.m, layout=transposed_layout(self.layout))
+        dtype = "_".join(reversed(self.dtype.split("_")))  # if A and B differ, they change places
+        return replace(self, m=self.n, n=self.m, dtype=dtype, layout=transposed_layout(self.layout))
