@@ -86,7 +86,7 @@ def _problem(name: str, fields: Fields) -> Gemm:
     arguments = m, n, k, dtype, layout, batch, _text(fields, f"dtype_{output}")
     if d_tensors := sum(bool(re.fullmatch(r"dtype_d\d", key)) for key in fields):
         return GemmMultiD(*arguments, d_tensors=d_tensors)
-    kinds = {"multi_d": GemmMultiD, "preshuffle": GemmPreshuffle}
+    kinds: dict[str, type[Gemm]] = {"multi_d": GemmMultiD, "preshuffle": GemmPreshuffle}
     return next((kind for word, kind in kinds.items() if word in name), Gemm)(*arguments)
 
 

@@ -99,6 +99,8 @@ def _read_perf(reading: Reading) -> None:
             # -1 leaves it to the kernel, which did not say what it chose.
             slices = count(split[2], split[1])
             name, reading.axes = name[: split.start()], {SPLIT_AXIS: slices} if slices > 0 else {}
+        if name.count("<") != name.count(">"):
+            raise TilewrightError("the line ends in the middle of the kernel's name")
         reading.kernel = name
         reading.time_us = microseconds(match[1])
         reading.stated_tflops = number(match[2], "TFlops")
@@ -134,7 +136,8 @@ def _close(block: _Block, best: Reading) -> None:
     _read_perf(best)
     if split := re.search(r"KBatch = (\d{1,9}) ", best.text):
         best.axes = {SPLIT_AXIS: int(split[1])}
-    if any((r.kernel, r.axes) == (best.kernel, best.axes) for r in block.readings):
+    name = best.kernel or ""  # the line may be cut off
+    if any(r.axes == best.axes and (r.kernel or "").startswith(name) for r in block.readings):
         best.passed_over = "repeats of a winner"
     elif block.readings:
         best.assumed = ("A winner whose own Perf line is missing is taken from its Best line.",)

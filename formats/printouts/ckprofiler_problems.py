@@ -7,7 +7,7 @@ width of the elements.
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,7 +26,9 @@ _OPERANDS = (("a_m_k", "b_k_n", "c_m_n"), ("a_g_m_k", "b_g_k_n", "c_g_m_n"))
 _CONV_TENSORS = ("input", "weight", "output")
 _OTHER = "results of operations other than GEMM and the weight gradient"
 _USUAL_TYPES = ("fp16", "fp32", "fp8", "fp64")
-_PRINTED_TO = 2e-3  # of the bytes; six digits would be finer, but logs get rounded
+_TOLERANCES = (3e-5, 2e-3)  # six digits are printed, but logs get rounded
+
+_Problem = Gemm | ConvBwdWeight
 
 
 class Tensor(NamedTuple):
@@ -50,7 +52,7 @@ def fill(
     earlier: str | None,
 ) -> str:
     """Gives `whole` its problem, and returns its dtype. `earlier` is that of the run before."""
-    problem: Gemm | ConvBwdWeight
+    problem: _Problem
     stated = _SUMMARY.search(summary)
     if tuple(tensors) == _CONV_TENSORS and (not measured or "BwdWeight" in measured.kernel):
         problem = _convolution(*tensors.values())
@@ -64,29 +66,36 @@ def fill(
     else:
         problem = _gemm(tensors, stated)
     output = parse_dtype(stated[1]) if stated and stated[1] else None
-    counted = measured.counted_bytes if measured else 0
-    names = filter(None, (dtype, output, earlier, *_USUAL_TYPES))
-    choices = [_typed(problem, name, output) for name in names]
-    fitting = [c for c in choices if abs(_counted_bytes(c) - counted) <= _PRINTED_TO * counted]
-    if not fitting and isinstance(problem, Gemm) and output and _is_mixed(problem, output, counted):
-        raise PassedOver("results whose A and B have different types")
-    whole.problem = problem = (fitting or choices)[0]
-    if output and element_bytes(output) == element_bytes(problem.dtype):
-        whole.problem = problem = replace(problem, dtype=output)
-    elif problem.dtype != (dtype and parse_dtype(dtype)):
+    given = dtype and parse_dtype(dtype)
+    names = [given] if given and not output else [output, given, earlier, *_USUAL_TYPES]
+    choices = [_typed(problem, name, output) for name in names if name]
+    problem = _fitting(choices, measured.counted_bytes if measured else 0, output)
+    if problem.dtype not in (given, output):
         notice = f"Where it gives no dtype, {problem.dtype} is assumed. --dtype sets another."
         whole.assumed += (notice,)
-    whole.family = f"ck_{problem.op}"
+    whole.problem, whole.family = problem, f"ck_{problem.op}"
     return problem.dtype
 
 
-def _typed(problem: Gemm | ConvBwdWeight, dtype: str, output: str | None) -> Gemm | ConvBwdWeight:
+def _fitting(choices: Sequence[_Problem], counted: float, output: str | None) -> _Problem:
+    """The first that moves the bytes that were counted, or else the very first."""
+    mixed = _mixed_bytes(choices[0]) if output and isinstance(choices[0], Gemm) else []
+    for tolerance in _TOLERANCES:
+        for choice in choices:
+            if math.isclose(_counted_bytes(choice), counted, rel_tol=tolerance):
+                return choice
+        if any(math.isclose(size, counted, rel_tol=tolerance) for size in mixed):
+            raise PassedOver("results whose A and B have different types")
+    return choices[0]
+
+
+def _typed(problem: _Problem, dtype: str, output: str | None) -> _Problem:
     if isinstance(problem, Gemm):
         return replace(problem, dtype=dtype, out_dtype=output or "")
     return replace(problem, dtype=dtype)
 
 
-def _counted_bytes(problem: Gemm | ConvBwdWeight) -> float:
+def _counted_bytes(problem: _Problem) -> float:
     if isinstance(problem, Gemm):
         return problem.bytes_moved
     m, n, k, groups = problem.shape
@@ -94,13 +103,11 @@ def _counted_bytes(problem: Gemm | ConvBwdWeight) -> float:
     return groups * (image + m * n + m * k) * element_bytes(problem.dtype)
 
 
-def _is_mixed(problem: Gemm, output: str, counted: float) -> bool:
+def _mixed_bytes(problem: Gemm) -> list[float]:
     m, n, k, batch = problem.shape
-    return any(
-        abs(batch * (a * m * k + b * k * n + element_bytes(output) * m * n) - counted)
-        <= _PRINTED_TO * counted
-        for a, b in itertools.permutations((0.5, 1, 2), 2)
-    )
+    c = element_bytes(problem.out_dtype)
+    widths = itertools.permutations((0.5, 1, 2), 2)
+    return [batch * (a * m * k + b * k * n + c * m * n) for a, b in widths]
 
 
 def _gemm(tensors: Mapping[str, Tensor], stated: re.Match[str] | None) -> Gemm:
@@ -123,9 +130,8 @@ def _convolution(image: Tensor, weight: Tensor, result: Tensor) -> ConvBwdWeight
     groups, batch, channels, *size = image.lengths
     _, filters, _, *window = weight.lengths
     stride, padding = zip(*map(_geometry, size, window, result.lengths[3:]), strict=True)
-    return ConvBwdWeight(
-        batch, channels, filters, tuple(size), tuple(window), stride, padding, groups=groups
-    )
+    sizes = batch, channels, filters, tuple(size), tuple(window), stride, padding
+    return ConvBwdWeight(*sizes, groups=groups, channels_first=image.strides[2:3] != (1,))
 
 
 def _geometry(size: int, taps: int, outputs: int) -> tuple[int, int]:

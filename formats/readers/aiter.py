@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,14 +10,23 @@ from formats import cells
 from formats.problems import Defaults, Gaps, read_problems
 from formats.readers import base
 from formats.results import Results
+from formats.sources import Source
 from formats.tables import Table, find_header, read_table
 from workloads.errors import TilewrightError
 from workloads.instances import SPLIT_AXIS, TILE_AXES, AxisValue
 from workloads.ops.gemm_preshuffle import GemmPreshuffle
 from workloads.outcomes import Status
 
+NAME = "AITER tuned CSV"
+
 _NEEDS = "M, N, K, us, kernelName, and kernelId or solidx"
 _COLUMNS = ("kernelid", "kernelname", "libtype", "splitk", "errratio", "outdtype", "scaleab")
+_TRAITS = {
+    "blockscale": "blockscale",
+    "mxscale": "mxscale|mxfp8",
+    "bpreshuffle": "[bw]preshuffle",
+    "batched": "batched",
+}
 _MOST_MISMATCHES = 0.05  # the tuner's default limit, as a share of the output's elements
 _LARGEST_LOG2 = 30
 # The first that matches a kernel's name gives its tile.
@@ -40,10 +48,11 @@ def _is_header(names: Sequence[str]) -> bool:
 
 
 def recognises(head: Sequence[str]) -> bool:
-    return find_header(head, _is_header) is not None
+    candidates = any("kernel" in line.lower() for line in head)
+    return candidates and find_header(head, _is_header) is not None
 
 
-def read(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
+def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
     gaps = Gaps(defaults)
     table = read_table(path, _is_header, _NEEDS)
     # Generations differ in spelling: errRatio, err_ratio.
@@ -74,6 +83,11 @@ def _family(table: Table) -> str:
     if "solidx" in table.columns:
         return "bf16"
     names = " ".join([table.path.name.lower(), *table.column("kernelname").drop_nulls().unique()])
+    if other := re.search(r"(?<![a-z])a(?!4w4|8w8|16w16)\d+w\d+", names):
+        raise TilewrightError(
+            f"{table.path} is of AITER's family {other[0]}, whose types no problem can have. "
+            "Import the a8w8, a4w4 and bf16 families."
+        )
     if "a4w4" in names or "f4gemm" in names:
         return "a4w4_blockscale"
     types = next((types for types in ("a8w8", "bf16") if types in names), None)
@@ -82,15 +96,17 @@ def _family(table: Table) -> str:
             f"{table.path}: neither its name nor its kernels say which of AITER's families it is. "
             "Name it as AITER does, as in a8w8_blockscale_tuned_gemm.csv."
         )
-    return "_".join([types, *(w for w in ("blockscale", "bpreshuffle", "batched") if w in names)])
+    return "_".join(
+        [types, *(trait for trait, words in _TRAITS.items() if re.search(words, names))]
+    )
 
 
 def _with_variant(table: Table, family: str, gaps: Gaps) -> Table:
     dtype = table.column("q_dtype_w").fill_null(table.column("dtype"))
     if dtype.has_nulls():
-        implied = {"a4w4": "fp4", "bf16": "bf16"}.get(family[:4], "fp8" * ("block" in family))
+        implied = {"a4w4": "fp4", "bf16": "bf16"}.get(family[:4], "fp8" * ("scale" in family))
         dtype = dtype.fill_null(gaps.dtype(implied, "int8"))
-    scaling = "block" if "block" in family else "rowwise" if "a8w8" in family else None
+    scaling = "block" if "scale" in family else "rowwise" if "a8w8" in family else None
     is_preshuffled = cells.booleans(table, "bpreshuffle").fill_null("bpreshuffle" in family)
     return table.with_columns(
         op=pl.when(is_preshuffled).then(pl.lit(GemmPreshuffle.op)),
@@ -147,6 +163,7 @@ def _timings(table: Table, family: str) -> pl.DataFrame:
         (mismatches > _MOST_MISMATCHES, Status.WRONG, "over 5% of the output was wrong"),
     ).with_columns(
         time_us=time_us,
+        stated_tflops=cells.numbers(table, "tflops"),
         arch=table.column("gfx"),
         cu_count=values["cu_num"],
         family=pl.lit(f"aiter_{family}"),

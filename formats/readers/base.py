@@ -1,7 +1,7 @@
 """What the readers of other tools' results share."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import polars as pl
 from formats import cells
 from formats.problems import Gaps
 from formats.results import CONFIG_COLUMNS, TEXT_COLUMNS, Results
+from formats.sources import Source
 from formats.tables import FAULT, LINE, Table, column_name
 from workloads.errors import TilewrightError, unknown
 from workloads.instances import AxisValue, Config, in_axis_order
@@ -35,7 +36,7 @@ def pass_over(table: Table, unwanted: pl.Series, what: str, gaps: Gaps) -> Table
     if unwanted.all():
         raise TilewrightError(f"{table.path} has only {what}, so there is nothing to import.")
     if unwanted.any():
-        gaps.note(f"Passed over {what}: {unwanted.sum():,}.")
+        gaps.passed_over[what] += int(unwanted.sum())
     return replace(table, frame=table.frame.filter(~unwanted))
 
 
@@ -62,19 +63,34 @@ def read_configs(
     ignore: Collection[str],
 ) -> pl.DataFrame:
     """`CONFIG_COLUMNS` and `fault` for each row of `keys`, less the axes in `ignore`."""
-    ignored = set(map(column_name, ignore))
-    found: set[str] = set()
+    configs = _Configs(ignore)
+    frame = cells.for_each_distinct(keys, lambda row: configs.columns(axes_of(row)), CONFIG_COLUMNS)
+    configs.check_ignored(table.path)
+    return frame
 
-    def columns(row: dict[str, Any]) -> dict[str, object]:
-        axes = axes_of(row)
-        found.update(axes)
-        config = Config.of({name: axes[name] for name in axes.keys() - ignored})
+
+def configs_of(
+    path: Source, all_axes: Iterable[Mapping[str, AxisValue]], ignore: Collection[str]
+) -> pl.DataFrame:
+    """`CONFIG_COLUMNS` for each set of axes, less those in `ignore`."""
+    configs = _Configs(ignore)
+    frame = pl.from_dicts(list(map(configs.columns, all_axes)), CONFIG_COLUMNS)
+    configs.check_ignored(path)
+    return frame
+
+
+class _Configs:
+    def __init__(self, ignore: Collection[str]) -> None:
+        self._ignored, self._found = set(map(column_name, ignore)), set[str]()
+
+    def columns(self, axes: Mapping[str, AxisValue]) -> dict[str, object]:
+        self._found.update(axes)
+        config = Config.of({name: axes[name] for name in axes.keys() - self._ignored})
         return {**{name: config.axes.get(name) for name in CONFIG_COLUMNS}, "config": config.key}
 
-    configs = cells.for_each_distinct(keys, columns, CONFIG_COLUMNS)
-    if absent := sorted(ignored - found):
-        raise TilewrightError(f"{table.path}: {unknown('axis', absent[0], found)}")
-    return configs
+    def check_ignored(self, path: Source) -> None:
+        if self._found and (absent := sorted(self._ignored - self._found)):
+            raise TilewrightError(f"{path}: {unknown('axis', absent[0], self._found)}")
 
 
 def assemble(table: Table, gaps: Gaps, *parts: pl.DataFrame) -> Results:
@@ -86,4 +102,5 @@ def assemble(table: Table, gaps: Gaps, *parts: pl.DataFrame) -> Results:
         frame = frame.with_columns(*part)
     frame = frame.with_columns(fault=pl.coalesce(faults))
     axes = {name for key in frame["config"].drop_nulls().unique() for name in json.loads(key)}
-    return Results(frame, table, tuple(in_axis_order(axes)), (*table.notices, *gaps.notices))
+    notices = (*table.notices, *gaps.notices)
+    return Results(frame, table, tuple(in_axis_order(axes)), notices, gaps.passed_over)

@@ -4,7 +4,6 @@ import csv
 import itertools
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import polars as pl
 
@@ -12,11 +11,13 @@ from formats import cells
 from formats.problems import Defaults, Gaps, read_problems
 from formats.readers import base, tensile_names
 from formats.results import Results
+from formats.sources import Source
 from formats.tables import FAULT, HEADER_WITHIN, LINE, Table, column_name, delimited
 from formats.text import read_lines
 from workloads.errors import TilewrightError
 from workloads.outcomes import Status
 
+NAME = "Tensile benchmark CSV"
 FAMILY = "tensile"
 
 _SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch", "sizel": "k", "totalflops": "total_flops"}
@@ -33,7 +34,7 @@ def _is_header(line: str) -> bool:
     return all(words.search(line) for words in _HEADER_WORDS)
 
 
-def read(path: Path, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
+def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
     gaps = Gaps(defaults)
     table = _one_row_a_cell(path)
     speed = cells.numbers(table, "gflops")
@@ -73,7 +74,7 @@ def _timings(table: Table, flops: pl.Series) -> pl.DataFrame:
     )
 
 
-def _one_row_a_cell(path: Path) -> Table:
+def _one_row_a_cell(path: Source) -> Table:
     """`read_table` would make a column of each solution, and there can be tens of thousands."""
     header = _header(path)
     names = [column_name(cell).replace("_", "") for cell in header.cells]
@@ -109,7 +110,7 @@ def _one_row_a_cell(path: Path) -> Table:
     return Table(path, pl.concat(frames, rechunk=True), {}, typed_by_hand=True)
 
 
-def _header(path: Path) -> delimited.Header:
+def _header(path: Source) -> delimited.Header:
     for number, line in enumerate(itertools.islice(read_lines(path), HEADER_WITHIN), 1):
         if _is_header(line):
             separator = next((mark for mark in ",;\t|" if mark in line), " ")
