@@ -1,14 +1,40 @@
 """Files from elsewhere: one run and one publish, however many dates and targets they hold."""
 
+from dataclasses import asdict
+
 import dagster as dg
 
 from assets.daily import Checked, warehouse
 from assets.partitions import TARGETS, day_key
-from assets.resources import ImportConfig, Place
+from assets.resources import Place
 from flows import staging
+from flows.accounts import KINDS, Account, added_counts
 from flows.importing import ImportRequest, read_import
 
-_COUNTS = ("timings", "failures", "quarantined")
+
+class ImportConfig(dg.Config):
+    """The fields of `ImportRequest`."""
+
+    paths: list[str]
+    target: str | None = None
+    date: str | None = None
+    version: str | None = None
+    family: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    ignore: list[str] = []  # noqa: RUF012
+    map: list[str] = []  # noqa: RUF012
+    row_major: bool = False
+    dates: list[str] = []  # noqa: RUF012
+
+
+def import_config(request: ImportRequest) -> dict[str, object]:
+    return {"ops": {"imported_files": {"config": asdict(request)}}}
+
+
+def _staging_key(context: dg.AssetExecutionContext) -> str:
+    """A run that executes the second step again must find what the first one staged."""
+    return context.run.root_run_id or context.run.run_id
 
 
 @dg.asset(
@@ -22,13 +48,16 @@ def imported_files(
     context: dg.AssetExecutionContext, place: Place, config: ImportConfig
 ) -> Checked:
     """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
-    workspace = place.open()
-    refusals: list[str] = []
-    loads = read_import(workspace, ImportRequest(**config.model_dump()), refusals)
-    accepted = staging.stage(workspace.home, context.run.run_id, loads)
-    verdicts = {"some_load_is_sound": accepted > 0, "every_load_is_sound": not refusals}
+    workspace, account = place.open(), Account()
+    loads = read_import(workspace, ImportRequest(**config.model_dump()), account)
+    staging.stage(workspace.home, _staging_key(context), loads)
+    refusals = account.refusals
+    verdicts = {
+        "some_load_is_sound": bool(account.files) or not refusals,
+        "every_load_is_sound": not refusals,
+    }
     yield dg.MaterializeResult(
-        metadata={"accepted": accepted, "refused": len(refusals)},
+        metadata=account.counts,
         check_results=[
             dg.AssetCheckResult(check_name=name, passed=passed, metadata={"refusals": refusals})
             for name, passed in verdicts.items()
@@ -39,17 +68,17 @@ def imported_files(
 @dg.asset(group_name="storage", deps=[imported_files], kinds={"duckdb"})
 def imported_results(context: dg.AssetExecutionContext, place: Place) -> dg.MaterializeResult[None]:
     """Those rows in the warehouse. Each partition that gained some is marked as materialized."""
-    added = staging.store_staged(place.open().home, context.run.run_id)
+    added = staging.store_staged(place.open().home, _staging_key(context))
     placed = added.filter(added["timings"] + added["failures"] > 0)
     context.instance.add_dynamic_partitions(str(TARGETS.name), placed["target"].unique().to_list())
     for (date, target), rows in placed.group_by("date", "target"):
-        counts = {name: int(rows[name].sum()) for name in _COUNTS}
+        counts = {name: int(rows[name].sum()) for name in KINDS}
         context.log_event(
             dg.AssetMaterialization(warehouse.key, None, counts, day_key(date, target))
         )
     return dg.MaterializeResult(
         metadata={
-            **{name: int(added[name].sum()) for name in _COUNTS},
+            **added_counts(added),
             "targets": sorted(placed["target"].unique()),
         }
     )

@@ -1,22 +1,31 @@
 """Reads and validates the files of an import. One bad file does not stop the others."""
 
 import datetime as dt
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
+from flows.accounts import Account
 from flows.workspace import Workspace
+from formats.archives import unpacked
+from formats.folders import files_under, is_beside_results
+from formats.paths import date_in
 from formats.problems import Defaults
-from warehouse.loads import Labels, read_load
+from formats.results import NotResults, Results
+from formats.sources import Source, label
+from warehouse.loads import Labels, judge, read_labelled
 from workloads.errors import TilewrightError
-from workloads.progress import say
+from workloads.targets import Target
+
+# What one pass of validation takes in before it starts.
+_BATCH_ROWS, _BATCH_FILES = 100_000, 250
 
 
 @dataclass(frozen=True)
 class ImportRequest:
-    """The arguments of `import`."""
+    """The arguments of `import`. A backfill also gives `dates`: the first and last to take."""
 
     paths: list[str]
     target: str | None = None
@@ -26,47 +35,109 @@ class ImportRequest:
     dtype: str | None = None
     layout: str | None = None
     ignore: list[str] = field(default_factory=list)
+    map: list[str] = field(default_factory=list)
+    row_major: bool = False
+    dates: list[str] = field(default_factory=list)
 
-
-def files_under(paths: Sequence[str]) -> list[Path]:
-    found = []
-    for path in map(Path, paths):
-        if not path.exists():
-            raise TilewrightError(f"There is no file or folder {path}.")
-        inside = sorted(
-            file
-            for file in path.rglob("*")
-            if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
+    def labels(self, workspace: Workspace) -> Labels:
+        columns = tuple(pair.partition("=")[::2] for pair in self.map)
+        return Labels(
+            target=workspace.target(self.target) if self.target else None,
+            date=dt.date.fromisoformat(self.date) if self.date else None,
+            version=self.version,
+            family=self.family,
+            defaults=Defaults(self.dtype, self.layout, columns, self.row_major),
+            ignore=tuple(self.ignore),
         )
-        if path.is_dir() and not inside:
-            raise TilewrightError(f"The folder {path} has no files.")
-        found += inside if path.is_dir() else [path]
-    return list(dict.fromkeys(found))
+
+    def files(self, workspace: Workspace) -> list[Path]:
+        found = (f for path in self.paths for f in files_under(Path(path), workspace.home.root))
+        return list(dict.fromkeys(found))
 
 
 def read_import(
-    workspace: Workspace, request: ImportRequest, refusals: list[str]
+    workspace: Workspace, request: ImportRequest, account: Account
 ) -> Iterator[pl.DataFrame]:
-    """The validated load of each good file. Why any other was refused is added to `refusals`."""
-    labels = Labels(
-        target=workspace.target(request.target) if request.target else None,
-        date=dt.date.fromisoformat(request.date) if request.date else None,
-        version=request.version,
-        family=request.family,
-        defaults=Defaults(request.dtype, request.layout),
-        ignore=tuple(request.ignore),
-    )
-    known = workspace.known_targets()
-    for path in files_under(request.paths):
-        try:
-            load = read_load(path, labels, known)
-        except TilewrightError as error:
-            refusals.append(str(error))
-            continue
+    """The validated load of each good file. `account` is told of every file and row."""
+    reader = _Reader(request, request.labels(workspace), workspace.known_targets(), account)
+    batch: list[Results] = []
+    for path in request.files(workspace):
+        for results in reader.read(path):
+            batch.append(results)
+            del results  # or it would be held while the next file is read
+            if len(batch) == _BATCH_FILES or sum(len(r.frame) for r in batch) >= _BATCH_ROWS:
+                yield from _sound_loads(batch, account)
+    yield from _sound_loads(batch, account)
+    if not (account.files or account.refusals or request.dates):
+        account.refusals.append(f"There are no results in {', '.join(request.paths)}.")
+
+
+def _sound_loads(batch: list[Results], account: Account) -> Iterator[pl.DataFrame]:
+    """Empties `batch`."""
+    names, loads = [str(results.table.path) for results in batch], judge(batch) if batch else []
+    batch.clear()
+    for name, load in zip(names, loads, strict=True):
         if refusal := load.refusal:
-            refusals.append(refusal)
-            continue
-        say(f"{path}: {len(load.rows):,} rows. Axes: {', '.join(load.axes) or 'none'}.")
-        for notice in load.notices:
-            say(f"  {notice}")
-        yield load.rows
+            account.refusals.append(refusal)
+        else:
+            account.add(name, load)
+            yield load.rows
+
+
+@dataclass(frozen=True)
+class _Reader:
+    request: ImportRequest
+    labels: Labels
+    known: Mapping[str, Target]
+    account: Account
+
+    def read(self, path: Path) -> Iterator[Results]:
+        try:
+            with unpacked(path) as sources:
+                yield from filter(None, map(self._read_one, sources))
+        except TilewrightError as error:
+            self._refuse(path, str(error))
+
+    def _read_one(self, source: Source) -> Results | None:
+        try:
+            return self._within_dates(read_labelled(source, self.labels, self.known))
+        except NotResults as error:
+            self.account.pass_over_file(str(error))
+        except TilewrightError as error:
+            self._refuse(source, str(error))
+        except (Exception, pl.exceptions.PanicException) as error:
+            cause = f"{type(error).__name__}: {error}"
+            self._refuse(source, f"{source} met a fault in its reader ({cause}). Please report it.")
+        return None
+
+    def _refuse(self, source: Source, reason: str) -> None:
+        date = date_in(label(source))
+        if is_beside_results(source):
+            self.account.pass_over_file(f"{source} holds no results.")
+        elif date and not self._is_wanted(pl.Series([date]))[0]:
+            self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
+        else:
+            self.account.refusals.append(reason)
+
+    def _is_wanted(self, dates: pl.Series) -> pl.Series:
+        first, last = map(dt.date.fromisoformat, self.request.dates or ("0001-01-01", "9999-12-31"))
+        return dates.is_between(first, last)
+
+    def _within_dates(self, results: Results) -> Results | None:
+        rows = results.frame
+        wanted = self._is_wanted(rows["date"])
+        # A row too damaged to have a date goes with the others of its file.
+        if (wanted & rows["fault"].is_null()).any():
+            wanted |= rows["date_assumed"] & rows["fault"].is_not_null()
+        if wanted.all():
+            return results
+        outside = {"rows of other dates": int((~wanted).sum())}
+        if not wanted.any():
+            self.account.passed_over.update(outside)
+            return None
+        return replace(
+            results,
+            frame=rows.filter(wanted),
+            table=replace(results.table, frame=results.table.frame.filter(wanted)),
+            passed_over={**results.passed_over, **outside},
+        )

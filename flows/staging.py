@@ -1,6 +1,8 @@
 """Hands validated loads from the asset that checks them to the asset that stores them."""
 
+import contextlib
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,19 +12,23 @@ from warehouse import store
 from warehouse.home import Home
 from workloads.files import replacing
 
+_ABANDONED_AFTER_S = 7 * 86_400
+
 
 def _folder(home: Home, key: str) -> Path:
     return home.work / "staged" / key
 
 
-def stage(home: Home, key: str, loads: Iterable[pl.DataFrame]) -> int:
-    """Replaces whatever an unfinished run left under `key`. Returns how many loads there were."""
-    shutil.rmtree(_folder(home, key), ignore_errors=True)
-    count = 0
-    for count, rows in enumerate(loads, 1):
-        with replacing(_folder(home, key) / f"{count:08}.parquet") as path, path.open("wb") as file:
+def stage(home: Home, key: str, loads: Iterable[pl.DataFrame]) -> None:
+    """Replaces whatever an unfinished run left under `key`."""
+    folder = _folder(home, key)
+    for other in folder.parent.glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # another run has just finished with it
+            if other == folder or time.time() - other.stat().st_mtime > _ABANDONED_AFTER_S:
+                shutil.rmtree(other)
+    for number, rows in enumerate(loads):
+        with replacing(folder / f"{number:08}.parquet") as path, path.open("wb") as file:
             rows.write_parquet(file)
-    return count
 
 
 def store_staged(home: Home, key: str) -> pl.DataFrame:

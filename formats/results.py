@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from formats.tables import Table
+from workloads.errors import TilewrightError
 from workloads.ops.base import Problem
 
 PROBLEM_COLUMNS = pl.Schema(
@@ -25,6 +26,10 @@ TEXT_COLUMNS = (
 )  # fmt: skip
 # `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
 OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
+
+
+class NotResults(TilewrightError):
+    """A sound file of another kind, such as a list of shapes. In a folder it is passed over."""
 
 
 def problem_columns(problem: Problem) -> dict[str, object]:

@@ -1,14 +1,19 @@
-"""What starts by itself: the daily schedule, and retraining after new results."""
+"""What starts by itself: the daily schedule, imports from the inbox, and retraining."""
 
 import json
 from collections.abc import Iterator
 
 import dagster as dg
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
+from assets.imports import import_config
 from assets.partitions import TARGETS, day_key
+from flows.backfilling import is_backfilling
+from flows.importing import ImportRequest
+from flows.inbox import inbox_folder, settled_files
+from flows.reaching import family_versions
 from flows.workspace import Workspace
-from gpu_runner.devices import require_device
-from pipelines.jobs import daily_job, training_job
+from pipelines.jobs import daily_job, import_job, training_job
 from warehouse import queries
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
@@ -24,16 +29,19 @@ def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
         execution_timezone=settings.timezone,
     )
     def daily(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        """Times the day's budget on each target that this machine has a device for."""
-        targets = [workspace.target(name) for name in settings.targets]
+        """Times the day's budget on each target that has a runner."""
+        remote = [n for n, one in workspace.settings.targets.items() if one.fleet or one.launcher]
+        targets = [workspace.target(name) for name in settings.targets or remote]
         runnable, reasons = [], []
         for target in targets or [workspace.local_target()]:
             try:
-                require_device(target)
+                family_versions(workspace, target)
                 runnable.append(target.name)
             except TilewrightError as error:
                 reasons.append(str(error))
                 context.log.warning(str(error))
+                if target.name in remote:  # a run that fails is seen, and can be executed again
+                    runnable.append(target.name)
         if not runnable:
             yield dg.SkipReason(" ".join(reasons))
         context.instance.add_dynamic_partitions(str(TARGETS.name), runnable)
@@ -49,6 +57,8 @@ def retraining_sensor(workspace: Workspace) -> dg.SensorDefinition:
     @dg.sensor(job=training_job, default_status=dg.DefaultSensorStatus.RUNNING)
     def retrain(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Trains each target whose results are newer than its policies, however they arrived."""
+        if is_backfilling(workspace.home) or _dagster_is_backfilling(context.instance):
+            return dg.SensorResult(skip_reason="Waiting for a backfill to end.")
         with reading(workspace.home) as connection:
             stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
         asked = json.loads(context.cursor or "{}")
@@ -60,6 +70,26 @@ def retraining_sensor(workspace: Workspace) -> dg.SensorDefinition:
         )
 
     return retrain
+
+
+def _dagster_is_backfilling(instance: dg.DagsterInstance) -> bool:
+    """A backfill stays `REQUESTED` until all of its runs have ended."""
+    return bool(instance.get_backfills(BulkActionsFilter([BulkActionStatus.REQUESTED]), limit=1))
+
+
+def inbox_sensor(workspace: Workspace) -> dg.SensorDefinition:
+    @dg.sensor(job=import_job, default_status=dg.DefaultSensorStatus.RUNNING)
+    def inbox(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        """Imports the files that have appeared or changed in the inbox, and leaves them there."""
+        files, taken = settled_files(workspace), set(json.loads(context.cursor or "[]"))
+        cursor = json.dumps(sorted(files))
+        if not (paths := [str(path) for key, path in files.items() if key not in taken]):
+            reason = f"Nothing is new in {inbox_folder(workspace)}."
+            return dg.SensorResult(skip_reason=reason, cursor=cursor)
+        request = dg.RunRequest(run_config=import_config(ImportRequest(paths)))
+        return dg.SensorResult([request], cursor=cursor)
+
+    return inbox
 
 
 def targets_sensor(workspace: Workspace) -> dg.SensorDefinition:

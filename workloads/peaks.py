@@ -26,6 +26,6 @@ def peak_tflops(arch: str, cu_count: int, dtype: str) -> float | None:
     if arch not in _RATES:
         return None
     ghz, *per_cycle = _RATES[arch]
-    width = element_bytes(dtype)
+    width = element_bytes(dtype) / (2 if dtype.startswith("complex") else 1)
     column = next((i for i, least in enumerate(_WIDTHS) if width >= least), -1)
     return per_cycle[column] * cu_count * ghz / 1e3

@@ -48,6 +48,7 @@ _MEASURED = re.compile(
 
 
 def our_name(column: str) -> str:
+    # hipBLASLt's d_type is that of D, the output.
     return "out_dtype" if column == "d_type" else _OURS.get(column.replace("_", ""), column)
 
 

@@ -143,8 +143,9 @@ def _with_problem_and_status(table: Table, gaps: Gaps, from_names: bool) -> Tabl
 
 
 def _without_measured(table: Table, mapped: Collection[str], gaps: Gaps) -> Table:
-    kept = {*mapped, *_SPEEDS}
-    measured = [name for name in table.columns if name not in kept and names.is_measured(name)]
+    kept = {*mapped, *_SPEEDS, *MICROSECONDS, "samples_us"}
+    others = (name for name in table.columns if name not in kept)
+    measured = [name for name in others if names.is_measured(name) or times.as_timed(name)]
     if measured:
         gaps.note(f"Not axes, by their names: {', '.join(measured)}. --map NAME=NAME keeps one.")
     return replace(table, frame=table.frame.drop(measured))

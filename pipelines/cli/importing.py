@@ -1,59 +1,133 @@
-"""`import`."""
+"""`import` and `withdraw`."""
 
 import datetime as dt
-from dataclasses import asdict
-from typing import Any
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pipelines.cli import options
 from workloads.errors import TilewrightError
 
+if TYPE_CHECKING:
+    from flows.importing import ImportRequest
+    from flows.workspace import Workspace
+
+
+def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [part for value in values for part in value.split(",")]
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    pairs = [pair for value in values for pair in re.split(",(?=[^,=]+=)", value)]
+    for pair in pairs:
+        if not re.fullmatch(r"\s*[^=\s][^=]*=\s*\S.*", pair):
+            raise click.BadParameter(f"{pair!r} maps nothing. Write OURS=YOURS: time_ms=latency.")
+    return pairs
+
+
+# How to read files, for `backfill --archive` too.
+reading_flags = options.combined(
+    click.option("--version", type=options.LABEL, help="What was timed, in place of the files'."),
+    click.option(
+        "--map",
+        multiple=True,
+        metavar="OURS=YOURS",
+        callback=_pairs,
+        help="Name a column of your own table, as in time_ms=latency. Repeatable.",
+    ),
+    click.option("--row-major", is_flag=True, help="Your table's transposes are not BLAS's."),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="COLUMN",
+        callback=_split,
+        help="Not an axis. Repeatable.",
+    ),
+)
+_dry_run = click.option(
+    "--dry-run", is_flag=True, help="Say what would happen, and change nothing."
+)
+
 
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True)
-@click.option("--target", type=options.LABEL, help="The device, for files that name none.")
+@click.option("--target", type=options.LABEL, help="The device, as MI300X or gfx942_80.")
 @click.option("--date", type=options.DATE, help="In place of the files' own.")
-@click.option("--version", type=options.LABEL, help="What was timed, in place of the files' own.")
 @click.option("--family", type=options.LABEL, help="In place of the files' own.")
 @options.file_defaults
-@click.option("--ignore", multiple=True, metavar="COLUMN", help="Not an axis. Repeatable.")
-def import_(
-    paths: tuple[str, ...], date: dt.date | None, ignore: tuple[str, ...], **flags: Any
-) -> None:
-    """Validate and store files, or folders of them: the runner's output, or the native table.
+@reading_flags
+@_dry_run
+def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags: Any) -> None:
+    """Validate and store files, folders or archives of results. Each format is told by its content.
 
     Importing a row again adds nothing. This does not train.
     """
-    from flows.importing import ImportRequest, files_under
+    from flows.accounts import summary
+    from flows.importing import ImportRequest
     from flows.workspace import Workspace
 
-    columns = [name for names in ignore for name in names.split(",")]
-    request = ImportRequest(list(paths), date=str(date) if date else None, ignore=columns, **flags)
+    request = ImportRequest(list(paths), date=str(date) if date else None, **flags)
     workspace = Workspace.open()
-    files_under(paths)
-    if request.target:
-        workspace.target(request.target)
+    check_request(workspace, request)
+    if dry_run:
+        refusals = _preview(workspace, request)
+    else:
+        from pipelines.importing import run_import
 
-    from pipelines.jobs import import_job
-    from pipelines.launching import launch, refusals
-
-    config = {"ops": {"imported_files": {"config": asdict(request)}}}
-    result = launch(workspace, import_job.name, config)
-    stored = result.asset_materializations_for_node("imported_results")[-1]
-    click.echo(_summary({name: entry.value for name, entry in stored.metadata.items()}))
-    if reasons := refusals(result.get_asset_check_evaluations()):
-        raise TilewrightError("\n".join(reasons))
+        imported = run_import(workspace, request)
+        click.echo(summary(imported.counts))
+        for name in imported.targets:
+            click.echo(f"Next: tilewright train --target {name}")
+        refusals = imported.refusals
+    if refusals:
+        raise TilewrightError("\n".join(refusals))
 
 
-def _summary(added: dict[str, Any]) -> str:
-    if not (added["timings"] or added["failures"] or added["quarantined"]):
-        return "Nothing new: every row was stored already."
-    lines = [
-        f"Stored {added['timings']:,} timings and {added['failures']:,} failures; "
-        f"quarantined {added['quarantined']:,} rows."
-    ]
-    if added["quarantined"]:
-        lines.append('Why: tilewright sql "SELECT source, line, reason FROM quarantine"')
-    lines += [f"Next: tilewright train --target {name}" for name in added["targets"]]
-    return "\n".join(lines)
+def check_request(workspace: "Workspace", request: "ImportRequest") -> None:
+    """Refuse a slip on the command line before any run is recorded."""
+    for path in request.paths:
+        if not Path(path).exists():
+            raise TilewrightError(f"There is no file or folder {path}.")
+    if not request.files(workspace):
+        raise TilewrightError(f"There are no files in {', '.join(request.paths)}.")
+    request.labels(workspace)
+
+
+def _preview(workspace: "Workspace", request: "ImportRequest") -> list[str]:
+    from flows.accounts import Account, added_counts, summary
+    from flows.importing import read_import
+    from warehouse.store import preview_loads
+
+    account = Account()
+    added = preview_loads(workspace.home, read_import(workspace, request, account))
+    click.echo(summary(account.counts | added_counts(added), is_dry_run=True))
+    return account.refusals
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, type=options.LABEL)
+@click.option("--reason", default="", help="Kept with the decision, in the view `withdrawals`.")
+@_dry_run
+@options.table_format
+def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -> None:
+    """Take back an import, by the path that it was given or by a load_id. Prints what goes.
+
+    The rows leave every view. The record keeps them, and they can be imported again.
+    """
+    from flows.accounts import KINDS
+    from flows.withdrawing import find_loads
+    from flows.workspace import Workspace
+    from pipelines.cli.output import print_table
+    from warehouse import store
+    from workloads.progress import say
+
+    home = Workspace.open().home
+    loads = find_loads(home, sources)
+    if not dry_run:
+        loads = store.withdraw(home, loads["load_id"], reason)
+    shown = loads.select("load_id", "source", "target", "date", *KINDS)
+    print_table(shown.columns, shown.iter_rows(), style)
+    rows = f"{sum(loads[kind].sum() for kind in KINDS):,} rows"
+    say(f"Would withdraw {rows}." if dry_run else f"Withdrew {rows}. To unlearn them, train again.")

@@ -1,0 +1,45 @@
+"""Tells which files of the inbox are whole, and new or changed."""
+
+import time
+from pathlib import Path
+
+from flows.workspace import Workspace
+from formats.folders import files_under
+from formats.text import is_compressed
+from workloads.errors import TilewrightError
+from workloads.files import digest
+
+_UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
+# How long a file must have been left alone. A writer that has paused may be in mid-line, where a
+# number that is cut short still reads as a number.
+_QUIET_S, _QUIET_IN_MID_LINE_S = 10, 120
+
+
+def inbox_folder(workspace: Workspace) -> Path:
+    if folder := workspace.settings.imports.inbox:
+        return workspace.settings_folder / Path(folder).expanduser()
+    return workspace.home.root / "inbox"
+
+
+def settled_files(workspace: Workspace) -> dict[str, Path]:
+    """The files that no one is still writing, by a key that changes when they do."""
+    folder, found = inbox_folder(workspace), {}
+    for path in files_under(folder, workspace.home.root) if folder.is_dir() else ():
+        try:
+            status = path.stat()
+            quiet_s = time.time() - min(status.st_mtime, status.st_ctime)
+            if not path.is_file() or path.name.endswith(_UNFINISHED) or not status.st_size:
+                continue
+            if quiet_s >= _QUIET_IN_MID_LINE_S or (quiet_s >= _QUIET_S and _ends_whole(path)):
+                found[digest(path, status.st_size, status.st_mtime_ns)] = path
+        except (OSError, TilewrightError):
+            continue  # it has just been moved away, or cannot be read yet
+    return found
+
+
+def _ends_whole(path: Path) -> bool:
+    """A packed file that is cut short is refused, and tried again when it has grown."""
+    with path.open("rb") as file:
+        is_packed = file.read(4) in (b"PAR1", b"PK\x03\x04") or is_compressed(path)
+        file.seek(-1, 2)
+        return is_packed or file.read(1) in b"\r\n\0"

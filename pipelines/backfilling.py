@@ -1,0 +1,101 @@
+"""Fills a range of dates, several runs at a time, and then trains once."""
+
+import datetime as dt
+import multiprocessing
+import os
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from typing import TypeVar
+
+from assets.partitions import day_key
+from flows.backfilling import Archive
+from flows.importing import ImportRequest
+from flows.requests import Request
+from flows.workspace import Workspace
+from pipelines.importing import Imported, run_import
+from pipelines.jobs import daily_job
+from pipelines.launching import launch
+from warehouse.home import Home
+from workloads.errors import TilewrightError
+from workloads.progress import say
+
+Task, Result = TypeVar("Task"), TypeVar("Result")
+
+
+def import_archive(home: Home, archive: Archive, jobs: int) -> Imported:
+    counts, refusals = Counter[str](), []
+    requests = archive.imports(jobs)
+    for request, imported in zip(
+        requests, _each(partial(_import, home), requests, jobs), strict=True
+    ):
+        archive.mark_done(request.paths, imported.refusals)
+        counts += imported.counts
+        refusals += imported.refusals
+    return Imported(counts, refusals)
+
+
+def _import(home: Home, request: ImportRequest) -> Imported:
+    try:
+        return run_import(Workspace.open(home), request)
+    except TilewrightError as error:
+        return Imported(refusals=[str(error)])
+
+
+def time_days(
+    home: Home, target: str, dates: Sequence[dt.date], request: Request, jobs: int
+) -> list[str]:
+    """Returns why each day that failed did so. One that fails does not stop the others."""
+    failures = []
+    outcomes = _each(partial(_time_day, home, target, request), dates, jobs)
+    for number, (date, failure) in enumerate(zip(dates, outcomes, strict=True), 1):
+        say(f"{date} {'failed' if failure else 'is stored'}: {number:,} of {len(dates):,} days.")
+        failures += [f"{date}: {failure}"] if failure else []
+    return failures
+
+
+def _time_day(home: Home, target: str, request: Request, date: dt.date) -> str | None:
+    config = {"resources": {"request": {"config": asdict(request)}}}
+    try:
+        launch(Workspace.open(home), daily_job.name, config, day_key(date, target), [target])
+    except TilewrightError as error:
+        return str(error)
+    return None
+
+
+def _each(work: Callable[[Task], Result], tasks: Sequence[Task], jobs: int) -> Iterator[Result]:
+    if min(jobs, len(tasks)) <= 1:
+        yield from map(work, tasks)
+        return
+    context = multiprocessing.get_context("spawn")  # Polars and DuckDB have threads
+    pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _end_with_parent)
+    try:
+        yield from pool.map(work, tasks)
+    except BrokenExecutor as error:
+        raise TilewrightError(
+            "A job was killed, perhaps for want of memory. Run the command again to go on, with "
+            "fewer --jobs."
+        ) from error
+    except KeyboardInterrupt:
+        for child in multiprocessing.active_children():
+            child.kill()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """Or a backfill that was killed would leave its jobs running."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
