@@ -12,7 +12,11 @@ def build_definitions(workspace: Workspace) -> dg.Definitions:
         assets=[*jobs.DAILY_ASSETS, *jobs.IMPORT_ASSETS, *jobs.TRAINING_ASSETS],
         jobs=[jobs.daily_job, jobs.import_job, jobs.training_job],
         schedules=[automation.daily_schedule(workspace)],
-        sensors=[automation.retraining_sensor(workspace), automation.targets_sensor(workspace)],
+        sensors=[
+            automation.inbox_sensor(workspace),
+            automation.retraining_sensor(workspace),
+            automation.targets_sensor(workspace),
+        ],
         resources={
             "place": Place(home=str(workspace.home.root)),
             "request": DayRequest.configure_at_launch(),
