@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from assets.partitions import DAYS
-from assets.resources import DayRequest, Place
+from assets.resources import DayRequest, Place, TimingConfig
 from flows import staging
 from flows.day import Day
 from flows.measuring import measure
@@ -53,10 +53,12 @@ def sample(context: Context, place: Place, request: DayRequest) -> dg.Materializ
 
 
 @dg.asset(partitions_def=DAYS, group_name="timing", deps=[sample])
-def measurements(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
+def measurements(
+    context: Context, place: Place, request: DayRequest, config: TimingConfig
+) -> dg.MaterializeResult[None]:
     """The runner's output for every round. Later rounds are chosen here, from the earlier ones."""
     day = request.day(place, context.partition_key)
-    statuses = measure(day)
+    statuses = measure(day, config.limits())
     return dg.MaterializeResult(
         metadata={
             "timed_now": statuses.total(),

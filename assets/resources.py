@@ -8,6 +8,7 @@ from assets.partitions import split_day_key
 from flows.day import Day
 from flows.requests import Request
 from flows.workspace import Workspace
+from gpu_runner.limits import Limits, deadline_in
 from warehouse.home import Home
 
 
@@ -40,15 +41,14 @@ class DayRequest(dg.ConfigurableResource[Request]):
         return Day(workspace, workspace.target(target), date, request, local=True)
 
 
-class ImportConfig(dg.Config):
-    paths: list[str]
-    target: str | None = None
-    date: str | None = None
-    version: str | None = None
-    family: str | None = None
-    dtype: str | None = None
-    layout: str | None = None
-    ignore: list[str] = []  # noqa: RUF012
+class TimingConfig(dg.Config):
+    timeout: float = Limits.timeout_s
+    build_timeout: float = Limits.build_timeout_s
+    max_minutes: float | None = None
+
+    def limits(self) -> Limits:
+        """The minutes count from now."""
+        return Limits(self.timeout, self.build_timeout, deadline_in(self.max_minutes))
 
 
 class PolicyConfig(dg.Config):

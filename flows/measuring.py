@@ -1,22 +1,24 @@
-"""Chooses, times and checks a day's rounds in turn, on this machine's device."""
+"""Chooses, times and checks a day's rounds in turn."""
 
 from collections import Counter
 
 from flows.day import Day
-from gpu_runner.runner import run_plan
+from flows.reaching import time_plan
+from gpu_runner.limits import Limits
 from workloads.files import locked
 from workloads.progress import say
 
 
-def measure(day: Day) -> Counter[str]:
-    """Time what the day lacks. Returns how many instances ended in each status.
+def measure(day: Day, limits: Limits) -> Counter[str]:
+    """Time what the day lacks, or until the deadline. Returns the count of each status.
 
     A round that validation would refuse ends the work: later rounds would be guided by it.
     """
     statuses: Counter[str] = Counter()
     name = day.target.name
-    with locked(day.workspace.home.lock(f"device-{name}"), lambda: say(f"Waiting for {name}...")):
-        while True:
+    lock = day.workspace.home.lock(f"measuring-{name}")
+    with locked(lock, lambda: say(f"Another run is timing {name}. Waiting...")):
+        while not limits.expired:
             loads = day.unstored()
             if any(load.refusal for load in loads):
                 break
@@ -26,7 +28,11 @@ def measure(day: Day) -> Counter[str]:
                 break
             number, plan = work
             say(day.describe_round(number))
-            timed = (day.recording.play if day.recording else run_plan)(plan, day.journal(number))
+            journal = day.journal(number)
+            if day.recording:
+                timed = day.recording.play(plan, journal)
+            else:
+                timed = time_plan(day.workspace, plan, journal, day.order.versions, limits)
             if not timed:  # all are in the journal, yet validation could not tell which they are
                 break
             statuses += timed

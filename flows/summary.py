@@ -11,6 +11,7 @@ from tabulate import tabulate
 from flows.day import Day
 from flows.policies import current_heuristics
 from flows.workspace import Workspace
+from gpu_runner.programs.family import Program
 from heuristics.heuristic import ONLY_WINNERS, Heuristic
 from heuristics.scoring import LEAST_CANDIDATES, LEAST_PROBLEMS, Score
 from warehouse import queries
@@ -34,6 +35,7 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
     keys = [instance.key for one in rounds for instance in one.instances]
     columns = dict.fromkeys(("problem", "family", "config"), pl.String)
     ours = day.outcomes().join(pl.DataFrame(keys, columns, orient="row"), list(columns), "semi")
+    ours = ours.unique(list(columns), keep="first", maintain_order=True)  # suspects are timed twice
     lines = [
         f"{day.date} on {day.target}, in {duration(seconds)}",
         f"Timed      {timed_now:,} instances now, of {len(keys):,}: "
@@ -44,8 +46,17 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
         example = f", such as: {rows['error'][0]}" if rows["error"][0] else ""
         lines.append(f"Failed     {len(rows):,} {status}{example}")
     if failed.is_empty():
-        lines.append("Failed     none" + ("" if day.recording else "; every output was checked"))
-    if (budget := day.order.budget) and len(keys) < budget:
+        # A program may check nothing, and we cannot tell.
+        own = day.workspace.families.own
+        unchecked = day.recording or any(isinstance(own.get(name), Program) for _, name, _ in keys)
+        lines.append(
+            "Failed     none" + ("" if unchecked or not keys else "; every output was checked")
+        )
+    undrawn = len(day.order.kinds) - len(rounds)
+    if (untimed := len(set(keys)) - len(ours)) or undrawn:
+        more = f", and {undrawn} more round{'s' * (undrawn > 1)}" * bool(undrawn)
+        lines.append(f"Left       {untimed:,} instances{more}: the same command times them")
+    elif (budget := day.order.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
     lines.append(f"Manifest   {_shown(day.manifest)}")
     lines += _places(day.workspace, day.target.name) + _efficiencies(day.workspace, day.target.name)

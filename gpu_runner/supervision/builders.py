@@ -1,12 +1,17 @@
 """A pool of compilers, each in a child process of low priority."""
 
+import errno
+import math
 import os
 import shutil
 import tempfile
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from multiprocessing.connection import Connection
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from gpu_runner.kernel import CannotRun
 from gpu_runner.supervision.processes import Child, ChildLost, watching
@@ -14,7 +19,9 @@ from workloads.errors import TilewrightError
 from workloads.outcomes import Status
 
 _NICENESS = 10
-_LEAST_SCRATCH_BYTES = 16 << 20
+_ROOM = "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."
+_LEAST_FREE_BYTES = 16 << 20
+_MOST_TRIES = 8  # of a batch's jobs, one by one, before its command is taken to be broken
 
 
 class Job(Protocol):
@@ -26,6 +33,28 @@ class Job(Protocol):
         """Fill a cache on disk. Raises CannotRun if the source does not compile."""
 
 
+class Batch(ABC):
+    """A job that is best done in one go with the others of its batch."""
+
+    @property
+    @abstractmethod
+    def batch(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def has_ever_worked(self) -> bool:
+        """Whether any job of the batch has been built, in this run or an earlier one."""
+
+    @abstractmethod
+    def joined(self, jobs: Sequence[Self]) -> Self: ...
+
+    @abstractmethod
+    def is_built(self) -> bool: ...
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+
 class Failure(NamedTuple):
     status: Status
     reason: str
@@ -35,10 +64,11 @@ class Builders:
     """Leaving the block ends the builds that are under way, as does setting `stop`."""
 
     def __init__(self, count: int, timeout_s: float, stop: threading.Event | None = None) -> None:
-        self._threads, self._timeout_s = ThreadPoolExecutor(count), timeout_s
+        self._threads, self._count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
         self._stop, self._left = stop or threading.Event(), threading.Event()
         self._idle: list[Child] = []
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        # A compiler that is killed cannot remove its own temporary files.
+        self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
 
     def __enter__(self) -> Self:
         return self
@@ -48,35 +78,63 @@ class Builders:
         self._threads.shutdown(cancel_futures=True)
         for child in self._idle:
             child.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._scratch.cleanup()
 
     def submit(self, job: Job) -> Future[Failure | None]:
         """The future raises TilewrightError if the fault is the host's and not the build's."""
-        # A compiler that is killed cannot remove its own temporary files.
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="tilewright-")
-        return self._threads.submit(self._build, job, self._scratch.name)
+        return self._threads.submit(self._build, job, self._timeout_s)
 
-    def _build(self, job: Job, scratch: str) -> Failure | None:
-        failure = self._attempt(job, scratch)
-        if failure and "SIGKILL" in failure.reason:  # another compiler may have taken the memory
-            failure = self._attempt(job, scratch)
-        if failure and shutil.disk_usage(scratch).free < _LEAST_SCRATCH_BYTES:
+    def outcomes(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Failure | None]]:
+        """Build `jobs`, about in their order, and yield each when it is done."""
+        batches: dict[object, list[Any]] = defaultdict(list)
+        for job in jobs:
+            batches[job.batch if isinstance(job, Batch) else job].append(job)
+        futures = [self._threads.submit(self._build_together, each) for each in batches.values()]
+        for future in as_completed(futures):
+            yield from future.result().items()
+
+    def _build_together(self, jobs: list[Any]) -> dict[Job, Failure | None]:
+        """A batch that fails is tried again in halves, until only its bad jobs are left."""
+        if not isinstance(first := jobs[0], Batch):
+            return {first: self._build(first, self._timeout_s)}
+        failures: dict[Job, Failure] = {}
+        waiting = [jobs]
+        while waiting and (len(failures) < _MOST_TRIES or first.has_ever_worked):
+            if not (part := [job for job in waiting.pop() if not job.is_built()]):
+                continue
+            turns = math.ceil(len(part) / self._count)
+            if failure := self._build(first.joined(part), turns * self._timeout_s):
+                if len(part) == 1:
+                    failures[part[0]] = failure
+                else:
+                    waiting += [part[1::2], part[::2]]
+        if failures and not first.has_ever_worked:
             raise TilewrightError(
-                f"Cannot compile: the disk of {scratch} is full. Make room, or set TMPDIR; "
-                "the same command then times the rest."
+                f"The build command has made nothing, of any config that was tried: "
+                f"{next(iter(failures.values())).reason}. Mend it, and run the same command again."
             )
+        return {job: failures.get(job) for job in jobs}
+
+    def _build(self, job: Job, timeout_s: float) -> Failure | None:
+        failure = self._attempt(job, timeout_s)
+        if failure and "SIGKILL" in failure.reason:  # another compiler may have taken the memory
+            failure = self._attempt(job, timeout_s)
+        if failure and (
+            os.strerror(errno.ENOSPC) in failure.reason
+            or shutil.disk_usage(self._scratch.name).free < _LEAST_FREE_BYTES
+        ):
+            raise TilewrightError(f"Cannot compile, as a disk is full: {failure.reason}. {_ROOM}")
         return failure
 
-    def _attempt(self, job: Job, scratch: str) -> Failure | None:
+    def _attempt(self, job: Job, timeout_s: float) -> Failure | None:
         self._glance()
         try:
             child = self._idle.pop()
         except IndexError:
-            child = Child(_work, environment={"TMPDIR": scratch}, quiet=True)
+            child = Child(_work, environment={"TMPDIR": self._scratch.name}, quiet=True)
         try:
             child.send(job)
-            answer = child.receive(getattr(job, "timeout_s", self._timeout_s), self._glance)
+            answer = child.receive(timeout_s, self._glance)
         except BaseException as error:
             child.close()
             if isinstance(error, TimeoutError):
@@ -108,10 +166,7 @@ def _run(job: Job) -> Failure | TilewrightError | None:
     except TilewrightError as error:
         return error
     except OSError as error:
-        return TilewrightError(
-            f"Cannot compile: {error}. Make room, or set TILEWRIGHT_CACHE or TMPDIR to another "
-            "folder; the same command then times the rest."
-        )
+        return TilewrightError(f"Cannot compile: {error}. {_ROOM}")
     except Exception as error:
         return Failure(Status.CRASHED, f"the compiler crashed: {type(error).__name__}: {error}")
     return None

@@ -20,8 +20,7 @@ _SECRETS = ("TILEWRIGHT_BROKER_URL",)
 _EXIT_TIMEOUT_S = 20.0  # a process that is stuck in a dead GPU's driver cannot be killed
 _GLANCE_S = 0.1  # how often a wait looks whether the run has been stopped
 
-# Without the limits on threads that a child sets for itself.
-USERS_ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+_before_limits: dict[str, str | None] = {}  # in a child, what _ONE_THREAD replaced
 
 
 class ChildLost(Exception):
@@ -30,6 +29,12 @@ class ChildLost(Exception):
 
 class Stopped(Exception):
     """The run is over, so a thread must leave what it was doing."""
+
+
+def users_environment() -> dict[str, str]:
+    """For what we start: without our secrets, or the limits that a child has set for itself."""
+    variables = {**os.environ, **_before_limits, **dict.fromkeys(_SECRETS)}
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def how_it_ended(code: int) -> str:
@@ -63,7 +68,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env={**os.environ, **(environment or {})},
+                env={**users_environment(), **(environment or {})},
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
@@ -134,6 +139,7 @@ def watching(stop: threading.Event) -> Callable[[], None]:
 
 def serve(connection: Connection) -> None:
     """The child's side."""
+    _before_limits.update({name: os.environ.get(name) for name in _ONE_THREAD})
     os.environ.update(_ONE_THREAD)
     work, arguments = connection.recv()
     work(connection, *arguments)

@@ -3,10 +3,10 @@
 import queue
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, as_completed
-from functools import partial
+from functools import cache, partial
+from operator import methodcaller
 
 from gpu_runner.backends.base import Device
 from gpu_runner.limits import Limits
@@ -84,39 +84,31 @@ class _Run:
         return [self._results.get() for _ in range(self._results.qsize())]
 
     def build(self, groups: Sequence[Group], jobs_of: JobsOf) -> None:
-        cores = max(1, usable_cores() - len(self._stations))
-        with Builders(cores, self._limits.build_timeout_s, self.stop) as builders:
-            futures: dict[Job, Future[Failure | None] | None] = {}
-            needs: list[dict[Job, Future[Failure | None]]] = []
-            waiters: dict[Future[Failure | None], list[int]] = defaultdict(list)
-            for number, group in enumerate(groups):
-                if self.stop.is_set():
-                    return
-                needs.append({})
-                for job in jobs_of(group):
-                    if job not in futures:
-                        futures[job] = None if job.is_built() else builders.submit(job)
-                    if (future := futures[job]) and job not in needs[number]:
-                        needs[number][job] = future
-                        waiters[future].append(number)
-                if not needs[number]:
-                    self._ready.put(group)
-            if waiters:
-                say(f"Compiling {len(waiters):,} builds on {cores} of {usable_cores()} cores")
-            unfinished = [len(need) for need in needs]
-            for future in as_completed(waiters):
-                future.result()  # so that a full disk stops the run at once
-                for number in waiters[future]:
-                    unfinished[number] -= 1
-                    if not unfinished[number]:
-                        self._release(groups[number], needs[number], jobs_of)
+        waiters: dict[Job, list[int]] = defaultdict(list)  # the groups that need each new build
+        unbuilt: Counter[int] = Counter()
+        is_built: Callable[[Job], bool] = cache(methodcaller("is_built"))
+        for number, group in enumerate(groups):
+            watching(self.stop)()
+            for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
+                waiters[job].append(number)
+                unbuilt[number] += 1
+            if not unbuilt[number]:
+                self._ready.put(group)
+        if waiters:
+            cores = max(1, usable_cores() - len(self._stations))
+            say(f"Compiling {len(waiters):,} builds")
+            failures: dict[int, dict[Job, Failure]] = defaultdict(dict)
+            with Builders(cores, self._limits.build_timeout_s, self.stop) as builders:
+                for job, failure in builders.outcomes(waiters):
+                    for number in waiters[job]:
+                        failures[number] |= {job: failure} if failure else {}
+                        unbuilt[number] -= 1
+                        if not unbuilt[number]:
+                            self._release(groups[number], failures[number], jobs_of)
         self._all_built.set()
 
-    def _release(
-        self, group: Group, builds: dict[Job, Future[Failure | None]], jobs_of: JobsOf
-    ) -> None:
+    def _release(self, group: Group, failures: dict[Job, Failure], jobs_of: JobsOf) -> None:
         """A build that failed costs only the instances that need it."""
-        failures = {job: failure for job, future in builds.items() if (failure := future.result())}
         built = []
         for instance in group:
             jobs = jobs_of([instance]) if failures else ()
@@ -140,7 +132,7 @@ class _Run:
 
         while station.device.backend == "cpu" and not self._all_built.wait(_TICK_S):
             watching(self.stop)()  # a compiler would disturb the very cores that are timed
-        ledger = Ledger(lambda *pair: self._results.put((station.device, *pair)), proven)
+        ledger = Ledger(lambda one, how: self._results.put((station.device, one, how)), proven)
         with device_lock(station.identity, pause):
             try:
                 Shift(station, ledger, self._limits.timeout_s, self.stop).work(self._groups())

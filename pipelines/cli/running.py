@@ -8,12 +8,33 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpu_runner.limits import STOPPED, Limits, stopping_on_signals
 from pipelines.cli import options
+from workloads.errors import TilewrightError
 from workloads.progress import say
 
 if TYPE_CHECKING:
     from flows.day import Day
     from flows.requests import Request
+
+_SPAN = click.FloatRange(0, 1e6, min_open=True)
+_limits = options.combined(
+    click.option(
+        "--max-minutes",
+        type=_SPAN,
+        metavar="MINUTES",
+        help="Stop timing after this long, and store what was timed.",
+    ),
+    *(
+        click.option(
+            flag, type=_SPAN, default=usual, show_default=True, metavar="SECONDS", help=text
+        )
+        for flag, usual, text in (
+            ("--timeout", Limits.timeout_s, "Give up on one instance after this long."),
+            ("--build-timeout", Limits.build_timeout_s, "Likewise on one build of a kernel."),
+        )
+    ),
+)
 
 
 def open_day(date: dt.date, name: str | None, request: "Request", local: bool, yes: bool) -> "Day":
@@ -39,14 +60,27 @@ def open_day(date: dt.date, name: str | None, request: "Request", local: bool, y
 @options.day_request
 @options.confirmed
 @click.option("--replay", metavar="TABLE", help="Take instances and times from a recorded table.")
+@_limits
 def run(date: dt.date, target: str | None, yes: bool, **flags: Any) -> None:
     """Sample, time, validate, store, train and export, for one day.
 
     A rerun times only what is missing.
     """
-    started = time.monotonic()
     if flags["replay"] and not target:
         raise click.UsageError("--replay needs --target: the device that the table is from.")
+    timing = {name: flags.pop(name) for name in ("timeout", "build_timeout", "max_minutes")}
+    try:
+        with stopping_on_signals():
+            _run(date, target, yes, flags, timing)
+    except KeyboardInterrupt:
+        say(f"\n{STOPPED}")
+        raise click.exceptions.Exit(1) from None
+
+
+def _run(
+    date: dt.date, target: str | None, yes: bool, flags: dict[str, Any], timing: dict[str, Any]
+) -> None:
+    started = time.monotonic()
     from flows.requests import Request
 
     request = Request(**flags)
@@ -58,13 +92,20 @@ def run(date: dt.date, target: str | None, yes: bool, **flags: Any) -> None:
     from pipelines.launching import launch
 
     name = day.target.name
-    config = {"resources": {"request": {"config": asdict(request)}}}
+    config = {
+        "resources": {"request": {"config": asdict(request)}},
+        "ops": {"measurements": {"config": timing}},
+    }
     result = launch(day.workspace, daily_job.name, config, day_key(date, name), [name])
     [measured] = result.asset_materializations_for_node("measurements")
     timed_now = measured.metadata["timed_now"].value
     assert isinstance(timed_now, int)
-    launch(day.workspace, training_job.name, partition_key=name)
+    has_results = name in day.workspace.stored_targets()
+    if has_results:
+        launch(day.workspace, training_job.name, partition_key=name)
     click.echo(day_summary(day, timed_now, time.monotonic() - started))
+    if not has_results and (timed_now or not timing["max_minutes"]):
+        raise TilewrightError(f"No instance on {name} gave a timing, so nothing is trained.")
 
 
 @click.command()

@@ -1,0 +1,112 @@
+"""A program's build command, as a job. One call builds all of a round's new configs."""
+
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from gpu_runner.kernel import CannotRun
+from gpu_runner.kernels.sources import cache_folder
+from gpu_runner.programs import commands
+from gpu_runner.programs.templates import fill, named_in
+from gpu_runner.supervision.builders import Batch
+from gpu_runner.supervision.processes import how_it_ended
+from workloads.errors import TilewrightError
+from workloads.files import digest, locked, stamp
+from workloads.outcomes import Status
+
+CONFIGS_VERSION = 1
+
+_MARKS = ".built"
+_SHARED = {"arch", "build_dir", "configs"}
+
+
+class _Crashed(CannotRun):
+    status = Status.CRASHED
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """One config to build."""
+
+    name: str
+    values: Mapping[str, Any] = field(compare=False)
+    program: Path = field(compare=False)
+    is_its_own: bool = field(compare=False)  # whether no other config has this program
+
+    def state(self) -> str | None:
+        """Changes if another version's build replaces the program. None if there is none."""
+        if not self.program.is_file():
+            return None
+        status = self.program.stat()
+        return f"{status.st_size} {status.st_mtime_ns}" if self.is_its_own else "built"
+
+
+@dataclass(frozen=True)
+class ProgramBuild(Batch):
+    build_dir: Path  # of one family, version and architecture
+    wanted: tuple[Wanted, ...]
+    command: tuple[str, ...]
+    folder: Path
+    arch: str
+    spellings: Mapping[str, Mapping[str, str]] = field(compare=False)
+
+    @property
+    def batch(self) -> str:
+        return str(self.build_dir)
+
+    @property
+    def has_ever_worked(self) -> bool:
+        return (self.build_dir / _MARKS).exists()
+
+    def joined(self, jobs: Sequence[Self]) -> Self:
+        return replace(self, wanted=tuple(one for job in jobs for one in job.wanted))
+
+    def is_built(self) -> bool:
+        return all(map(self._has, self.wanted))
+
+    def run(self) -> None:
+        # Two builds in one tree would spoil each other's files.
+        with locked(cache_folder() / "programs" / f"{digest(self.folder)}.lock"):
+            if new := [one for one in self.wanted if not self._has(one)]:
+                self._build(new)
+
+    def _build(self, new: Sequence[Wanted]) -> None:
+        self.build_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8") as listing:
+            configs = [{"name": one.name, **one.values} for one in new]
+            head = {**stamp("configs", CONFIGS_VERSION), "arch": self.arch}
+            json.dump({**head, "configs": configs}, listing, indent=1)
+            listing.flush()
+            try:
+                printout = commands.run(self._arguments(configs, listing.name), self.folder)
+            except OSError as error:
+                cause = commands.why_not_started(error)
+                raise TilewrightError(f"{cause}. Mend `build` in tilewright.toml.") from error
+        if printout.code:
+            cause = printout.explaining(f"the build ended with {how_it_ended(printout.code)}")
+            raise (_Crashed if printout.code < 0 else CannotRun)(cause)
+        for one in new:
+            if state := one.state():
+                self._mark(one).parent.mkdir(exist_ok=True)
+                self._mark(one).write_text(state)
+        for one in new:
+            if not one.state():
+                raise CannotRun(printout.explaining(f"the build left no {one.program}"))
+
+    def _arguments(self, configs: Sequence[Mapping[str, Any]], listing: str) -> list[str]:
+        """An argument that says anything of a config is repeated for each config."""
+        shared = {"arch": self.arch, "build_dir": self.build_dir, "configs": listing}
+        return [
+            fill(template, {**shared, **config}, self.spellings)
+            for template in self.command
+            for config in (configs if named_in([template]) - _SHARED else configs[:1])
+        ]
+
+    def _mark(self, one: Wanted) -> Path:
+        return self.build_dir / _MARKS / digest(one.name)
+
+    def _has(self, one: Wanted) -> bool:
+        return self._mark(one).exists() and self._mark(one).read_text() == one.state()

@@ -1,0 +1,188 @@
+"""Reads and checks the table that describes a program. It touches no other file."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from gpu_runner.backends import BACKENDS
+from gpu_runner.own.entries import Entry
+from gpu_runner.programs.outputs import MICROSECONDS, TOOLS, USUAL_FAILURES, Format
+from gpu_runner.programs.rules import Rule, read_rule
+from gpu_runner.programs.templates import OF_VARIANT, as_text, named_in, problem_names
+from workloads.dtypes import parse_dtype
+from workloads.errors import TilewrightError, unknown
+from workloads.families.own import read_axes
+from workloads.instances import SPLIT_AXIS
+from workloads.ops import parse_op
+from workloads.ops.gemm import parse_layout
+from workloads.outcomes import Status
+
+SIZES = ("m", "n", "k", "batch")
+
+_PRESETS = Path(__file__).with_name("presets")
+_SETTINGS = (
+    *("preset", "op", "backends", "dtypes", "out_dtypes", "layouts", "axes", "run_time", "rules"),
+    *("folder", "program", "arguments", "name", "spellings", "build", "version", "sources"),
+    *("output", "time", "unit", "failures", "method"),
+)
+_OF_HOST = ("arch", "build_dir")
+_OF_RULES = (*OF_VARIANT, "dtype_bytes", "arch", "cu_count", "shared_bytes")
+
+
+class Description:
+    def __init__(self, entry: Entry) -> None:
+        entry.allow_only(*_SETTINGS)
+        self.entry = entry = _with_preset(entry)
+        op, backends = entry.get("op", str), entry.strings("backends")
+        with self.reading("op"):
+            self.op = parse_op(op)
+        self.backends = tuple(self._one_of("backends", name, BACKENDS) for name in backends)
+        if not backends:
+            raise entry.fault(f"List one or more of {', '.join(BACKENDS)}", "backends")
+        self.dtypes, self.out_dtypes, self.layouts = self._variants()
+
+        self.folder = entry.path("folder") if "folder" in entry.table else entry.settings.parent
+        self.program, self.arguments = entry.get("program", str), entry.strings("arguments")
+        self.build, self.sources = entry.strings("build", []), entry.strings("sources", [])
+        self.name = entry.get("name", str, "")
+        is_command = isinstance(entry.table.get("version"), list)
+        self.version = entry.strings("version") if is_command else entry.get("version", str, "")
+        self.spellings = self._spellings()
+        self.format = self._format()
+
+        levels = entry.get("axes", dict, {})
+        built = named_in([self.program, self.name, *self.build])
+        usual = [SPLIT_AXIS] if self.build or self.name else list(levels)
+        run_time = entry.strings("run_time", [a for a in usual if a in levels and a not in built])
+        with self.reading("axes"):
+            self.axes = read_axes(levels, run_time)
+        self._check_placeholders()
+        self.rules = self._rules()
+
+    @contextmanager
+    def reading(self, key: str) -> Iterator[None]:
+        """Puts the file and line of a setting on an error."""
+        try:
+            yield
+        except TilewrightError as error:
+            raise self.entry.fault(error, key) from error
+
+    def _one_of(self, key: str, value: str, choices: Collection[str]) -> str:
+        if value not in choices:
+            raise self.entry.fault(unknown("value", value, choices), key)
+        return value
+
+    def _variants(self) -> tuple[set[str], set[str], set[str]]:
+        found = []
+        has_layout = "gemm" in self.op
+        for key, parse, default in (
+            ("dtypes", parse_dtype, None),
+            ("out_dtypes", parse_dtype, list[str]()),
+            ("layouts", parse_layout if has_layout else str, None if has_layout else list[str]()),
+        ):
+            texts = self.entry.strings(key, default)
+            if default is None and not texts:
+                raise self.entry.fault("List one or more", key)
+            with self.reading(key):
+                found.append(set(map(parse, texts)))
+        return found[0], found[1], found[2]
+
+    def _spellings(self) -> dict[str, dict[str, str]]:
+        tables = self.entry.get("spellings", dict, {})
+        if not all(isinstance(table, dict) for table in tables.values()):
+            raise self.entry.fault('Give a table for each, as dtype = { fp16 = "1" }', "spellings")
+        return {name: {k: as_text(v) for k, v in table.items()} for name, table in tables.items()}
+
+    def _format(self) -> Format:
+        entry = self.entry
+        kind = self._one_of("output", entry.get("output", str), ["json", "regex", *TOOLS])
+        time, unit = "time_us", "us"
+        if kind == "regex" or "time" in entry.table or "unit" in entry.table:
+            if kind in TOOLS:
+                raise entry.fault(f"{kind} output needs no time and no unit", "output")
+            time = entry.get("time", str)
+            unit = self._one_of("unit", entry.get("unit", str), MICROSECONDS)
+        if kind == "regex" and self._pattern("time", time).groups != 1:
+            raise entry.fault(r"It needs one (group), around the time, as 'took (\S+) ms'", "time")
+        failures = {} if kind in TOOLS else dict(USUAL_FAILURES)
+        for name, text in entry.get("failures", dict, {}).items():
+            statuses = [str(status) for status in Status if status is not Status.OK]
+            failures[Status(self._one_of("failures", name, statuses))] = text
+        patterns = {
+            s: self._pattern("failures", text) for s, text in failures.items() if text != ""
+        }
+        method = entry.get("method", str, "")
+        method = method and self._one_of("method", method, ("cold", "hot"))
+        return Format(kind, time, unit, patterns, method or None)
+
+    def _pattern(self, key: str, text: str) -> re.Pattern[str]:
+        try:
+            return re.compile(text)
+        except (re.error, TypeError) as error:
+            raise self.entry.fault(f"{text!r} is not a regular expression: {error}", key) from error
+
+    def _check_placeholders(self) -> None:
+        axes = {axis.name for axis in self.axes}
+        built = {axis.name for axis in self.axes if axis.build_time}
+        for taken in axes & {*problem_names(self.op), *_OF_HOST, *_OF_RULES, "name", "configs"}:
+            raise self.entry.fault(f"{taken} is a placeholder. Give the axis another name", "axes")
+        of_build = {*built, *OF_VARIANT, "arch"}
+        of_run = {*axes, *problem_names(self.op), *_OF_HOST, "name"}
+        for key, templates, known in (
+            ("name", [self.name], of_build),
+            ("program", [self.program], {*of_build, *_OF_HOST, "name"}),
+            ("arguments", self.arguments, of_run),
+            ("build", self.build, {*of_build, *_OF_HOST, "name", "configs"}),
+            ("version", self.version if isinstance(self.version, list) else [], {"program"}),
+        ):
+            if any("\0" in template for template in templates):
+                raise self.entry.fault("It cannot hold a null character", key)
+            for name in sorted(named_in(templates) - known):
+                raise self.entry.fault(unknown("placeholder", name, known), key)
+        for name in self.spellings:
+            self._one_of("spellings", name, of_run)
+        self.told = named_in([self.program, *self.arguments])  # what a run of the program is told
+        in_name = named_in([self.name]) if self.name else {*built, *OF_VARIANT}
+        self.told |= in_name if "name" in self.told else set()
+        for axis in (axis for axis in self.axes if len(axis.levels) > 1):
+            if axis.build_time and self.build and axis.name not in in_name:
+                raise self.entry.fault(
+                    f"It must hold {{{axis.name}}}, or builds share names", "name"
+                )
+            if axis.name not in self.told and self.format.kind != "ckprofiler":
+                cure = f"Put {{{axis.name}}}{' or {name}' * axis.build_time} in them or in program"
+                raise self.entry.fault(f"They never pass on {axis.name}. {cure}", "arguments")
+        for name, values in (("dtype", self.dtypes), ("layout", self.layouts)):
+            if len(values) > 1 and not self.told & {name, "problem", "token"}:
+                cause = f"They never pass on the {name}. Put {{{name}}} in them, or list just one"
+                raise self.entry.fault(cause, "arguments")
+
+    def _rules(self) -> list[Rule]:
+        axes = {axis.name for axis in self.axes}
+        texts = self.entry.strings("rules", [])
+        with self.reading("rules"):
+            rules = [read_rule(text, {*axes, *SIZES, *_OF_RULES}) for text in texts]
+            for rule in rules:
+                if rule.names & axes and rule.names & set(SIZES):
+                    raise TilewrightError(
+                        f"{rule.text!r} joins sizes and axes, and a policy picks configs for "
+                        "any size. Keep them in separate rules"
+                    )
+        return rules
+
+
+def _with_preset(entry: Entry) -> Entry:
+    """The user's settings replace the preset's. Tables are merged key by key."""
+    if "preset" not in entry.table:
+        return entry
+    name, known = entry.get("preset", str), [path.stem for path in _PRESETS.glob("*.toml")]
+    if name not in known:
+        raise entry.fault(unknown("preset", name, known), "preset")
+    table = tomllib.loads((_PRESETS / f"{name}.toml").read_text())
+    for key, value in entry.table.items():
+        is_merged = isinstance(value, Mapping) and isinstance(table.get(key), Mapping)
+        table[key] = {**table[key], **value} if is_merged else value
+    return replace(entry, table=table)

@@ -1,0 +1,178 @@
+"""The kind `program` of own family."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpu_runner.backends.base import Backend
+from gpu_runner.kernels.sources import cache_folder
+from gpu_runner.own.base import Own
+from gpu_runner.own.entries import Entry
+from gpu_runner.programs import commands
+from gpu_runner.programs.builds import ProgramBuild, Wanted
+from gpu_runner.programs.description import SIZES, Description
+from gpu_runner.programs.outputs import Printout
+from gpu_runner.programs.templates import (
+    as_text,
+    fill,
+    named_in,
+    problem_values,
+    variant_values,
+)
+from gpu_runner.programs.versions import version_of
+from gpu_runner.timing import Outcome, Report
+from workloads.dtypes import default_out_dtype, element_bytes
+from workloads.families.own import OwnFamily
+from workloads.files import digest
+from workloads.instances import Config, Instance
+from workloads.ops.base import Problem, Variant
+from workloads.ops.gemm import Gemm
+from workloads.outcomes import Status
+from workloads.targets import Target, identify
+
+
+class Program(Own):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry)
+        self._described = Description(entry)
+        self.backends = self._described.backends
+
+    @cached_property
+    def family(self) -> OwnFamily:
+        described = self._described
+        return OwnFamily(
+            self.entry.name,
+            described.op,
+            self.backends,
+            described.axes,
+            self._supports,
+            self._allows,
+            self._takes,
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Hosts may keep the same program in different folders."""
+        table = self._described.entry.table
+        return digest({key: value for key, value in table.items() if key != "folder"})
+
+    def version(self, backend: str) -> str:
+        return self._version
+
+    def jobs(self, instances: Sequence[Instance], target: Target) -> list[ProgramBuild]:
+        described = self._described
+        if not described.build:
+            return []
+        command, is_its_own = (
+            tuple(described.build),
+            bool(named_in([described.program]) & self._ids),
+        )
+        wanted = []
+        for instance in instances:
+            if not self.family.refusal(instance.problem, instance.config, target):
+                values = self._values(instance, target.arch)
+                program = commands.locate(self._fill(described.program, values), described.folder)
+                wanted.append(Wanted(values["name"], self._built(instance), program, is_its_own))
+        build_dir = self._build_dir(target.arch)
+        return [
+            ProgramBuild(
+                build_dir, (one,), command, described.folder, target.arch, described.spellings
+            )
+            for one in dict.fromkeys(wanted)
+        ]
+
+    def time_problem(self, backend: Backend, instances: Sequence[Instance]) -> Iterator[Report]:
+        """Instances with the same command share one run, as ckProfiler's kernels do."""
+        described, target = self._described, identify(backend.device.arch, backend.device.cu_count)
+        printouts: dict[tuple[str, ...], Printout] = {}
+        for position, instance in enumerate(instances):
+            yield Report(position)
+            if refusal := self.family.refusal(instance.problem, instance.config, target):
+                yield Report(position, Outcome.failure(Status.UNSUPPORTED, refusal))
+                continue
+            values = self._values(instance, target.arch)
+            command = tuple(
+                self._fill(x, values) for x in (described.program, *described.arguments)
+            )
+            try:
+                if command not in printouts:
+                    printouts[command] = commands.run(command, described.folder)
+                outcome = described.format.outcome(printouts[command], instance)
+            except OSError as error:
+                cause = commands.why_not_started(error)
+                if not named_in([described.program]) & self._ids:
+                    raise described.entry.fault(cause, "program") from error
+                outcome = Outcome.failure(Status.CRASHED, cause)
+            yield Report(position, outcome)
+
+    @cached_property
+    def _version(self) -> str:
+        return version_of(self._described)
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        """The placeholders that tell one config from another."""
+        return {"name", *(axis.name for axis in self._described.axes)}
+
+    def _fill(self, template: str, values: dict[str, Any]) -> str:
+        return fill(template, values, self._described.spellings)
+
+    def _build_dir(self, arch: str) -> Path:
+        described = self._described
+        recipe = described.folder, described.build, described.name, described.spellings
+        key = digest(self._version, *recipe)
+        return cache_folder().absolute() / "programs" / self.entry.name / f"{arch}-{key}"
+
+    def _built(self, instance: Instance) -> dict[str, Any]:
+        """All that a build depends on."""
+        axes = (axis.name for axis in self._described.axes if axis.build_time)
+        return variant_values(instance.problem.variant) | {a: instance.config.axes[a] for a in axes}
+
+    def _values(self, instance: Instance, arch: str) -> dict[str, Any]:
+        values = {**problem_values(instance.problem), **instance.config.axes, "arch": arch}
+        if self._described.name:
+            name = self._fill(self._described.name, values)
+        else:
+            built = self._built(instance)
+            name = "_".join(as_text(value) for key, value in built.items() if key != "out_dtype")
+            is_plain = re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII) and all(
+                "_" not in as_text(instance.config.axes.get(key)) for key in built
+            )
+            if not is_plain or built["out_dtype"] != default_out_dtype(built["dtype"]):
+                name = f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{digest(built)[:8]}"
+        return values | {"name": name, "build_dir": self._build_dir(arch)}
+
+    def _supports(self, variant: Variant) -> bool:
+        """What the program is never told of must be the plain case."""
+        described = self._described
+        told = {"bias", "scaling"} if "problem" in described.told else described.told
+        return (
+            variant.dtype in described.dtypes
+            and variant.out_dtype in (described.out_dtypes or [default_out_dtype(variant.dtype)])
+            and variant.layout in (described.layouts or [variant.layout])
+            and ("bias" in told or not variant.bias)
+            and ("scaling" in told or variant.scaling == "none")
+        )
+
+    def _allows(self, config: Config, variant: Variant, target: Target) -> bool:
+        return self._holds(config.axes, variant, target, of_sizes=False)
+
+    def _takes(self, problem: Problem, target: Target) -> bool:
+        is_told = self._described.told & {"batch", "problem"}
+        if isinstance(problem, Gemm) and problem.batch != 1 and not is_told:
+            return False
+        return self._holds(problem.shape._asdict(), problem.variant, target, of_sizes=True)
+
+    def _holds(self, given: Any, variant: Variant, target: Target, of_sizes: bool) -> bool:
+        if not (rules := self._described.rules):
+            return True
+        values = {
+            **given,
+            **variant_values(variant),
+            "dtype_bytes": element_bytes(variant.dtype),
+            **{name: getattr(target, name) for name in ("arch", "cu_count", "shared_bytes")},
+        }
+        with self._described.reading("rules"):
+            return all(r.holds(values) for r in rules if r.names.isdisjoint(SIZES) != of_sizes)
