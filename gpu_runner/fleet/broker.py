@@ -126,7 +126,7 @@ class Broker:
             cause = str(error).rstrip(".")
             if self.password:
                 cause = cause.replace(self.password, "...")
-            if isinstance(error, AuthenticationError):
+            if isinstance(error.__cause__ or error, AuthenticationError):
                 cure = f"Check the user and the password in {URL_VARIABLE}"
             elif "CERTIFICATE_VERIFY_FAILED" in cause:
                 cure = f"Name the host as its certificate does, and add ?{_TLS_FILES[0]}=FILE"

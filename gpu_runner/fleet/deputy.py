@@ -4,7 +4,7 @@ Replacing it is how a worker stops timing at once, and how it sees software that
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Deputy:
             return {"fault": f"It could not look at its devices: {error}."}
         return found
 
-    def time(self, plan: str, limits: Limits) -> Iterator[list[Row]]:
+    def time(self, plan: str, limits: Limits) -> Generator[list[Row], None, None]:
         """The new rows, if any, several times a second. Raises ChildLost if the child dies."""
         with tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as name:
             source, output = Path(name, "plan.json"), Path(name, "results.jsonl")

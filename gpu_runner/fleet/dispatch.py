@@ -74,7 +74,7 @@ class _Dispatch:
         self._call_roll()
         count = _SHARDS_PER_WORKER * len(self._fit())
         self._waiting += split(list(self.intake.missing.values()), max(1, count))
-        while self.intake.missing and (self._waiting or self._sent):
+        while self._waiting or self._sent:
             if self.limits.expired:
                 return
             self.channel.renew()

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import time
 from contextlib import closing, suppress
 from types import FrameType
@@ -79,9 +80,10 @@ def _consume(broker: Broker, worker: Worker) -> None:
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=True,
     )
-    app.task(name=SURVEY_TASK, shared=False)(lambda: worker.survey())
-    app.task(name=TIME_TASK, shared=False)(lambda order: worker.time(order))
-    logging.getLogger("celery").setLevel(logging.ERROR)
+    for name, task in ((SURVEY_TASK, worker.survey), (TIME_TASK, worker.time)):
+        app.task(task, name=name, shared=False)
+    app.set_current()
+    _log_errors()
     controller = app.WorkController(
         hostname=member.name,
         pool_cls="solo",
@@ -96,6 +98,15 @@ def _consume(broker: Broker, worker: Worker) -> None:
     controller.start()
     if controller.exitcode:
         raise TilewrightError("The worker failed, for the reason above.")
+
+
+def _log_errors() -> None:
+    """All of Celery's, but for its tracebacks of a lost broker, which is said in one line."""
+    from redis import RedisError
+
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda _: not isinstance(sys.exception(), RedisError))
+    logging.basicConfig(level=logging.ERROR, format="%(message)s", handlers=[handler])
 
 
 def _patient_consumer(broker: Broker) -> type:

@@ -30,9 +30,7 @@ class Terms:
                 f"Its device has arch {member.arch} and cu_count {member.cu_count}, where "
                 f"[targets.{self.target.name}] has {self.target.arch} and {self.target.cu_count}."
             )
-        if names := [
-            n for n, ours in self.definitions.items() if member.definitions.get(n) != ours
-        ]:
+        if names := sorted(dict(self.definitions.items() - member.definitions.items())):
             return (
                 f"It lacks the coordinator's version of {', '.join(names)}. "
                 "Give both the same Tilewright, and the same families."

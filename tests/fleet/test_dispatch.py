@@ -1,0 +1,159 @@
+"""The coordinator against a real Redis, and stand-in workers that misbehave on cue."""
+
+import base64
+import json
+import threading
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import pytest
+
+from gpu_runner.fleet import dispatch, muster
+from gpu_runner.fleet.channel import Channel, Reply
+from gpu_runner.fleet.roster import Member, announce, own_queue, target_queue, withdraw
+from gpu_runner.fleet.shards import split
+from gpu_runner.fleet.terms import Terms
+from gpu_runner.limits import Limits
+from tests.gpu_runner.cases import plan_of, read_rows, tiled
+from workloads.errors import TilewrightError
+from workloads.files import stamp
+from workloads.targets import Target
+
+TARGET = Target("toy", "cpu", 2)
+TERMS = Terms(TARGET, {"cpu_splitk": "source"}, {"cpu_splitk": "new"})
+FIT = Member("fit", "toy", 1, ["Toy"], "cpu", 2, TERMS.definitions, TERMS.versions)
+INSTANCES = [
+    tiled(f"gemm:fp16:rcr:{m}x8x999", "cpu", split)
+    for m in range(1, 7)
+    for split in range(1, m + 1)
+]
+SHARED = {**stamp("results", 1), "date": "2026-01-05", "target": "toy", "version": "new"}
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    for name in ("BEAT_S", "_IN_TRANSIT_S"):
+        monkeypatch.setattr(dispatch, name, 0.1)
+    for module in (dispatch, muster):
+        monkeypatch.setattr(module, "SILENCE_S", 0.2)
+
+
+@pytest.fixture
+def run(redis, tmp_path):
+    """Runs the plan with `(member, behaviour)` stand-ins. Gives the count of what was timed."""
+
+    def run(*stand_ins):
+        with ExitStack() as stack:
+            for stand_in in stand_ins:
+                stack.enter_context(standing_in(redis.broker, *stand_in))
+            plan = plan_of(TARGET, INSTANCES)
+            return dispatch.run_on_fleet(redis.broker, plan, run.journal, TERMS, Limits()).total()
+
+    run.journal = tmp_path / "round-1.jsonl"
+    return run
+
+
+@contextmanager
+def standing_in(broker, member, behaviour):
+    """`behaviour(rows)` gives the fields of each reply to a shard."""
+    stopping = threading.Event()
+
+    def serve():
+        while not stopping.is_set():
+            announce(broker, member)
+            if taken := broker.client.brpop([target_queue("toy"), own_queue(member.name)], 0.05):
+                message = json.loads(taken[1])
+                assert message["content-type"] == "application/json"
+                [[order], _, _] = json.loads(base64.b64decode(message["body"]))
+                instances = json.loads(order["plan"])["instances"]
+                rows = [SHARED | one | {"status": "skipped"} for one in instances]
+                channel = Channel(broker, order["channel"])
+                for fields in behaviour(rows) if channel.is_open() else ():
+                    channel.send(Reply(order["shard"], member.name, **fields))
+
+    announce(broker, member)
+    (thread := threading.Thread(target=serve)).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
+        withdraw(broker, member.name)
+
+
+def obliging(rows):
+    yield {"rows": rows, "last": True}
+
+
+def test_shards_are_even_and_keep_a_problem_together():
+    shards = [shard.instances for shard in split(INSTANCES, 3)]
+    assert list(map(len, shards)) == [7, 7, 7]
+    assert sum(len({one.problem for one in shard}) for shard in shards) == 6
+    assert len(split(INSTANCES, 100)) == 6
+
+
+def test_a_lost_shard_is_resumed_and_its_late_rows_are_stored_once(run):
+    asked = []
+
+    def stuttering(rows):
+        asked.append(len(rows))
+        yield {"rows": rows[:2] * 2} if len(asked) == 1 else {"rows": rows, "last": True}
+
+    assert run((FIT, stuttering)) == len(read_rows(run.journal)) == len(INSTANCES)
+    assert asked[2:] == [asked[0] - 2]
+
+
+def test_a_shard_that_is_always_lost_is_given_up_and_the_rest_kept(run):
+    def fragile(rows):
+        if not any(row["problem"] == INSTANCES[0].problem.key for row in rows):
+            yield from obliging(rows)
+
+    with pytest.raises(TilewrightError, match="lost 3 times"):
+        run((FIT, fragile))
+    kept = len(read_rows(run.journal))
+    assert kept > 0
+    assert run((FIT, obliging)) == len(INSTANCES) - kept
+
+
+def test_a_worker_whose_device_dies_leaves_its_work_to_another(run):
+    def dying(rows):
+        yield {"rows": rows[:1], "last": True, "refusal": "The GPU has died."}
+
+    with pytest.raises(TilewrightError, match=r"No worker can time toy:\s+sick: The GPU has died"):
+        run((replace(FIT, name="sick"), dying))
+    run((replace(FIT, name="sick"), dying), (FIT, obliging))
+    assert len(read_rows(run.journal)) == len(INSTANCES)
+
+
+@pytest.mark.parametrize(
+    ("difference", "reason"),
+    [
+        ({"protocol": 2}, "protocol version 2"),
+        ({"cu_count": 4}, "cu_count 4"),
+        ({"definitions": {}}, "lacks the coordinator's version of cpu_splitk"),
+        ({"versions": {"cpu_splitk": "old"}}, "cpu_splitk at version old"),
+    ],
+)
+def test_a_worker_that_does_not_match_gets_no_work(run, difference, reason):
+    odd = replace(FIT, name="odd", **difference), lambda rows: pytest.fail("it was sent work")
+    with pytest.raises(TilewrightError, match=reason):
+        run(odd)
+    assert run(odd, (FIT, obliging)) == len(INSTANCES)
+
+
+def test_no_worker(run, redis):
+    for action in (run, lambda: muster.fleet_versions(redis.broker, TERMS)):
+        with pytest.raises(TilewrightError, match="tilewright worker --target toy"):
+            action()
+
+
+def test_the_versions_are_those_of_most_devices():
+    big = replace(FIT, devices=["Toy"] * 3, versions={"cpu_splitk": "a", "unknown_here": "b"})
+    terms = replace(TERMS, versions={})
+    assert muster.usual_versions(terms, [FIT, big, FIT]) == {"cpu_splitk": "a"}
+    assert muster.usual_versions(terms, [FIT, replace(big, cu_count=4)]) == TERMS.versions
+
+
+def test_rows_of_another_version_are_not_sent():
+    with pytest.raises(TilewrightError, match="at version rebuilt"):
+        TERMS.check([{"family": "cpu_splitk", "version": "rebuilt"}])

@@ -1,0 +1,94 @@
+"""Behind a stand-in for sbatch. No real Slurm is involved."""
+
+import threading
+
+import pytest
+
+from flows.reaching import family_versions, time_plan
+from flows.workspace import Workspace
+from gpu_runner.fleet.broker import URL_VARIABLE
+from gpu_runner.launcher import jobs
+from gpu_runner.launcher.submitting import Launcher
+from gpu_runner.limits import Limits
+from tests.gpu_runner.cases import plan_of, read_rows, tiled
+from workloads.errors import TilewrightError
+from workloads.files import digest
+from workloads.targets import BUILT_IN_TARGETS
+
+CPU = BUILT_IN_TARGETS["cpu"]
+PLAN = plan_of(CPU, [tiled("gemm:fp32:rcr:8x8x200", "cpu", split) for split in (1, 2, 3)])
+
+# Like sbatch, it takes only a script, and runs a copy of that somewhere else.
+SBATCH = """#!/bin/sh
+printf '%s\\n' "$@" "${TILEWRIGHT_BROKER_URL-}" > submitted
+for script; do :; done
+echo Submitted batch job 1
+[ "$1" = --wait ] || exit 0
+[ "$(head -c 2 "$script")" = '#!' ] && cp "$script" spooled || exit 1
+spooled=$PWD/spooled
+cd / && exec "$spooled"
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    folder = tmp_path / "it's a $folder"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    (folder / "sbatch").write_text(SBATCH)
+    (folder / "sbatch").chmod(0o755)
+    return folder
+
+
+def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, monkeypatch, capfd):
+    monkeypatch.setenv(URL_VARIABLE, "redis://:hunter2@broker.invalid")
+    launcher = '["./sbatch", "--wait", "--comment=a; $(b)"]'
+    (folder / "tilewright.toml").write_text(f"[targets.cpu]\nlauncher = {launcher}\n")
+    workspace, journal = Workspace.open(), folder / "round-1.jsonl"
+    versions = family_versions(workspace, CPU)
+    assert time_plan(workspace, PLAN, journal, versions, Limits()) == {"ok": 3}
+    *flags, script, secret = (folder / "submitted").read_text().splitlines()
+    assert (flags, script[-3:], secret) == (["--wait", "--comment=a; $(b)"], ".sh", "")
+    assert capfd.readouterr().out == ""
+
+    lines, journal = journal.read_text().splitlines(keepends=True), folder / "round-2.jsonl"
+    (folder / "partial").write_text(lines[0] + lines[1][:50])
+    cancelled = [
+        "sh",
+        "-c",
+        'cd "${0%/*}"; cp ../../partial results.jsonl; echo Bye >runner.log; exit 9',
+    ]
+    with pytest.raises(TilewrightError, match=r"status 9, and left 2 instances untimed.*\n  Bye"):
+        Launcher(cancelled, folder).run(PLAN, journal, Limits())
+    assert len(read_rows(journal)) == 1
+
+    abandoned = folder / ".tilewright-jobs" / f"{digest(journal)}-old"
+    abandoned.mkdir()
+    (abandoned / "results.jsonl").write_text("".join(lines))
+    assert Launcher(["false"], folder).run(PLAN, journal, Limits()) == {"ok": 2}
+    assert journal.read_text() == "".join(lines)
+    assert not list(abandoned.parent.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        (["./sbatch"], "must wait for its job"),
+        (["sbatch --wait"], "each argument as a string of its own"),
+        (["false"], "The runner never started"),
+    ],
+)
+def test_a_launcher_that_times_nothing(folder, arguments, cure):
+    with pytest.raises(TilewrightError, match=cure):
+        Launcher(arguments, folder).run(PLAN, folder / "round-1.jsonl", Limits())
+
+
+@pytest.mark.parametrize("is_cancelled", [True, False])
+def test_a_job_ends_when_it_is_cancelled_or_no_longer_renewed(folder, monkeypatch, is_cancelled):
+    monkeypatch.setattr(jobs, "_SILENCE_S", 60 if is_cancelled else 0.3)
+    (job := jobs.Job(folder)).renew()
+    (watch := threading.Thread(target=jobs.await_lease_end, args=[folder / "lease"])).start()
+    if is_cancelled:
+        job.cancel()
+    watch.join(10)
+    assert not watch.is_alive()
