@@ -23,6 +23,7 @@ from workloads.errors import TilewrightError, unknown
 from workloads.families.base import is_vendor
 from workloads.files import locked
 from workloads.instances import Config, parse_config
+from workloads.progress import say
 from workloads.targets import Target
 
 _MODELS_KEPT_S = 86_400  # a younger one may be guiding a run that is still going
@@ -36,7 +37,13 @@ def stored_instances(home: Home, target: str) -> pl.DataFrame:
 @lru_cache(maxsize=1)  # each asset of a training run asks for the same rows
 def _stored_instances(home: Home, target: str, loads: frozenset[str]) -> pl.DataFrame:
     with reading(home) as connection:
-        return queries.current_instances(connection, target)
+        rows = queries.current_instances(connection, target)
+        if left_out := queries.count_current_instances(connection, target) - len(rows):
+            say(
+                f"{target} has timings of several methods, such as hot and cold. Training takes the "
+                f"commonest for each family, dtype and layout, and leaves out {left_out:,} instances."
+            )
+    return rows
 
 
 def gather_evidence(

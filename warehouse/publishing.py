@@ -1,4 +1,4 @@
-"""Makes the next snapshot from the record, and opens the newest."""
+"""Makes the next snapshot from the record."""
 
 import os
 import shutil
@@ -11,7 +11,6 @@ import duckdb
 
 from warehouse import record, schema, snapshots, updating
 from warehouse.home import Home
-from warehouse.schema import Connection
 from workloads.errors import TilewrightError
 from workloads.progress import say
 
@@ -73,26 +72,13 @@ def _draft(home: Home) -> Iterator[Path]:
     folder = home.work / "draft"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for unused in home.work.glob("loader.duckdb*"):  # where the first schema's loader worked
+    # What killed writers left, and the database that the first schema's loader kept.
+    for unused in (*home.record.glob("*/.*.part"), *home.work.glob("loader.duckdb*")):
         unused.unlink()
     try:
         yield folder / "draft.duckdb"
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def connect(database: Path | None = None) -> Connection:
-    """A snapshot, read-only, or else an empty database in memory."""
-    # Nothing is ever fetched, or spilled beside a reader's working folder.
-    settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
-    connection = duckdb.connect(database or ":memory:", database is not None, settings)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
-
-
-def is_lock_conflict(error: duckdb.Error) -> bool:
-    """No file mode stops root from opening a snapshot for writing, which locks others out."""
-    return "Could not set lock" in str(error)
 
 
 @contextmanager

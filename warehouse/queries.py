@@ -80,6 +80,11 @@ def current_instances(
     )
 
 
+def count_current_instances(connection: Connection, target: str) -> int:
+    query = "SELECT count(*) FROM current_instances WHERE target = ?"
+    return int(connection.execute(query, [target]).fetchall()[0][0])
+
+
 def wrong_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
     """The instances whose result is wrong at their current version."""
     query = """

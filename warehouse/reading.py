@@ -22,25 +22,22 @@ def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Conne
 
     With nothing stored the views are there, and empty. No folder is made.
     """
-    with publishing.explaining_damage(home), _open(home, is_private=bool(unstored)) as connection:
+    with publishing.explaining_damage(home), _open(home) as connection:
         if unstored:
             _overlay(connection, unstored)
         yield connection
 
 
-def _open(home: Home, *, is_private: bool) -> Connection:
+def _open(home: Home) -> Connection:
     if not publishing.is_published(home):
         # After an upgrade, a kill, or a restore of the record alone.
         if not (record.files(home) and os.access(home.root, os.W_OK)):
             return _in_memory(home)  # a read-only home, such as a backup, answers from its record
         _catch_up(home)
-    try:
-        return _snapshot(home, is_private=is_private)
-    except duckdb.IOException as error:
-        if not publishing.is_lock_conflict(error):
-            raise
+    if connection := _snapshot(home):
+        return connection
     with locked(home.lock("warehouse")):
-        return open_newest(home, is_private=is_private)
+        return open_newest(home)
 
 
 def _catch_up(home: Home) -> None:
@@ -53,45 +50,55 @@ def _catch_up(home: Home) -> None:
             publishing.publish(home)
 
 
-def open_newest(home: Home, *, is_private: bool = False) -> Connection:
+def open_newest(home: Home) -> Connection:
     """All that the record holds. The caller holds the warehouse's lock."""
     if not publishing.is_published(home):
         if not record.files(home):
             return _in_memory(home)
         publishing.publish(home)
     for _ in range(_ATTEMPTS):
-        try:
-            return _snapshot(home, is_private=is_private)
-        except duckdb.IOException as error:
-            if not publishing.is_lock_conflict(error):
-                raise
+        if connection := _snapshot(home):
+            return connection
         publishing.publish(home)  # whoever has locked that file can keep it
-    return _snapshot(home, is_private=is_private)
+    raise TilewrightError(
+        f"Something keeps opening {home.database} for writing. Open it read-only."
+    )
 
 
-def _snapshot(home: Home, *, is_private: bool) -> Connection:
-    """A private connection has the snapshot as `stored`, and a database of its own as `memory`."""
-    if not is_private:
-        return publishing.connect(home.database.resolve())
-    connection = publishing.connect()
-    connection.execute(f"ATTACH {schema.quoted(home.database.resolve())} AS stored (READ_ONLY)")
-    connection.execute("USE stored")
+def _attached(database: object, options: str = "") -> Connection:
+    """With the warehouse as `stored`, beside an empty database of the connection's own."""
+    # Nothing is ever fetched, or spilled beside a reader's working folder.
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": ""}
+    )
+    connection.execute("SET enable_progress_bar = false")
+    connection.execute(f"ATTACH {schema.quoted(database)} AS stored {options}; USE stored")
     return connection
 
 
+def _snapshot(home: Home) -> Connection | None:
+    """None if root has opened it for writing, which no file mode prevents."""
+    try:
+        return _attached(home.database.resolve(), "(READ_ONLY)")
+    except duckdb.IOException as error:
+        if "Could not set lock" not in str(error):
+            raise
+        return None
+
+
 def _in_memory(home: Home) -> Connection:
-    connection = publishing.connect()
-    connection.execute("ATTACH ':memory:' AS stored; USE stored")
+    connection = _attached(":memory:")
     schema.create_tables(connection)
     schema.create_views(connection)
-    schema.comment_on_columns(connection)
-    updating.catch_up(home, connection)
+    if record.files(home):
+        schema.comment_on_columns(connection)
+        updating.catch_up(home, connection)
     return connection
 
 
 def _overlay(connection: Connection, unstored: Sequence[pl.DataFrame]) -> None:
     """Put a view before each stored table, which adds what the loads would."""
-    connection.execute("DROP VIEW IF EXISTS temp.fresh")
+    connection.execute("DROP VIEW IF EXISTS temp.fresh")  # left by catching up in memory
     connection.execute("CREATE TEMP TABLE fresh AS FROM measurements LIMIT 0")
     updating.insert(connection, "fresh", repeats.new_rows(connection, unstored))
     connection.execute(f"CREATE TEMP TABLE counted AS {schema.step('summarise_loads')}")

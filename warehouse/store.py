@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from warehouse import publishing, queries, record, repeats
+from warehouse import publishing, queries, record, repeats, snapshots
 from warehouse.home import Home
 from warehouse.reading import open_newest, reading
 from workloads.errors import TilewrightError
 from workloads.files import locked
+from workloads.progress import say
 
 
 def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -99,6 +100,9 @@ def rebuild(home: Home) -> None:
             "that holds record/, or restore that from a backup."
         )
     with locked(home.lock("warehouse")), publishing.explaining_damage(home):
+        before = snapshots.label(home.database.resolve())
+        if before and (lost := before.record_files - len(record.files(home))) > 0:
+            say(f"Warning: {home.record} lacks {lost:,} of the files that the last snapshot held.")
         publishing.publish(home, from_scratch=True)
 
 

@@ -56,7 +56,7 @@ def insert(connection: Connection, table: str, frames: Iterable[pl.DataFrame]) -
     for batch in record.in_batches(frames):
         count += len(batch)
         for rows in batch.iter_slices(2 * record.BATCH_ROWS):
-            connection.register("recorded", rows)
+            connection.register("recorded", rows.rechunk())
             try:
                 connection.execute(f"INSERT INTO {table} BY NAME FROM recorded")
             except duckdb.BinderException as error:

@@ -16,6 +16,7 @@ def sql(query: str, style: str) -> None:
     """Run a read-only query; - reads it from stdin.
 
     The main views: results, failures, quarantine, best_configs, regressions, heuristic_history.
+    SHOW TABLES lists all, and duckdb_columns() has a comment on each column.
     """
     from warehouse import record
     from warehouse.home import Home

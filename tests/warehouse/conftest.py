@@ -1,5 +1,6 @@
 import pytest
 
+from tests.warehouse.made_up import load_of
 from warehouse import store
 from warehouse.home import Home
 from warehouse.loads import Labels, read_load
@@ -23,6 +24,12 @@ def load(tmp_path):
 @pytest.fixture
 def add(home, load):
     return lambda text, **labels: store.add_loads(home, [load(text, **labels).rows])
+
+
+@pytest.fixture
+def keep(home):
+    """Store made-up rows as one load, and give its id."""
+    return lambda *rows: store.add_loads(home, [load_of(*rows)])["load_id"].first()
 
 
 @pytest.fixture
