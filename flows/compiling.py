@@ -1,26 +1,50 @@
 """Builds a tier's code objects with no device, and copies them where they can be inspected."""
 
 import json
-from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from flows.day import Day
+from gpu_runner.kernel import CannotRun
 from gpu_runner.kernels import builds_for
-from gpu_runner.kernels.compiler import BuildError, build, build_all, build_id, compiler_version
+from gpu_runner.kernels.compiler import (
+    Binary,
+    Compilation,
+    build,
+    build_all,
+    build_id,
+    cached,
+    compiler_version,
+)
+from gpu_runner.own.description.steps import Call
+from gpu_runner.own.kernels.described import DescribedKernel
+from gpu_runner.own.kernels.launcher import packed_arguments
+from gpu_runner.supervision.builders import Job
 from sampling.daily.advice import NoAdvice
 from sampling.daily.history import History
 from sampling.daily.rounds import next_round
 from sampling.manifest import Round
 from workloads.errors import TilewrightError
 from workloads.files import stamp, write_text
+from workloads.instances import Instance
+from workloads.targets import Target
 
 BUILDS_VERSION = 1
 _EXTRAS = {
     "hip": ("rocm", ".hsaco", ("triton", "msgpack")),
     "cuda": ("cuda", ".cubin", ("triton",)),
 }
+
+
+class _Wanted(NamedTuple):
+    job: Job
+    stem: str  # of its file
+    entry: dict[str, Any]  # what the index says of it besides the facts of its code
+    load: Callable[[], Binary]
 
 
 def compile_tier(day: Day, folder: Path) -> str:
@@ -36,34 +60,64 @@ def compile_tier(day: Day, folder: Path) -> str:
     rounds: list[Round] = []
     for _ in day.order.kinds:
         rounds.append(next_round(day.order, day.offer.spaces, rounds, History(), NoAdvice()))
-    specs = builds_for(instance for one in rounds for instance in one.instances)
+    instances = [instance for one in rounds for instance in one.instances]
+    wanted = {each.job: each for each in _wanted(day, instances)}
     folder.mkdir(parents=True, exist_ok=True)
-    build_all(specs, target.arch)
+    failures = build_all(list(wanted), target.arch)
 
-    entries, counts = [], Counter[str]()
-    for spec in specs:
-        entry = asdict(spec) | {"constants": dict(spec.constants)}
-        try:
-            facts = asdict(build(spec, target.arch))
-        except BuildError as error:
-            entries.append(entry | {"error": str(error)})
-            counts["failed"] += 1
-            continue
-        name = f"{spec.function}_{build_id(spec, target.arch)}{suffix}"
-        (folder / name).write_bytes(facts.pop("code"))
-        entries.append({"file": name, **entry, **facts})
-        counts.update(
-            built=1,
-            matrix=bool(facts["matrix_instructions"]),
-            large=facts["shared_bytes"] > target.shared_bytes,
-        )
+    entries = [_save(each, failures.get(job), folder, suffix) for job, each in wanted.items()]
     index = folder / "builds.json"
     head = {**stamp("builds", BUILDS_VERSION), "arch": target.arch, "compiler": compiler_version()}
     write_text(index, json.dumps({**head, "builds": entries}, indent=1) + "\n")
+    built = [entry for entry in entries if "error" not in entry]
+    matrix = sum(bool(entry["matrix_instructions"]) for entry in built)
+    large = sum(entry["shared_bytes"] > target.shared_bytes for entry in built)
     summary = (
-        f"{counts['built']:,} code objects for {target.arch}: {counts['matrix']:,} use matrix "
-        f"instructions, {counts['large']:,} need too much shared memory. See {index}"
+        f"{len(built):,} code objects for {target.arch}: {matrix:,} use matrix "
+        f"instructions, {large:,} need too much shared memory. See {index}"
     )
-    if counts["failed"]:
-        raise TilewrightError(f"{counts['failed']:,} builds failed. {summary}")
+    if failed := [entry for entry in entries if "error" in entry]:
+        first = f"{failed[0]['function']}: {failed[0]['error'].rstrip('.')}"
+        raise TilewrightError(f"{len(failed):,} builds failed, such as {first}.\n{summary}")
     return summary
+
+
+def _wanted(day: Day, instances: Sequence[Instance]) -> Iterator[_Wanted]:
+    target, specs = day.target, builds_for(instances, day.target.arch)
+    for instance in instances:
+        kernel = day.workspace.families.own.get(instance.family)
+        if isinstance(kernel, DescribedKernel):
+            specs += kernel.check_builds(instance.problem, target)
+            yield from _own(kernel, instance, target)
+    for spec in specs:
+        yield _Wanted(
+            Compilation(spec, target.arch),
+            f"{spec.function}_{build_id(spec, target.arch)}",
+            asdict(spec) | {"constants": dict(spec.constants)},
+            partial(build, spec, target.arch),
+        )
+
+
+def _own(kernel: DescribedKernel, instance: Instance, target: Target) -> Iterator[_Wanted]:
+    def load(key: str, call: Call) -> Binary:
+        binary = cached(key, target.arch, call.compile)
+        packed_arguments(call, binary)  # raises unless the launch suits the kernel
+        return binary
+
+    about = {"family": instance.family, "compiler": kernel.compiler(str(target.backend))}
+    for job, call in kernel.builds(instance, target).items():
+        entry = {**about, "function": call.name, **call.facts}
+        stem = f"{instance.family}_{job.key}"
+        yield _Wanted(job, stem, entry, partial(load, job.key, call))
+
+
+def _save(wanted: _Wanted, failure: str | None, folder: Path, suffix: str) -> dict[str, Any]:
+    """Write a code object, and give its entry in the index."""
+    if failure:
+        return wanted.entry | {"error": failure}
+    try:
+        facts = asdict(wanted.load())
+    except CannotRun as error:
+        return wanted.entry | {"error": str(error)}
+    (folder / (name := wanted.stem + suffix)).write_bytes(facts.pop("code"))
+    return {"file": name, **wanted.entry, **facts}

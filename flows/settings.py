@@ -106,6 +106,6 @@ def read_settings(path: Path) -> Settings:
         raise TilewrightError(f"{path}: {key}: {cause}. See docs/settings.md.") from error
     for name in settings.sampling.max_builds:
         if name not in families:
-            cause = unknown("family", name, families)
-            raise TilewrightError(f"{path}: sampling.max_builds: {cause}")
+            stranger = unknown("family", name, families)
+            raise TilewrightError(f"{path}: sampling.max_builds: {stranger}")
     return settings

@@ -1,7 +1,7 @@
 """From suites to what sampling may choose from, and an account of what is left out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ from sampling.tiers import cannot_fit, expected_us
 from workloads.errors import TilewrightError
 from workloads.families.base import Family, is_vendor
 from workloads.families.own import OwnFamily
+from workloads.instances import Instance
 from workloads.ops.base import Problem, Variant
 from workloads.suites.base import Suite
 from workloads.suites.fft import PREFIX, one_device_note
@@ -22,6 +23,10 @@ _NO_KERNEL = "have no kernel"
 _NO_KERNEL_CURE = (
     " Time those with their own library and `tilewright import` the results, or list only their "
     "sizes and give a --dtype that the target has."
+)
+_OWN_FAMILY_CURE = (
+    " Give --suite a file of the problems that it does take; a table may have the columns dtype, "
+    "layout and scaling beside m, n and k."
 )
 
 
@@ -59,6 +64,9 @@ def build_offer(selection: Selection) -> Offer:
         if note := one_device_note(source.name):
             notes |= {problem.key: note for problem in suite.weights}
     mixed = mix(suites)
+    for family in families:
+        if isinstance(family, OwnFamily):
+            _rehearse(family, mixed.get(family.op, {}), target)
     spaces = {
         op: _space(mixed[op], [family for family in families if family.op == op], target)
         for op in selection.ops
@@ -67,6 +75,8 @@ def build_offer(selection: Selection) -> Offer:
     if not spaces:
         causes = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
         cure = _NO_KERNEL_CURE if _NO_KERNEL in causes else ""
+        if selection.family and selection.fingerprints:
+            cure = _OWN_FAMILY_CURE
         raise TilewrightError(
             f"No problem can be timed on {target.name}: "
             f"{causes or 'the suites have none for ' + ' or '.join(selection.ops)}.{cure}"
@@ -97,7 +107,7 @@ def _timeable(
                 family.configs(problem, target) for family in built_in if family.op == problem.op
             )
         if not (runnable[variant] or any(family.can_time(problem, target) for family in own)):
-            left_out[f"{_NO_KERNEL} ({problem.op} {variant.name})"] += 1
+            left_out[_why_no_kernel(problem, selection)] += 1
         # Skipping costs no time, and its stored reason tells the user what became of the problem.
         elif expected_us(problem, target) <= most_us or (
             selection.named and cannot_fit(problem, target)
@@ -106,6 +116,22 @@ def _timeable(
         else:
             left_out[too_long] += 1
     return Suite(suite.name, suite.description, kept)
+
+
+def _why_no_kernel(problem: Problem, selection: Selection) -> str:
+    if selection.family and selection.fingerprints:  # a user's family has few of all the variants
+        if selection.families[0].supports(problem.variant):
+            return f"are refused by {selection.family} on {selection.target.name}"
+        if not selection.named:
+            return f"are of a dtype, layout or scaling that {selection.family} lacks"
+    return f"{_NO_KERNEL} ({problem.op} {problem.variant.name})"
+
+
+def _rehearse(family: OwnFamily, problems: Iterable[Problem], target: Target) -> None:
+    """A mistake that would fail every instance is better met now than after a night of failures."""
+    ours = (problem for problem in problems if family.can_time(problem, target))
+    if problem := min(ours, key=lambda problem: problem.bytes_moved, default=None):
+        family.rehearse(Instance(problem, family.name, family.configs(problem, target)[0]), target)
 
 
 def _space(weights: Mapping[Problem, float], families: Sequence[Family], target: Target) -> Space:

@@ -1,9 +1,15 @@
 """What each kind of own family provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
+from gpu_runner.backends.base import Backend
 from gpu_runner.own.entries import Entry
+from gpu_runner.supervision.builders import Job
+from gpu_runner.timing import Report
 from workloads.families.own import OwnFamily
+from workloads.instances import Instance
+from workloads.targets import Target
 
 
 class Own(ABC):
@@ -27,3 +33,11 @@ class Own(ABC):
     @abstractmethod
     def version(self, backend: str) -> str:
         """The software that this host would time on that back end."""
+
+    @abstractmethod
+    def jobs(self, instances: Sequence[Instance], target: Target) -> Sequence[Job]:
+        """What must be built before `instances` are timed."""
+
+    @abstractmethod
+    def time_problem(self, backend: Backend, instances: Sequence[Instance]) -> Iterator[Report]:
+        """Check and time instances of one problem, in the child process that holds the device."""

@@ -16,8 +16,8 @@ from workloads.instances import Instance
 from workloads.targets import Target
 
 _KINDS = {
-    "triton": ("gpu_runner.own.triton_kernel", "TritonKernel"),
-    "source": ("gpu_runner.own.source_kernel", "SourceKernel"),
+    "triton": ("gpu_runner.own.kernels.kinds", "TritonKernel"),
+    "source": ("gpu_runner.own.kernels.kinds", "SourceKernel"),
     "program": ("gpu_runner.programs.family", "Program"),
 }
 

@@ -1,15 +1,14 @@
 """The real hip-python bindings and the real runner, against a C double of AMD's libraries."""
 
 import shutil
-import subprocess
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from gpu_runner.kernels import builds_for
 from gpu_runner.kernels.compiler import build
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
+from tests.gpu_runner.hip_double.install import install
 from workloads.instances import Config, Instance
 from workloads.ops import parse_problem
 from workloads.ops.fft import Fft
@@ -28,14 +27,7 @@ GEMM = ONE_OF_EACH_OP[0]
 
 @pytest.fixture(scope="module")
 def rocm(tmp_path_factory):
-    root = tmp_path_factory.mktemp("rocm")
-    runtime = root / "lib" / "libamdhip64.so"
-    runtime.parent.mkdir()
-    source = Path(__file__).parent / "hip_double" / "runtime.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", runtime, source], check=True)
-    for name in ("libhipblas.so", "libhipfft.so"):
-        runtime.with_name(name).symlink_to(runtime)
-    return root
+    return install(tmp_path_factory.mktemp("rocm"))
 
 
 @pytest.fixture

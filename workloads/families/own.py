@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from workloads.errors import TilewrightError, unknown
 from workloads.families.base import Axis, Family, k_steps, tile_count
-from workloads.instances import SPLIT_AXIS, TILE_AXES, Config
+from workloads.instances import SPLIT_AXIS, TILE_AXES, Config, Instance
 from workloads.ops.base import Problem, Variant
 from workloads.targets import Target
 
@@ -24,6 +24,8 @@ class OwnFamily(Family):
     """
 
     takes: Callable[[Problem, Target], bool] = lambda problem, target: True
+    # Raises if the user's description cannot even say how to run an instance. Needs no device.
+    rehearse: Callable[[Instance, Target], None] = lambda instance, target: None
     _legal: dict[tuple[Variant, Target], list[Config]] = field(default_factory=dict, repr=False)
 
     def configs(self, problem: Problem, target: Target) -> list[Config]:

@@ -82,6 +82,9 @@ int hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz,
     return work("launch", "(L(III)(III)IL)", function, gx, gy, gz, bx, by, bz, shared, arguments);
 }
 
+/* Nothing is compiled here: a test fills the cache. */
+int hiprtcVersion(int *major, int *minor) { *major = 9, *minor = 0; return OK; }
+
 int hipblasCreate(void **out) { return handle(out); }
 int hipblasSetStream(void *blas, void *stream) { return stream ? OK : INVALID; }
 int hipblasGemmStridedBatchedEx(void *blas, int op_a, int op_b, int m, int n, int k, float *alpha,

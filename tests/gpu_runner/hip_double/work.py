@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,8 @@ from gpu_runner.backends.reference_instance import ON_GPU
 from gpu_runner.kernels import builds_for, triton_recipe
 from gpu_runner.kernels.code_objects import hsaco_metadata
 from gpu_runner.kernels.compiler import build
+from gpu_runner.own.registry import host_families
+from tests.gpu_runner.hip_double import own
 from tests.gpu_runner.interpreter import interpret
 from workloads.plans import read_plan
 
@@ -30,9 +32,16 @@ _functions, _plans = {}, {}
 
 
 @cache
-def _binaries():
-    instances = read_plan(Path(os.environ["DOUBLE_PLAN"])).instances
-    return {spec: build(spec, _ARCH) for spec in builds_for(instances)}
+def _launchers():
+    """For each code object that the plan needs, how to make what launches it."""
+    plan = read_plan(Path(os.environ["DOUBLE_PLAN"]))
+    specs = builds_for(plan.instances)
+    for instance in plan.instances:
+        if kernel := host_families().own.get(instance.family):
+            specs += kernel.check_builds(instance.problem, plan.target)
+    binaries = {spec: build(spec, _ARCH) for spec in specs}
+    ours = {each.code: partial(partial, _interpret, spec, each) for spec, each in binaries.items()}
+    return ours | own.launchers(plan)
 
 
 def load(function, image, name):
@@ -43,14 +52,16 @@ def load(function, image, name):
         for start, stop in ((40, 48), (58, 60), (60, 62))
     )
     code = ctypes.string_at(image, table + entry * entries)
-    metadata = hsaco_metadata(code)
-    assert metadata[".name"] == name
-    spec, binary = next(pair for pair in _binaries().items() if pair[1].code == code)
-    _functions[function] = spec, binary, metadata
+    assert name.encode() in code
+    _functions[function] = _launchers()[code]()
 
 
-def launch(function, grid, block, shared_bytes, table):
-    spec, binary, metadata = _functions[function]
+def launch(function, *arguments):
+    _functions[function](*arguments)
+
+
+def _interpret(spec, binary, grid, block, shared_bytes, table):
+    metadata = hsaco_metadata(binary.code)
     assert block == (metadata[".max_flat_workgroup_size"], 1, 1)
     assert grid[1:] == (1, 1)
     assert shared_bytes == binary.shared_bytes

@@ -1,0 +1,34 @@
+"""A user's C++ kernel, built for the host. It stands in for the code that hiprtc would make."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+from gpu_runner.kernels.compiler import Binary
+from gpu_runner.kernels.sources import cache_folder
+from workloads.files import digest
+
+
+def _library(kernel, call):
+    path = cache_folder() / f"{digest(kernel.fingerprint, call.key)}.so"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        files = Path(__file__).with_name("threads.hpp"), kernel.entry.path("source")
+        text = "".join(f'#include "{file}"\n' for file in files) + f"EXPORT({call.name})"
+        _, macros = call.compile.args
+        command = ["c++", "-std=c++17", "-shared", "-fPIC", *macros, "-xc++", "-", "-o", path]
+        subprocess.run(command, input=text, text=True, check=True)
+    return path
+
+
+def binary_of(kernel, call):
+    path, widths = _library(kernel, call), ctypes.create_string_buffer(64)
+    ctypes.CDLL(path).widths(widths)
+    return Binary(call.name, 0, 0, tuple(widths.value), (), path.read_bytes())
+
+
+def launcher_of(kernel, call):
+    library, sizes = ctypes.CDLL(_library(kernel, call)), ctypes.c_uint * 3
+    return lambda grid, block, shared_bytes, table: library.launch(
+        sizes(*grid), sizes(*block), ctypes.c_void_p(table)
+    )

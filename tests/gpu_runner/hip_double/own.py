@@ -1,0 +1,84 @@
+"""What the double does with users' kernels: Triton's are interpreted, and C++ runs on the host."""
+
+import ctypes
+import itertools
+from functools import partial
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from gpu_runner.kernels.code_objects import hsaco_metadata
+from gpu_runner.kernels.compiler import cached
+from gpu_runner.operands.encodings import decode, encode
+from gpu_runner.own.kernels.kinds import SourceKernel
+from gpu_runner.own.registry import host_families
+from tests.gpu_runner.hip_double import host_kernels
+from tests.gpu_runner.interpreter import _builder, _install
+from tests.gpu_runner.interpreter import _dot as _float_dot
+from workloads.errors import TilewrightError
+
+_SCALARS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "u1": np.bool_}
+
+
+def launchers(plan):
+    """For the code of each of users' kernels in a plan, how to make what launches it."""
+    found, own = {}, host_families().own
+    for instance in plan.instances:
+        kernel = own.get(instance.family)
+        try:
+            builds = kernel.builds(instance, plan.target) if kernel else {}
+        except TilewrightError:
+            continue
+        for job, call in builds.items():
+            if job.is_built():
+                binary = cached(job.key, plan.target.arch, call.compile)
+                found[binary.code] = (
+                    partial(host_kernels.launcher_of, kernel, call)
+                    if isinstance(kernel, SourceKernel)
+                    else partial(partial, _interpret, call, binary)
+                )
+    return found
+
+
+def _interpret(call, binary, grid, block, shared_bytes, table):
+    kernel, signature, constants, hints, *_ = call.compile.args
+    metadata = hsaco_metadata(binary.code)
+    assert (block, shared_bytes) == ((binary.threads, 1, 1), binary.shared_bytes)
+    declared = [each for each in metadata[".args"] if not each[".value_kind"].startswith("hidden")]
+    addresses = (ctypes.c_void_p * len(declared)).from_address(table)
+    raw = (
+        ctypes.string_at(at, each[".size"]) for at, each in zip(addresses, declared, strict=True)
+    )
+    arguments = dict(constants)
+    for position, (name, kind) in enumerate(signature.items()):
+        if name not in constants:
+            [value] = data = np.frombuffer(next(raw), _SCALARS.get(kind, np.uint64)).copy()
+            assert ["tt.divisibility", 16] not in hints[position,] or value % 16 == 0
+            kind = tl.str_to_ty(kind, None)
+            arguments[name] = tl.tensor(interpreter.TensorHandle(data, kind), kind)
+    assert list(raw) == [bytes(8)] * 2
+    _install()
+    _builder.create_atomic_rmw, _builder.create_dot = _add, _dot
+    function = interpreter.InterpretedFunction(kernel.fn).rewrite()
+    _builder.set_grid_dim(*grid)
+    with np.errstate(all="ignore"):
+        for index in itertools.product(*map(range, grid)):
+            _builder.set_grid_idx(*index)
+            function(**arguments)
+
+
+def _dot(a, b, total, *rest):
+    if total.dtype.scalar.is_floating():
+        return _float_dot(a, b, total, *rest)
+    return interpreter.TensorHandle(a.data.astype(np.int32) @ b.data + total.data, tl.int32)
+
+
+def _add(operation, pointers, values, mask, *_):
+    """The interpreter has no atomics on bf16."""
+    assert operation == interpreter._ir.ATOMIC_OP.FADD
+    encoding, memory = str(values.dtype.scalar), interpreter._interpreter
+    before = memory.load(pointers.data, mask.data, values.data, values.data.dtype)
+    total = decode(before, encoding) + decode(values.data, encoding)
+    memory.store(pointers.data, encode(total, encoding), mask.data)
+    return interpreter.TensorHandle(before, values.dtype.scalar)
