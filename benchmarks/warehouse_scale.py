@@ -9,6 +9,7 @@ same run: the same load into an empty home, a plain scan of the rows, or DuckDB'
 
 import argparse
 import datetime as dt
+import multiprocessing
 import re
 import resource
 import tempfile
@@ -22,7 +23,6 @@ from pathlib import Path
 import duckdb
 import synthetic_history as synthetic
 
-from gpu_runner.processes import CONTEXT
 from warehouse import queries, record, store
 from warehouse.home import Home
 from warehouse.reading import reading
@@ -126,7 +126,7 @@ def main() -> None:
     home, days = Home(arguments.home.absolute()), arguments.days
     # First, since a child's peak memory starts from its parent's.
     for count, rows in ((1, 700_000), (1_000, 100)):
-        with ProcessPoolExecutor(1, CONTEXT) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(measure_import, count, rows).result()
     if not record.files(home):
         first = dt.date.today() - dt.timedelta(days + SPARE_DAYS)

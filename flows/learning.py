@@ -40,8 +40,9 @@ def _stored_instances(home: Home, target: str, loads: frozenset[str]) -> pl.Data
         rows = queries.current_instances(connection, target)
         if left_out := queries.count_current_instances(connection, target) - len(rows):
             say(
-                f"{target} has timings of several methods, such as hot and cold. Training takes the "
-                f"commonest for each family, dtype and layout, and leaves out {left_out:,} instances."
+                f"{target} has timings of several methods, such as hot and cold. Training takes "
+                "the commonest for each family, dtype and layout. "
+                f"Instances left out: {left_out:,}."
             )
     return rows
 

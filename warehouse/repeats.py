@@ -15,7 +15,7 @@ _IDENTIFYING = (
 
 
 def new_rows(connection: Connection, loads: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Batches of whole loads, in the columns of `measurements`, less what is stored or came before."""
+    """Batches of whole loads, as the record has them, less what is stored or came before."""
     connection.execute("CREATE OR REPLACE TEMP TABLE taken (row_id UUID)")
     for batch in record.in_batches(_named(loads)):
         dates = batch.filter(~pl.col("date_assumed"))["date"].drop_nulls()

@@ -70,7 +70,8 @@ def comment_on_columns(connection: Connection) -> None:
     columns = connection.execute(
         """
         SELECT schema_name, table_name, column_name FROM duckdb_columns()
-        WHERE comment IS NULL AND table_oid IN (SELECT view_oid FROM duckdb_views() WHERE NOT internal)
+        WHERE comment IS NULL
+            AND table_oid IN (SELECT view_oid FROM duckdb_views() WHERE NOT internal)
         """
     ).fetchall()
     statements = [

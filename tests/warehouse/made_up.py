@@ -4,6 +4,8 @@ import datetime as dt
 
 import polars as pl
 
+_USUAL = {"target": "h100", "arch": "sm_90", "cu_count": 132, "version": "v1", "family": "toy"}
+_USUAL |= {"op": "gemm", "dtype": "fp16", "layout": "rcr", "n": 64, "k": 64, "batch": 1}
 _RARELY_SET = {
     **dict.fromkeys(("host", "method", "raw", "quarantine_reason"), pl.String),
     "measured_at": pl.Datetime,
@@ -15,8 +17,7 @@ _RARELY_SET = {
 def row(time_us=5.0, *, day=5, m=8, tile_m=16, split_k=1, **others):
     return {
         **dict.fromkeys(_RARELY_SET),
-        **{"target": "h100", "arch": "sm_90", "cu_count": 132, "version": "v1", "family": "toy"},
-        **{"op": "gemm", "dtype": "fp16", "layout": "rcr", "n": 64, "k": 64, "batch": 1},
+        **_USUAL,
         "date": dt.date(2026, 1, day),
         "date_assumed": False,
         "m": m,

@@ -18,7 +18,7 @@ COUNT = "SELECT count(*) FROM results"
 SHELL = """
 import duckdb, sys
 connection = duckdb.connect(sys.argv[1])
-connection.execute("DELETE FROM measurements; CHECKPOINT" if sys.argv[2] == "writes" else "SELECT 1")
+connection.execute(sys.argv[2])
 print(flush=True)
 input()
 """
@@ -68,20 +68,20 @@ def test_a_hard_link_is_left_alone_and_an_old_name_leads_to_the_newest(home, kee
 
 
 @contextmanager
-def shell_for_writing(home, behaviour):
+def shell_for_writing(home, statement):
     """As root gets, whatever the file's mode."""
     home.database.chmod(0o644)
-    command = [sys.executable, "-c", SHELL, home.database, behaviour]
+    command = [sys.executable, "-c", SHELL, home.database, statement]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
         assert shell.stdout.readline()
         yield
         shell.communicate(b"\n")
 
 
-@pytest.mark.parametrize("behaviour", ["idles", "writes"])
-def test_a_shell_that_opens_it_for_writing_harms_no_one(home, keep, ask, behaviour):
+@pytest.mark.parametrize("statement", ["SELECT 1", "DELETE FROM measurements; CHECKPOINT"])
+def test_a_shell_that_opens_it_for_writing_harms_no_one(home, keep, ask, statement):
     keep(row())
-    with shell_for_writing(home, behaviour):
+    with shell_for_writing(home, statement):
         assert ask(COUNT) == [(1,)]
         keep(row(day=6))
     assert ask(COUNT) == [(2,)]

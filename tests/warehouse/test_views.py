@@ -22,9 +22,11 @@ ROWS = [
     *(row(10, m=5, method="cold"), row(12, m=5, method="cold"), row(2, m=5, method="hot")),
     *(row(10, m=6), row(30, m=6, disturbed=True), row(40, m=6, tile_m=32, disturbed=True)),
     *(row(10, m=7, method="cold"), row(m=7, status="wrong")),
-    *(row(12, m=8), row(4, m=8, split_k=4), row(20, m=8, tile_m=64), row(2, m=8, family="vendor_blas")),
+    *(row(12, m=8), row(4, m=8, split_k=4), row(20, m=8, tile_m=64)),
+    row(2, m=8, family="vendor_blas"),
     *(row(time, m=9, day=day) for day, time in enumerate([10, 10.05] * 6 + [13] * 4, 1)),
-    *(row(time, tile_m=tile, family="young", day=6, version="new") for tile, time in [(16, 20), (32, 15)]),
+    row(20, family="young", day=6, version="new"),
+    row(15, family="young", day=6, version="new", tile_m=32),
     *(row(10, m=m, family="young", version="old") for m in (8, 9)),
     *(row(m=m, family="grown", day=6, version="new", target="other") for m in range(1, 1001)),
     row(m=5000, family="grown", version="old", target="other"),
@@ -107,7 +109,8 @@ def test_recent_instances_are_those_of_the_last_days_that_have_results(home):
 def test_every_view_is_on_the_page_and_every_column_has_a_comment(ask):
     views = dict(
         ask(
-            "SELECT view_name, comment FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
+            "SELECT view_name, comment FROM duckdb_views() WHERE schema_name = 'main' "
+            "AND NOT internal"
         )
     )
     assert set(re.findall(r"^\| `(\w+)` \|", SQL_PAGE, re.M)) == set(views)
