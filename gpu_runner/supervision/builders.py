@@ -25,8 +25,9 @@ _MOST_TRIES = 8  # of a batch's jobs, one by one, before its command is taken to
 
 
 class Job(Protocol):
-    """One build. It is hashable, and can be sent to a child."""
+    """One build. It can be sent to a child."""
 
+    def __hash__(self) -> int: ...
     def is_built(self) -> bool: ...
 
     def run(self) -> None:

@@ -6,7 +6,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache, partial
-from operator import methodcaller
 
 from gpu_runner.backends.base import Device
 from gpu_runner.limits import Limits
@@ -86,7 +85,7 @@ class _Run:
     def build(self, groups: Sequence[Group], jobs_of: JobsOf) -> None:
         waiters: dict[Job, list[int]] = defaultdict(list)  # the groups that need each new build
         unbuilt: Counter[int] = Counter()
-        is_built: Callable[[Job], bool] = cache(methodcaller("is_built"))
+        is_built = cache(lambda job: job.is_built())
         for number, group in enumerate(groups):
             watching(self.stop)()
             for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
