@@ -1,43 +1,79 @@
-CREATE OR REPLACE VIEW regressions AS
-WITH daily AS (
-    SELECT
-        target, device, family, problem, config,
-        coalesce(measured_at::DATE, date) AS day,  -- an old date timed today is evidence of today
-        median(time_us) AS time_us,
-        arg_max(
-            struct_pack(
-                measured_at, cu_count, host, version, op, dtype, layout,
-                m, n, k, batch, tile_m, tile_n, tile_k, split_k
-            ),
-            coalesce(measured_at, date)
-        ) AS facts
-    FROM results
-    WHERE NOT date_assumed
-    GROUP BY ALL
-),
-compared AS (
+CREATE SCHEMA IF NOT EXISTS internal;
+
+-- One row per finding or suspect, as it stands now.
+CREATE OR REPLACE VIEW internal.latest_events AS
+WITH latest AS (
     SELECT
         *,
-        median(time_us) OVER earlier AS baseline_us,
-        max(time_us) OVER earlier AS slowest_earlier_us,
-        count(*) OVER earlier AS earlier_days,
-        lag(time_us) OVER series AS previous_us,
-        lead(time_us) OVER series AS next_us
-    FROM daily
-    WINDOW
-        series AS (PARTITION BY target, device, family, problem, config ORDER BY day),
-        earlier AS (series ROWS BETWEEN 7 PRECEDING AND 1 PRECEDING)
+        left(md5(concat_ws(' ', target, device, kind, subject, method)), 10) AS series_id,
+        make_timestamp(onset)::DATE AS date,
+        onset % 86400000000 AS turn
+    FROM series_events
+    QUALIFY as_of = max(as_of) OVER (PARTITION BY target, device, kind, subject, method, raised)
+),
+named AS (
+    SELECT
+        *,
+        series_id || strftime(date, '-%Y%m%d') || CASE WHEN turn > 0 THEN '.' || turn ELSE '' END AS id
+    FROM latest
+    WHERE state <> 'faster' AND NOT muted
+),
+accepted AS (
+    -- An acceptance still holds if history that comes late shows that the slowdown began earlier.
+    SELECT left(subject ->> 'id', 10) AS series_id, max(subject ->> 'id') AS accepted_id
+    FROM decisions WHERE kind = 'accept' GROUP BY 1
 )
 SELECT
-    day AS date, target, device, family, problem, config, unnest(facts),
-    baseline_us, time_us, least(time_us, next_us) / baseline_us AS slowdown
-FROM compared
-WHERE earlier_days >= 3
-    -- The next timing must agree, since one slow day is usually a busy machine.
-    AND time_us > 1.08 * baseline_us AND next_us > 1.08 * baseline_us
-    -- A noisy series must also leave its own range.
-    AND least(time_us, next_us) > slowest_earlier_us
-    AND previous_us <= 1.08 * baseline_us;
+    id, kind, CASE WHEN state = 'open' AND id <= accepted_id THEN 'accepted' ELSE state END AS status,
+    date, CASE WHEN about.measured_at::DATE = date THEN about.measured_at END AS measured_at,
+    event.target, cu_count, event.device, host, version,
+    CASE WHEN subject <> 0 OR event.family IS NOT NULL THEN op END AS op,
+    CASE WHEN subject <> 0 THEN about.family ELSE event.family END AS family,
+    CASE WHEN subject <> 0 THEN
+        COLUMNS('^(dtype|layout|m|n|k|batch|problem|config|tile_.|split_k)$')
+    END AS '\0',
+    method,
+    exp(list_median(sizes)) AS slowdown,
+    CASE WHEN subject <> 0 THEN exp(baseline) END AS baseline_us,
+    CASE WHEN subject <> 0 THEN exp(baseline + list_median(sizes)) END AS time_us,
+    greatest(len(members), 1) AS series,
+    make_timestamp(last_good)::DATE AS last_good_date,
+    last_good_version,
+    version AS first_bad_version,
+    make_timestamp(recovered)::DATE AS recovered_date,
+    error,
+    CASE WHEN subject <> 0 THEN [subject] ELSE members END AS subjects,
+    CASE WHEN subject <> 0 THEN [baseline] ELSE member_baselines END AS baselines
+FROM named AS event
+JOIN series_rows AS about ON about.row_id = event.row_id::UUID
+LEFT JOIN accepted USING (series_id)
+-- A suspect that was cleared, and later traced back to by a finding, is that finding.
+QUALIFY event.raised = max(event.raised) OVER (PARTITION BY id);
+
+CREATE OR REPLACE VIEW regressions AS
+SELECT * EXCLUDE (subjects, baselines) FROM internal.latest_events
+WHERE status IN ('open', 'accepted', 'recovered');
 
 COMMENT ON VIEW regressions IS
-'One row per instance and day on which it became over 8% slower, and still was when next timed.';
+'One row per confirmed finding: a series or a whole device that became slower, or began to fail.';
+
+CREATE OR REPLACE VIEW suspects AS
+SELECT * EXCLUDE (subjects, baselines) FROM internal.latest_events
+WHERE status IN ('waiting', 'cleared');
+
+COMMENT ON VIEW suspects IS 'One row per slow measurement that no later one has confirmed.';
+
+CREATE OR REPLACE VIEW finding_history AS
+WITH members AS (
+    SELECT id, method, series, unnest(subjects) AS subject, unnest(baselines) AS baseline
+    FROM internal.latest_events
+)
+SELECT
+    id, make_timestamp(tick)::DATE AS date, min(version) AS version,
+    CASE WHEN series = 1 THEN min(time_us) END AS time_us,
+    median(time_us / exp(baseline)) AS slowdown
+FROM members JOIN series_points AS point
+    ON point.subject = members.subject AND point.method IS NOT DISTINCT FROM members.method
+GROUP BY id, series, tick;
+
+COMMENT ON VIEW finding_history IS 'One row per finding or suspect, and point of its series.';

@@ -1,7 +1,5 @@
-"""Finds what got slower."""
+"""Finds what got slower, or began to fail. docs/regressions.md gives the rules."""
 
-from warehouse.schema import Connection
+from warehouse.regressions.upkeep import update
 
-
-def update(connection: Connection) -> None:
-    """Bring the derived tables up to `added`, `removed` and `decided`."""
+__all__ = ["update"]

@@ -1,0 +1,46 @@
+"""The regression check, after a day's run and after an import. It warns, and blocks nothing."""
+
+import dagster as dg
+
+from assets.daily import warehouse
+from assets.imports import imported_results
+from assets.partitions import split_day_key
+from assets.resources import Place
+from flows.regressions import describe, open_findings
+from flows.webhook import notify
+from workloads.errors import TilewrightError
+from workloads.progress import say
+
+_NAME = "no_open_regression"
+_LISTED = 50
+
+
+def _check(place: Place, target: str | None) -> dg.AssetCheckResult:
+    workspace = place.open()
+    found = open_findings(workspace.home, target)
+    try:
+        webhook = f"{notify(workspace):,} sent"
+    except TilewrightError as error:
+        say(webhook := str(error))
+    listed = [describe(one) for one in found.head(_LISTED).to_dicts()]
+    return dg.AssetCheckResult(
+        passed=found.is_empty(),
+        severity=dg.AssetCheckSeverity.WARN,
+        metadata={"open": len(found), "findings": listed, "webhook": webhook},
+    )
+
+
+@dg.asset_check(asset=warehouse, name=_NAME)
+def after_a_day(context: dg.AssetCheckExecutionContext, place: Place) -> dg.AssetCheckResult:
+    """The target has no open regression. New findings go to the webhook, if one is set."""
+    key = context.run.tags.get("dagster/partition")
+    return _check(place, split_day_key(key)[1] if key else None)
+
+
+@dg.asset_check(asset=imported_results, name=_NAME)
+def after_an_import(place: Place) -> dg.AssetCheckResult:
+    """No target has an open regression. New findings go to the webhook, if one is set."""
+    return _check(place, None)
+
+
+CHECKS = [after_a_day, after_an_import]

@@ -1,0 +1,92 @@
+"""`regressions` and `regressions accept`."""
+
+import click
+
+from pipelines.cli import options
+from pipelines.cli.output import print_table
+from workloads.errors import TilewrightError
+from workloads.progress import say
+
+_STATUSES = ("open", "accepted", "recovered")
+_FOR_PEOPLE = ("id", "status", "date", "target", "change", "last good", "first bad", "series")
+
+_target = click.option("--target", type=options.LABEL, help="Only this target.")
+
+
+@click.group(invoke_without_command=True)
+@_target
+@click.option("--status", type=click.Choice([*_STATUSES, "all"]), default="open", show_default=True)
+@click.option("--notify", is_flag=True, help="Send the webhook the findings that it has not had.")
+@options.table_format
+@click.pass_context
+def regressions(
+    context: click.Context, target: str | None, status: str, notify: bool, style: str
+) -> None:
+    """List what became slower or began to fail. Exits with 1 if any finding is open."""
+    if context.invoked_subcommand:
+        context.obj = target
+        return
+    from flows import webhook
+    from flows.regressions import change_of, subject_of
+    from flows.workspace import Workspace
+    from warehouse.reading import reading
+    from warehouse.regressions.findings import count_waiting, findings
+
+    workspace = Workspace.open()
+    if notify and not webhook.webhook_url(workspace):
+        raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
+    name = workspace.target(target).name if target else None
+    with reading(workspace.home) as connection:
+        found, waiting = findings(connection, name), count_waiting(connection, name)
+    shown = found if status == "all" else found.filter(status=status)
+    if style != "table":
+        print_table(shown.columns, shown.iter_rows(), style)
+    elif not shown.is_empty():
+        rows = (
+            (
+                *(one["id"], one["status"], one["date"], one["target"], change_of(one)),
+                *(one["last_good_version"], one["first_bad_version"], subject_of(one)),
+            )
+            for one in shown.iter_rows(named=True)
+        )
+        print_table(_FOR_PEOPLE, rows, style)
+
+    stored = workspace.stored_targets()
+    if not stored or (name and name not in stored):
+        say(f"There are no results{f' for {name}' if name else ''} in {workspace.home.root}.")
+    counts = {one: len(found.filter(status=one)) for one in _STATUSES}
+    listed = ", ".join(f"{count:,} {one}" for one, count in counts.items())
+    say(f"Regressions: {listed}. Suspects that wait for another measurement: {waiting:,}.")
+    if notify:
+        say(f"Sent to the webhook: {webhook.notify(workspace):,}.")
+    if counts["open"]:
+        say("To take one as the new baseline: tilewright regressions accept ID")
+        context.exit(1)
+
+
+@regressions.command()
+@click.argument("ids", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every open finding.")
+@_target
+@click.option("--reason", default="", help="Kept with the decision.")
+@click.pass_obj
+def accept(
+    outer_target: str | None,
+    ids: tuple[str, ...],
+    everything: bool,
+    target: str | None,
+    reason: str,
+) -> None:
+    """Take findings as the new baseline, so that they are no longer open."""
+    if bool(ids) == everything:
+        raise click.UsageError("Give the ids of findings, or else --all.")
+    from flows import regressions as flow
+    from flows.workspace import Workspace
+
+    workspace, target = Workspace.open(), target or outer_target
+    name = workspace.target(target).name if target else None
+    accepted = flow.accept(workspace.home, ids, name, reason)
+    for finding in accepted.iter_rows(named=True):
+        click.echo(f"Accepted {flow.describe(finding)}")
+    if accepted.is_empty():
+        say("None was open, so nothing changed.")

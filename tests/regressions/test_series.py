@@ -1,0 +1,165 @@
+"""One warehouse holds every case, each as a family of its own."""
+
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from warehouse import store
+from warehouse.regressions import upkeep
+from warehouse.regressions.baselines import t_quantile
+from warehouse.regressions.tables import TIMED_AGAIN
+
+QUIET = [10, 10.1, 9.9, 10, 10.05, 9.95]
+TIMES = ("date", "measured_at")
+NOISY = [10, 11.5, 9, 12, 8.8, 10.4, 11.8, 9.1, 10.9, 9.5]
+
+LONE = {
+    "a step": ([*QUIET, 11, 11.1, 11], [("instance", "open", 6)]),
+    "a step with no noise": ([10, 10, 10, 11, 11], [("instance", "open", 3)]),
+    "a step after one point": ([10, 13, 13], [("instance", "open", 1)]),
+    "a step across gaps": ([*QUIET, *[None] * 200, 12, None, 12], [("instance", "open", 206)]),
+    "a step that grows": ([*QUIET, 12, 13], [("instance", "open", 6)]),
+    "a step that starts with a spike": ([*QUIET, 16, 11, 11], [("instance", "open", 6)]),
+    "two steps": ([*QUIET, *[12] * 4, 15, 15], [("instance", "open", 6), ("instance", "open", 10)]),
+    "a fix": ([*QUIET, 12, 12, 12, 10], [("instance", "recovered", 6)]),
+    "half a fix": ([*QUIET, 20, 20, 20, 12, 12], [("instance", "open", 6)]),
+    "a dip in a step": ([*QUIET, 12, 12, 12, 10, 12, 12], [("instance", "open", 6)]),
+    "a relapse": (
+        [*QUIET, 12, 12, 12, 10, 10, 10, 12, 12],
+        [("instance", "recovered", 6), ("instance", "open", 12)],
+    ),
+    "a gain that is lost": ([*QUIET * 3, *[8] * 5, 10, 10], [("instance", "open", 23)]),
+    "a spike": ([*QUIET, 13, 10, 10], [("instance", "cleared", 6)]),
+    "a spike today": ([*QUIET, 13], [("instance", "waiting", 6)]),
+    "dips": ([*QUIET, 7, 7, 10, 10, 10], []),
+    "too small a step": ([*[10] * 9, *[10.3] * 9], []),
+    "a step within the noise": ([*NOISY, 11.5, 11.6], []),
+    "a step beyond the noise": ([*NOISY, 25, 24], [("instance", "open", 10)]),
+    "a failure": ([10, "crashed", "wrong", "crashed"], [("failure", "open", 1)]),
+    "a failure that is fixed": ([10, "wrong", 10], [("failure", "recovered", 1)]),
+    "what never passed": (["unsupported", "crashed", 10], []),
+    "a lack of memory": ([10, "skipped"], []),
+}
+
+
+def solution(build, rank=0):
+    return f'{{"solution_id":{100 * build + rank}}}'
+
+
+def mixed(rows):
+    """Cases of several series, or with other columns."""
+    step, slow = [*QUIET, 12, 12], {"config": '{"tile_m":32}'}
+    builds = {"version": lambda day: f"build {day // 3}"}
+    noon = dt.datetime(2026, 1, 7, 12)
+    return {
+        "winners whose ids change": (rows(step, config=solution), [("problem", "open", 6)]),
+        "winners with no version": (
+            rows(step, config=solution, version="unknown"),
+            [("problem", "open", 6)],
+        ),
+        "a winner that lasts": (rows(step, config=solution(0)), [("problem", "open", 6)]),
+        "a winner that the next build fixes": (
+            rows([*QUIET, 10, 12, 12, 10], config=lambda day: solution(day // 3), **builds),
+            [("problem", "recovered", 7)],
+        ),
+        "candidates whose ids change": (
+            rows(step, config=solution) + rows([20] * 8, config=lambda day: solution(day, 1)),
+            [("problem", "open", 6)],
+        ),
+        "the best of lasting solutions": (
+            rows(step, config=solution(0)) + rows([20] * 8, config=solution(1)),
+            [("instance", "open", 6)],
+        ),
+        "the best solution left out": (
+            rows(QUIET, config=solution(0)) + rows([20] * 9, config=solution(1)),
+            [],
+        ),
+        "another solution of one build": (
+            rows([*QUIET, 20, 20], config=lambda day: solution(day // 6), version="v"),
+            [],
+        ),
+        "solutions that our runner samples": (rows(step, config=solution, method="cold"), []),
+        "a slower config for the first time": (rows(QUIET) + rows([20] * 3, start=6, **slow), []),
+        "assumed dates": (rows(step, date_assumed=lambda day: day > 5), []),
+        "disturbed rows": (rows(step, disturbed=lambda day: day > 5), []),
+        "another method": (rows(step, method=lambda day: "cold" if day > 5 else "hot"), []),
+        "another device": (rows(step, device=lambda day: "H100" if day > 5 else "H200"), []),
+        "old dates timed on one day": (rows(step, measured_at=noon, version="v"), []),
+        "versions of one day": (
+            rows(step, measured_at=lambda day: noon + dt.timedelta(minutes=day)),
+            [("instance", "open", 6)],
+        ),
+        "a spike on a version's eve": (
+            rows([*QUIET, 10, 10, 16, 11, 11], **builds),
+            [("instance", "open", 9)],
+        ),
+        "a spike that a file repeats": (
+            rows([*QUIET, 13]) + rows([13.1], start=6),
+            [("instance", "waiting", 6)],
+        ),
+        "slow when timed again": (
+            rows([*QUIET, 13]) + rows([13.1], start=6, notes=TIMED_AGAIN),
+            [("instance", "open", 6)],
+        ),
+        "quick when timed again": (rows([*QUIET, 13]) + rows([10], start=6, notes=TIMED_AGAIN), []),
+        "a crash that does not repeat": (rows([10, "crashed"]) + rows([10], start=1), []),
+        "a failure with no method": (
+            rows([10], method="cold") + rows(["timed_out"], start=1),
+            [("failure", "open", 1)],
+        ),
+    }
+
+
+@pytest.fixture(scope="module")
+def judged(new_histories):
+    histories = new_histories()
+    cases = {name: (histories.rows(times), events) for name, (times, events) in LONE.items()}
+    cases |= mixed(histories.rows)
+    # Apart in time, or together they would be a whole device that slowed down.
+    rows = [
+        row | {"family": name} | {k: row[k] + dt.timedelta(300 * i) for k in TIMES if row.get(k)}
+        for i, (name, (ours, _)) in enumerate(cases.items())
+        for row in ours
+    ]
+    histories.add(rows)
+    return histories, rows, {name: events for name, (_, events) in cases.items()}
+
+
+def test_each_case_gives_its_events(judged):
+    histories, _, expected = judged
+    events = histories.events().with_columns(pl.col("day") % 300)
+    found = {name: events.filter(family=name)["kind", "status", "day"].rows() for name in expected}
+    assert {k: v for k, v in found.items() if v != expected[k]} == {}
+
+
+def test_a_finding_says_what_and_when(judged):
+    histories, *_ = judged
+    [found] = histories.ask("FROM regressions WHERE family = 'a step'").to_dicts()
+    assert (found["last_good_version"], found["first_bad_version"]) == ("v5", "v6")
+    assert (found["last_good_date"], found["date"]) == (dt.date(2026, 1, 6), dt.date(2026, 1, 7))
+    assert (found["problem"], found["config"]) == ("gemm:fp16:rcr:1x8x8", '{"tile_m":16}')
+    assert [found["baseline_us"], found["time_us"], found["slowdown"]] == pytest.approx(
+        [10, 11, 1.1]
+    )
+    points = histories.ask(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
+    assert points["time_us"].to_list() == LONE["a step"][0]
+
+
+def test_findings_do_not_depend_on_how_the_history_came(judged, histories, monkeypatch):
+    whole, rows, _ = judged
+    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 41)
+    early = [row for row in rows if row["line"] == 6 and not row.get("measured_at")]
+    histories.add([row for row in rows if row not in early])
+    stray = histories.add(histories.rows([30] * 3, start=2, family="a step", version="stray"))
+    histories.add(early)
+    store.withdraw(histories.home, stray["load_id"])
+    assert histories.events().equals(whole.events())
+
+
+@pytest.mark.parametrize("dof", [6, 15, 50])
+def test_the_quantile_is_students(dof):
+    tails = np.array([1e-4, 1e-6])
+    assert [t_quantile(x, dof) for x in tails] == pytest.approx(stats.t.isf(tails, dof), rel=0.05)

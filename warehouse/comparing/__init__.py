@@ -1,0 +1,1 @@
+"""Sets two dates, versions or targets side by side."""
