@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from formats.archives import unpacked
 from formats.folders import files_under, is_beside_results
 from formats.paths import date_in
 from formats.problems import Defaults
+from formats.readers import read_results
 from formats.results import NotResults, Results
 from formats.sources import Source, label
-from warehouse.loads import Labels, judge, read_labelled
+from warehouse.loads import Labels, judge, labelled
 from workloads.errors import TilewrightError
 from workloads.targets import Target
 
@@ -84,6 +86,19 @@ def _sound_loads(batch: list[Results], account: Account) -> Iterator[pl.DataFram
             yield load.rows
 
 
+def _read_or_pass_over(source: Source, labels: Labels) -> Results:
+    """Results count under any name. A script or a README that gives none is not a broken file."""
+    try:
+        results = read_results(source, labels.defaults, labels.ignore)
+    except TilewrightError as error:
+        if isinstance(error, NotResults) or not is_beside_results(source):
+            raise
+    else:
+        if results.frame["fault"].has_nulls() or not is_beside_results(source):
+            return results
+    raise NotResults(f"{source} holds no results.")
+
+
 @dataclass(frozen=True)
 class _Reader:
     request: ImportRequest
@@ -92,32 +107,29 @@ class _Reader:
     account: Account
 
     def read(self, path: Path) -> Iterator[Results]:
-        try:
-            with unpacked(path) as sources:
-                yield from filter(None, map(self._read_one, sources))
-        except TilewrightError as error:
-            self._refuse(path, str(error))
+        with self._accounting_for(path), unpacked(path) as sources:
+            yield from filter(None, map(self._read_one, sources))
 
     def _read_one(self, source: Source) -> Results | None:
-        try:
-            return self._within_dates(read_labelled(source, self.labels, self.known))
-        except NotResults as error:
-            self.account.pass_over_file(str(error))
-        except TilewrightError as error:
-            self._refuse(source, str(error))
-        except (Exception, pl.exceptions.PanicException) as error:
-            cause = f"{type(error).__name__}: {error}"
-            self._refuse(source, f"{source} met a fault in its reader ({cause}). Please report it.")
+        with self._accounting_for(source):
+            results = _read_or_pass_over(source, self.labels)
+            return self._within_dates(labelled(results, self.labels, self.known))
         return None
 
-    def _refuse(self, source: Source, reason: str) -> None:
-        date = date_in(label(source))
-        if is_beside_results(source):
-            self.account.pass_over_file(f"{source} holds no results.")
-        elif date and not self._is_wanted(pl.Series([date]))[0]:
-            self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
-        else:
-            self.account.refusals.append(reason)
+    @contextmanager
+    def _accounting_for(self, source: Source) -> Iterator[None]:
+        """Whatever goes wrong with one file, the others are still read."""
+        try:
+            yield
+        except NotResults as error:
+            self.account.pass_over_file(str(error))
+        except (Exception, pl.exceptions.PanicException) as error:
+            if (date := date_in(label(source))) and not self._is_wanted(pl.Series([date]))[0]:
+                self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
+            elif isinstance(error, TilewrightError):
+                self.account.refusals.append(str(error))
+            else:
+                self.account.refusals.append(f"Cannot read {source}: {error!r}.")
 
     def _is_wanted(self, dates: pl.Series) -> pl.Series:
         first, last = map(dt.date.fromisoformat, self.request.dates or ("0001-01-01", "9999-12-31"))

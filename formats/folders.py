@@ -10,7 +10,7 @@ from formats.own.kernels import read_solution_list
 from formats.sources import Source
 
 _OTHER_KINDS = re.compile(
-    r"(?i)^(readme|licen[cs]e|makefile|specs\.txt$)|_solution_map\.dat$"
+    r"(?i)^(readme|licen[cs]e|makefile|specs)(\.txt)?$|_solution_map\.dat$"
     r"|\.(md|rst|html?|pdf|png|jpe?g|svg|py|ipynb|sh|ya?ml|toml|[ch](pp)?|s|o|so|co|hsaco|cubin)$"
     r"|\.[ms]dat$"  # rocfft-perf's summaries of its .dat files
 )

@@ -35,13 +35,13 @@ def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
         runnable, reasons = [], []
         for target in targets or [workspace.local_target()]:
             try:
-                family_versions(workspace, target)
+                # Asking a fleet can outlast a tick. Its run asks, and is seen to fail.
+                if target.name not in remote:
+                    family_versions(workspace, target)
                 runnable.append(target.name)
             except TilewrightError as error:
                 reasons.append(str(error))
                 context.log.warning(str(error))
-                if target.name in remote:  # a run that fails is seen, and can be executed again
-                    runnable.append(target.name)
         if not runnable:
             yield dg.SkipReason(" ".join(reasons))
         context.instance.add_dynamic_partitions(str(TARGETS.name), runnable)

@@ -48,13 +48,14 @@ class Load:
 def read_load(
     path: Source, labels: Labels | None = None, known: Mapping[str, Target] = BUILT_IN_TARGETS
 ) -> Load:
-    [load] = judge([read_labelled(path, labels or Labels(), known)])
+    labels = labels or Labels()
+    [load] = judge([labelled(read_results(path, labels.defaults, labels.ignore), labels, known)])
     return load
 
 
-def read_labelled(path: Source, labels: Labels, known: Mapping[str, Target]) -> Results:
-    """A file's rows. Date and version come from the flags, or else the file, or else its path."""
-    results = read_results(path, labels.defaults, labels.ignore)
+def labelled(results: Results, labels: Labels, known: Mapping[str, Target]) -> Results:
+    """Date and version come from the flags, or else from the file, or else from its path."""
+    path = results.table.path
     results, target_from = with_targets(results, labels.target, known)
     source, rows = label(path), results.frame
     stated_date = rows["date"].fill_null(rows["measured_at"].dt.date())
@@ -101,7 +102,7 @@ def _filled(
 def _span(values: pl.Series) -> str:
     distinct = values.drop_nulls().unique().sort()
     if len(distinct) > 4:
-        return f"{distinct[0]} to {distinct[-1]}"
+        return f"{distinct[0]} and {len(distinct) - 1:,} more"
     return ", ".join(map(str, distinct))
 
 

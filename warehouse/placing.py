@@ -11,7 +11,7 @@ from formats.paths import device_in
 from formats.results import Results
 from formats.sources import label
 from workloads.errors import TilewrightError
-from workloads.targets import Target, find_target, identify, is_a_model
+from workloads.targets import Target, find_target, identify, models_of
 
 UNKNOWN = "unknown"
 
@@ -101,7 +101,8 @@ def _target(
         arch, cu_count = _completed(in_path, cu_count, known)
     if not (given or name or (arch and cu_count)):
         said = f"{arch} alone is not a device" if arch else "It names no device"
-        raise TilewrightError(f"{said}. Give one with --target, as in --target MI300X")
+        examples = " or ".join(models_of(arch)) or (f"{arch}_<CUs>" if arch else "MI300X")
+        raise TilewrightError(f"{said}. Give one with --target, such as {examples}")
     try:
         named = given or (find_target(name, known) if name else identify(arch, cu_count, known))
     except TilewrightError:
@@ -139,4 +140,4 @@ def _completed(
     count = count or (known[arch].cu_count if arch in known else 0)
     if stated_count in (None, count):
         return arch, count
-    return arch if stated_count and is_a_model(arch, stated_count) else None, stated_count
+    return arch if stated_count in models_of(arch).values() else None, stated_count

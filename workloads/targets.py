@@ -97,8 +97,9 @@ def identify(arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TA
     return Target(f"{arch}_{cu_count}", arch, cu_count)
 
 
-def is_a_model(arch: str, cu_count: int) -> bool:
-    return (arch, cu_count) in _MODELS.values()
+def models_of(arch: str) -> dict[str, int]:
+    """The marketing names of an architecture's devices, with their CU counts."""
+    return {name.upper(): count for name, (own, count) in _MODELS.items() if own == arch}
 
 
 def models_in(text: str) -> set[tuple[str, int]]:
