@@ -1,0 +1,18 @@
+"""The HTML report of every target."""
+
+import dagster as dg
+
+from assets.learning import policy
+from assets.resources import Place
+
+
+# Not partitioned, since one page holds every target. Training any of them writes it again.
+@dg.asset(group_name="reports", deps=[policy], kinds={"plotly"})
+def report(place: Place) -> dg.MaterializeResult[None]:
+    """One page that works offline: changes, regressions, efficiency, maps, coverage, failures."""
+    from flows.report import write_report
+
+    path = write_report(place.open())
+    return dg.MaterializeResult(
+        metadata={"path": dg.MetadataValue.path(path), "bytes": path.stat().st_size}
+    )

@@ -1,0 +1,40 @@
+// Shows one target and one view of each choice, and draws a chart when it is first shown.
+"use strict";
+
+const SETTINGS = { displayModeBar: false, responsive: true };
+
+async function drawShown() {
+  for (const chart of document.querySelectorAll(".chart")) {
+    if (!chart.offsetParent) continue;
+    if (chart.data) {
+      Plotly.Plots.resize(chart); // the window may have changed while it was hidden
+      continue;
+    }
+    const { data, layout } = JSON.parse(chart.nextElementSibling.textContent);
+    chart.style.height = `${layout.height}px`;
+    await Plotly.newPlot(chart, data, layout, SETTINGS);
+  }
+  document.body.dataset.drawn = "";
+}
+
+async function showTarget() {
+  const articles = [...document.querySelectorAll("article")];
+  const place = document.getElementById(location.hash.slice(1));
+  const shown = place?.closest("article") ?? articles[0];
+  for (const article of articles) article.hidden = article !== shown;
+  for (const link of document.querySelectorAll("header a")) {
+    link.ariaCurrent = link.hash === `#${shown.id}` ? "page" : null;
+  }
+  await drawShown();
+  place?.scrollIntoView();
+}
+
+for (const select of document.querySelectorAll(".choice select")) {
+  select.addEventListener("change", () => {
+    const views = select.closest(".choice").querySelectorAll(":scope > .view");
+    views.forEach((view, index) => (view.hidden = index !== select.selectedIndex));
+    drawShown();
+  });
+}
+addEventListener("hashchange", showTarget);
+showTarget();
