@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from assets.regressions import CHECKS
 from assets.resources import DayRequest, Place
 from flows.workspace import Workspace
 from pipelines import automation, jobs
@@ -10,6 +11,7 @@ from pipelines import automation, jobs
 def build_definitions(workspace: Workspace) -> dg.Definitions:
     return dg.Definitions(
         assets=[*jobs.DAILY_ASSETS, *jobs.IMPORT_ASSETS, *jobs.TRAINING_ASSETS],
+        asset_checks=CHECKS,
         jobs=[jobs.daily_job, jobs.import_job, jobs.training_job],
         schedules=[automation.daily_schedule(workspace)],
         sensors=[

@@ -13,4 +13,6 @@ def _private_state(tmp_path_factory):
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("TILEWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TILEWRIGHT_LOCKS", str(tmp_path_factory.mktemp("locks")))
+        for name in ("TILEWRIGHT_WEBHOOK_URL", "TILEWRIGHT_BROKER_URL"):
+            patch.delenv(name, raising=False)
         yield

@@ -46,7 +46,10 @@ def reference_product(
         if padded != 0:
             live &= tl.load(present + tl.load(slots + down, down < k, 0), live, 0) != 0
         right = tl.load(b + tl.load(offsets + down, down < k, 0), live, 0.0)
-        product = tl.dot(left.to(tl.float32), right.to(tl.float32), input_precision="ieee")
+        if left.dtype.is_fp32():
+            product = tl.dot(left, right, input_precision="ieee")
+        else:  # where the default is tf32 or xf32, it still holds every bit of these inputs
+            product = tl.dot(left.to(tl.float32), right.to(tl.float32))
         total += product.to(tl.float64)
     outputs, inside = c_origin + batch * m * n + rows * n + columns, (rows < m) & (columns < n)
     answer = total.to(tl.float32)
