@@ -44,6 +44,6 @@ def read_results(path: Source, defaults: Defaults, ignore: Collection[str] = ())
     except TilewrightError:
         # A log's first result can follow any amount of build output. Only now is it worth a search.
         if not (found := logs.found_in(read_lines(path))):
-            other_files.refuse(path, head)
+            other_files.refuse(path, head, defaults)
             raise
     return logs.read(path, found, defaults, ignore)

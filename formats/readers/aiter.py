@@ -20,6 +20,7 @@ from workloads.outcomes import Status
 NAME = "AITER tuned CSV"
 
 _NEEDS = "M, N, K, us, kernelName, and kernelId or solidx"
+_ASSEMBLY_ONLY = {"m", "n", "k", "bias", "outdtype", "splitk", "us"}  # the first asm_a8w8_gemm.csv
 _COLUMNS = ("kernelid", "kernelname", "libtype", "splitk", "errratio", "outdtype", "scaleab")
 _TRAITS = {
     "blockscale": "blockscale",
@@ -44,20 +45,19 @@ _TILES = [
 
 def _is_header(names: Sequence[str]) -> bool:
     found = {name.replace("_", "") for name in names}
-    return {"m", "n", "k", "us", "kernelname"} <= found and bool({"kernelid", "solidx"} & found)
+    needs = {"m"}, {"n"}, {"k"}, {"us", "soltimes"}, {"kernelname"}, {"kernelid", "solidx"}
+    return found == _ASSEMBLY_ONLY or all(found & spellings for spellings in needs)
 
 
 def recognises(head: Sequence[str]) -> bool:
-    candidates = any("kernel" in line.lower() for line in head)
+    candidates = any(re.search("(?i)kernel|outdtype", line) for line in head)
     return candidates and find_header(head, _is_header) is not None
 
 
 def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
     gaps = Gaps(defaults)
     table = read_table(path, _is_header, _NEEDS)
-    # Generations differ in spelling: errRatio, err_ratio.
-    spelled = {name.replace("_", ""): table.column(name) for name in table.columns}
-    table = table.with_columns(**{name: spelled[name] for name in _COLUMNS if name in spelled})
+    table = _in_todays_columns(table)
     is_whole = table.column("kernelname").is_not_null()
     table = base.pass_over(
         table, is_whole & table.column("us").is_null(), "rows with no time", gaps
@@ -76,6 +76,16 @@ def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Resu
     configs = base.read_configs(table, keys, lambda row: _axes(row, family, id_column), ignore)
     problems = read_problems(_with_variant(table, family, gaps), gaps)
     return base.assemble(table, gaps, problems, configs, _timings(table, family))
+
+
+def _in_todays_columns(table: Table) -> Table:
+    """Generations differ in spelling: errRatio or err_ratio, us or soltimes."""
+    spelled = {name.replace("_", ""): table.column(name) for name in table.columns}
+    if spelled.keys() == _ASSEMBLY_ONLY:
+        implied = {"libtype": "asm", "kernelid": "0", "kernelname": "a8w8_asm"}
+        table = table.with_columns(**{name: pl.lit(text) for name, text in implied.items()})
+    table = table.with_columns(us=spelled.get("us", table.column("soltimes")))
+    return table.with_columns(**{name: spelled[name] for name in _COLUMNS if name in spelled})
 
 
 def _family(table: Table) -> str:

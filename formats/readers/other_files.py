@@ -3,14 +3,16 @@
 import re
 from collections.abc import Sequence
 
+from formats.problems import Defaults
+from formats.results import NotResults
 from formats.shapes.log import has_call
 from formats.sources import Source
 from formats.tables import find_header
-from workloads.errors import TilewrightError
 
 _TIME_THEM = "To time its problems, give it to `tilewright run --suite`."
 _FFT_TOKEN = r"(complex|real)_(forward|inverse)_len_"
 _A_MEASURE = re.compile(r"time|lat|dur|elapsed|flop|perf|speed|sec|cycle|(^|_)[mun]?s(_|$)")
+_FRACTION = re.compile(r"(?<![\w.-])\d+\.\d+(?![\w.-])")
 # A pattern for the start of a file, and what to say of it. The first that matches counts.
 _KINDS = {
     r'"tune_params(_keys)?"\s*:': (
@@ -43,19 +45,20 @@ _KINDS = {
 }
 
 
-def refuse(path: Source, head: Sequence[str]) -> None:
+def refuse(path: Source, head: Sequence[str], defaults: Defaults) -> None:
     """Raises if a file that starts with these lines is of a known kind."""
-    if kind := _kind(head):
-        raise TilewrightError(f"{path} is {kind}")
+    if kind := _kind(head, is_mapped=bool(defaults.columns)):
+        raise NotResults(f"{path} is {kind}")
 
 
-def _kind(head: Sequence[str]) -> str | None:
+def _kind(head: Sequence[str], is_mapped: bool) -> str | None:
     text = "".join(head)
     if kind := next((kind for mark, kind in _KINDS.items() if re.search(mark, text)), None):
         return kind
     if any(map(has_call, head)):
         return f"a log of calls, which has no timings. {_TIME_THEM}"
-    if find_header(head, _is_only_sizes):
+    # A column of fractions may be a time under any name, and that table's own message must stand.
+    if not is_mapped and not _FRACTION.search(text) and find_header(head, _is_only_sizes):
         return f"a list of shapes, with no column of times (or name one with --map). {_TIME_THEM}"
     return None
 

@@ -29,7 +29,7 @@ class Log:
         if not any(word in lower_text for word in self.words):
             return False
         lines = (line for line in lower_text.split("\n") if any(w in line for w in self.words))
-        return any(re.match(self.mark, line, re.IGNORECASE) for line in lines)
+        return any(map(re.compile(self.mark, re.IGNORECASE).match, lines))
 
 
 # No mark allows a quote before it: a table of results can hold these words in a cell.
@@ -60,7 +60,10 @@ LOGS = (
         blas_bench.parse,
     ),
     Log(
-        "Tensile client log", ("contraction", "progress"), tensile_client.MARK, tensile_client.parse
+        "Tensile client log",
+        ("contraction_", "contraction,", "problem-progress"),
+        tensile_client.MARK,
+        tensile_client.parse,
     ),
     Log("TunableOp results", ("tunableop_",), tunableop.MARK, tunableop.parse),
     Log("MIOpen find-db", ("miopenconvolution",), miopen.MARK, miopen.parse),

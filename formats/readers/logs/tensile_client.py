@@ -35,7 +35,7 @@ _FAILURES = {
     "DID_NOT_SATISFY_ASSERTS": Status.UNSUPPORTED,
     "WRONG_HARDWARE": Status.UNSUPPORTED,
 }
-_PREFIX = 120  # characters that a job runner may put before a line
+_PREFIX = 160  # characters: what a job runner puts before a line, and the first cells
 
 
 def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
@@ -43,7 +43,8 @@ def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
     problem_of = lru_cache(maxsize=1 << 12)(lambda *cells: _problem(*cells, gaps=gaps))
     axes_of = lru_cache(maxsize=1 << 14)(_axes)
     for line_number, line in enumerate(read_lines(path), 1):
-        if "/" in line and (start := _ROW.search(line, 0, _PREFIX)):
+        lead = line[:_PREFIX].lower()
+        if ("contraction" in lead or lead[:1].isdigit()) and (start := _ROW.search(lead)):
             reading = Reading(line_number, line, family=FAMILY)
             with reading.filling():
                 row = _named(header, rows.split(line[start.start() :], start[1]))
@@ -55,7 +56,7 @@ def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
                 reading.axes = axes_of(name, row.get("activation_type", "").lower())
                 _fill(reading, row)
             yield reading
-        elif "rogress" in line.lower() and (start := _HEADER.search(line, 0, _PREFIX)):
+        elif "problem" in lead and (start := _HEADER.search(lead)):
             header = rows.names(line[start.start() :], start[1])
 
 

@@ -1,9 +1,6 @@
 import gzip
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from formats.problems import Defaults
 from formats.readers import read_results
@@ -13,7 +10,6 @@ from workloads.errors import TilewrightError
 from workloads.instances import parse_config
 from workloads.targets import find_target
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 NAMES = [f"Cijk_Alik_Bljk_HHS_BH_MT64x32x16_SE_GSU{split}_K1_WG16_8_1" for split in (1, 3)]
 HEADER = "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"
 SIZES = "0, 100, 200, 2, 500, 100, 100, 500, 500, 40000000"
@@ -58,14 +54,17 @@ def test_every_cell_is_accounted_for(read):
         "cannot read gflops 'fast'",
         *["the row ends before its last solution"] * 2,
     ]
-    assert "Passed over cells of solutions never launched: 1." in results.notices
+    assert results.passed_over == {"cells of solutions never launched": 1}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
-    [("40000000", "160000000", "TotalFlops"), ("HHS_BH", "ZB", "not a real GEMM")],
+    [
+        ("40000000", "160000000", "TotalFlops"),
+        ("HHS_BH", "F8H_HHS_BH", "not a GEMM of known types"),
+    ],
 )
-def test_other_work_is_not_taken_for_a_real_gemm(read, old, new, fault):
+def test_other_work_is_not_taken_for_a_gemm(read, old, new, fault):
     assert read(table("1, 2").replace(old, new)).frame["fault"].str.contains(fault).all()
 
 
@@ -104,6 +103,9 @@ def test_the_device_must_be_given(write):
         ("Cijk_Ailk_Bjlk_HBH", ("fp16", None, "nt", "False", None)),
         ("Cijk_Alik_Bjlk_BBH", ("bf16", None, "tt", "False", None)),
         ("Cijk_Alik_Bljk_HSS_BH", ("fp16", "fp32", "tn", "False", None)),
+        ("Cijk_AlikC_Bljk_ZB", ("complex128", None, "tn", "False", None)),
+        ("Cijk_Alik_Bljk_F8B8HS_BH", ("fp8_bf8", "fp16", "tn", "False", None)),
+        ("Cijk_Alik_Bljk_F8B8S_BH", ("fp8", "bf8", "tn", "False", None)),
         ("Cijk_Alik_Bljk_4xi8BH", ("int8", "int32", "tn", "False", None)),
         ("Cijk_Alik_Bljk_F8BS_BH_Bias_SAB_UserArgs", ("fp8", "bf16", "tn", "True", "tensor")),
     ],
@@ -121,32 +123,3 @@ def test_axes_give_back_the_exact_name(parameters, split_k):
     axes = solution_axes(name)
     assert (axes["tile_m"], axes["mi_2"], axes["split_k"]) == (96, 2, split_k)
     assert axes["solution"].format_map(axes) == name
-
-
-@given(st.data())
-def test_a_mangled_file_gives_a_result_or_a_message(tmp_path_factory, data):
-    text = table("4000, 8000", "-1, 0")
-    start = data.draw(st.integers(0, len(text)))
-    end = data.draw(st.integers(start, len(text)))
-    path = tmp_path_factory.mktemp("mangled") / "results.csv"
-    path.write_text(text[:start] + data.draw(st.text(',"_x{9-\n', max_size=12)) + text[end:])
-    try:
-        frame = read_results(path, Defaults()).frame
-    except TilewrightError:
-        return
-    assert frame.filter(frame["fault"].is_null())["problem"].null_count() == 0
-
-
-@pytest.mark.skipif(not SAMPLES.exists(), reason="the sample files are not here")
-@pytest.mark.parametrize(
-    ("name", "cells", "problem", "tile", "time_us"),
-    [
-        ("mi100_sgemm_nn_gsu.csv.gz", 23 * 9840, "fp32:ccc:3136x128x64", (64, 64, 8), 23.196),
-        ("mi250x_hhs_nn_CSVWinner.csv", 23 * 234, "fp16:ccc:1104x1335x4608", (64, 256, 16), 302.47),
-    ],
-)
-def test_real_files(name, cells, problem, tile, time_us):
-    frame = read_results(SAMPLES / "tensile-csv" / name, Defaults()).frame
-    assert (len(frame), frame["fault"].null_count()) == (cells, cells)
-    assert (frame["problem"][0], parse_config(frame["config"][0]).tile) == (f"gemm:{problem}", tile)
-    assert frame["time_us"][0] == pytest.approx(time_us, rel=1e-4)

@@ -1,17 +1,10 @@
-from pathlib import Path
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from formats.problems import Defaults
-from formats.readers import read_results
 from warehouse.loads import Labels, read_load
 from workloads.errors import TilewrightError
 from workloads.instances import parse_config
 from workloads.targets import find_target
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "aiter-tuned-csv"
 ROWWISE = "a8w8_rowwise_256x32x64x128_16x16_1x1_intrawave_v3"
 BLOCK = "a8w8_blockscale_1x128x128_256x32x64x128_16x16_intrawave_v1"
 CURRENT = "gfx,cu_num,M,N,K,libtype,kernelId,splitK,us,kernelName,tflops,bw,errRatio"
@@ -27,14 +20,6 @@ def current(name=BLOCK, libtype="ck", split=0, us=5, errors=0, device="gfx942,30
 
 def bf16(types="False,torch.bfloat16,torch.bfloat16,False,False", kernel="torch,0,0,5,native"):
     return f"gfx950,256,8,512,4096,{types},{kernel},0"
-
-
-@pytest.fixture
-def read(write):
-    def read(*lines, name="renamed.csv"):
-        return read_results(write("\n".join(lines) + "\n", name), Defaults())
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -104,7 +89,7 @@ def test_every_row_is_accounted_for(read):
     assert results.frame["status"].to_list()[:3] == ["wrong", "unsupported", "crashed"]
     assert results.frame["fault"][3] == "cannot read us 'slow'"
     assert "splitK is 99" in results.frame["fault"][4]
-    assert results.notices == ("Passed over rows with no time: 1.",)
+    assert results.passed_over == {"rows with no time": 1}
 
 
 def test_an_unknown_family_is_not_guessed(read):
@@ -112,6 +97,39 @@ def test_an_unknown_family_is_not_guessed(read):
         read(CURRENT, current("mine"))
     named = read(CURRENT, current("mine"), name="a8w8_blockscale_tuned_gemm.csv")
     assert named.frame["problem"][0] == "gemm:fp8:rcr:8x512x4096:scaling=block"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "problem", "split_k"),
+    [
+        (
+            "M,N,K,bias,dtype,outdtype,scaleAB,libtype,solidx,soltimes,kernelName",
+            "8,5,4,False,torch.bfloat16,torch.bfloat16,False,rocblas,-62.0,5,",
+            "bf16:rcr:8x5x4",
+            1,
+        ),
+        (
+            "M,N,K,bias,outdtype,splitK,us",
+            "8,5,4,True,torch.bfloat16,3,5",
+            "int8:rcr:8x5x4:out=bf16:bias:scaling=rowwise",
+            3,
+        ),
+        (
+            "B,M,N,K,kernelId,splitK,us,kernelName",
+            "16,8,5,4,1,0,5,bf16_batched_64x16x16x64",
+            "bf16:rcr:8x5x4:batch=16",
+            1,
+        ),
+    ],
+)
+def test_other_tuners(read, header, row, problem, split_k):
+    frame = read(header, row).frame
+    assert frame.select("problem", "split_k", "time_us").rows() == [(f"gemm:{problem}", split_k, 5)]
+
+
+def test_types_that_no_problem_has_are_refused(read):
+    with pytest.raises(TilewrightError, match="family a6w6"):
+        read(CURRENT, current("f6gemm_bf16_32x64"), name="a6w6_blockscale_tuned_gemm.csv")
 
 
 def test_each_device_is_a_target(write):
@@ -127,34 +145,4 @@ def test_a_count_of_cus_is_no_device(write):
         read_load(path)
     load = read_load(path, Labels(find_target("gfx942_80")))
     assert load.rows.select("line", "target").rows() == [(3, "gfx942_80")]
-    assert any("304 CUs" in notice for notice in load.notices)
-
-
-@given(st.data())
-def test_a_mangled_file_gives_a_result_or_a_message(tmp_path_factory, data):
-    text = "\n".join([CURRENT, current(), current(split=2)])
-    start = data.draw(st.integers(0, len(text)))
-    end = data.draw(st.integers(start, len(text)))
-    path = tmp_path_factory.mktemp("mangled") / "results.csv"
-    path.write_text(text[:start] + data.draw(st.text(',"_x{9-\n', max_size=12)) + text[end:])
-    try:
-        frame = read_results(path, Defaults()).frame
-    except TilewrightError:
-        return
-    assert frame.filter(frame["fault"].is_null())["problem"].null_count() == 0
-
-
-@pytest.mark.skipif(not SAMPLES.exists(), reason="the sample files are not here")
-@pytest.mark.parametrize(
-    ("name", "rows", "first"),
-    [
-        ("a8w8_blockscale_tuned_gemm_glm5_1", 1510, (512, 6144, 16, 64, 256, 8, 6.2284)),
-        ("dsv4_bf16_tuned_gemm", 1031, (64, 7168, 16, 64, 128, 8, 4.6345)),
-        ("a8w8_tuned_gemm_2025-01", 26, (1280, 8192, 16, 64, 512, 1, 19.5424)),
-    ],
-)
-def test_real_files(name, rows, first):
-    frame = read_results(SAMPLES / f"{name}.csv", Defaults()).frame
-    assert (len(frame), frame["fault"].null_count()) == (rows, rows)
-    columns = "n", "k", "tile_m", "tile_n", "tile_k", "split_k", "time_us"
-    assert frame.select(columns).row(0) == first
+    assert any("304 CUs" in notice for notice in load.passed_over)

@@ -1,0 +1,13 @@
+import pytest
+
+from formats.problems import Defaults
+from formats.readers import read_results
+
+
+@pytest.fixture
+def read(write):
+    def read(*lines, name="renamed.txt", ignore=(), **defaults):
+        text = "\n".join(lines).rstrip("\n") + "\n"
+        return read_results(write(text, name), Defaults(**defaults), ignore)
+
+    return read
