@@ -40,6 +40,8 @@ def test_settings_reach_the_order_and_flags_win(workspace, tmp_path):
         ('[schedule]\ntimezone = "Mars"', "not a time zone"),
         ("[sampling]\nop_caps = {gemmm = 1}", "Did you mean gemm"),
         ('[targets."../x"]\narch = "gfx942"\ncu_count = 8', "cannot name a target"),
+        ("[sampling]\nmax_builds = {triton_split = 1}", "max_builds: .*Did you mean triton_splitk"),
+        ("[families.mine]", "needs a kind"),
         ("version = 2", "version"),
     ],
 )

@@ -1,10 +1,10 @@
 """A description: the names that the user's file defines, checked, and asked one at a time."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,25 +30,21 @@ _NO_SIZES = (
 _OUTPUT_SLOT = "c"
 
 
-class Choices(Mapping[str, AxisValue]):
+class Choices:
     """A config as a description sees it: `config.tile_m`, or `config["tile_m"]`."""
 
     def __init__(self, config: Config) -> None:
-        self._axes = config.axes
+        vars(self).update(config.axes)
 
     def __getitem__(self, name: str) -> AxisValue:
-        return self._axes[name]
+        value: AxisValue = getattr(self, name)
+        return value
 
-    def __getattr__(self, name: str) -> AxisValue:
-        if name not in self._axes:
-            raise AttributeError(str(unknown("axis", name, self._axes)))
-        return self._axes[name]
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(str(unknown("axis", name, vars(self))))
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._axes)
-
-    def __len__(self) -> int:
-        return len(self._axes)
+    def __repr__(self) -> str:
+        return repr(vars(self))
 
 
 class Operands(NamedTuple):

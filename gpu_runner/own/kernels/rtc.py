@@ -3,7 +3,7 @@
 import ctypes
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,18 @@ from workloads.errors import TilewrightError
 _CURES = {
     "hip": "hiprtc (libhiprtc.so) was not found. Install ROCm, or set ROCM_PATH.",
     "cuda": "NVRTC was not found. Install Tilewright's cuda extra: pip install '.[cuda]'.",
+}
+
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_STDINT = "#pragma once\n" + "".join(
+    f"typedef {sign} {kind} {name}; namespace std {{ using ::{name}; }}\n"
+    for bits, kind in _INTEGERS.items()
+    for sign, name in (("signed", f"int{bits}_t"), ("unsigned", f"uint{bits}_t"))
+)
+# Files written for hipcc or nvcc include these, which here are built in or would be the host's.
+_STAND_INS = {
+    **dict.fromkeys(("hip/hip_runtime.h", "hip/hip_fp16.h", "cuda_runtime.h"), "\n"),
+    **dict.fromkeys(("cstdint", "stdint.h"), _STDINT),
 }
 
 
@@ -39,6 +51,10 @@ def _library_name(backend: str) -> str:
     return os.fsdecode(get_library_path("hiprtc"))
 
 
+def _strings(texts: Collection[str]) -> object:
+    return (c_char_p * len(texts))(*map(os.fsencode, texts))
+
+
 class Compiler:
     def __init__(self, backend: str) -> None:
         self._on_amd = backend == "hip"
@@ -61,12 +77,12 @@ class Compiler:
         options = [f"--gpu-architecture={arch}{exact}", f"-I{path.parent}", *flags]
         options += [f"-I{self._headers}"] * self._headers.is_dir() + ["-O3"] * self._on_amd
         program, name = c_void_p(), c_char_p()
-        self._call("CreateProgram", byref(program), text, path.name.encode(), 0, None, None)
+        headers = len(_STAND_INS), _strings(_STAND_INS.values()), _strings(_STAND_INS)
+        self._call("CreateProgram", byref(program), text, os.fsencode(path.name), *headers)
         try:
             self._call("AddNameExpression", program, kernel.encode())
-            encoded = (c_char_p * len(options))(*map(os.fsencode, options))
             try:
-                self._call("CompileProgram", program, len(options), encoded)
+                self._call("CompileProgram", program, len(options), _strings(options))
             except BuildError as error:
                 raise BuildError(self._first_error(program, path) or str(error)) from None
             self._call("GetLoweredName", program, kernel.encode(), byref(name))

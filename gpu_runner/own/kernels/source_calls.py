@@ -1,12 +1,13 @@
 """Records `source.kernel[grid, block](...)`, the launch of a kernel in HIP or CUDA C++."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
+from gpu_runner.drivers.base import Sizes
 from gpu_runner.kernels.compiler import Binary
 from gpu_runner.own.description.steps import Call, Recording, sizes, value_of
 from workloads.errors import TilewrightError
@@ -54,16 +55,17 @@ class _Kernel:
     name: str
 
     def __getitem__(self, shape: object) -> Callable[..., None]:
-        if not isinstance(shape, tuple) or len(shape) not in (2, 3):
-            self()
-        assert isinstance(shape, tuple)
-        grid, block, shared_bytes = (
-            sizes("grid", shape[0]),
-            sizes("block", shape[1]),
-            (*shape, 0)[2],
-        )
-        if not math.prod(block) or not isinstance(shared_bytes, int) or shared_bytes < 0:
-            self()
+        # Were plain numbers taken too, a grid of two or three axes would pass for all of these.
+        match shape:
+            case ([*grid], [*block]):
+                return self._launcher(sizes("grid", grid), sizes("block", block), 0)
+            case ([*grid], [*block], int(shared_bytes)) if shared_bytes >= 0:
+                return self._launcher(sizes("grid", grid), sizes("block", block), shared_bytes)
+        return self()
+
+    def _launcher(self, grid: Sizes, block: Sizes, shared_bytes: int) -> Callable[..., None]:
+        if not min(block):
+            raise TilewrightError(f"A block of {block} has no threads")
 
         def launch(*arguments: object, **more: AxisValue) -> None:
             macros = {**self.macros, **more}
@@ -77,10 +79,10 @@ class _Kernel:
 
         return launch
 
-    def __call__(self, *arguments: object, **more: object) -> None:
+    def __call__(self, *arguments: object, **more: object) -> NoReturn:
         raise TilewrightError(
-            f"Launch it as source.{self.name}[grid, block](...), with at least one thread, or as "
-            f"source.{self.name}[grid, block, shared_bytes](...)"
+            f"Launch it as source.{self.name}[grid, block](...) or [grid, block, shared_bytes], "
+            "where the grid and the block are tuples, such as (256,)"
         )
 
 
