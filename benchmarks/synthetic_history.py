@@ -1,8 +1,9 @@
 """A made-up history for benchmarks of the warehouse: three targets, 8,000 rows a day on each.
 
 A tenth of a day's rows are the same sentinels every day, and one in a hundred of those slows down
-for good on some day. The rest are drawn from 6,000 problems and 2,700 configs, so most are new. The
-kernel's version never changes, which is the hard case: every row stays current.
+for good on some day. The rest are drawn from 6,000 problems and 2,700 configs, so most are new, and
+about each year has other problems. The kernel's version never changes, which is the hard case:
+every row stays current.
 """
 
 import datetime as dt
@@ -19,6 +20,7 @@ from workloads.targets import BUILT_IN_TARGETS
 
 TARGETS = [BUILT_IN_TARGETS[name] for name in ("gfx942", "gfx950", "h100")]
 DAILY, SENTINELS, PROBLEMS, SAMPLES = 8_000, 800, 6_000, 5
+_ERA_DAYS = 400  # how long one set of problems is in use
 _AXES = {
     "tile_m": (16, 32, 64, 128, 256),
     "tile_n": (16, 32, 64, 128, 256),
@@ -30,8 +32,8 @@ _AXES = {
 
 
 @cache
-def _problems() -> pl.DataFrame:
-    rng = np.random.default_rng(0)
+def _problems(era: int) -> pl.DataFrame:
+    rng = np.random.default_rng(era)
     sizes = {name: 8 * (2 ** rng.uniform(0, 11, 2 * PROBLEMS)).astype(int) for name in "mnk"}
     m, n, k = pl.col("m"), pl.col("n"), pl.col("k")
     return (
@@ -81,7 +83,9 @@ def load(target_index: int, date: dt.date, count: int = DAILY) -> pl.DataFrame:
         fixed.integers(0, 36_500, SENTINELS), count
     )
     is_slow = is_sentinel & (slow_since > dt.date.today().toordinal() - 365) & (day >= slow_since)
-    rows = pl.concat([_problems()[problems], _configs()[configs]], how="horizontal")
+    era = max(0, (dt.date.today() - date).days // _ERA_DAYS)
+    shapes = pl.concat([_problems(0)[problems[:SENTINELS]], _problems(era)[problems[SENTINELS:]]])
+    rows = pl.concat([shapes, _configs()[configs]], how="horizontal")
     typical = rows.select(_time_us(target.cu_count)).to_series().to_numpy()
     typical = typical * np.where(is_slow, 1.1, 1) * rng.normal(1, 0.005, count)
     samples = (typical[:, None] * rng.normal(1, 0.004, (count, SAMPLES))).round(3)

@@ -1,9 +1,9 @@
 """Loading and querying the warehouse on a long, made-up history (see synthetic_history.py).
 
-    python benchmarks/warehouse_scale.py HOME [--days 366]
+    python -m benchmarks.warehouse_scale HOME [--days 366]
 
 The history is built in HOME unless that has one, and each run adds three days to it. A year is 8.8
-million rows in 2.5 GB; `--days 3660` is ten times that. Each figure stands beside a peer from the
+million rows in 3 GB; `--days 3660` is ten times that. Each figure stands beside a peer from the
 same run: the same load into an empty home, a plain scan of the rows, or DuckDB's own insert.
 """
 
@@ -21,8 +21,8 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-import synthetic_history as synthetic
 
+from benchmarks import synthetic_history as synthetic
 from warehouse import queries, record, store
 from warehouse.home import Home
 from warehouse.reading import reading

@@ -14,6 +14,15 @@ from workloads.errors import TilewrightError
 from workloads.files import locked
 
 _ATTEMPTS = 5
+_OVERLAYS = {
+    "measurements": "FROM stored.measurements UNION ALL FROM fresh",
+    "load_summaries": "FROM stored.load_summaries UNION ALL BY NAME FROM counted",
+    "instance_summaries": """
+        SELECT rowid, * FROM stored.instance_summaries
+        WHERE rowid NOT IN (SELECT position FROM outdated)
+        UNION ALL BY NAME SELECT -1 - rowid AS rowid, * FROM merged
+    """,
+}
 
 
 @contextmanager
@@ -103,15 +112,10 @@ def _overlay(connection: Connection, unstored: Sequence[pl.DataFrame]) -> None:
     updating.insert(connection, "fresh", repeats.new_rows(connection, unstored))
     connection.execute(f"CREATE TEMP TABLE counted AS {schema.step('summarise_loads')}")
     connection.execute(schema.step("summarise_instances"))
-    additions = {
-        "measurements": "UNION ALL FROM fresh",
-        "load_summaries": "UNION ALL BY NAME FROM counted",
-        "instance_summaries": "WHERE rowid NOT IN (FROM outdated) UNION ALL BY NAME FROM merged",
-    }
     tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
     connection.execute("USE memory")
     for (table,) in connection.execute(tables).fetchall():
-        connection.execute(f"CREATE VIEW {table} AS FROM stored.{table} {additions.get(table, '')}")
+        connection.execute(f"CREATE VIEW {table} AS {_OVERLAYS.get(table, f'FROM stored.{table}')}")
     schema.create_views(connection)
 
 

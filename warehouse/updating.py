@@ -97,5 +97,9 @@ def _summarise_instances(
         rows = f"FROM {table} WHERE rowid >= {first} AND rowid < {first + record.BATCH_ROWS}"
         connection.execute(f"CREATE OR REPLACE TEMP VIEW fresh AS {rows}")
         connection.execute(schema.step("summarise_instances"))
-        connection.execute("DELETE FROM instance_summaries WHERE rowid IN (FROM outdated)")
-        connection.execute("INSERT INTO instance_summaries BY NAME FROM merged")
+        connection.execute(
+            """
+            DELETE FROM instance_summaries WHERE rowid IN (SELECT position FROM outdated);
+            INSERT INTO instance_summaries BY NAME FROM merged
+            """
+        )

@@ -20,7 +20,7 @@ SELECT rowid AS position, instance_key, release_key
 FROM instance_summaries SEMI JOIN arrived USING (instance_key);
 
 CREATE OR REPLACE TEMP TABLE outdated AS
-SELECT position FROM seen SEMI JOIN arrived USING (instance_key, release_key);
+FROM seen SEMI JOIN arrived USING (instance_key, release_key);
 
 CREATE OR REPLACE TEMP TABLE merged AS
 WITH pieces AS (
@@ -30,9 +30,9 @@ WITH pieces AS (
     FROM arrived
     UNION ALL
     SELECT
-        instance_key, release_key, status, method, disturbed, times_us, samples, occupancy, date,
-        NULL
-    FROM instance_summaries WHERE rowid IN (FROM outdated)
+        outdated.instance_key, outdated.release_key,
+        status, method, disturbed, times_us, samples, occupancy, date, NULL
+    FROM instance_summaries JOIN outdated ON instance_summaries.rowid = position
 ),
 pooled AS (
     SELECT

@@ -1,44 +1,48 @@
 CREATE SCHEMA IF NOT EXISTS internal;
 
-CREATE OR REPLACE VIEW internal.current_summaries AS
-WITH releases AS (
-    -- Version names have no order, so the newest is the one that was timed last.
-    SELECT
-        release_key,
-        row_number() OVER newest_first - 1 AS age,
-        -- Older versions fill in while the newest has few rows.
-        first_value(sum(row_count)) OVER newest_first < 1000 AS is_filled_in
-    FROM load_summaries
-    WHERE is_valid
-    GROUP BY target, family, dtype, layout, version, release_key
-    WINDOW newest_first AS (
-        PARTITION BY target, family, dtype, layout
-        ORDER BY max(last_timed_at) DESC, max(loaded_at) DESC, version DESC
-    )
-    QUALIFY age = 0 OR is_filled_in
-),
-in_use AS NOT MATERIALIZED (
-    FROM instance_summaries JOIN releases USING (release_key) WHERE prevails
-),
+-- Version names have no order, so the newest is the one that was timed last.
+CREATE OR REPLACE VIEW internal.releases AS
+SELECT
+    release_key,
+    row_number() OVER newest_first - 1 AS age,
+    -- Older versions fill in while the newest has few rows.
+    first_value(sum(row_count)) OVER newest_first < 1000 AS is_filled_in
+FROM load_summaries
+WHERE is_valid
+GROUP BY target, family, dtype, layout, version, release_key
+WINDOW newest_first AS (
+    PARTITION BY target, family, dtype, layout
+    ORDER BY max(last_timed_at) DESC, max(loaded_at) DESC, version DESC
+)
+QUALIFY age = 0 OR is_filled_in;
+
+COMMENT ON VIEW internal.releases IS 'One row per target, family, dtype, layout and version in use.';
+
+CREATE OR REPLACE VIEW internal.retimed AS
+WITH filled_in AS (FROM internal.releases WHERE is_filled_in),
 retimed AS (
-    SELECT instance_key, min(age) AS least_age
-    FROM in_use
-    WHERE is_filled_in
-        AND instance_key IN (SELECT instance_key FROM in_use WHERE has_other_versions AND is_filled_in)
+    SELECT instance_key, arg_min(release_key, age) AS newest_release_key
+    FROM instance_summaries JOIN filled_in USING (release_key)
+    WHERE instance_key IN (
+        SELECT instance_key FROM instance_summaries SEMI JOIN filled_in USING (release_key)
+        WHERE has_other_versions
+    )
     GROUP BY ALL
 )
-SELECT
-    problem_key, target, op, family, dtype, layout, m, n, k, batch, problem,
-    config, tile_m, tile_n, tile_k, split_k, version, age, occupancy,
-    status, method, disturbed, time_us, timings, samples, flops, bytes_moved, date
-FROM in_use LEFT JOIN retimed USING (instance_key)
-WHERE age = coalesce(least_age, age);
+-- Through a list, which the planner takes to be short. Or it would hash all the summaries instead.
+SELECT unnest(list(retimed), recursive := true) FROM retimed;
 
-COMMENT ON VIEW internal.current_summaries IS
-'Not public: current_instances, with the key that best_configs groups by.';
+COMMENT ON VIEW internal.retimed IS 'One row per instance that several versions in use have timed.';
 
 CREATE OR REPLACE VIEW current_instances AS
-SELECT * EXCLUDE (problem_key) FROM internal.current_summaries;
+SELECT
+    target, op, family, dtype, layout, m, n, k, batch, problem,
+    config, tile_m, tile_n, tile_k, split_k, version, age, occupancy,
+    status, method, disturbed, time_us, timings, samples, flops, bytes_moved, date
+FROM instance_summaries
+LEFT JOIN internal.retimed USING (instance_key)
+JOIN internal.releases USING (release_key)
+WHERE prevails AND release_key = coalesce(newest_release_key, release_key);
 
 COMMENT ON VIEW current_instances IS
 'One row per target, instance and method, at the newest version that timed it. Training reads this.';

@@ -1,18 +1,34 @@
+-- The fastest of `current_instances`. The winners are found among keys and times alone, and only
+-- then described, which is three times quicker than reading that view.
 CREATE OR REPLACE VIEW best_configs AS
-WITH fastest AS (
-    SELECT problem_key, min(time_us) AS time_us, count(*) AS candidates
-    FROM internal.current_summaries
-    WHERE time_us IS NOT NULL
-    GROUP BY ALL
+WITH timed AS (
+    SELECT
+        target, problem_key, release_key, instance_summaries.rowid AS position,
+        -- A trace of the key breaks a tie, so that the order of loading never does.
+        time_us * (1 + instance_key / 1e29) AS place
+    FROM instance_summaries LEFT JOIN internal.retimed USING (instance_key)
+    WHERE prevails AND time_us IS NOT NULL
+        AND release_key = coalesce(newest_release_key, release_key)
+),
+by_release AS (
+    SELECT
+        target, problem_key, release_key,
+        min(place) AS place, arg_min(position, timed.place) AS position, count(*) AS candidates
+    FROM timed
+    GROUP BY target, problem_key, release_key
+),
+winners AS (
+    SELECT target, arg_min(position, place) AS position, sum(candidates)::BIGINT AS candidates
+    FROM by_release SEMI JOIN internal.releases USING (release_key)
+    GROUP BY target, problem_key
 )
 SELECT
-    target, op, family, dtype, layout, m, n, k, batch, problem,
+    winners.target, op, family, dtype, layout, m, n, k, batch, problem,
     config, tile_m, tile_n, tile_k, split_k,
     time_us, flops / time_us / 1e6 AS tflops, method, disturbed,
     candidates,  -- with few, the true best was probably never timed
     flops, bytes_moved, version, date
-FROM internal.current_summaries JOIN fastest USING (problem_key, time_us)
-QUALIFY row_number() OVER (PARTITION BY target, problem_key ORDER BY config) = 1;
+FROM instance_summaries JOIN winners ON instance_summaries.rowid = position;
 
 COMMENT ON VIEW best_configs IS
 'One row per target, family, problem and method: its fastest timed config.';
