@@ -2,8 +2,11 @@
 
 from collections import Counter
 
+import polars as pl
+
 from flows.day import Day
 from flows.reaching import time_plan
+from flows.retiming import plan_suspects, suspects_journal
 from gpu_runner.limits import Limits
 from workloads.files import locked
 from workloads.progress import say
@@ -25,6 +28,7 @@ def measure(day: Day, limits: Limits) -> Counter[str]:
             # A kill can tear a journal's last line. The runner mends it, so it does not count here.
             rows = [load.rows.filter(load.rows["problem"].is_not_null()) for load in loads]
             if not (work := day.next_plan(rows)):
+                _time_suspects_again(day, rows, limits)
                 break
             number, plan = work
             say(day.describe_round(number))
@@ -37,3 +41,10 @@ def measure(day: Day, limits: Limits) -> Counter[str]:
                 break
             statuses += timed
     return statuses
+
+
+def _time_suspects_again(day: Day, unstored: list[pl.DataFrame], limits: Limits) -> None:
+    """These are outside the manifest and the budget, so they are not counted."""
+    if not day.recording and (plan := plan_suspects(day, unstored)):
+        say(f"Timing {len(plan.instances):,} suspected regressions again")
+        time_plan(day.workspace, plan, suspects_journal(day), day.order.versions, limits)

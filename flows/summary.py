@@ -10,6 +10,8 @@ from tabulate import tabulate
 
 from flows.day import Day
 from flows.policies import current_heuristics
+from flows.regressions import summary_lines
+from flows.report import REPORT_NAME
 from flows.workspace import Workspace
 from gpu_runner.programs.family import Program
 from heuristics.heuristic import ONLY_WINNERS, Heuristic
@@ -58,6 +60,7 @@ def day_summary(day: Day, timed_now: int, seconds: float) -> str:
         lines.append(f"Left       {untimed:,} instances{more}: the same command times them")
     elif (budget := day.order.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
+    lines += summary_lines(day.workspace.home, day.target.name)
     lines.append(f"Manifest   {_shown(day.manifest)}")
     lines += _places(day.workspace, day.target.name) + _efficiencies(day.workspace, day.target.name)
     return "\n".join(lines)
@@ -67,6 +70,8 @@ def _places(workspace: Workspace, target: str) -> list[str]:
     home = workspace.home
     exports = _shown(home.exports(target)) if home.exports(target).exists() else "none yet"
     lines = [f"Warehouse  {_shown(home.database)}", f"Exports    {exports}"]
+    if (report := home.root / REPORT_NAME).exists():
+        lines.append(f"Report     {_shown(report)}")
     with reading(home) as connection:
         devices = queries.device_names(connection, target)
     if len(devices) > 1:  # an H200 has an H100's architecture and CU count, but not its memory

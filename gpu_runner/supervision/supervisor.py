@@ -47,7 +47,7 @@ def supervise(
         while any(thread.is_alive() for thread in threads):
             if limits.expired:
                 run.stop.set()
-            time.sleep(_TICK_S)
+            run.attend(partial(time.sleep, _TICK_S))  # at Ctrl-C, the last results come first
             if results := run.take_results():
                 yield results
     finally:
@@ -68,14 +68,15 @@ class _Run:
         self._ready = queue.SimpleQueue[Group]()
         self._results = queue.SimpleQueue[Result]()
         self._all_built, self.stop = threading.Event(), threading.Event()
-        self.errors: list[Exception] = []
+        self.errors: list[BaseException] = []
 
     def attend(self, task: Callable[[], None]) -> None:
+        """Whatever the task raises stops every thread, and is raised when they have ended."""
         try:
             task()
         except Stopped:
             return
-        except Exception as error:
+        except BaseException as error:
             self.errors.append(error)
             self.stop.set()
 

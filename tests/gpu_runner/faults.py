@@ -2,8 +2,6 @@
 
 import ctypes
 import os
-import signal
-import time
 from dataclasses import replace
 
 from gpu_runner.backends.cpu import CpuBackend
@@ -25,16 +23,13 @@ def spoiling(prepare, element, value):
     return spoiled
 
 
-def _raise(addresses):
-    raise ValueError("a bug")
-
-
 # What a launch does instead of its work, by the instance's split.
-CRASHES, HANGS, RAISES, WRITES_NOTHING = 2, 3, 4, 5
+ABORTS, HANGS, STRAYS, EXHAUSTS, WRITES_NOTHING = range(11, 16)
 _FAULTS = {
-    CRASHES: lambda addresses: os.kill(os.getpid(), signal.SIGKILL),
-    HANGS: lambda addresses: time.sleep(3600),
-    RAISES: _raise,
+    ABORTS: lambda addresses: os.abort(),
+    HANGS: lambda addresses: ctypes.PyDLL(None).sleep(3600),  # with the GIL held
+    STRAYS: lambda addresses: ctypes.memset(8, 0, 8),
+    EXHAUSTS: lambda addresses: bytes(1 << 60),
     WRITES_NOTHING: lambda addresses: None,
 }
 

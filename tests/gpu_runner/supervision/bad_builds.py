@@ -1,0 +1,37 @@
+"""A compiler that goes wrong on purpose. This module is light, since each child imports it."""
+
+import errno
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_runner.kernel import CannotRun
+
+
+@dataclass(frozen=True)
+class BadBuild:
+    folder: Path
+    does: str
+
+    def is_built(self):
+        return (self.folder / self.does).exists()
+
+    def run(self):
+        match self.does:
+            case "abort":
+                os.write(2, b"LLVM ERROR: out of luck\n")
+                os.abort()
+            case "hang":
+                time.sleep(3600)
+            case "exhaust":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "refuse":
+                raise CannotRun("line 3: no such name")
+            case "fill":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            case "wait":
+                while not (self.folder / "go").exists():
+                    time.sleep(0.01)
+        (self.folder / self.does).write_text(str(os.nice(0)))

@@ -1,0 +1,97 @@
+"""Whom a fault is blamed on, and when an outcome is saved. No process is needed."""
+
+import threading
+
+import pytest
+
+from gpu_runner.supervision.ledger import Ledger
+from gpu_runner.supervision.processes import ChildLost
+from gpu_runner.supervision.shift import Shift
+from gpu_runner.supervision.stations import Unusable
+from gpu_runner.timing import Outcome, Report
+from tests.gpu_runner.cases import tiled
+from workloads.errors import TilewrightError
+from workloads.outcomes import Status
+
+INSTANCES = [tiled("gemm:fp16:rcr:19x37x9000", "cpu", split_k) for split_k in range(1, 101)]
+TIMED = Outcome(Status.OK, None, (1.0,))
+WRONG = Outcome.failure(Status.WRONG, "garbage")
+
+
+class Scripted:
+    """A station on which `fate(launches so far, instance)` is an outcome, or None for a crash."""
+
+    def __init__(self, fate, starts=lambda launches: True):
+        self.fate, self.starts, self.launches = fate, starts, 0
+
+    def close(self): ...
+
+    def start(self, glance):
+        if not self.starts(self.launches):
+            raise Unusable("No GPU.")
+
+    def reports(self, group, timeout_s, glance):
+        for position, instance in enumerate(group):
+            yield Report(position)
+            self.launches += 1
+            if not (outcome := self.fate(self.launches, instance)):
+                raise ChildLost("boom")
+            yield Report(position, outcome)
+
+
+def work(station, saved, instances=INSTANCES, proven=None):
+    ledger = Ledger(lambda instance, outcome: saved.append(outcome.status), proven)
+    groups = [instances[at : at + 10] for at in range(0, len(instances), 10)]
+    Shift(station, ledger, 1, threading.Event()).work(groups)
+
+
+@pytest.mark.parametrize("afterwards", [None, WRONG], ids=["crashes", "garbage"])
+@pytest.mark.parametrize("good", [7, 99])
+def test_a_device_that_dies_leaves_no_failures(afterwards, good):
+    station, saved = Scripted(lambda count, _: TIMED if count <= good else afterwards), []
+    with pytest.raises(TilewrightError, match=r"stopped working.*worked before now fails"):
+        work(station, saved)
+    assert saved == [Status.OK] * good
+    assert station.launches <= good + 15
+
+
+def test_a_device_that_does_not_restart_leaves_no_failures():
+    station, saved = Scripted(lambda count, _: None, starts=lambda count: count == 0), []
+    with pytest.raises(TilewrightError, match=r"stopped working\. No GPU.*first to fail.*boom"):
+        work(station, saved, INSTANCES[:1])
+    assert not saved
+
+
+def test_many_bad_instances_in_a_row_do_not_condemn_a_device():
+    saved = []
+    work(Scripted(lambda _, instance: TIMED if instance is INSTANCES[0] else None), saved)
+    assert saved == [Status.OK] + [Status.CRASHED] * 99
+
+
+def test_a_run_in_which_everything_crashes_stops_early():
+    station, saved = Scripted(lambda *_: None), []
+    with pytest.raises(TilewrightError, match="timed nothing, and 20 instances"):
+        work(station, saved)
+    assert (saved, station.launches) == ([], 20)
+
+
+@pytest.mark.parametrize(("fate", "count", "status"), [(None, 3, "crashed"), (WRONG, 100, "wrong")])
+def test_failures_of_a_family_that_never_worked_are_kept(fate, count, status):
+    saved = []
+    work(Scripted(lambda *_: fate), saved, INSTANCES[:count])
+    assert saved == [status] * count
+
+
+def test_a_provisional_timing_waits_for_its_revision_but_not_for_ever():
+    saved, revised = [], Outcome(Status.OK, None, (1.0, 2.0))
+    ledger = Ledger(lambda *pair: saved.append(pair), None)
+    first, second, third = INSTANCES[:3]
+    ledger.enter(first, TIMED, provisional=True)
+    ledger.enter(second, TIMED, provisional=True)
+    ledger.enter(third, TIMED)
+    ledger.save_overdue()
+    assert saved == [(third, TIMED)]
+    ledger.enter(first, revised)
+    ledger.save_overdue(age_s=0)
+    ledger.enter(second, revised)
+    assert saved[1:] == [(first, revised), (second, TIMED)]

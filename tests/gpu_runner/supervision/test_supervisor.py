@@ -1,0 +1,97 @@
+"""Faults of kernels and of compilers, in real child processes."""
+
+import os
+
+import pytest
+
+from gpu_runner.limits import Limits
+from gpu_runner.supervision.builders import Builders
+from gpu_runner.supervision.stations import open_stations
+from gpu_runner.supervision.supervisor import supervise
+from gpu_runner.timing import Outcome, Report
+from tests.gpu_runner import faults
+from tests.gpu_runner.cases import tiled
+from tests.gpu_runner.supervision.bad_builds import BadBuild
+from workloads.errors import TilewrightError
+from workloads.outcomes import Status
+
+
+def instances(*splits, m=19):
+    return [tiled(f"gemm:fp16:rcr:{m}x37x1000", "cpu", split_k) for split_k in splits]
+
+
+def failures(batches):
+    """How many instances were timed, and what became of each other split."""
+    results = [result for batch in batches for result in batch]
+    assert len({instance for _, instance, _ in results}) == len(results)
+    failed = {i.config.split_k: f"{o.status}: {o.reason}" for _, i, o in results if o.reason}
+    return len(results) - len(failed), failed
+
+
+class Steady:
+    """A station of a GPU on which everything works."""
+
+    identity, device = "steady", type("Device", (), {"backend": "cuda"})
+
+    def start(self, glance): ...
+    def close(self): ...
+
+    def reports(self, group, timeout_s, glance):
+        return (Report(at, Outcome(Status.OK, None, (1.0,))) for at in range(len(group)))
+
+
+@pytest.mark.parametrize(
+    ("splits", "expected"),
+    [
+        (
+            (1, 2, faults.ABORTS, 3, faults.HANGS, 4, 5, 6, 7, 8),
+            ["crashed: the process ended with SIGABRT", "timed_out: no answer in 5 s"],
+        ),
+        (
+            (1, 2, faults.STRAYS, 3, faults.EXHAUSTS, 4, 5, 6, 7, 8, faults.WRITES_NOTHING),
+            ["crashed: the process ended with SIGSEGV", "crashed: MemoryError", "wrong: relative"],
+        ),
+    ],
+)
+def test_a_fault_costs_one_instance(splits, expected):
+    with open_stations("cpu", faults.FaultyBackend) as stations:
+        timed, failed = failures(supervise(stations, [instances(*splits)], lambda _: [], Limits(5)))
+    assert timed == 8
+    assert list(failed) == [split for split in splits if split > 8]
+    assert all(map(str.startswith, failed.values(), expected)), failed
+
+
+def test_a_compilers_fault_costs_the_instances_of_its_build(tmp_path):
+    does = {3: "abort", 5: "hang", 7: "exhaust", 9: "refuse"}
+
+    def jobs_of(group):
+        return [BadBuild(tmp_path, does.get(each.config.split_k, "good")) for each in group]
+
+    limits = Limits(build_timeout_s=6)
+    timed, failed = failures(supervise([Steady()], [instances(*range(1, 11))], jobs_of, limits))
+    crashed = "crashed: the compiler crashed: the process ended with"
+    assert timed == 6
+    assert failed == {
+        3: f"{crashed} SIGABRT: LLVM ERROR: out of luck",
+        5: "timed_out: the compiler hung: no answer in 6 s",
+        7: f"{crashed} SIGKILL (out of memory?)",
+        9: "unsupported: it does not compile: line 3: no such name",
+    }
+    assert int((tmp_path / "good").read_text()) == min(os.nice(0) + 10, 19)
+
+
+def test_what_is_built_is_timed_while_the_rest_compiles(tmp_path):
+    slow, ready = instances(1, m=8), instances(2)
+
+    def jobs_of(group):
+        return [BadBuild(tmp_path, "wait")] * (group == slow)
+
+    batches = supervise([Steady()], [slow, ready], jobs_of, Limits(timeout_s=0.001))
+    assert [instance for _, instance, _ in next(batches)] == ready
+    (tmp_path / "go").touch()
+    assert failures(batches) == (1, {})
+
+
+def test_a_full_disk_is_no_fault_of_the_build(tmp_path):
+    with Builders(1, 60) as builders, pytest.raises(TilewrightError, match=r"No space.*Make room"):
+        builders.submit(BadBuild(tmp_path, "fill")).result()
