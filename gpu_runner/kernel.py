@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from workloads.outcomes import Status
 
 Addresses = Mapping[str, int]  # of a launch's tensors, by name
-Samples = Sequence[Sequence[Addresses]]  # each is some launches that are timed together
-Draw = Callable[[], Samples]  # gives fresh operands at each call
+Draw = Callable[[], Sequence[Addresses]]  # fresh operands for each of some launches
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from gpu_runner.watch import Watch
 from workloads.instances import Instance
 from workloads.outcomes import Status
 
-_SAMPLES = 3
-_EXTRA_SAMPLES = 6  # for a contender that has a rival
+_AGREEMENT = 0.007  # if the first two samples differ by more, there is a third
+_EXTRA_SAMPLES = 3  # for a contender that has a rival
 _CONTENDER = 1.15  # times the best of its family
 # Reading the clock costs a sample about 1 us, which its launches share.
-_SAMPLE_US, _MOST_LAUNCHES = 200.0, 16
-_HOPELESS_US = 30.0  # one sample is enough if a launch is over this, and twice the best so far
+_SAMPLE_US, _MOST_LAUNCHES = 700.0, 8
+_HOPELESS_US = 100.0  # one sample is enough if a launch is over this, and twice the best so far
 
 
 def _now() -> dt.datetime:
@@ -106,16 +106,20 @@ def _measure(bench: Bench, kernel: Kernel, best_us: float) -> Outcome:
     if not error <= bench.tolerance:
         reason = f"relative error {error:.3g}, where {bench.tolerance:.3g} is allowed"
         return Outcome.failure(Status.WRONG, reason)
-    # The checked launch pays for first use, so even a hopeless instance gets a sample of its own.
-    hopeless = first_us > max(_HOPELESS_US, 2 * best_us)
-    samples = bench.time(kernel, _launches(first_us), 1 if hopeless else _SAMPLES)
-    if _launches(min(samples)) > 2 * _launches(first_us):  # first use was most of that launch
-        samples = bench.time(kernel, _launches(min(samples)), _SAMPLES)
+    # The checked launch pays for first use, so it only says how long a sample should be.
+    launches = _launches(first_us)
+    samples = [bench.time(kernel, launches)]
+    if _launches(samples[0]) > 2 * launches:
+        launches = _launches(samples.pop())
+    if not samples or samples[0] <= max(_HOPELESS_US, 2 * best_us):
+        samples += [bench.time(kernel, launches) for _ in range(2 - len(samples))]
+        if max(samples) > (1 + _AGREEMENT) * min(samples):
+            samples.append(bench.time(kernel, launches))
     return Outcome(Status.OK, None, tuple(samples), error, kernel.occupancy)
 
 
 def _measure_again(bench: Bench, kernel: Kernel, outcome: Outcome) -> Outcome:
-    more = bench.time(kernel, _launches(outcome.time_us), _EXTRA_SAMPLES)
+    more = (bench.time(kernel, _launches(outcome.time_us)) for _ in range(_EXTRA_SAMPLES))
     return replace(outcome, samples_us=(*outcome.samples_us, *more))
 
 

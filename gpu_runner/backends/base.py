@@ -46,8 +46,8 @@ class Backend(Protocol):
 
     def check(self, reference: Reference, addresses: Addresses) -> Check: ...
 
-    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
-        """The mean microseconds of a launch in each sample. A retry calls `draw` again."""
+    def time(self, kernel: Kernel, draw: Draw) -> float:
+        """The mean microseconds of a launch on each of `draw()`, which a retry calls again."""
 
 
 def built_in_objection(device: Device, instance: Instance) -> str | None:

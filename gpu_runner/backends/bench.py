@@ -1,9 +1,7 @@
 """One problem's operands and reference, on any back end's device."""
 
-import math
-
 from gpu_runner.backends.base import Backend
-from gpu_runner.kernel import Addresses, Kernel, Samples
+from gpu_runner.kernel import Addresses, Kernel
 from gpu_runner.operands.tensors import Use
 from workloads.ops.base import Problem
 
@@ -29,40 +27,37 @@ class Bench:
         """Launch once into a poisoned output. Returns the microseconds and the relative error."""
         addresses = self._checked | self._fixed(kernel)
 
-        def draw() -> Samples:
+        def draw() -> list[Addresses]:
             for tensor in self._pools:
                 if tensor.use is Use.WRITTEN:
                     self._memory.poison(addresses[tensor.name], tensor.size)
             self._memory.poison(addresses["workspace"], kernel.workspace_bytes)
             self._check.arrange()
             self._used = [addresses]
-            return [self._used]
+            return self._used
 
-        [time_us] = self._backend.time(kernel, draw)
+        time_us = self._backend.time(kernel, draw)
         error = self._check.error()
         self._restore()
         return time_us, error
 
-    def time(self, kernel: Kernel, launches: int, samples: int = 1) -> list[float]:
-        """Each sample's mean microseconds over up to `launches`, on operands in no cache."""
+    def time(self, kernel: Kernel, launches: int) -> float:
+        """The mean microseconds of up to `launches` launches, on operands that no cache holds."""
         fixed = self._fixed(kernel)
         # No launch may read what an earlier one spoiled: repeated transforms grow without bound.
-        turns = min((self._pools[t].turns(t.size) for t in self._spoiled), default=math.inf)
-        if samples > 1 and launches * samples > turns:
-            return [time_us for _ in range(samples) for time_us in self.time(kernel, launches)]
-        launches = int(min(launches, turns))
+        launches = min([launches, *(self._pools[t].turns(t.size) for t in self._spoiled)])
 
-        def draw() -> Samples:
+        def draw() -> list[Addresses]:
             self._restore()
             self._used = [
                 {name: take(size) for name, take, size in self._turning} | fixed
-                for _ in range(launches * samples)
+                for _ in range(launches)
             ]
-            return [self._used[i : i + launches] for i in range(0, len(self._used), launches)]
+            return self._used
 
-        times_us = self._backend.time(kernel, draw)
+        time_us = self._backend.time(kernel, draw)
         self._restore()
-        return times_us
+        return time_us
 
     def _fixed(self, kernel: Kernel) -> dict[str, int]:
         workspace = self._memory.buffer("workspace", kernel.workspace_bytes)

@@ -73,11 +73,9 @@ class CpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> Check:
         return host.host_check(reference, addresses, self.memory)
 
-    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
-        times_us = []
-        for sample in draw():
-            started = time.perf_counter_ns()
-            for addresses in sample:
-                kernel.launch(addresses)
-            times_us.append((time.perf_counter_ns() - started) / 1e3 / len(sample))
-        return times_us
+    def time(self, kernel: Kernel, draw: Draw) -> float:
+        launches = draw()
+        started = time.perf_counter_ns()
+        for addresses in launches:
+            kernel.launch(addresses)
+        return (time.perf_counter_ns() - started) / 1e3 / len(launches)

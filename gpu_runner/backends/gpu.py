@@ -57,5 +57,5 @@ class GpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> Check:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
-    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
+    def time(self, kernel: Kernel, draw: Draw) -> float:
         return self._stopwatch.time(kernel, draw)

@@ -56,7 +56,7 @@ def watch_over(backend: Backend, reference: ReferenceInstance) -> Watch:
         # Asked for each time, since a large problem frees all memory before it starts.
         addresses = {tensor.name: backend.memory.apart(tensor) for tensor in tensors}
         addresses["workspace"] = backend.memory.buffer("workspace", 0)
-        return backend.time(kernel(), lambda: [[addresses] * reference.launches])[0]
+        return backend.time(kernel(), lambda: [addresses] * reference.launches)
 
     software = device.driver, device.versions[instance.family]
     name = digest(socket.gethostname(), device.name, device.cu_count, software, instance.key)

@@ -1,0 +1,42 @@
+"""Whether rows are marked as disturbed when another process uses the GPU, and only then.
+
+python -m benchmarks.gpu.busy
+"""
+
+import statistics
+import subprocess
+import sys
+
+from benchmarks.gpu.runs import local_target, run
+from workloads.families import FAMILIES
+from workloads.instances import Instance
+from workloads.ops.gemm import Gemm
+
+_INTRUDER = """
+import torch
+a = torch.randn(4096, 4096, dtype=torch.half, device="cuda")
+print((a @ a).shape, flush=True)
+while True:
+    a @ a
+"""
+
+
+def main() -> None:
+    target, family = local_target(), FAMILIES["triton_splitk"]
+    problems = [Gemm(m, 4096, 4096) for m in (64, 512, 2048, 4096)]
+    instances = [Instance(p, family.name, c) for p in problems for c in family.configs(p, target)]
+    idle = run(target, instances[::8])
+    print(f"Alone: {idle}")
+    with subprocess.Popen([sys.executable, "-c", _INTRUDER], stdout=subprocess.PIPE) as intruder:
+        try:
+            assert intruder.stdout and intruder.stdout.readline(), "the other process did not start"
+            busy = run(target, instances[::8])
+        finally:
+            intruder.kill()
+    alone = idle.times_us
+    slowdown = statistics.geometric_mean(us / alone[i] for i, us in busy.times_us.items())
+    print(f"Beside another process: {busy}, {slowdown:.2f}x slower")
+
+
+if __name__ == "__main__":
+    main()
