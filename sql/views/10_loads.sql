@@ -2,8 +2,8 @@ CREATE OR REPLACE VIEW loads AS
 SELECT
     load_id, loaded_at, source, target, date,
     sum(timings)::BIGINT AS timings,
-    sum(if(is_valid, row_count - timings, 0))::BIGINT AS failures,
-    sum(if(is_valid, 0, row_count))::BIGINT AS quarantined
+    sum(CASE WHEN is_valid THEN row_count - timings ELSE 0 END)::BIGINT AS failures,
+    sum(CASE WHEN is_valid THEN 0 ELSE row_count END)::BIGINT AS quarantined
 FROM load_summaries
 GROUP BY load_id, loaded_at, source, target, date;
 
