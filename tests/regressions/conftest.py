@@ -21,10 +21,19 @@ class Histories:
         """A time a day. None is a gap, text a status; a callable column takes the day's number."""
         return [
             {
-                **{"source": "made up", "line": day, "target": "h100", "family": "f", "m": m},
-                **{"arch": "sm_90", "cu_count": 132, "op": "gemm", "dtype": "fp16"},
-                **{"problem": f"gemm:fp16:rcr:{m}x8x8", "config": '{"tile_m":16}'},
-                **{"date": self.first_day + dt.timedelta(day), "date_assumed": False},
+                "source": "made up",
+                "line": day,
+                "target": "h100",
+                "family": "f",
+                "m": m,
+                "arch": "sm_90",
+                "cu_count": 132,
+                "op": "gemm",
+                "dtype": "fp16",
+                "problem": f"gemm:fp16:rcr:{m}x8x8",
+                "config": '{"tile_m":16}',
+                "date": self.first_day + dt.timedelta(day),
+                "date_assumed": False,
                 "version": f"v{day}",
                 "status": time if isinstance(time, str) else "ok",
                 "time_us": None if isinstance(time, str) else float(time),

@@ -150,7 +150,7 @@ def test_a_finding_says_what_and_when(judged):
 
 def test_findings_do_not_depend_on_how_the_history_came(judged, histories, monkeypatch):
     whole, rows, _ = judged
-    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 41)
+    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 200)
     early = [row for row in rows if row["line"] == 6 and not row.get("measured_at")]
     histories.add([row for row in rows if row not in early])
     stray = histories.add(histories.rows([30] * 3, start=2, family="a step", version="stray"))

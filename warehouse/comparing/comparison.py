@@ -38,7 +38,10 @@ class Comparison:
         low, high = interval or (None, None)
         counts = dict(self.rows["verdict"].value_counts().rows())
         return {
-            **{"by": self.sides.by, "a": self.sides.a, "b": self.sides.b, "match": self.match},
+            "by": self.sides.by,
+            "a": self.sides.a,
+            "b": self.sides.b,
+            "match": self.match,
             "matched": len(ratios),
             "geomean_speedup": _geomean(ratios),
             "interval_low": low,

@@ -97,6 +97,8 @@ def natural_match(connection: Connection, sides: Sides) -> str:
 def pairs(connection: Connection, match: str) -> pl.DataFrame:
     """One row per instance, or per problem with each side's best. A side may be null."""
     key = ["target", "family", "problem", *["config"] * (match == "instance")]
+    keys = ", ".join(key)
+    either = ", ".join(f"coalesce(a.{name}, b.{name}) AS {name}" for name in [*key, "method"])
     same = " AND ".join(f"{{0}}.{name} IS NOT DISTINCT FROM {{1}}.{name}" for name in key)
     return fetch_frame(
         connection,
@@ -111,19 +113,19 @@ def pairs(connection: Connection, match: str) -> pl.DataFrame:
             WHERE status = 'ok' GROUP BY ALL
         ),
         best AS (
-            FROM instances QUALIFY
-            row_number() OVER (PARTITION BY is_a, {", ".join(key)}, method ORDER BY time_us, config) = 1
+            FROM instances
+            QUALIFY 1 = row_number()
+                OVER (PARTITION BY is_a, {keys}, method ORDER BY time_us, config)
         ),
         paired AS (
-            SELECT {", ".join(f"coalesce(a.{name}, b.{name}) AS {name}" for name in [*key, "method"])},
-                a.config AS config_a, b.config AS config_b,
+            SELECT {either}, a.config AS config_a, b.config AS config_b,
                 a.time_us AS time_a_us, b.time_us AS time_b_us,
                 a.samples AS samples_a, b.samples AS samples_b
             FROM (FROM best WHERE is_a) AS a FULL JOIN (FROM best WHERE NOT is_a) AS b
                 ON {same.format("a", "b")} AND a.method IS NOT DISTINCT FROM b.method
         ),
         failed AS (
-            SELECT {", ".join(key)}, bool_or(is_a) AS failed_a, bool_or(NOT is_a) AS failed_b
+            SELECT {keys}, bool_or(is_a) AS failed_a, bool_or(NOT is_a) AS failed_b
             FROM compared WHERE status <> 'ok' GROUP BY ALL
         )
         SELECT paired.*, failed_a, failed_b

@@ -2,8 +2,9 @@
 
 import datetime as dt
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 # A tick orders a series' points: its day in microseconds since 1970, plus one for each version
 # that was timed earlier on that day.
@@ -79,8 +80,8 @@ class Event:
         state = State.CLEARED if may_be_spikes and len(self.sizes) <= 2 else State.RECOVERED
         return self.at(tick, state=state, good_points=1, recovered=tick)
 
-    def at(self, tick: int, **changes: object) -> "Event":
-        return Event(**vars(self) | changes | {"as_of": tick})
+    def at(self, tick: int, **changes: Any) -> "Event":
+        return replace(self, as_of=tick, **changes)
 
 
 class Ledger:

@@ -40,7 +40,7 @@ class Span:
         return self._fetch(query, **days, again=TIMED_AGAIN, solution_axis=SOLUTION_AXIS)
 
     def history(self, subjects: pl.Series, method: str | None) -> pl.DataFrame:
-        """Each series' window. Older days are looked at only for one that recent days do not fill."""
+        """Each series' window. Older days are searched only if recent ones do not fill it."""
 
         def latest(wanted: pl.Series, start: int, end: int) -> pl.DataFrame:
             self.connection.register("wanted", wanted.to_frame("subject"))
@@ -76,13 +76,11 @@ class Span:
                 AND (state <> 'cleared' OR good_points = 1)
             ORDER BY raised
             """
-        lists = ("sizes", "members", "member_baselines")
-        return [
-            Event(
-                **row | {name: tuple(row[name]) for name in lists} | {"state": State(row["state"])}
-            )
-            for row in self._fetch(query).iter_rows(named=True)
-        ]
+        rows = self._fetch(query).to_dicts()
+        for row in rows:
+            row.update({name: tuple(cell) for name, cell in row.items() if isinstance(cell, list)})
+            row["state"] = State(row["state"])
+        return [Event(**row) for row in rows]
 
     def forget(self) -> None:
         """Remove all that was concluded from the span's first day on."""

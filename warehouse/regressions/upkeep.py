@@ -60,7 +60,8 @@ def judge(span: Span) -> tuple[pl.DataFrame, list[Event]]:
     """The span's points, and each change that they make to an event. Nothing is written."""
     new, events = span.new_points(), span.events()
     failed, timed = new.filter("failed"), new.remove("failed").drop("failed", "is_wrong")
-    judged, changes, again = [], [], []
+    judged, again = [], []
+    changes: list[Event] = []
     for method in timed["method"].unique().sort().to_list() or [None]:
         points = timed.filter(pl.col("method").eq_missing(method)).drop("method")
         subjects = pl.concat([points["subject"], points["problem"].drop_nulls()]).unique()

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 WINDOW = 30
 
-Floats, Ints, Flags = NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 
 class Points:
