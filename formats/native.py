@@ -20,16 +20,14 @@ from workloads.outcomes import RESULTS_VERSION, Status
 
 _COUNTS = (*TILE_AXES, SPLIT_AXIS)
 _TFLOPS = {"tflops": 1.0, "gflops": 1e-3}
-_STORED = pl.Schema(
-    {
-        "date": pl.Date,
-        "measured_at": pl.Datetime("us"),
-        **dict.fromkeys(("cu_count", "occupancy"), pl.Int64),
-        "rel_error": pl.Float64,
-        "disturbed": pl.Boolean,
-        "samples_us": pl.List(pl.Float64),
-    }
-)
+_STORED = {
+    "date": pl.Date(),
+    "measured_at": pl.Datetime("us"),
+    **dict.fromkeys(("cu_count", "occupancy"), pl.Int64()),
+    "rel_error": pl.Float64(),
+    "disturbed": pl.Boolean(),
+    "samples_us": pl.List(pl.Float64),
+}
 _VALUES: Mapping[str, Callable[[Table, str], pl.Series]] = {
     "date": lambda table, name: cells.moments(table, name, as_utc=False).dt.date(),
     "measured_at": cells.moments,

@@ -74,7 +74,8 @@ def retraining_sensor(workspace: Workspace) -> dg.SensorDefinition:
 
 def _dagster_is_backfilling(instance: dg.DagsterInstance) -> bool:
     """A backfill stays `REQUESTED` until all of its runs have ended."""
-    return bool(instance.get_backfills(BulkActionsFilter([BulkActionStatus.REQUESTED]), limit=1))
+    unfinished = BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])
+    return bool(instance.get_backfills(unfinished, limit=1))
 
 
 def inbox_sensor(workspace: Workspace) -> dg.SensorDefinition:

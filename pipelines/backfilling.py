@@ -24,7 +24,8 @@ from warehouse.home import Home
 from workloads.errors import TilewrightError
 from workloads.progress import say
 
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 def import_archive(home: Home, archive: Archive, jobs: int) -> Imported:

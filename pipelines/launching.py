@@ -96,7 +96,8 @@ def launch(
 
 def refusals(checks: Iterable[dg.AssetCheckEvaluation]) -> list[str]:
     """Why the checks that failed refused their loads."""
-    lists = (check.metadata["refusals"].value for check in checks if not check.passed)
+    failed = (check.metadata for check in checks if not check.passed)
+    lists = (metadata["refusals"].value for metadata in failed if "refusals" in metadata)
     return list(dict.fromkeys(reason for reasons in lists for reason in cast(list[str], reasons)))
 
 

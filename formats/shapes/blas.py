@@ -100,7 +100,11 @@ def transposes(fields: Fields) -> str | None:
 
 
 def scaling(fields: Fields) -> str:
-    names = ("scaleA", "scalea")
-    if not fields.is_on(*names):
-        return "none"
-    return {"2": "rowwise", "v": "rowwise", "3": "block"}.get(fields.text(*names) or "", "tensor")
+    """A's mode, or else B's: 1 is one scale, 2 a vector, and each higher number a kind of block."""
+    for names in (("scaleA", "scalea"), ("scaleB", "scaleb")):
+        if fields.is_on(*names):
+            mode = fields.text(*names) or ""
+            if mode in ("2", "v"):
+                return "rowwise"
+            return "block" if mode.isdigit() and mode != "1" else "tensor"
+    return "none"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import polars as pl
@@ -30,9 +31,16 @@ class Table:
 
     def column(self, name: str) -> pl.Series:
         """Null where a cell is empty or says so, and throughout if there is no such column."""
-        if name in self.frame.columns:
+        if name in self._with_words_for_nothing:
             return self.frame[name].replace(_WORDS_FOR_NOTHING, None)
-        return pl.Series(name, [], pl.String).extend_constant(None, len(self.frame))
+        if name in self.frame.columns:
+            return self.frame[name]
+        return pl.Series(name, [None], pl.String).new_from_index(0, len(self.frame))
+
+    @cached_property
+    def _with_words_for_nothing(self) -> set[str]:
+        found = self.frame.select(pl.col(pl.String).is_in(_WORDS_FOR_NOTHING).any())
+        return {column.name for column in found if column[0]}
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> Self:
         return replace(self, frame=self.frame.with_columns(**columns))

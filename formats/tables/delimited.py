@@ -62,6 +62,8 @@ def find_header(head: Sequence[str], is_header: HeaderTest) -> Header | None:
             if best is None or (doubts < best_doubts and not is_repeat):
                 between = separator if len(cells) > 1 else _NO_SEPARATOR
                 best, best_doubts = Header(cells, between, index + 1, _titles(head[:index])), doubts
+            if not any(best_doubts):
+                return best
     return best
 
 

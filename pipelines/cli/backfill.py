@@ -47,6 +47,8 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     def filled() -> set[tuple[str, dt.date]]:
         return {day for day in filled_days(home, first, last) if name in (None, day[0])}
 
+    from flows.policies import current_heuristics
+    from flows.regressions import summary_lines
     from pipelines.jobs import training_job
     from pipelines.launching import launch
 
@@ -60,7 +62,8 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
         click.echo(_summary(first, last, before, after))
         for target in sorted(untrained(home) & {target for target, _ in after}):
             launch(workspace, training_job.name, partition_key=target, targets=[target])
-            click.echo(f"Trained {target}.")
+            trained = "Trained" if current_heuristics(workspace, target) else "Nothing to learn for"
+            click.echo("\n".join([f"{trained} {target}.", *summary_lines(home, target)]))
     if not (after or faults):
         faults = [f"{archive} has no results from {first} to {last}. Check the dates."]
     if faults:

@@ -74,11 +74,14 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
     if dry_run:
         refusals = _preview(workspace, request)
     else:
+        from flows.regressions import summary_lines
         from pipelines.importing import run_import
 
         imported = run_import(workspace, request)
         click.echo(summary(imported.counts))
         for name in imported.targets:
+            for line in summary_lines(workspace.home, name):
+                click.echo(line)
             click.echo(f"Next: tilewright train --target {name}")
         refusals = imported.refusals
     if refusals:
