@@ -23,7 +23,9 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import synthetic_history as synthetic
-from warehouse import queries, record, store
+from flows.report import write_report
+from flows.workspace import Workspace
+from warehouse import publishing, queries, record, store
 from warehouse.home import Home
 from warehouse.reading import reading
 
@@ -99,6 +101,7 @@ def measure_queries(home: Home) -> None:
             questions[f"all of {view}"] = f"FROM {view}"
     for name, query in questions.items():
         cost_of(partial(ask, home, query)).show(name, peer)
+    cost_of(partial(write_report, Workspace.open(home))).show("the HTML report", peer)
 
 
 def measure_import(count: int, rows: int) -> None:
@@ -131,7 +134,8 @@ def main() -> None:
     if not record.files(home):
         first = dt.date.today() - dt.timedelta(days + SPARE_DAYS)
         synthetic.write_record(home, [first + dt.timedelta(day) for day in range(days)])
-        print(f"A history of {days:,} days")
+    if not publishing.is_readable(home):
+        print(f"A record of {len(record.files(home)):,} files")
         cost_of(partial(store.rebuild, home)).show("rebuilt from the record")
     measure_days(home)
     measure_queries(home)

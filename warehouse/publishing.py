@@ -14,6 +14,13 @@ from warehouse.home import Home
 from workloads.errors import TilewrightError
 from workloads.progress import say
 
+# How a damaged file or a full disk shows.
+DISK_ERRORS = (
+    duckdb.IOException,
+    duckdb.SerializationException,
+    duckdb.TransactionException,
+    duckdb.FatalException,
+)
 _LOADER: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.4.0",  # so that older clients open it
@@ -86,8 +93,9 @@ def explaining_damage(home: Home) -> Iterator[None]:
     """Databases are only copies of the record, so whatever harmed one, the cure is alike."""
     try:
         yield
-    except (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException) as error:
+    except DISK_ERRORS as error:
         raise TilewrightError(
             f"Cannot use the warehouse in {home.root}: {error}\n"
-            "If it is damaged, `tilewright rebuild` builds it again from the record."
+            "If the disk is full, make room. If a file is damaged, `tilewright rebuild` builds the "
+            "database again from the record."
         ) from error

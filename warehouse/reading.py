@@ -12,6 +12,7 @@ from warehouse.home import Home
 from warehouse.schema import Connection
 from workloads.errors import TilewrightError
 from workloads.files import locked
+from workloads.progress import say
 
 _ATTEMPTS = 5
 _OVERLAYS = {
@@ -40,7 +41,7 @@ def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Conne
 def _open(home: Home) -> Connection:
     if not publishing.is_published(home):
         # After an upgrade, a kill, or a restore of the record alone.
-        if not (record.files(home) and os.access(home.root, os.W_OK)):
+        if _is_empty(home) or not os.access(home.root, os.W_OK):
             return _in_memory(home)  # a read-only home, such as a backup, answers from its record
         _catch_up(home)
     if connection := _snapshot(home):
@@ -49,20 +50,29 @@ def _open(home: Home) -> Connection:
         return open_newest(home)
 
 
+def _is_empty(home: Home) -> bool:
+    return not (record.files(home) or publishing.is_readable(home))
+
+
 def _catch_up(home: Home) -> None:
     def leave_it_to_the_writer() -> None:
         if publishing.is_readable(home):
             raise BlockingIOError
 
-    with suppress(BlockingIOError), locked(home.lock("warehouse"), leave_it_to_the_writer):
-        if not publishing.is_published(home):
-            publishing.publish(home)
+    try:
+        with suppress(BlockingIOError), locked(home.lock("warehouse"), leave_it_to_the_writer):
+            if not publishing.is_published(home):
+                publishing.publish(home)
+    except (OSError, *publishing.DISK_ERRORS) as error:
+        if not publishing.is_readable(home):
+            raise
+        say(f"Warning: the newest rows of the record are left out, until this is mended: {error}")
 
 
 def open_newest(home: Home) -> Connection:
     """All that the record holds. The caller holds the warehouse's lock."""
     if not publishing.is_published(home):
-        if not record.files(home):
+        if _is_empty(home):
             return _in_memory(home)
         publishing.publish(home)
     for _ in range(_ATTEMPTS):

@@ -1,6 +1,7 @@
 """The record: immutable Parquet files, a folder for each table. Databases are built from it."""
 
 import datetime as dt
+import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -44,8 +45,9 @@ def files(home: Home) -> list[str]:
 def append(home: Home, table: str, rows: pl.DataFrame) -> None:
     metadata = {"format": "tilewright-record", "format_version": str(RECORD_VERSION)}
     path = home.record / table / f"{id_at(now())}.parquet"
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        rows.write_parquet(file, metadata=metadata)
+    rows.write_parquet(data := io.BytesIO(), metadata=metadata)  # Polars garbles a disk's errors
+    with replacing(path) as scratch:
+        scratch.write_bytes(data.getbuffer())
 
 
 def read(home: Home, name: str) -> pl.DataFrame:

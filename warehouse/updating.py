@@ -9,6 +9,7 @@ from warehouse import record, regressions, schema
 from warehouse.home import Home
 from warehouse.schema import Connection
 from workloads.errors import TilewrightError
+from workloads.progress import say
 
 _WITHDRAWN = "SELECT subject ->> 'load_id' FROM decided WHERE kind = 'withdrawn'"
 
@@ -16,10 +17,14 @@ _WITHDRAWN = "SELECT subject ->> 'load_id' FROM decided WHERE kind = 'withdrawn'
 def catch_up(home: Home, connection: Connection) -> None:
     """Load the files that the database lacks. The outcome depends on the record alone."""
     loaded = {name for (name,) in connection.execute("FROM record_files").fetchall()}
-    missing = sorted(set(record.files(home)) - loaded)
-    [(start,)] = connection.execute(
-        "SELECT coalesce(max(rowid), -1) + 1 FROM measurements"
-    ).fetchall()
+    recorded = set(record.files(home))
+    if lost := loaded - recorded:
+        say(
+            f"Warning: {home.record} lacks {len(lost):,} of the files that the database holds, "
+            f"such as {min(lost)}. Restore them, or drop their rows with `tilewright rebuild`."
+        )
+    missing = sorted(recorded - loaded)
+    start = _next_rowid(connection, "measurements")
     connection.execute("CREATE TEMP TABLE decided AS FROM decisions LIMIT 0")
     for table in ("policies", "suite_weights"):
         insert(connection, table, _read(home, table, missing))
@@ -28,7 +33,7 @@ def catch_up(home: Home, connection: Connection) -> None:
 
     # A withdrawal comes after its load, so that load is either stored or among the missing.
     withdrawn = [name for (name,) in connection.execute(_WITHDRAWN).fetchall()]
-    _remove(connection, withdrawn, start)
+    _remove(connection, withdrawn)
     loads = _read(home, "measurements", missing)
     rows = insert(
         connection,
@@ -40,8 +45,7 @@ def catch_up(home: Home, connection: Connection) -> None:
         summary = schema.step("summarise_loads")
         connection.execute("CREATE OR REPLACE TEMP VIEW fresh AS FROM added")
         connection.execute(f"INSERT INTO load_summaries BY NAME {summary}")
-        [(end,)] = connection.execute("SELECT max(rowid) + 1 FROM measurements").fetchall()
-        _summarise_instances(connection, range(max(start, end - rows), end))
+        _summarise_instances(connection, "measurements", start)
     if rows or decisions:
         regressions.update(connection)
     insert(connection, "record_files", [pl.DataFrame({"name": missing})])
@@ -68,10 +72,10 @@ def insert(connection: Connection, table: str, frames: Iterable[pl.DataFrame]) -
     return count
 
 
-def _remove(connection: Connection, load_ids: Sequence[str], end: int) -> None:
+def _remove(connection: Connection, load_ids: Sequence[str]) -> None:
     """Take out those loads, and summarise their instances again from the rows that remain."""
     connection.execute("CREATE TEMP TABLE removed AS FROM measurements LIMIT 0")
-    if not (load_ids and end):
+    if not load_ids:
         return
     withdrawn = f"WHERE load_id IN ({_WITHDRAWN})"
     connection.execute(f"INSERT INTO removed FROM measurements {withdrawn}")
@@ -86,14 +90,17 @@ def _remove(connection: Connection, load_ids: Sequence[str], end: int) -> None:
         CREATE TEMP TABLE remaining AS FROM measurements SEMI JOIN affected USING ({key})
         """
     )
-    [(count,)] = connection.execute("SELECT count(*) FROM remaining").fetchall()
-    _summarise_instances(connection, range(count), "remaining")
+    _summarise_instances(connection, "remaining", 0)
 
 
-def _summarise_instances(
-    connection: Connection, rowids: range, table: str = "measurements"
-) -> None:
-    for first in rowids[:: record.BATCH_ROWS]:
+def _next_rowid(connection: Connection, table: str) -> int:
+    [(last,)] = connection.execute(f"SELECT max(rowid) FROM {table}").fetchall()
+    return 0 if last is None else int(last) + 1
+
+
+def _summarise_instances(connection: Connection, table: str, start: int) -> None:
+    """In batches, since DuckDB cannot spill the lists of times."""
+    for first in range(start, _next_rowid(connection, table), record.BATCH_ROWS):
         rows = f"FROM {table} WHERE rowid >= {first} AND rowid < {first + record.BATCH_ROWS}"
         connection.execute(f"CREATE OR REPLACE TEMP VIEW fresh AS {rows}")
         connection.execute(schema.step("summarise_instances"))

@@ -20,7 +20,8 @@ identified AS (
 ),
 stored AS (
     -- A row can only repeat one of its own date, or, if it states none, one that states none.
-    SELECT row_id FROM measurements WHERE date BETWEEN $first AND $last
+    SELECT row_id FROM measurements
+    WHERE date BETWEEN $first AND $last AND date IN (SELECT date FROM incoming)
     UNION ALL
     SELECT row_id FROM measurements WHERE $has_undated AND (date_assumed OR date IS NULL)
     UNION ALL

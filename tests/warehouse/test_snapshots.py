@@ -113,6 +113,20 @@ def test_a_load_cut_off_at_any_step_of_publishing_is_published_next(
         assert ask("SELECT count(*) FROM best_configs") == [(count,)]
 
 
+def test_on_a_full_disk_queries_go_on_and_no_load_is_lost(keep, ask, monkeypatch, capsys):
+    def fail(*_):
+        raise duckdb.TransactionException("No space left on device")
+
+    keep(row())
+    with monkeypatch.context() as patch:
+        patch.setattr(updating, "catch_up", fail)
+        with pytest.raises(TilewrightError, match="make room"):
+            keep(row(day=6))
+        assert ask(COUNT) == [(1,)]
+    assert "No space" in capsys.readouterr().err
+    assert ask(COUNT) == [(2,)]
+
+
 def test_loads_at_the_same_time_are_all_stored_once(keep, ask):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda day: keep(row(day=day)), [1, 2, 3, 3]))

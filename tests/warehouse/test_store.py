@@ -82,6 +82,13 @@ def test_rebuild_trusts_only_the_record_and_needs_one(home, keep, ask):
     assert ask(COUNT) == [(1,)]
 
 
+def test_a_lost_record_is_warned_of_and_its_rows_are_kept(home, keep, ask, capsys):
+    keep(ONE)
+    shutil.rmtree(home.record)
+    assert ask(COUNT) == [(1,)]
+    assert "lacks 1 of the files" in capsys.readouterr().err
+
+
 def test_a_home_of_the_first_schema_opens(home, ask):
     rows = load_of(ONE).drop("disturbed")
     rows = rows.with_columns(row_id=pl.lit("0" * 32), load_id=pl.lit("1"), loaded_at=record.now())
