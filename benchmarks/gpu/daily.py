@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.gpu.peers import Peers, is_plain_gemm
-from benchmarks.gpu.runs import local_target, run, spread
+from benchmarks.gpu.runs import gaps, local_target, run
 from workloads.instances import Instance
 from workloads.targets import usable_cores
 
@@ -34,11 +34,9 @@ def main() -> None:
         print(f"From empty caches, on {usable_cores()} cores: {cold}")
         warm = run(target, instances, arguments.keep)
         print(f"With the kernels compiled: {warm}")
-        first, second = cold.times_us, warm.times_us
-        gaps = [abs(us / first[i] - 1) for i, us in second.items() if i in first]
-        print(f"Gap between the two timings: {spread(gaps)}")
+        print(f"Gap between the two timings: {gaps(cold.times_us, warm.times_us)}")
 
-        gemms = list(filter(is_plain_gemm, second))
+        gemms = list(filter(is_plain_gemm, warm.times_us))
         ours = len(gemms) / run(target, gemms).seconds
         theirs = Peers(target).do_bench_rate(random.Random(0).sample(gemms, _DO_BENCH))
         print(f"Its GEMMs a second: {ours:.0f}, do_bench {theirs:.1f}: {ours / theirs:.0f}x")

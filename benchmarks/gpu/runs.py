@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,3 +54,7 @@ def run(target: Target, instances: Iterable[Instance], keep: Path | None = None)
 def spread(shares: Sequence[float]) -> str:
     p95 = statistics.quantiles(shares, n=20)[-1]
     return f"{statistics.median(shares):.2%} median, {p95:.2%} p95, of {len(shares):,}"
+
+
+def gaps(first_us: Mapping[Instance, float], second_us: Mapping[Instance, float]) -> str:
+    return spread([abs(us / first_us[i] - 1) for i, us in second_us.items() if i in first_us])

@@ -5,14 +5,18 @@ python -m benchmarks.gpu.sweep SHAPES.csv
 
 import argparse
 import csv
+import itertools
 import random
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.gpu.peers import Peers
-from benchmarks.gpu.runs import local_target, run, spread
+from benchmarks.gpu.runs import gaps, local_target, run, spread
+from gpu_runner.backends import open_backend
 from gpu_runner.kernels import builds_for
 from gpu_runner.kernels.compiler import Compilation, build_all
+from gpu_runner.timing import time_problem
 from workloads.families import families_for
 from workloads.families.base import is_vendor
 from workloads.instances import Instance
@@ -20,7 +24,8 @@ from workloads.ops.base import Problem
 from workloads.ops.gemm import Gemm
 from workloads.targets import Target
 
-_REPEATED_SHAPES, _CAREFUL, _DO_BENCH = 8, 150, 40
+_REPEATED_SHAPES, _REPEATED_ONE_IN = 60, 23
+_CAREFUL, _DO_BENCH = 150, 40
 
 
 def main() -> None:
@@ -44,9 +49,14 @@ def main() -> None:
     times_us = sweep.times_us
     print(f"Sweep of {len(problems)} shapes: {sweep}")
     winners = _against_the_vendor(target, times_us)
-    again = run(target, (i for i in instances if i.problem in problems[:_REPEATED_SHAPES]))
-    gaps = [abs(us / times_us[i] - 1) for i, us in again.times_us.items() if i in times_us]
-    print(f"Gap between two timings: {spread(gaps)}")
+    repeated = [
+        [i for i in instances[::_REPEATED_ONE_IN] if i.problem == problem]
+        for problem in problems[:_REPEATED_SHAPES]
+    ]
+    print(f"Gap between two timings in one run: {gaps(*_twice(target, repeated, rng))}")
+    for _ in range(3):  # each process has a launch latency of its own
+        again = run(target, itertools.chain(*repeated)).times_us
+        print(f"Gap between the sweep and another run: {gaps(times_us, again)}")
 
     peers = Peers(target)
     ours, theirs = (
@@ -58,6 +68,22 @@ def main() -> None:
         biases = [times_us[i] / peers.careful_us(i, times_us[i]) - 1 for i in chosen]
         sizes = spread(list(map(abs, biases)))
         print(f"Bias, {name} configs: {statistics.median(biases):+.2%}; in size {sizes}")
+
+
+def _twice(
+    target: Target, groups: list[list[Instance]], rng: random.Random
+) -> Iterator[dict[Instance, float]]:
+    """Two passes in one process, each in an order of its own."""
+    backend = open_backend(str(target.backend))
+    backend.start()
+    for _ in range(2):
+        orders = [rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))]
+        yield {
+            order[report.position]: report.outcome.time_us
+            for order in orders
+            for report in time_problem(backend, order)
+            if report.outcome and report.outcome.samples_us
+        }
 
 
 def _against_the_vendor(target: Target, times_us: dict[Instance, float]) -> list[Instance]:
