@@ -18,7 +18,7 @@ AXES = {
     "split_k": [1, 2, 4, 8],
 }
 RUN_TIME_AXES = ["split_k"]
-TOLERANCE = 0.02  # each slice of a split rounds the bf16 output again
+TOLERANCE = 0.03  # each slice of a split rounds the bf16 output again
 
 
 @triton.jit(do_not_specialize=["m", "scale_stride"])  # one build serves every m

@@ -129,6 +129,11 @@ class Description:
         declared = self.script.call("output", problem=problem)
         with self.script.blaming("output"):
             out = DeviceTensor.declare(_OUTPUT_SLOT, declared)
+            if out.dtype != (stated := problem.variant.out_dtype):
+                raise TilewrightError(
+                    f"It is {out.dtype}, and that of {problem.key} is {stated}. Give PROBLEMS "
+                    f'"out_dtype": "{out.dtype}", or sum in empty() memory and convert'
+                )
             if isinstance(problem, Gemm) and out.numel() < problem.batch * problem.m * problem.n:
                 raise TilewrightError(f"{out.shape} is too small for the output of {problem.key}")
         return Operands(inputs, arrays, out)

@@ -62,7 +62,7 @@ class OwnBackend:
         with _as_failure():
             return _SampledCheck(reference, addresses, self._gpu)
 
-    def time(self, kernel: Kernel, draw: Draw) -> list[float]:
+    def time(self, kernel: Kernel, draw: Draw) -> float:
         return self._gpu.time(kernel, draw)
 
 

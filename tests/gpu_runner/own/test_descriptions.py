@@ -77,6 +77,7 @@ def test_a_mistake_names_its_file_and_line(project, old, new, message):
         ("[1, 2, 4, 8, 16]", "[2, 4]", "must include 1"),
         ("return 64 <=", "64 <=", "legal: It returned nothing"),
         ('("fp32", (problem.m, problem.k))', '"fp32"', "inputs: Give a tensor as"),
+        ('return "fp32"', 'return "fp16"', "output: It is fp16"),
         ("(problem.m, problem.n)", "(problem.m, 1)", "output: .* too small"),
         ("w[columns].T", "w[columns[1:]].T", r"reference: .* \(64, 48\), not \(64, 47\)"),
         ("source.tiled_gemm[grid, block](", "(", "launches no kernel"),
