@@ -51,7 +51,7 @@ def parse(lines: Iterable[str], dtype: str | None = None) -> Iterator[Reading]:
 def _blocks(lines: Iterable[str]) -> Iterator[_Block]:
     block = _Block()
     for line_number, raw in enumerate(lines, 1):
-        line = raw.strip()
+        line = raw.replace("\u00a0", " ").strip()
         was_adjacent, block.is_adjacent = block.is_adjacent, block.is_adjacent and not line
         if tensor := _TENSOR.search(line):
             if block.readings or (tensor[1] in _FIRST_TENSORS and tensor[1] in block.tensors):
@@ -137,7 +137,8 @@ def _close(block: _Block, best: Reading) -> None:
     if split := re.search(r"KBatch = (\d{1,9}) ", best.text):
         best.axes = {SPLIT_AXIS: int(split[1])}
     name = best.kernel or ""  # the line may be cut off
-    if any(r.axes == best.axes and (r.kernel or "").startswith(name) for r in block.readings):
+    alike = [reading for reading in block.readings if reading.axes == best.axes]
+    if any(r.time_us == best.time_us or (r.kernel or "").startswith(name) for r in alike):
         best.passed_over = "repeats of a winner"
     elif block.readings:
         best.assumed = ("A winner whose own Perf line is missing is taken from its Best line.",)

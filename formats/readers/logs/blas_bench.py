@@ -92,9 +92,7 @@ def _results(path: Source) -> Iterator[tuple[Reading, dict[str, str], _Run]]:
 
 
 def _names(line: str, separator: str) -> list[str]:
-    first, rest = (
-        line.strip(" |").split(separator, 1) if separator in line.strip(" |") else ("", "")
-    )
+    first, _, rest = line.strip(" |").partition(separator)
     return rows.names(_unprefixed(first) + separator + rest, separator)
 
 

@@ -14,16 +14,17 @@ from workloads.errors import TilewrightError
 from workloads.outcomes import Status
 
 _TOKEN = r'\s*"?(?:complex|real)_(?:forward|inverse)_len_\w*"?'
-MARK = rf'{_TOKEN}(\t(0\s*$|1\t[^\t]+$)|[,;| \t]+"?\d+"?([,;| \t]+"?\d[^,;| \t]*){{2}})'
+MARK = rf'{_TOKEN}(\t(0\s*$|1\t[^\t]+$)|[,;| \t]+"?\d+(\.0+)?"?([,;| \t]+"?\d[^,;| \t]*){{2}})'
 
 _ROW = re.compile(rf"{_TOKEN}\s*?([,;|\t]|(?= \S)|$)", re.IGNORECASE)
+_DAMAGED_ROW = re.compile(r"[^#\t][^\t]*(\t)\d+(?:\t\d*\.\d+)+\s*$")
 _SPEC = re.compile(r"\s*(hostname|rocm version|device):\s*(\S.*)")
 
 
 def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
     stated = _specs(path.with_name("specs.txt"))
     for number, line in enumerate(read_lines(path), 1):
-        if row := _ROW.match(line):
+        if row := _ROW.match(line) or _DAMAGED_ROW.match(line):
             reading = replace(stated, line=number, text=line)
             with reading.filling():
                 _fill(reading, rows.split(line, row[1] or " "))
@@ -31,7 +32,7 @@ def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
 
 
 def _fill(reading: Reading, cells: Sequence[str]) -> None:
-    token, *numbers = cells
+    token, *numbers = cells or [""]
     reading.problem = rocfft_bench.problem_of(token)
     promised, times = count("".join(numbers[:1]), "the count of times"), numbers[1:]
     if promised != len(times):

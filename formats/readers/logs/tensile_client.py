@@ -87,6 +87,8 @@ def _fill(reading: Reading, row: Mapping[str, str]) -> None:
     if stamp := re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?", row.get("enqueue_time", "")):
         with contextlib.suppress(ValueError):
             reading.measured_at = dt.datetime.fromisoformat(stamp[0])
+    if row.get("enqueue_time") and not reading.measured_at:
+        reading.assumed = ("An enqueue-time that is not YYYY-MM-DD HH:MM:SS is not used.",)
     verdict = row["validation"].upper()
     if verdict in _FAILURES:
         reading.fail(_FAILURES[verdict], f"Tensile gave {verdict}")

@@ -15,6 +15,7 @@ from workloads.outcomes import Status
 
 MARK = r'\W{0,4}\w*TunableOp_[\w:<>]+"?\s*[,;\t|]'
 
+_ROW = re.compile(r"(?i)\W{0,4}\w*TunableOp[^,;\t|]*([,;\t|]|$)|\w*([,;\t])[nt]{2}_\d+_")
 _VALIDATOR = re.compile(r"\W{0,4}Validator\W+(\w+)\W+([\w.+-]+)", re.IGNORECASE)
 _OP = re.compile(r"(gemm|gemmandbias|gemmstridedbatched|scaledgemm)tunableop_(.+)_([nt]{2})")
 _SIZES = re.compile(
@@ -32,12 +33,12 @@ def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
     for number, line in enumerate(read_lines(path), 1):
         if validator := _VALIDATOR.match(line):
             stated[validator[1].upper()] = validator[2]
-        elif mark := re.match(MARK, line, re.IGNORECASE):
+        elif row := _ROW.match(line):
             reading = Reading(number, line, family="tunableop", arch=stated.get("GCN_ARCH_NAME"))
             versions = (f"{name}-{stated[key]}" for key, name in _VERSIONS.items() if key in stated)
             reading.version = next(versions, None)
             with reading.filling():
-                _fill(reading, rows.split(line.lstrip("# |"), mark[0][-1]))
+                _fill(reading, rows.split(line.lstrip("# |"), row[1] or row[2] or ","))
             yield reading
 
 

@@ -12,6 +12,7 @@ PLAIN = "rcc:100x200x500"
     ("columns", "problem"),
     [
         ({}, f"fp16:{PLAIN}"),
+        ({"scaleA": 0, "scaleB": 1001}, f"fp16:{PLAIN}:scaling=block"),
         ({"batch_count": 8, "bias_vector": 1}, f"fp16:{PLAIN}:batch=8:bias"),
         (
             {"a_type": "f8_fnuz_r", "b_type": "f8_fnuz_r", "scaleA": 2},

@@ -101,10 +101,11 @@ def test_an_fft_takes_the_median_of_its_samples(read, text):
 def test_a_dat_file_with_its_specs(read, write):
     specs = "Host info:\n hostname: node7\n rocm version: 6.1.0\nDevice info:\n device: MI210\n"
     write(specs, "specs.txt")
-    frame = read(printed.FFT_DAT, f"{TOKEN}\t0", f"{TOKEN}\t3\t0.1").frame
+    frame = read(printed.FFT_DAT, f"{TOKEN}\t0", f"{TOKEN}\t3\t0.1", "x_len_4\t1\t0.1").frame
     assert frame.select("host", "version", "device").row(0) == ("node7", "rocm-6.1.0", "MI210")
     assert frame["status"][1] == "skipped"
     assert frame["fault"][2] == "it says that it has 3 times, but has 1"
+    assert "not a rocFFT token" in frame["fault"][3]
 
 
 def test_ffts_that_were_not_timed(read):
