@@ -10,9 +10,9 @@ from assets.resources import Place
 @dg.asset(group_name="reports", deps=[policy], kinds={"plotly"})
 def report(place: Place) -> dg.MaterializeResult[None]:
     """One page that works offline: changes, regressions, efficiency, maps, coverage, failures."""
-    from flows.report import write_report
+    from flows.report import refresh_report
 
-    path = write_report(place.open())
+    path = refresh_report(place.open())
     return dg.MaterializeResult(
         metadata={"path": dg.MetadataValue.path(path), "bytes": path.stat().st_size}
     )

@@ -8,7 +8,7 @@ from reporting.page import gather, render
 from warehouse import record
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
-from workloads.files import write_text
+from workloads.files import locked, write_text
 
 REPORT_NAME = "report.html"
 
@@ -30,7 +30,9 @@ def write_report(
     path = _destination(output) if output else workspace.home.root / REPORT_NAME
     with reading(workspace.home) as connection:
         tabs = [gather(connection, targets[name], date) for name in sorted(targets)]
-    tabs.sort(key=lambda tab: tab.latest, reverse=True)  # the page opens on the first
+    tabs.sort(
+        key=lambda tab: (tab.latest, tab.timings), reverse=True
+    )  # the page opens on the first
     try:
         write_text(path, render(tabs, record.now()))
     except OSError as error:
@@ -38,6 +40,12 @@ def write_report(
             f"Cannot write {path}: {error.strerror}. Give another place with -o."
         ) from error
     return path
+
+
+def refresh_report(workspace: Workspace) -> Path:
+    """One writer at a time, so that a slow one cannot replace the page with an older view."""
+    with locked(workspace.home.lock("report")):
+        return write_report(workspace)
 
 
 def _destination(output: Path) -> Path:

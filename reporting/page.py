@@ -27,16 +27,16 @@ class Tab:
     target: Target
     date: dt.date
     latest: dt.date
-    stored: str
+    timings: int  # over all days
+    days: int
     sections: Sequence[Section]
 
 
 def gather(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
     """The sections of a target that has results, on `date` or else on its latest day."""
     scope = Scope(connection, target, date)
-    timings = counted(int(scope.days["timings"].sum()), "timing")
-    stored = f"{timings} over {counted(len(scope.days), 'day')}"
-    return Tab(target, scope.date, scope.latest, stored, [make(scope) for make in SECTIONS])
+    timings, sections = int(scope.days["timings"].sum()), [make(scope) for make in SECTIONS]
+    return Tab(target, scope.date, scope.latest, timings, len(scope.days), sections)
 
 
 def render(tabs: Sequence[Tab], now: dt.datetime) -> str:
@@ -60,5 +60,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": str}
+    environment.filters["counted"] = counted
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment.get_template("report.html")

@@ -26,27 +26,27 @@ def section(scope: Scope) -> Section:
         note = Note(
             f"There are no results dated {scope.date}. For a day with some:", command, "warn"
         )
-        headline = Headline("Timings", "0", "on this day", "warn")
+        headline = Headline("Timings this day", "0", "nothing is stored", "warn")
         return Section("changes", title, intro, [note], headline)
     day = read_day(scope)
     blocks: list[Block] = [*_caveats(scope, day), *_new_policies(scope), _families(day)]
     blocks.append(Beside([_moves(day.repeats), _records(day.problems)]))
     new = day.problems.group_by("problem").agg(pl.col("is_new").all())["is_new"]
     detail = f"of {counted(len(new), 'problem')}, {int(new.sum()):,} new"
-    headline = Headline("Timings", f"{int(day.families['timings'].sum()):,}", detail)
+    headline = Headline("Timings this day", f"{int(day.families['timings'].sum()):,}", detail)
     return Section("changes", title, intro, blocks, headline)
 
 
 def _caveats(scope: Scope, day: Day) -> list[Note]:
     caveats = {
         "disturbed": "taken on a busy or throttling device",
-        "assumed": "dated only by the file that they came in",
+        "assumed": "with no date but a file's modification time",
         "late": "really taken on another day",
     }
     notes = [
-        Note(f"{count:,} of the timings were {why}. They are not compared here.", tone="warn")
+        Note(f"Not compared: {counted(count, 'timing')} {why}.", tone="warn")
         for name, why in caveats.items()
-        if (count := day.families[name].sum())
+        if (count := int(day.families[name].sum()))
     ]
     if scope.date == scope.days["date"][0]:
         notes.append(Note("This is the first day with results. Comparisons start with the second."))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import polars as pl
 
@@ -39,12 +40,11 @@ def _families(best: pl.DataFrame) -> Table:
     families = families.sort("instances", "name", "op", descending=[True, False, False])
     rows = [
         [
-            *(code(family), text(op), number(problems), number(instances), number(median, ",.0f")),
-            share(wide, problems) if has_choice else text("No configs to choose from"),
+            *(code(one["name"]), text(one["op"])),
+            *(number(one[name], ",.0f") for name in ("problems", "instances", "median")),
+            _width(one),
         ]
-        for family, op, problems, instances, median, wide, has_choice in families.head(
-            _MOST_FAMILIES
-        ).iter_rows()
+        for one in families.head(_MOST_FAMILIES).iter_rows(named=True)
     ]
     columns = ["Family", "Op", "Problems", "Instances", "Median configs", "Timed widely"]
     caption = (
@@ -52,6 +52,14 @@ def _families(best: pl.DataFrame) -> Table:
         "With fewer, the true best was probably never timed."
     )
     return Table("", columns, rows, caption + left_out(len(rows), len(families), "best_configs"))
+
+
+def _width(family: Mapping[str, Any]) -> Cell:
+    if not family["has_choice"]:
+        return text("No configs to choose from")
+    if family["instances"] == family["problems"]:
+        return text("One config each, as in a file of winners")
+    return share(family["wide"], family["problems"])
 
 
 def _activity(days: pl.DataFrame) -> Chart:

@@ -15,14 +15,16 @@ _ANY_NUMBER = "'0x[0-9a-fA-F]+|[0-9]+(\\.[0-9]+)?(e[-+]?[0-9]+)?', '#', 'g'"
 
 
 def section(scope: Scope) -> Section:
-    since = scope.date - dt.timedelta(days=_DAYS - 1)
-    causes, set_aside = _causes(scope, since), _quarantine(scope)
-    blocks: list[Block] = [causes, set_aside]
-    if not causes.rows:
-        blocks[0] = Note(f"No failure is stored for the {_DAYS} days to {scope.date}.", tone="good")
+    # Days with results, since imported history can have months between them.
+    dates = scope.days["date"]
+    since = min(dates.filter(dates <= scope.date).tail(_DAYS), default=scope.date)
+    span = f"on {since}" if since == scope.date else f"from {since} to {scope.date}"
+    causes = _causes(scope, since)
+    none = Note(f"No failure is stored {span}.", tone="good")
+    blocks: list[Block] = [causes if causes.rows else none, _quarantine(scope)]
     intro = (
-        f"Attempts that gave no timing, in the {_DAYS} days to {scope.date}. Wrong results, "
-        "crashes and hangs come first. Unsupported and skipped instances only did not fit."
+        f"Attempts that gave no timing, {span}. Wrong results, crashes and hangs come first. "
+        "Unsupported and skipped instances only did not fit."
     )
     return Section("failures", "Failures", intro, blocks, _headline(scope))
 
@@ -38,7 +40,9 @@ def _headline(scope: Scope) -> Headline:
     by_status = dict(counts.iter_rows())
     detail = ", ".join(f"{count:,} {_words(status)}" for status, count in by_status.items())
     tone: Tone = "bad" if by_status.keys() & {*_FAULTS} else "plain"
-    return Headline("Failures", f"{sum(by_status.values()):,}", detail or "on this day", tone)
+    return Headline(
+        "Failures this day", f"{sum(by_status.values()):,}", detail or "none is stored", tone
+    )
 
 
 def _words(status: str) -> str:
@@ -73,7 +77,7 @@ def _causes(scope: Scope, since: dt.date) -> Table:
         ]
         for one in causes.iter_rows(named=True)
     ]
-    columns = ["Status", "Family", "Error", "Latest example", "This day", f"{_DAYS} days", "Since"]
+    columns = ["Status", "Family", "Error", "Latest example", "This day", "In all", "Since"]
     caption = "Errors that differ only in their numbers count as one cause."
     total = max(causes["causes"], default=0)
     return Table("", columns, rows, caption + left_out(len(rows), total, "failures"))

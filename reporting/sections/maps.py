@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from statistics import median
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +14,7 @@ from reporting.cells import BY, clip, counted
 from reporting.scope import Scope
 
 _MOST_VIEWS = 40
-_MOST_CELLS = 10  # along an axis; past this a cell spans more powers of two
+_LEAST_CELLS, _MOST_CELLS = 4, 10  # along an axis; to keep to it, a cell spans more powers of two
 _INTRO = (
     "The fastest config that was timed for each problem. Problems of like size share a cell, "
     "which shows the choice that won most often."
@@ -106,7 +106,7 @@ def _chart(one: _Map, rows: pl.DataFrame, are_lone: bool) -> Chart:
     )
     caption = f"{counted(len(rows), 'problem')}."
     if not are_lone:
-        caption += f" The median one had {median(rows['candidates']):,.0f} configs timed."
+        caption += f" The median one had {counted(median_low(rows['candidates']), 'config')} timed."
     is_wide = grid["candidates"] >= LEAST_CANDIDATES
     if not are_lone and not is_wide.all():
         caption += (
@@ -120,7 +120,8 @@ def _chart(one: _Map, rows: pl.DataFrame, are_lone: bool) -> Chart:
 
 def _edges(powers: pl.Series) -> range:
     """The power of two at which each cell starts."""
-    low, high = min(powers), max(powers)
+    low = min(powers)
+    high = max(*powers, low + _LEAST_CELLS - 1)
     return range(low, high + 1, math.ceil((high - low + 1) / _MOST_CELLS))
 
 

@@ -57,7 +57,7 @@ def section(scope: Scope) -> Section:
     suspects = waiting.head(_MOST_SUSPECTS).to_dicts()
     doubt = "Slow once. The next measurement confirms or clears each."
     blocks: list[Block] = [
-        *_verdict(scope, found),
+        *_verdict(scope, found, len(waiting)),
         Beside(histories[:_IN_VIEW]),
         _table("", listed, caption + left_out(len(listed), len(found), "regressions")),
         Choice("History of", [(one.title, [one]) for one in histories[_IN_VIEW:]]),
@@ -72,14 +72,19 @@ def _headline(scope: Scope, open_: pl.DataFrame, suspects: int) -> Headline:
         return Headline(label, f"{len(open_):,}", f"the newest began {max(open_['date'])}", "bad")
     if len(scope.days) == 1 and not suspects:
         return Headline(label, NONE, "no history to judge by yet")
-    return Headline(label, "0", f"{counted(suspects, 'suspect')} waiting", "good")
+    return Headline(
+        label, "0", f"{counted(suspects, 'suspect')} waiting", "warn" if suspects else "good"
+    )
 
 
-def _verdict(scope: Scope, found: pl.DataFrame) -> list[Note]:
+def _verdict(scope: Scope, found: pl.DataFrame, suspects: int) -> list[Note]:
     if "open" in found["status"]:
-        return []
+        cure = "A finding stays open until it recovers. To take one as the new baseline:"
+        return [Note(cure, "tilewright regressions accept ID")]
     if len(found):
         return [Note("None is open. These were accepted, or have recovered.", tone="good")]
+    if suspects:
+        return [Note("None is confirmed.")]
     if len(scope.days) == 1:
         return [Note("There is one day of results so far. A regression needs several.")]
     return [Note("None was found. Only what is timed on several days can show one.", tone="good")]

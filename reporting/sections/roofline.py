@@ -50,7 +50,8 @@ def _chart(rows: pl.DataFrame, widest: Point, colours: dict[str, str]) -> Chart:
     fastest = rows.row(rows["tflops"].arg_max(), named=True)
     # Every so many in order of speed, from the fastest: the sample has the spread of the whole.
     shown = rows.sort("tflops", descending=True, maintain_order=True)
-    shown = shown.gather_every(math.ceil(len(rows) / _MOST_POINTS))
+    count = min(len(rows), _MOST_POINTS)
+    shown = shown[[rank * len(rows) // count for rank in range(count)]]
     traces = [
         _dots(family, dots, colour)
         for family, colour in colours.items()
@@ -61,8 +62,8 @@ def _chart(rows: pl.DataFrame, widest: Point, colours: dict[str, str]) -> Chart:
     traces.append(_roof(rows["intensity"], fastest["tflops"], widest["gbps"]))
     caption = (
         "The roofs are the best measured on this target, not a data sheet's: "
-        f"{rounded(fastest['tflops'])} TFLOPS by {_named(fastest)}, and "
-        f"{rounded(widest['gbps'])} GB/s by {_named(widest)}."
+        f"{rounded(fastest['tflops'])} TFLOPS ({_named(fastest)}), and "
+        f"{rounded(widest['gbps'])} GB/s ({_named(widest)})."
     )
     if widest["method"] != "cold":
         caption += " That timing may have had a warm cache, which can beat the memory's bandwidth."

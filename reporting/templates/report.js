@@ -1,6 +1,7 @@
 // Shows one target and one view of each choice, and draws a chart when it is first shown.
 "use strict";
 
+const DAY_MS = 86_400_000;
 const SETTINGS = { displayModeBar: false, responsive: true };
 
 async function drawShown() {
@@ -36,5 +37,14 @@ for (const select of document.querySelectorAll(".choice select")) {
     drawShown();
   });
 }
+
+// If the daily run has stopped, nothing rewrites the page to say so.
+const written = document.querySelector("header time");
+const days = Math.round((Date.now() - Date.parse(written.dateTime)) / DAY_MS);
+if (days > 1) {
+  written.className = "warn";
+  written.append(`, ${days} days ago`);
+}
+
 addEventListener("hashchange", showTarget);
 showTarget();

@@ -1,5 +1,6 @@
-"""One home with four targets: a fortnight of history, FFTs alone, winners alone, failures alone."""
+"""One home: a fortnight of a busy target, and a small target for each special case."""
 
+import itertools
 import json
 import random
 
@@ -57,6 +58,9 @@ def other_targets():
         yield row(problem, 3.0, DAYS[0], None, target="ffts", family="vendor_fft")
     for m in range(1, 9):
         yield row(f"gemm:bf16:rcr:{m}x512x512", 5.0 + m, DAYS[1], 16 * m, target="winners")
+    for date, m in itertools.product(DAYS[:-1], range(1, 31)):
+        time_us = 13.0 if DAYS[7] <= date <= DAYS[9] else 10.0
+        yield row(f"gemm:fp16:rcr:{m}x64x64", time_us, date, target="throttled")
     yield row("gemm:bf16:rcr:8x8x8", None, DAYS[2], target="broken")
 
 

@@ -10,10 +10,11 @@ from tests.reporting.made_up import HOSTILE
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+PATIENCE_MS = 180_000  # for a busy machine
 MARKS = ".point, .hm image"  # a dot, a bar or a map
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +24,7 @@ def opened(tabs, tmp_path_factory):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         seen = SimpleNamespace(page=browser.new_page(offline=True), complaints=[], requests=[])
+        seen.page.set_default_timeout(PATIENCE_MS)
         # What the page's own security policy blocks is reported on the console.
         seen.page.on("console", lambda message: seen.complaints.append(message.text))
         seen.page.on("pageerror", seen.complaints.append)

@@ -3,10 +3,12 @@ import datetime as dt
 import pytest
 from plotly.graph_objects import Figure
 
-from reporting import cells
+from heuristics.scoring import Score
+from reporting import cells, charts
 from reporting.blocks import Beside, Chart, Choice, Note, Table
 from reporting.page import gather
 from reporting.sections import roofline
+from reporting.trainings import Training, efficiency_chart
 from tests.reporting.made_up import CRASHES, DAYS, HOSTILE, SLOW, SLOW_FROM
 from warehouse.reading import reading
 
@@ -87,6 +89,16 @@ def test_regressions_come_with_their_versions_and_history(tabs):
     assert section(tabs["toy"], "regressions").headline.value == "2"
 
 
+def test_a_whole_device_is_one_finding_and_is_red_only_until_it_recovered(tabs):
+    tab = tabs["throttled"]
+    [row] = table(tab, "regressions")
+    assert row[:4] == ["recovered", "The whole device", "+30.0%", "2026-01-08"]
+    [chart] = blocks(tab, "regressions", Chart)
+    colours = chart.figure["data"][0]["marker"]["color"]
+    assert colours == [charts.BLUE] * 7 + [charts.RED] * 3 + [charts.BLUE] * 3
+    assert section(tab, "regressions").headline.value == "0"
+
+
 def test_efficiency_follows_the_policy_in_use_and_says_what_it_rests_on(tabs):
     [row] = table(tabs["toy"], "efficiency")
     assert row[:4] == [HOSTILE, "0.950", "0.600, CK's rule", "7 of 9 audit problems"]
@@ -147,6 +159,7 @@ def test_failures_are_grouped_by_cause_and_sources_lose_their_folders(tabs):
         ("ffts", "regressions", "needs several"),
         ("ffts", "efficiency", "nothing to pick"),
         ("ffts", "maps", "No timing here has a tile"),
+        ("toy", "efficiency", "No policy is trained yet for toy. tilewright train --target toy"),
         ("winners", "maps", "only one config"),
         ("broken", "efficiency", "no valid timing"),
         ("broken", "roofline", "no valid timing"),
@@ -159,6 +172,13 @@ def test_a_section_with_nothing_to_show_says_why(tabs, target, name, words):
 def test_winners_alone_get_no_score(tabs):
     [[_, score, _, basis, *_]] = blocks(tabs["winners"], "efficiency", Table)[0].rows
     assert score.text == cells.NONE and "only winners" in basis.detail
+
+
+def test_a_first_training_is_drawn_as_bars_best_first():
+    scores = {"ck_rule": Score(6, 0, 14, 0.6), "policy": Score(6, 0, 14, 0.9), "xetla": Score(1, 5)}
+    chart = efficiency_chart([Training(dt.datetime(2026, 1, 1), "promoted", "", 9, scores)])
+    [bars] = Figure(chart.figure).data
+    assert (bars.y, bars.x) == (("Policy", "CK's rule"), (0.9, 0.6))
 
 
 def test_every_figure_is_one_that_plotly_knows(tabs):
