@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from gpu_runner.fleet.broker import Broker, BrokerError
 from gpu_runner.fleet.roster import SILENCE_S
@@ -45,8 +45,7 @@ class Queues:
             return int(self._broker.client.llen(queue))
 
     def close(self) -> None:
-        with suppress(BrokerError), self._broker.reached():
-            self._connection.release()
+        self._connection.collect()  # `release` would wait for a broker that no longer answers
 
 
 def celery_queue(name: str) -> Any:
@@ -63,14 +62,18 @@ class Channel:
         self._broker, self.name = broker, name
         self._lease, self._replies = f"tilewright:lease:{name}", f"tilewright:replies:{name}"
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if not isinstance(error, BrokerError):  # both keys expire anyway
+            with suppress(BrokerError), self._broker.reached():
+                self._broker.client.delete(self._lease, self._replies)
+
     def renew(self) -> None:
         """Workers go on only while the coordinator keeps calling this."""
         with self._broker.reached():
             self._broker.client.set(self._lease, 1, px=int(1e3 * SILENCE_S))
-
-    def close(self) -> None:
-        with suppress(BrokerError), self._broker.reached():  # both expire anyway
-            self._broker.client.delete(self._lease, self._replies)
 
     def is_open(self) -> bool:
         with self._broker.reached():

@@ -29,6 +29,7 @@ from workloads.progress import say
 
 _SHARDS_PER_WORKER = 2  # more would balance better, but each starts the devices anew
 _MOST_LOSSES = 3
+_KEPT = "What was timed is saved, and the same command times the rest."
 _IN_TRANSIT_S = 2 * BEAT_S  # from leaving a queue to being claimed in the roster
 
 
@@ -43,12 +44,12 @@ def run_on_fleet(
     broker: Broker, plan: Plan, output: Path, terms: Terms, limits: Limits
 ) -> Counter[str]:
     """As `run_plan`, on the workers that meet `terms`."""
-    with (
-        open_intake(output, plan, terms.versions) as intake,
-        closing(Queues(broker)) as queues,
-        closing(Channel(broker, uuid.uuid4().hex)) as channel,
-    ):
-        _Dispatch(broker, queues, channel, intake, plan, terms, limits).run()
+    with open_intake(output, plan, terms.versions) as intake, closing(Queues(broker)) as queues:
+        try:
+            with Channel(broker, uuid.uuid4().hex) as channel:
+                _Dispatch(broker, queues, channel, intake, plan, terms, limits).run()
+        except TilewrightError as error:
+            raise TilewrightError(f"{error}\n{_KEPT}") from None
     return intake.statuses
 
 
@@ -86,7 +87,7 @@ class _Dispatch:
         if left := [*self.intake.missing.values()]:
             raise TilewrightError(
                 f"Workers were lost {_MOST_LOSSES} times while they held the same instances, "
-                f"{len(left):,} in all, such as {' '.join(left[0].key)}. All others are saved. "
+                f"{len(left):,} in all, such as {' '.join(left[0].key)}. "
                 "See the workers' logs: a host may have run out of memory."
             )
 

@@ -7,19 +7,20 @@ from contextlib import closing
 
 from gpu_runner.fleet.broker import Broker
 from gpu_runner.fleet.channel import SURVEY_TASK, Queues
-from gpu_runner.fleet.roster import PROTOCOL_VERSION, SILENCE_S, Member, members, own_queue
+from gpu_runner.fleet.roster import PROTOCOL_VERSION, Member, members, own_queue
 from gpu_runner.fleet.terms import Terms
 from gpu_runner.supervision.stations import START_TIMEOUT_S
 from workloads.errors import TilewrightError
 from workloads.targets import Target
 
 _POLL_S = 0.1
+_STARTING_S = 3.0  # for a worker that was started together with the run
 
 
 def fleet_versions(broker: Broker, terms: Terms) -> dict[str, str]:
     """The versions that most of the target's devices have now."""
     target = terms.target
-    patience = time.monotonic() + SILENCE_S  # a worker may be starting
+    patience = time.monotonic() + _STARTING_S
     while not (present := members(broker, target.name)) and time.monotonic() < patience:
         time.sleep(_POLL_S)
     present = _surveyed(broker, target, present)

@@ -44,7 +44,12 @@ def _target(name: str | None) -> Target:
     known = _named_targets()
     known |= {key: target for key, target in BUILT_IN_TARGETS.items() if key not in known}
     if name:
-        return find_target(name, known)
+        try:
+            return find_target(name, known)
+        except TilewrightError as error:
+            raise TilewrightError(
+                f"{error} A name of your own needs its [targets] table on this host too."
+            ) from error
     device, passed_over = local_device()
     if passed_over:  # unattended, it would stand in the wrong queue for ever
         raise TilewrightError(f"{passed_over[0]} To offer the CPU instead, give --target cpu.")

@@ -48,7 +48,7 @@ class Job:
         """The end of the runner's log, or None if it never started."""
         if not self._log.exists():
             return None
-        return self._log.read_text(errors="replace").splitlines()[-_LOG_LINES:]
+        return [*filter(None, self._log.read_text(errors="replace").splitlines())][-_LOG_LINES:]
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -32,16 +32,16 @@ def _free_ports(count):
 
 
 class Redis:
-    """One server with a password, on a plain port and on one with TLS."""
+    """One server with a password, on a plain port and on one with TLS both ways."""
 
     def __init__(self, folder):
         self.folder, self.certificate = folder, folder / "server.crt"
         self.port, self.tls_port = _free_ports(2)
         self.url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/0"
-        self.untrusted_url = self.url.replace("redis:", "rediss:").replace(
-            f":{self.port}", f":{self.tls_port}"
-        )
-        self.tls_url = f"{self.untrusted_url}?ssl_ca_certs={self.certificate}"
+        address = f":{quote(PASSWORD, safe='')}@127.0.0.1:{self.tls_port}"
+        client = f"ssl_certfile={self.certificate}&ssl_keyfile={folder / 'server.key'}"
+        self.untrusted_url = f"rediss://{address}?{client}"
+        self.tls_url = f"{self.untrusted_url}&ssl_ca_certs={self.certificate}"
         self.broker = Broker.parse(self.url)
         make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
         names = (
@@ -56,7 +56,7 @@ class Redis:
             "tls-port": self.tls_port,
             "tls-cert-file": "server.crt",
             "tls-key-file": "server.key",
-            "tls-auth-clients": "no",
+            "tls-ca-cert-file": "server.crt",
             "requirepass": PASSWORD,
             "save": "",
             "logfile": "log",

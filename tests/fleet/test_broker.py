@@ -56,7 +56,7 @@ def test_both_clients_check_the_password_and_the_certificate(redis):
         broker = Broker.parse(url)
         assert cure in refusal(lambda: members(broker))  # noqa: B023
         assert cure in refusal(lambda: Queues(broker).send("queue", "task"))  # noqa: B023
-    assert members(Broker.parse(f"{redis.untrusted_url}?ssl_cert_reqs=none")) == []
+    assert members(Broker.parse(f"{redis.untrusted_url}&ssl_cert_reqs=none")) == []
 
 
 def test_celerys_own_variables_do_not_name_the_broker(redis, monkeypatch):

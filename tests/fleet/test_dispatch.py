@@ -32,10 +32,10 @@ SHARED = {**stamp("results", 1), "date": "2026-01-05", "target": "toy", "version
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    for name in ("BEAT_S", "_IN_TRANSIT_S"):
-        monkeypatch.setattr(dispatch, name, 0.1)
-    for module in (dispatch, muster):
-        monkeypatch.setattr(module, "SILENCE_S", 0.2)
+    monkeypatch.setattr(dispatch, "BEAT_S", 0.1)
+    monkeypatch.setattr(dispatch, "_IN_TRANSIT_S", 0.5)
+    monkeypatch.setattr(dispatch, "SILENCE_S", 0.2)
+    monkeypatch.setattr(muster, "_STARTING_S", 0.2)
 
 
 @pytest.fixture

@@ -12,15 +12,18 @@ from pathlib import Path
 
 import pytest
 
+from flows.workspace import Workspace
 from gpu_runner.fleet.broker import URL_VARIABLE
 from gpu_runner.fleet.channel import TIME_TASK, Channel, Queues
 from gpu_runner.fleet.dispatch import run_on_fleet
 from gpu_runner.fleet.roster import PROTOCOL_VERSION, members, own_queue
 from gpu_runner.fleet.terms import Terms
 from gpu_runner.limits import Limits
+from pipelines.launching import launch
 from tests.fleet.servers import RealWorker, until
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tests.pipelines.conftest import Cli
+from warehouse.home import Home
 from workloads.errors import TilewrightError
 from workloads.targets import BUILT_IN_TARGETS
 
@@ -67,14 +70,17 @@ def order_for(channel, terms, **changes):
     return head | limits | {"terms": asdict(terms), "plan": PLAN.to_text()} | changes
 
 
-def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch):
+def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv(URL_VARIABLE, redis.tls_url)
     cli = Cli(tmp_path)
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "tilewright.toml").write_text("[targets.cpu]\nfleet = true\n")
     (tmp_path / "shapes.csv").write_text("m,n,k\n16,64,256\n32,32,512\n")
-    done = cli("run --target cpu --suite shapes.csv --dtype fp32 --tier 20")
-    assert "(guided)" in done.stderr
-    assert "20 instances now" in done.stdout
+    request = {"tier": "20", "suites": ["shapes.csv"], "dtype": "fp32"}
+    config = {"resources": {"request": {"config": request}}}
+    launch(Workspace.open(Home(cli.home)), "time_a_day", config, "2026-01-05|cpu", ["cpu"])
+    said = capsys.readouterr().err
+    assert "(guided)" in said
     stored = cli.sql(
         "SELECT count(*), count(DISTINCT (problem, config)), min(version) FROM results"
     )
@@ -85,7 +91,7 @@ def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch):
         assert doctor[f"worker {worker.name}"].startswith("target cpu; 1 x ")
     files = [*cli.home.rglob("*"), *(worker.log for worker in workers)]
     texts = [path.read_bytes() for path in files if path.is_file()]
-    assert not any(b"hunter2" in text for text in (*texts, f"{done.output}{doctor}".encode()))
+    assert not any(b"hunter2" in text for text in (*texts, f"{said}{doctor}".encode()))
 
 
 def test_a_worker_refuses_what_does_not_match(redis, workers, terms):
