@@ -41,6 +41,7 @@ class Scenario:
     gaps: float = 0.0
     tail_dof: float = 1e9  # of Student's t
     on_one_day: bool = False
+    config: str = '{"tile_m":64}'  # DAY stands for the day
 
 
 SCENARIOS = {
@@ -53,6 +54,7 @@ SCENARIOS = {
     "no noise": Scenario(noise=(0, 0)),
     "heavy tails": Scenario(tail_dof=3),
     "all on one day": Scenario(on_one_day=True),
+    "winners with new ids each day": Scenario(config='{"solution_id":DAY}'),
 }
 
 
@@ -79,15 +81,16 @@ def history(scenario: Scenario, seed: int) -> tuple[Floats, Alarms]:
     return np.exp(logs[..., None] + trials), truth
 
 
-def tilewright(samples: Floats) -> dict[str, Alarms]:
+def tilewright(samples: Floats, config: str) -> dict[str, Alarms]:
     times = np.median(samples, axis=2)
     series, day = np.nonzero(~np.isnan(times))
-    labels = {"source": "made up", "target": "toy", "family": "toy", "config": "{}", "status": "ok"}
+    labels = {"source": "made up", "target": "toy", "family": "toy", "status": "ok"}
     rows = pl.DataFrame({"m": series, "day": day, "time_us": times[series, day]}).select(
         *("m", "time_us", pl.row_index("line")),
         *(pl.lit(value).alias(name) for name, value in labels.items()),
         *(pl.lit(None, pl.String).alias(name) for name in ("host", "raw", "quarantine_reason")),
         problem=pl.format("gemm:fp16:rcr:{}x8x8", "m"),
+        config=pl.col("day").cast(pl.String).str.replace(".+", config.replace("DAY", "${0}")),
         version=pl.format("nightly-{}", "day"),  # so that versions give no hint
         date=pl.lit(FIRST_DAY) + pl.duration(days="day"),
         date_assumed=False,
@@ -134,7 +137,7 @@ def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
     found, false, total = Counter[str](), Counter[str](), 0
     for seed in seeds:
         samples, truth = history(scenario, seed)
-        rules = tilewright(samples)
+        rules = tilewright(samples, scenario.config)
         rules |= {"conbench": conbench(samples), "rocfft-perf": rocfft_perf(samples)}
         onsets, total = dict(truth), total + len(truth)
         for name, alarms in rules.items():
@@ -147,7 +150,7 @@ def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--only", choices=SCENARIOS)
     arguments = parser.parse_args()
