@@ -10,7 +10,7 @@ AXES = {
     "tile_n": [16, 32, 64, 128],
     "tile_k": [16, 32],
     "per_thread": [2, 4, 8],
-    "split_k": [1, 2, 4, 8, 16],
+    "split_k": [1, 2, 4, 8, 16, 32, 64, 128],
 }
 RUN_TIME_AXES = ["split_k"]
 TOLERANCE = 1e-4

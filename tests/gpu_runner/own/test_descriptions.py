@@ -74,7 +74,7 @@ def test_a_mistake_names_its_file_and_line(project, old, new, message):
     ("old", "new", "message"),
     [
         ("TOLERANCE", "TOLERENCE", "does not define TOLERANCE"),
-        ("[1, 2, 4, 8, 16]", "[2, 4]", "must include 1"),
+        ("[1, 2, 4, 8, 16, 32, 64, 128]", "[2, 4]", "must include 1"),
         ("return 64 <=", "64 <=", "legal: It returned nothing"),
         ('("fp32", (problem.m, problem.k))', '"fp32"', "inputs: Give a tensor as"),
         ('return "fp32"', 'return "fp16"', "output: It is fp16"),
