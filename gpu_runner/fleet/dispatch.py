@@ -66,7 +66,6 @@ class _Dispatch:
     def __post_init__(self) -> None:
         self._waiting: deque[Shard] = deque()
         self._sent: dict[str, _Sent] = {}
-        self._given_up: list[Shard] = []
         self._refusals: dict[str, str] = {}
         self._present: list[Member] = []
         self._called_at = self._staffed_at = time.monotonic()
