@@ -3,7 +3,7 @@ import datetime as dt
 import pytest
 
 from workloads.errors import TilewrightError
-from workloads.targets import BUILT_IN_TARGETS
+from workloads.targets import BUILT_IN_TARGETS, find_target
 
 HEADER = "target,date,m,n,k,split_k,status,time_us\n"
 GOOD = "h100,2026-01-05,8,8,64,1,ok,5\n"
@@ -71,3 +71,50 @@ def test_a_missing_date_is_the_files_and_is_marked(load):
     judged = load("target,m,n,k,time_us\nh100,8,8,8,1\n")
     assert judged.rows.select("date", "date_assumed").row(0) == (dt.date.today(), True)
     assert any("--date" in notice for notice in judged.notices)
+
+
+@pytest.mark.parametrize(
+    ("cells", "name", "flag", "target", "origin"),
+    [
+        ({"device": "AMD Instinct MI308X"}, "mi300x.csv", None, "gfx942_80", "the file"),
+        ({"target": "NVIDIA H100 80GB HBM3"}, "a.csv", None, "h100", "the file"),
+        ({"arch": "MI325X"}, "a.csv", "MI300X", "gfx942", "the file"),
+        ({"arch": "gfx942"}, "mi308x.csv", None, "gfx942_80", "its path"),
+        ({"cu_count": "80"}, "gfx942.csv", None, "gfx942_80", "its path"),
+        ({"device": "MI250X/MI250"}, "mi100.csv", "mi250x", "gfx90a_110", "--target"),
+    ],
+)
+def test_where_a_device_comes_from(load, cells, name, flag, target, origin):
+    [(column, cell)] = cells.items()
+    judged = load(
+        f"{column},m,n,k,time_us\n{cell},8,8,8,1\n", name, target=flag and find_target(flag)
+    )
+    assert judged.rows["target"].to_list() == [target]
+    assert f"Target {target} from {origin}" in judged.notices[0]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("arch", "gfx90a"), ("cu_count", "256")])
+def test_a_path_cannot_relabel_another_device(load, column, cell):
+    with pytest.raises(TilewrightError, match="--target"):
+        load(f"{column},m,n,k,time_us\n{cell},8,8,8,1\n", "mi300x.csv")
+
+
+def test_the_file_comes_before_its_path(load):
+    judged = load(HEADER + GOOD, "rocm_6.3_2026-02-03.csv")
+    assert judged.rows.select("date", "version").row(0) == (dt.date(2026, 1, 5), "rocm-6.3")
+    assert "date 2026-01-05 from the file; version rocm-6.3 from its path" in judged.notices[0]
+
+
+def test_speeds_that_cannot_be(load):
+    verdicts = {
+        "4096,4096,4096,fp16,250,549.8": None,
+        "4096,4096,4096,fp16,250,500": None,
+        "1,8,8,fp16,5,0.00": None,
+        "4096,4096,4096,fp8,60,": None,
+        "4096,4096,4096,fp16,60,": "cannot compute",
+        "1,512,6144,fp8,0.006,": "cannot read",
+        "4096,4096,4096,fp16,250000,549.8": "stated TFLOPS",
+    }
+    rows = load("m,n,k,dtype,time_us,tflops\n" + "\n".join(verdicts), "mi300x.csv").rows
+    for reason, wanted in zip(rows["quarantine_reason"], verdicts.values(), strict=True):
+        assert wanted in reason if wanted else reason is None

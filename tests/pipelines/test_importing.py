@@ -1,0 +1,124 @@
+"""`import`, `withdraw`, `backfill` and the inbox."""
+
+import datetime as dt
+import os
+import tarfile
+import time
+
+import dagster as dg
+import pytest
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+
+from flows.backfilling import backfilling, days_to_time
+from flows.requests import Request
+from flows.workspace import Workspace
+from pipelines import automation
+from pipelines import backfilling as runs
+from pipelines.launching import instance_folder, launch
+from warehouse.home import Home
+
+HEADER = "m,n,k,time_us\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.fixture
+def workspace(cli, monkeypatch):
+    monkeypatch.chdir(cli.folder)
+    return Workspace.open(Home(cli.home))
+
+
+def tick(sensor, instance, cursor=None):
+    return sensor.evaluate_tick(dg.build_sensor_context(instance, cursor=cursor))
+
+
+def test_an_archive_is_previewed_traced_and_withdrawn(cli):
+    good = "routine,m,n,k,ms\ngemm,8,8,8,1\ngemm,8,8,9,-1\ngemm,8,8,0,1\nsyrk,8,8,8,1\n"
+    files = {"mi308x/2026-01-05.csv": good, "README.md": "Our logs", "broken.csv": "m,n\n1,2\n"}
+    write(cli.folder / "logs", files)
+    with tarfile.open(cli.folder / "logs.tar.gz", "w:gz") as archive:
+        archive.add(cli.folder / "logs", "logs")
+    preview = cli("import logs.tar.gz --dry-run", 1)
+    assert "Would store 1 timings and 1 failures; quarantine 1 rows" in preview.stdout
+    assert not cli.home.exists()
+
+    result = cli("import logs.tar.gz", 1)
+    assert "Read 4 rows in 1 files; refused 1 files; passed over 1 files" in result.stdout
+    assert "logs.tar.gz/logs/broken.csv" in result.stderr
+    assert cli.sql("SELECT target, date, source, line FROM results") == [
+        ("gfx942_80", "2026-01-05", f"{cli.folder}/logs.tar.gz/logs/mi308x/2026-01-05.csv", 2)
+    ]
+    assert "Nothing that is stored came from" in cli("withdraw logs.tar", 1).stderr
+    assert cli.rows("withdraw logs.tar.gz --dry-run") == cli.rows("withdraw logs.tar.gz/logs")
+    assert cli.sql("SELECT count(*) FROM loads") == [(0,)]
+
+
+def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
+    trained = []
+    monkeypatch.setattr("pipelines.launching.launch", lambda *_, **run: trained.append(run))
+    days = {f"2026-01-0{day}.csv": f"{HEADER}8,8,8,{day}\n" for day in (1, 2, 4)}
+    spanning = "date,m,n,k,time_us\n2026-01-03,8,8,8,3\n2026-01-09,8,8,8,9\n"
+    write(cli.folder / "logs", days | {"all.csv": spanning, "2025-01-01.csv": "broken"})
+    command = "backfill --from 2026-01-02 --to 2026-01-05 --archive logs --target mi300x"
+    first = cli(command).stdout
+    assert "filled 3 days; 0 were done already; 1 have no results (2026-01-05)" in first
+    assert [run["partition_key"] for run in trained] == ["gfx942"]
+
+    write(cli.folder / "logs", {"2026-01-04.csv": f"{HEADER}8,8,8,4\n8,8,8,4\n"})
+    second = cli(command).stdout
+    assert "Skipped 2 files" in second
+    assert "Stored 1 timings" in second
+    assert cli.sql("SELECT list(time_us ORDER BY date) FROM results") == [([2, 3, 4, 4],)]
+
+    workspace, dates = Workspace.open(Home(cli.home)), [dt.date(2026, 1, day) for day in (1, 5)]
+    assert days_to_time(workspace, workspace.target("gfx942"), *dates, Request()) == dates
+
+
+@pytest.mark.parametrize(
+    "flags", ["--from 2026-01-02 --to 2026-01-01", "--from 2026-01-01 --to 2026-01-02 --map m=a"]
+)
+def test_a_backfills_wrong_usage(cli, flags):
+    assert flags.split()[-2] in cli(f"backfill {flags}", 2).stderr
+
+
+def test_a_day_that_fails_does_not_stop_the_others(workspace):
+    dates = [dt.date(2026, 1, 1), dt.date(2026, 1, 2)]
+    failures = runs.time_days(workspace.home, "cpu", dates, Request(suites=["absent"]), jobs=1)
+    assert [failure[:10] for failure in failures] == list(map(str, dates))
+
+
+def test_the_inbox_waits_for_whole_files_and_takes_each_once(cli, workspace):
+    inbox, sensor = cli.home / "inbox", automation.inbox_sensor(workspace)
+    files = {"a.csv": "8,8,8,1\n", "cut.csv": "8,8,8,2", "b.csv.part": "8,8,8,3\n"}
+    write(inbox / "mi300x", {name: HEADER + row for name, row in files.items()})
+    with dg.DagsterInstance.from_config(str(instance_folder(workspace.home))) as instance:
+        assert not tick(sensor, instance).run_requests
+        for path in inbox.rglob("*.csv*"):
+            os.utime(path, (0, time.time() - 30))
+        result = tick(sensor, instance)
+        assert not tick(sensor, instance, result.cursor).run_requests
+    [request] = result.run_requests
+    launch(workspace, "import_files", request.run_config)
+    assert cli.sql("SELECT target, time_us FROM results") == [("gfx942", 1)]
+
+
+def test_retraining_waits_for_backfills(workspace):
+    sensor, instance = automation.retraining_sensor(workspace), dg.DagsterInstance.ephemeral()
+
+    def is_waiting():
+        return "backfill" in (tick(sensor, instance).skip_message or "")
+
+    with backfilling(workspace.home):
+        assert is_waiting()
+    assert not is_waiting()
+    backfill = PartitionBackfill(
+        "b", BulkActionStatus.REQUESTED, False, {}, 0.0, serialized_asset_backfill_data="{}"
+    )
+    instance.add_backfill(backfill)
+    assert is_waiting()
+    instance.update_backfill(backfill.with_status(BulkActionStatus.COMPLETED_SUCCESS))
+    assert not is_waiting()
