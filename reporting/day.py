@@ -9,6 +9,7 @@ from reporting.scope import Scope
 
 # More than a day apart, since a date is local and `measured_at` is UTC.
 _LATE = "abs(measured_at::DATE - date) > 1"
+_ON_TIME = f"({_LATE}) IS NOT TRUE"
 _TRUSTED = "target = $target AND NOT date_assumed AND NOT disturbed"
 
 _FAMILIES = f"""
@@ -41,7 +42,7 @@ WITH medians AS (
         median(time_us) FILTER (date = $date) AS time_us,
         median(time_us) FILTER (date < $date) AS earlier_us
     FROM results
-    WHERE {_TRUSTED} AND ({_LATE}) IS NOT TRUE AND date BETWEEN $since AND $date AND (
+    WHERE {_TRUSTED} AND {_ON_TIME} AND date BETWEEN $since AND $date AND (
         date = $date OR (family, date) IN (SELECT (unnest($families), unnest($dates)))
     )
     GROUP BY family, problem, config, device, method
@@ -50,20 +51,24 @@ SELECT *, time_us / earlier_us AS ratio FROM medians WHERE ratio IS NOT NULL ORD
 """
 
 _PROBLEMS = f"""
-WITH fastest AS (
-    SELECT family, problem,
-        bool_and(bool_and(date = $date)) OVER (PARTITION BY problem) AS is_new,
-        bool_or(date = $date) AS is_today,
-        min((time_us, config)) FILTER ({_TRUSTED} AND date = $date) AS now,
-        min((time_us, config)) FILTER ({_TRUSTED} AND date < $date) AS before
-    FROM results
-    WHERE target = $target AND date <= $date
-        AND problem IN (SELECT problem FROM results WHERE target = $target AND date = $date)
-    GROUP BY family, problem, device, method
+WITH today AS (
+    SELECT family, problem, device, method,
+        min((time_us, config)) FILTER ({_TRUSTED} AND {_ON_TIME}) AS fastest
+    FROM results WHERE target = $target AND date = $date GROUP BY ALL
+),
+earlier AS MATERIALIZED (
+    SELECT family, problem, device, method, min(time_us) FILTER ({_TRUSTED}) AS earlier_us
+    FROM results WHERE target = $target AND date < $date GROUP BY ALL
 )
-SELECT family, problem, is_new, now[2] AS config, now[1] AS time_us, before[1] AS earlier_us,
-    time_us / earlier_us AS ratio, now[2] <> before[2] AS is_other_config
-FROM fastest WHERE is_today ORDER BY ALL
+SELECT family, problem, problem NOT IN (SELECT problem FROM earlier) AS is_new,
+    fastest[2] AS config, fastest[1] AS time_us, earlier_us, time_us / earlier_us AS ratio
+FROM (
+    SELECT today.*, earlier_us FROM today LEFT JOIN earlier
+    ON today.family = earlier.family AND today.problem = earlier.problem
+        AND today.device IS NOT DISTINCT FROM earlier.device
+        AND today.method IS NOT DISTINCT FROM earlier.method
+)
+ORDER BY ALL
 """
 
 

@@ -8,8 +8,6 @@ import polars as pl
 from reporting import charts
 from reporting.cells import change, micros
 
-_LEAST_RANGE = (-0.02, 0.05)  # or noise alone would fill the chart
-
 
 def history_figure(
     points: pl.DataFrame, began: dt.date, recovered: dt.date | None
@@ -37,7 +35,7 @@ def history_figure(
     return charts.figure(
         [line],
         charts.date_axis([*dates, began]),
-        y | {"zeroline": True, "autorangeoptions": {"include": _LEAST_RANGE}},
+        y | {"zeroline": True},
         shapes=[onset | {"line": {"color": charts.RED, "width": 1, "dash": "dot"}}],
         height=240,
     )

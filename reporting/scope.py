@@ -40,6 +40,11 @@ class Scope:
         return self.asked_date or self.latest
 
     @property
+    def last_shown(self) -> dt.date:
+        """Findings and policies bear the day of their making, which can be after the latest day."""
+        return self.asked_date or dt.date.max
+
+    @property
     def latest(self) -> dt.date:
         latest: dt.date = self.days["date"][-1]
         return latest

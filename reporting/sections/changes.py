@@ -57,10 +57,12 @@ def _new_policies(scope: Scope) -> list[Note]:
     rows = scope.ask(
         """
         SELECT DISTINCT family FROM heuristic_history
-        WHERE target = $target AND trained_at::DATE = $date AND verdict IN ('promoted', 'extended')
+        WHERE target = $target AND verdict IN ('promoted', 'extended')
+            AND trained_at::DATE BETWEEN $date AND $last
         ORDER BY family
         """,
         date=scope.date,
+        last=scope.last_shown,
     )
     names = cells.clip(", ".join(rows["family"]))
     return [Note(f"A new policy came into use for {names}.", tone="good")] if names else []
@@ -120,14 +122,14 @@ def _moves(repeats: pl.DataFrame) -> Table:
 
 
 def _records(problems: pl.DataFrame) -> Table:
-    better = problems.filter(pl.col("ratio") <= 1 / _NOTABLE, pl.col("is_other_config"))
+    better = problems.filter(pl.col("ratio") <= 1 / _NOTABLE)
     listed = better.sort("ratio", maintain_order=True).head(_MOST_LISTED)
     caption = (
-        f"For {counted(len(better), 'problem')}, another config beat every earlier timing in its "
-        f"family by {_NOTABLE - 1:.0%} or more."
+        f"{counted(len(better), 'problem')} ran faster than ever before in the same family, by "
+        f"{_NOTABLE - 1:.0%} or more."
     )
     rows = [_row(one) for one in listed.iter_rows(named=True)]
-    return Table("New best configs", ["Instance", "Before", "Now", "Time"], rows, caption)
+    return Table("New best times", ["Instance", "Before", "Now", "Time"], rows, caption)
 
 
 def _row(one: dict[str, Any]) -> list[Cell]:

@@ -16,9 +16,9 @@ from workloads.families.base import is_vendor
 
 _NOT_BASELINES = ("policy", "model", "vendor")
 _INTRO = (
-    "Efficiency is the best time measured for a problem over the time of a pick: 1 is the best "
-    "there is. It is scored on audit problems, which are never trained on. The best of a few "
-    "configs can be slower than the best of all, so on a sample it is an upper estimate."
+    "Efficiency is the best time measured for a problem over the time of a pick: 1 means that "
+    "nothing timed was faster. It is scored on audit problems, which are never trained on. "
+    "The best of a few configs can be slower than the best of all, so it is an upper estimate."
 )
 
 

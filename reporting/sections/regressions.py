@@ -5,24 +5,13 @@ from typing import Any
 import polars as pl
 
 from reporting import cells
-from reporting.blocks import (
-    Beside,
-    Block,
-    Cell,
-    Chart,
-    Choice,
-    Headline,
-    Note,
-    Section,
-    Table,
-    Tone,
-)
-from reporting.cells import NONE, change, clip, code, counted, left_out, micros, number, text
+from reporting.blocks import Beside, Block, Chart, Choice, Headline, Note, Section, Table, Tone
+from reporting.cells import NONE, change, clip, code, counted, left_out, micros, text
 from reporting.history import history_figure
 from reporting.scope import Scope
 from warehouse.schema import fetch_frame
 
-_MOST_FINDINGS, _MOST_SUSPECTS = 16, 6
+_MOST_FINDINGS = 50  # in each table
 _IN_VIEW = 2  # histories; the rest are picked from a list
 _POINTS_A_SIDE = 60  # of the day on which a finding began
 _TONES: dict[str, Tone] = {"open": "bad", "waiting": "warn", "recovered": "good"}
@@ -35,35 +24,34 @@ Finding = dict[str, Any]
 
 
 def section(scope: Scope) -> Section:
-    found = scope.ask(
-        """
-        FROM regressions WHERE target = $target AND date <= $date
-        ORDER BY status <> 'open', status = 'open' AND problem IS NOT NULL, date DESC,
-            slowdown DESC NULLS FIRST, id
-        """,
-        date=scope.date,
-    )
-    waiting = scope.ask(
-        """
-        FROM suspects WHERE target = $target AND date <= $date AND status = 'waiting'
-        ORDER BY date DESC, slowdown DESC NULLS FIRST, id
-        """,
-        date=scope.date,
-    )
-    headline = _headline(scope, found.filter(status="open"), len(waiting))
-    listed = found.head(_MOST_FINDINGS).to_dicts()
-    histories = _histories(scope, listed)
-    caption = "Open ones first, and a whole device before its parts; then the newest."
-    suspects = waiting.head(_MOST_SUSPECTS).to_dicts()
-    doubt = "Slow once. The next measurement confirms or clears each."
+    found = _findings(scope, "regressions")
+    waiting = _findings(scope, "(FROM suspects WHERE status = 'waiting')")
+    is_failure = pl.col("kind") == "failure"
+    slower = found.filter(~is_failure)
+    histories = _histories(scope, slower.head(_MOST_FINDINGS).to_dicts())
+    order = "Open ones first, and a whole device before its parts; then the newest."
+    doubt = "Seen once. The next measurement confirms or clears each."
     blocks: list[Block] = [
         *_verdict(scope, found, len(waiting)),
         Beside(histories[:_IN_VIEW]),
-        _table("", listed, caption + left_out(len(listed), len(found), "regressions")),
+        _table("Slower", slower, order, "regressions"),
         Choice("History of", [(one.title, [one]) for one in histories[_IN_VIEW:]]),
-        _table("Suspects", suspects, doubt + left_out(len(suspects), len(waiting), "suspects")),
+        _table("Used to pass", found.filter(is_failure), "", "regressions"),
+        _table("Suspects", waiting, doubt, "suspects"),
     ]
+    headline = _headline(scope, found.filter(status="open"), len(waiting))
     return Section("regressions", "Regressions", _INTRO, blocks, headline)
+
+
+def _findings(scope: Scope, view: str) -> pl.DataFrame:
+    return scope.ask(
+        f"""
+        FROM {view} WHERE target = $target AND date <= $date
+        ORDER BY status <> 'open', status = 'open' AND problem IS NOT NULL, date DESC,
+            slowdown DESC, id
+        """,
+        date=scope.last_shown,
+    )
 
 
 def _headline(scope: Scope, open_: pl.DataFrame, suspects: int) -> Headline:
@@ -72,9 +60,8 @@ def _headline(scope: Scope, open_: pl.DataFrame, suspects: int) -> Headline:
         return Headline(label, f"{len(open_):,}", f"the newest began {max(open_['date'])}", "bad")
     if len(scope.days) == 1 and not suspects:
         return Headline(label, NONE, "no history to judge by yet")
-    return Headline(
-        label, "0", f"{counted(suspects, 'suspect')} waiting", "warn" if suspects else "good"
-    )
+    tone: Tone = "warn" if suspects else "good"
+    return Headline(label, "0", f"{counted(suspects, 'suspect')} waiting", tone)
 
 
 def _verdict(scope: Scope, found: pl.DataFrame, suspects: int) -> list[Note]:
@@ -96,35 +83,40 @@ def _subject(one: Finding) -> tuple[str, str]:
         where = [name for name in (one["device"], one["family"]) if name]
         return "The whole device", ", ".join([f"{one['series']:,} series", *where])
     config = "at its best time" if one["kind"] == "problem" else cells.config_text(one["config"])
-    return one["problem"], f"{one['family']} {config}"
+    return one["problem"], f"{one['family']} {config}".strip()
 
 
-def _table(title: str, findings: list[Finding], caption: str) -> Table:
+def _table(title: str, findings: pl.DataFrame, caption: str, view: str) -> Table:
     rows = [
         [
             cells.badge(one["status"], _TONES.get(one["status"], "plain"), one["id"]),
             code(*_subject(one)),
-            _effect(one),
-            number(str(one["date"])),
-            *(code(one[name] or NONE) for name in ("last_good_version", "first_bad_version")),
+            text(*_effect(one)),
+            code(one["last_good_version"] or NONE, str(one["last_good_date"] or "")),
+            code(one["first_bad_version"] or NONE, str(one["date"])),
         ]
-        for one in findings
+        for one in findings.head(_MOST_FINDINGS).iter_rows(named=True)
     ]
-    columns = ["State", "Series", "Time", "Began", "Last good version", "First bad version"]
-    return Table(title, columns, rows, caption)
+    columns = ["State", "Series", "Change", "Last good", "First bad"]
+    return Table(
+        f"{title} ({len(findings):,})",
+        columns,
+        rows,
+        caption + left_out(len(rows), len(findings), view),
+    )
 
 
-def _effect(one: Finding) -> Cell:
-    if one["slowdown"] is None:
-        return text("Fails", one["error"] or "")
+def _effect(one: Finding) -> tuple[str, str]:
+    if one["kind"] == "failure":
+        return "Fails", one["error"] or ""
     times = [micros(one[name]) for name in ("baseline_us", "time_us") if one[name]]
-    return text(change(one["slowdown"]), " to ".join(times))
+    return change(one["slowdown"]), " to ".join(times)
 
 
 def _histories(scope: Scope, findings: list[Finding]) -> list[Chart]:
     if not findings:
         return []
-    query = "FROM finding_history WHERE id IN (SELECT unnest(?)) AND slowdown > 0 ORDER BY date"
+    query = "FROM finding_history WHERE id IN (SELECT unnest(?)) ORDER BY date"
     points = fetch_frame(scope.connection, query, [one["id"] for one in findings])
     return [
         _history(one, series)
@@ -138,9 +130,10 @@ def _history(one: Finding, series: pl.DataFrame) -> Chart:
     before = series.filter(~is_after).tail(_POINTS_A_SIDE)
     shown = pl.concat([before, series.filter(is_after).head(_POINTS_A_SIDE)])
     subject, details = _subject(one)
-    effect = "fails" if one["slowdown"] is None else change(one["slowdown"])
     caption = f"{clip(details)}. Finding {one['id']}, {one['status']}."
     if len(shown) < len(series):
         caption += f" {len(shown)} of {len(series):,} days are drawn, those around its start."
     figure = history_figure(shown, one["date"], one["recovered_date"])
-    return Chart(f"{clip(subject, 60)}: {effect} from {one['date']}", figure, caption)
+    return Chart(
+        f"{clip(subject, 60)}: {change(one['slowdown'])} from {one['date']}", figure, caption
+    )

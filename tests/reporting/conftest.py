@@ -1,5 +1,6 @@
 """One home: a fortnight of a busy target, and a small target for each special case."""
 
+import datetime as dt
 import itertools
 import json
 import random
@@ -59,8 +60,11 @@ def other_targets():
     for m in range(1, 9):
         yield row(f"gemm:bf16:rcr:{m}x512x512", 5.0 + m, DAYS[1], 16 * m, target="winners")
     for date, m in itertools.product(DAYS[:-1], range(1, 31)):
-        time_us = 13.0 if DAYS[7] <= date <= DAYS[9] else 10.0
-        yield row(f"gemm:fp16:rcr:{m}x64x64", time_us, date, target="throttled")
+        time_us = 13.0 if DAYS[7] <= date <= DAYS[9] or (date, m) == (DAYS[-2], 1) else 10.0
+        evening = f"{date + dt.timedelta(days=1)}T02:00Z"  # west of Greenwich
+        yield row(
+            f"gemm:fp16:rcr:{m}x64x64", time_us, date, target="throttled", measured_at=evening
+        )
     yield row("gemm:bf16:rcr:8x8x8", None, DAYS[2], target="broken")
 
 

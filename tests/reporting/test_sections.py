@@ -58,7 +58,7 @@ def test_a_day_is_counted_and_compared_without_disturbed_or_hot_timings(tabs):
     assert ours[5] == "19 instances of 2026-01-13"
     assert new[0] == HOSTILE and new[5] == "No earlier day"
     assert table(toy, "changes", "Largest moves") == []
-    [record] = table(toy, "changes", "New best configs")
+    [record] = table(toy, "changes", "New best times")
     assert (record[0], record[2]) == ("gemm:fp16:rcr:70x64x64", "5.00 µs")
     assert section(toy, "changes").headline.detail == "of 21 problems, 2 new"
     assert "busy or throttling" in notes(toy, "changes")
@@ -70,7 +70,8 @@ def test_an_earlier_day_shows_its_own_changes_and_nothing_later(on):
     assert (version.text, version.detail) == (HOSTILE, "New. It was 1.0")
     [move] = table(tab, "changes", "Largest moves")
     assert move[0] == SLOW and float(move[3].rstrip("%")) == pytest.approx(25, abs=1)
-    assert [row[1] for row in table(tab, "regressions")] == [SLOW]
+    assert [row[1] for row in table(tab, "regressions", "Slower (1)")] == [SLOW]
+    assert table(tab, "regressions", "Used to pass (0)") == []
     assert "No failure" in notes(tab, "failures")
 
 
@@ -79,10 +80,12 @@ def test_a_day_with_no_results_names_one_that_has_some(on):
 
 
 def test_regressions_come_with_their_versions_and_history(tabs):
-    fails, slow = table(tabs["toy"], "regressions")
-    assert fails[:4] == ["open", CRASHES, "Fails", "2026-01-13"]
-    assert slow[:2] + slow[3:] == ["open", SLOW, str(SLOW_FROM), "1.0", HOSTILE]
-    [chart] = (one for one in blocks(tabs["toy"], "regressions", Chart) if SLOW in one.title)
+    [fails] = table(tabs["toy"], "regressions", "Used to pass (1)")
+    assert fails[:3] == ["open", CRASHES, "Fails"]
+    [slow] = table(tabs["toy"], "regressions", "Slower (1)")
+    assert slow[:2] + slow[3:] == ["open", SLOW, "1.0", HOSTILE]
+    [chart] = blocks(tabs["toy"], "regressions", Chart)
+    assert chart.title == f"{SLOW}: {slow[2]} from {SLOW_FROM}"
     [line] = chart.figure["data"]
     assert line["x"] == DAYS
     assert line["y"] == pytest.approx([0] * 10 + [0.25] * 4, abs=0.01)
@@ -91,12 +94,18 @@ def test_regressions_come_with_their_versions_and_history(tabs):
 
 def test_a_whole_device_is_one_finding_and_is_red_only_until_it_recovered(tabs):
     tab = tabs["throttled"]
-    [row] = table(tab, "regressions")
-    assert row[:4] == ["recovered", "The whole device", "+30.0%", "2026-01-08"]
+    [row] = table(tab, "regressions", "Slower (1)")
+    assert row[:3] == ["recovered", "The whole device", "+30.0%"]
     [chart] = blocks(tab, "regressions", Chart)
     colours = chart.figure["data"][0]["marker"]["color"]
     assert colours == [charts.BLUE] * 7 + [charts.RED] * 3 + [charts.BLUE] * 3
     assert section(tab, "regressions").headline.value == "0"
+
+
+def test_what_was_measured_after_midnight_in_utc_is_not_hidden(tabs):
+    [[state, *_, first_bad]] = blocks(tabs["throttled"], "regressions", Table)[-1].rows
+    assert (state.text, first_bad.detail) == ("waiting", "2026-01-14")
+    assert tabs["throttled"].date == dt.date(2026, 1, 13)
 
 
 def test_efficiency_follows_the_policy_in_use_and_says_what_it_rests_on(tabs):
