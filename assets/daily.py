@@ -10,6 +10,7 @@ from assets.resources import DayRequest, Place, TimingConfig
 from flows import staging
 from flows.day import Day
 from flows.measuring import measure
+from gpu_runner.limits import Limits
 
 Context = dg.AssetExecutionContext
 Checked = Iterator[dg.MaterializeResult[None]]  # Dagster wants a generator where there are checks
@@ -58,7 +59,7 @@ def measurements(
 ) -> dg.MaterializeResult[None]:
     """The runner's output for every round. Later rounds are chosen here, from the earlier ones."""
     day = request.day(place, context.partition_key)
-    statuses = measure(day, config.limits())
+    statuses = measure(day, Limits(config.timeout, config.build_timeout), config.max_minutes)
     return dg.MaterializeResult(
         metadata={
             "timed_now": statuses.total(),

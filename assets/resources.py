@@ -8,7 +8,7 @@ from assets.partitions import split_day_key
 from flows.day import Day
 from flows.requests import Request
 from flows.workspace import Workspace
-from gpu_runner.limits import Limits, deadline_in
+from gpu_runner.limits import Limits
 from warehouse.home import Home
 
 
@@ -45,10 +45,6 @@ class TimingConfig(dg.Config):
     timeout: float = Limits.timeout_s
     build_timeout: float = Limits.build_timeout_s
     max_minutes: float | None = None
-
-    def limits(self) -> Limits:
-        """The minutes count from now."""
-        return Limits(self.timeout, self.build_timeout, deadline_in(self.max_minutes))
 
 
 class PolicyConfig(dg.Config):

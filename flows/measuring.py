@@ -1,20 +1,22 @@
 """Chooses, times and checks a day's rounds in turn."""
 
 from collections import Counter
+from dataclasses import replace
 
 import polars as pl
 
 from flows.day import Day
 from flows.reaching import time_plan
 from flows.retiming import plan_suspects, suspects_journal
-from gpu_runner.limits import Limits
+from gpu_runner.limits import Limits, deadline_in
 from workloads.files import locked
 from workloads.progress import say
 
 
-def measure(day: Day, limits: Limits) -> Counter[str]:
-    """Time what the day lacks, or until the deadline. Returns the count of each status.
+def measure(day: Day, limits: Limits, max_minutes: float | None = None) -> Counter[str]:
+    """Time what the day lacks. Returns the count of each status.
 
+    The minutes count from the first timing, so that even a short run gets somewhere.
     A round that validation would refuse ends the work: later rounds would be guided by it.
     """
     statuses: Counter[str] = Counter()
@@ -31,6 +33,7 @@ def measure(day: Day, limits: Limits) -> Counter[str]:
                 _time_suspects_again(day, rows, limits)
                 break
             number, plan = work
+            limits = replace(limits, deadline=limits.deadline or deadline_in(max_minutes))
             say(day.describe_round(number))
             journal = day.journal(number)
             if day.recording:

@@ -14,6 +14,7 @@ from typing import Any
 from gpu_runner.backends.base import Device
 from gpu_runner.timing import Outcome
 from workloads.errors import TilewrightError
+from workloads.families import FAMILIES
 from workloads.files import check_stamp, stamp
 from workloads.instances import Config, Instance
 from workloads.outcomes import RESULTS_VERSION, Status
@@ -37,7 +38,7 @@ def row_of(plan: Plan, device: Device, instance: Instance, outcome: Outcome) -> 
         "device": device.name,
         "host": socket.gethostname(),
         "driver": device.driver,
-        "compiler": device.compiler,
+        "compiler": device.compiler if instance.family in FAMILIES else None,
         "version": device.versions.get(instance.family),
         "measured_at": outcome.measured_at.isoformat(timespec="milliseconds"),
         **instance.to_json(),

@@ -9,7 +9,8 @@ _LOG_INTERVAL_S = 10.0
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    """On a terminal this takes the place of a line of progress, which is then drawn below it."""
+    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

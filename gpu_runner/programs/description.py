@@ -9,7 +9,8 @@ from pathlib import Path
 
 from gpu_runner.backends import BACKENDS
 from gpu_runner.own.entries import Entry
-from gpu_runner.programs.outputs import MICROSECONDS, TOOLS, USUAL_FAILURES, Format
+from gpu_runner.programs.generic import GENERIC, MICROSECONDS
+from gpu_runner.programs.outputs import TOOLS, USUAL_FAILURES, Format
 from gpu_runner.programs.rules import Rule, read_rule
 from gpu_runner.programs.templates import OF_VARIANT, as_text, named_in, problem_names
 from workloads.dtypes import parse_dtype
@@ -98,7 +99,7 @@ class Description:
 
     def _format(self) -> Format:
         entry = self.entry
-        kind = self._one_of("output", entry.get("output", str), ["json", "regex", *TOOLS])
+        kind = self._one_of("output", entry.get("output", str), [*GENERIC, *TOOLS])
         time, unit = "time_us", "us"
         if kind == "regex" or "time" in entry.table or "unit" in entry.table:
             if kind in TOOLS:

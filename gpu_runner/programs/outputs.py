@@ -1,20 +1,17 @@
 """Turns what a program printed into an outcome. Exit status 0 alone proves nothing."""
 
-import json
 import math
 import re
-import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from formats.printouts import Reading, ck_tile, ckprofiler, rocfft_bench
+from gpu_runner.programs.generic import GENERIC
 from gpu_runner.supervision.processes import how_it_ended
 from gpu_runner.timing import Outcome
 from workloads.instances import Instance
 from workloads.outcomes import Status
 
-MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 TOOLS: Mapping[str, Callable[[Iterable[str]], Iterator[Reading]]] = {
     "ck_tile": ck_tile.parse,
     "ckprofiler": ckprofiler.parse,
@@ -49,7 +46,7 @@ class Printout:
 
 @dataclass(frozen=True)
 class Format:
-    kind: str  # json, regex, or one of TOOLS
+    kind: str  # one of GENERIC or TOOLS
     time: str  # the key of the time, or a pattern with the time as its group
     unit: str
     failures: Mapping[Status, re.Pattern[str]]
@@ -99,24 +96,8 @@ class Format:
 
     def _readings(self, printout: Printout) -> Iterator[Reading]:
         if self.kind in TOOLS:
-            yield from TOOLS[self.kind](printout.lines)
-            return
-        text = "\n".join(printout.lines)
-        times: list[Any] = []
-        if self.kind == "regex":
-            times = [match[1] for match in re.finditer(self.time, text, re.MULTILINE)]
-        else:
-            for document in _json_objects(text):
-                yield from _json_failure(document)
-                times += _json_times(document, self.time)
-        if times:
-            reading = Reading(0, ", ".join(map(str, times)))
-            try:
-                reading.samples_us = [float(str(each)) * MICROSECONDS[self.unit] for each in times]
-                reading.time_us = statistics.median(reading.samples_us)
-            except ValueError:
-                reading.fault = f"{reading.text[:100]} is not a time"
-            yield reading
+            return TOOLS[self.kind](printout.lines)
+        return GENERIC[self.kind]("\n".join(printout.lines), self.time, self.unit)
 
 
 def _crash(reason: str) -> Outcome:
@@ -130,36 +111,3 @@ def _is_wrong(reading: Reading) -> bool:
 def _is_of(reading: Reading, instance: Instance) -> bool:
     """Whether the axes that the program printed, if any, agree with the config."""
     return all(reading.axes.get(name, value) == value for name, value in instance.config.items)
-
-
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """The objects among other text, each on one line or on several."""
-    decoder, position = json.JSONDecoder(), 0
-    while (position := text.find("{", position)) >= 0:
-        try:
-            document, position = decoder.raw_decode(text, position)
-            yield document
-        except (ValueError, RecursionError):
-            position += 1
-
-
-def _json_times(document: Any, key: str) -> list[Any]:
-    for part in [key] if key in document else key.split("."):
-        document = document.get(part) if isinstance(document, dict) else None
-    if document is None:
-        return []
-    return document if isinstance(document, list) else [document]
-
-
-def _json_failure(document: Mapping[str, Any]) -> Iterator[Reading]:
-    status, error = str(document.get("status", "ok")).lower(), document.get("error")
-    error = error if isinstance(error, str) else None
-    if any(
-        document.get(key, True) in (False, "false") for key in ("correct", "passed", "verified")
-    ):
-        status = Status.WRONG
-    if status != Status.OK or error:
-        known = (
-            Status(status) if status != Status.OK and status in tuple(Status) else Status.CRASHED
-        )
-        yield Reading(0, json.dumps(document), status=known, error=error)

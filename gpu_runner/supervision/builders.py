@@ -68,6 +68,7 @@ class Builders:
         self._threads, self._count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
         self._stop, self._left = stop or threading.Event(), threading.Event()
         self._idle: list[Child] = []
+        self._one_batch = threading.Lock()
         # A compiler that is killed cannot remove its own temporary files.
         self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
 
@@ -95,9 +96,14 @@ class Builders:
             yield from future.result().items()
 
     def _build_together(self, jobs: list[Any]) -> dict[Job, Failure | None]:
+        if not isinstance(jobs[0], Batch):
+            return {jobs[0]: self._build(jobs[0], self._timeout_s)}
+        with self._one_batch:  # each may use every core
+            return self._build_batch(jobs)
+
+    def _build_batch(self, jobs: list[Any]) -> dict[Job, Failure | None]:
         """A batch that fails is tried again in halves, until only its bad jobs are left."""
-        if not isinstance(first := jobs[0], Batch):
-            return {first: self._build(first, self._timeout_s)}
+        first: Batch = jobs[0]
         failures: dict[Job, Failure] = {}
         waiting = [jobs]
         while waiting and (len(failures) < _MOST_TRIES or first.has_ever_worked):

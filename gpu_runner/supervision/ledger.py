@@ -29,6 +29,8 @@ class Ledger:
         if outcome.status is Status.OK:
             self.proven = instance
             self.clear_doubts()
+        elif instance == self.proven:  # it failed when it was timed again
+            self.proven = None
         if instance in self._saved:
             return
         if provisional and outcome.status is Status.OK:

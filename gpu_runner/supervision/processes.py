@@ -116,7 +116,7 @@ class Child:
 
     def _last_words(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self._guard.wait(1)  # closing its stdin now could change how the child ends
+            self._guard.wait(5)  # closing its stdin now could change how the child ends
         code = b""
         with suppress(subprocess.TimeoutExpired):
             code, printed = self._guard.communicate(timeout=_EXIT_TIMEOUT_S)

@@ -57,8 +57,9 @@ class Shift:
                 self._glance()
         except (ChildLost, TimeoutError) as error:
             self._faults += 1
+            status = Status.TIMED_OUT if isinstance(error, TimeoutError) else Status.CRASHED
             for instance in at_risk:
-                self._ledger.enter(instance, _failure(error))
+                self._ledger.enter(instance, Outcome.failure(status, str(error)))
             done.update(at_risk)
             return [instance for instance in group if instance not in done]
         finally:
@@ -66,18 +67,22 @@ class Shift:
         return []
 
     def _test_device(self) -> None:
-        if not (proven := self._ledger.proven):
+        if proven := self._ledger.proven:
+            # Twice, so that a kernel with a race in it does not condemn the device.
+            if self._why_it_fails(proven) and (reason := self._why_it_fails(proven)):
+                raise self._died(f"An instance that worked before now fails: {reason}.")
+        else:
             self._station.close()
-        self._start()
-        if proven:
-            try:
-                reports = list(self._station.reports([proven], self._timeout_s, self._glance))
-                outcome = [report.outcome for report in reports if report.outcome][-1]
-            except (ChildLost, TimeoutError) as error:
-                outcome = _failure(error)
-            if outcome.status is not Status.OK:
-                raise self._died(f"An instance that worked before now fails: {outcome.reason}.")
+            self._start()
         self._ledger.clear_doubts()
+
+    def _why_it_fails(self, instance: Instance) -> str | None:
+        self._start()
+        try:
+            reports = list(self._station.reports([instance], self._timeout_s, self._glance))
+        except (ChildLost, TimeoutError) as error:
+            return str(error)
+        return [report.outcome for report in reports if report.outcome][-1].reason
 
     def _start(self) -> None:
         try:
@@ -107,8 +112,3 @@ class Shift:
             "the device has stopped working or the family is broken, so these failures are not "
             "saved. Mend it, and the same command times them again."
         )
-
-
-def _failure(error: ChildLost | TimeoutError) -> Outcome:
-    status = Status.TIMED_OUT if isinstance(error, TimeoutError) else Status.CRASHED
-    return Outcome.failure(status, str(error))

@@ -13,13 +13,7 @@ def test_the_example_is_sampled_stored_trained_and_exported(cli, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(cli.folder / "cache"))
     shutil.copytree(ROOT / "examples" / "program", cli.folder, dirs_exist_ok=True)
     run = "run --target cpu --family blocked_gemm --suite shapes.csv --tier 30 --max-builds 3"
-    run += " --guided-rounds 0"
-
-    stopped = cli(f"{run} --max-minutes 1e-6").stdout
-    assert "Timed      0 instances" in stopped
-    assert "the same command times them" in stopped
-
-    cli(run)
+    cli(f"{run} --guided-rounds 0 --max-minutes 10")
     [(count, configs, method)] = cli.sql(
         "SELECT count(*), count(DISTINCT config), any_value(method) FROM results"
     )

@@ -68,6 +68,12 @@ def test_many_bad_instances_in_a_row_do_not_condemn_a_device():
     assert saved == [Status.OK] + [Status.CRASHED] * 99
 
 
+def test_one_lapse_of_a_racy_kernel_does_not_condemn_a_device():
+    saved = []
+    work(Scripted(lambda count, _: WRONG if count in (2, 3) else TIMED), saved, INSTANCES[:2])
+    assert saved == [Status.OK, Status.WRONG]
+
+
 def test_a_run_in_which_everything_crashes_stops_early():
     station, saved = Scripted(lambda *_: None), []
     with pytest.raises(TilewrightError, match="timed nothing, and 20 instances"):
