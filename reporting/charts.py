@@ -18,6 +18,9 @@ INK, MUTED, GREY, GRID = "#1c2430", "#66707e", "#aab2bd", "#e9ecf1"
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED, "#7a6a00", "#555555")
 
+# Fixed, since Plotly finds margins by drawing again and again, and does not always settle.
+MARGIN = {"l": 72, "r": 24, "t": 10, "b": 46}
+
 _LONGEST_LABEL = 90
 _FONT = '-apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 
@@ -40,7 +43,6 @@ def axis(title: str = "", **rest: Any) -> dict[str, Any]:
         "gridcolor": GRID,
         "linecolor": GRID,
         "zeroline": False,
-        "automargin": True,
         **rest,
     }
 
@@ -58,7 +60,7 @@ def figure(
 ) -> dict[str, Any]:
     defaults = {
         "height": 320,
-        "margin": {"l": 10, "r": 24, "t": 10, "b": 10},
+        "margin": MARGIN,
         "font": {"family": _FONT, "size": 12, "color": MUTED},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},

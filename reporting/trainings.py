@@ -46,11 +46,8 @@ def _first_chart(training: Training) -> Chart:
         orientation="h",
         marker={"color": [charts.BLUE if name == "policy" else charts.GREY for name in scores]},
     )
-    figure = charts.figure(
-        [bars],
-        charts.axis("Efficiency"),
-        charts.axis(autorange="reversed", showgrid=False, ticksuffix=" "),
-    )
+    y = charts.axis(autorange="reversed", showgrid=False, ticksuffix=" ")
+    figure = charts.figure([bars], charts.axis("Efficiency"), y, margin=charts.MARGIN | {"l": 130})
     return Chart("The first training", figure, "From the second on, this shows them over time.")
 
 
@@ -69,7 +66,8 @@ def efficiency_chart(history: Sequence[Training]) -> Chart:
     )
     if len(shown) < len(history):
         caption += f" The last {len(shown)} of {len(history):,} trainings."
-    figure = charts.figure(lines, x, charts.axis("Efficiency"), legend={"y": 1})
+    layout = {"legend": {"y": 1}, "margin": charts.MARGIN | {"b": 62}}
+    figure = charts.figure(lines, x, charts.axis("Efficiency"), **layout)
     return Chart("Over time", figure, caption)
 
 
