@@ -43,7 +43,7 @@ _OURS = {
 } | {"dtype": "dtype"}
 _MEASURED = re.compile(
     r"(^|_)(gbs|gbps|[gt]b_s|bw|bandwidth|[gt]?flops|throughput|gain|speedup|efficiency|std|stddev"
-    r"|err|reps|repeats|iters|iterations|warmup|clk|clock|power|temp|flag|nsol|nrot|comments?)(_|$)"
+    r"|err|reps|repeats|iters|iterations|warmup|clk|clock|power|temp|flag|nsol|nrot|comments?|remarks?)(_|$)"
 )
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from formats import limits
 from formats.sources import Source
 from formats.tables import delimited
 from formats.tables.base import FAULT, LINE, Table
@@ -18,6 +19,7 @@ from formats.text import is_parquet, open_bytes, read_lines
 from workloads.errors import TilewrightError
 
 _CHUNK_ROWS = 20_000
+_CELL_BYTES = 4  # about what one takes in CSV. Parquet can hold a million like ones in a few
 _PLACE = pl.Schema({LINE: pl.Int64, FAULT: pl.String})
 _PARQUET_FAULTS = (
     OSError, ValueError, TypeError, NotImplementedError,  # the bases of Arrow's errors
@@ -109,7 +111,13 @@ def _records(path: Source, records: Iterator[Record]) -> Table:
 def _parquet(path: Source) -> Table:
     with open_bytes(path) as file:
         data = file.read()
+    import pyarrow.parquet
+
     try:
+        footer = pyarrow.parquet.read_metadata(io.BytesIO(data))
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        size = sum(max(g.total_byte_size, g.num_rows * g.num_columns * _CELL_BYTES) for g in groups)
+        limits.check_unpacked(path, len(data), size)
         # On a damaged file, the reader of Polars itself can panic and print a backtrace.
         stored = pl.read_parquet(io.BytesIO(data), use_pyarrow=True)
         columns = {

@@ -7,12 +7,14 @@ import random
 import tarfile
 import zipfile
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
 from formats import limits
 from formats.archives import unpacked
 from formats.folders import files_under
+from formats.tables import read_table
 from formats.text import read_lines
 from tests.formats.test_mangled import mangled
 from workloads.errors import TilewrightError
@@ -116,6 +118,12 @@ def test_a_mangled_archive_gives_a_result_or_a_message(contents, kind):
     for _ in range(40):
         with contextlib.suppress(TilewrightError):
             assert all(name.startswith("a") for name in contents(mangled(data, rng)))
+
+
+def test_parquet_is_held_to_the_limits_too(tmp_path):
+    pl.select(m=pl.repeat(8, 2**25, dtype=pl.Int8)).write_parquet(tmp_path / "a")
+    with pytest.raises(TilewrightError, match="unpacks to over"):
+        read_table(tmp_path / "a", any, "m")
 
 
 def test_a_folder_is_walked_once_and_without_the_home(tmp_path):
