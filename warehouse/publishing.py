@@ -25,8 +25,7 @@ _LOADER: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.4.0",  # so that older clients open it
     "checkpoint_threshold": "1TB",  # a checkpoint may number the rows anew: one, at the end
-    "memory_limit": "1GB",  # past it, work is spilled to the disk
-    "threads": min(4, os.cpu_count() or 1),  # each needs its share of that
+    "threads": min(4, os.cpu_count() or 1),  # each needs its share of the memory limit
 }
 
 
@@ -59,7 +58,7 @@ def publish(home: Home, *, from_scratch: bool = False) -> None:
             if not start or start.views != schema.views_fingerprint():
                 schema.create_views(connection)
                 schema.comment_on_columns(connection)
-            updating.catch_up(home, connection)
+            updating.catch_up(home, connection, spills=True)
             [(rows,)] = connection.execute("SELECT count(*) FROM measurements").fetchall()
             connection.execute("CHECKPOINT")
         holds = snapshots.Label(

@@ -14,8 +14,11 @@ from workloads.progress import say
 _WITHDRAWN = "SELECT subject ->> 'load_id' FROM decided WHERE kind = 'withdrawn'"
 
 
-def catch_up(home: Home, connection: Connection) -> None:
-    """Load the files that the database lacks. The outcome depends on the record alone."""
+def catch_up(home: Home, connection: Connection, *, spills: bool = False) -> None:
+    """Load the files that the database lacks. The outcome depends on the record alone.
+
+    A database in a file `spills` to the disk, and so is held to a limit of memory.
+    """
     loaded = {name for (name,) in connection.execute("FROM record_files").fetchall()}
     recorded = set(record.files(home))
     if lost := loaded - recorded:
@@ -25,6 +28,8 @@ def catch_up(home: Home, connection: Connection) -> None:
         )
     missing = sorted(recorded - loaded)
     start = _next_rowid(connection, "measurements")
+    if spills:
+        _limit_memory(connection)
     connection.execute("CREATE TEMP TABLE decided AS FROM decisions LIMIT 0")
     for table in ("policies", "suite_weights"):
         insert(connection, table, _read(home, table, missing))
@@ -41,6 +46,8 @@ def catch_up(home: Home, connection: Connection) -> None:
         (one.remove(pl.col("load_id").is_in(withdrawn)) for one in loads),
     )
     connection.execute(f"CREATE TEMP VIEW added AS FROM measurements WHERE rowid >= {start}")
+    if spills:
+        _limit_memory(connection)
     if rows:
         summary = schema.step("summarise_loads")
         connection.execute("CREATE OR REPLACE TEMP VIEW fresh AS FROM added")
@@ -91,6 +98,12 @@ def _remove(connection: Connection, load_ids: Sequence[str]) -> None:
         """
     )
     _summarise_instances(connection, "remaining", 0)
+
+
+def _limit_memory(connection: Connection) -> None:
+    """DuckDB marks deleted rows in memory that it cannot spill, at up to 8 bytes a row."""
+    limit = 10**9 + 16 * _next_rowid(connection, "measurements")
+    connection.execute(f"SET memory_limit = '{limit}B'")
 
 
 def _next_rowid(connection: Connection, table: str) -> int:

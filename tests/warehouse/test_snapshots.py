@@ -114,7 +114,7 @@ def test_a_load_cut_off_at_any_step_of_publishing_is_published_next(
 
 
 def test_on_a_full_disk_queries_go_on_and_no_load_is_lost(keep, ask, monkeypatch, capsys):
-    def fail(*_):
+    def fail(*_, **__):
         raise duckdb.TransactionException("No space left on device")
 
     keep(row())
