@@ -1,10 +1,16 @@
 import pytest
 
 from tests.warehouse.made_up import load_of
-from warehouse import store
+from warehouse import schema, store
 from warehouse.home import Home
 from warehouse.loads import Labels, read_load
 from warehouse.reading import reading
+
+
+@pytest.fixture(autouse=True)
+def _no_column_comments(monkeypatch):
+    """They are half the cost of a new home. One made by a wider fixture still has them."""
+    monkeypatch.setattr(schema, "comment_on_columns", lambda _: None)
 
 
 @pytest.fixture
