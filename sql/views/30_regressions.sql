@@ -8,8 +8,15 @@ WITH latest AS (
         left(md5(concat_ws(' ', target, device, kind, subject, method)), 10) AS series_id,
         make_timestamp(onset)::DATE AS date,
         onset % 86400000000 AS turn
-    FROM series_events
-    QUALIFY as_of = max(as_of) OVER (PARTITION BY target, device, kind, subject, method, raised)
+    FROM series_events AS event
+    -- No window, so that a filter on `state` spares the work on a year's thousands of spikes.
+    ANTI JOIN series_events AS later
+        ON (later.target, later.subject, later.kind) = (event.target, event.subject, event.kind)
+        AND later.device IS NOT DISTINCT FROM event.device
+        AND later.method IS NOT DISTINCT FROM event.method
+        AND later.as_of > event.as_of
+        -- A suspect that was cleared, and then traced back to by a finding, is that finding.
+        AND (later.raised = event.raised OR (later.onset = event.onset AND event.state = 'cleared'))
 ),
 named AS (
     SELECT
@@ -42,24 +49,23 @@ SELECT
     version AS first_bad_version,
     make_timestamp(recovered)::DATE AS recovered_date,
     error,
+    state,
     CASE WHEN subject <> 0 THEN [subject] ELSE members END AS subjects,
     CASE WHEN subject <> 0 THEN [baseline] ELSE member_baselines END AS baselines
 FROM named AS event
 JOIN series_rows AS about ON about.row_id = event.row_id::UUID
-LEFT JOIN accepted USING (series_id)
--- A suspect that was cleared, and later traced back to by a finding, is that finding.
-QUALIFY event.raised = max(event.raised) OVER (PARTITION BY id);
+LEFT JOIN accepted USING (series_id);
 
 CREATE OR REPLACE VIEW regressions AS
-SELECT * EXCLUDE (subjects, baselines) FROM internal.latest_events
-WHERE status IN ('open', 'accepted', 'recovered');
+SELECT * EXCLUDE (state, subjects, baselines) FROM internal.latest_events
+WHERE state IN ('open', 'recovered');
 
 COMMENT ON VIEW regressions IS
 'One row per confirmed finding: a series or a whole device that became slower, or began to fail.';
 
 CREATE OR REPLACE VIEW suspects AS
-SELECT * EXCLUDE (subjects, baselines) FROM internal.latest_events
-WHERE status IN ('waiting', 'cleared');
+SELECT * EXCLUDE (state, subjects, baselines) FROM internal.latest_events
+WHERE state IN ('waiting', 'cleared');
 
 COMMENT ON VIEW suspects IS 'One row per slow measurement that no later one has confirmed.';
 

@@ -7,7 +7,6 @@ from click.testing import CliRunner
 
 from flows.webhook import WEBHOOK_VARIABLE
 from pipelines.cli import main
-from warehouse import store
 
 STEP = [10, 10, 10, 10, 12, 12]
 
@@ -57,7 +56,6 @@ def test_an_accepted_finding_is_the_new_baseline(histories):
     assert listed() == (0, [])
     # It began a day earlier than was known, and then got worse.
     histories.add(histories.rows([12, None, None, 12, 15, 15], start=4))
-    store.rebuild(histories.home)
     status, found = listed("--status", "all")
     assert [(one["status"], one["date"], round(one["slowdown"], 2)) for one in found] == [
         ("open", "2026-01-09", 1.25),

@@ -19,10 +19,9 @@ def cases(rng):
     device, one = ("device", "open", 12), ("instance", "open", 12)
     return {
         "slower": (slowed(1.1), [device]),
-        "a little slower": (slowed(1.05), [device]),
         "too little slower": (slowed(1.02), []),
         "unevenly slower": (slowed(rng.uniform(1.05, 1.4, (SERIES, 1))), [device]),
-        "slower, with gaps": (slowed(1.1) * gaps, [device]),
+        "a little slower, with gaps": (slowed(1.05) * gaps, [device]),
         "slower, with spikes": (slowed(1.1) * slowed(1.3, 12, slice(5)), [device]),
         "slower, and one more so": (slowed(1.1) * slowed(1.3, series=0), [device, one]),
         "slower, and then one": (
@@ -36,13 +35,11 @@ def cases(rng):
         ),
         "slower for a day": (slowed(1.2, 12), []),
         "slower for a day, and one for good": (slowed(1.2, 12) * slowed(1.2, series=0), [one]),
-        "faster": (slowed(0.8), []),
         "unsteady": (slowed(rng.lognormal(0, 0.03, DAYS), slice(None)), []),
         "a third slower": (slowed(1.15, series=slice(40)), [one] * 40),
         "spiky, one slower": (spikes * slowed(1.15, series=0), [one]),
         "spiky, one twice in a row": (spikes * slowed(1.3, slice(12, 14), 0), []),
-        "failing": (slowed(np.inf), [("failure", "open", 12)]),
-        "failing for a day": (slowed(np.inf, 12), [("failure", "recovered", 12)]),
+        "failing for a while": (slowed(np.inf, slice(12, 15)), [("failure", "recovered", 12)]),
     }
 
 

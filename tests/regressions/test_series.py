@@ -24,6 +24,10 @@ LONE = {
     "a step that grows": ([*QUIET, 12, 13], [("instance", "open", 6)]),
     "a step that starts with a spike": ([*QUIET, 16, 11, 11], [("instance", "open", 6)]),
     "two steps": ([*QUIET, *[12] * 4, 15, 15], [("instance", "open", 6), ("instance", "open", 10)]),
+    "a step that is slow to show": (
+        [*QUIET * 4, 12, 10.45, 10.8, 10.8],
+        [("instance", "open", 24)],
+    ),
     "a fix": ([*QUIET, 12, 12, 12, 10], [("instance", "recovered", 6)]),
     "half a fix": ([*QUIET, 20, 20, 20, 12, 12], [("instance", "open", 6)]),
     "a dip in a step": ([*QUIET, 12, 12, 12, 10, 12, 12], [("instance", "open", 6)]),
@@ -150,10 +154,11 @@ def test_a_finding_says_what_and_when(judged):
 
 def test_findings_do_not_depend_on_how_the_history_came(judged, histories, monkeypatch):
     whole, rows, _ = judged
-    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 200)
+    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 250)
     early = [row for row in rows if row["line"] == 6 and not row.get("measured_at")]
     histories.add([row for row in rows if row not in early])
-    stray = histories.add(histories.rows([30] * 3, start=2, family="a step", version="stray"))
+    doubted = [row for row in rows if row["family"] == "a spike that a file repeats"]
+    stray = histories.add([row | {"time_us": 30.0, "version": "stray"} for row in doubted[3:]])
     histories.add(early)
     store.withdraw(histories.home, stray["load_id"])
     assert histories.events().equals(whole.events())

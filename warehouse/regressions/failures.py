@@ -31,29 +31,31 @@ def watch(
         check_sortedness=False,
     )
     broken = broken.filter(pl.col("last_good").is_not_null())
-    watched = [*broken["subject"], *_failing(ledger)]
-    passed = passed.filter(pl.col("row_id").is_not_null(), _is_among(watched))
+    watched = pl.Series(
+        [*broken["subject"], *ledger.by_subject, *_members(ledger)], dtype=pl.UInt64
+    )
+    passed = passed.filter(
+        pl.col("row_id").is_not_null(), pl.col("subject").is_in(watched.implode())
+    )
     failures, passes = (rows.partition_by("tick", as_dict=True) for rows in (broken, passed))
     for key in sorted(failures.keys() | passes.keys()):
         [tick], rows = key, failures.get(key, broken.clear())
         if key in passes:
             _recover(tick, set(passes[key]["subject"]), set(rows["subject"]), ledger)
-        rows = rows.remove(_is_among(_failing(ledger)))
-        for event in _events(tick, rows, sound.get(tick, 0)):
-            ledger.note(event)
-
-
-def _is_among(subjects: list[int]) -> pl.Expr:
-    return pl.col("subject").is_in(pl.Series(subjects, dtype=pl.UInt64).implode())
+        members = _members(ledger)
+        is_news = [one not in members and not _open(ledger, one) for one in rows["subject"]]
+        if any(is_news):
+            for event in _events(tick, rows.filter(is_news), sound.get(tick, 0)):
+                ledger.note(event)
 
 
 def _open(ledger: Ledger, subject: int) -> list[Event]:
     return [event for event in ledger.of(subject) if event.state is State.OPEN]
 
 
-def _failing(ledger: Ledger) -> list[int]:
-    events = (event for subject in ledger.by_subject for event in _open(ledger, subject))
-    return [subject for event in events for subject in event.members or [event.subject]]
+def _members(ledger: Ledger) -> set[int]:
+    """The instances that an open failure of the whole device stands for."""
+    return {subject for event in _open(ledger, DEVICE) for subject in event.members}
 
 
 def _recover(tick: int, passing: set[int], failing: set[int], ledger: Ledger) -> None:

@@ -26,9 +26,10 @@ def findings(connection: Connection, target: str | None = None) -> pl.DataFrame:
 
 
 def count_waiting(connection: Connection, target: str | None = None) -> int:
-    query = (
-        "SELECT count(*) FROM suspects WHERE status = 'waiting' AND target = coalesce(?, target)"
-    )
+    query = """
+        SELECT count(*) FROM internal.latest_events
+        WHERE state = 'waiting' AND target = coalesce(?, target)
+        """
     return int(fetch_frame(connection, query, target).item())
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 import polars as pl
 
 from warehouse import schema
+from warehouse.regressions.device import DEVICE
 from warehouse.regressions.events import Event, State, first_tick
 from warehouse.regressions.windows import WINDOW
 from warehouse.schema import Connection
@@ -67,11 +68,13 @@ class Span:
             """
         return self._fetch(query)
 
-    def events(self) -> list[Event]:
-        """As they stood when the span began, less the spikes that are over."""
+    def events(self, subjects: pl.Series) -> list[Event]:
+        """Theirs and the device's as they stood when the span began, less spikes that are over."""
+        self.connection.register("wanted", subjects.to_frame("subject"))
         query = f"""
             SELECT {", ".join(field.name for field in fields(Event))} FROM series_events
             WHERE {_OURS} AND as_of < {first_tick(self.since)}
+                AND subject IN (FROM wanted UNION ALL SELECT {DEVICE}::UBIGINT)
             QUALIFY as_of = max(as_of) OVER (PARTITION BY kind, subject, method, raised)
                 AND (state <> 'cleared' OR good_points = 1)
             ORDER BY raised

@@ -56,16 +56,20 @@ def _spans(
             since, rows = until, 0
 
 
+def _subjects(points: pl.DataFrame) -> pl.Series:
+    return pl.concat([points["subject"], points["problem"].drop_nulls()]).unique()
+
+
 def judge(span: Span) -> tuple[pl.DataFrame, list[Event]]:
     """The span's points, and each change that they make to an event. Nothing is written."""
-    new, events = span.new_points(), span.events()
+    new = span.new_points()
+    events = span.events(_subjects(new))
     failed, timed = new.filter("failed"), new.remove("failed").drop("failed", "is_wrong")
     judged, again = [], []
     changes: list[Event] = []
     for method in timed["method"].unique().sort().to_list() or [None]:
         points = timed.filter(pl.col("method").eq_missing(method)).drop("method")
-        subjects = pl.concat([points["subject"], points["problem"].drop_nulls()]).unique()
-        history = span.history(subjects, method)
+        history = span.history(_subjects(points), method)
         points = with_best_times(points, history).with_columns(method=pl.lit(method, pl.String))
         both = pl.concat([history, points], how="diagonal")
         ledger = Ledger([one for one in events if one.kind != "failure" and one.method == method])
