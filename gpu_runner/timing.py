@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import statistics
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ from workloads.outcomes import Status
 
 _AGREEMENT = 0.007  # if the first two samples differ by more, there is a third
 _EXTRA_SAMPLES = 3  # for a contender that has a rival
+_MOST_RIVALS = 16
 _CONTENDER = 1.15  # times the best of its family
 # Reading the clock costs a sample about 1 us, which its launches share.
 _SAMPLE_US, _MOST_LAUNCHES = 700.0, 8
@@ -75,6 +76,8 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Re
             bench = bench or Bench(backend, instance.problem)
             yield Report(position)
             kernel = backend.prepare(instance)
+            for following in instances[position + 1 : position + 2]:
+                backend.foresee(following)
             outcome = _watched(backend.watch, partial(_measure, bench, kernel, best_us))
         except CannotRun as error:
             outcome = Outcome.failure(error.status, str(error))
@@ -84,10 +87,14 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Re
                 contenders[position] = kernel, outcome
         yield Report(position, outcome, provisional=position in contenders)
 
-    contenders = {at: pair for at, pair in contenders.items() if contends(at, pair[1])}
-    rivals = Counter(instances[position].family for position in contenders)
-    for position, (kernel, outcome) in contenders.items():
-        if bench and rivals[instances[position].family] > 1:
+    rivals: dict[str, list[int]] = defaultdict(list)
+    for position in sorted(contenders, key=lambda at: contenders[at][1].time_us):
+        if contends(position, contenders[position][1]):
+            rivals[instances[position].family].append(position)
+    finalists = (at for each in rivals.values() if len(each) > 1 for at in each[:_MOST_RIVALS])
+    for position in sorted(finalists):
+        kernel, outcome = contenders[position]
+        if bench:
             yield Report(position)
             with suppress(CannotRun):  # its first samples stand
                 outcome = _watched(backend.watch, partial(_measure_again, bench, kernel, outcome))

@@ -41,6 +41,9 @@ class Backend(Protocol):
 
     def prepare(self, instance: Instance) -> Kernel: ...
 
+    def foresee(self, instance: Instance) -> None:
+        """A hint that this will be prepared next."""
+
     def check_bytes(self, reference: Reference) -> int:
         """The memory that a check needs besides the problem's own."""
 

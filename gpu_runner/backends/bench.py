@@ -1,5 +1,7 @@
 """One problem's operands and reference, on any back end's device."""
 
+from collections.abc import Sequence
+
 from gpu_runner.backends.base import Backend
 from gpu_runner.kernel import Addresses, Kernel
 from gpu_runner.operands.tensors import Use
@@ -21,13 +23,13 @@ class Bench:
         self._checked = {tensor.name: pool.address for tensor, pool in self._pools.items()}
         self._check = backend.check(reference, self._checked)
         self._spoiled = [tensor for tensor in self._pools if tensor.use is Use.SPOILED]
-        self._used: list[Addresses] = []
+        self._used: list[dict[str, int]] = []
 
     def check(self, kernel: Kernel) -> tuple[float, float]:
         """Launch once into a poisoned output. Returns the microseconds and the relative error."""
         addresses = self._checked | self._fixed(kernel)
 
-        def draw() -> list[Addresses]:
+        def draw() -> Sequence[Addresses]:
             for tensor in self._pools:
                 if tensor.use is Use.WRITTEN:
                     self._memory.poison(addresses[tensor.name], tensor.size)
@@ -47,12 +49,12 @@ class Bench:
         # No launch may read what an earlier one spoiled: repeated transforms grow without bound.
         launches = min([launches, *(self._pools[t].turns(t.size) for t in self._spoiled)])
 
-        def draw() -> list[Addresses]:
+        def draw() -> Sequence[Addresses]:
             self._restore()
-            self._used = [
-                {name: take(size) for name, take, size in self._turning} | fixed
-                for _ in range(launches)
-            ]
+            self._used = [dict(fixed) for _ in range(launches)]
+            for name, take, size in self._turning:
+                for addresses, address in zip(self._used, take(size, launches), strict=True):
+                    addresses[name] = address
             return self._used
 
         time_us = self._backend.time(kernel, draw)

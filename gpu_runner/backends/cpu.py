@@ -67,6 +67,9 @@ class CpuBackend:
         module = import_module(f"gpu_runner.kernels.llvm.{problem.op}")
         return self._threads.prepare(module.recipe(problem, config))
 
+    def foresee(self, instance: Instance) -> None:
+        """Work done meanwhile would slow the very cores that are timed."""
+
     def check_bytes(self, reference: Reference) -> int:
         return host.check_bytes(reference)
 

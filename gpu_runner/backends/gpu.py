@@ -1,5 +1,7 @@
 """The GPU back end, written once for HIP and CUDA. Only the driver differs."""
 
+from contextlib import suppress
+
 from gpu_runner.backends.base import Device, built_in_objection
 from gpu_runner.backends.gpu_launcher import Launcher
 from gpu_runner.backends.gpu_stopwatch import Stopwatch
@@ -35,10 +37,12 @@ class GpuBackend:
         )
         self.memory = Memory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
         self.launcher = Launcher(driver)
+        self._foreseen: Instance | None = None
+        self._prepared: dict[Instance, Kernel] = {}
         self.watch = watch_over(self, ON_GPU)
 
     def start(self) -> None:
-        self._stopwatch = Stopwatch(self.driver, self.launcher, self.memory)
+        self._stopwatch = Stopwatch(self.driver, self.launcher, self.memory, self._prepare_foreseen)
 
     def objection(self, instance: Instance) -> str | None:
         return built_in_objection(self.device, instance)
@@ -49,7 +53,20 @@ class GpuBackend:
     def prepare(self, instance: Instance) -> Kernel:
         if library := self._libraries.get(instance.family):
             return library.prepare(instance.problem.with_row_major_c())
-        return self.launcher.prepare(*triton_recipe(instance, self.device.arch))
+        ready = self._prepared.pop(instance, None)
+        return ready or self.launcher.prepare(*triton_recipe(instance, self.device.arch))
+
+    def foresee(self, instance: Instance) -> None:
+        self._foreseen = instance
+
+    def _prepare_foreseen(self) -> None:
+        """Fills a wait with work that needs no device. A fault will recur in its own turn."""
+        instance, self._foreseen = self._foreseen, None
+        if instance and instance.family not in self._libraries:
+            with suppress(Exception):
+                recipe = triton_recipe(instance, self.device.arch)
+                if self.launcher.has_loaded(recipe.launches):
+                    self._prepared = {instance: self.launcher.prepare(*recipe)}
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)

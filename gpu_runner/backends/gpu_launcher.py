@@ -36,6 +36,9 @@ class Launcher:
 
         return Kernel(queue, self._load(launches[0].build).occupancy, workspace_bytes)
 
+    def has_loaded(self, launches: Sequence[Launch]) -> bool:
+        return all(launch.build in self._loaded for launch in launches)
+
     def _load(self, spec: Build) -> _Loaded:
         if spec not in self._loaded:
             gpu = self._driver.gpu

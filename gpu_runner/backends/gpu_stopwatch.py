@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from gpu_runner.backends.gpu_launcher import Launcher
@@ -23,7 +24,10 @@ class Stopwatch:
     Queueing the next sample while this one runs saves nothing, and doubles the bias.
     """
 
-    def __init__(self, driver: Driver, launcher: Launcher, memory: Memory) -> None:
+    def __init__(
+        self, driver: Driver, launcher: Launcher, memory: Memory, meanwhile: Callable[[], None]
+    ) -> None:
+        self._meanwhile = meanwhile  # what the host does while the device runs a sample
         self._driver, self._launcher, self._memory = driver, launcher, memory
         self._start, self._stop = driver.event(), driver.event()
         self._spinners: dict[int, Kernel] = {}
@@ -45,6 +49,8 @@ class Stopwatch:
             self._driver.record(self._stop)
             # Had the device reached the first event by now, it might have waited for the host.
             ahead = not self._driver.reached(self._start)
+            if len(launches) > 1:
+                self._meanwhile()
             elapsed_us = self._driver.elapsed_us(self._start, self._stop)
             if ahead:
                 self._host_us[kernel] = queueing_us / len(launches)

@@ -8,13 +8,17 @@ class Pool:
         self.address, self.size = address, size
         self._cursor = 0
 
-    def take(self, size: int) -> int:
+    def take(self, size: int, count: int) -> list[int]:
+        """The addresses of the next `count` tensors of `size` bytes."""
         size, lowest = self._stretch(size)
-        start = max(self._cursor, lowest)
-        if start + size > self.size:
-            start = lowest
-        self._cursor = start + size
-        return self.address + start
+        start, addresses = max(self._cursor, lowest), []
+        for _ in range(count):
+            if start + size > self.size:
+                start = lowest
+            addresses.append(self.address + start)
+            start += size
+        self._cursor = start
+        return addresses
 
     def turns(self, size: int) -> int:
         """How many tensors of `size` bytes can be taken in a row with no two overlapping."""

@@ -21,6 +21,7 @@ from workloads.progress import say
 from workloads.targets import usable_cores
 
 _TICK_S = 0.05
+_YIELDED_SHARE = 0.3
 
 Result = tuple[Device, Instance, Outcome]
 JobsOf = Callable[[Group], Iterable[Job]]
@@ -89,11 +90,14 @@ class _Run:
         is_built = cache(lambda job: job.is_built())
         for number, group in enumerate(groups):
             watching(self.stop)()
+            began = time.perf_counter()
             for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
                 waiters[job].append(number)
                 unbuilt[number] += 1
             if not unbuilt[number]:
                 self._ready.put(group)
+            # Unless this lets go of the GIL, the reports go unread, and the devices wait.
+            time.sleep(_YIELDED_SHARE * (time.perf_counter() - began))
         if waiters:
             cores = max(1, usable_cores() - len(self._stations))
             say(f"Compiling {len(waiters):,} builds")

@@ -55,6 +55,9 @@ class OwnBackend:
         with _as_failure():
             return self._launcher.prepare(self._kernel.record(instance, self._target))
 
+    def foresee(self, instance: Instance) -> None:
+        """A user's code runs only in its own instance's turn, so that a fault is blamed rightly."""
+
     def check_bytes(self, reference: Any) -> int:
         return int(16 * reference.offsets.size + sum(t.nbytes for t in reference.tables.values()))
 
