@@ -2,11 +2,11 @@
 
 import dagster as dg
 
-from assets import daily, imports, learning
+from assets import daily, imports, learning, report
 
 DAILY_ASSETS = [daily.suites, daily.sample, daily.measurements, daily.validated, daily.warehouse]
 IMPORT_ASSETS = [imports.imported_files, imports.imported_results]
-TRAINING_ASSETS = [learning.model, learning.policy, *learning.exports]
+TRAINING_ASSETS = [learning.model, learning.policy, *learning.exports, report.report]
 
 daily_job = dg.define_asset_job("time_a_day", DAILY_ASSETS)
 import_job = dg.define_asset_job("import_files", IMPORT_ASSETS)
