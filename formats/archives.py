@@ -18,7 +18,7 @@ from typing import IO, Self
 
 from formats import limits
 from formats.sources import Extent, Member, Source, modified
-from formats.text import is_compressed, open_bytes
+from formats.text import is_compressed, is_tar, open_bytes
 from workloads.errors import TilewrightError
 
 # A member's name, size, time of modification and bytes.
@@ -50,7 +50,7 @@ class _Unpacker:
             head = file.read(512)
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not is_compressed(source):
             entries = _zip_entries(source)
-        elif head[257:262] == b"ustar" and b"\0" in head[:257]:
+        elif is_tar(head):
             entries = _tar_entries(source)
         else:
             if is_compressed(source):  # measured now, before a reader fills memory with it
@@ -59,7 +59,7 @@ class _Unpacker:
                         self._count(len(block))
             return [source]
         if depth == limits.DEEPEST_NESTING:
-            raise TilewrightError(
+            raise limits.PastLimit(
                 f"{source}: archives may be nested {depth} deep, and no more. Unpack it first."
             )
         try:
@@ -71,9 +71,9 @@ class _Unpacker:
     def _files_of(self, member: Member, depth: int) -> list[Source]:
         try:
             return self.files(member, depth)
-        except TilewrightError as error:
-            if error.__cause__ is None:  # a limit, which stops the whole archive
-                raise
+        except limits.PastLimit:
+            raise
+        except TilewrightError:
             return [member]  # only damaged, as its reader will say
 
     def _copy(self, archive: Source, entries: Iterator[_Entry]) -> list[Member]:
@@ -94,7 +94,7 @@ class _Unpacker:
         self._bytes, self._members = self._bytes + size, self._members + members
         limits.check_unpacked(self._outermost, self._outermost.stat().st_size, self._bytes)
         if self._members > limits.MOST_MEMBERS:
-            raise TilewrightError(
+            raise limits.PastLimit(
                 f"{self._outermost} holds over {limits.MOST_MEMBERS:,} files, which is the limit. "
                 "Unpack it first."
             )

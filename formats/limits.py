@@ -11,6 +11,10 @@ _ALWAYS_ALLOWED = 64 << 20
 _HIGHEST_RATIO = 250  # real results pack to between a 3rd and an 80th
 
 
+class PastLimit(TilewrightError):
+    """Stops a whole archive, where a member that is only damaged does not."""
+
+
 def check_unpacked(origin: object, packed: int, unpacked: int) -> None:
     if unpacked > _MOST_UNPACKED:
         excess = f"{_MOST_UNPACKED >> 30} GiB"
@@ -18,6 +22,6 @@ def check_unpacked(origin: object, packed: int, unpacked: int) -> None:
         excess = f"{_ALWAYS_ALLOWED >> 20} MiB and {_HIGHEST_RATIO} times its size"
     else:
         return
-    raise TilewrightError(
+    raise PastLimit(
         f"{origin} unpacks to over {excess}, which is the limit. If you trust it, unpack it first."
     )

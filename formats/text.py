@@ -96,6 +96,10 @@ def is_compressed(path: Source) -> bool:
         return unpack is not None
 
 
+def is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar" and b"\0" in head[:257]
+
+
 def is_parquet(path: Source) -> bool:
     with open_bytes(path) as file:
         return file.read(4) == b"PAR1"
@@ -130,6 +134,8 @@ def _cleaned(line: str) -> str:
 def _encoding(head: bytes, path: Source) -> str:
     if head.startswith(_SPREADSHEETS):
         raise TilewrightError(f"{path} is a spreadsheet or a zip archive. Save the table as CSV.")
+    if is_tar(head):
+        raise TilewrightError(f"{path} is a tar archive that cannot be read here. Unpack it first.")
     for mark, encoding in _MARKS.items():
         if head.startswith(mark):
             return encoding

@@ -78,6 +78,14 @@ def test_a_tar_that_is_cut_between_members_is_refused(contents):
         contents(tar(("x", TEXT), ("y", TEXT))[:1100])
 
 
+def test_a_damaged_inner_archive_is_one_bad_member(write):
+    inner = tar(("x", TEXT), ("y", TEXT))[:1100]
+    with unpacked(write(tar(("a.tar", inner), ("b.csv", TEXT)))) as (damaged, sound):
+        assert len(list(read_lines(sound))) == 2
+        with pytest.raises(TilewrightError, match=r"a\.tar is a tar archive"):
+            list(read_lines(damaged))
+
+
 def test_a_member_finds_its_siblings(write):
     with unpacked(write(tar(("d/x.dat", TEXT), ("d/specs.txt", b"gfx942\n")))) as (_, member):
         assert list(read_lines(member.with_name("specs.txt"))) == ["gfx942\n"]
