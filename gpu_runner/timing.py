@@ -23,7 +23,6 @@ _MOST_RIVALS = 16
 _CONTENDER = 1.15  # times the best of its family
 # Reading the clock costs a sample about 1 us, which its launches share.
 _SAMPLE_US, _MOST_LAUNCHES = 700.0, 8
-_BRIEF_US, _BRIEF_LAUNCHES = 20.0, 12
 _HOPELESS_US = 100.0  # one sample is enough if a launch is over this, and twice the best so far
 
 
@@ -132,6 +131,4 @@ def _measure_again(bench: Bench, kernel: Kernel, outcome: Outcome) -> Outcome:
 
 
 def _launches(about_us: float) -> int:
-    if about_us < _BRIEF_US:
-        return _BRIEF_LAUNCHES
-    return max(1, min(_MOST_LAUNCHES, round(_SAMPLE_US / about_us)))
+    return max(1, round(_SAMPLE_US / max(about_us, _SAMPLE_US / _MOST_LAUNCHES)))
