@@ -76,7 +76,7 @@ def _text(path: Source, is_header: HeaderTest, unheaded: Sequence[str], lacking:
     if header.titles:
         numbers = ", ".join(map(str, header.titles))
         notices.append(f"Passed over what is above the table, on line {numbers}.")
-    table = _named(path, _rows(delimited.split_rows(lines, header, path), header), header.cells)
+    table = _named(path, _rows(lines, header, path), header.cells)
     return replace(table, typed_by_hand=True, notices=tuple(notices))
 
 
@@ -86,10 +86,20 @@ def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
         yield chunk
 
 
-def _rows(rows: Iterator[delimited.Row], header: delimited.Header) -> pl.DataFrame:
+def _rows(lines: Iterator[str], header: delimited.Header, path: Source) -> pl.DataFrame:
     positions = [str(position) for position in range(len(header.cells))]
     schema = pl.Schema([*_PLACE.items(), *((position, pl.String()) for position in positions)])
-    frames = [pl.DataFrame(chunk, schema, orient="row") for chunk in _chunks(rows)]
+    frames, done = [], header.rows_from
+    lines = itertools.islice(lines, done, None)
+    for chunk in _chunks(lines):
+        if (plain := delimited.split_plain(chunk, header)) is None:
+            rest = itertools.chain(itertools.repeat("", done), chunk, lines)
+            rows = delimited.split_rows(rest, replace(header, rows_from=done), path)
+            frames += [pl.DataFrame(some, schema, orient="row") for some in _chunks(rows)]
+            break
+        numbers = pl.int_range(done + 1, done + len(chunk) + 1).alias(LINE)
+        frames.append(plain.select(numbers, pl.lit(None, pl.String).alias(FAULT), *positions))
+        done += len(chunk)
     # A spreadsheet would run a cell that starts like a formula, so writers put ' before it.
     unguarded = pl.col(positions).str.replace(r"^'([=+\-@])", "$1")
     return pl.concat([schema.to_frame(), *frames]).with_columns(unguarded)

@@ -140,6 +140,13 @@ def test_ignored_columns_are_not_axes(write):
     assert read_native(path, Defaults(), ["Run Id"]).axes == ("warps",)
 
 
+def test_plain_lines_and_those_after_a_quote_keep_their_numbers(write, monkeypatch):
+    monkeypatch.setattr("formats.tables.reader._CHUNK_ROWS", 2)
+    rows = ["m,n,k,time_us", "1,2,3,1", "1,2,3, 2", "1,2,3,3", '1,2,3,"4"', "", "1,2,3,5"]
+    frame = read_native(write("\r\n".join(rows)), Defaults()).frame
+    assert frame.select("line", "time_us").rows() == [(2, 1), (3, 2), (4, 3), (5, 4), (7, 5)]
+
+
 def test_a_cut_line_of_json_costs_one_row(write):
     row = '{"m": 1, "n": 2, "k": 3, "time_us": 4}'
     frame = read_native(write(f"{row}\n\n{row[:20]}"), Defaults()).frame

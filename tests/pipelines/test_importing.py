@@ -9,6 +9,7 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
+from flows import staging
 from flows.backfilling import backfilling, days_to_time
 from flows.requests import Request
 from flows.workspace import Workspace
@@ -16,6 +17,7 @@ from pipelines import automation
 from pipelines import backfilling as runs
 from pipelines.launching import instance_folder, launch
 from warehouse.home import Home
+from warehouse.loads import read_load
 
 HEADER = "m,n,k,time_us\n"
 
@@ -55,6 +57,15 @@ def test_an_archive_is_previewed_traced_and_withdrawn(cli):
     assert "Nothing that is stored came from" in cli("withdraw logs.tar", 1).stderr
     assert cli.rows("withdraw logs.tar.gz --dry-run") == cli.rows("withdraw logs.tar.gz/logs")
     assert cli.sql("SELECT count(*) FROM loads") == [(0,)]
+
+
+def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, workspace, monkeypatch):
+    monkeypatch.setattr(staging, "_MOST_ROWS", 10)
+    write(cli.folder, {"h100.csv": HEADER + "".join(f"{m},8,8,1\n" for m in range(1, 21)) * 2})
+    staging.stage(workspace.home, "key", [read_load(cli.folder / "h100.csv").rows])
+    added = staging.store_staged(workspace.home, "key")
+    assert len(added) > 1
+    assert added["timings"].sum() == 40
 
 
 def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
