@@ -11,7 +11,7 @@ CREATE TABLE series_points (
     subject UBIGINT,
     tick BIGINT,
     version VARCHAR,
-    time_us DOUBLE,
+    time_us DOUBLE,  -- null ends a problem's series
     muted BOOLEAN,  -- the other kind of series tells of this point
     leader UBIGINT  -- of a problem: the instance that gave its best time
 );

@@ -42,8 +42,9 @@ versions AS (
 )
 SELECT
     md5_number_lower(concat_ws(chr(31), $target, $device, points.family, problem, config)) AS subject,
-    CASE WHEN is_sampled IS NOT TRUE AND regexp_matches(config, $solution_axis) THEN
-        md5_number_lower(concat_ws(chr(31), $target, $device, points.family, problem))
+    regexp_matches(config, $solution_axis) AS has_id,
+    CASE WHEN is_sampled IS NOT TRUE THEN
+        md5_number_lower(concat_ws(chr(31), $target, $device, points.family, has_id, problem))
     END AS problem,
     epoch_us(points.day::TIMESTAMP) - 1
         + dense_rank() OVER (PARTITION BY points.family, problem, points.day ORDER BY position) AS tick,

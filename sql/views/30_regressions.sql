@@ -80,6 +80,7 @@ SELECT
     median(time_us / exp(baseline)) AS slowdown
 FROM members JOIN series_points AS point
     ON point.subject = members.subject AND point.method IS NOT DISTINCT FROM members.method
+WHERE time_us IS NOT NULL
 GROUP BY id, series, tick;
 
 COMMENT ON VIEW finding_history IS 'One row per finding or suspect, and point of its series.';

@@ -87,6 +87,31 @@ def mixed(rows):
         ),
         "solutions that our runner samples": (rows(step, config=solution, method="cold"), []),
         "a slower config for the first time": (rows(QUIET) + rows([20] * 3, start=6, **slow), []),
+        "a slower config in a lasting one's place": (
+            rows(QUIET) + rows([20] * 3, start=6, **slow),
+            [],
+        ),
+        "a slower config within a version": (
+            rows(QUIET, version="v") + rows([20] * 3, start=6, version="v", **slow),
+            [],
+        ),
+        "tiles that win in turn": (
+            rows([*step, *[12] * 6], config=lambda day: f'{{"tile_m":{day // 3 % 2}}}', **builds),
+            [("problem", "open", 6)],
+        ),
+        "tiles that are timed in turn": (
+            rows([10, None] * 6 + [12, None] * 2) + rows([None, 20] * 8, **slow),
+            [("problem", "cleared", 1), ("instance", "open", 12)],
+        ),
+        "tiles that are sampled": (
+            rows([20], **slow) + rows(step, config=lambda day: f'{{"tile_m":{day}}}'),
+            [],
+        ),
+        "candidates that slow on their second day": (
+            rows([*QUIET, 10, 12, 12], config=lambda day: solution(day // 3), **builds)
+            + rows([20] * 9, config=lambda day: solution(day // 3, 1), **builds),
+            [("problem", "open", 7)],
+        ),
         "assumed dates": (rows(step, date_assumed=lambda day: day > 5), []),
         "disturbed rows": (rows(step, disturbed=lambda day: day > 5), []),
         "another method": (rows(step, method=lambda day: "cold" if day > 5 else "hot"), []),

@@ -76,7 +76,8 @@ def estimate(windows: Windows, starts: Ints, ends: Ints) -> Baselines:
 
     far = np.maximum(MIN_EFFECT, 3 * noise)
     spike_rate = np.count_nonzero(abs(residuals) > far[:, None]) / max(count.sum(), 1)
-    dipped = (residuals < -far[:, None]).any(axis=1) & (abs(excess) < far)
+    is_later = np.cumsum(~np.isnan(present), axis=1) > 1  # a fast first point may precede a step
+    dipped = ((residuals < -far[:, None]) & is_later).any(axis=1) & (abs(excess) < far)
     is_spiky = len(level) * spike_rate**2 > _SPIKE_PAIRS
     return Baselines(
         level, count, noise, np.maximum(dof, 4), residuals, bool(is_spiky), bool(dipped.any())
