@@ -21,6 +21,7 @@ from warehouse import queries, store
 from warehouse.loads import Load, read_load
 from warehouse.reading import reading
 from workloads.files import locked
+from workloads.outcomes import Status
 from workloads.plans import Plan
 from workloads.targets import Target
 
@@ -42,7 +43,7 @@ class Day:
             versions = self.recording.versions
             request = replace(request, replay=self.recording.digest)
         elif local:
-            versions = family_versions(workspace, target)
+            versions = family_versions(workspace, target, request.family)
         resolved = resolve(workspace, request, target, date, versions)
         self.order, self.selection = resolved.order, resolved.selection
         self.notices = resolved.notices
@@ -101,7 +102,8 @@ class Day:
 
         `unstored` are validated loads that count as if they were in the warehouse.
         """
-        done = set(self.outcomes(unstored).select("problem", "family", "config").iter_rows())
+        outcomes = self.outcomes(unstored)
+        done, worked = _keys(outcomes), _keys(outcomes.filter(status=Status.OK.value))
         with locked(self._manifest_lock):
             while True:
                 rounds = self.rounds()
@@ -109,7 +111,9 @@ class Day:
                     if missing := tuple(i for i in one.instances if i.key not in done):
                         keys = {instance.problem.key for instance in missing}
                         notes = {key: note for key, note in self.offer.notes.items() if key in keys}
-                        return number, Plan(self.date, self.target, missing, notes)
+                        ours = (i for each in rounds.values() for i in each.instances)
+                        proven = next((i for i in ours if i.key in worked), None)
+                        return number, Plan(self.date, self.target, missing, notes, proven)
                 if len(rounds) == len(self.order.kinds):
                     return None
                 self._draw_round(unstored or [])
@@ -145,6 +149,10 @@ class Day:
         write_rounds(self.manifest, self.date, self.target, rounds)
 
 
+def _keys(rows: pl.DataFrame) -> set[tuple[str, ...]]:
+    return set(rows.select("problem", "family", "config").iter_rows())
+
+
 def _manifest_rounds(path: Path) -> tuple[Round, ...]:
     """Parsed once for each state of the file, which another process may replace at any time."""
     try:
@@ -160,5 +168,5 @@ def _parsed_rounds(path: Path, state: tuple[int, ...]) -> tuple[Round, ...]:
 
 
 def _same_versions(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
-    """A plan for another machine has no versions, and is taken to share any."""
-    return not ours or not theirs or ours == theirs
+    """A plan for another machine has no versions, and a run of one family lacks some."""
+    return all(theirs.get(family, version) == version for family, version in ours.items())

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
-from flows.reaching import fleet_terms
 from flows.settings import SETTINGS_NAME
 from flows.workspace import Workspace, find_file
 from gpu_runner.backends import BACKENDS
@@ -13,6 +12,7 @@ from gpu_runner.devices import probe_all
 from gpu_runner.fleet.broker import URL_VARIABLE, Broker
 from gpu_runner.fleet.muster import no_worker, usual_versions
 from gpu_runner.fleet.roster import Member, members
+from gpu_runner.fleet.terms import Terms, definitions
 from gpu_runner.launcher.submitting import Launcher
 from gpu_runner.self_test import ABSENT, BROKEN, OK, Finding, describe, software
 from warehouse import record
@@ -26,9 +26,8 @@ _NO_FILE = "the defaults apply"
 def diagnose() -> Iterator[Finding]:
     yield from software("dagster", "duckdb", "celery")
     for backend in BACKENDS:
-        found = probe_all(backend)
-        is_present = backend == "cpu" or not all(isinstance(each, str) for each in found)
-        for device in found:
+        is_present = backend == "cpu" or _has_device(backend)
+        for device in probe_all(backend):
             if isinstance(device, str):
                 yield Finding(f"{backend} back end", BROKEN if is_present else ABSENT, device)
             else:
@@ -58,12 +57,28 @@ def _op_weights(home: Home) -> Finding:
 
 
 def _families(workspace: Workspace) -> Iterator[Finding]:
-    for name in workspace.families.own:
+    here = _backends_timed_here(workspace)
+    for name, own in workspace.families.own.items():
         try:
-            family = workspace.families[name]
-            yield Finding(f"family {name}", OK, f"{family.op} on {', '.join(family.backends)}")
+            parts = [f"{own.family.op} on {', '.join(own.backends)}"]
+            parts += [f"version {own.version(each)}" for each in own.backends if each in here]
+            yield Finding(f"family {name}", OK, "; ".join(parts))
         except TilewrightError as error:
             yield Finding(f"family {name}", BROKEN, str(error))
+
+
+def _backends_timed_here(workspace: Workspace) -> set[str]:
+    """Only for these need a user's program or compiler be on this machine."""
+    elsewhere = {
+        workspace.target(name).backend
+        for name, settings in workspace.settings.targets.items()
+        if settings.fleet or settings.launcher
+    }
+    return {name for name in BACKENDS if name not in elsewhere and _has_device(name)}
+
+
+def _has_device(backend: str) -> bool:
+    return not all(isinstance(each, str) for each in probe_all(backend))
 
 
 def _launchers(workspace: Workspace) -> Iterator[Finding]:
@@ -100,7 +115,8 @@ def _fleet(workspace: Workspace) -> Iterator[Finding]:
 
 
 def _workers(workspace: Workspace, name: str, present: Sequence[Member]) -> Iterator[Finding]:
-    terms = fleet_terms(workspace, workspace.target(name))
+    target = workspace.target(name)
+    terms = Terms(target, definitions(workspace.families, target))
     terms = replace(terms, versions=usual_versions(terms, present))
     for member in present:
         objection = terms.objection(member)

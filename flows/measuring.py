@@ -29,11 +29,12 @@ def measure(day: Day, limits: Limits, max_minutes: float | None = None) -> Count
                 break
             # A kill can tear a journal's last line. The runner mends it, so it does not count here.
             rows = [load.rows.filter(load.rows["problem"].is_not_null()) for load in loads]
-            if not (work := day.next_plan(rows)):
+            work = day.next_plan(rows)
+            limits = replace(limits, deadline=limits.deadline or deadline_in(max_minutes))
+            if not work:
                 _time_suspects_again(day, rows, limits)
                 break
             number, plan = work
-            limits = replace(limits, deadline=limits.deadline or deadline_in(max_minutes))
             say(day.describe_round(number))
             journal = day.journal(number)
             if day.recording:

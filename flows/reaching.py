@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flows.settings import TargetSettings
 from flows.workspace import Workspace
-from gpu_runner.devices import require_device
+from gpu_runner.devices import require_devices
 from gpu_runner.fleet.broker import Broker
 from gpu_runner.fleet.dispatch import run_on_fleet
 from gpu_runner.fleet.muster import fleet_versions
@@ -23,21 +23,26 @@ from workloads.targets import Target
 _settled: dict[str, Mapping[str, str]] = {}
 
 
-def family_versions(workspace: Workspace, target: Target) -> Mapping[str, str]:
+def family_versions(
+    workspace: Workspace, target: Target, family: str | None = None
+) -> Mapping[str, str]:
     """The version of each family where `target` is timed. Raises if it cannot be reached.
 
+    With `family`, no other family of the user's is looked at.
     Behind a launcher there are none: asking would cost a wait in the batch system's queue.
     """
-    settings = _settings(workspace, target)
+    settings, families = _settings(workspace, target), workspace.families
+    if family:
+        families = families.narrowed([families.parse(family)])
     if settings.fleet:
-        broker, terms = Broker.from_environment(), fleet_terms(workspace, target)
+        broker, terms = Broker.from_environment(), Terms(target, definitions(families, target))
         if (key := digest(broker, terms)) not in _settled:
             _settled[key] = fleet_versions(broker, terms)
         return _settled[key]
     if settings.launcher:
         Launcher(settings.launcher, workspace.settings_folder).program()
         return {}
-    return dict(require_device(target).versions)
+    return dict(require_devices(target, families)[0].versions)
 
 
 def time_plan(
@@ -46,17 +51,12 @@ def time_plan(
     """Time those of the plan's instances that `journal` lacks. Returns their count by status."""
     settings = _settings(workspace, plan.target)
     if settings.fleet:
-        terms = fleet_terms(workspace, plan.target, versions)
+        families = workspace.families.narrowed(versions)
+        terms = Terms(plan.target, definitions(families, plan.target), versions)
         return run_on_fleet(Broker.from_environment(), plan, journal, terms, limits)
     if settings.launcher:
         return Launcher(settings.launcher, workspace.settings_folder).run(plan, journal, limits)
     return run_plan(plan, journal, limits)
-
-
-def fleet_terms(
-    workspace: Workspace, target: Target, versions: Mapping[str, str] | None = None
-) -> Terms:
-    return Terms(target, definitions(workspace.families, target), versions or {})
 
 
 def _settings(workspace: Workspace, target: Target) -> TargetSettings:

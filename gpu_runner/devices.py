@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from gpu_runner.backends.base import Device
-from gpu_runner.own.registry import host_families
+from gpu_runner.own.registry import Families
 from gpu_runner.supervision.stations import Station, open_stations
 from workloads.errors import TilewrightError
 from workloads.targets import Target, identify
@@ -59,15 +59,11 @@ def _why_not(device: Device | str) -> str:
     return f"Its GPU is {device.name}, which is {identify(device.arch, device.cu_count)}."
 
 
-def require_devices(target: Target) -> list[Device]:
-    """Users' families are versioned afresh, since a program may be rebuilt while we run."""
+def require_devices(target: Target, families: Families) -> list[Device]:
+    """The target's devices, whose versions take in those of the user's `families`."""
     devices = matching(target, probe_all(backend := backend_of(target)))
-    own = host_families().own_versions(backend)
+    own = families.own_versions(backend)
     return [replace(device, versions={**device.versions, **own}) for device in devices]
-
-
-def require_device(target: Target) -> Device:
-    return require_devices(target)[0]
 
 
 def local_device() -> tuple[Device, list[str]]:

@@ -29,7 +29,7 @@ _USUAL = Limits()
 
 def run_plan(plan: Plan, output: Path, limits: Limits = _USUAL) -> Counter[str]:
     """Time those of the plan's instances that `output` lacks. Returns their count by status."""
-    families = host_families()
+    families = host_families().narrowed({instance.family for instance in plan.instances})
     statuses: Counter[str] = Counter()
     with (
         _stations_for(plan, families) as stations,
@@ -41,9 +41,10 @@ def run_plan(plan: Plan, output: Path, limits: Limits = _USUAL) -> Counter[str]:
         groups = _shuffled_groups(missing, families, len(stations), random.Random(str(plan.date)))
         jobs_of = partial(_jobs, families, plan.target)
         label = f"Timing on {plan.target.name}" + f" ({len(stations)} GPUs)" * (len(stations) > 1)
+        proven = journal.proven or _proven_here(plan, families)
         with (
             Progress(label, len(missing)) as progress,
-            closing(supervise(stations, groups, jobs_of, limits, journal.proven)) as batches,
+            closing(supervise(stations, groups, jobs_of, limits, proven)) as batches,
         ):
             for results in batches:
                 journal.append_rows(row_of(plan, *result) for result in results)
@@ -73,6 +74,13 @@ def _stations_for(plan: Plan, families: Families) -> Iterator[list[Station]]:
             else:
                 each.close()
         yield stations
+
+
+def _proven_here(plan: Plan, families: Families) -> Instance | None:
+    """It may have worked on another host, and is no test of this one unless it is built here."""
+    if (proven := plan.proven) and not families.refusal(proven, plan.target):
+        return proven if all(j.is_built() for j in _jobs(families, plan.target, [proven])) else None
+    return None
 
 
 def _jobs(families: Families, target: Target, group: Sequence[Instance]) -> Sequence[Job]:

@@ -20,6 +20,7 @@ class Plan:
     target: Target
     instances: tuple[Instance, ...]
     notes: Mapping[str, str] = field(default_factory=dict)  # for the rows of some problems, by key
+    proven: Instance | None = None  # one that has worked, and so can test a device that is in doubt
 
     def to_text(self) -> str:
         head = {
@@ -27,6 +28,7 @@ class Plan:
             "date": str(self.date),
             "target": asdict(self.target),
             "notes": self.notes,
+            "proven": self.proven and self.proven.to_json(),
         }
         entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
         return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
@@ -43,6 +45,7 @@ def read_plan(path: Path) -> Plan:
             Target(**document["target"]),
             tuple(dict.fromkeys(map(Instance.from_json, document["instances"]))),
             dict(document.get("notes", {})),
+            Instance.from_json(document["proven"]) if document.get("proven") else None,
         )
     except (TilewrightError, KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

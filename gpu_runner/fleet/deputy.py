@@ -67,13 +67,14 @@ def _serve(connection: Connection, target: Target) -> None:
 
 def _survey(target: Target) -> dict[str, Any]:
     try:
-        devices = require_devices(target)
+        families = host_families()
+        devices = require_devices(target, families)
         return {
             "devices": [device.name for device in devices],
             "arch": devices[0].arch,
             "cu_count": devices[0].cu_count,
             "versions": dict(devices[0].versions),
-            "definitions": definitions(host_families(), target),
+            "definitions": definitions(families, target),
             "fault": None,
         }
     except TilewrightError as error:

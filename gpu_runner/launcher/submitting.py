@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpu_runner.fleet.broker import URL_VARIABLE
 from gpu_runner.fleet.intake import Intake, open_intake
 from gpu_runner.launcher.jobs import POLL_S, Job
 from gpu_runner.limits import Limits
+from gpu_runner.supervision.processes import users_environment
 from workloads.errors import TilewrightError
 from workloads.files import digest
 from workloads.plans import Plan
@@ -62,7 +62,7 @@ class Launcher:
         process = subprocess.Popen(
             [self.program(), *self.arguments[1:], job.script],
             cwd=self.folder,
-            env={name: value for name, value in os.environ.items() if name != URL_VARIABLE},
+            env=users_environment(),
             stdin=subprocess.DEVNULL,
             stdout=_STDERR,
         )

@@ -3,9 +3,11 @@
 Nothing is registered or cached outside a `Families`, so two workspaces never see each other's.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from copy import copy
 from importlib import import_module
 from pathlib import Path
+from typing import Self
 
 from gpu_runner.own.base import Own
 from gpu_runner.own.entries import Entry, find_settings, read_entries
@@ -45,6 +47,12 @@ class Families(Mapping[str, Family]):
         if (name := text.strip().lower()) not in self:
             raise unknown("family", text, self)
         return name
+
+    def narrowed(self, names: Container[str]) -> Self:
+        """Without the user's other families, whose edits and mistakes then cannot touch a run."""
+        fewer = copy(self)
+        fewer.own = {name: own for name, own in self.own.items() if name in names}
+        return fewer
 
     def names_on(self, target: Target) -> list[str]:
         return [*(family.name for family in families_for(target)), *self._own_on(target.backend)]

@@ -1,13 +1,20 @@
 """Runs a user's command from an argument list."""
 
+import math
 import os
+import select
 import shutil
+import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_runner.programs.outputs import Printout
 from gpu_runner.supervision.processes import users_environment
+
+_MOST_MIB = 64
+_GLANCE_S = 0.1
 
 
 def locate(program: str, folder: Path) -> Path:
@@ -18,19 +25,36 @@ def locate(program: str, folder: Path) -> Path:
     return path
 
 
-def run(command: Sequence[str], folder: Path, timeout_s: float | None = None) -> Printout:
+def run(command: Sequence[str], folder: Path, timeout_s: float = math.inf) -> Printout:
     """Raises OSError if it cannot start. In a supervised child, the supervisor keeps the time."""
-    finished = subprocess.run(
+    with subprocess.Popen(
         [locate(command[0], folder), *command[1:]],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=folder,
         env=users_environment(),
-        timeout=timeout_s,
-        check=False,
-    )
-    return Printout.of(finished.returncode, finished.stdout)
+    ) as process:
+        return _printout(process, timeout_s)
+
+
+def _printout(process: subprocess.Popen[bytes], timeout_s: float) -> Printout:
+    """Reads until the process ends, not the pipe: a server that it started may hold that open."""
+    assert process.stdout
+    printed, deadline, events = bytearray(), time.monotonic() + timeout_s, select.poll()
+    events.register(process.stdout, select.POLLIN)
+    while len(printed) <= _MOST_MIB << 20:
+        if time.monotonic() > deadline:
+            process.kill()
+            raise subprocess.TimeoutExpired(process.args, timeout_s)
+        has_ended = process.poll() is not None
+        is_ready = events.poll(0 if has_ended else 1e3 * _GLANCE_S)
+        if is_ready and (data := os.read(process.stdout.fileno(), 1 << 16)):
+            printed += data
+        elif is_ready or has_ended:
+            return Printout.of(process.wait(), bytes(printed))
+    process.terminate()
+    return Printout(-signal.SIGTERM, [f"it was stopped for printing over {_MOST_MIB} MiB"])
 
 
 def why_not_started(error: OSError) -> str:

@@ -14,7 +14,10 @@ from workloads.files import digest
 _TIMEOUT_S = 60.0
 _END_BYTES = 16 << 20  # ckProfiler has gigabytes. A linker puts its build id near the start.
 _SOURCE_SUFFIXES = (".py", ".sh", ".pl", ".c", ".cc", ".cpp", ".cu", ".hip", ".h", ".hpp")
-_OF_A_TIMING = ("program", "arguments", "name", "spellings", "build", "output", "time", "unit")
+_OF_A_TIMING = (
+    *("program", "arguments", "name", "spellings", "build"),
+    *("output", "time", "unit", "failures", "method"),
+)
 
 
 def version_of(described: Description) -> str:

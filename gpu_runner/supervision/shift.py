@@ -13,6 +13,7 @@ from workloads.outcomes import Status
 
 _DOUBTS = 4  # failures in a row, after which an instance that worked is tried again
 _DOUBTS_UNPROVEN = 20  # faults in a row that stop a run in which nothing has worked yet
+_GROUPS_UNPROVEN = 5  # tried before that, since the first may be the only bad problem
 
 Group = Sequence[Instance]
 
@@ -22,24 +23,34 @@ class Shift:
         self, station: Station, ledger: Ledger, timeout_s: float, stop: threading.Event
     ) -> None:
         self._station, self._ledger, self._timeout_s, self._stop = station, ledger, timeout_s, stop
-        self._faults = 0
+        self._faults = 0  # crashes and hangs, while nothing has worked
 
     def work(self, groups: Iterable[Group]) -> None:
         """Raises TilewrightError if the device dies. What it seemed to fail is then not saved."""
-        ledger = self._ledger
+        put_off: list[Group] = []
         try:
             self._start()
             for group in groups:
-                while group:
-                    group = self._time(group)
-                    if ledger.proven and len(ledger.doubts) >= _DOUBTS:
-                        self._test_device()
-                    elif not ledger.proven and self._faults >= _DOUBTS_UNPROVEN:
-                        raise self._nothing_works()
-            if ledger.doubts:
+                put_off.append(self._work_on(group, most_faults=self._faults + _DOUBTS))
+                if len(put_off) >= _GROUPS_UNPROVEN:
+                    self._stop_if_nothing_works()
+            for group in put_off:
+                self._work_on(group, most_faults=_DOUBTS_UNPROVEN)
+                self._stop_if_nothing_works()
+            if self._ledger.doubts:
                 self._test_device()
         finally:
-            ledger.close_group()
+            self._ledger.close_group()
+
+    def _work_on(self, group: Group, most_faults: int) -> Group:
+        """Returns what is left, if `most_faults` are reached while nothing has worked."""
+        while group and (self._ledger.proven or self._faults < most_faults):
+            group = self._time(group)
+            if self._ledger.proven:
+                self._faults = 0
+                if len(self._ledger.doubts) >= _DOUBTS:
+                    self._test_device()
+        return group
 
     def _time(self, group: Group) -> Group:
         """Returns what is left to time, if the child failed."""
@@ -104,11 +115,14 @@ class Shift:
             "and the failures since are not. When it works, the same command times the rest."
         )
 
-    def _nothing_works(self) -> TilewrightError:
+    def _stop_if_nothing_works(self) -> None:
+        if self._faults < _DOUBTS_UNPROVEN:
+            return
         instance, outcome = list(self._ledger.doubts.items())[-1]
-        return TilewrightError(
+        raise TilewrightError(
             f"{self._station} has timed nothing, and {len(self._ledger.doubts)} instances have "
             f"crashed or hung, the last being {' '.join(instance.key)}: {outcome.reason}. Either "
             "the device has stopped working or the family is broken, so these failures are not "
-            "saved. Mend it, and the same command times them again."
+            "saved. Mend it, and the same command times them again. If the family cannot run "
+            "these problems at all, leave them out of the suite."
         )

@@ -7,10 +7,12 @@ import pytest
 
 from gpu_runner.cli import main
 from gpu_runner.journal import open_journal
-from gpu_runner.runner import run_plan
+from gpu_runner.own.registry import Families
+from gpu_runner.runner import _proven_here, run_plan
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
 from workloads.errors import TilewrightError
 from workloads.instances import Config, Instance
+from workloads.plans import read_plan
 from workloads.targets import BUILT_IN_TARGETS
 
 CPU = BUILT_IN_TARGETS["cpu"]
@@ -49,6 +51,13 @@ def test_a_torn_last_line_is_all_that_is_timed_again(tmp_path, finished):
     assert run_plan(PLAN, path) == {"ok": 1}
     assert path.read_bytes().splitlines()[:2] == finished.splitlines()[:2]
     assert {Instance.from_json(row) for row in read_rows(path)} == set(PLAN.instances)
+
+
+def test_an_instance_that_worked_elsewhere_tests_a_device_only_if_it_can_run_there(tmp_path):
+    worked = PLAN.instances[0]
+    for proven, usable in ((worked, worked), (replace(worked, family="theirs"), None)):
+        replace(PLAN, proven=proven).write(tmp_path / "plan.json")
+        assert _proven_here(read_plan(tmp_path / "plan.json"), Families(None)) == usable
 
 
 def test_results_of_another_version_do_not_count(tmp_path, finished):

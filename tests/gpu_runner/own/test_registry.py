@@ -43,7 +43,7 @@ def test_a_file_is_needed_only_when_its_family_is(tmp_path):
     families = _families(tmp_path, f"[families.mine]\n{_TRITON}")
     assert "mine" in families and families.parse("MINE") == "mine"
     assert "mine" in families.names_on(BUILT_IN_TARGETS["h100"])
-    assert families.own_versions("cpu") == {}
+    assert families.own_versions("cpu") == families.narrowed(["other"]).own_versions("hip") == {}
     with pytest.raises(TilewrightError, match=r"line 3: .* There is no file .*x\.py"):
         families["mine"]
 

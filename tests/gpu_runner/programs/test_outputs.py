@@ -35,6 +35,8 @@ def check(outcome, expected):
         ({}, '{"time_us": 3}', "exit 2", "crashed: the program ended with exit status 2"),
         ({}, "oops", "kill -SEGV $$", "crashed: the program ended with SIGSEGV: oops"),
         ({}, "usage: bench", "", "crashed: the program printed no time: usage: bench"),
+        ({}, '{"time_us": 3}', "(while echo; do sleep 0.3; done) &", 3),
+        ({}, '{"time_us": 3}', "exec yes", "crashed: the program ended with SIGTERM: it was"),
         ({}, '{"time_us": 0}', "", "crashed: the program printed no positive time"),
         ({}, '{"time_us": true}', "", "crashed: its output cannot be read"),
         (REGEX, "took nan ms", "", "crashed: the program printed no positive time"),

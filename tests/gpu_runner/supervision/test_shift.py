@@ -81,6 +81,14 @@ def test_a_run_in_which_everything_crashes_stops_early():
     assert (saved, station.launches) == ([], 20)
 
 
+def test_a_bad_problem_that_comes_first_costs_only_itself():
+    bad, saved = INSTANCES[:30], []
+    station = Scripted(lambda _, instance: None if instance in bad else TIMED)
+    ledger = Ledger(lambda instance, outcome: saved.append(outcome.status), None)
+    Shift(station, ledger, 1, threading.Event()).work([bad, INSTANCES[30:]])
+    assert (saved.count(Status.CRASHED), saved.count(Status.OK)) == (30, 70)
+
+
 @pytest.mark.parametrize(("fate", "count", "status"), [(None, 3, "crashed"), (WRONG, 100, "wrong")])
 def test_failures_of_a_family_that_never_worked_are_kept(fate, count, status):
     saved = []
