@@ -55,6 +55,7 @@ SCENARIOS = {
     "heavy tails": Scenario(tail_dof=3),
     "all on one day": Scenario(on_one_day=True),
     "winners with new ids each day": Scenario(config='{"solution_id":DAY}'),
+    "winners with new tiles each day": Scenario(config='{"tile_m":DAY}'),
 }
 
 

@@ -54,6 +54,8 @@ def in_words(comparison: Comparison, criteria: Criteria) -> str:
         test = f"{criteria.test} at {criteria.alpha:g}, correction {criteria.correction}"
         if facts["untested"] == facts["matched"]:
             test = "a test needs several samples on each side"
+        elif facts["too_few_samples"] and criteria.test != "t":
+            test += "; --test t needs fewer samples"
         lines.append(f"Verdicts   {', '.join(counts)} ({test})")
     lines.append(
         f"Missing    {facts['only_in_a']:,} only in A, {facts['only_in_b']:,} only in B, "

@@ -26,18 +26,24 @@ def regressions(
     if context.invoked_subcommand:
         context.obj = target
         return
-    from flows import webhook
     from flows.regressions import change_of, subject_of
-    from flows.workspace import Workspace
+    from warehouse.home import Home
+    from warehouse.queries import stored_targets
     from warehouse.reading import reading
     from warehouse.regressions.findings import count_waiting, findings
 
-    workspace = Workspace.open()
-    if notify and not webhook.webhook_url(workspace):
-        raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
-    name = workspace.target(target).name if target else None
-    with reading(workspace.home) as connection:
+    home, name = Home.from_environment(), None
+    if target or notify or not home.root.is_dir():  # reading the settings is a fifth of the time
+        from flows import webhook
+        from flows.workspace import Workspace
+
+        workspace = Workspace.open(home)
+        if notify and not webhook.webhook_url(workspace):
+            raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
+        name = workspace.target(target).name if target else None
+    with reading(home) as connection:
         found, waiting = findings(connection, name), count_waiting(connection, name)
+        stored = stored_targets(connection)
     shown = found if status == "all" else found.filter(status=status)
     if style != "table":
         print_table(shown.columns, shown.iter_rows(), style)
@@ -51,9 +57,8 @@ def regressions(
         )
         print_table(_FOR_PEOPLE, rows, style)
 
-    stored = workspace.stored_targets()
     if not stored or (name and name not in stored):
-        say(f"There are no results{f' for {name}' if name else ''} in {workspace.home.root}.")
+        say(f"There are no results{f' for {name}' if name else ''} in {home.root}.")
     counts = {one: len(found.filter(status=one)) for one in _STATUSES}
     listed = ", ".join(f"{count:,} {one}" for one, count in counts.items())
     say(f"Regressions: {listed}. Suspects that wait for another measurement: {waiting:,}.")

@@ -40,6 +40,9 @@ def two_days(new_histories):
     rows += sampled([90, 90], 1, disturbed=True)
     other = {"target": "gfx942", "arch": "gfx942", "cu_count": 304, "version": "other"}
     rows += sampled([None, None, 5], 1, config='{"tile_m":64}', **other)
+    for m in (1, 2):  # the first's tile changes
+        rows += histories.rows([10], m, 4, family="winners", config='{"tile_m":2}')
+        rows += histories.rows([20], m, 5, family="winners", config=f'{{"tile_m":{m}}}')
     histories.add(rows)
     return histories.home
 
@@ -77,9 +80,16 @@ def test_targets_are_matched_by_problem_at_the_newest_version():
 
 
 @pytest.mark.usefixtures("_two_days")
+def test_winners_are_matched_by_problem_and_within_their_family():
+    assert [row["speedup"] for row in compare("v4", "v5")] == [0.5, 0.5]
+    apart = CliRunner().invoke(main, ["compare", "v0", "v5"]).stdout
+    assert "Different families are not matched: f against winners." in apart
+
+
+@pytest.mark.usefixtures("_two_days")
 def test_a_side_that_is_not_there_is_named():
     assert "No results are of v9" in compare("v0", "v9", status=1)
-    assert "versions: v1, v0" in compare("v0", "h100", status=1)
+    assert "versions: v5, v4, v1, v0" in compare("v0", "h100", status=1)
     assert "Both sides are v0" in compare("v0", "v0", status=1)
 
 

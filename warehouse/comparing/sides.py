@@ -82,16 +82,26 @@ def gather(connection: Connection, sides: Sides) -> None:
 
 def natural_match(connection: Connection, sides: Sides) -> str:
     """Instances, unless the sides' configs cannot be expected to be the same ones."""
-    [(has_solutions, shares_any)] = connection.execute(
+    [(has_solutions, shares_any, are_winners)] = connection.execute(
         """
-        SELECT bool_or(regexp_matches(config, ?)), bool_or(is_shared) FROM (
-            SELECT config, min(is_a) <> max(is_a) AS is_shared FROM compared
-            GROUP BY target, family, problem, config
+        WITH instances AS (
+            SELECT target, family, problem, bool_or(is_a) AS in_a, bool_or(NOT is_a) AS in_b,
+                config, bool_or(method = 'cold') IS TRUE AS is_sampled
+            FROM compared GROUP BY ALL
+        ),
+        problems AS (
+            SELECT count(*) AS configs, greatest(count_if(in_a), count_if(in_b)) AS on_a_side
+            FROM instances GROUP BY target, family, problem
         )
+        SELECT bool_or(regexp_matches(config, ?)), bool_or(in_a AND in_b),
+            NOT bool_or(is_sampled)
+                AND (SELECT max(on_a_side) = 1 AND max(configs) = 2 FROM problems)
+        FROM instances
         """,
         [SOLUTION_AXIS],
     ).fetchall()
-    return "problem" if sides.by == "target" or has_solutions or not shares_any else "instance"
+    are_unlike = sides.by == "target" or has_solutions or are_winners or not shares_any
+    return "problem" if are_unlike else "instance"
 
 
 def pairs(connection: Connection, match: str) -> pl.DataFrame:
@@ -139,14 +149,18 @@ def caveats(connection: Connection, sides: Sides) -> list[str]:
     rows = connection.execute(
         """
         SELECT list_sort(list(DISTINCT coalesce(method, 'unknown'))),
-            list_sort(list(DISTINCT device) FILTER (device IS NOT NULL)), bool_or(is_late)
+            list_sort(list(DISTINCT device) FILTER (device IS NOT NULL)), bool_or(is_late),
+            list_sort(list(DISTINCT family))
         FROM compared WHERE status = 'ok' GROUP BY is_a ORDER BY is_a DESC
         """
     ).fetchall()
     if len(rows) < 2:
         return []
-    methods, devices, late = zip(*rows, strict=True)
+    methods, devices, late, families = zip(*rows, strict=True)
     notes = []
+    if set(families[0]).isdisjoint(families[1]):
+        named = " against ".join(map(", ".join, families))
+        notes.append(f"Different families are not matched: {named}.")
     if methods[0] != methods[1]:
         named = " against ".join(map(", ".join, methods))
         notes.append(f"Timings of different methods are not matched: {named}.")
