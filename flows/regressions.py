@@ -17,6 +17,11 @@ def open_findings(home: Home, target: str | None = None) -> pl.DataFrame:
         return findings(connection, target).filter(status="open")
 
 
+def place_of(finding: Mapping[str, Any]) -> str:
+    """A target may have several kinds of device, each with its own series."""
+    return str(finding["target"]) + (f" ({finding['device']})" if finding["device"] else "")
+
+
 def subject_of(finding: Mapping[str, Any]) -> str:
     if finding["problem"] is None:
         return f"the whole device ({finding['series']:,} series)"
@@ -30,9 +35,9 @@ def change_of(finding: Mapping[str, Any]) -> str:
 
 def describe(finding: Mapping[str, Any]) -> str:
     return (
-        f"{finding['id']}: on {finding['target']}, {subject_of(finding)}: {change_of(finding)} "
-        f"since {finding['date']}. Last good version {finding['last_good_version']}, "
-        f"first bad {finding['first_bad_version']}."
+        f"{finding['id']}: on {place_of(finding)}, {subject_of(finding)}: "
+        f"{change_of(finding)} since {finding['date']}. Last good version "
+        f"{finding['last_good_version']}, first bad {finding['first_bad_version']}."
     )
 
 

@@ -26,7 +26,7 @@ def regressions(
     if context.invoked_subcommand:
         context.obj = target
         return
-    from flows.regressions import change_of, subject_of
+    from flows.regressions import change_of, place_of, subject_of
     from warehouse.home import Home
     from warehouse.queries import stored_targets
     from warehouse.reading import reading
@@ -50,7 +50,7 @@ def regressions(
     elif not shown.is_empty():
         rows = (
             (
-                *(one["id"], one["status"], one["date"], one["target"], change_of(one)),
+                *(one["id"], one["status"], one["date"], place_of(one), change_of(one)),
                 *(one["last_good_version"], one["first_bad_version"], subject_of(one)),
             )
             for one in shown.iter_rows(named=True)

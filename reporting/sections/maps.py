@@ -67,7 +67,11 @@ def section(scope: Scope) -> Section:
     ]
     blocks: list[Block] = [Choice("Kernel", views)]
     if not views:
-        blocks = [Note("No timing here has a tile or a split, as with FFTs and vendor libraries.")]
+        blocks = [
+            Note(
+                "No timing here has a tile (m and n) or a split, as with FFTs and vendor libraries."
+            )
+        ]
     elif len(views) < len(ranked):
         blocks.append(Note(f"These are the {len(views)} most timed of {len(ranked):,} kernels."))
     return Section("maps", "Tile and split-K", _INTRO, blocks)

@@ -83,7 +83,8 @@ def _subject(one: Finding) -> tuple[str, str]:
         where = [name for name in (one["device"], one["family"]) if name]
         return "The whole device", ", ".join([f"{one['series']:,} series", *where])
     config = "at its best time" if one["kind"] == "problem" else cells.config_text(one["config"])
-    return one["problem"], f"{one['family']} {config}".strip()
+    device = one["device"] and f"on {one['device']}"
+    return one["problem"], " ".join(filter(None, [one["family"], config, device]))
 
 
 def _table(title: str, findings: pl.DataFrame, caption: str, view: str) -> Table:

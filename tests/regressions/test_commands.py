@@ -44,10 +44,10 @@ def webhook(monkeypatch):
 
 
 def test_an_accepted_finding_is_the_new_baseline(histories):
-    histories.add(histories.rows([10, 10, 10, 10, None, 12, 12]))
+    histories.add(histories.rows([10, 10, 10, 10, None, 12, 12], device="PCIe"))
     status, [finding] = listed()
     assert (status, finding["date"]) == (1, "2026-01-06")
-    assert "20.0% slower" in regressions().stdout
+    assert "h100 (PCIe)  20.0% slower" in regressions().stdout
     assert listed("--target", "gfx942") == (0, [])
     assert "There is no finding 'x'" in regressions("accept", finding["id"], "x").stderr
     assert regressions("accept").exit_code == 2
@@ -55,7 +55,7 @@ def test_an_accepted_finding_is_the_new_baseline(histories):
     assert finding["id"] in regressions("accept", finding["id"]).stdout
     assert listed() == (0, [])
     # It began a day earlier than was known, and then got worse.
-    histories.add(histories.rows([12, None, None, 12, 15, 15], start=4))
+    histories.add(histories.rows([12, None, None, 12, 15, 15], start=4, device="PCIe"))
     status, found = listed("--status", "all")
     assert [(one["status"], one["date"], round(one["slowdown"], 2)) for one in found] == [
         ("open", "2026-01-09", 1.25),

@@ -99,6 +99,14 @@ def mixed(rows):
             rows([*step, *[12] * 6], config=lambda day: f'{{"tile_m":{day // 3 % 2}}}', **builds),
             [("problem", "open", 6)],
         ),
+        "a tile that is back after a spike": (
+            rows(
+                [*QUIET * 2, 10, 10, 10, 16, 11, 11],
+                config=lambda day: f'{{"tile_m":{day // 4 % 2}}}',
+                version=lambda day: f"build {day // 4}",
+            ),
+            [("problem", "open", 16)],
+        ),
         "tiles that are timed in turn": (
             rows([10, None] * 6 + [12, None] * 2) + rows([None, 20] * 8, **slow),
             [("problem", "cleared", 1), ("instance", "open", 12)],

@@ -12,6 +12,7 @@ from warehouse.regressions.baselines import MIN_EFFECT
 
 _NO_VERSION = (None, "unknown")
 _OWN_HISTORY = 3  # earlier points with which a solution can speak for itself
+_TURNS = 3  # a config that is back within so many points may be taking turns
 
 
 class _Best(NamedTuple):
@@ -94,7 +95,7 @@ def _of_winners(sittings: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
     A series is muted, and not judged, until a new build first replaces its config. At the first
     sign of a sample it ends for good, with a point that has no time.
     """
-    is_new, time = pl.col("row_id").is_not_null(), pl.col("time_us")
+    is_new, tick, time = pl.col("row_id").is_not_null(), pl.col("tick"), pl.col("time_us")
     is_replaced, is_rebuilt = pl.col("is_replaced"), pl.col("is_rebuilt")
     rows = pl.concat([last, sittings], how="diagonal")
     rows = rows.with_columns(is_replaced=_differs("leader"), is_rebuilt=_differs("version"))
@@ -103,7 +104,9 @@ def _of_winners(sittings: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
         has_rivals=(pl.col("timed").list.len() > 1).any().over("family", "tick"),
         most_last=is_replaced.filter(is_rebuilt).mean().over("family", "tick") < 0.5,
         # Should configs take turns after all, a slowdown of the faster one is its own to tell.
-        is_gain=(time < _before("time_us") * math.exp(-MIN_EFFECT)) & is_replaced,
+        has_own_say=is_replaced
+        & (tick - pl.col("seen_at") <= _TURNS * (tick - _before("tick")))
+        & (time < _before("time_us") * math.exp(-MIN_EFFECT)),
     )
     is_sample = (
         pl.col("has_rivals")
@@ -114,7 +117,7 @@ def _of_winners(sittings: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
     is_judged = pl.col("has_begun") & ~pl.col("has_ended")
     return rows.filter(is_new, _before("has_ended").ne_missing(True)).with_columns(
         muted=~is_judged,
-        covers=is_judged & ~pl.col("is_gain"),
+        covers=is_judged & ~pl.col("has_own_say"),
         row_id=pl.when(is_judged).then("row_id"),
         time_us=pl.when(~pl.col("has_ended")).then(time),
     )

@@ -1,0 +1,20 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from warehouse.regressions.baselines import estimate
+from warehouse.regressions.windows import Points
+
+
+@pytest.mark.parametrize(("times", "is_dip"), [([12, 9, 12], True), ([9, 12, 12], False)])
+def test_a_fast_first_point_is_no_dip(times, is_dip):
+    rows = [
+        {"subject": subject, "tick": tick, "time_us": float(time), "muted": False}
+        for subject, series in enumerate([times, *[[10, 10, 10]] * 20])
+        for tick, time in enumerate(series)
+    ]
+    frame = pl.DataFrame(rows).with_columns(
+        repeated=False, leader=None, family=pl.lit("f"), version=None, row_id=pl.lit("row")
+    )
+    *_, windows = Points(frame, None).windows()
+    assert estimate(windows, np.zeros(21), np.full(21, 2)).has_dips is is_dip
