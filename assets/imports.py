@@ -50,7 +50,7 @@ def imported_files(
     """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
     workspace, account = place.open(), Account()
     loads = read_import(workspace, ImportRequest(**config.model_dump()), account)
-    staging.stage(workspace.home, _staging_key(context), loads)
+    staging.stage(workspace.home, _staging_key(context), loads, account.endings)
     refusals = account.refusals
     verdicts = {
         "some_load_is_sound": bool(account.files) or not refusals,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from flows.growing import Ending
 from warehouse.loads import Load
 from workloads.outcomes import Status
 from workloads.progress import say
@@ -22,6 +23,7 @@ class Account:
     passed_over: Counter[str] = field(default_factory=Counter)
     files_passed_over: int = 0
     refusals: list[str] = field(default_factory=list)
+    endings: dict[str, Ending] = field(default_factory=dict)  # of the files on disk, by source
 
     def add(self, name: str, load: Load) -> None:
         rows, passed_over = load.rows, +Counter(load.passed_over)

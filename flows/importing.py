@@ -3,12 +3,13 @@
 import datetime as dt
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
 from flows.accounts import Account
+from flows.growing import Ending
 from flows.workspace import Workspace
 from formats.archives import unpacked
 from formats.folders import files_under, is_beside_results
@@ -19,6 +20,7 @@ from formats.results import NotResults, Results
 from formats.sources import Source, label
 from warehouse.loads import Labels, judge, labelled
 from workloads.errors import TilewrightError
+from workloads.files import digest
 from workloads.targets import Target
 
 # What one pass of validation takes in before it starts.
@@ -108,6 +110,8 @@ class _Reader:
 
     def read(self, path: Path) -> Iterator[Results]:
         with self._accounting_for(path), unpacked(path) as sources:
+            mark = digest(label(path), asdict(replace(self.request, paths=[])))
+            self.account.endings[label(path)] = Ending.of(path, mark)
             yield from filter(None, map(self._read_one, sources))
 
     def _read_one(self, source: Source) -> Results | None:

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
+from flows.growing import ends_whole
 from flows.workspace import Workspace
 from formats.folders import files_under
-from formats.text import is_compressed
 from workloads.errors import TilewrightError
 from workloads.files import digest
 
@@ -30,16 +30,8 @@ def settled_files(workspace: Workspace) -> dict[str, Path]:
             quiet_s = time.time() - min(status.st_mtime, status.st_ctime)
             if not path.is_file() or path.name.endswith(_UNFINISHED) or not status.st_size:
                 continue
-            if quiet_s >= _QUIET_IN_MID_LINE_S or (quiet_s >= _QUIET_S and _ends_whole(path)):
+            if quiet_s >= _QUIET_IN_MID_LINE_S or (quiet_s >= _QUIET_S and ends_whole(path)):
                 found[digest(path, status.st_size, status.st_mtime_ns)] = path
         except (OSError, TilewrightError):
             continue  # it has just been moved away, or cannot be read yet
     return found
-
-
-def _ends_whole(path: Path) -> bool:
-    """A packed file that is cut short is refused, and tried again when it has grown."""
-    with path.open("rb") as file:
-        is_packed = file.read(4) in (b"PAR1", b"PK\x03\x04") or is_compressed(path)
-        file.seek(-1, 2)
-        return is_packed or file.read(1) in b"\r\n\0"
