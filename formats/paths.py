@@ -16,8 +16,10 @@ _IN_A_HASH = re.compile(r"(?<![0-9a-z])(?=[0-9]*[a-f])[0-9a-f]{12,}(?![0-9a-z])"
 _VERSION = re.compile(
     r"(?<![a-z])(rocm|rocblas|hipblaslt|rocfft|miopen|tensile|ck|aiter|triton|cuda|cublas)"
     r"[-_ =]?v?(\d{1,3}(?:\.\d{1,3}){1,3})(?!\d)"
-    r"|/(v?\d{1,3}(?:\.\d{1,3}){1,3})(?=/|\.[a-z])"  # a bare number must be the whole name
+    r"|/(v?\d{1,3}(?:\.\d{1,3}){1,2})(?=/|\.[a-z])"  # bare: a whole name, and no IP address
 )
+# In b200_m64 and h100_w100, a batch and a height are likelier than a device.
+_SIZE = re.compile(r"(?<![a-z0-9])(b200(?=[-_][mnkchs]\d)|h[12]00(?=[-_]w\d))")
 _ARCH = re.compile(
     r"(?<![a-z0-9])(gfx[0-9]{2,3}[0-9a-f]|sm_[0-9]{2,3})(?![a-z0-9])(?:_(\d+)(cu)?)?"
 )
@@ -41,8 +43,12 @@ def version_in(path: str) -> str | None:
 
 def device_in(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:
     """An architecture, and a CU count, which is 0 if the path leaves it open."""
+    return _device_in(_SIZE.sub("", path.lower()), known) or _device_in(path.lower(), known)
+
+
+def _device_in(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:
     arch = None
-    for part in reversed(path.lower().split("/")):
+    for part in reversed(path.split("/")):
         devices = models_in(part)
         for name, count, unit in _ARCH.findall(part):
             # In gfx942_80 the number counts CUs. In gfx942_2026 or gfx942_1 it does not.

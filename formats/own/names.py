@@ -9,8 +9,8 @@ PROBLEM_ALIASES = {
     **{size: (f"size_{size}", f"{size}_size", f"dim_{size}", f"gemm_{size}") for size in "mnk"},
     "shape": ("mnk", "mxnxk"),
     "batch": ("batch_count", "batch_size", "b"),
-    "dtype": ("a_type", "datatype", "precision", "in_dtype", "input_dtype"),
-    "out_dtype": ("d_type", "output_dtype"),
+    "dtype": ("a_type", "datatype", "precision", "in_dtype", "input_dtype", "a_dtype", "dtype_a"),
+    "out_dtype": ("d_type", "output_dtype", "c_dtype", "dtype_c"),
     "trans_a": ("op_a", "transpose_a"),
     "trans_b": ("op_b", "transpose_b"),
     "function": ("rocblas_function", "routine"),
@@ -18,6 +18,7 @@ PROBLEM_ALIASES = {
 _ALIASES = {
     **PROBLEM_ALIASES,
     **{f"tile_{x}": (f"block_{x}", f"block_size_{x}", f"{x}_per_block", f"b{x}") for x in "mnk"},
+    "b_dtype": ("b_type", "dtype_b"),
     "tile": ("tile_size", "tile_shape", "macro_tile"),
     "split_k": ("k_split", "num_ksplit", "k_batch", "gsu", "splits", "num_splits"),
     "solution_id": ("sol", "sol_id", "sol_idx", "solution_idx", "solution_index"),

@@ -2,8 +2,10 @@
 
 import polars as pl
 
-from formats.problems import Gaps
-from formats.tables import Table
+from formats.problems import Gaps, plain_dtype
+from formats.tables import FAULT, Table
+from workloads.dtypes import parse_dtype
+from workloads.errors import TilewrightError
 
 SHAPE = r"\s*[xX\u00d7]\s*".join([r"([0-9]{1,30})"] * 3)
 
@@ -37,6 +39,28 @@ def with_layout(table: Table, gaps: Gaps, cure: str) -> Table:
             f"For row-major ones, {cure}."
         )
     return table.with_columns(layout=layout)
+
+
+def with_second_dtype(table: Table) -> Table:
+    """A problem has one type for both inputs, unless they are the two 8-bit floats."""
+    a, b = (
+        table.column(name).replace({t: _dtype(t) for t in table.column(name).drop_nulls().unique()})
+        for name in ("dtype", "b_dtype")
+    )
+    pair = a + "_" + b
+    is_known = pair.is_in(("fp8_bf8", "bf8_fp8")).fill_null(False)
+    mixed = pl.when((a != b) & ~is_known).then(
+        pl.format("the inputs are of two types, {} and {}", a, b)
+    )
+    fault = pl.select(pl.coalesce(table.frame[FAULT], mixed)).to_series()
+    return table.with_columns(dtype=pair.zip_with(is_known, a.fill_null(b)), **{FAULT: fault})
+
+
+def _dtype(text: str) -> str:
+    try:
+        return parse_dtype(plain_dtype(text))
+    except TilewrightError:
+        return text
 
 
 def is_other_routine(names: pl.Series) -> pl.Series:

@@ -16,7 +16,7 @@ from workloads.outcomes import Status
 _NEEDS = "m, n and k (or problem), and a time that names its unit (time_us or time_ms)"
 _CURE = "It is no tool's output that Tilewright knows. --map names the columns of your own table."
 _SPEEDS = ("tflops", "gflops")
-_CONSUMED = ("shape", "trans_a", "trans_b", "function", "passed", "unit", "tile")
+_CONSUMED = ("shape", "trans_a", "trans_b", "b_dtype", "function", "passed", "unit", "tile")
 _PASSED = ("true", "t", "yes", "y", "1", "ok", "pass", "passed", "no_check", "skipped")
 
 
@@ -129,6 +129,8 @@ def _with_problem_and_status(table: Table, gaps: Gaps, from_names: bool) -> Tabl
         table = sizes.with_sizes(table)
     if present & {"trans_a", "trans_b"} or gaps.defaults.row_major:
         table = sizes.with_layout(table, gaps, "give --row-major")
+    if "b_dtype" in present:
+        table = sizes.with_second_dtype(table)
     if "function" in present:
         table = sizes.with_routines_dtype(table)
     if from_names:

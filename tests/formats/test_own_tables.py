@@ -60,6 +60,13 @@ def test_obvious_names(read):
     assert (row["device"], row["stated_tflops"], row["time_us"]) == ("MI300X", 0.5, 250)
 
 
+def test_a_type_for_each_matrix(read):
+    text = "m,n,k,a_dtype,b_dtype,c_dtype,us\n8,8,8,f8_r,FP8,bf16,1\n8,8,8,half,int8,half,1\n"
+    same, mixed = read(text).frame.to_dicts()
+    assert (same["dtype"], same["out_dtype"], same["config"]) == ("fp8", "bf16", "{}")
+    assert (same["fault"], mixed["fault"]) == (None, "the inputs are of two types, fp16 and int8")
+
+
 def test_mapped_names(read):
     text = "rows,cols,depth,m,cost,reps\n8,16,32,x,1.5,9\n"
     pairs = "m=rows", "n=cols", "k=Depth", "time_ms=cost", "reps=reps", "mode=m"

@@ -29,6 +29,7 @@ def test_no_date(path):
     ("path", "version"),
     [
         ("/ROCm-5.7/mi300x_rocm_6.3.4.csv", "rocm-6.3.4"),
+        ("/rocm-6.4/10.0.0.12/a.csv", "rocm-6.4"),
         ("/logs/v1.2/a.csv", "v1.2"),
         ("/logs/2026.03.02/DeepSeek-V3.1_block_1.5.csv", None),
     ],
@@ -45,6 +46,9 @@ def test_a_version(path, version):
         ("/mi300x/gfx90a_2026.csv", ("gfx90a", 0)),
         ("/gfx942_80/a.csv", ("gfx942", 80)),
         ("/H100 PCIe/a.csv", ("sm_90", 114)),
+        ("/mi300x/gemm_b200_m64.log", ("gfx942", 304)),
+        ("/mi300x/conv_h100_w100.log", ("gfx942", 304)),
+        ("/logs/b200_m64.log", ("sm_100", 148)),
         ("/mi300x_vs_h100.csv", None),
         ("/cpu/semi100.csv", None),
     ],
