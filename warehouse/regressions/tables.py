@@ -8,6 +8,7 @@ import polars as pl
 from warehouse import schema
 from warehouse.regressions.device import DEVICE
 from warehouse.regressions.events import Event, State, first_tick
+from warehouse.regressions.points import points_of
 from warehouse.regressions.windows import WINDOW
 from warehouse.schema import Connection
 
@@ -38,7 +39,7 @@ class Span:
 
     def new_points(self) -> pl.DataFrame:
         query, days = schema.step("series_points"), {"since": self.since, "until": self.until}
-        return self._fetch(query, **days, again=TIMED_AGAIN, solution_axis=SOLUTION_AXIS)
+        return points_of(self._fetch(query, **days, again=TIMED_AGAIN, solution_axis=SOLUTION_AXIS))
 
     def history(self, subjects: pl.Series, method: str | None) -> pl.DataFrame:
         """Each series' window. Older days are searched only if recent ones do not fill it."""
