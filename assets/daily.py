@@ -7,9 +7,9 @@ import dagster as dg
 
 from assets.partitions import DAYS
 from assets.resources import DayRequest, Place, TimingConfig
-from flows import staging
-from flows.day import Day
-from flows.measuring import measure
+from flows.days.day import Day
+from flows.days.measuring import measure
+from flows.loading import staging
 from gpu_runner.limits import Limits
 
 Context = dg.AssetExecutionContext

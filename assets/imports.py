@@ -7,9 +7,9 @@ import dagster as dg
 from assets.daily import Checked, warehouse
 from assets.partitions import TARGETS, day_key
 from assets.resources import Place
-from flows import staging
-from flows.accounts import KINDS, Account, added_counts
-from flows.importing import ImportRequest, read_import
+from flows.loading import staging
+from flows.loading.accounts import KINDS, Account, added_counts
+from flows.loading.importing import ImportRequest, read_import
 
 
 class ImportConfig(dg.Config):

@@ -8,7 +8,7 @@ from assets.daily import warehouse
 from assets.imports import imported_results
 from assets.partitions import TARGETS
 from assets.resources import Place, PolicyConfig
-from flows.exporting import export_to_home
+from flows.picking.exporting import export_to_home
 from heuristics.exports import APPROXIMATE, EXACT
 from workloads.instances import parse_config
 
@@ -19,7 +19,7 @@ Context = dg.AssetExecutionContext
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
 def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
     """A model for each family. It is fitted again only if its training rows changed."""
-    from flows.learning import gather_evidence
+    from flows.picking.learning import gather_evidence
 
     workspace = place.open()
     fitted = list(gather_evidence(workspace, workspace.target_with_results(context.partition_key)))
@@ -35,7 +35,7 @@ def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[model])
 def policy(context: Context, place: Place, config: PolicyConfig) -> dg.MaterializeResult[None]:
     """The small rule distilled from each model. It replaces the current one only if better."""
-    from flows.learning import update_policies
+    from flows.picking.learning import update_policies
 
     workspace = place.open()
     target = workspace.target_with_results(context.partition_key)

@@ -6,8 +6,8 @@ from assets.daily import warehouse
 from assets.imports import imported_results
 from assets.partitions import split_day_key
 from assets.resources import Place
-from flows.regressions import describe, open_findings
-from flows.webhook import notify
+from flows.findings.regressions import describe, open_findings
+from flows.findings.webhook import notify
 from workloads.errors import TilewrightError
 from workloads.progress import say
 

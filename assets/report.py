@@ -10,7 +10,7 @@ from assets.resources import Place
 @dg.asset(group_name="reports", deps=[policy], kinds={"plotly"})
 def report(place: Place) -> dg.MaterializeResult[None]:
     """One page that works offline: changes, regressions, efficiency, maps, coverage, failures."""
-    from flows.report import refresh_report
+    from flows.findings.report import refresh_report
 
     path = refresh_report(place.open())
     return dg.MaterializeResult(

@@ -5,8 +5,8 @@ from pathlib import Path
 import dagster as dg
 
 from assets.partitions import split_day_key
-from flows.day import Day
-from flows.requests import Request
+from flows.days.day import Day
+from flows.days.requests import Request
 from flows.workspace import Workspace
 from gpu_runner.limits import Limits
 from warehouse.home import Home

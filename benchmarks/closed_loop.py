@@ -18,7 +18,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from flows.learning import gather_evidence
+from flows.picking.learning import gather_evidence
 from flows.workspace import Workspace
 from workloads.families import families_for
 from workloads.families.base import is_vendor

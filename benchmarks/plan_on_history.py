@@ -21,8 +21,8 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.day import Day
-from flows.requests import Request
+from flows.days.day import Day
+from flows.days.requests import Request
 from flows.workspace import Workspace
 from sampling.budget import DEFAULT_OP_WEIGHTS, shares
 from warehouse import store

@@ -23,7 +23,7 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import synthetic_history as synthetic
-from flows.report import write_report
+from flows.findings.report import write_report
 from flows.workspace import Workspace
 from warehouse import publishing, queries, record, store
 from warehouse.home import Home

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
+from flows.days.op_weights import OP_WEIGHTS_NAME, read_op_weights
 from flows.settings import SETTINGS_NAME
 from flows.workspace import Workspace, find_file
 from gpu_runner.backends import BACKENDS

@@ -8,10 +8,10 @@ from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from assets.imports import import_config
 from assets.partitions import TARGETS, day_key
-from flows.backfilling import is_backfilling
-from flows.importing import ImportRequest
-from flows.inbox import inbox_folder, settled_files
-from flows.reaching import family_versions
+from flows.days.reaching import family_versions
+from flows.loading.backfilling import is_backfilling
+from flows.loading.importing import ImportRequest
+from flows.loading.inbox import inbox_folder, settled_files
 from flows.workspace import Workspace
 from pipelines.jobs import daily_job, import_job, training_job
 from warehouse import queries

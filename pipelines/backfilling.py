@@ -13,9 +13,9 @@ from functools import partial
 from typing import TypeVar
 
 from assets.partitions import day_key
-from flows.backfilling import Archive
-from flows.importing import ImportRequest
-from flows.requests import Request
+from flows.days.requests import Request
+from flows.loading.backfilling import Archive
+from flows.loading.importing import ImportRequest
 from flows.workspace import Workspace
 from pipelines.importing import Imported, run_import
 from pipelines.jobs import daily_job

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from assets.imports import import_config
-from flows.importing import ImportRequest
+from flows.loading.importing import ImportRequest
 from flows.workspace import Workspace
 from pipelines.jobs import import_job
 from pipelines.launching import launch, refusals
@@ -12,7 +12,9 @@ from pipelines.launching import launch, refusals
 
 @dataclass(frozen=True)
 class Imported:
-    counts: Counter[str] = field(default_factory=Counter)  # as `flows.accounts.summary` takes them
+    counts: Counter[str] = field(
+        default_factory=Counter
+    )  # as `flows.loading.accounts.summary` takes them
     refusals: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)  # that gained results
 

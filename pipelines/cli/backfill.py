@@ -32,9 +32,9 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     """
     if first > last:
         raise click.UsageError(f"--from {first} is after --to {last}.")
-    from flows.backfilling import backfilling, filled_days, untrained
-    from flows.importing import ImportRequest
-    from flows.requests import Request
+    from flows.days.requests import Request
+    from flows.loading.backfilling import backfilling, filled_days, untrained
+    from flows.loading.importing import ImportRequest
     from flows.workspace import Workspace
 
     usable = {field.name for field in fields(ImportRequest if archive else Request)}
@@ -47,8 +47,8 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     def filled() -> set[tuple[str, dt.date]]:
         return {day for day in filled_days(home, first, last) if name in (None, day[0])}
 
-    from flows.policies import current_heuristics
-    from flows.regressions import summary_lines
+    from flows.findings.regressions import summary_lines
+    from flows.picking.policies import current_heuristics
     from pipelines.jobs import training_job
     from pipelines.launching import launch
 
@@ -88,9 +88,9 @@ def _only(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str
 def _import(
     workspace: "Workspace", folder: str, dates: list[str], jobs: int, flags: dict[str, Any]
 ) -> list[str]:
-    from flows.accounts import summary
-    from flows.backfilling import Archive
-    from flows.importing import ImportRequest
+    from flows.loading.accounts import summary
+    from flows.loading.backfilling import Archive
+    from flows.loading.importing import ImportRequest
     from pipelines.backfilling import import_archive
 
     request = ImportRequest([folder], dates=dates, **flags)
@@ -107,8 +107,8 @@ def _import(
 def _time(
     workspace: "Workspace", first: dt.date, last: dt.date, jobs: int, flags: dict[str, Any]
 ) -> list[str]:
-    from flows.backfilling import days_to_time
-    from flows.requests import Request
+    from flows.days.requests import Request
+    from flows.loading.backfilling import days_to_time
     from pipelines.backfilling import time_days
 
     name, yes = flags.pop("target"), flags.pop("yes")

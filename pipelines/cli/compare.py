@@ -49,7 +49,7 @@ def compare(
     only = {name: str(value) for name in _FILTERS if (value := flags.pop(name))}
     if by in only:
         raise click.UsageError(f"A and B are the {by}s, so leave out --{by}.")
-    from flows.comparing import compare_sides, in_words
+    from flows.findings.comparing import compare_sides, in_words
     from flows.workspace import Workspace
     from warehouse.comparing.comparison import Criteria
 

@@ -16,8 +16,8 @@ from pipelines.cli.running import open_day
 @click.option("-o", "--output", type=options.FOLDER, required=True, help="A folder.")
 def compile_(date: dt.date, target: str | None, yes: bool, output: Path, **flags: Any) -> None:
     """Build the code objects (.hsaco, .cubin) of a sample of the tier, with no device present."""
-    from flows.compiling import compile_tier
-    from flows.requests import Request
+    from flows.days.compiling import compile_tier
+    from flows.days.requests import Request
 
     request = Request(**{**flags, "guided_rounds": 0})
     click.echo(compile_tier(open_day(date, target, request, local=False, yes=yes), output))

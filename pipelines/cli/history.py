@@ -40,7 +40,7 @@ def list_(target: str | None, style: str) -> None:
 @options.trained_target
 def pin(policy_id: str, target: str | None) -> None:
     """Make a policy current, and keep it so through every training until `unpin`."""
-    from flows import policies
+    from flows.picking import policies
 
     workspace, found = _open(target)
     _announce(workspace, policies.pin(workspace, found, policy_id))
@@ -51,7 +51,7 @@ def pin(policy_id: str, target: str | None) -> None:
 @_family
 def rollback(target: str | None, family: str | None) -> None:
     """Pin the policy that was in use before the current one."""
-    from flows import policies
+    from flows.picking import policies
 
     workspace, found = _open(target)
     current = _current(workspace, found, family)
@@ -63,7 +63,7 @@ def rollback(target: str | None, family: str | None) -> None:
 @_family
 def unpin(target: str | None, family: str | None) -> None:
     """Let the next training replace the policy again, if it finds a better one."""
-    from flows import policies
+    from flows.picking import policies
 
     workspace, found = _open(target)
     freed = policies.unpin(workspace, found, _current(workspace, found, family))
@@ -80,8 +80,8 @@ def _open(target: str | None) -> "tuple[Workspace, Target]":
 
 
 def _current(workspace: "Workspace", target: "Target", family: str | None) -> "Heuristic":
-    from flows.policies import trained_heuristics
-    from flows.selecting import of_family
+    from flows.picking.policies import trained_heuristics
+    from flows.picking.selecting import of_family
 
     fits = of_family(trained_heuristics(workspace, target), family)
     if len(fits) > 1:
@@ -90,7 +90,7 @@ def _current(workspace: "Workspace", target: "Target", family: str | None) -> "H
 
 
 def _announce(workspace: "Workspace", pinned: "Heuristic") -> None:
-    from flows.exporting import refresh_exports
+    from flows.picking.exporting import refresh_exports
 
     refresh_exports(workspace, pinned.target.name)
     click.echo(f"{pinned.family} on {pinned.target.name} is pinned to {pinned.id}, and exported.")

@@ -11,7 +11,7 @@ from pipelines.cli import options
 from workloads.errors import TilewrightError
 
 if TYPE_CHECKING:
-    from flows.importing import ImportRequest
+    from flows.loading.importing import ImportRequest
     from flows.workspace import Workspace
 
 
@@ -64,8 +64,8 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
 
     Importing a row again adds nothing. This does not train.
     """
-    from flows.accounts import summary
-    from flows.importing import ImportRequest
+    from flows.loading.accounts import summary
+    from flows.loading.importing import ImportRequest
     from flows.workspace import Workspace
 
     request = ImportRequest(list(paths), date=str(date) if date else None, **flags)
@@ -74,7 +74,7 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
     if dry_run:
         refusals = _preview(workspace, request)
     else:
-        from flows.regressions import summary_lines
+        from flows.findings.regressions import summary_lines
         from pipelines.importing import run_import
 
         imported = run_import(workspace, request)
@@ -99,8 +99,8 @@ def check_request(workspace: "Workspace", request: "ImportRequest") -> None:
 
 
 def _preview(workspace: "Workspace", request: "ImportRequest") -> list[str]:
-    from flows.accounts import Account, added_counts, summary
-    from flows.importing import read_import
+    from flows.loading.accounts import Account, added_counts, summary
+    from flows.loading.importing import read_import
     from warehouse.store import preview_loads
 
     account = Account()
@@ -119,8 +119,8 @@ def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -
 
     The rows leave every view. The record keeps them, and they can be imported again.
     """
-    from flows.accounts import KINDS
-    from flows.withdrawing import find_loads
+    from flows.loading.accounts import KINDS
+    from flows.loading.withdrawing import find_loads
     from flows.workspace import Workspace
     from pipelines.cli.output import print_table
     from warehouse import store

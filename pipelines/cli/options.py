@@ -111,7 +111,7 @@ file_defaults = combined(
     click.option("--layout", type=LAYOUT, help="Likewise: rcr, or a BLAS pair such as TN."),
 )
 
-# After --date and --target, these are the fields of `flows.requests.Request`.
+# After --date and --target, these are the fields of `flows.days.requests.Request`.
 day_request = combined(
     click.option("--date", type=DATE, default=dt.date.today, help="YYYY-MM-DD.  [default: today]"),
     click.option("--target", type=LABEL, help="A device model.  [default: this machine's]"),

@@ -26,7 +26,7 @@ def regressions(
     if context.invoked_subcommand:
         context.obj = target
         return
-    from flows.regressions import change_of, place_of, subject_of
+    from flows.findings.regressions import change_of, place_of, subject_of
     from warehouse.home import Home
     from warehouse.queries import stored_targets
     from warehouse.reading import reading
@@ -34,7 +34,7 @@ def regressions(
 
     home, name = Home.from_environment(), None
     if target or notify or not home.root.is_dir():  # reading the settings is a fifth of the time
-        from flows import webhook
+        from flows.findings import webhook
         from flows.workspace import Workspace
 
         workspace = Workspace.open(home)
@@ -85,7 +85,7 @@ def accept(
     """Take findings as the new baseline, so that they are no longer open."""
     if bool(ids) == everything:
         raise click.UsageError("Give the ids of findings, or else --all.")
-    from flows import regressions as flow
+    from flows.findings import regressions as flow
     from flows.workspace import Workspace
 
     workspace, target = Workspace.open(), target or outer_target

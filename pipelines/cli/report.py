@@ -25,7 +25,7 @@ def report(output: Path | None, target: str | None, date: dt.date | None) -> Non
     It shows what changed on a day, regressions, policy efficiency, maps of tile and split-K, a
     roofline, coverage and failures.
     """
-    from flows.report import write_report
+    from flows.findings.report import write_report
     from flows.workspace import Workspace
 
     click.echo(write_report(Workspace.open(), output, target, date))

@@ -14,8 +14,8 @@ from workloads.errors import TilewrightError
 from workloads.progress import say
 
 if TYPE_CHECKING:
-    from flows.day import Day
-    from flows.requests import Request
+    from flows.days.day import Day
+    from flows.days.requests import Request
 
 _SPAN = click.FloatRange(0, 1e6, min_open=True)
 _limits = options.combined(
@@ -39,8 +39,8 @@ _limits = options.combined(
 
 def open_day(date: dt.date, name: str | None, request: "Request", local: bool, yes: bool) -> "Day":
     """Check everything that the user gave, before anything is written."""
-    from flows.day import Day
-    from flows.sweeps import approve_sweep
+    from flows.days.day import Day
+    from flows.days.sweeps import approve_sweep
     from flows.workspace import Workspace
 
     workspace = Workspace.open()
@@ -81,13 +81,13 @@ def _run(
     date: dt.date, target: str | None, yes: bool, flags: dict[str, Any], timing: dict[str, Any]
 ) -> None:
     started = time.monotonic()
-    from flows.requests import Request
+    from flows.days.requests import Request
 
     request = Request(**flags)
     day = open_day(date, target, request, local=True, yes=yes)
 
     from assets.partitions import day_key
-    from flows.summary import day_summary
+    from flows.days.summary import day_summary
     from pipelines.jobs import daily_job, training_job
     from pipelines.launching import launch
 
@@ -117,7 +117,7 @@ def plan(date: dt.date, target: str | None, yes: bool, output: Path | None, **fl
 
     Import what the runner wrote, then plan again, until the day is done.
     """
-    from flows.requests import Request
+    from flows.days.requests import Request
 
     day = open_day(date, target, Request(**flags), local=False, yes=yes)
     work = day.next_plan()

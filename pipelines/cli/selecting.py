@@ -15,7 +15,7 @@ from workloads.ops.base import Problem, Shape
 from workloads.progress import say
 
 if TYPE_CHECKING:
-    from flows.selecting import Wanted
+    from flows.picking.selecting import Wanted
     from heuristics.heuristic import Heuristic
     from heuristics.timings import Sized
 
@@ -59,7 +59,7 @@ def select(
 ) -> None:
     """Print the config to launch for some sizes."""
     if near and not (shapes or file or problems):
-        from flows.near import xetlas_own_tile
+        from flows.picking.near import xetlas_own_tile
 
         tile = xetlas_own_tile(parse_tile(near), k_slicing)
         print_table(tile._fields, [tile], style)
@@ -74,8 +74,8 @@ def select(
         raise click.UsageError("--near gives one config. Leave out --top.")
     if max_configs and (near or using == "model"):
         raise click.UsageError("--max-configs caps a policy. Leave out --using model and --near.")
-    from flows import selecting
-    from flows.policies import trained_heuristics
+    from flows.picking import selecting
+    from flows.picking.policies import trained_heuristics
     from flows.workspace import Workspace
     from heuristics.policy import NO_LIMITS, Limits
     from heuristics.timings import Sketch
@@ -93,7 +93,7 @@ def select(
     limits = Limits(max_split_k, max_configs) if using == "policy" and not near else NO_LIMITS
     answering = selecting.answering(workspace, heuristics, asked, limits)
     if near:
-        from flows.near import nearest_configs
+        from flows.picking.near import nearest_configs
 
         nearest = nearest_configs(workspace, answering, asked, parse_tile(near), max_split_k)
         picks = [[config] for config in nearest]
@@ -107,7 +107,7 @@ def select(
     )
     print_table(["m", "n", "k", *axes], rows, style)
     if explain:
-        from flows import explaining
+        from flows.picking import explaining
 
         for problem, configs in zip(asked, picks, strict=True):
             text = explaining.explain(workspace, answering[problem.variant], problem, configs[0])
@@ -116,7 +116,7 @@ def select(
 
 def _from_file(path: Path, heuristics: "Sequence[Heuristic]", wanted: "Wanted") -> "list[Sized]":
     """The flags, or else the one variant that is trained, supply what the file leaves out."""
-    from flows.selecting import matching_variants
+    from flows.picking.selecting import matching_variants
     from formats.problems import Defaults
     from formats.shapes import read_shapes
     from heuristics.timings import Sketch

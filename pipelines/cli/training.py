@@ -34,9 +34,9 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
     workspace = Workspace.open()
     found = workspace.target_with_results(target)
 
-    from flows.learning import find_default
-    from flows.policies import current_heuristics
-    from flows.summary import training_report
+    from flows.days.summary import training_report
+    from flows.picking.learning import find_default
+    from flows.picking.policies import current_heuristics
     from pipelines.jobs import training_job
     from pipelines.launching import launch
 
@@ -65,9 +65,9 @@ def export(
     cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
     own format, and state their own efficiency.
     """
-    from flows import exporting
-    from flows.policies import trained_heuristics
-    from flows.selecting import of_family, under_limits
+    from flows.picking import exporting
+    from flows.picking.policies import trained_heuristics
+    from flows.picking.selecting import of_family, under_limits
     from flows.workspace import Workspace
     from heuristics.policy import Limits
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from flows.reaching import family_versions, time_plan
+from flows.days.reaching import family_versions, time_plan
 from flows.workspace import Workspace
 from gpu_runner.fleet.broker import URL_VARIABLE
 from gpu_runner.launcher import jobs

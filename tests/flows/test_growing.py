@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from flows.growing import Ending, remember
+from flows.loading.growing import Ending, remember
 from warehouse.home import Home
 
 FIRST = "m,n,k,us\n8,8,8,12"

@@ -5,9 +5,9 @@ import itertools
 import polars as pl
 import pytest
 
-from flows import policies
-from flows.learning import capped_heuristics, find_default, update_policies
-from flows.selecting import under_limits
+from flows.picking import policies
+from flows.picking.learning import capped_heuristics, find_default, update_policies
+from flows.picking.selecting import under_limits
 from heuristics.policy import Limits
 from tests.support import toy_shapes, toy_table, toy_time_us
 from warehouse import store

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from flows.op_weights import read_op_weights
-from flows.requests import Request, resolve
+from flows.days.op_weights import read_op_weights
+from flows.days.requests import Request, resolve
 from flows.settings import read_settings
 from flows.workspace import Workspace
 from workloads.errors import TilewrightError

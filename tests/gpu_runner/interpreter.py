@@ -62,6 +62,8 @@ def _install():
     interpreter._patch_lang(interpret)
     interpreter._patch_lang(tl.cdiv.fn)
     interpreter._patch_lang = lambda function: None
+    # Its loop counter is a plain int, which cannot be divided as a compiled kernel's can.
+    tl.range = lambda *ends, **_: (_integer(each, "i32") for each in range(*ends))
 
 
 def _integer(value, kind):

@@ -9,9 +9,9 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
-from flows import staging
-from flows.backfilling import backfilling, days_to_time
-from flows.requests import Request
+from flows.days.requests import Request
+from flows.loading import staging
+from flows.loading.backfilling import backfilling, days_to_time
 from flows.workspace import Workspace
 from pipelines import automation
 from pipelines import backfilling as runs

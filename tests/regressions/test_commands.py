@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from click.testing import CliRunner
 
-from flows.webhook import WEBHOOK_VARIABLE
+from flows.findings.webhook import WEBHOOK_VARIABLE
 from pipelines.cli import main
 
 STEP = [10, 10, 10, 10, 12, 12]
@@ -88,7 +88,7 @@ def test_the_webhook_gets_each_finding_once_and_is_never_named(histories, webhoo
 
 def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhook, tmp_path):
     from assets.imports import import_config
-    from flows.importing import ImportRequest
+    from flows.loading.importing import ImportRequest
     from flows.workspace import Workspace
     from pipelines.assembly import build_definitions
 

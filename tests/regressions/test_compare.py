@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 from scipy import stats
 
-from flows.accounts import Account
-from flows.importing import ImportRequest, read_import
+from flows.loading.accounts import Account
+from flows.loading.importing import ImportRequest, read_import
 from flows.workspace import Workspace
 from pipelines.cli import main
 from warehouse import store

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import polars as pl
 
-from flows.retiming import plan_suspects, suspects_journal
+from flows.days.retiming import plan_suspects, suspects_journal
 from flows.workspace import Workspace
 from workloads.instances import Config, Instance
 from workloads.ops import parse_problem

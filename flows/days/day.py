@@ -8,11 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.advising import ModelAdvisor
-from flows.reaching import family_versions
-from flows.replay import open_recording
-from flows.requests import Request, resolve
-from flows.spaces import Offer, build_offer
+from flows.days.advising import ModelAdvisor
+from flows.days.reaching import family_versions
+from flows.days.replay import open_recording
+from flows.days.requests import Request, resolve
+from flows.days.spaces import Offer, build_offer
 from flows.workspace import Workspace
 from sampling.daily.history import History
 from sampling.daily.rounds import next_round

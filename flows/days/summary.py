@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 from tabulate import tabulate
 
-from flows.day import Day
-from flows.policies import current_heuristics
-from flows.regressions import summary_lines
-from flows.report import REPORT_NAME
+from flows.days.day import Day
+from flows.findings.regressions import summary_lines
+from flows.findings.report import REPORT_NAME
+from flows.picking.policies import current_heuristics
 from flows.workspace import Workspace
 from gpu_runner.programs.family import Program
 from heuristics.heuristic import ONLY_WINNERS, Heuristic

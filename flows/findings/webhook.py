@@ -7,7 +7,7 @@ import urllib.request
 from http.client import HTTPException
 from typing import Any
 
-from flows.regressions import describe, open_findings
+from flows.findings.regressions import describe, open_findings
 from flows.workspace import Workspace
 from workloads.errors import TilewrightError
 from workloads.files import locked, read_document, stamp, write_text

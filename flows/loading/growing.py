@@ -14,7 +14,7 @@ from typing import Self
 
 import polars as pl
 
-from flows.withdrawing import stored_loads
+from flows.loading.withdrawing import stored_loads
 from formats.text import is_compressed
 from warehouse import store
 from warehouse.home import Home

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from flows.policies import current_heuristics
+from flows.picking.policies import current_heuristics
 from flows.workspace import Workspace
 from heuristics.heuristic import Heuristic
 from sampling.daily.space import Choice
@@ -32,7 +32,7 @@ class ModelAdvisor:
 
     @cached_property
     def _evidence(self) -> dict[str, "Evidence"]:
-        from flows.learning import gather_evidence
+        from flows.picking.learning import gather_evidence
 
         rows = self._instances().filter(pl.col("family").is_in(self._families))
         found = gather_evidence(self._workspace, self._target, rows)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.accounts import Account
-from flows.growing import Ending
+from flows.loading.accounts import Account
+from flows.loading.growing import Ending
 from flows.workspace import Workspace
 from formats.archives import unpacked
 from formats.folders import files_under, is_beside_results

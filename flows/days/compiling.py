@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flows.day import Day
+from flows.days.day import Day
 from gpu_runner.kernel import CannotRun
 from gpu_runner.kernels import builds_for
 from gpu_runner.kernels.compiler import (

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.spaces import Offer, Selection
+from flows.days.spaces import Offer, Selection
 from flows.workspace import Workspace
 from sampling.daily.space import Choice, Space, mix
 from warehouse import queries

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flows.op_weights import OP_WEIGHTS_NAME, read_op_weights
-from flows.spaces import Selection
+from flows.days.op_weights import OP_WEIGHTS_NAME, read_op_weights
+from flows.days.spaces import Selection
 from flows.suites import SuiteSource, find_suite
 from flows.workspace import Workspace, find_file
 from formats.problems import Defaults

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 
-from flows.day import Day
-from flows.importing import ImportRequest
-from flows.requests import Request
-from flows.withdrawing import stored_loads
+from flows.days.day import Day
+from flows.days.requests import Request
+from flows.loading.importing import ImportRequest
+from flows.loading.withdrawing import stored_loads
 from flows.workspace import Workspace
 from formats.sources import label
 from warehouse import queries

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from flows.policies import warn_of_wrong_kernels
+from flows.picking.policies import warn_of_wrong_kernels
 from flows.workspace import Workspace
 from heuristics.heuristic import Heuristic
 from heuristics.policy import NO_LIMITS, Limits
@@ -95,7 +95,7 @@ def under_limits(
     if limits == NO_LIMITS:
         warn_of_wrong_kernels(workspace, heuristics)
         return list(heuristics)
-    from flows.learning import capped_heuristics
+    from flows.picking.learning import capped_heuristics
 
     capped = capped_heuristics(workspace, heuristics, limits)
     for heuristic in capped:

@@ -1,6 +1,6 @@
 """A tier with no budget says how large it is before it starts."""
 
-from flows.day import Day
+from flows.days.day import Day
 from sampling.tiers import cannot_fit, expected_us
 from workloads.errors import TilewrightError
 from workloads.progress import say

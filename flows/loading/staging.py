@@ -12,8 +12,8 @@ from pathlib import Path
 
 import polars as pl
 
-from flows import growing
-from flows.growing import Ending
+from flows.loading import growing
+from flows.loading.growing import Ending
 from warehouse import store
 from warehouse.home import Home
 from workloads.files import replacing

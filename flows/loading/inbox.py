@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from flows.growing import ends_whole
+from flows.loading.growing import ends_whole
 from flows.workspace import Workspace
 from formats.folders import files_under
 from workloads.errors import TilewrightError

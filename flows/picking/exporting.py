@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flows.policies import current_heuristics
+from flows.picking.policies import current_heuristics
 from flows.workspace import Workspace
 from heuristics.exports import APPROXIMATE, EXACT, exact_file
 from heuristics.heuristic import Heuristic
@@ -32,7 +32,7 @@ def export(
     elif kind in APPROXIMATE:
         exporter = importlib.import_module(f"heuristics.exports.{kind}")
         for heuristic in filter(exporter.applies, heuristics):
-            from flows.learning import stored_instances
+            from flows.picking.learning import stored_instances
 
             target = heuristic.target.name
             rows = stored_instances(workspace.home, target).filter(family=heuristic.family)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from flows.day import Day
-from flows.reaching import time_plan
-from flows.retiming import plan_suspects, suspects_journal
+from flows.days.day import Day
+from flows.days.reaching import time_plan
+from flows.days.retiming import plan_suspects, suspects_journal
 from gpu_runner.limits import Limits, deadline_in
 from workloads.files import locked
 from workloads.progress import say

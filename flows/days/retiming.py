@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.day import Day
+from flows.days.day import Day
 from warehouse.reading import reading
 from warehouse.regressions.findings import doubtful_instances
 from warehouse.regressions.tables import TIMED_AGAIN

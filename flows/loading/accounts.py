@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from flows.growing import Ending
+from flows.loading.growing import Ending
 from warehouse.loads import Load
 from workloads.outcomes import Status
 from workloads.progress import say

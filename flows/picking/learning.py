@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.policies import current_heuristics, record_decisions
+from flows.picking.policies import current_heuristics, record_decisions
 from flows.workspace import Workspace
 from heuristics.evaluation.assessment import Evidence
 from heuristics.evaluation.promotion import decide

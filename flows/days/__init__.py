@@ -1,0 +1,1 @@
+"""Choosing and timing one date on one target."""

@@ -1,0 +1,1 @@
+"""What changed: regressions, comparisons and the report."""

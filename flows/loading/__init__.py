@@ -1,0 +1,1 @@
+"""Bringing results into the warehouse, and taking them out again."""
