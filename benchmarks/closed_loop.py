@@ -1,10 +1,10 @@
 """Closes the loop on a real GPU: the exported policy against an exhaustive sweep of fresh shapes.
 
-    python benchmarks/closed_loop.py suite > shapes.csv
+    python -m benchmarks.closed_loop suite > shapes.csv
     tilewright run --suite shapes.csv --tier daily --date ...      # several days
-    python benchmarks/closed_loop.py plan --target h100 sweep.json
+    python -m benchmarks.closed_loop plan --target h100 sweep.json
     tilewright-runner sweep.json
-    python benchmarks/closed_loop.py score sweep.json
+    python -m benchmarks.closed_loop score sweep.json
 
 The fresh shapes come from the suite's generator, and none of them is in the suite.
 """

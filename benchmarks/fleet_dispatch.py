@@ -1,6 +1,6 @@
 """What the fleet itself costs for one plan: everything but the timing.
 
-    python benchmarks/fleet_dispatch.py [--instances 8000] [--workers 2] [--rows-a-reply 30]
+    python -m benchmarks.fleet_dispatch [--instances 8000] [--workers 2] [--rows-a-reply 30]
 
 It starts `redis-server` on loopback, and real Celery workers. Their devices are stand-ins that
 answer at once with made-up rows of the real size, which go into a scratch journal and nowhere else.

@@ -1,8 +1,8 @@
 """Time and memory of `tilewright import` and `tilewright backfill`.
 
-    python benchmarks/importing.py rows TABLE.parquet [--times 10]
-    python benchmarks/importing.py files [--count 1000]
-    python benchmarks/importing.py days [--count 120] [--jobs 4] [--timed] [--kill-after SECONDS]
+    python -m benchmarks.importing rows TABLE.parquet [--times 10]
+    python -m benchmarks.importing files [--count 1000]
+    python -m benchmarks.importing days [--count 120] [--jobs 4] [--timed] [--kill-after SECONDS]
 
 `rows` imports a native table as Parquet and as CSV, repeated under `--times` versions. `files`
 imports a tar of small dated files. Their peer is DuckDB, which copies the same rows into a table

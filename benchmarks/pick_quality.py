@@ -1,8 +1,8 @@
 """Print the efficiency of each method's picks, by cross-validation over shapes.
 
-python benchmarks/pick_quality.py                      the H100 sweep, and a replayed day of it
-python benchmarks/pick_quality.py --edges              shapes outside the trained range
-python benchmarks/pick_quality.py --amd mi100 mi250x   Tensile sweeps, leaving one shape out
+python -m benchmarks.pick_quality                      the H100 sweep, and a replayed day of it
+python -m benchmarks.pick_quality --edges              shapes outside the trained range
+python -m benchmarks.pick_quality --amd mi100 mi250x   Tensile sweeps, leaving one shape out
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Print the nanoseconds that one pick takes in C++, beside CK's rule, and the size of each export.
 
-python benchmarks/pick_speed.py [--table TIMINGS] [--compiler g++]
+python -m benchmarks.pick_speed [--table TIMINGS] [--compiler g++]
 """
 
 import argparse
@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from pick_quality import H100, SHARED, problems_of, read_rows
 from tabulate import tabulate
 
+from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
 from heuristics.exports import EXACT, exact_file
 from heuristics.heuristic import Data, Heuristic
 from heuristics.policy import MOST_WINNERS

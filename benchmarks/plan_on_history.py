@@ -1,6 +1,6 @@
 """Time and memory of `tilewright plan` for a daily tier on a year of history, and on none.
 
-    python benchmarks/plan_on_history.py [--days 365]
+    python -m benchmarks.plan_on_history [--days 365]
 
 The history is a year of random legal instances, stored as skipped: planning needs to know only
 what was tried, so no timing is made up. With no guided rounds, the round that is planned is all of

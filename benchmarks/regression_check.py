@@ -1,6 +1,6 @@
 """Print how many slowdowns the regression check finds in made-up histories, beside two other rules.
 
-python benchmarks/regression_check.py [--seeds N] [--first-seed S] [--only SCENARIO]
+python -m benchmarks.regression_check [--seeds N] [--first-seed S] [--only SCENARIO]
 
 Every history is stored in a warehouse of its own, and the findings are read from its view.
 """

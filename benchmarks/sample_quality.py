@@ -1,6 +1,6 @@
 """Print how well the sampler fills two reference spaces, beside random sampling.
 
-python benchmarks/sample_quality.py [SCORER]
+python -m benchmarks.sample_quality [SCORER]
 """
 
 import argparse

@@ -12,9 +12,7 @@ from pipelines.launching import launch, refusals
 
 @dataclass(frozen=True)
 class Imported:
-    counts: Counter[str] = field(
-        default_factory=Counter
-    )  # as `flows.loading.accounts.summary` takes them
+    counts: Counter[str] = field(default_factory=Counter)  # as `accounts.summary` takes them
     refusals: list[str] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)  # that gained results
 
