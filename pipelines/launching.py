@@ -38,14 +38,18 @@ def instance_folder(home: Home) -> Path:
         if not home.dagster.exists():
             scratch = home.work / "dagster"
             shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            (scratch / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
-            with dg.DagsterInstance.from_config(str(scratch)) as instance:
-                instance.all_asset_keys()
-                instance.get_runs(limit=1)
-                instance.all_instigator_state()
+            _make_instance(scratch)
             scratch.rename(home.dagster)
     return home.dagster
+
+
+def _make_instance(folder: Path) -> None:
+    folder.mkdir()
+    (folder / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
+    with dg.DagsterInstance.from_config(str(folder)) as instance:
+        instance.all_asset_keys()
+        instance.get_runs(limit=1)
+        instance.all_instigator_state()
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """No test touches the user's own home, settings or build cache."""
 
+import gc
+
 import pytest
 from hypothesis import settings
 
+gc.set_threshold(200_000, 20, 100)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -3,8 +3,10 @@
 import datetime as dt
 import itertools
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import polars as pl
@@ -68,11 +70,20 @@ def _rules(today: dt.date) -> Iterator[_Rule]:
         yield _Rule(f"{name} is before {FIRST_DATE.year} or in the future", days, 0, latest)
 
 
+def _great_expectations() -> Any:
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    return import_module("great_expectations")
+
+
+def prepare_meanwhile() -> None:
+    """Great Expectations takes seconds to load, which can pass while a large file is read."""
+    import_module("pyarrow.parquet")  # first, so that two threads never import it at once
+    threading.Thread(target=_great_expectations).start()
+
+
 def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
     """For each row of each file, the first rule that it breaks, or null."""
-    os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    import great_expectations as gx
-
+    gx = _great_expectations()
     rows = pl.concat([file.select(_JUDGED) for file in files], how="vertical_relaxed")
     rows = rows.with_columns(*shares_of_limits(rows))
     rules = {f"rule_{index}": rule for index, rule in enumerate(_rules(dt.date.today()))}

@@ -19,6 +19,7 @@ from formats.readers import read_results
 from formats.results import NotResults, Results
 from formats.sources import Source, label
 from warehouse.loads import Labels, judge, labelled
+from warehouse.validation import prepare_meanwhile
 from workloads.errors import TilewrightError
 from workloads.files import digest
 from workloads.targets import Target
@@ -65,7 +66,10 @@ def read_import(
     """The validated load of each good file. `account` is told of every file and row."""
     reader = _Reader(request, request.labels(workspace), workspace.known_targets(), account)
     batch: list[Results] = []
-    for path in request.files(workspace):
+    paths = request.files(workspace)
+    if any(path.is_file() and path.stat().st_size > _LARGE_BYTES for path in paths):
+        prepare_meanwhile()
+    for path in paths:
         for results in reader.read(path):
             batch.append(results)
             del results  # or it would be held while the next file is read

@@ -1,6 +1,7 @@
 """The `tilewright` command. Each command imports what it needs when it runs, so help is quick."""
 
 import errno
+import gc
 import os
 import pkgutil
 import sys
@@ -33,6 +34,8 @@ def main() -> None:
 
     State lives in $TILEWRIGHT_HOME, or else in .tilewright/ in the current folder.
     """
+    # Dagster and Great Expectations make a million lasting objects, which need not be swept often.
+    gc.set_threshold(200_000, 20, 100)
 
 
 def _find_commands() -> set[click.Command]:

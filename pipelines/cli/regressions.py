@@ -9,6 +9,7 @@ from workloads.progress import say
 
 _STATUSES = ("open", "accepted", "recovered")
 _FOR_PEOPLE = ("id", "status", "date", "target", "change", "last good", "first bad", "series")
+_MOST_FOR_PEOPLE = 1_000
 
 _target = click.option("--target", type=options.LABEL, help="Only this target.")
 
@@ -53,9 +54,11 @@ def regressions(
                 *(one["id"], one["status"], one["date"], place_of(one), change_of(one)),
                 *(one["last_good_version"], one["first_bad_version"], subject_of(one)),
             )
-            for one in shown.iter_rows(named=True)
+            for one in shown.head(_MOST_FOR_PEOPLE).iter_rows(named=True)
         )
         print_table(_FOR_PEOPLE, rows, style)
+        if len(shown) > _MOST_FOR_PEOPLE:
+            say(f"These are the first {_MOST_FOR_PEOPLE:,}. --format csv lists them all.")
 
     if not stored or (name and name not in stored):
         say(f"There are no results{f' for {name}' if name else ''} in {home.root}.")

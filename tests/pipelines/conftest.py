@@ -1,14 +1,38 @@
 import json
+import os
 import shlex
+import shutil
+from functools import cache
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from heuristics.learner import ensemble
+from pipelines import launching
 from pipelines.cli import main
+from warehouse import schema
+
+_make_instance = launching._make_instance
+
+
+@cache
+def _first_instance():
+    _make_instance(folder := Path(os.environ["TILEWRIGHT_CACHE"], "dagster"))
+    return folder
+
+
+def _copy_instance(folder):
+    shutil.copytree(_first_instance(), folder)
 
 
 class Cli:
-    """The command line, in this process and in a folder of the test's own."""
+    """The command line, in this process and in a folder of the test's own.
+
+    What is slow in a new home, and tested elsewhere, is cut short.
+    """
+
+    learns_well = False
 
     def __init__(self, folder):
         self.folder, self.home = folder, folder / ".tilewright"
@@ -17,6 +41,10 @@ class Cli:
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
             patch.delenv("TILEWRIGHT_HOME")
+            patch.setattr(launching, "_make_instance", _copy_instance)
+            patch.setattr(schema, "comment_on_columns", lambda _: None)
+            if not self.learns_well:
+                patch.setattr(ensemble, "_LEAST_STEPS", 40)
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result

@@ -43,7 +43,7 @@ def test_a_problem_that_cannot_fit_is_stored_as_skipped(cli):
 
 
 def test_a_killed_run_is_finished_by_the_same_command(cli):
-    line = f"run {DAY} --tier 200"
+    line = f"run {DAY} --tier 120"
     command = [Path(sys.executable).with_name("tilewright"), *line.split()]
     environment = os.environ | {"TILEWRIGHT_HOME": str(cli.home)}
     journal = cli.home / "runs/cpu/2026-01-05/round-1.jsonl"
@@ -56,9 +56,9 @@ def test_a_killed_run_is_finished_by_the_same_command(cli):
     with journal.open("a") as file:
         file.write(journal.read_text()[:70])  # as if it had died in the middle of a line
 
-    assert f"{200 - len(saved)} instances now" in cli(line).stdout
+    assert f"{120 - len(saved)} instances now" in cli(line).stdout
     assert cli.sql("SELECT count(*), count(DISTINCT (problem, config)) FROM measurements") == [
-        (200, 200)
+        (120, 120)
     ]
     first = f"SELECT time_us FROM results WHERE source LIKE '%round-1%' AND line <= {len(saved)}"
     assert cli.sql(f"{first} ORDER BY line") == [(time_us,) for time_us in saved]

@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture(scope="module")
 def trained(module_cli):
+    module_cli.learns_well = True
     toy_table(SHAPES).write_csv(module_cli.folder / "toy.csv")
     imported = module_cli("import toy.csv")
     assert "Axes: tile_m, tile_n, tile_k, split_k" in imported.stderr

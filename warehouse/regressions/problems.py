@@ -44,10 +44,12 @@ def with_best_times(points: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame
 
 def _sittings(points: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
     """One row per problem and tick, oldest first: its fastest instance, and all that were timed."""
-    seen = pl.concat([part.select("subject", "tick") for part in (history, points)]).sort("tick")
-    seen = seen.with_columns(
-        seen_at=pl.col("tick").shift(fill_value=0).over("subject"),
-        depth=pl.int_range(pl.len()).over("subject"),
+    seen = pl.concat([part.select("subject", "tick") for part in (history, points)])
+    # Sorted neighbours, since a window over a million series of one point is slow.
+    goes_on, row = pl.col("subject") == pl.col("subject").shift(), pl.int_range(pl.len())
+    seen = seen.sort("subject", "tick").with_columns(
+        seen_at=pl.when(goes_on).then(pl.col("tick").shift()).otherwise(0),
+        depth=row - pl.when(goes_on).then(None).otherwise(row).forward_fill(),
     )
     return (
         points.join(seen, ["subject", "tick"])
