@@ -26,6 +26,7 @@ from workloads.targets import Target
 
 # What one pass of validation takes in before it starts.
 _BATCH_ROWS, _BATCH_FILES = 100_000, 250
+_LARGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
