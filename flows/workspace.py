@@ -12,6 +12,7 @@ from warehouse import queries
 from warehouse.home import Home
 from warehouse.reading import reading
 from workloads.errors import TilewrightError
+from workloads.places import find_settings_file
 from workloads.progress import say
 from workloads.targets import BUILT_IN_TARGETS, Target, find_target, identify
 
@@ -83,5 +84,4 @@ class Workspace:
 
 
 def find_file(home: Home, name: str) -> Path | None:
-    """A settings file in the current folder, or else in the home."""
-    return next((path for path in (Path.cwd() / name, home.root / name) if path.exists()), None)
+    return find_settings_file(home.root, name)

@@ -1,10 +1,11 @@
 """Where state lives."""
 
 import datetime as dt
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from workloads.places import home_folder
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(Path(os.environ.get("TILEWRIGHT_HOME") or ".tilewright").expanduser().absolute())
+        return cls(home_folder())
 
     @property
     def database(self) -> Path:

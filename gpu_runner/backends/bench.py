@@ -17,7 +17,6 @@ class Bench:
         self.tolerance = reference.tolerance
         self._memory.reserve(reference.tensors, backend.check_bytes(reference))
         self._pools = {tensor: self._memory.pool(tensor) for tensor in reference.tensors}
-        self._turning = [(t.name, pool.take, t.size) for t, pool in self._pools.items()]
         self._tables = {name: self._memory.table(name, t) for name, t in reference.tables.items()}
         # A reference describes the operands at the start of their pools.
         self._checked = {tensor.name: pool.address for tensor, pool in self._pools.items()}
@@ -52,9 +51,10 @@ class Bench:
         def draw() -> Sequence[Addresses]:
             self._restore()
             self._used = [dict(fixed) for _ in range(launches)]
-            for name, take, size in self._turning:
-                for addresses, address in zip(self._used, take(size, launches), strict=True):
-                    addresses[name] = address
+            for tensor, pool in self._pools.items():
+                places = pool.take(tensor.size, launches)
+                for addresses, address in zip(self._used, places, strict=True):
+                    addresses[tensor.name] = address
             return self._used
 
         time_us = self._backend.time(kernel, draw)

@@ -50,16 +50,23 @@ def triton_recipe(instance: Instance, arch: str = "") -> Recipe:
     return recipe
 
 
+@cache
+def _timing_builds(arch: str) -> tuple[Build, Build]:
+    """The stopwatch's and the watch's, which every problem needs."""
+    from gpu_runner.backends.reference_instance import ON_GPU
+    from gpu_runner.kernels.triton.support.delay import delay
+
+    return delay(1).build, triton_recipe(ON_GPU.instance, arch).launches[0].build
+
+
 def builds_for(instances: Iterable[Instance], arch: str = "") -> list[Build]:
     """Every build that a GPU needs in order to check and time `instances`."""
     if not find_spec("triton"):
         raise TilewrightError("Compiling for a GPU needs Triton. Install it: pip install triton.")
-    from gpu_runner.backends.reference_instance import ON_GPU
     from gpu_runner.checks.device import check_builds
-    from gpu_runner.kernels.triton.support.delay import delay
     from gpu_runner.references import reference_for
 
-    builds = [delay(1).build, triton_recipe(ON_GPU.instance, arch).launches[0].build]
+    builds = list(_timing_builds(arch))
     problems: dict[Problem, None] = {}
     for instance in instances:
         family = FAMILIES.get(instance.family)

@@ -1,6 +1,5 @@
 """Reads the `[families.NAME]` tables with the standard library, so that a bare runner can."""
 
-import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from formats.text import read_lines
 from workloads.errors import TilewrightError, unknown
 from workloads.families import FAMILIES
 from workloads.families.base import is_vendor
+from workloads.places import find_settings_file, home_folder
 
 SETTINGS_NAME = "tilewright.toml"
 
@@ -69,10 +69,7 @@ class Entry:
 
 
 def find_settings() -> Path | None:
-    """This host's settings: in the current folder, or else in the home."""
-    home = Path(os.environ.get("TILEWRIGHT_HOME") or ".tilewright").expanduser().absolute()
-    paths = (folder / SETTINGS_NAME for folder in (Path.cwd(), home))
-    return next((path for path in paths if path.exists()), None)
+    return find_settings_file(home_folder(), SETTINGS_NAME)
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], str]:

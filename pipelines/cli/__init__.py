@@ -3,13 +3,30 @@
 import errno
 import gc
 import os
-import pkgutil
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
+from pipelines.cli import (
+    backfill,
+    compare,
+    compiling,
+    doctor,
+    history,
+    importing,
+    rebuilding,
+    regressions,
+    report,
+    running,
+    sampling,
+    selecting,
+    sql,
+    suites,
+    training,
+    ui,
+    worker,
+)
 from workloads.errors import TilewrightError
 
 
@@ -38,12 +55,26 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 100)
 
 
-def _find_commands() -> set[click.Command]:
-    """The commands of this package's modules, less those that belong to a group."""
-    modules = (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
-    found = {x for module in modules for x in vars(module).values() if isinstance(x, click.Command)}
-    return found - {x for each in found for x in getattr(each, "commands", {}).values()}
-
-
-for _command in _find_commands():
+for _command in (
+    backfill.backfill,
+    compare.compare,
+    compiling.compile_,
+    doctor.doctor,
+    history.policy,
+    importing.import_,
+    importing.withdraw,
+    rebuilding.rebuild,
+    regressions.regressions,
+    report.report,
+    running.plan,
+    running.run,
+    sampling.sample,
+    selecting.select,
+    sql.sql,
+    suites.suites,
+    training.export,
+    training.train,
+    ui.ui,
+    worker.worker,
+):
     main.add_command(_command)

@@ -10,7 +10,7 @@ from workloads.ops.base import Problem, Shape, Variant
 from workloads.targets import Target
 
 # Past this many workgroups for each CU, a further split only adds reduction work.
-_MAX_FILL = 8
+MAX_FILL = 8
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -59,7 +59,7 @@ class Family:
         shape = problem.shape
         found = []
         for kernel, configs in _kernels(self, problem.variant, target):
-            filled = _MAX_FILL * target.cu_count // tile_count(shape, kernel)
+            filled = MAX_FILL * target.cu_count // tile_count(shape, kernel)
             most = max(1, min(k_steps(shape, kernel), filled))
             found += [config for split, config in configs if split <= most]
         return found

@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workloads.errors import TilewrightError, unknown
-from workloads.families.base import Axis, Family, k_steps, tile_count
+from workloads.families.base import MAX_FILL, Axis, Family, k_steps, tile_count
 from workloads.instances import SPLIT_AXIS, TILE_AXES, Config, Instance
 from workloads.ops.base import Problem, Variant
 from workloads.targets import Target
 
 _MOST_CONFIGS = 200_000  # each is listed and judged, for every variant
-_MAX_FILL = 8  # workgroups for each CU, past which a further split only adds work
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ class OwnFamily(Family):
             or (
                 split <= k_steps(shape, config)
                 and not (
-                    is_tiled and split * tile_count(shape, config) > _MAX_FILL * target.cu_count
+                    is_tiled and split * tile_count(shape, config) > MAX_FILL * target.cu_count
                 )
             )
         ]
