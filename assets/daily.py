@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from assets.partitions import DAYS
-from assets.resources import DayRequest, Place, TimingConfig
-from flows.days.day import Day
-from flows.days.measuring import measure
-from flows.loading import staging
-from gpu_runner.limits import Limits
+from tilewright.assets.partitions import DAYS
+from tilewright.assets.resources import DayRequest, Place, TimingConfig
+from tilewright.gpu_runner.limits import Limits
+from tilewright.workflows.daily.day import Day
+from tilewright.workflows.daily.measuring import measure
+from tilewright.workflows.imports import staging
 
 Context = dg.AssetExecutionContext
 Checked = Iterator[dg.MaterializeResult[None]]  # Dagster wants a generator where there are checks
@@ -82,9 +82,7 @@ def validated(context: Context, place: Place, request: DayRequest) -> Checked:
     day = request.day(place, context.partition_key)
     loads = day.unstored()
     refusals = [refusal for load in loads if (refusal := load.refusal)]
-    staging.stage(
-        day.workspace.home, _staging_key(day), [] if refusals else (x.rows for x in loads)
-    )
+    staging.stage(day.project.home, _staging_key(day), [] if refusals else (x.rows for x in loads))
     yield dg.MaterializeResult(
         metadata={
             "rows": sum(len(load.rows) for load in loads),
@@ -98,10 +96,10 @@ def validated(context: Context, place: Place, request: DayRequest) -> Checked:
 def warehouse(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
     """The day's rows in the Parquet record, and in a newly published snapshot."""
     day = request.day(place, context.partition_key)
-    added = staging.store_staged(day.workspace.home, _staging_key(day))
+    added = staging.store_staged(day.project.home, _staging_key(day))
     return dg.MaterializeResult(
         metadata={
             **{name: int(added[name].sum()) for name in ("timings", "failures", "quarantined")},
-            "database": dg.MetadataValue.path(day.workspace.home.database),
+            "database": dg.MetadataValue.path(day.project.home.database),
         }
     )

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import dagster as dg
 
-from assets.daily import Checked, warehouse
-from assets.partitions import TARGETS, day_key
-from assets.resources import Place
-from flows.loading import staging
-from flows.loading.accounts import KINDS, Account, added_counts
-from flows.loading.importing import ImportRequest, read_import
+from tilewright.assets.daily import Checked, warehouse
+from tilewright.assets.partitions import TARGETS, day_key
+from tilewright.assets.resources import Place
+from tilewright.workflows.imports import staging
+from tilewright.workflows.imports.accounts import KINDS, Account, added_counts
+from tilewright.workflows.imports.importing import ImportRequest, read_import
 
 
 class ImportConfig(dg.Config):
@@ -48,9 +48,9 @@ def imported_files(
     context: dg.AssetExecutionContext, place: Place, config: ImportConfig
 ) -> Checked:
     """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
-    workspace, account = place.open(), Account()
-    loads = read_import(workspace, ImportRequest(**config.model_dump()), account)
-    staging.stage(workspace.home, _staging_key(context), loads, account.endings)
+    project, account = place.open(), Account()
+    loads = read_import(project, ImportRequest(**config.model_dump()), account)
+    staging.stage(project.home, _staging_key(context), loads, account.endings)
     refusals = account.refusals
     verdicts = {
         "some_load_is_sound": bool(account.files) or not refusals,

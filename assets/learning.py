@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 import dagster as dg
 
-from assets.daily import warehouse
-from assets.imports import imported_results
-from assets.partitions import TARGETS
-from assets.resources import Place, PolicyConfig
-from flows.picking.exporting import export_to_home
-from heuristics.exports import APPROXIMATE, EXACT
-from workloads.instances import parse_config
+from tilewright.assets.daily import warehouse
+from tilewright.assets.imports import imported_results
+from tilewright.assets.partitions import TARGETS
+from tilewright.assets.resources import Place, PolicyConfig
+from tilewright.core.instances import parse_config
+from tilewright.exports import APPROXIMATE, EXACT
+from tilewright.workflows.policies.exporting import export_to_home
 
 Context = dg.AssetExecutionContext
 
@@ -19,10 +19,10 @@ Context = dg.AssetExecutionContext
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
 def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
     """A model for each family. It is fitted again only if its training rows changed."""
-    from flows.picking.learning import gather_evidence
+    from tilewright.workflows.policies.learning import gather_evidence
 
-    workspace = place.open()
-    fitted = list(gather_evidence(workspace, workspace.target_with_results(context.partition_key)))
+    project = place.open()
+    fitted = list(gather_evidence(project, project.target_with_results(context.partition_key)))
     return dg.MaterializeResult(
         metadata={
             "training_rows": sum(len(one.timings.training) for one in fitted),
@@ -35,12 +35,12 @@ def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[model])
 def policy(context: Context, place: Place, config: PolicyConfig) -> dg.MaterializeResult[None]:
     """The small rule distilled from each model. It replaces the current one only if better."""
-    from flows.picking.learning import update_policies
+    from tilewright.workflows.policies.learning import update_policies
 
-    workspace = place.open()
-    target = workspace.target_with_results(context.partition_key)
+    project = place.open()
+    target = project.target_with_results(context.partition_key)
     defaults = {family: parse_config(text) for family, text in config.defaults.items()}
-    current = update_policies(workspace, target, defaults)
+    current = update_policies(project, target, defaults)
     return dg.MaterializeResult(
         metadata={
             **{f"efficiency/{one.family}": one.scores["policy"].geomean for one in current},

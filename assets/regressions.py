@@ -2,26 +2,26 @@
 
 import dagster as dg
 
-from assets.daily import warehouse
-from assets.imports import imported_results
-from assets.partitions import split_day_key
-from assets.resources import Place
-from flows.findings.regressions import describe, open_findings
-from flows.findings.webhook import notify
-from workloads.errors import TilewrightError
-from workloads.progress import say
+from tilewright.assets.daily import warehouse
+from tilewright.assets.imports import imported_results
+from tilewright.assets.partitions import split_day_key
+from tilewright.assets.resources import Place
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+from tilewright.workflows.regressions.regressions import describe, open_findings
+from tilewright.workflows.regressions.webhook import notify
 
 _NAME = "no_open_regression"
 _LISTED = 50
 
 
 def _check(place: Place, target: str | None) -> dg.AssetCheckResult:
-    workspace = place.open()
-    found = open_findings(workspace.home, target)
+    project = place.open()
+    found = open_findings(project.home, target)
     try:
-        webhook = f"{notify(workspace):,} sent"
+        webhook = f"{notify(project):,} sent"
     except TilewrightError as error:
-        say(webhook := str(error))
+        log.info(webhook := str(error))
     listed = [describe(one) for one in found.head(_LISTED).to_dicts()]
     return dg.AssetCheckResult(
         passed=found.is_empty(),

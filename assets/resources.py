@@ -4,19 +4,19 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.partitions import split_day_key
-from flows.days.day import Day
-from flows.days.requests import Request
-from flows.workspace import Workspace
-from gpu_runner.limits import Limits
-from warehouse.home import Home
+from tilewright.assets.partitions import split_day_key
+from tilewright.gpu_runner.limits import Limits
+from tilewright.warehouse.home import Home
+from tilewright.workflows.daily.day import Day
+from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.project import Project
 
 
-class Place(dg.ConfigurableResource[Workspace]):
+class Place(dg.ConfigurableResource[Project]):
     home: str
 
-    def open(self) -> Workspace:
-        return Workspace.open(Home(Path(self.home)))
+    def open(self) -> Project:
+        return Project.open(Home(Path(self.home)))
 
 
 class DayRequest(dg.ConfigurableResource[Request]):
@@ -35,10 +35,10 @@ class DayRequest(dg.ConfigurableResource[Request]):
     replay: str | None = None
 
     def day(self, place: Place, partition_key: str) -> Day:
-        workspace = place.open()
+        project = place.open()
         date, target = split_day_key(partition_key)
         request = Request(**self.model_dump())
-        return Day(workspace, workspace.target(target), date, request, local=True)
+        return Day(project, project.target(target), date, request, local=True)
 
 
 class TimingConfig(dg.Config):

@@ -18,14 +18,14 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from flows.picking.learning import gather_evidence
-from flows.workspace import Workspace
-from workloads.families import families_for
-from workloads.families.base import is_vendor
-from workloads.instances import Config, Instance
-from workloads.ops.gemm import Gemm
-from workloads.plans import Plan
-from workloads.suites import SUITES
+from tilewright.core.families import families_for
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.plans import Plan
+from tilewright.suites import SUITES
+from tilewright.workflows.policies.learning import gather_evidence
+from tilewright.workflows.project import Project
 
 FAMILY, SUITE_SIZE, FRESH = "triton_splitk", 900, 50
 MOST_FLOPS = 3e11
@@ -52,11 +52,11 @@ def shapes() -> list[Gemm]:
 
 
 def write_plan(name: str, path: Path) -> None:
-    workspace = Workspace.open()
-    target, fresh = workspace.target_with_results(name), shapes()[:FRESH]
-    [evidence] = (e for e in gather_evidence(workspace, target) if e.timings.family == FAMILY)
+    project = Project.open()
+    target, fresh = project.target_with_results(name), shapes()[:FRESH]
+    [evidence] = (e for e in gather_evidence(project, target) if e.timings.family == FAMILY)
     assert not set(evidence.timings.training["problem"]) & {problem.key for problem in fresh}
-    export = runpy.run_path(str(workspace.home.exports(name) / f"tilewright_{name}.py"))
+    export = runpy.run_path(str(project.home.exports(name) / f"tilewright_{name}.py"))
     picks = evidence.picks(fresh)
     picks["policy"] = {p: Config.of(export[f"{FAMILY}_fp16_rcr"](p.m, p.n, p.k)) for p in fresh}
     instances = [

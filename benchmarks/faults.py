@@ -13,13 +13,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpu_runner.devices import local_device
-from gpu_runner.limits import Limits
-from gpu_runner.runner import run_plan
-from workloads.instances import Config, Instance
-from workloads.ops.gemm import Gemm
-from workloads.plans import Plan
-from workloads.targets import identify
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.plans import Plan
+from tilewright.core.targets import identify
+from tilewright.gpu_runner.devices import local_device
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.runner import run_plan
 
 ILLEGAL_ACCESS, HANG, OUT_OF_MEMORY, TRAP = 100, 101, 102, 103
 RUNS = {

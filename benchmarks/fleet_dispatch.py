@@ -24,21 +24,21 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from gpu_runner.backends.base import Device
-from gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from gpu_runner.fleet.dispatch import run_on_fleet
-from gpu_runner.fleet.roster import members
-from gpu_runner.fleet.service import serve
-from gpu_runner.fleet.terms import Terms
-from gpu_runner.journal import Row, open_journal, row_of
-from gpu_runner.limits import Limits
-from gpu_runner.timing import Outcome
-from workloads.families import FAMILIES
-from workloads.instances import Instance
-from workloads.ops import parse_problem
-from workloads.outcomes import Status
-from workloads.plans import Plan
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.families import FAMILIES
+from tilewright.core.instances import Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.plans import Plan
+from tilewright.core.status import Status
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.dispatch import run_on_fleet
+from tilewright.gpu_runner.fleet.roster import members
+from tilewright.gpu_runner.fleet.service import serve
+from tilewright.gpu_runner.fleet.terms import Terms
+from tilewright.gpu_runner.journal import Row, open_journal, row_of
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.timing import Outcome
 
 TARGET, FAMILY = BUILT_IN_TARGETS["gfx942"], FAMILIES["triton_splitk"]
 TERMS = Terms(TARGET, {}, {FAMILY.name: "synthetic"})
@@ -67,7 +67,7 @@ class InstantDeputy:
 
 def work(url: str, rows_a_reply: int) -> None:
     os.environ[URL_VARIABLE] = url
-    with patch("gpu_runner.fleet.worker.Deputy", partial(InstantDeputy, rows_a_reply)):
+    with patch("tilewright.gpu_runner.fleet.worker.Deputy", partial(InstantDeputy, rows_a_reply)):
         serve(TARGET.name)
 
 

@@ -20,14 +20,14 @@ import numpy as np
 import polars as pl
 from tabulate import tabulate
 
-from heuristics.evaluation.baselines import baseline_picks, within_k_steps
-from heuristics.timings import by_family
-from heuristics.training import learn
-from warehouse.loads import Labels, read_load
-from workloads.instances import Config
-from workloads.ops import parse_problem
-from workloads.ops.base import Problem, Shape
-from workloads.targets import BUILT_IN_TARGETS, Target
+from tilewright.core.instances import Config
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.base import Problem, Shape
+from tilewright.core.targets import BUILT_IN_TARGETS, Target
+from tilewright.learning.evaluation.baselines import baseline_picks, within_k_steps
+from tilewright.learning.timings import by_family
+from tilewright.learning.training import learn
+from tilewright.warehouse.loads import Labels, read_load
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 H100 = BUILT_IN_TARGETS["h100"]

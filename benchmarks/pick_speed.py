@@ -12,14 +12,13 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
-from heuristics.exports import EXACT, exact_file
-from heuristics.heuristic import Data, Heuristic
-from heuristics.policy import MOST_WINNERS
-from heuristics.scoring import Score
-from heuristics.timings import by_family
-from heuristics.training import learn
-from workloads.instances import parse_config
-from workloads.ops import parse_problem
+from tilewright.core.instances import parse_config
+from tilewright.core.ops import parse_problem
+from tilewright.exports import EXACT, exact_file
+from tilewright.learning.timings import by_family
+from tilewright.learning.training import learn
+from tilewright.policy.policy import MOST_WINNERS
+from tilewright.policy.policy_set import Data, Heuristic, Score
 
 HARNESS = Path(__file__).with_suffix(".cpp")
 PICKS = 16_384  # too many for the branch predictor to learn

@@ -21,21 +21,21 @@ from pathlib import Path
 
 import polars as pl
 
-from flows.days.day import Day
-from flows.days.requests import Request
-from flows.workspace import Workspace
-from sampling.budget import DEFAULT_OP_WEIGHTS, shares
-from warehouse import store
-from warehouse.home import Home
-from warehouse.loads import Labels, read_load
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, shares
+from tilewright.warehouse import store
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.loads import Labels, read_load
+from tilewright.workflows.daily.day import Day
+from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.project import Project
 
 TARGET, DAILY = BUILT_IN_TARGETS["gfx942"], 8_000
 
 
 def store_history(home: Home, days: int) -> None:
     today, rng = dt.date.today(), random.Random(0)
-    day = Day(Workspace.open(home), TARGET, today, Request(tier="daily"), local=False)
+    day = Day(Project.open(home), TARGET, today, Request(tier="daily"), local=False)
     rows = []
     for op, share in shares(DAILY * days, DEFAULT_OP_WEIGHTS).items():
         space = day.offer.spaces[op]

@@ -17,10 +17,10 @@ import polars as pl
 from numpy.typing import NDArray
 from tabulate import tabulate
 
-from warehouse import store
-from warehouse.comparing.significance import TESTS
-from warehouse.home import Home
-from warehouse.reading import reading
+from tilewright.warehouse import store
+from tilewright.warehouse.comparing.significance import TESTS
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.reading import reading
 
 SERIES, SLOWED, SLOWDOWN, SAMPLES = 800, 80, 1.10, 20
 WATCHED_DAYS, LAST_DAYS = 30, 3  # slowdowns begin in the first; the second let them be confirmed

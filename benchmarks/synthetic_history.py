@@ -14,9 +14,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from warehouse import record
-from warehouse.home import Home
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.warehouse import record
+from tilewright.warehouse.home import Home
 
 TARGETS = [BUILT_IN_TARGETS[name] for name in ("gfx942", "gfx950", "h100")]
 DAILY, SENTINELS, PROBLEMS, SAMPLES = 8_000, 800, 6_000, 5

@@ -23,11 +23,11 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import synthetic_history as synthetic
-from flows.findings.report import write_report
-from flows.workspace import Workspace
-from warehouse import publishing, queries, record, store
-from warehouse.home import Home
-from warehouse.reading import reading
+from tilewright.warehouse import publishing, queries, record, store
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.reading import reading
+from tilewright.workflows.project import Project
+from tilewright.workflows.regressions.report import write_report
 
 SQL_PAGE = Path(__file__).parents[1] / "docs" / "sql.md"
 PLAIN_SCAN = "SELECT target, problem, min(time_us) FROM measurements GROUP BY ALL"
@@ -101,7 +101,7 @@ def measure_queries(home: Home) -> None:
             questions[f"all of {view}"] = f"FROM {view}"
     for name, query in questions.items():
         cost_of(partial(ask, home, query)).show(name, peer)
-    cost_of(partial(write_report, Workspace.open(home))).show("the HTML report", peer)
+    cost_of(partial(write_report, Project.open(home))).show("the HTML report", peer)
 
 
 def measure_import(count: int, rows: int) -> None:

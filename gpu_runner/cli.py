@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_runner.limits import STOPPED, Limits, deadline_in, stopping_on_signals
-from gpu_runner.runner import run_plan
-from workloads.errors import TilewrightError
-from workloads.plans import read_plan
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log_to_stderr
+from tilewright.core.plans import read_plan
+from tilewright.gpu_runner.limits import STOPPED, Limits, deadline_in, stopping_on_signals
+from tilewright.gpu_runner.runner import run_plan
 
 
 def _positive(text: str) -> float:
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    log_to_stderr()
     arguments = _parser().parse_args(argv)
     limits = Limits(arguments.timeout, arguments.build_timeout, deadline_in(arguments.max_minutes))
     try:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from gpu_runner.backends.base import Device
-from gpu_runner.own.registry import Families
-from gpu_runner.supervision.stations import Station, open_stations
-from workloads.errors import TilewrightError
-from workloads.targets import Target, identify
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import Target, identify
+from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.supervision.stations import Station, open_stations
+from tilewright.gpu_runner.user_kernels.registry import Families
 
 # The device file that each GPU's kernel driver makes.
 _DEVICE_FILES = {"hip": Path("/dev/kfd"), "cuda": Path("/dev/nvidiactl")}

@@ -11,14 +11,14 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from gpu_runner.backends.base import Device
-from gpu_runner.timing import Outcome
-from workloads.errors import TilewrightError
-from workloads.families import FAMILIES
-from workloads.files import check_stamp, stamp
-from workloads.instances import Config, Instance
-from workloads.outcomes import RESULTS_VERSION, Status
-from workloads.plans import Plan
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import FAMILIES
+from tilewright.core.files import check_stamp, stamp
+from tilewright.core.instances import Config, Instance
+from tilewright.core.plans import Plan
+from tilewright.core.status import RESULTS_VERSION, Status
+from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.timing import Outcome
 
 _STAMP = stamp("results", RESULTS_VERSION)
 _OPENING = json.dumps(_STAMP)[:-1].encode()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from workloads.outcomes import Status
+from tilewright.core.status import Status
 
 Addresses = Mapping[str, int]  # of a launch's tensors, by name
 Draw = Callable[[], Sequence[Addresses]]  # fresh operands for each of some launches

@@ -8,21 +8,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu_runner.devices import backend_of, described, matching
-from gpu_runner.journal import open_journal, row_of
-from gpu_runner.kernels import builds_for
-from gpu_runner.kernels.compiler import Compilation
-from gpu_runner.limits import Limits
-from gpu_runner.own.registry import Families, host_families
-from gpu_runner.supervision.builders import Job
-from gpu_runner.supervision.stations import Station, open_stations
-from gpu_runner.supervision.supervisor import supervise
-from workloads.errors import TilewrightError
-from workloads.instances import Instance
-from workloads.ops.base import Problem
-from workloads.plans import Plan
-from workloads.progress import Progress, say
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Instance
+from tilewright.core.log import log
+from tilewright.core.ops.base import Problem
+from tilewright.core.plans import Plan
+from tilewright.core.progress import Progress
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.devices import backend_of, described, matching
+from tilewright.gpu_runner.journal import open_journal, row_of
+from tilewright.gpu_runner.kernels import builds_for
+from tilewright.gpu_runner.kernels.compiler import Compilation
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.supervision.builders import Job
+from tilewright.gpu_runner.supervision.stations import Station, open_stations
+from tilewright.gpu_runner.supervision.supervisor import supervise
+from tilewright.gpu_runner.user_kernels.registry import Families, host_families
 
 _USUAL = Limits()
 
@@ -67,7 +68,7 @@ def _stations_for(plan: Plan, families: Families) -> Iterator[list[Station]]:
         stations = []
         for each in found:
             if isinstance(each, str):
-                say(f"Left out: {each}")
+                log.info(f"Left out: {each}")
             elif each.device in devices:
                 each.device = replace(each.device, versions={**each.device.versions, **own})
                 stations.append(each)

@@ -13,18 +13,19 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_runner.backends.base import Device
-from gpu_runner.devices import local_device
-from gpu_runner.runner import run_plan
-from workloads.errors import TilewrightError
-from workloads.families import families_for
-from workloads.families.base import Family
-from workloads.instances import Instance
-from workloads.ops import parse_problem
-from workloads.ops.fft import Fft
-from workloads.outcomes import Status
-from workloads.plans import Plan
-from workloads.targets import Target, identify
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import families_for
+from tilewright.core.families.base import Family
+from tilewright.core.instances import Instance
+from tilewright.core.log import log_to_stderr
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.fft import Fft
+from tilewright.core.plans import Plan
+from tilewright.core.status import Status
+from tilewright.core.targets import Target, identify
+from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.devices import local_device
+from tilewright.gpu_runner.runner import run_plan
 
 OK, ABSENT, BROKEN = "ok", "absent", "broken"
 
@@ -106,6 +107,7 @@ def _verdict(instance: Instance, row: dict[str, Any] | None) -> Finding:
 
 
 def main() -> int:
+    log_to_stderr()
     argparse.ArgumentParser("python -m gpu_runner.self_test", description=__doc__).parse_args()
     findings = list(self_test())
     width = max(len(finding.check) for finding in findings)

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
-from gpu_runner.backends.base import Backend
-from gpu_runner.backends.bench import Bench
-from gpu_runner.kernel import CannotRun, Kernel
-from gpu_runner.watch import Watch
-from workloads.instances import Instance
-from workloads.outcomes import Status
+from tilewright.core.instances import Instance
+from tilewright.core.status import Status
+from tilewright.gpu_runner.backends.base import Backend
+from tilewright.gpu_runner.backends.bench import Bench
+from tilewright.gpu_runner.kernel import CannotRun, Kernel
+from tilewright.gpu_runner.watch import Watch
 
 _AGREEMENT = 0.007  # if the first two samples differ by more, there is a third
 _EXTRA_SAMPLES = 3  # for a contender that has a rival

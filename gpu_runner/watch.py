@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gpu_runner.kernel import CannotRun
-from workloads.files import stamp, write_text
+from tilewright.core.files import stamp, write_text
+from tilewright.gpu_runner.kernel import CannotRun
 
 _INTERVAL_S = 0.1
 _MOST_SHARE = 0.05  # of the time goes to readings, however slow the device

@@ -2,25 +2,25 @@
 
 import dagster as dg
 
-from assets.regressions import CHECKS
-from assets.resources import DayRequest, Place
-from flows.workspace import Workspace
-from pipelines import automation, jobs
+from tilewright.assets.regressions import CHECKS
+from tilewright.assets.resources import DayRequest, Place
+from tilewright.pipelines import automation, jobs
+from tilewright.workflows.project import Project
 
 
-def build_definitions(workspace: Workspace) -> dg.Definitions:
+def build_definitions(project: Project) -> dg.Definitions:
     return dg.Definitions(
         assets=[*jobs.DAILY_ASSETS, *jobs.IMPORT_ASSETS, *jobs.TRAINING_ASSETS],
         asset_checks=CHECKS,
         jobs=[jobs.daily_job, jobs.import_job, jobs.training_job],
-        schedules=[automation.daily_schedule(workspace)],
+        schedules=[automation.daily_schedule(project)],
         sensors=[
-            automation.inbox_sensor(workspace),
-            automation.retraining_sensor(workspace),
-            automation.targets_sensor(workspace),
+            automation.inbox_sensor(project),
+            automation.retraining_sensor(project),
+            automation.targets_sensor(project),
         ],
         resources={
-            "place": Place(home=str(workspace.home.root)),
+            "place": Place(home=str(project.home.root)),
             "request": DayRequest.configure_at_launch(),
             # Assets pass nothing in memory or by pickle: all that they share is in the home.
             "io_manager": dg.mem_io_manager,

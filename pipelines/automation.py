@@ -6,21 +6,21 @@ from collections.abc import Iterator
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
-from assets.imports import import_config
-from assets.partitions import TARGETS, day_key
-from flows.days.reaching import family_versions
-from flows.loading.backfilling import is_backfilling
-from flows.loading.importing import ImportRequest
-from flows.loading.inbox import inbox_folder, settled_files
-from flows.workspace import Workspace
-from pipelines.jobs import daily_job, import_job, training_job
-from warehouse import queries
-from warehouse.reading import reading
-from workloads.errors import TilewrightError
+from tilewright.assets.imports import import_config
+from tilewright.assets.partitions import TARGETS, day_key
+from tilewright.core.errors import TilewrightError
+from tilewright.pipelines.jobs import daily_job, import_job, training_job
+from tilewright.warehouse import queries
+from tilewright.warehouse.reading import reading
+from tilewright.workflows.daily.reaching import family_versions
+from tilewright.workflows.imports.backfilling import is_backfilling
+from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.imports.inbox import inbox_folder, settled_files
+from tilewright.workflows.project import Project
 
 
-def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
-    settings = workspace.settings.schedule
+def daily_schedule(project: Project) -> dg.ScheduleDefinition:
+    settings = project.settings.schedule
 
     @dg.schedule(
         name="daily",
@@ -30,14 +30,14 @@ def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
     )
     def daily(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Times the day's budget on each target that has a runner."""
-        remote = [n for n, one in workspace.settings.targets.items() if one.fleet or one.launcher]
-        targets = [workspace.target(name) for name in settings.targets or remote]
+        remote = [n for n, one in project.settings.targets.items() if one.fleet or one.launcher]
+        targets = [project.target(name) for name in settings.targets or remote]
         runnable, reasons = [], []
-        for target in targets or [workspace.local_target()]:
+        for target in targets or [project.local_target()]:
             try:
                 # Asking a fleet can outlast a tick. Its run asks, and is seen to fail.
                 if target.name not in remote:
-                    family_versions(workspace, target)
+                    family_versions(project, target)
                 runnable.append(target.name)
             except TilewrightError as error:
                 reasons.append(str(error))
@@ -53,13 +53,13 @@ def daily_schedule(workspace: Workspace) -> dg.ScheduleDefinition:
     return daily
 
 
-def retraining_sensor(workspace: Workspace) -> dg.SensorDefinition:
+def retraining_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(job=training_job, default_status=dg.DefaultSensorStatus.RUNNING)
     def retrain(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Trains each target whose results are newer than its policies, however they arrived."""
-        if is_backfilling(workspace.home) or _dagster_is_backfilling(context.instance):
+        if is_backfilling(project.home) or _dagster_is_backfilling(context.instance):
             return dg.SensorResult(skip_reason="Waiting for a backfill to end.")
-        with reading(workspace.home) as connection:
+        with reading(project.home) as connection:
             stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
         asked = json.loads(context.cursor or "{}")
         due = sorted(name for name in stale if asked.get(name) != stale[name])
@@ -78,14 +78,14 @@ def _dagster_is_backfilling(instance: dg.DagsterInstance) -> bool:
     return bool(instance.get_backfills(unfinished, limit=1))
 
 
-def inbox_sensor(workspace: Workspace) -> dg.SensorDefinition:
+def inbox_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(job=import_job, default_status=dg.DefaultSensorStatus.RUNNING)
     def inbox(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Imports the files that have appeared or changed in the inbox, and leaves them there."""
-        files, taken = settled_files(workspace), set(json.loads(context.cursor or "[]"))
+        files, taken = settled_files(project), set(json.loads(context.cursor or "[]"))
         cursor = json.dumps(sorted(files))
         if not (paths := [str(path) for key, path in files.items() if key not in taken]):
-            reason = f"Nothing is new in {inbox_folder(workspace)}."
+            reason = f"Nothing is new in {inbox_folder(project)}."
             return dg.SensorResult(skip_reason=reason, cursor=cursor)
         request = dg.RunRequest(run_config=import_config(ImportRequest(paths)))
         return dg.SensorResult([request], cursor=cursor)
@@ -93,11 +93,11 @@ def inbox_sensor(workspace: Workspace) -> dg.SensorDefinition:
     return inbox
 
 
-def targets_sensor(workspace: Workspace) -> dg.SensorDefinition:
+def targets_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, minimum_interval_seconds=600)
     def known_targets() -> dg.SensorResult:
         """Registers each known target as a partition, so that the UI can launch and backfill it."""
-        names = sorted(workspace.known_targets())
+        names = sorted(project.known_targets())
         return dg.SensorResult(dynamic_partitions_requests=[TARGETS.build_add_request(names)])
 
     return known_targets

@@ -12,17 +12,17 @@ from dataclasses import asdict
 from functools import partial
 from typing import TypeVar
 
-from assets.partitions import day_key
-from flows.days.requests import Request
-from flows.loading.backfilling import Archive
-from flows.loading.importing import ImportRequest
-from flows.workspace import Workspace
-from pipelines.importing import Imported, run_import
-from pipelines.jobs import daily_job
-from pipelines.launching import launch
-from warehouse.home import Home
-from workloads.errors import TilewrightError
-from workloads.progress import say
+from tilewright.assets.partitions import day_key
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+from tilewright.pipelines.importing import Imported, run_import
+from tilewright.pipelines.jobs import daily_job
+from tilewright.pipelines.launching import launch
+from tilewright.warehouse.home import Home
+from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.imports.backfilling import Archive
+from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.project import Project
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -42,7 +42,7 @@ def import_archive(home: Home, archive: Archive, jobs: int) -> Imported:
 
 def _import(home: Home, request: ImportRequest) -> Imported:
     try:
-        return run_import(Workspace.open(home), request)
+        return run_import(Project.open(home), request)
     except TilewrightError as error:
         return Imported(refusals=[str(error)])
 
@@ -54,7 +54,9 @@ def time_days(
     failures = []
     outcomes = _each(partial(_time_day, home, target, request), dates, jobs)
     for number, (date, failure) in enumerate(zip(dates, outcomes, strict=True), 1):
-        say(f"{date} {'failed' if failure else 'is stored'}: {number:,} of {len(dates):,} days.")
+        log.info(
+            f"{date} {'failed' if failure else 'is stored'}: {number:,} of {len(dates):,} days."
+        )
         failures += [f"{date}: {failure}"] if failure else []
     return failures
 
@@ -62,7 +64,7 @@ def time_days(
 def _time_day(home: Home, target: str, request: Request, date: dt.date) -> str | None:
     config = {"resources": {"request": {"config": asdict(request)}}}
     try:
-        launch(Workspace.open(home), daily_job.name, config, day_key(date, target), [target])
+        launch(Project.open(home), daily_job.name, config, day_key(date, target), [target])
     except TilewrightError as error:
         return str(error)
     return None

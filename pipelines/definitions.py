@@ -1,6 +1,8 @@
 """What `workspace.yaml` and `tilewright ui` load."""
 
-from flows.workspace import Workspace
-from pipelines.assembly import build_definitions
+from tilewright.core.log import log_to_stderr
+from tilewright.pipelines.assembly import build_definitions
+from tilewright.workflows.project import Project
 
-defs = build_definitions(Workspace.open())
+log_to_stderr()
+defs = build_definitions(Project.open())

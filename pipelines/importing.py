@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from assets.imports import import_config
-from flows.loading.importing import ImportRequest
-from flows.workspace import Workspace
-from pipelines.jobs import import_job
-from pipelines.launching import launch, refusals
+from tilewright.assets.imports import import_config
+from tilewright.pipelines.jobs import import_job
+from tilewright.pipelines.launching import launch, refusals
+from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.project import Project
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Imported:
     targets: list[str] = field(default_factory=list)  # that gained results
 
 
-def run_import(workspace: Workspace, request: ImportRequest) -> Imported:
-    result = launch(workspace, import_job.name, import_config(request))
+def run_import(project: Project, request: ImportRequest) -> Imported:
+    result = launch(project, import_job.name, import_config(request))
     metadata = {
         name: entry.value
         for step in ("imported_files", "imported_results")

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from assets import daily, imports, learning, report
+from tilewright.assets import daily, imports, learning, report
 
 DAILY_ASSETS = [daily.suites, daily.sample, daily.measurements, daily.validated, daily.warehouse]
 IMPORT_ASSETS = [imports.imported_files, imports.imported_results]

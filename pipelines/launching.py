@@ -12,12 +12,12 @@ from typing import Any, cast
 
 import dagster as dg
 
-from assets.partitions import TARGETS
-from flows.workspace import Workspace
-from pipelines.assembly import build_definitions
-from warehouse.home import Home
-from workloads.errors import TilewrightError
-from workloads.files import locked
+from tilewright.assets.partitions import TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import locked
+from tilewright.pipelines.assembly import build_definitions
+from tilewright.warehouse.home import Home
+from tilewright.workflows.project import Project
 
 _OWNER_TAG = "tilewright/process"
 _INSTANCE_SETTINGS = """\
@@ -67,19 +67,19 @@ def _instance(home: Home) -> Iterator[dg.DagsterInstance]:
 
 
 def launch(
-    workspace: Workspace,
+    project: Project,
     job: str,
     config: Mapping[str, Any] | None = None,
     partition_key: str | None = None,
     targets: Iterable[str] = (),
 ) -> dg.ExecuteInProcessResult:
     """Raises what an asset raised, or the reasons of a blocking check that failed."""
-    with _instance(workspace.home) as instance:
-        with locked(workspace.home.lock("dagster")):
+    with _instance(project.home) as instance:
+        with locked(project.home.lock("dagster")):
             instance.add_dynamic_partitions(str(TARGETS.name), list(targets))
             _close_abandoned_runs(instance)
         run_id = str(uuid.uuid4())
-        definition = build_definitions(workspace).resolve_job_def(job)
+        definition = build_definitions(project).resolve_job_def(job)
         try:
             return definition.execute_in_process(
                 {**(config or {}), "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},

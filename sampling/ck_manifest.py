@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
 
 VERSION = "1.0"
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sampling import ck_manifest
-from workloads.errors import TilewrightError
-from workloads.files import read_document, replacing, stamp
-from workloads.instances import Instance
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import read_document, replacing, stamp
+from tilewright.core.instances import Instance
+from tilewright.core.targets import Target
+from tilewright.sampling import ck_manifest
 
 MANIFEST_NAME = "chosen_instances.json"
 MANIFEST_VERSION = 1

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from workloads.dtypes import element_bytes
-from workloads.errors import TilewrightError
-from workloads.ops.base import Problem
-from workloads.targets import Target
+from tilewright.core.dtypes import element_bytes
+from tilewright.core.errors import TilewrightError
+from tilewright.core.ops.base import Problem
+from tilewright.core.targets import Target
 
 _SMOKE, _DAILY = 1_200, 8_000
 _NAMED = {"smoke": _SMOKE, "daily": _DAILY, "weekly": None}

@@ -5,7 +5,10 @@ import gc
 import pytest
 from hypothesis import settings
 
+from tilewright.core.log import log_to_stderr
+
 gc.set_threshold(200_000, 20, 100)  # as the command line does
+log_to_stderr()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

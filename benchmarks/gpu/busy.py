@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 from benchmarks.gpu.runs import local_target, run
-from workloads.families import FAMILIES
-from workloads.instances import Instance
-from workloads.ops.gemm import Gemm
+from tilewright.core.families import FAMILIES
+from tilewright.core.instances import Instance
+from tilewright.core.ops.gemm import Gemm
 
 _INTRUDER = """
 import torch

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.gpu.peers import Peers, is_plain_gemm
 from benchmarks.gpu.runs import gaps, local_target, run
-from workloads.instances import Instance
-from workloads.targets import usable_cores
+from tilewright.core.instances import Instance
+from tilewright.core.targets import usable_cores
 
 _DO_BENCH = 40
 

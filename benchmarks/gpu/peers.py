@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import torch
 from triton.testing import do_bench
 
-from gpu_runner.backends import open_backend
-from gpu_runner.backends.gpu import GpuBackend
-from workloads.instances import Instance
-from workloads.targets import Target
+from tilewright.core.instances import Instance
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.backends import open_backend
+from tilewright.gpu_runner.backends.gpu import GpuBackend
 
 _ROTATED_BYTES = 2 << 30  # for each operand
 _LONG_US, _FEWEST, _MOST, _REPEATS = 3_000, 16, 256, 9

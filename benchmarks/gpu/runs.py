@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_runner.devices import local_device
-from workloads.instances import Instance
-from workloads.plans import Plan
-from workloads.targets import Target, identify
+from tilewright.core.instances import Instance
+from tilewright.core.plans import Plan
+from tilewright.core.targets import Target, identify
+from tilewright.gpu_runner.devices import local_device
 
 
 class Run(NamedTuple):

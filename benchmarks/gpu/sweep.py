@@ -13,16 +13,16 @@ from pathlib import Path
 
 from benchmarks.gpu.peers import Peers
 from benchmarks.gpu.runs import gaps, local_target, run, spread
-from gpu_runner.backends import open_backend
-from gpu_runner.kernels import builds_for
-from gpu_runner.kernels.compiler import Compilation, build_all
-from gpu_runner.timing import time_problem
-from workloads.families import families_for
-from workloads.families.base import is_vendor
-from workloads.instances import Instance
-from workloads.ops.base import Problem
-from workloads.ops.gemm import Gemm
-from workloads.targets import Target
+from tilewright.core.families import families_for
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.backends import open_backend
+from tilewright.gpu_runner.kernels import builds_for
+from tilewright.gpu_runner.kernels.compiler import Compilation, build_all
+from tilewright.gpu_runner.timing import time_problem
 
 _REPEATED_SHAPES, _REPEATED_ONE_IN = 60, 23
 _CAREFUL, _DO_BENCH = 150, 40

@@ -1,7 +1,7 @@
 """The back ends. Each imports its own packages, and only when it is opened."""
 
-from gpu_runner.backends.base import Backend
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.backends.base import Backend
 
 BACKENDS = ("hip", "cuda", "cpu")
 
@@ -15,16 +15,16 @@ _CURES = {
 def open_backend(name: str) -> Backend:
     try:
         if name == "cpu":
-            from gpu_runner.backends.cpu import CpuBackend
+            from tilewright.gpu_runner.backends.cpu import CpuBackend
 
             return CpuBackend()
-        from gpu_runner.backends.gpu import GpuBackend
+        from tilewright.gpu_runner.backends.gpu import GpuBackend
 
         if name == "hip":
-            from gpu_runner.drivers.hip import HipDriver
+            from tilewright.gpu_runner.drivers.hip import HipDriver
 
             return GpuBackend(HipDriver())
-        from gpu_runner.drivers.cuda import CudaDriver
+        from tilewright.gpu_runner.drivers.cuda import CudaDriver
 
         return GpuBackend(CudaDriver())
     except ModuleNotFoundError as error:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpu_runner.checks import Check
-from gpu_runner.kernel import Addresses, Draw, Kernel
-from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference
-from gpu_runner.watch import Watch
-from workloads.families import FAMILIES
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.families import FAMILIES
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.checks import Check
+from tilewright.gpu_runner.kernel import Addresses, Draw, Kernel
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.references import Reference
+from tilewright.gpu_runner.watch import Watch
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from gpu_runner.backends.base import Backend
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.operands.tensors import Use
-from workloads.ops.base import Problem
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.backends.base import Backend
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.operands.tensors import Use
 
 
 class Bench:

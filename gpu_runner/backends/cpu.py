@@ -7,19 +7,19 @@ from pathlib import Path
 
 import llvmlite
 
-from gpu_runner.backends.base import Device, built_in_objection
-from gpu_runner.backends.reference_instance import ON_CPU, watch_over
-from gpu_runner.checks import Check, host
-from gpu_runner.kernel import Addresses, Draw, Kernel
-from gpu_runner.kernels import family_versions, row_major
-from gpu_runner.kernels.llvm.support.threads import Threads
-from gpu_runner.operands.host import HostMemory, installed_bytes
-from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference, reference_for
-from gpu_runner.vendors.scipy_fft import open_scipy_fft
-from workloads.instances import Instance
-from workloads.ops.base import Problem
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.backends.base import Device, built_in_objection
+from tilewright.gpu_runner.backends.reference_instance import ON_CPU, watch_over
+from tilewright.gpu_runner.checks import Check, host
+from tilewright.gpu_runner.kernel import Addresses, Draw, Kernel
+from tilewright.gpu_runner.kernels import family_versions, row_major
+from tilewright.gpu_runner.kernels.llvm.support.threads import Threads
+from tilewright.gpu_runner.operands.host import HostMemory, installed_bytes
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.references import Reference, reference_for
+from tilewright.gpu_runner.vendors.scipy_fft import open_scipy_fft
 
 _POOL_BYTES = 64 << 20  # for each tensor: twice the cache that a group of cores usually shares
 
@@ -64,7 +64,7 @@ class CpuBackend:
         problem, config = row_major(instance)
         if library := self._libraries.get(instance.family):
             return library.prepare(problem)
-        module = import_module(f"gpu_runner.kernels.llvm.{problem.op}")
+        module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
         return self._threads.prepare(module.recipe(problem, config))
 
     def foresee(self, instance: Instance) -> None:

@@ -2,19 +2,19 @@
 
 from contextlib import suppress
 
-from gpu_runner.backends.base import Device, built_in_objection
-from gpu_runner.backends.gpu_launcher import Launcher
-from gpu_runner.backends.gpu_stopwatch import Stopwatch
-from gpu_runner.backends.reference_instance import ON_GPU, watch_over
-from gpu_runner.checks import Check, device
-from gpu_runner.drivers.base import Driver
-from gpu_runner.kernel import Addresses, Draw, Kernel
-from gpu_runner.kernels import family_versions, triton_recipe
-from gpu_runner.kernels.compiler import compiler_version
-from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference, reference_for
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.backends.base import Device, built_in_objection
+from tilewright.gpu_runner.backends.gpu_launcher import Launcher
+from tilewright.gpu_runner.backends.gpu_stopwatch import Stopwatch
+from tilewright.gpu_runner.backends.reference_instance import ON_GPU, watch_over
+from tilewright.gpu_runner.checks import Check, device
+from tilewright.gpu_runner.drivers.base import Driver
+from tilewright.gpu_runner.kernel import Addresses, Draw, Kernel
+from tilewright.gpu_runner.kernels import family_versions, triton_recipe
+from tilewright.gpu_runner.kernels.compiler import compiler_version
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.references import Reference, reference_for
 
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30

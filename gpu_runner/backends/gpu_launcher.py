@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpu_runner.drivers import hopper
-from gpu_runner.drivers.base import Driver
-from gpu_runner.kernel import Addresses, CannotRun, Kernel
-from gpu_runner.kernels.compiler import Binary, BuildError, build
-from gpu_runner.kernels.launches import Build, Launch, Matrix
+from tilewright.gpu_runner.drivers import hopper
+from tilewright.gpu_runner.drivers.base import Driver
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.kernels.compiler import Binary, BuildError, build
+from tilewright.gpu_runner.kernels.launches import Build, Launch, Matrix
 
 _INTEGERS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
 _SCRATCH_POINTERS = 2  # Triton appends them to every kernel; none of ours uses scratch memory

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
-from gpu_runner.backends.gpu_launcher import Launcher
-from gpu_runner.drivers.base import Driver
-from gpu_runner.kernel import CannotRun, Draw, Kernel
-from gpu_runner.kernels.triton.support.delay import delay
-from gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.backends.gpu_launcher import Launcher
+from tilewright.gpu_runner.drivers.base import Driver
+from tilewright.gpu_runner.kernel import CannotRun, Draw, Kernel
+from tilewright.gpu_runner.kernels.triton.support.delay import delay
+from tilewright.gpu_runner.operands.memory import Memory
 
 _CALIBRATION_TURNS = 100_000
 _SPIN_STEP = 1.1  # spins are rounded up to a power of this, so that few need preparing

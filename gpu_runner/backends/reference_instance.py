@@ -4,13 +4,13 @@ import socket
 from functools import cache
 from typing import NamedTuple
 
-from gpu_runner.backends.base import Backend
-from gpu_runner.kernel import Kernel
-from gpu_runner.kernels.sources import cache_folder
-from gpu_runner.watch import Watch
-from workloads.files import digest
-from workloads.instances import Config, Instance
-from workloads.ops.gemm import Gemm
+from tilewright.core.files import digest
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.backends.base import Backend
+from tilewright.gpu_runner.kernel import Kernel
+from tilewright.gpu_runner.kernels.sources import cache_folder
+from tilewright.gpu_runner.watch import Watch
 
 
 class ReferenceInstance(NamedTuple):

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpu_runner.checks import Check
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.kernels.launches import Build, Launch
-from gpu_runner.kernels.triton.support import products, separable
-from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference
-from gpu_runner.references.products import ProductReference
-from gpu_runner.references.separable import Separable, TransformReference
+from tilewright.gpu_runner.checks import Check
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.kernels.launches import Build, Launch
+from tilewright.gpu_runner.kernels.triton.support import products, separable
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.references import Reference
+from tilewright.gpu_runner.references.products import ProductReference
+from tilewright.gpu_runner.references.separable import Separable, TransformReference
 
 Prepare = Callable[[Sequence[Launch]], Kernel]
 

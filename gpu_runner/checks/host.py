@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpu_runner.checks import Check
-from gpu_runner.kernel import Addresses
-from gpu_runner.operands.encodings import size_of
-from gpu_runner.operands.host import view
-from gpu_runner.operands.memory import Memory
-from gpu_runner.references import Reference
-from gpu_runner.references.products import ProductReference
-from gpu_runner.references.separable import TransformReference
+from tilewright.gpu_runner.checks import Check
+from tilewright.gpu_runner.kernel import Addresses
+from tilewright.gpu_runner.operands.encodings import size_of
+from tilewright.gpu_runner.operands.host import view
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.references import Reference
+from tilewright.gpu_runner.references.products import ProductReference
+from tilewright.gpu_runner.references.separable import TransformReference
 
 
 def check_bytes(reference: Reference) -> int:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpu_runner.kernel import CannotRun, Skipped
-from gpu_runner.kernels.compiler import Binary
-from gpu_runner.operands.memory import RawMemory
-from gpu_runner.vendors.base import Library
+from tilewright.gpu_runner.kernel import CannotRun, Skipped
+from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.gpu_runner.operands.memory import RawMemory
+from tilewright.gpu_runner.vendors.base import Library
 
 Sizes = tuple[int, int, int]  # of a grid or a block: x, y and z
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
-from gpu_runner.kernels.compiler import Binary
-from gpu_runner.vendors.cublas import open_cublas
-from gpu_runner.vendors.cufft import open_cufft
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
+from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.gpu_runner.vendors.cublas import open_cublas
+from tilewright.gpu_runner.vendors.cufft import open_cufft
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from typing import Any
 
 from hip import hip
 
-from gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
-from gpu_runner.kernels.code_objects import is_rdna
-from gpu_runner.kernels.compiler import Binary
-from gpu_runner.vendors.hipblas import open_hipblas
-from gpu_runner.vendors.hipfft import open_hipfft
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
+from tilewright.gpu_runner.kernels.code_objects import is_rdna
+from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.gpu_runner.vendors.hipblas import open_hipblas
+from tilewright.gpu_runner.vendors.hipfft import open_hipfft
 
 _BUS_ID_BYTES = 64
 

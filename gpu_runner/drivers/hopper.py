@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_uint, c_uint32, c_uint64, c_void_p
 from functools import cache
 
-from gpu_runner.drivers.base import DriverError
+from tilewright.gpu_runner.drivers.base import DriverError
 
 _MAP_BYTES = 128  # and its alignment
 _UINT16, _NO_INTERLEAVE, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 1, 0, 2, 0

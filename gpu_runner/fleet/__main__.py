@@ -3,11 +3,13 @@
 import argparse
 import sys
 
-from gpu_runner.fleet.service import serve
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log_to_stderr
+from tilewright.gpu_runner.fleet.service import serve
 
 
 def main() -> int:
+    log_to_stderr()
     parser = argparse.ArgumentParser(
         prog="python -m gpu_runner.fleet",
         description="Time what is sent to a target's queue, on all of this host's devices. "

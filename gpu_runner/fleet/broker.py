@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
 
 URL_VARIABLE = "TILEWRIGHT_BROKER_URL"
 

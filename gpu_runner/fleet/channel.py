@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from gpu_runner.fleet.broker import Broker, BrokerError
-from gpu_runner.fleet.roster import SILENCE_S
+from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
+from tilewright.gpu_runner.fleet.roster import SILENCE_S
 
 TIME_TASK, SURVEY_TASK = "tilewright.time", "tilewright.survey"
 

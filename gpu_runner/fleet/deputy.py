@@ -9,18 +9,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from gpu_runner.devices import require_devices
-from gpu_runner.fleet.intake import Follower
-from gpu_runner.fleet.terms import definitions
-from gpu_runner.journal import Row
-from gpu_runner.limits import Limits
-from gpu_runner.own.registry import host_families
-from gpu_runner.runner import run_plan
-from gpu_runner.supervision.processes import Child, ChildLost
-from gpu_runner.supervision.stations import START_TIMEOUT_S
-from workloads.errors import TilewrightError
-from workloads.plans import read_plan
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.plans import read_plan
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.devices import require_devices
+from tilewright.gpu_runner.fleet.intake import Follower
+from tilewright.gpu_runner.fleet.terms import definitions
+from tilewright.gpu_runner.journal import Row
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.runner import run_plan
+from tilewright.gpu_runner.supervision.processes import Child, ChildLost
+from tilewright.gpu_runner.supervision.stations import START_TIMEOUT_S
+from tilewright.gpu_runner.user_kernels.registry import host_families
 
 _POLL_S = 0.25
 

@@ -7,11 +7,14 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from gpu_runner.fleet.broker import Broker
-from gpu_runner.fleet.channel import TIME_TASK, Channel, Queues, Reply
-from gpu_runner.fleet.intake import Intake, open_intake
-from gpu_runner.fleet.muster import no_worker
-from gpu_runner.fleet.roster import (
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+from tilewright.core.plans import Plan
+from tilewright.gpu_runner.fleet.broker import Broker
+from tilewright.gpu_runner.fleet.channel import TIME_TASK, Channel, Queues, Reply
+from tilewright.gpu_runner.fleet.intake import Intake, open_intake
+from tilewright.gpu_runner.fleet.muster import no_worker
+from tilewright.gpu_runner.fleet.roster import (
     BEAT_S,
     PROTOCOL_VERSION,
     SILENCE_S,
@@ -20,12 +23,9 @@ from gpu_runner.fleet.roster import (
     own_queue,
     target_queue,
 )
-from gpu_runner.fleet.shards import Shard, split
-from gpu_runner.fleet.terms import Terms
-from gpu_runner.limits import Limits
-from workloads.errors import TilewrightError
-from workloads.plans import Plan
-from workloads.progress import say
+from tilewright.gpu_runner.fleet.shards import Shard, split
+from tilewright.gpu_runner.fleet.terms import Terms
+from tilewright.gpu_runner.limits import Limits
 
 _SHARDS_PER_WORKER = 2  # more would balance better, but each starts the devices anew
 _MOST_LOSSES = 3
@@ -127,13 +127,13 @@ class _Dispatch:
     def _bar(self, worker: str, reason: str) -> None:
         if worker not in self._refusals:
             self._refusals[worker] = reason
-            say(f"Going on without worker {worker}. {reason}")
+            log.info(f"Going on without worker {worker}. {reason}")
 
     def _take_back(self, name: str, lost: bool) -> None:
         shard = self._sent.pop(name).shard
         if rest := [one for one in shard.instances if one.key in self.intake.missing]:
             if lost:
-                say(f"A worker was lost with {len(rest):,} instances still to time.")
+                log.info(f"A worker was lost with {len(rest):,} instances still to time.")
             if shard.losses + lost < _MOST_LOSSES:
                 self._waiting.appendleft(Shard(rest, shard.losses + lost))
 

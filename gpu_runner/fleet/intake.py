@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpu_runner.journal import Journal, Row, open_journal
-from workloads.instances import Config, Instance
-from workloads.plans import Plan
-from workloads.progress import Progress
+from tilewright.core.instances import Config, Instance
+from tilewright.core.plans import Plan
+from tilewright.core.progress import Progress
+from tilewright.gpu_runner.journal import Journal, Row, open_journal
 
 
 class Intake:

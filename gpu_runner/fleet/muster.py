@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
-from gpu_runner.fleet.broker import Broker
-from gpu_runner.fleet.channel import SURVEY_TASK, Queues
-from gpu_runner.fleet.roster import PROTOCOL_VERSION, Member, members, own_queue
-from gpu_runner.fleet.terms import Terms
-from gpu_runner.supervision.stations import START_TIMEOUT_S
-from workloads.errors import TilewrightError
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.fleet.broker import Broker
+from tilewright.gpu_runner.fleet.channel import SURVEY_TASK, Queues
+from tilewright.gpu_runner.fleet.roster import PROTOCOL_VERSION, Member, members, own_queue
+from tilewright.gpu_runner.fleet.terms import Terms
+from tilewright.gpu_runner.supervision.stations import START_TIMEOUT_S
 
 _POLL_S = 0.1
 _STARTING_S = 3.0  # for a worker that was started together with the run

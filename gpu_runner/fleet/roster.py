@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from gpu_runner.fleet.broker import Broker
+from tilewright.gpu_runner.fleet.broker import Broker
 
 # Of everything that passes through the broker. Every version keeps the keys' names, a member's
 # first three fields, and the envelope of a shard and of a reply, so that any two can disagree.

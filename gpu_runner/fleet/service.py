@@ -9,16 +9,16 @@ from contextlib import closing, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
-from gpu_runner.devices import local_device
-from gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from gpu_runner.fleet.channel import SURVEY_TASK, TIME_TASK, celery_queue
-from gpu_runner.fleet.roster import BEAT_S, members, own_queue, target_queue
-from gpu_runner.fleet.worker import Worker
-from gpu_runner.limits import stopping_on_signals
-from gpu_runner.own.entries import find_settings, read_toml
-from workloads.errors import TilewrightError
-from workloads.progress import say
-from workloads.targets import BUILT_IN_TARGETS, Target, find_target, identify
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify
+from tilewright.gpu_runner.devices import local_device
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.channel import SURVEY_TASK, TIME_TASK, celery_queue
+from tilewright.gpu_runner.fleet.roster import BEAT_S, members, own_queue, target_queue
+from tilewright.gpu_runner.fleet.worker import Worker
+from tilewright.gpu_runner.limits import stopping_on_signals
+from tilewright.gpu_runner.user_kernels.entries import find_settings, read_toml
 
 
 def serve(target_name: str | None) -> None:
@@ -35,9 +35,11 @@ def serve(target_name: str | None) -> None:
         if (member := worker.member).fault:
             raise TilewrightError(member.fault)
         worker.join()
-        say(f"Worker {member.name} is ready for {member.target} on {broker}: {member.equipment}")
+        log.info(
+            f"Worker {member.name} is ready for {member.target} on {broker}: {member.equipment}"
+        )
         _consume(broker, worker)
-    say("The worker has stopped.")
+    log.info("The worker has stopped.")
 
 
 def _target(name: str | None) -> Target:
@@ -126,12 +128,12 @@ def _patient_consumer(broker: Broker) -> type:
                     connection.connect()
             except BrokerError as error:
                 if not was_lost:
-                    say(f"{error} Waiting for it.")
+                    log.info(f"{error} Waiting for it.")
                 was_lost = True
                 time.sleep(BEAT_S)
             else:
                 if was_lost:
-                    say("The broker is back.")
+                    log.info("The broker is back.")
                 return connection
 
     return type("PatientConsumer", (Consumer,), {"ensure_connected": ensure_connected})

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workloads.families.base import ceil_div
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.families.base import ceil_div
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
 
 _USUAL_MOST = 10_000  # instances: a message of about 2 MB
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from gpu_runner.fleet.roster import PROTOCOL_VERSION, Member
-from gpu_runner.journal import Row
-from gpu_runner.kernels import family_versions
-from gpu_runner.own.registry import Families
-from workloads.errors import TilewrightError
-from workloads.families import families_for
-from workloads.files import digest
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import families_for
+from tilewright.core.files import digest
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.fleet.roster import PROTOCOL_VERSION, Member
+from tilewright.gpu_runner.journal import Row
+from tilewright.gpu_runner.kernels import family_versions
+from tilewright.gpu_runner.user_kernels.registry import Families
 
 
 @dataclass(frozen=True)

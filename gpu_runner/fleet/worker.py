@@ -8,16 +8,16 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from gpu_runner.fleet.broker import Broker, BrokerError
-from gpu_runner.fleet.channel import Channel, Reply
-from gpu_runner.fleet.deputy import Deputy
-from gpu_runner.fleet.roster import BEAT_S, PROTOCOL_VERSION, Member, announce, withdraw
-from gpu_runner.fleet.terms import Terms, protocol_objection
-from gpu_runner.limits import Limits
-from gpu_runner.supervision.processes import ChildLost
-from workloads.errors import TilewrightError
-from workloads.progress import say
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
+from tilewright.gpu_runner.fleet.channel import Channel, Reply
+from tilewright.gpu_runner.fleet.deputy import Deputy
+from tilewright.gpu_runner.fleet.roster import BEAT_S, PROTOCOL_VERSION, Member, announce, withdraw
+from tilewright.gpu_runner.fleet.terms import Terms, protocol_objection
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.supervision.processes import ChildLost
 
 
 class Worker:
@@ -57,10 +57,10 @@ class Worker:
                 return
             self._state(shard=reply.shard)
             if refusal := self._refusal(order) or self._work(order, channel, reply):
-                say(f"Refused a shard. {refusal}")
+                log.info(f"Refused a shard. {refusal}")
             channel.send(replace(reply, last=True, refusal=refusal))
         except BrokerError as error:
-            say(f"Dropped a shard. {error}")
+            log.info(f"Dropped a shard. {error}")
             self._dismiss()
         finally:
             self._state(shard=None)
@@ -83,7 +83,7 @@ class Worker:
             with closing(self._deputy.time(order["plan"], limits)) as batches:
                 for rows in batches:
                     if not channel.is_open():
-                        say("Dropped a shard, since its run has ended.")
+                        log.info("Dropped a shard, since its run has ended.")
                         self._dismiss()
                         break
                     if rows:
@@ -92,7 +92,7 @@ class Worker:
         except BrokerError:
             raise
         except (ChildLost, ConnectionError) as error:
-            say(f"Dropped a shard: {error}.")
+            log.info(f"Dropped a shard: {error}.")
             self._dismiss()
         except (TilewrightError, OSError) as error:
             self._failures = {channel.name: str(error)}

@@ -10,14 +10,14 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
-from gpu_runner.kernel import CannotRun
-from gpu_runner.kernels.launches import Build, Recipe
-from gpu_runner.kernels.sources import source_files, source_hash
-from workloads.errors import TilewrightError
-from workloads.families import FAMILIES
-from workloads.families.base import is_vendor
-from workloads.instances import Config, Instance
-from workloads.ops.base import Problem
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import FAMILIES
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.kernels.launches import Build, Recipe
+from tilewright.gpu_runner.kernels.sources import source_files, source_hash
 
 
 @cache
@@ -53,8 +53,8 @@ def triton_recipe(instance: Instance, arch: str = "") -> Recipe:
 @cache
 def _timing_builds(arch: str) -> tuple[Build, Build]:
     """The stopwatch's and the watch's, which every problem needs."""
-    from gpu_runner.backends.reference_instance import ON_GPU
-    from gpu_runner.kernels.triton.support.delay import delay
+    from tilewright.gpu_runner.backends.reference_instance import ON_GPU
+    from tilewright.gpu_runner.kernels.triton.support.delay import delay
 
     return delay(1).build, triton_recipe(ON_GPU.instance, arch).launches[0].build
 
@@ -63,8 +63,8 @@ def builds_for(instances: Iterable[Instance], arch: str = "") -> list[Build]:
     """Every build that a GPU needs in order to check and time `instances`."""
     if not find_spec("triton"):
         raise TilewrightError("Compiling for a GPU needs Triton. Install it: pip install triton.")
-    from gpu_runner.checks.device import check_builds
-    from gpu_runner.references import reference_for
+    from tilewright.gpu_runner.checks.device import check_builds
+    from tilewright.gpu_runner.references import reference_for
 
     builds = list(_timing_builds(arch))
     problems: dict[Problem, None] = {}

@@ -11,16 +11,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpu_runner.kernel import CannotRun
-from gpu_runner.kernels import code_objects
-from gpu_runner.kernels.launches import Build, Parameter
-from gpu_runner.kernels.sources import cache_folder, source_hash
-from gpu_runner.limits import Limits
-from gpu_runner.operands.encodings import encoding_on
-from gpu_runner.supervision.builders import Builders, Job
-from workloads.files import digest, replacing
-from workloads.progress import Progress
-from workloads.targets import usable_cores
+from tilewright.core.files import digest, replacing
+from tilewright.core.progress import Progress
+from tilewright.core.targets import usable_cores
+from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.kernels import code_objects
+from tilewright.gpu_runner.kernels.launches import Build, Parameter
+from tilewright.gpu_runner.kernels.sources import cache_folder, source_hash
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.operands.encodings import encoding_on
+from tilewright.gpu_runner.supervision.builders import Builders, Job
 
 J = TypeVar("J", bound=Job)
 
@@ -111,7 +111,7 @@ def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
 
 
 def _compile(spec: Build, arch: str) -> Binary:
-    module = importlib.import_module(f"gpu_runner.kernels.triton.{spec.module}")
+    module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{spec.module}")
     constants = dict(spec.constants)
     signature = {each.name: triton_type(each, arch) for each in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")

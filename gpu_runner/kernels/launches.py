@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from workloads.families.spaces import AMD_AXES
-from workloads.instances import AxisValue, Config
+from tilewright.core.families.spaces import AMD_AXES
+from tilewright.core.instances import AxisValue, Config
 
 _OPTIONS = {"warps": "num_warps", "stages": "num_stages", **{a.name: a.name for a in AMD_AXES}}
 

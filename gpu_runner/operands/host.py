@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_runner.operands.encodings import size_of
-from gpu_runner.operands.tensors import POISON
-from workloads.ops.fft import Side
+from tilewright.core.ops.fft import Side
+from tilewright.gpu_runner.operands.encodings import size_of
+from tilewright.gpu_runner.operands.tensors import POISON
 
 _CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

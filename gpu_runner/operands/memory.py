@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_runner.kernel import require_memory
-from gpu_runner.operands.encodings import Floats, decode, size_of
-from gpu_runner.operands.pools import Pool
-from gpu_runner.operands.tensors import POISON, Tensor, Use
+from tilewright.gpu_runner.kernel import require_memory
+from tilewright.gpu_runner.operands.encodings import Floats, decode, size_of
+from tilewright.gpu_runner.operands.pools import Pool
+from tilewright.gpu_runner.operands.tensors import POISON, Tensor, Use
 
 
 class RawMemory(Protocol):

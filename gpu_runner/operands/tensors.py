@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_runner.operands.encodings import Floats, Ints, decode, encode, size_of
+from tilewright.gpu_runner.operands.encodings import Floats, Ints, decode, encode, size_of
 
 # An input repeats one random pattern, so the host knows any element without reading the device.
 # Its length is prime: no row or tile of an operand lines up with a repeat.

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from gpu_runner.kernel import CannotRun
-from gpu_runner.kernels.sources import cache_folder
-from gpu_runner.programs import commands
-from gpu_runner.programs.templates import fill, named_in
-from gpu_runner.supervision.builders import Batch
-from gpu_runner.supervision.processes import how_it_ended
-from workloads.errors import TilewrightError
-from workloads.files import digest, locked, stamp
-from workloads.outcomes import Status
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import digest, locked, stamp
+from tilewright.core.status import Status
+from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.kernels.sources import cache_folder
+from tilewright.gpu_runner.programs import commands
+from tilewright.gpu_runner.programs.templates import fill, named_in
+from tilewright.gpu_runner.supervision.builders import Batch
+from tilewright.gpu_runner.supervision.processes import how_it_ended
 
 CONFIGS_VERSION = 1
 

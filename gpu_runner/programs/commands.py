@@ -10,8 +10,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_runner.programs.outputs import Printout
-from gpu_runner.supervision.processes import users_environment
+from tilewright.gpu_runner.programs.outputs import Printout
+from tilewright.gpu_runner.supervision.processes import users_environment
 
 _MOST_MIB = 64
 _GLANCE_S = 0.1

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gpu_runner.backends import BACKENDS
-from gpu_runner.own.entries import Entry
-from gpu_runner.programs.generic import GENERIC, MICROSECONDS
-from gpu_runner.programs.outputs import TOOLS, USUAL_FAILURES, Format
-from gpu_runner.programs.rules import Rule, read_rule
-from gpu_runner.programs.templates import OF_VARIANT, as_text, named_in, problem_names
-from workloads.dtypes import parse_dtype
-from workloads.errors import TilewrightError, unknown
-from workloads.families.own import read_axes
-from workloads.instances import SPLIT_AXIS
-from workloads.ops import parse_op
-from workloads.ops.gemm import parse_layout
-from workloads.outcomes import Status
+from tilewright.core.dtypes import parse_dtype
+from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.families.own import read_axes
+from tilewright.core.instances import SPLIT_AXIS
+from tilewright.core.ops import parse_op
+from tilewright.core.ops.gemm import parse_layout
+from tilewright.core.status import Status
+from tilewright.gpu_runner.backends import BACKENDS
+from tilewright.gpu_runner.programs.generic import GENERIC, MICROSECONDS
+from tilewright.gpu_runner.programs.outputs import TOOLS, USUAL_FAILURES, Format
+from tilewright.gpu_runner.programs.rules import Rule, read_rule
+from tilewright.gpu_runner.programs.templates import OF_VARIANT, as_text, named_in, problem_names
+from tilewright.gpu_runner.user_kernels.entries import Entry
 
 SIZES = ("m", "n", "k", "batch")
 

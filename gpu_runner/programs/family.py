@@ -6,31 +6,31 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpu_runner.backends.base import Backend
-from gpu_runner.kernels.sources import cache_folder
-from gpu_runner.own.base import Own
-from gpu_runner.own.entries import Entry
-from gpu_runner.programs import commands
-from gpu_runner.programs.builds import ProgramBuild, Wanted
-from gpu_runner.programs.description import SIZES, Description
-from gpu_runner.programs.outputs import Printout
-from gpu_runner.programs.templates import (
+from tilewright.core.dtypes import default_out_dtype, element_bytes
+from tilewright.core.families.own import OwnFamily
+from tilewright.core.files import digest
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.status import Status
+from tilewright.core.targets import Target, identify
+from tilewright.gpu_runner.backends.base import Backend
+from tilewright.gpu_runner.kernels.sources import cache_folder
+from tilewright.gpu_runner.programs import commands
+from tilewright.gpu_runner.programs.builds import ProgramBuild, Wanted
+from tilewright.gpu_runner.programs.description import SIZES, Description
+from tilewright.gpu_runner.programs.outputs import Printout
+from tilewright.gpu_runner.programs.templates import (
     as_text,
     fill,
     named_in,
     problem_values,
     variant_values,
 )
-from gpu_runner.programs.versions import version_of
-from gpu_runner.timing import Outcome, Report
-from workloads.dtypes import default_out_dtype, element_bytes
-from workloads.families.own import OwnFamily
-from workloads.files import digest
-from workloads.instances import Config, Instance
-from workloads.ops.base import Problem, Variant
-from workloads.ops.gemm import Gemm
-from workloads.outcomes import Status
-from workloads.targets import Target, identify
+from tilewright.gpu_runner.programs.versions import version_of
+from tilewright.gpu_runner.timing import Outcome, Report
+from tilewright.gpu_runner.user_kernels.base import Own
+from tilewright.gpu_runner.user_kernels.entries import Entry
 
 
 class Program(Own):

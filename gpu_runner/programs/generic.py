@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from formats.printouts import Reading
-from workloads.outcomes import Status
+from tilewright.core.status import Status
+from tilewright.formats.tool_output import Reading
 
 MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from formats.printouts import Reading, ck_tile, ckprofiler, rocfft_bench
-from gpu_runner.programs.generic import GENERIC
-from gpu_runner.supervision.processes import how_it_ended
-from gpu_runner.timing import Outcome
-from workloads.instances import Instance
-from workloads.outcomes import Status
+from tilewright.core.instances import Instance
+from tilewright.core.status import Status
+from tilewright.formats.tool_output import Reading, ck_tile, ckprofiler, rocfft_bench
+from tilewright.gpu_runner.programs.generic import GENERIC
+from tilewright.gpu_runner.supervision.processes import how_it_ended
+from tilewright.gpu_runner.timing import Outcome
 
 TOOLS: Mapping[str, Callable[[Iterable[str]], Iterator[Reading]]] = {
     "ck_tile": ck_tile.parse,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_runner.programs.templates import Values
-from workloads.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown
+from tilewright.gpu_runner.programs.templates import Values
 
 _Term = Callable[[Values], Any]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from workloads.ops import OPS
-from workloads.ops.base import Problem, Variant
-from workloads.ops.fft import Fft
-from workloads.ops.gemm import Gemm
+from tilewright.core.ops import OPS
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.core.ops.fft import Fft
+from tilewright.core.ops.gemm import Gemm
 
 Values = Mapping[str, Any]
 

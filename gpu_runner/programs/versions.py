@@ -5,11 +5,11 @@ import hashlib
 import subprocess
 from pathlib import Path
 
-from gpu_runner.programs import commands
-from gpu_runner.programs.description import Description
-from gpu_runner.programs.templates import fill, named_in
-from gpu_runner.supervision.processes import how_it_ended
-from workloads.files import digest
+from tilewright.core.files import digest
+from tilewright.gpu_runner.programs import commands
+from tilewright.gpu_runner.programs.description import Description
+from tilewright.gpu_runner.programs.templates import fill, named_in
+from tilewright.gpu_runner.supervision.processes import how_it_ended
 
 _TIMEOUT_S = 60.0
 _END_BYTES = 16 << 20  # ckProfiler has gigabytes. A linker puts its build id near the start.

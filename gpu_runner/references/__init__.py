@@ -6,9 +6,9 @@ the back ends know of an op.
 
 from importlib import import_module
 
-from gpu_runner.references.products import ProductReference
-from gpu_runner.references.separable import TransformReference
-from workloads.ops.base import Problem
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.references.products import ProductReference
+from tilewright.gpu_runner.references.separable import TransformReference
 
 Reference = ProductReference | TransformReference
 

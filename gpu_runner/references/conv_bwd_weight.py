@@ -10,9 +10,15 @@ from functools import reduce
 
 import numpy as np
 
-from gpu_runner.operands.encodings import Ints
-from gpu_runner.references.products import Gather, Lookup, Product, ProductReference, operands
-from workloads.ops.conv_bwd_weight import ConvBwdWeight, Sizes
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight, Sizes
+from tilewright.gpu_runner.operands.encodings import Ints
+from tilewright.gpu_runner.references.products import (
+    Gather,
+    Lookup,
+    Product,
+    ProductReference,
+    operands,
+)
 
 
 def reference(conv: ConvBwdWeight, arch: str) -> ProductReference:

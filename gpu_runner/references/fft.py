@@ -4,12 +4,17 @@ import math
 
 import numpy as np
 
-from gpu_runner.kernel import CannotRun, Skipped
-from gpu_runner.operands.encodings import UNIT_ROUNDOFF, size_of
-from gpu_runner.operands.tensors import Tensor, Use
-from gpu_runner.references.separable import Complexes, Factor, Separable, TransformReference
-from workloads.families.base import ceil_div
-from workloads.ops.fft import NO_EXTRAS, Fft
+from tilewright.core.families.base import ceil_div
+from tilewright.core.ops.fft import NO_EXTRAS, Fft
+from tilewright.gpu_runner.kernel import CannotRun, Skipped
+from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, size_of
+from tilewright.gpu_runner.operands.tensors import Tensor, Use
+from tilewright.gpu_runner.references.separable import (
+    Complexes,
+    Factor,
+    Separable,
+    TransformReference,
+)
 
 _LONGEST_TABLE = 1 << 16
 

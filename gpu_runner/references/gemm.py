@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from gpu_runner.references.products import Gather, Lookup, Product, ProductReference, operands
-from workloads.ops.base import Shape
-from workloads.ops.gemm import Gemm
+from tilewright.core.ops.base import Shape
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.references.products import (
+    Gather,
+    Lookup,
+    Product,
+    ProductReference,
+    operands,
+)
 
 
 def reference(gemm: Gemm, arch: str) -> ProductReference:

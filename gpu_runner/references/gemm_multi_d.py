@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from gpu_runner.operands.tensors import Tensor
-from gpu_runner.references import gemm
-from gpu_runner.references.products import ProductReference
-from workloads.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.gpu_runner.operands.tensors import Tensor
+from tilewright.gpu_runner.references import gemm
+from tilewright.gpu_runner.references.products import ProductReference
 
 
 def reference(problem: GemmMultiD, arch: str) -> ProductReference:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
-from gpu_runner.references.gemm import dense
-from gpu_runner.references.products import Gather, Lookup, ProductReference, operands
-from workloads.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
+from tilewright.gpu_runner.references.gemm import dense
+from tilewright.gpu_runner.references.products import Gather, Lookup, ProductReference, operands
 
 
 def reference(gemm: GemmPreshuffle, arch: str) -> ProductReference:

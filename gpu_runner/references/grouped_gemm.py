@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpu_runner.kernel import Skipped
-from gpu_runner.references.gemm import dense
-from gpu_runner.references.products import ProductReference, operands
-from workloads.ops.base import MAX_SIZE, Shape
-from workloads.ops.grouped_gemm import GroupedGemm
+from tilewright.core.ops.base import MAX_SIZE, Shape
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.gpu_runner.kernel import Skipped
+from tilewright.gpu_runner.references.gemm import dense
+from tilewright.gpu_runner.references.products import ProductReference, operands
 
 
 def reference(problem: GroupedGemm, arch: str) -> ProductReference:

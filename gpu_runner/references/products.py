@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
-from gpu_runner.operands.tensors import VARIANCE, Tensor, Use
-from workloads.ops.base import Shape, Variant
+from tilewright.core.ops.base import Shape, Variant
+from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
+from tilewright.gpu_runner.operands.tensors import VARIANCE, Tensor, Use
 
 
 class Lookup(NamedTuple):

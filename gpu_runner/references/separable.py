@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_runner.operands.encodings import Ints
-from gpu_runner.operands.tensors import Tensor
-from workloads.ops.fft import Side
+from tilewright.core.ops.fft import Side
+from tilewright.gpu_runner.operands.encodings import Ints
+from tilewright.gpu_runner.operands.tensors import Tensor
 
 Complexes = NDArray[np.complex128]
 

@@ -13,10 +13,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Protocol, Self
 
-from gpu_runner.kernel import CannotRun
-from gpu_runner.supervision.processes import Child, ChildLost, watching
-from workloads.errors import TilewrightError
-from workloads.outcomes import Status
+from tilewright.core.errors import TilewrightError
+from tilewright.core.status import Status
+from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.supervision.processes import Child, ChildLost, watching
 
 _NICENESS = 10
 _ROOM = "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."

@@ -31,7 +31,7 @@ def _become_child(descriptor: int) -> None:
     connection = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         sys.path[:] = connection.recv()
-        from gpu_runner.supervision.processes import serve
+        from tilewright.gpu_runner.supervision.processes import serve
 
         serve(connection)
 

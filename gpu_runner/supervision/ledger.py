@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from gpu_runner.timing import Outcome
-from workloads.instances import Instance
-from workloads.outcomes import Status
+from tilewright.core.instances import Instance
+from tilewright.core.status import Status
+from tilewright.gpu_runner.timing import Outcome
 
 _PROVISIONAL_S = 5.0  # the longest that a timing waits for more samples
 

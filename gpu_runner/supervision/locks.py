@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
 
 
 def lock_path(identity: str) -> Path:

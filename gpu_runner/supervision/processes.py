@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
+from tilewright.core.log import log_to_stderr
+
 # An idle BLAS thread spins for a while, and would slow the CPU kernel that is being timed.
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SECRETS = ("TILEWRIGHT_BROKER_URL",)
@@ -141,5 +143,6 @@ def serve(connection: Connection) -> None:
     """The child's side."""
     _before_limits.update({name: os.environ.get(name) for name in _ONE_THREAD})
     os.environ.update(_ONE_THREAD)
+    log_to_stderr()
     work, arguments = connection.recv()
     work(connection, *arguments)

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Iterable, Sequence
 
-from gpu_runner.supervision.ledger import Ledger
-from gpu_runner.supervision.processes import ChildLost, Stopped
-from gpu_runner.supervision.stations import Station, Unusable
-from gpu_runner.timing import Outcome
-from workloads.errors import TilewrightError
-from workloads.instances import Instance
-from workloads.outcomes import Status
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Instance
+from tilewright.core.status import Status
+from tilewright.gpu_runner.supervision.ledger import Ledger
+from tilewright.gpu_runner.supervision.processes import ChildLost, Stopped
+from tilewright.gpu_runner.supervision.stations import Station, Unusable
+from tilewright.gpu_runner.timing import Outcome
 
 _DOUBTS = 4  # failures in a row, after which an instance that worked is tried again
 _DOUBTS_UNPROVEN = 20  # faults in a row that stop a run in which nothing has worked yet

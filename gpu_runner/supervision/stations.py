@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from gpu_runner.backends import open_backend
-from gpu_runner.backends.base import Backend, Device
-from gpu_runner.drivers import identities
-from gpu_runner.own.registry import host_families
-from gpu_runner.supervision.processes import Child, ChildLost, is_full_disk
-from gpu_runner.timing import Report, time_problem
-from workloads.errors import TilewrightError
-from workloads.instances import Instance
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Instance
+from tilewright.gpu_runner.backends import open_backend
+from tilewright.gpu_runner.backends.base import Backend, Device
+from tilewright.gpu_runner.drivers import identities
+from tilewright.gpu_runner.supervision.processes import Child, ChildLost, is_full_disk
+from tilewright.gpu_runner.timing import Report, time_problem
+from tilewright.gpu_runner.user_kernels.registry import host_families
 
 START_TIMEOUT_S = 180.0
 

@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache, partial
 
-from gpu_runner.backends.base import Device
-from gpu_runner.limits import Limits
-from gpu_runner.supervision.builders import Builders, Failure, Job
-from gpu_runner.supervision.ledger import Ledger
-from gpu_runner.supervision.locks import device_lock
-from gpu_runner.supervision.processes import Stopped, watching
-from gpu_runner.supervision.shift import Group, Shift
-from gpu_runner.supervision.stations import Station
-from gpu_runner.timing import Outcome
-from workloads.instances import Instance
-from workloads.progress import say
-from workloads.targets import usable_cores
+from tilewright.core.instances import Instance
+from tilewright.core.log import log
+from tilewright.core.targets import usable_cores
+from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.supervision.builders import Builders, Failure, Job
+from tilewright.gpu_runner.supervision.ledger import Ledger
+from tilewright.gpu_runner.supervision.locks import device_lock
+from tilewright.gpu_runner.supervision.processes import Stopped, watching
+from tilewright.gpu_runner.supervision.shift import Group, Shift
+from tilewright.gpu_runner.supervision.stations import Station
+from tilewright.gpu_runner.timing import Outcome
 
 _TICK_S = 0.05
 _YIELDED_SHARE = 0.3
@@ -100,7 +100,7 @@ class _Run:
             time.sleep(_YIELDED_SHARE * (time.perf_counter() - began))
         if waiters:
             cores = max(1, usable_cores() - len(self._stations))
-            say(f"Compiling {len(waiters):,} builds")
+            log.info(f"Compiling {len(waiters):,} builds")
             failures: dict[int, dict[Job, Failure]] = defaultdict(dict)
             with Builders(cores, self._limits.build_timeout_s, self.stop) as builders:
                 for job, failure in builders.outcomes(waiters):
@@ -129,7 +129,7 @@ class _Run:
         def pause() -> None:
             nonlocal has_waited
             if not has_waited:
-                say(f"{station} is in use by another run. Waiting...")
+                log.info(f"{station} is in use by another run. Waiting...")
             has_waited = True
             if self.stop.wait(_TICK_S) or self._is_drained():
                 raise Stopped

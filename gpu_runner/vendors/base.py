@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpu_runner.kernel import CannotRun, Kernel
-from workloads.ops.base import Problem
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import CannotRun, Kernel
 
 
 class Library(Protocol):

@@ -4,9 +4,9 @@ import ctypes
 from dataclasses import dataclass
 from typing import Self
 
-from gpu_runner.kernel import CannotRun
-from workloads.ops.base import Problem
-from workloads.ops.gemm import Gemm
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.kernel import CannotRun
 
 ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
 

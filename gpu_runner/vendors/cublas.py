@@ -5,11 +5,11 @@ from ctypes import byref, c_int, c_longlong, c_void_p
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from gpu_runner.kernel import Addresses, CannotRun, Kernel
-from gpu_runner.vendors.base import Library, LibraryError, load
-from gpu_runner.vendors.blas import ONE, ZERO, GemmCall
-from workloads.families.gemm import VENDOR_CUBLAS
-from workloads.ops.base import Problem
+from tilewright.core.families.gemm import VENDOR_CUBLAS
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.vendors.base import Library, LibraryError, load
+from tilewright.gpu_runner.vendors.blas import ONE, ZERO, GemmCall
 
 _TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}  # cudaDataType
 _COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1

@@ -5,11 +5,11 @@ from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.vendors.base import Library, load
-from gpu_runner.vendors.fft import FftCall, check_status
-from workloads.families.fft import VENDOR_CUFFT
-from workloads.ops.base import Problem
+from tilewright.core.families.fft import VENDOR_CUFFT
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.vendors.base import Library, load
+from tilewright.gpu_runner.vendors.fft import FftCall, check_status
 
 _TYPES = {"R2C": 0x2A, "C2R": 0x2C, "C2C": 0x29, "D2Z": 0x6A, "Z2D": 0x6C, "Z2Z": 0x69}
 

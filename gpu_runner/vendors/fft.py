@@ -5,10 +5,10 @@ from ctypes import Array, c_longlong
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from gpu_runner.kernel import CannotRun, Skipped
-from gpu_runner.vendors.base import LibraryError
-from workloads.ops.base import Problem
-from workloads.ops.fft import Fft, Side
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.fft import Fft, Side
+from tilewright.gpu_runner.kernel import CannotRun, Skipped
+from tilewright.gpu_runner.vendors.base import LibraryError
 
 _OUT_OF_MEMORY = 2
 _REFUSALS = {4: "invalid value", 8: "invalid size", 14: "not implemented", 16: "not supported"}

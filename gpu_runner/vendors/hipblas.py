@@ -5,11 +5,11 @@ from typing import Any
 
 from hip import hip
 
-from gpu_runner.kernel import Addresses, CannotRun, Kernel
-from gpu_runner.vendors.base import Library, LibraryError, load
-from gpu_runner.vendors.blas import ONE, ZERO, GemmCall
-from workloads.families.gemm import VENDOR_HIPBLAS
-from workloads.ops.base import Problem
+from tilewright.core.families.gemm import VENDOR_HIPBLAS
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.vendors.base import Library, LibraryError, load
+from tilewright.gpu_runner.vendors.blas import ONE, ZERO, GemmCall
 
 _TYPES = {"fp32": "HIP_R_32F", "fp16": "HIP_R_16F", "bf16": "HIP_R_16BF"}
 

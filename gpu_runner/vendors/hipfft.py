@@ -3,11 +3,11 @@
 from ctypes import addressof
 from typing import Any
 
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.vendors.base import Library, load
-from gpu_runner.vendors.fft import FftCall, check_status
-from workloads.families.fft import VENDOR_HIPFFT
-from workloads.ops.base import Problem
+from tilewright.core.families.fft import VENDOR_HIPFFT
+from tilewright.core.ops.base import Problem
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.vendors.base import Library, load
+from tilewright.gpu_runner.vendors.fft import FftCall, check_status
 
 
 class _Hipfft:

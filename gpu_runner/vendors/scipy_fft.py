@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 import numpy as np
 
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.operands.host import view
-from gpu_runner.vendors.base import Library, load
-from workloads.families.fft import VENDOR_SCIPY_FFT
-from workloads.ops.base import Problem
-from workloads.ops.fft import Fft
+from tilewright.core.families.fft import VENDOR_SCIPY_FFT
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.fft import Fft
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.operands.host import view
+from tilewright.gpu_runner.vendors.base import Library, load
 
 
 class _ScipyFft:

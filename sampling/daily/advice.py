@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from sampling.daily.space import Choice
-from workloads.ops.base import Problem
+from tilewright.core.ops.base import Problem
+from tilewright.sampling.daily.space import Choice
 
 
 class Advisor(Protocol):

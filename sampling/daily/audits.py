@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from sampling.daily.advice import Advisor, most_promising
-from sampling.daily.explore import spread_instances
-from sampling.daily.space import Choice, drawn_by_weight, tunable
-from sampling.daily.stock import Stock
-from workloads.families.base import is_vendor
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.sampling.daily.advice import Advisor, most_promising
+from tilewright.sampling.daily.explore import spread_instances
+from tilewright.sampling.daily.space import Choice, drawn_by_weight, tunable
+from tilewright.sampling.daily.stock import Stock
 
 _SHARE = 0.10
 _NARROWEST, _WIDEST = 14, 24  # instances for one problem

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sampling.daily.history import History
-from sampling.daily.space import Choice, Space, by_variant, coordinates, new_seed
-from sampling.spread import spread
-from workloads.families.base import Family
-from workloads.instances import AxisValue
-from workloads.ops.base import Problem, Variant
+from tilewright.core.families.base import Family
+from tilewright.core.instances import AxisValue
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.space import Choice, Space, by_variant, coordinates, new_seed
+from tilewright.sampling.space_filling import spread
 
 _PROBLEMS_ASKED = 8  # of each variant, to learn which kernels it has
 

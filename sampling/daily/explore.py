@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sampling.budget import allocate, spend
-from sampling.daily.space import (
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.sampling.budget import allocate, spend
+from tilewright.sampling.daily.space import (
     Choice,
     Weights,
     by_variant,
@@ -15,11 +18,8 @@ from sampling.daily.space import (
     new_seed,
     tunable,
 )
-from sampling.daily.stock import Stock
-from sampling.spread import spread
-from workloads.families.base import is_vendor
-from workloads.instances import Instance
-from workloads.ops.base import Problem, Variant
+from tilewright.sampling.daily.stock import Stock
+from tilewright.sampling.space_filling import spread
 
 # Several configs of one problem share its reference, and show the model what differs.
 _CONFIGS_EACH = 8

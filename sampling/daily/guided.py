@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sampling.daily.advice import Advisor, most_promising
-from sampling.daily.space import Choice, drawn_by_weight, tunable
-from sampling.daily.stock import Stock
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.sampling.daily.advice import Advisor, most_promising
+from tilewright.sampling.daily.space import Choice, drawn_by_weight, tunable
+from tilewright.sampling.daily.stock import Stock
 
 _CONFIGS_EACH = 3  # on average
 _DOUBT = 0.08  # how far off the model may be, in log time

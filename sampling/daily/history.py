@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from workloads.ops.base import Problem
+from tilewright.core.ops.base import Problem
 
 _COLUMNS = {"problem": pl.String, "family": pl.String, "config": pl.String, "date": pl.Date}
 

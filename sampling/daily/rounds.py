@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sampling.budget import allocate
-from sampling.daily.advice import Advisor
-from sampling.daily.audits import audit, audit_budget
-from sampling.daily.builds import BuildCap
-from sampling.daily.explore import explore
-from sampling.daily.guided import guided
-from sampling.daily.history import History
-from sampling.daily.sentinels import fixed_sentinels, take_sentinels
-from sampling.daily.space import Space
-from sampling.daily.stock import Stock
-from sampling.manifest import Round
-from workloads.files import digest
-from workloads.instances import Instance
-from workloads.targets import Target
+from tilewright.core.files import digest
+from tilewright.core.instances import Instance
+from tilewright.core.targets import Target
+from tilewright.sampling.budget import allocate
+from tilewright.sampling.daily.advice import Advisor
+from tilewright.sampling.daily.audits import audit, audit_budget
+from tilewright.sampling.daily.builds import BuildCap
+from tilewright.sampling.daily.explore import explore
+from tilewright.sampling.daily.guided import guided
+from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.sentinels import fixed_sentinels, take_sentinels
+from tilewright.sampling.daily.space import Space
+from tilewright.sampling.daily.stock import Stock
+from tilewright.sampling.manifest import Round
 
 _SENTINEL_SHARE, _GUIDED_SHARE = 0.10, 0.61  # of the op; of what its audit leaves
 # Of a cap on builds. The rest is kept for picks, which are known only in later rounds.

@@ -4,13 +4,13 @@ import heapq
 
 from numpy.random import Generator
 
-from sampling.daily.advice import Advisor
-from sampling.daily.builds import BuildCap
-from sampling.daily.explore import explore
-from sampling.daily.history import History
-from sampling.daily.space import Choice, Space
-from sampling.daily.stock import Stock
-from workloads.instances import Instance
+from tilewright.core.instances import Instance
+from tilewright.sampling.daily.advice import Advisor
+from tilewright.sampling.daily.builds import BuildCap
+from tilewright.sampling.daily.explore import explore
+from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.space import Choice, Space
+from tilewright.sampling.daily.stock import Stock
 
 _PICKS_SHARE = 0.25
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads.families import FAMILIES
-from workloads.families.base import Family, is_vendor
-from workloads.files import digest
-from workloads.instances import AxisValue, Config
-from workloads.ops.base import Problem, Variant
-from workloads.suites.base import Suite
+from tilewright.core.families import FAMILIES
+from tilewright.core.families.base import Family, is_vendor
+from tilewright.core.files import digest
+from tilewright.core.instances import AxisValue, Config
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.suites.base import Suite
 
 
 class Choice(NamedTuple):

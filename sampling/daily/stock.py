@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sampling.daily.builds import BuildCap
-from sampling.daily.history import History
-from sampling.daily.space import Choice, Space, Weights
-from workloads.instances import Instance
-from workloads.ops.base import Problem
+from tilewright.core.instances import Instance
+from tilewright.core.ops.base import Problem
+from tilewright.sampling.daily.builds import BuildCap
+from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.space import Choice, Space, Weights
 
 
 class Stock:

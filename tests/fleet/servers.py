@@ -8,9 +8,9 @@ import time
 from contextlib import ExitStack
 from urllib.parse import quote
 
-from gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from gpu_runner.fleet.roster import members
 from tests.gpu_runner.cases import ROOT
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.roster import members
 
 PASSWORD = "hunter2/#@hunter2"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from gpu_runner.fleet.broker import URL_VARIABLE, Broker
-from gpu_runner.fleet.channel import Queues
-from gpu_runner.fleet.roster import members
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker
+from tilewright.gpu_runner.fleet.channel import Queues
+from tilewright.gpu_runner.fleet.roster import members
 
 
 def refusal(action):

@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_runner.fleet import dispatch, muster
-from gpu_runner.fleet.channel import Channel, Reply
-from gpu_runner.fleet.roster import Member, announce, own_queue, target_queue, withdraw
-from gpu_runner.fleet.shards import split
-from gpu_runner.fleet.terms import Terms
-from gpu_runner.limits import Limits
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
-from workloads.errors import TilewrightError
-from workloads.files import stamp
-from workloads.targets import Target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import stamp
+from tilewright.core.targets import Target
+from tilewright.gpu_runner.fleet import dispatch, muster
+from tilewright.gpu_runner.fleet.channel import Channel, Reply
+from tilewright.gpu_runner.fleet.roster import Member, announce, own_queue, target_queue, withdraw
+from tilewright.gpu_runner.fleet.shards import split
+from tilewright.gpu_runner.fleet.terms import Terms
+from tilewright.gpu_runner.limits import Limits
 
 TARGET = Target("toy", "cpu", 2)
 TERMS = Terms(TARGET, {"cpu_splitk": "source"}, {"cpu_splitk": "new"})

@@ -4,16 +4,16 @@ import threading
 
 import pytest
 
-from flows.days.reaching import family_versions, time_plan
-from flows.workspace import Workspace
-from gpu_runner.fleet.broker import URL_VARIABLE
-from gpu_runner.launcher import jobs
-from gpu_runner.launcher.submitting import Launcher
-from gpu_runner.limits import Limits
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
-from workloads.errors import TilewrightError
-from workloads.files import digest
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import digest
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.batch_jobs import jobs
+from tilewright.gpu_runner.batch_jobs.submitting import Launcher
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE
+from tilewright.gpu_runner.limits import Limits
+from tilewright.workflows.daily.reaching import family_versions, time_plan
+from tilewright.workflows.project import Project
 
 CPU = BUILT_IN_TARGETS["cpu"]
 PLAN = plan_of(CPU, [tiled("gemm:fp32:rcr:8x8x200", "cpu", split) for split in (1, 2, 3)])
@@ -44,9 +44,9 @@ def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, mo
     monkeypatch.setenv(URL_VARIABLE, "redis://:hunter2@broker.invalid")
     launcher = '["./sbatch", "--wait", "--comment=a; $(b)"]'
     (folder / "tilewright.toml").write_text(f"[targets.cpu]\nlauncher = {launcher}\n")
-    workspace, journal = Workspace.open(), folder / "round-1.jsonl"
-    versions = family_versions(workspace, CPU)
-    assert time_plan(workspace, PLAN, journal, versions, Limits()) == {"ok": 3}
+    project, journal = Project.open(), folder / "round-1.jsonl"
+    versions = family_versions(project, CPU)
+    assert time_plan(project, PLAN, journal, versions, Limits()) == {"ok": 3}
     *flags, script, secret = (folder / "submitted").read_text().splitlines()
     assert (flags, script[-3:], secret) == (["--wait", "--comment=a; $(b)"], ".sh", "")
     assert capfd.readouterr().out == ""

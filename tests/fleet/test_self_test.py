@@ -1,7 +1,7 @@
-from gpu_runner import self_test
 from tests.pipelines.conftest import Cli
-from workloads.families import families_for
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.families import families_for
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner import self_test
 
 
 def test_every_family_of_this_machine_is_run_and_nothing_is_stored(tmp_path):

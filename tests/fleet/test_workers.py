@@ -12,20 +12,20 @@ from pathlib import Path
 
 import pytest
 
-from flows.workspace import Workspace
-from gpu_runner.fleet.broker import URL_VARIABLE
-from gpu_runner.fleet.channel import TIME_TASK, Channel, Queues
-from gpu_runner.fleet.dispatch import run_on_fleet
-from gpu_runner.fleet.roster import PROTOCOL_VERSION, members, own_queue
-from gpu_runner.fleet.terms import Terms
-from gpu_runner.limits import Limits
-from pipelines.launching import launch
 from tests.fleet.servers import RealWorker, until
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tests.pipelines.conftest import Cli
-from warehouse.home import Home
-from workloads.errors import TilewrightError
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.fleet.broker import URL_VARIABLE
+from tilewright.gpu_runner.fleet.channel import TIME_TASK, Channel, Queues
+from tilewright.gpu_runner.fleet.dispatch import run_on_fleet
+from tilewright.gpu_runner.fleet.roster import PROTOCOL_VERSION, members, own_queue
+from tilewright.gpu_runner.fleet.terms import Terms
+from tilewright.gpu_runner.limits import Limits
+from tilewright.pipelines.launching import launch
+from tilewright.warehouse.home import Home
+from tilewright.workflows.project import Project
 
 CPU = BUILT_IN_TARGETS["cpu"]
 PLAN = plan_of(CPU, [tiled(f"gemm:fp32:rcr:{m}x8x200", "cpu", n) for m in (8, 9) for n in (1, 2)])
@@ -78,7 +78,7 @@ def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch, capsys
     (tmp_path / "shapes.csv").write_text("m,n,k\n16,64,256\n32,32,512\n")
     request = {"tier": "20", "suites": ["shapes.csv"], "dtype": "fp32"}
     config = {"resources": {"request": {"config": request}}}
-    launch(Workspace.open(Home(cli.home)), "time_a_day", config, "2026-01-05|cpu", ["cpu"])
+    launch(Project.open(Home(cli.home)), "time_a_day", config, "2026-01-05|cpu", ["cpu"])
     said = capsys.readouterr().err
     assert "(guided)" in said
     stored = cli.sql(

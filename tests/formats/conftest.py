@@ -1,7 +1,7 @@
 import pytest
 
-from formats.problems import Defaults
-from formats.shapes import read_shapes
+from tilewright.formats.problems import Defaults
+from tilewright.formats.shapes import read_shapes
 
 
 @pytest.fixture

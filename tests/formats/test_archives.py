@@ -11,13 +11,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from formats import limits
-from formats.archives import unpacked
-from formats.folders import files_under
-from formats.tables import read_table
-from formats.text import read_lines
 from tests.formats.test_mangled import mangled
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats import limits
+from tilewright.formats.archives import unpacked
+from tilewright.formats.folders import files_under
+from tilewright.formats.tables import read_table
+from tilewright.formats.text import read_lines
 
 TEXT = b"m,n,k,time_us\n8,8,8,1\n"
 PACKERS = {

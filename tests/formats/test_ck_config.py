@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from formats.ck_config import AXES, read_ck_config
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats.ck_config import AXES, read_ck_config
 
 SAMPLE = Path(__file__).resolve().parents[3] / "shared/samples/ck-tile-engine-config"
 VALUES = {

@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from formats.feasible import read_feasible_rows
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats.feasible import read_feasible_rows
 
 ROWS = pl.DataFrame(
     {

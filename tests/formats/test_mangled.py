@@ -8,12 +8,12 @@ import random
 import polars as pl
 import pytest
 
-from formats.ck_config import read_ck_config
-from formats.feasible import read_feasible_rows
-from formats.native import read_native
-from formats.problems import Defaults
-from formats.shapes import read_shapes
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats.ck_config import read_ck_config
+from tilewright.formats.feasible import read_feasible_rows
+from tilewright.formats.native import read_native
+from tilewright.formats.problems import Defaults
+from tilewright.formats.shapes import read_shapes
 
 TRIES = 25
 TABLE = (

@@ -5,12 +5,12 @@ import duckdb
 import polars as pl
 import pytest
 
-from formats.native import read_native
-from formats.problems import Defaults
-from formats.results import problem_columns
-from workloads.errors import TilewrightError
-from workloads.instances import Config
-from workloads.ops import OPS, parse_problem
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Config
+from tilewright.core.ops import OPS, parse_problem
+from tilewright.formats.native import read_native
+from tilewright.formats.problems import Defaults
+from tilewright.formats.results import problem_columns
 
 SQL = Path(__file__).parents[2] / "sql"
 
@@ -141,7 +141,7 @@ def test_ignored_columns_are_not_axes(write):
 
 
 def test_plain_lines_and_those_after_a_quote_keep_their_numbers(write, monkeypatch):
-    monkeypatch.setattr("formats.tables.reader._CHUNK_ROWS", 2)
+    monkeypatch.setattr("tilewright.formats.tables.reader._CHUNK_ROWS", 2)
     rows = ["m,n,k,time_us", "1,2,3,1", "1,2,3, 2", "1,2,3,3", '1,2,3,"4"', "", "1,2,3,5"]
     frame = read_native(write("\r\n".join(rows)), Defaults()).frame
     assert frame.select("line", "time_us").rows() == [(2, 1), (3, 2), (4, 3), (5, 4), (7, 5)]

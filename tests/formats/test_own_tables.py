@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from formats.native import read_native
-from formats.problems import Defaults
 from tests.formats.test_mangled import mangled
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats.native import read_native
+from tilewright.formats.problems import Defaults
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 TWO_TIMINGS = "M,N,K,opA,opB,best_sol,best_ms,def_ms,gain\n8,16,32,T,N,-7,0.002,0.003,1.5\n"

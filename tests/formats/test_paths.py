@@ -2,8 +2,8 @@ import datetime as dt
 
 import pytest
 
-from formats.paths import date_in, device_in, version_in
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.formats.paths import date_in, device_in, version_in
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
 
 GEMM = "./rocblas-bench -f gemm -r f32_r --transposeA N --transposeB T -m 1 -n 2 -k 3 --alpha -1"
 KEY = "gemm:fp32:crc:1x2x3"

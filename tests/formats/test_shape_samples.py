@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from formats.problems import Defaults
-from formats.shapes import read_shapes
+from tilewright.formats.problems import Defaults
+from tilewright.formats.shapes import read_shapes
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 

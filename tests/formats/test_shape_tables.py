@@ -5,7 +5,7 @@ import io
 import polars as pl
 import pytest
 
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
 
 PLAIN = "m,n,k,count\n8,2048,64,1500\n3,5,7,2\n"
 ENTRIES = [("gemm:fp16:rcr:8x2048x64", 1500), ("gemm:fp16:rcr:3x5x7", 2)]

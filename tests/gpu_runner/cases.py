@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gpu_runner.backends.bench import Bench
-from workloads.families import FAMILIES
-from workloads.families.base import is_vendor
-from workloads.instances import Config, Instance
-from workloads.ops import parse_problem
-from workloads.ops.fft import Fft
-from workloads.plans import Plan
+from tilewright.core.families import FAMILIES
+from tilewright.core.families.base import is_vendor
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.fft import Fft
+from tilewright.core.plans import Plan
+from tilewright.gpu_runner.backends.bench import Bench
 
 ROOT = Path(__file__).parents[2]
 

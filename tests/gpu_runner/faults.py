@@ -4,7 +4,7 @@ import ctypes
 import os
 from dataclasses import replace
 
-from gpu_runner.backends.cpu import CpuBackend
+from tilewright.gpu_runner.backends.cpu import CpuBackend
 
 
 def spoiling(prepare, element, value):

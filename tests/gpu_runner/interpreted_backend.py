@@ -4,17 +4,17 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
-from gpu_runner.backends import cpu
-from gpu_runner.checks.device import device_check
-from gpu_runner.kernel import Kernel
-from gpu_runner.kernels import family_versions, triton_recipe
-from gpu_runner.kernels.launches import Matrix
-from gpu_runner.kernels.triton import split_k
-from gpu_runner.operands.host import HostMemory
-from gpu_runner.operands.memory import Memory
 from tests.gpu_runner.cases import error_over_tolerance
 from tests.gpu_runner.faults import spoiling
 from tests.gpu_runner.interpreter import interpret
+from tilewright.gpu_runner.backends import cpu
+from tilewright.gpu_runner.checks.device import device_check
+from tilewright.gpu_runner.kernel import Kernel
+from tilewright.gpu_runner.kernels import family_versions, triton_recipe
+from tilewright.gpu_runner.kernels.launches import Matrix
+from tilewright.gpu_runner.kernels.triton import split_k
+from tilewright.gpu_runner.operands.host import HostMemory
+from tilewright.gpu_runner.operands.memory import Memory
 
 
 def _placed(value, addresses):

@@ -7,9 +7,9 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from gpu_runner.kernels.compiler import triton_type
-from gpu_runner.kernels.launches import Parameter
-from gpu_runner.operands.encodings import decode, encode
+from tilewright.gpu_runner.kernels.compiler import triton_type
+from tilewright.gpu_runner.kernels.launches import Parameter
+from tilewright.gpu_runner.operands.encodings import decode, encode
 
 _ENCODINGS = {
     tl.bfloat16: "bf16",
@@ -90,7 +90,7 @@ def _argument(parameter, value, arch):
 
 def interpret(build, groups, values, arch):
     """Run every workgroup of a build, given its arguments as integers."""
-    module = importlib.import_module(f"gpu_runner.kernels.triton.{build.module}")
+    module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{build.module}")
     _install()
     # Launches run one after another here, so none has to wait.
     vars(module).update(gdc_wait=lambda: None, gdc_launch_dependents=lambda: None)

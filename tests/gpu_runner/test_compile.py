@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from gpu_runner.kernels import builds_for, sources, triton_recipe
-from gpu_runner.kernels.compiler import build, build_id
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, tiled
-from workloads.families import FAMILIES
-from workloads.instances import Config, Instance
-from workloads.ops import OPS
-from workloads.ops.fft import Fft
+from tilewright.core.families import FAMILIES
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import OPS
+from tilewright.core.ops.fft import Fft
+from tilewright.gpu_runner.kernels import builds_for, sources, triton_recipe
+from tilewright.gpu_runner.kernels.compiler import build, build_id
 
 pytest.importorskip("triton")
 

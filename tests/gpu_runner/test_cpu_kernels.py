@@ -5,18 +5,18 @@ import math
 import numpy as np
 import pytest
 
-from gpu_runner.backends.bench import Bench
-from gpu_runner.backends.cpu import CpuBackend
-from gpu_runner.kernel import Kernel
-from gpu_runner.operands.host import HostMemory, view
-from gpu_runner.operands.memory import Memory
-from gpu_runner.timing import time_problem
 from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS, error_over_tolerance, python, tiled
 from tests.gpu_runner.faults import spoiling
-from workloads.instances import Config, Instance
-from workloads.ops import parse_problem
-from workloads.ops.fft import Fft
-from workloads.outcomes import Status
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.fft import Fft
+from tilewright.core.status import Status
+from tilewright.gpu_runner.backends.bench import Bench
+from tilewright.gpu_runner.backends.cpu import CpuBackend
+from tilewright.gpu_runner.kernel import Kernel
+from tilewright.gpu_runner.operands.host import HostMemory, view
+from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.timing import time_problem
 
 _LIMIT_BYTES = 1 << 30
 
@@ -117,7 +117,7 @@ def test_what_cannot_run_is_refused_before_any_allocation(backend, raw, instance
 
 def test_a_new_process_reuses_the_object_code(tmp_path):
     script = (
-        "from gpu_runner.kernels.llvm.support import jit, routines\n"
+        "from tilewright.gpu_runner.kernels.llvm.support import jit, routines\n"
         "compile_it = jit._compile\n"
         "jit._compile = lambda *arguments: print('compiled') or compile_it(*arguments)\n"
         "routines.clear()"

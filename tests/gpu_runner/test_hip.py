@@ -5,14 +5,14 @@ from importlib.util import find_spec
 
 import pytest
 
-from gpu_runner.kernels import builds_for
-from gpu_runner.kernels.compiler import build
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
 from tests.gpu_runner.hip_double.install import install
-from workloads.instances import Config, Instance
-from workloads.ops import parse_problem
-from workloads.ops.fft import Fft
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.fft import Fft
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.kernels import builds_for
+from tilewright.gpu_runner.kernels.compiler import build
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("cc"), reason="the HIP double needs a C compiler, cc"),

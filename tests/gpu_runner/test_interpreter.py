@@ -7,11 +7,11 @@ from multiprocessing import get_context
 
 import pytest
 
-from gpu_runner.kernels import triton_recipe
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, PRODUCTS, TRANSFORMS, tiled
-from workloads.instances import Config, Instance
-from workloads.ops.fft import Fft
-from workloads.ops.grouped_gemm import GroupedGemm
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.fft import Fft
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.gpu_runner.kernels import triton_recipe
 
 pytest.importorskip("triton")
 

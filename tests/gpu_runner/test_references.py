@@ -5,17 +5,17 @@ import itertools
 import numpy as np
 import pytest
 
-from gpu_runner.kernels.packing import pack
-from gpu_runner.operands.encodings import decode, encode
-from gpu_runner.operands.tensors import Tensor
-from gpu_runner.references import fft as fft_reference
-from gpu_runner.references import reference_for
 from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS
-from workloads.ops import parse_problem
-from workloads.ops.gemm import Gemm
-from workloads.ops.gemm_multi_d import GemmMultiD
-from workloads.ops.gemm_preshuffle import GemmPreshuffle
-from workloads.ops.grouped_gemm import GroupedGemm
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.gpu_runner.kernels.packing import pack
+from tilewright.gpu_runner.operands.encodings import decode, encode
+from tilewright.gpu_runner.operands.tensors import Tensor
+from tilewright.gpu_runner.references import fft as fft_reference
+from tilewright.gpu_runner.references import reference_for
 
 
 def _values(tensor):

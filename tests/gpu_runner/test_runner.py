@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from gpu_runner.cli import main
-from gpu_runner.journal import open_journal
-from gpu_runner.own.registry import Families
-from gpu_runner.runner import _proven_here, run_plan
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
-from workloads.errors import TilewrightError
-from workloads.instances import Config, Instance
-from workloads.plans import read_plan
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Config, Instance
+from tilewright.core.plans import read_plan
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.cli import main
+from tilewright.gpu_runner.journal import open_journal
+from tilewright.gpu_runner.runner import _proven_here, run_plan
+from tilewright.gpu_runner.user_kernels.registry import Families
 
 CPU = BUILT_IN_TARGETS["cpu"]
 PLAN = plan_of(CPU, (tiled(ONE_OF_EACH_OP[0], "cpu", split_k) for split_k in (1, 2, 3)))

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from gpu_runner import watch as watching
-from gpu_runner.backends.cpu import CpuBackend
-from gpu_runner.kernel import Skipped
-from gpu_runner.timing import time_problem
 from tests.gpu_runner.cases import tiled
+from tilewright.gpu_runner import watch as watching
+from tilewright.gpu_runner.backends.cpu import CpuBackend
+from tilewright.gpu_runner.kernel import Skipped
+from tilewright.gpu_runner.timing import time_problem
 
 
 class Device:

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from heuristics.learner import ensemble
-from pipelines import launching
-from pipelines.cli import main
-from warehouse import schema
+from tilewright.cli import main
+from tilewright.learning.learner import ensemble
+from tilewright.pipelines import launching
+from tilewright.warehouse import schema
 
 _make_instance = launching._make_instance
 

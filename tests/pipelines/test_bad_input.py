@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from gpu_runner.devices import probe
-from pipelines.launching import instance_folder
-from warehouse.home import Home
+from tilewright.gpu_runner.devices import probe
+from tilewright.pipelines.launching import instance_folder
+from tilewright.warehouse.home import Home
 
 
 @pytest.mark.parametrize(

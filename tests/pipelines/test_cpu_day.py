@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gpu_runner.cli import main as runner
 from tests.support import toy_shapes
-from workloads.ops import OPS
+from tilewright.core.ops import OPS
+from tilewright.gpu_runner.cli import main as runner
 
 SHAPES = [(m // 16, n // 16, k // 4) for m, n, k in toy_shapes(30)]
 DAY = "--target cpu --suite shapes.csv --dtype fp32 --date 2026-01-05"

@@ -13,17 +13,17 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from flows.workspace import Workspace
-from pipelines.assembly import build_definitions
-from pipelines.launching import instance_folder
 from tests.support import toy_shapes, toy_table
-from warehouse.home import Home
+from tilewright.pipelines.assembly import build_definitions
+from tilewright.pipelines.launching import instance_folder
+from tilewright.warehouse.home import Home
+from tilewright.workflows.project import Project
 
 
 @pytest.fixture
 def definitions(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
-    return lambda: build_definitions(Workspace.open(Home(cli.home)))
+    return lambda: build_definitions(Project.open(Home(cli.home)))
 
 
 @pytest.fixture

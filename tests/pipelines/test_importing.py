@@ -9,15 +9,15 @@ import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
-from flows.days.requests import Request
-from flows.loading import staging
-from flows.loading.backfilling import backfilling, days_to_time
-from flows.workspace import Workspace
-from pipelines import automation
-from pipelines import backfilling as runs
-from pipelines.launching import instance_folder, launch
-from warehouse.home import Home
-from warehouse.loads import read_load
+from tilewright.pipelines import automation
+from tilewright.pipelines import backfilling as runs
+from tilewright.pipelines.launching import instance_folder, launch
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.loads import read_load
+from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.imports import staging
+from tilewright.workflows.imports.backfilling import backfilling, days_to_time
+from tilewright.workflows.project import Project
 
 HEADER = "m,n,k,time_us\n"
 
@@ -29,9 +29,9 @@ def write(folder, files):
 
 
 @pytest.fixture
-def workspace(cli, monkeypatch):
+def project(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
-    return Workspace.open(Home(cli.home))
+    return Project.open(Home(cli.home))
 
 
 def tick(sensor, instance, cursor=None):
@@ -59,18 +59,20 @@ def test_an_archive_is_previewed_traced_and_withdrawn(cli):
     assert cli.sql("SELECT count(*) FROM loads") == [(0,)]
 
 
-def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, workspace, monkeypatch):
+def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, project, monkeypatch):
     monkeypatch.setattr(staging, "_MOST_ROWS", 10)
     write(cli.folder, {"h100.csv": HEADER + "".join(f"{m},8,8,1\n" for m in range(1, 21)) * 2})
-    staging.stage(workspace.home, "key", [read_load(cli.folder / "h100.csv").rows])
-    added = staging.store_staged(workspace.home, "key")
+    staging.stage(project.home, "key", [read_load(cli.folder / "h100.csv").rows])
+    added = staging.store_staged(project.home, "key")
     assert len(added) > 1
     assert added["timings"].sum() == 40
 
 
 def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
     trained = []
-    monkeypatch.setattr("pipelines.launching.launch", lambda *_, **run: trained.append(run))
+    monkeypatch.setattr(
+        "tilewright.pipelines.launching.launch", lambda *_, **run: trained.append(run)
+    )
     days = {f"2026-01-0{day}.csv": f"{HEADER}8,8,8,{day}\n" for day in (1, 2, 4)}
     spanning = "date,m,n,k,time_us\n2026-01-03,8,8,8,3\n2026-01-09,8,8,8,9\n"
     write(cli.folder / "logs", days | {"all.csv": spanning, "2025-01-01.csv": "broken"})
@@ -85,8 +87,8 @@ def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
     assert "Stored 1 timings" in second
     assert cli.sql("SELECT list(time_us ORDER BY date) FROM results") == [([2, 3, 4, 4],)]
 
-    workspace, dates = Workspace.open(Home(cli.home)), [dt.date(2026, 1, day) for day in (1, 5)]
-    assert days_to_time(workspace, workspace.target("gfx942"), *dates, Request()) == dates
+    project, dates = Project.open(Home(cli.home)), [dt.date(2026, 1, day) for day in (1, 5)]
+    assert days_to_time(project, project.target("gfx942"), *dates, Request()) == dates
 
 
 @pytest.mark.parametrize(
@@ -96,34 +98,34 @@ def test_a_backfills_wrong_usage(cli, flags):
     assert flags.split()[-2] in cli(f"backfill {flags}", 2).stderr
 
 
-def test_a_day_that_fails_does_not_stop_the_others(workspace):
+def test_a_day_that_fails_does_not_stop_the_others(project):
     dates = [dt.date(2026, 1, 1), dt.date(2026, 1, 2)]
-    failures = runs.time_days(workspace.home, "cpu", dates, Request(suites=["absent"]), jobs=1)
+    failures = runs.time_days(project.home, "cpu", dates, Request(suites=["absent"]), jobs=1)
     assert [failure[:10] for failure in failures] == list(map(str, dates))
 
 
-def test_the_inbox_waits_for_whole_files_and_takes_each_once(cli, workspace):
-    inbox, sensor = cli.home / "inbox", automation.inbox_sensor(workspace)
+def test_the_inbox_waits_for_whole_files_and_takes_each_once(cli, project):
+    inbox, sensor = cli.home / "inbox", automation.inbox_sensor(project)
     files = {"a.csv": "8,8,8,1\n", "cut.csv": "8,8,8,2", "b.csv.part": "8,8,8,3\n"}
     write(inbox / "mi300x", {name: HEADER + row for name, row in files.items()})
-    with dg.DagsterInstance.from_config(str(instance_folder(workspace.home))) as instance:
+    with dg.DagsterInstance.from_config(str(instance_folder(project.home))) as instance:
         assert not tick(sensor, instance).run_requests
         for path in inbox.rglob("*.csv*"):
             os.utime(path, (0, time.time() - 30))
         result = tick(sensor, instance)
         assert not tick(sensor, instance, result.cursor).run_requests
     [request] = result.run_requests
-    launch(workspace, "import_files", request.run_config)
+    launch(project, "import_files", request.run_config)
     assert cli.sql("SELECT target, time_us FROM results") == [("gfx942", 1)]
 
 
-def test_retraining_waits_for_backfills(workspace):
-    sensor, instance = automation.retraining_sensor(workspace), dg.DagsterInstance.ephemeral()
+def test_retraining_waits_for_backfills(project):
+    sensor, instance = automation.retraining_sensor(project), dg.DagsterInstance.ephemeral()
 
     def is_waiting():
         return "backfill" in (tick(sensor, instance).skip_message or "")
 
-    with backfilling(workspace.home):
+    with backfilling(project.home):
         assert is_waiting()
     assert not is_waiting()
     backfill = PartitionBackfill(

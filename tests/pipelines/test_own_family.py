@@ -9,7 +9,7 @@ import pytest
 
 from tests.gpu_runner.cases import ROOT
 from tests.support import toy_shapes, toy_time_us
-from workloads.plans import read_plan
+from tilewright.core.plans import read_plan
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import datetime as dt
 import polars as pl
 import pytest
 
-from warehouse import store
-from warehouse.home import Home
-from warehouse.reading import reading
-from warehouse.schema import fetch_frame
+from tilewright.warehouse import store
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.reading import reading
+from tilewright.warehouse.schema import fetch_frame
 
 
 class Histories:

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from warehouse.regressions.baselines import estimate
-from warehouse.regressions.windows import Points
+from tilewright.warehouse.regressions.baselines import estimate
+from tilewright.warehouse.regressions.windows import Points
 
 
 @pytest.mark.parametrize(("times", "is_dip"), [([12, 9, 12], True), ([9, 12, 12], False)])

@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from click.testing import CliRunner
 
-from flows.findings.webhook import WEBHOOK_VARIABLE
-from pipelines.cli import main
+from tilewright.cli import main
+from tilewright.workflows.regressions.webhook import WEBHOOK_VARIABLE
 
 STEP = [10, 10, 10, 10, 12, 12]
 
@@ -87,14 +87,14 @@ def test_the_webhook_gets_each_finding_once_and_is_never_named(histories, webhoo
 
 
 def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhook, tmp_path):
-    from assets.imports import import_config
-    from flows.loading.importing import ImportRequest
-    from flows.workspace import Workspace
-    from pipelines.assembly import build_definitions
+    from tilewright.assets.imports import import_config
+    from tilewright.pipelines.assembly import build_definitions
+    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.project import Project
 
     lines = [f"h100,2026-01-0{day},8,8,8,{time}" for day, time in enumerate(STEP, 1)]
     (path := tmp_path / "old.csv").write_text("\n".join(["target,date,m,n,k,time_us", *lines]))
-    job = build_definitions(Workspace.open()).resolve_job_def("import_files")
+    job = build_definitions(Project.open()).resolve_job_def("import_files")
     result = job.execute_in_process(import_config(ImportRequest([str(path)])))
     checks = {one.check_name: one.passed for one in result.get_asset_check_evaluations()}
     assert (result.success, checks["no_open_regression"]) == (True, False)

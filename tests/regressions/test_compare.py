@@ -6,12 +6,12 @@ import pytest
 from click.testing import CliRunner
 from scipy import stats
 
-from flows.loading.accounts import Account
-from flows.loading.importing import ImportRequest, read_import
-from flows.workspace import Workspace
-from pipelines.cli import main
-from warehouse import store
-from warehouse.comparing import significance
+from tilewright.cli import main
+from tilewright.warehouse import store
+from tilewright.warehouse.comparing import significance
+from tilewright.workflows.imports.accounts import Account
+from tilewright.workflows.imports.importing import ImportRequest, read_import
+from tilewright.workflows.project import Project
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "custom-csv"
 
@@ -126,7 +126,7 @@ def test_the_interval_of_many_ratios_is_as_wide_as_theory_says():
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample files")
 def test_two_rocm_versions_match_though_their_solution_ids_differ(histories):
     request = ImportRequest([str(path) for path in SAMPLES.glob("mi300x_rocm_*.csv")])
-    store.add_loads(histories.home, list(read_import(Workspace.open(), request, Account())))
+    store.add_loads(histories.home, list(read_import(Project.open(), request, Account())))
     rows = compare("6.3.4", "7.2.3")
     assert len(rows) == 239
     assert all(row["speedup"] for row in rows)

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import polars as pl
 
-from flows.days.retiming import plan_suspects, suspects_journal
-from flows.workspace import Workspace
-from workloads.instances import Config, Instance
-from workloads.ops import parse_problem
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.workflows.daily.retiming import plan_suspects, suspects_journal
+from tilewright.workflows.project import Project
 
 
 def run(histories, tmp_path, times_today):
@@ -24,7 +24,7 @@ def run(histories, tmp_path, times_today):
     config = Config.of({"tile_m": 16})
     instances = [Instance(parse_problem(row["problem"]), "f", config) for row in rows]
     day = SimpleNamespace(
-        workspace=Workspace.open(),
+        project=Project.open(),
         target=BUILT_IN_TARGETS["h100"],
         date=now.date(),
         folder=tmp_path,

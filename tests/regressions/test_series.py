@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from warehouse import store
-from warehouse.regressions import upkeep
-from warehouse.regressions.baselines import t_quantile
-from warehouse.regressions.tables import TIMED_AGAIN
+from tilewright.warehouse import store
+from tilewright.warehouse.regressions import upkeep
+from tilewright.warehouse.regressions.baselines import t_quantile
+from tilewright.warehouse.regressions.tables import TIMED_AGAIN
 
 QUIET = [10, 10.1, 9.9, 10, 10.05, 9.95]
 TIMES = ("date", "measured_at")

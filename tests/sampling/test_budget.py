@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sampling.budget import DEFAULT_OP_WEIGHTS, allocate, shares
-from sampling.tiers import parse_tier
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, allocate, shares
+from tilewright.sampling.tiers import parse_tier
 
 
 def test_cks_weights_give_cks_shares():

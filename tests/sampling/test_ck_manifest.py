@@ -5,9 +5,15 @@ import json
 import polars as pl
 import pytest
 
-from sampling.ck_manifest import Header, daily_seed, instance_hash, manifest, manifest_rows
-from sampling.spread import sample_table
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.sampling.ck_manifest import (
+    Header,
+    daily_seed,
+    instance_hash,
+    manifest,
+    manifest_rows,
+)
+from tilewright.sampling.space_filling import sample_table
 
 HEADER = Header(op="gemm", dtype="fp16", layout="rcr", arch="gfx942", seed=7, tier="daily")
 SHARED_KEYS = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}

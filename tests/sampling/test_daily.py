@@ -7,17 +7,17 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from sampling.daily.advice import NoAdvice
-from sampling.daily.history import History
-from sampling.daily.rounds import Order, next_round
-from sampling.daily.space import Choice, Space, mix
-from sampling.manifest import read_rounds, write_rounds
 from tests.support import toy_shapes
-from workloads.families import FAMILIES
-from workloads.ops import parse_problem
-from workloads.ops.gemm import Gemm
-from workloads.suites.base import Suite
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.families import FAMILIES
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.sampling.daily.advice import NoAdvice
+from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.rounds import Order, next_round
+from tilewright.sampling.daily.space import Choice, Space, mix
+from tilewright.sampling.manifest import read_rounds, write_rounds
+from tilewright.suites.base import Suite
 
 H100 = BUILT_IN_TARGETS["h100"]
 ORDER = Order("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})

@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
-from sampling.spread import sample_table, spread, stages
-from sampling.spread.selection import Selection
-from sampling.spread.space import FAR, Space
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.sampling.space_filling import sample_table, spread, stages
+from tilewright.sampling.space_filling.selection import Selection
+from tilewright.sampling.space_filling.space import FAR, Space
 
 SCORER = Path(__file__).resolve().parents[3] / "shared" / "tools" / "sample_quality.py"
 

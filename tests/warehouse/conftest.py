@@ -1,10 +1,10 @@
 import pytest
 
 from tests.warehouse.made_up import load_of
-from warehouse import schema, store
-from warehouse.home import Home
-from warehouse.loads import Labels, read_load
-from warehouse.reading import reading
+from tilewright.warehouse import schema, store
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.loads import Labels, read_load
+from tilewright.warehouse.reading import reading
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@ import datetime as dt
 
 import pytest
 
-from workloads.errors import TilewrightError
-from workloads.targets import BUILT_IN_TARGETS, find_target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import BUILT_IN_TARGETS, find_target
 
 HEADER = "target,date,m,n,k,split_k,status,time_us\n"
 GOOD = "h100,2026-01-05,8,8,64,1,ok,5\n"

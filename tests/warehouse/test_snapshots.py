@@ -10,9 +10,9 @@ import duckdb
 import pytest
 
 from tests.warehouse.made_up import row
-from warehouse import schema, snapshots, updating
-from workloads.errors import TilewrightError
-from workloads.files import locked
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import locked
+from tilewright.warehouse import schema, snapshots, updating
 
 COUNT = "SELECT count(*) FROM results"
 SHELL = """

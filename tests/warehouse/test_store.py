@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 from click.testing import CliRunner
 
-from pipelines.cli.rebuilding import rebuild
 from tests.warehouse.made_up import load_of, row
-from warehouse import publishing, record, store
-from warehouse.reading import reading, run_query
-from workloads.errors import TilewrightError
+from tilewright.cli.rebuilding import rebuild
+from tilewright.core.errors import TilewrightError
+from tilewright.warehouse import publishing, record, store
+from tilewright.warehouse.reading import reading, run_query
 
 ONE, TWO = row(5), row(6, day=6)
 COUNT = "SELECT count(*) FROM results"

@@ -7,9 +7,9 @@ import duckdb
 import pytest
 
 from tests.warehouse.made_up import load_of, row
-from warehouse import queries, store
-from warehouse.home import Home
-from warehouse.reading import reading
+from tilewright.warehouse import queries, store
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.reading import reading
 
 SQL_PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
 QUESTIONS = dict(re.findall(r"^### (.*?)\n.*?^```sql\n(.*?)^```", SQL_PAGE, re.S | re.M))

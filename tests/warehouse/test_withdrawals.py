@@ -3,9 +3,9 @@ import random
 import pytest
 
 from tests.warehouse.made_up import load_of, row
-from warehouse import queries, record, store
-from warehouse.reading import reading
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.warehouse import queries, record, store
+from tilewright.warehouse.reading import reading
 
 VIEWS = ("results", "failures", "quarantine", "loads", "current_instances", "best_configs")
 

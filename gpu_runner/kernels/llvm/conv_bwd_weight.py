@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from gpu_runner.kernels.llvm import tiles
-from gpu_runner.kernels.llvm.gemm import gemm_recipe
-from gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
-from gpu_runner.kernels.llvm.support.routines import clear, copy
-from gpu_runner.kernels.llvm.support.threads import Recipe
-from workloads.instances import Config
-from workloads.ops.base import Variant
-from workloads.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Variant
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.gpu_runner.kernels.llvm import tiles
+from tilewright.gpu_runner.kernels.llvm.gemm import gemm_recipe
+from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
+from tilewright.gpu_runner.kernels.llvm.support.routines import clear, copy
+from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
 
 
 @cache

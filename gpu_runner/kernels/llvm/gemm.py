@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from functools import cache
 
-from gpu_runner.kernels.llvm import tiles
-from gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
-from gpu_runner.kernels.llvm.support.threads import Recipe
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.base import Problem, Variant
-from workloads.ops.gemm import Gemm
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Problem, Variant
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.kernels.llvm import tiles
+from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
+from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
 
 
 @cache

@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from gpu_runner.kernels.llvm import tiles
-from gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
-from gpu_runner.kernels.llvm.support.emit import Function
-from gpu_runner.kernels.llvm.support.routines import scale
-from gpu_runner.kernels.llvm.support.threads import Recipe
-from workloads.instances import Config
-from workloads.ops.base import Variant
-from workloads.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Variant
+from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.gpu_runner.kernels.llvm import tiles
+from tilewright.gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
+from tilewright.gpu_runner.kernels.llvm.support.emit import Function
+from tilewright.gpu_runner.kernels.llvm.support.routines import scale
+from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
 
 
 @cache

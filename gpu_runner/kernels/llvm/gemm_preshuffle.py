@@ -2,15 +2,15 @@
 
 from functools import cache
 
-from gpu_runner.kernels.llvm import tiles
-from gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
-from gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
-from gpu_runner.kernels.llvm.support.routines import transpose
-from gpu_runner.kernels.llvm.support.threads import Recipe
-from gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
-from workloads.instances import Config
-from workloads.ops.base import Variant
-from workloads.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Variant
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.gpu_runner.kernels.llvm import tiles
+from tilewright.gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
+from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
+from tilewright.gpu_runner.kernels.llvm.support.routines import transpose
+from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
+from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
 
 
 @cache

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from gpu_runner.kernels.llvm import tiles
-from gpu_runner.kernels.llvm.support.emit import I64, Emitter, Function, Value
-from gpu_runner.kernels.llvm.support.threads import Recipe
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.base import Shape, Variant
-from workloads.ops.grouped_gemm import GroupedGemm
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.gpu_runner.kernels.llvm import tiles
+from tilewright.gpu_runner.kernels.llvm.support.emit import I64, Emitter, Function, Value
+from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
 
 _FIELDS = 6  # in a row of the table: m, n, k and the origins in A, B and C
 

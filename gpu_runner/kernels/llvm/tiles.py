@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gpu_runner.kernels.llvm.support import routines
-from gpu_runner.kernels.llvm.support.emit import Emitter, Value
-from gpu_runner.kernels.llvm.support.threads import SHARED
-from workloads.ops.base import Variant
+from tilewright.core.ops.base import Variant
+from tilewright.gpu_runner.kernels.llvm.support import routines
+from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Value
+from tilewright.gpu_runner.kernels.llvm.support.threads import SHARED
 
 
 class Tile(NamedTuple):

@@ -5,12 +5,12 @@ import math
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Recipe, integer
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.gpu_runner.kernels.launches import Recipe, integer
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
 
 
 @triton.jit

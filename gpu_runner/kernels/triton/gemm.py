@@ -6,12 +6,12 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Argument, Recipe, integer
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.gemm import Gemm
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.kernels.launches import Argument, Recipe, integer
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
 
 
 @triton.jit

@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Recipe, integer, pointer
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.gemm import gemm_recipe, orders
-from workloads.instances import Config
-from workloads.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.instances import Config
+from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.gpu_runner.kernels.launches import Recipe, integer, pointer
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.gemm import gemm_recipe, orders
 
 
 @triton.jit

@@ -5,12 +5,12 @@ from dataclasses import replace
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Recipe
-from gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.gemm import gemm_recipe
-from workloads.instances import Config
-from workloads.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.instances import Config
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.gpu_runner.kernels.launches import Recipe
+from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.gemm import gemm_recipe
 
 COLUMNS, TERMS = tl.constexpr(BLOCK_COLUMNS), tl.constexpr(BLOCK_TERMS)
 

@@ -7,13 +7,20 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from gpu_runner.kernels.launches import Argument, Launch, Recipe, descriptor, integer, pointer
-from gpu_runner.kernels.triton import gemm as portable
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.split_k import is_wide, reach, sum_slices, with_reduction
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.gemm import Gemm
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.kernels.launches import (
+    Argument,
+    Launch,
+    Recipe,
+    descriptor,
+    integer,
+    pointer,
+)
+from tilewright.gpu_runner.kernels.triton import gemm as portable
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, sum_slices, with_reduction
 
 _ROW_MULTIPLE = 8  # elements: a descriptor's rows are a multiple of 16 bytes
 _WARPGROUP_ROWS = 64  # the least that the warpgroup's matrix instruction takes from its left side

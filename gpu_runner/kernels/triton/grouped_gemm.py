@@ -3,14 +3,14 @@
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Recipe, integer, pointer
-from gpu_runner.kernels.triton import tiles
-from gpu_runner.kernels.triton.gemm import contiguous, orders
-from gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
-from workloads.families.base import tile_count
-from workloads.instances import Config
-from workloads.ops.base import Shape
-from workloads.ops.grouped_gemm import GroupedGemm
+from tilewright.core.families.base import tile_count
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Shape
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.gpu_runner.kernels.launches import Recipe, integer, pointer
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.kernels.triton.gemm import contiguous, orders
+from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
 
 FIELDS = tl.constexpr(6)  # in a row of the table: m, n, k and the origins in A, B and C
 SCAN = tl.constexpr(128)  # rows that are searched at once

@@ -6,12 +6,19 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Argument, Launch, Recipe, integer, pointer, unpipelined
-from gpu_runner.kernels.triton.tiles import tile_constants
-from workloads.dtypes import element_bytes
-from workloads.families.base import ceil_div
-from workloads.instances import Config
-from workloads.ops.base import Shape, Variant
+from tilewright.core.dtypes import element_bytes
+from tilewright.core.families.base import ceil_div
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Shape, Variant
+from tilewright.gpu_runner.kernels.launches import (
+    Argument,
+    Launch,
+    Recipe,
+    integer,
+    pointer,
+    unpipelined,
+)
+from tilewright.gpu_runner.kernels.triton.tiles import tile_constants
 
 _REDUCE_SLICES = 8
 _LARGEST_TILE = 256

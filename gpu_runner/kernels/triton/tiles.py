@@ -6,7 +6,7 @@ Slices go to an fp32 workspace and are summed in order, so every run gives the s
 import triton
 import triton.language as tl
 
-from workloads.instances import Config
+from tilewright.core.instances import Config
 
 GROUP_M = tl.constexpr(8)  # rows of tiles that run together, and so share B in the cache
 

@@ -1,7 +1,7 @@
 import pytest
 
-from formats.problems import Defaults
-from formats.readers import read_results
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
 
 
 @pytest.fixture

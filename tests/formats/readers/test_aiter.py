@@ -1,9 +1,9 @@
 import pytest
 
-from warehouse.loads import Labels, read_load
-from workloads.errors import TilewrightError
-from workloads.instances import parse_config
-from workloads.targets import find_target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import parse_config
+from tilewright.core.targets import find_target
+from tilewright.warehouse.loads import Labels, read_load
 
 ROWWISE = "a8w8_rowwise_256x32x64x128_16x16_1x1_intrawave_v3"
 BLOCK = "a8w8_blockscale_1x128x128_256x32x64x128_16x16_intrawave_v1"

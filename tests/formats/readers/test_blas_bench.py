@@ -1,9 +1,9 @@
 import pytest
 
-from formats.problems import Defaults
-from formats.readers import read_results
 from tests.formats.readers.printed import ROCBLAS, SOLUTION, bench
-from workloads.instances import parse_config
+from tilewright.core.instances import parse_config
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
 
 PLAIN = "rcc:100x200x500"
 

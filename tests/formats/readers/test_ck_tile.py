@@ -1,8 +1,8 @@
 import pytest
 
-from formats.printouts import ck_tile
 from tests.formats.readers.printed import TILE_CSV, TILE_NAME, tile_json
-from workloads.instances import parse_config
+from tilewright.core.instances import parse_config
+from tilewright.formats.tool_output import ck_tile
 
 FAILED = f"Verification failed, skip kernel: {TILE_NAME}\nBenchmark failed: Empty instances"
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from formats.problems import Defaults
-from formats.readers import read_results
-from formats.results import NotResults
 from tests.formats.readers import printed
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
+from tilewright.formats.results import NotResults
 
 LOGS = {
     "ckProfiler log": f"{printed.CK_TENSORS}\n{printed.ck_perf()}\n{printed.ck_best()}",

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from formats.problems import Defaults
-from formats.readers import read_results
-from formats.results import NotResults
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
+from tilewright.formats.results import NotResults
 
 SAMPLES = Path(__file__).parents[4] / "shared" / "samples"
 

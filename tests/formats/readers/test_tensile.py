@@ -2,13 +2,13 @@ import gzip
 
 import pytest
 
-from formats.problems import Defaults
-from formats.readers import read_results
-from formats.readers.tensile_names import solution_axes, variant_columns
-from warehouse.loads import Labels, read_load
-from workloads.errors import TilewrightError
-from workloads.instances import parse_config
-from workloads.targets import find_target
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import parse_config
+from tilewright.core.targets import find_target
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
+from tilewright.formats.readers.tensile_names import solution_axes, variant_columns
+from tilewright.warehouse.loads import Labels, read_load
 
 NAMES = [f"Cijk_Alik_Bljk_HHS_BH_MT64x32x16_SE_GSU{split}_K1_WG16_8_1" for split in (1, 3)]
 HEADER = "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"

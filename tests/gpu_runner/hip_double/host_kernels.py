@@ -4,9 +4,9 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from gpu_runner.kernels.compiler import Binary
-from gpu_runner.kernels.sources import cache_folder
-from workloads.files import digest
+from tilewright.core.files import digest
+from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.gpu_runner.kernels.sources import cache_folder
 
 
 def _library(kernel, call):

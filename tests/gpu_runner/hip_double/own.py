@@ -8,15 +8,15 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from gpu_runner.kernels.code_objects import hsaco_metadata
-from gpu_runner.kernels.compiler import cached
-from gpu_runner.operands.encodings import decode, encode
-from gpu_runner.own.kernels.kinds import SourceKernel
-from gpu_runner.own.registry import host_families
 from tests.gpu_runner.hip_double import host_kernels
 from tests.gpu_runner.interpreter import _builder, _install
 from tests.gpu_runner.interpreter import _dot as _float_dot
-from workloads.errors import TilewrightError
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.kernels.code_objects import hsaco_metadata
+from tilewright.gpu_runner.kernels.compiler import cached
+from tilewright.gpu_runner.operands.encodings import decode, encode
+from tilewright.gpu_runner.user_kernels.kernels.kinds import SourceKernel
+from tilewright.gpu_runner.user_kernels.registry import host_families
 
 _SCALARS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "u1": np.bool_}
 

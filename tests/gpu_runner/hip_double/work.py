@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gpu_runner.backends.reference_instance import ON_GPU
-from gpu_runner.kernels import builds_for, triton_recipe
-from gpu_runner.kernels.code_objects import hsaco_metadata
-from gpu_runner.kernels.compiler import build
-from gpu_runner.own.registry import host_families
 from tests.gpu_runner.hip_double import own
 from tests.gpu_runner.interpreter import interpret
-from workloads.plans import read_plan
+from tilewright.core.plans import read_plan
+from tilewright.gpu_runner.backends.reference_instance import ON_GPU
+from tilewright.gpu_runner.kernels import builds_for, triton_recipe
+from tilewright.gpu_runner.kernels.code_objects import hsaco_metadata
+from tilewright.gpu_runner.kernels.compiler import build
+from tilewright.gpu_runner.user_kernels.registry import host_families
 
 _ARCH = os.environ["DOUBLE_ARCH"]
 _NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}

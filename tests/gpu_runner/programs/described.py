@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from gpu_runner.own.registry import Families
-from workloads.instances import Config, Instance
-from workloads.ops import parse_problem
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.gpu_runner.user_kernels.registry import Families
 
 PLAIN = {
     "op": '"gemm"',

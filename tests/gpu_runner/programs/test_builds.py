@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from gpu_runner.supervision.builders import Builders
 from tests.gpu_runner.programs.described import CK_TILE_KERNEL, instance, outcomes, program, script
-from workloads.errors import TilewrightError
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.supervision.builders import Builders
 
 TARGET = BUILT_IN_TARGETS["gfx942"]
 MAKE = """

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.gpu_runner.programs.described import instance, outcomes, program, script
-from workloads.errors import TilewrightError
-from workloads.ops import parse_problem
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.ops import parse_problem
+from tilewright.core.targets import BUILT_IN_TARGETS
 
 TARGET = BUILT_IN_TARGETS["gfx942"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gpu_runner.programs.described import CK_TILE_KERNEL, instance, outcomes, program, script
-from workloads.ops.fft import Fft
+from tilewright.core.ops.fft import Fft
 
 REGEX = {"output": '"regex"', "time": r"'took (\S+) ms'", "unit": '"ms"'}
 NESTED = {"time": '"perf.seconds"', "unit": '"s"'}

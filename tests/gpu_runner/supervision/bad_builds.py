@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.kernel import CannotRun
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from shutil import which
 
 import pytest
 
-from gpu_runner.kernels import builds_for
-from gpu_runner.kernels.compiler import build
-from gpu_runner.supervision.locks import device_lock, lock_path
 from tests.gpu_runner.cases import ROOT, plan_of, read_rows
 from tests.gpu_runner.hip_double.install import install
-from workloads.instances import Config, Instance
-from workloads.ops.gemm import Gemm
-from workloads.targets import BUILT_IN_TARGETS
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.kernels import builds_for
+from tilewright.gpu_runner.kernels.compiler import build
+from tilewright.gpu_runner.supervision.locks import device_lock, lock_path
 
 SETTINGS = """
 [families.script]

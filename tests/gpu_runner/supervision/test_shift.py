@@ -4,14 +4,14 @@ import threading
 
 import pytest
 
-from gpu_runner.supervision.ledger import Ledger
-from gpu_runner.supervision.processes import ChildLost
-from gpu_runner.supervision.shift import Shift
-from gpu_runner.supervision.stations import Unusable
-from gpu_runner.timing import Outcome, Report
 from tests.gpu_runner.cases import tiled
-from workloads.errors import TilewrightError
-from workloads.outcomes import Status
+from tilewright.core.errors import TilewrightError
+from tilewright.core.status import Status
+from tilewright.gpu_runner.supervision.ledger import Ledger
+from tilewright.gpu_runner.supervision.processes import ChildLost
+from tilewright.gpu_runner.supervision.shift import Shift
+from tilewright.gpu_runner.supervision.stations import Unusable
+from tilewright.gpu_runner.timing import Outcome, Report
 
 INSTANCES = [tiled("gemm:fp16:rcr:19x37x9000", "cpu", split_k) for split_k in range(1, 101)]
 TIMED = Outcome(Status.OK, None, (1.0,))

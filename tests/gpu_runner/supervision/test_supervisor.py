@@ -4,16 +4,16 @@ import os
 
 import pytest
 
-from gpu_runner.limits import Limits
-from gpu_runner.supervision.builders import Builders
-from gpu_runner.supervision.stations import open_stations
-from gpu_runner.supervision.supervisor import supervise
-from gpu_runner.timing import Outcome, Report
 from tests.gpu_runner import faults
 from tests.gpu_runner.cases import tiled
 from tests.gpu_runner.supervision.bad_builds import BadBuild
-from workloads.errors import TilewrightError
-from workloads.outcomes import Status
+from tilewright.core.errors import TilewrightError
+from tilewright.core.status import Status
+from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.supervision.builders import Builders
+from tilewright.gpu_runner.supervision.stations import open_stations
+from tilewright.gpu_runner.supervision.supervisor import supervise
+from tilewright.gpu_runner.timing import Outcome, Report
 
 
 def instances(*splits, m=19):

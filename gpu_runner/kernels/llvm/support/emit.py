@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from gpu_runner.kernels.llvm.support import jit
+from tilewright.gpu_runner.kernels.llvm.support import jit
 
 Value = Any  # an llvmlite value; where it counts something, a Python int will do
 

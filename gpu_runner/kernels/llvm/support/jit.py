@@ -6,8 +6,8 @@ from typing import Any
 
 from llvmlite import binding
 
-from gpu_runner.kernels.sources import cache_folder, source_hash
-from workloads.files import digest, replacing
+from tilewright.core.files import digest, replacing
+from tilewright.gpu_runner.kernels.sources import cache_folder, source_hash
 
 
 @cache

@@ -4,7 +4,7 @@ from functools import cache
 
 from llvmlite import ir
 
-from gpu_runner.kernels.llvm.support.emit import F32, I32, Emitter, Function, Value
+from tilewright.gpu_runner.kernels.llvm.support.emit import F32, I32, Emitter, Function, Value
 
 # The block of C that is held in registers. Tiles are multiples of it.
 _ROWS, _COLUMNS = 4, 16

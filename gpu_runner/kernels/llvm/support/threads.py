@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_runner.kernel import Addresses, Kernel
-from gpu_runner.kernels.llvm.support.emit import Function
-from gpu_runner.kernels.llvm.support.routines import REDUCE_BLOCK, sum_slices
-from workloads.families.base import ceil_div
-from workloads.instances import TILE_AXES, Config
+from tilewright.core.families.base import ceil_div
+from tilewright.core.instances import TILE_AXES, Config
+from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.kernels.llvm.support.emit import Function
+from tilewright.gpu_runner.kernels.llvm.support.routines import REDUCE_BLOCK, sum_slices
 
 # Every kernel's first parameters. The three tiles are the thread's own, in fp32.
 SHARED = ("counter", "a_tile", "b_tile", "c_tile", *TILE_AXES, "split_k", "tiles", "count")

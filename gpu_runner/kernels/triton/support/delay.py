@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Launch, integer, pointer, unpipelined
+from tilewright.gpu_runner.kernels.launches import Launch, integer, pointer, unpipelined
 
 
 @triton.jit

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from workloads.families.base import ceil_div
+from tilewright.core.families.base import ceil_div
 
 _MOST_GROUPS = 1024
 

@@ -6,12 +6,12 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Build, Launch, integer, pointer, unpipelined
-from gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
-from gpu_runner.operands.encodings import Ints
-from gpu_runner.operands.tensors import Tensor
-from gpu_runner.references.products import Product, ProductReference
-from workloads.families.base import ceil_div
+from tilewright.core.families.base import ceil_div
+from tilewright.gpu_runner.kernels.launches import Build, Launch, integer, pointer, unpipelined
+from tilewright.gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
+from tilewright.gpu_runner.operands.encodings import Ints
+from tilewright.gpu_runner.operands.tensors import Tensor
+from tilewright.gpu_runner.references.products import Product, ProductReference
 
 _TILE = 64
 _BLOCK = 2048

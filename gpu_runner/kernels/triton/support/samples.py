@@ -3,10 +3,10 @@
 import triton
 import triton.language as tl
 
-from gpu_runner.kernels.launches import Launch, integer, pointer, unpipelined
-from gpu_runner.kernels.triton.support.maxima import groups_for
-from gpu_runner.operands.encodings import size_of
-from gpu_runner.operands.tensors import Tensor
+from tilewright.gpu_runner.kernels.launches import Launch, integer, pointer, unpipelined
+from tilewright.gpu_runner.kernels.triton.support.maxima import groups_for
+from tilewright.gpu_runner.operands.encodings import size_of
+from tilewright.gpu_runner.operands.tensors import Tensor
 
 _BLOCK = 2048
 # The bits that are all set in a NaN or an infinity. Other types are not looked through.

@@ -7,10 +7,17 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
-from gpu_runner.kernels.launches import Argument, Build, Launch, integer, pointer, unpipelined
-from gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
-from gpu_runner.references.separable import Separable
-from workloads.ops.fft import Fft, Side
+from tilewright.core.ops.fft import Fft, Side
+from tilewright.gpu_runner.kernels.launches import (
+    Argument,
+    Build,
+    Launch,
+    integer,
+    pointer,
+    unpipelined,
+)
+from tilewright.gpu_runner.kernels.triton.support.maxima import groups_for, report, worse
+from tilewright.gpu_runner.references.separable import Separable
 
 _BLOCK = 512
 FIELDS = tl.constexpr(5)  # in a row of `axes`: length, stride, fine length, where each table is

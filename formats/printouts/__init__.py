@@ -1,9 +1,0 @@
-"""What benchmark programs print, as plain records. Imports and the runner share these parsers.
-
-Each `parse` takes the lines of stdout and stderr in the order in which they were written. They use
-only the standard library and `workloads`, since a GPU host may have nothing else.
-"""
-
-from formats.printouts.reading import Reading
-
-__all__ = ["Reading"]

@@ -1,8 +1,0 @@
-"""The report's sections, a module each, in the order of the page."""
-
-from reporting.sections import changes, coverage, efficiency, failures, maps, regressions, roofline
-
-SECTIONS = [
-    module.section
-    for module in (changes, regressions, efficiency, maps, roofline, coverage, failures)
-]

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from click.testing import CliRunner
+
+from tilewright.assets.report import report
+from tilewright.assets.resources import Place
+from tilewright.cli import main
+
+
+@pytest.fixture
+def run(project, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, home=project.home.root, status=0):
+        environment = {"TILEWRIGHT_HOME": str(home)}
+        result = CliRunner(env=environment, catch_exceptions=False).invoke(
+            main, ["report", *arguments]
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+def written(result):
+    return Path(result.stdout.strip()).read_text("utf-8")
+
+
+def test_the_asset_writes_every_target_into_the_home_newest_first(project):
+    result = dg.materialize([report], resources={"place": Place(home=str(project.home.root))})
+    [made] = result.asset_materializations_for_node("report")
+    assert made.metadata["path"].value == str(project.home.root / "report.html")
+    page = (project.home.root / "report.html").read_text("utf-8")
+    names = [part.partition('"')[0] for part in page.split('<article id="')[1:]]
+    assert names == ["toy", "throttled", "broken", "winners", "ffts"]
+
+
+def test_the_flags_choose_the_place_the_target_and_the_day(run):
+    result = run("-o", "new/folder", "--target", "ffts", "--date", "2026-01-03")
+    assert result.stdout == "new/folder/report.html\n"
+    assert written(result).count("<article") == 1
+    assert "There are no results dated 2026-01-03" in written(result)
+
+
+def test_an_empty_home_gets_a_page_that_says_how_to_start(run, tmp_path):
+    page = written(run(home=tmp_path / "empty"))
+    assert "No results yet" in page and "tilewright import" in page and len(page) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--target", "gfx942"], "Give one of broken, ffts, throttled, toy, winners"),
+        (["-o", "results.csv"], "End its name in .html"),
+        (["--target", "ffts", "-o", "results.csv/report.html"], "Give another place with -o"),
+    ],
+)
+def test_a_mistake_gets_its_cure_and_harms_nothing(run, arguments, words):
+    Path("results.csv").write_text("mine")
+    assert words in run(*arguments, status=1).stderr
+    assert Path("results.csv").read_text() == "mine"

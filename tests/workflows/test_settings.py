@@ -1,0 +1,84 @@
+import datetime as dt
+import json
+
+import pytest
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import BUILT_IN_TARGETS, Target
+from tilewright.workflows.daily.op_weights import read_op_weights
+from tilewright.workflows.daily.requests import Request, resolve
+from tilewright.workflows.project import Project
+from tilewright.workflows.settings import read_settings
+
+
+def order(project, **flags):
+    target, date = BUILT_IN_TARGETS["gfx942"], dt.date(2026, 1, 5)
+    return resolve(project, Request(**flags), target, date, {}).order
+
+
+def test_settings_reach_the_order_and_flags_win(project, tmp_path):
+    (tmp_path / "tilewright.toml").write_text(
+        "[sampling]\nguided_rounds = 5\nop_caps = {fft = 7}\nmax_builds = {triton_splitk = 9}\n"
+        '[targets.mi308x]\narch = "gfx942"\ncu_count = 80\n'
+    )
+    project = Project.open(project.home)
+    plain = order(project)
+    assert (plain.guided_rounds, plain.op_caps, plain.build_caps) == (
+        5, {"fft": 7}, {"triton_splitk": 9},
+    )  # fmt: skip
+    assert order(project, guided_rounds=0).kinds == ["explore", "audit"]
+    assert project.target("gfx942_80") == Target("mi308x", "gfx942", 80)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[sampling", "not valid TOML.*line 1|not valid TOML"),
+        ("[samplng]", "samplng: There is no such setting"),
+        ("[schedule]\nhour = 25", "schedule.hour"),
+        ('[schedule]\ntier = "hourly"', "not a tier"),
+        ('[schedule]\ntimezone = "Mars"', "not a time zone"),
+        ("[sampling]\nop_caps = {gemmm = 1}", "Did you mean gemm"),
+        ('[targets."../x"]\narch = "gfx942"\ncu_count = 8', "cannot name a target"),
+        ("[sampling]\nmax_builds = {triton_split = 1}", "max_builds: .*Did you mean triton_splitk"),
+        ("[families.mine]", "needs a kind"),
+        ("version = 2", "version"),
+    ],
+)
+def test_bad_settings_name_the_file_and_the_cause(tmp_path, text, message):
+    (path := tmp_path / "tilewright.toml").write_text(text)
+    with pytest.raises(TilewrightError, match=rf"tilewright\.toml.*({message})"):
+        read_settings(path)
+
+
+def test_cks_op_weights_load_as_they_are(tmp_path):
+    weights = {"gemm_universal": 0.35, "gemm_preshuffle": 0.3, "fmha": 0.1, "fft": 0}
+    document = {"version": "1.0", "description": "", "weights": weights}
+    (path := tmp_path / "op_weights.json").write_text(json.dumps(document), "utf-8-sig")
+    found, [warning] = read_op_weights(path)
+    assert found == {"gemm": 0.35, "gemm_preshuffle": 0.3}
+    assert "no op fmha" in warning
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"weights": {"gemm": -1}}',
+        '{"weights": {"gemm": 0}}',
+        '{"gemm": NaN}',
+        '{"gemm": "1"}',
+        "[]",
+        "{",
+    ],
+)
+def test_bad_op_weights(tmp_path, text):
+    (path := tmp_path / "op_weights.json").write_text(text)
+    with pytest.raises(TilewrightError, match=r"op_weights\.json"):
+        read_op_weights(path)
+
+
+def test_a_suite_file_counts_by_its_contents(project, tmp_path):
+    for name, text in (("a", "8,8,8"), ("b", "m;n;k\n8;8;8"), ("c", "8,8,9")):
+        (tmp_path / f"{name}.csv").write_text(text)
+    a, b, c = (order(project, suites=[f"{name}.csv"]).id for name in "abc")
+    assert a == b != c

@@ -1,0 +1,137 @@
+"""`backfill`."""
+
+import datetime as dt
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from tilewright.cli import importing, options, running
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+
+if TYPE_CHECKING:
+    from tilewright.workflows.project import Project
+
+_DAYS_SHOWN = 10
+
+
+@click.command()
+@click.option("--from", "first", type=options.DATE, required=True, help="The first day.")
+@click.option("--to", "last", type=options.DATE, required=True, help="The last day.")
+@click.option("--archive", metavar="DIR", help="A folder, tar or zip of dated files.")
+@click.option("--jobs", type=click.IntRange(1, 64), default=1, help="How many runs at a time.")
+@options.day_request
+@options.confirmed
+@importing.reading_flags
+def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **flags: Any) -> None:
+    """Fill the missing days of a range, from an archive or else by timing them now. Then train.
+
+    What is done is skipped, so after a kill the same command goes on.
+    """
+    if first > last:
+        raise click.UsageError(f"--from {first} is after --to {last}.")
+    from tilewright.workflows.daily.requests import Request
+    from tilewright.workflows.imports.backfilling import backfilling, filled_days, untrained
+    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.project import Project
+
+    usable = {field.name for field in fields(ImportRequest if archive else Request)}
+    flags = _only(flags, usable | ({"target", "yes"} if not archive else set()), bool(archive))
+    project = Project.open()
+    home, name = project.home, flags["target"]
+    if name or not archive:
+        name = (project.target(name) if name else project.local_target()).name
+
+    def filled() -> set[tuple[str, dt.date]]:
+        return {day for day in filled_days(home, first, last) if name in (None, day[0])}
+
+    from tilewright.pipelines.jobs import training_job
+    from tilewright.pipelines.launching import launch
+    from tilewright.workflows.policies.policies import current_heuristics
+    from tilewright.workflows.regressions.regressions import summary_lines
+
+    before = filled()
+    with backfilling(home):
+        if archive:
+            faults = _import(project, archive, [str(first), str(last)], jobs, flags)
+        else:
+            faults = _time(project, first, last, jobs, flags | {"target": name})
+        after = filled()
+        click.echo(_summary(first, last, before, after))
+        for target in sorted(untrained(home) & {target for target, _ in after}):
+            launch(project, training_job.name, partition_key=target, targets=[target])
+            trained = "Trained" if current_heuristics(project, target) else "Nothing to learn for"
+            click.echo("\n".join([f"{trained} {target}.", *summary_lines(home, target)]))
+    if not (after or faults):
+        faults = [f"{archive} has no results from {first} to {last}. Check the dates."]
+    if faults:
+        raise TilewrightError("\n".join(faults))
+
+
+# A backfill has its range in place of `--date`.
+backfill.params = [option for option in backfill.params if option.name != "date"]
+
+
+def _only(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str, Any]:
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is not ParameterSource.DEFAULT
+        if is_given and option.name in flags.keys() - usable:
+            if not is_archive:
+                raise click.UsageError(f"{option.opts[0]} says how to read files. Give --archive.")
+            log.info(f"{option.opts[0]} is not used, since nothing is timed with --archive.")
+    return {name: value for name, value in flags.items() if name in usable}
+
+
+def _import(
+    project: "Project", folder: str, dates: list[str], jobs: int, flags: dict[str, Any]
+) -> list[str]:
+    from tilewright.pipelines.backfilling import import_archive
+    from tilewright.workflows.imports.accounts import summary
+    from tilewright.workflows.imports.backfilling import Archive
+    from tilewright.workflows.imports.importing import ImportRequest
+
+    request = ImportRequest([folder], dates=dates, **flags)
+    importing.check_request(project, request)
+    archive = Archive(project, request)
+    imported = import_archive(project.home, archive, jobs)
+    if archive.done:
+        click.echo(f"Skipped {len(archive.done):,} files that were done already.")
+    if imported.counts:
+        click.echo(summary(imported.counts))
+    return imported.refusals
+
+
+def _time(
+    project: "Project", first: dt.date, last: dt.date, jobs: int, flags: dict[str, Any]
+) -> list[str]:
+    from tilewright.pipelines.backfilling import time_days
+    from tilewright.workflows.daily.requests import Request
+    from tilewright.workflows.imports.backfilling import days_to_time
+
+    name, yes = flags.pop("target"), flags.pop("yes")
+    request = Request(**flags)
+    dates = days_to_time(project, project.target(name), first, last, request)
+    if dates:
+        running.open_day(dates[0], name, request, local=True, yes=yes)
+    return time_days(project.home, name, dates, request, jobs)
+
+
+def _summary(
+    first: dt.date, last: dt.date, before: set[tuple[str, dt.date]], after: set[tuple[str, dt.date]]
+) -> str:
+    days = [first + dt.timedelta(offset) for offset in range((last - first).days + 1)]
+    lines = []
+    for target in sorted({target for target, _ in after}):
+        done = sum((target, day) in before for day in days)
+        empty = [str(day) for day in days if (target, day) not in after]
+        line = (
+            f"{target}: filled {len(days) - done - len(empty):,} days; {done:,} were done already"
+        )
+        if empty:
+            more = ", ..." * (len(empty) > _DAYS_SHOWN)
+            line += f"; {len(empty):,} have no results ({', '.join(empty[:_DAYS_SHOWN])}{more})"
+        lines.append(f"{line}.")
+    return "\n".join(lines) or "No day was filled."

@@ -1,0 +1,28 @@
+"""`doctor`."""
+
+import click
+
+from tilewright.cli import options
+from tilewright.cli.output import print_table
+
+
+@click.command()
+@click.option(
+    "--self-test",
+    "is_self_test",
+    is_flag=True,
+    help="Instead, run every built-in family once on this machine's device. Stores nothing.",
+)
+@options.table_format
+def doctor(is_self_test: bool, style: str) -> None:
+    """Show what this machine and the workers can time, and check the settings and the warehouse.
+
+    Exits 1 if something is broken. A GPU that is simply absent is not.
+    """
+    from tilewright.gpu_runner.self_test import BROKEN, Finding, self_test
+    from tilewright.workflows.diagnosis import diagnose
+
+    findings = list(self_test() if is_self_test else diagnose())
+    print_table(Finding._fields, findings, style)
+    if any(finding.status == BROKEN for finding in findings):
+        raise SystemExit(1)

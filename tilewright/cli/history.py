@@ -1,0 +1,96 @@
+"""`policy list`, `policy pin`, `policy rollback` and `policy unpin`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tilewright.cli import options
+from tilewright.cli.output import print_table
+from tilewright.core.errors import TilewrightError
+
+if TYPE_CHECKING:
+    from tilewright.core.targets import Target
+    from tilewright.policy.policy_set import Heuristic
+    from tilewright.workflows.project import Project
+
+_family = click.option("--family", help="Needed only where the target has several.")
+
+
+@click.group()
+def policy() -> None:
+    """See every policy and its verdict; hold one, or go back to one."""
+
+
+@policy.command("list")
+@options.trained_target
+@options.table_format
+def list_(target: str | None, style: str) -> None:
+    """The verdicts, oldest first."""
+    from tilewright.warehouse import queries
+    from tilewright.warehouse.reading import reading
+
+    project, found = _open(target)
+    with reading(project.home) as connection:
+        history = queries.policy_history(connection, found.name)
+    print_table(history.columns, history.iter_rows(), style)
+
+
+@policy.command()
+@click.argument("policy_id")
+@options.trained_target
+def pin(policy_id: str, target: str | None) -> None:
+    """Make a policy current, and keep it so through every training until `unpin`."""
+    from tilewright.workflows.policies import policies
+
+    project, found = _open(target)
+    _announce(project, policies.pin(project, found, policy_id))
+
+
+@policy.command()
+@options.trained_target
+@_family
+def rollback(target: str | None, family: str | None) -> None:
+    """Pin the policy that was in use before the current one."""
+    from tilewright.workflows.policies import policies
+
+    project, found = _open(target)
+    current = _current(project, found, family)
+    _announce(project, policies.roll_back(project, found, current.family))
+
+
+@policy.command()
+@options.trained_target
+@_family
+def unpin(target: str | None, family: str | None) -> None:
+    """Let the next training replace the policy again, if it finds a better one."""
+    from tilewright.workflows.policies import policies
+
+    project, found = _open(target)
+    freed = policies.unpin(project, found, _current(project, found, family))
+    click.echo(
+        f"{freed.family} on {found.name} still uses {freed.id}, until a better one is trained."
+    )
+
+
+def _open(target: str | None) -> "tuple[Project, Target]":
+    from tilewright.workflows.project import Project
+
+    project = Project.open()
+    return project, project.target_with_results(target)
+
+
+def _current(project: "Project", target: "Target", family: str | None) -> "Heuristic":
+    from tilewright.workflows.policies.policies import trained_heuristics
+    from tilewright.workflows.policies.selecting import of_family
+
+    fits = of_family(trained_heuristics(project, target), family)
+    if len(fits) > 1:
+        raise TilewrightError(f"Give --family: one of {', '.join(one.family for one in fits)}.")
+    return fits[0]
+
+
+def _announce(project: "Project", pinned: "Heuristic") -> None:
+    from tilewright.workflows.policies.exporting import refresh_exports
+
+    refresh_exports(project, pinned.target.name)
+    click.echo(f"{pinned.family} on {pinned.target.name} is pinned to {pinned.id}, and exported.")

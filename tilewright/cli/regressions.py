@@ -1,0 +1,100 @@
+"""`regressions` and `regressions accept`."""
+
+import click
+
+from tilewright.cli import options
+from tilewright.cli.output import print_table
+from tilewright.core.errors import TilewrightError
+from tilewright.core.log import log
+
+_STATUSES = ("open", "accepted", "recovered")
+_FOR_PEOPLE = ("id", "status", "date", "target", "change", "last good", "first bad", "series")
+_MOST_FOR_PEOPLE = 1_000
+
+_target = click.option("--target", type=options.LABEL, help="Only this target.")
+
+
+@click.group(invoke_without_command=True)
+@_target
+@click.option("--status", type=click.Choice([*_STATUSES, "all"]), default="open", show_default=True)
+@click.option("--notify", is_flag=True, help="Send the webhook the findings that it has not had.")
+@options.table_format
+@click.pass_context
+def regressions(
+    context: click.Context, target: str | None, status: str, notify: bool, style: str
+) -> None:
+    """List what became slower or began to fail. Exits with 1 if any finding is open."""
+    if context.invoked_subcommand:
+        context.obj = target
+        return
+    from tilewright.warehouse.home import Home
+    from tilewright.warehouse.queries import stored_targets
+    from tilewright.warehouse.reading import reading
+    from tilewright.warehouse.regressions.findings import count_waiting, findings
+    from tilewright.workflows.regressions.regressions import change_of, place_of, subject_of
+
+    home, name = Home.from_environment(), None
+    if target or notify or not home.root.is_dir():  # reading the settings is a fifth of the time
+        from tilewright.workflows.project import Project
+        from tilewright.workflows.regressions import webhook
+
+        project = Project.open(home)
+        if notify and not webhook.webhook_url(project):
+            raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
+        name = project.target(target).name if target else None
+    with reading(home) as connection:
+        found, waiting = findings(connection, name), count_waiting(connection, name)
+        stored = stored_targets(connection)
+    shown = found if status == "all" else found.filter(status=status)
+    if style != "table":
+        print_table(shown.columns, shown.iter_rows(), style)
+    elif not shown.is_empty():
+        rows = (
+            (
+                *(one["id"], one["status"], one["date"], place_of(one), change_of(one)),
+                *(one["last_good_version"], one["first_bad_version"], subject_of(one)),
+            )
+            for one in shown.head(_MOST_FOR_PEOPLE).iter_rows(named=True)
+        )
+        print_table(_FOR_PEOPLE, rows, style)
+        if len(shown) > _MOST_FOR_PEOPLE:
+            log.info(f"These are the first {_MOST_FOR_PEOPLE:,}. --format csv lists them all.")
+
+    if not stored or (name and name not in stored):
+        log.info(f"There are no results{f' for {name}' if name else ''} in {home.root}.")
+    counts = {one: len(found.filter(status=one)) for one in _STATUSES}
+    listed = ", ".join(f"{count:,} {one}" for one, count in counts.items())
+    log.info(f"Regressions: {listed}. Suspects that wait for another measurement: {waiting:,}.")
+    if notify:
+        log.info(f"Sent to the webhook: {webhook.notify(project):,}.")
+    if counts["open"]:
+        log.info("To take one as the new baseline: tilewright regressions accept ID")
+        context.exit(1)
+
+
+@regressions.command()
+@click.argument("ids", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every open finding.")
+@_target
+@click.option("--reason", default="", help="Kept with the decision.")
+@click.pass_obj
+def accept(
+    outer_target: str | None,
+    ids: tuple[str, ...],
+    everything: bool,
+    target: str | None,
+    reason: str,
+) -> None:
+    """Take findings as the new baseline, so that they are no longer open."""
+    if bool(ids) == everything:
+        raise click.UsageError("Give the ids of findings, or else --all.")
+    from tilewright.workflows.project import Project
+    from tilewright.workflows.regressions import regressions as flow
+
+    project, target = Project.open(), target or outer_target
+    name = project.target(target).name if target else None
+    accepted = flow.accept(project.home, ids, name, reason)
+    for finding in accepted.iter_rows(named=True):
+        click.echo(f"Accepted {flow.describe(finding)}")
+    if accepted.is_empty():
+        log.info("None was open, so nothing changed.")

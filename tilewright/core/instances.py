@@ -1,0 +1,91 @@
+"""Configs, and instances: a problem with one config of one family."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.base import Problem
+
+AxisValue = int | float | bool | str
+
+TILE_AXES = ("tile_m", "tile_n", "tile_k")
+SPLIT_AXIS = "split_k"
+
+
+def in_axis_order(names: Iterable[str]) -> list[str]:
+    """The order in which axes are always shown: the tile, the rest by name, then the split."""
+    rank = {"tile_m": 0, "tile_n": 1, "tile_k": 2, SPLIT_AXIS: 4}
+    return sorted(names, key=lambda name: (rank.get(name, 3), name))
+
+
+@dataclass(frozen=True)
+class Config:
+    """One value for each axis of a family."""
+
+    items: tuple[tuple[str, AxisValue], ...] = ()
+
+    @classmethod
+    def of(cls, axes: Mapping[str, AxisValue]) -> Self:
+        return cls(tuple((name, axes[name]) for name in in_axis_order(axes)))
+
+    @cached_property
+    def axes(self) -> Mapping[str, AxisValue]:
+        return dict(self.items)
+
+    @cached_property
+    def key(self) -> str:
+        """The text form: compact JSON, which identifies the config wherever it is stored."""
+        return json.dumps(self.axes, separators=(",", ":"), ensure_ascii=False)
+
+    def count(self, axis: str) -> int:
+        """The value of an axis that counts something, such as a tile size; 1 if it is absent."""
+        return int(self.axes.get(axis, 1))
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.count("tile_m"), self.count("tile_n"), self.count("tile_k")
+
+    @property
+    def split_k(self) -> int:
+        return self.count(SPLIT_AXIS)
+
+    @cached_property
+    def kernel(self) -> "Config":
+        """This config less its split: one kernel serves every split."""
+        return Config(tuple(item for item in self.items if item[0] != SPLIT_AXIS))
+
+    def transposed(self) -> "Config":
+        """The config that cuts C^T as this one cuts C."""
+        other = {"tile_m": "tile_n", "tile_n": "tile_m"}
+        return Config.of({other.get(name, name): value for name, value in self.items})
+
+    def with_split(self, split_k: int) -> "Config":
+        return Config((*self.kernel.items, (SPLIT_AXIS, split_k)))
+
+
+@lru_cache(maxsize=1 << 16)
+def parse_config(key: str) -> Config:
+    """The inverse of `Config.key`."""
+    return Config.of(json.loads(key))
+
+
+@dataclass(frozen=True)
+class Instance:
+    problem: Problem
+    family: str
+    config: Config
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """The `problem`, `family` and `config` columns of the warehouse."""
+        return self.problem.key, self.family, self.config.key
+
+    def to_json(self) -> dict[str, Any]:
+        return {"problem": self.problem.key, "family": self.family, "config": self.config.axes}
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> Self:
+        return cls(parse_problem(entry["problem"]), entry["family"], Config.of(entry["config"]))

@@ -1,0 +1,36 @@
+"""The ops, one file each, and the text form of their problems."""
+
+from functools import lru_cache
+
+from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.core.ops.fft import Fft
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.grouped_gemm import GroupedGemm
+
+OPS: dict[str, type[Problem]] = {
+    kind.op: kind for kind in (Gemm, GemmPreshuffle, GemmMultiD, GroupedGemm, ConvBwdWeight, Fft)
+}
+
+_ALIASES = {"gemm_universal": "gemm"}
+
+
+def parse_op(text: str) -> str:
+    name = text.strip().lower()
+    name = _ALIASES.get(name, name)
+    if name not in OPS:
+        raise unknown("op", text, OPS)
+    return name
+
+
+@lru_cache(maxsize=1 << 16)
+def parse_problem(text: str) -> Problem:
+    """The inverse of `Problem.key`."""
+    op, *fields = text.strip().lower().split(":")
+    if not fields:
+        example = OPS.get(op, Gemm).EXAMPLE
+        raise TilewrightError(f"{text!r} is not a problem. Write one like {example}.")
+    return OPS[parse_op(op)].parse(fields)

@@ -1,0 +1,54 @@
+"""A plan: the instances that a runner is asked to time. It holds data, never a command."""
+
+import datetime as dt
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import read_document, stamp, write_text
+from tilewright.core.instances import Instance
+from tilewright.core.targets import Target
+
+PLAN_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    date: dt.date
+    target: Target
+    instances: tuple[Instance, ...]
+    notes: Mapping[str, str] = field(default_factory=dict)  # for the rows of some problems, by key
+    proven: Instance | None = None  # one that has worked, and so can test a device that is in doubt
+
+    def to_text(self) -> str:
+        head = {
+            **stamp("plan", PLAN_VERSION),
+            "date": str(self.date),
+            "target": asdict(self.target),
+            "notes": self.notes,
+            "proven": self.proven and self.proven.to_json(),
+        }
+        entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
+        return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.to_text())
+
+
+def read_plan(path: Path) -> Plan:
+    document = read_document(path, "plan", PLAN_VERSION)
+    try:
+        return Plan(
+            dt.date.fromisoformat(document["date"]),
+            Target(**document["target"]),
+            tuple(dict.fromkeys(map(Instance.from_json, document["instances"]))),
+            dict(document.get("notes", {})),
+            Instance.from_json(document["proven"]) if document.get("proven") else None,
+        )
+    except (TilewrightError, KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise TilewrightError(
+            f"{path} is not a usable plan: {cause}. Make a new one with `tilewright plan`."
+        ) from error

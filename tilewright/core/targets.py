@@ -1,0 +1,123 @@
+"""Targets: the device models that results belong to."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tilewright.core.errors import TilewrightError, unknown
+
+_MAX_CPU_THREADS = 8  # past this, waking the threads takes longer than a small kernel
+
+# Shared memory (LDS) that one workgroup may use, where it is not 64 KiB.
+_SHARED_KIB = {"gfx950": 160, "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "sm_100": 227}
+
+# Marketing names, with the architecture and CUs of what one process sees: an MI250X is one die.
+_MODELS = {
+    "mi25": ("gfx900", 64), "mi50": ("gfx906", 60), "mi60": ("gfx906", 64),
+    "mi100": ("gfx908", 120),
+    "mi210": ("gfx90a", 104), "mi250": ("gfx90a", 104), "mi250x": ("gfx90a", 110),
+    "mi300a": ("gfx942", 228), "mi300x": ("gfx942", 304), "mi325x": ("gfx942", 304),
+    "mi308x": ("gfx942", 80),
+    "mi350x": ("gfx950", 256), "mi355x": ("gfx950", 256),
+    "rx7900xtx": ("gfx1100", 96), "w7900": ("gfx1100", 96),
+    "rx9070xt": ("gfx1201", 64), "r9700": ("gfx1201", 64),
+    "v100": ("sm_70", 80), "a100": ("sm_80", 108),
+    "h100": ("sm_90", 132), "h200": ("sm_90", 132), "gh200": ("sm_90", 132),
+    "h100pcie": ("sm_90", 114), "b200": ("sm_100", 148),
+}  # fmt: skip
+# Longest first, and with any separator where digits meet letters: MI-300X, RX 9070 XT.
+_MODEL = re.compile(
+    "(?<![a-z0-9])({})(?![a-z0-9])".format(
+        "|".join(
+            "[-_ ]?".join(re.findall("[a-z]+|[0-9]+", name))
+            for name in sorted(_MODELS, key=len, reverse=True)
+        )
+    )
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arch: str
+    cu_count: int
+
+    def __post_init__(self) -> None:
+        # The name becomes a folder, a partition key and a C++ namespace.
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", self.name):
+            raise TilewrightError(
+                f"{self.name!r} cannot name a target. Use lower-case letters, digits, _, . and -."
+            )
+        if not 1 <= self.cu_count < 2**20:
+            raise TilewrightError(f"Target {self.name} cannot have {self.cu_count} CUs.")
+
+    def __str__(self) -> str:
+        if self.backend == "cpu":
+            return f"{self.name} ({self.cu_count} threads)"
+        return f"{self.name} ({self.arch}, {self.cu_count} CUs)"
+
+    @property
+    def backend(self) -> str | None:
+        """The back end that drives this architecture, if there is one."""
+        if self.arch == "cpu":
+            return "cpu"
+        if re.fullmatch(r"gfx[0-9a-f]+", self.arch):
+            return "hip"
+        return "cuda" if re.fullmatch(r"sm_[0-9]+", self.arch) else None
+
+    @property
+    def shared_bytes(self) -> int:
+        return _SHARED_KIB.get(self.arch, 64) * 1024
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+BUILT_IN_TARGETS: Mapping[str, Target] = {
+    target.name: target
+    for target in (
+        Target("cpu", "cpu", min(usable_cores(), _MAX_CPU_THREADS)),
+        Target("gfx942", "gfx942", 304),
+        Target("gfx950", "gfx950", 256),
+        Target("gfx1201", "gfx1201", 64),
+        Target("h100", "sm_90", 132),
+    )
+}
+
+
+def identify(arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
+    """The target of a device. One that matches none of `known` is named `<arch>_<CUs>`."""
+    if arch == "cpu":
+        return Target("cpu", arch, cu_count)
+    for target in known.values():
+        if (target.arch, target.cu_count) == (arch, cu_count):
+            return target
+    return Target(f"{arch}_{cu_count}", arch, cu_count)
+
+
+def models_of(arch: str) -> dict[str, int]:
+    """The marketing names of an architecture's devices, with their CU counts."""
+    return {name.upper(): count for name, (own, count) in _MODELS.items() if own == arch}
+
+
+def models_in(text: str) -> set[tuple[str, int]]:
+    """The architecture and CU count of each device that `text` names, as in `Instinct MI300X`."""
+    return {_MODELS[re.sub("[-_ ]", "", name)] for name in _MODEL.findall(text.lower())}
+
+
+def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
+    """The target that a user names: one of `known`, `<arch>_<CUs>`, or a marketing name."""
+    name = text.strip().lower()
+    if name in known:
+        return known[name]
+    if match := re.fullmatch(r"(gfx[0-9a-f]+|sm_[0-9]+)_([0-9]{1,6})", name):
+        return identify(match[1], int(match[2]), known)
+    # The whole text must be the name: h100-lab is a target of the user's own, or a slip.
+    if match := _MODEL.fullmatch(re.sub(r"^((amd|nvidia|instinct|radeon|pro|ai)[-_ ])+", "", name)):
+        return identify(*models_in(match[0]).pop(), known)
+    raise TilewrightError(
+        f"{unknown('target', text, known)} Name any other device by its model, as in MI308X, "
+        "or as <arch>_<CUs>, as in gfx942_80."
+    )

@@ -1,0 +1,149 @@
+"""A policy as AITER's Triton config JSON: buckets of M, in a file for each N and K."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilewright.core.instances import TILE_AXES, Config
+from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.exports import approximation
+from tilewright.exports.names import named_policies
+from tilewright.exports.rendered import Rendered, efficiency, stamp_text
+from tilewright.learning.timings import Timings
+from tilewright.policy.policy import Policy
+from tilewright.policy.policy_set import Heuristic
+
+BOUNDS = (1, *(2**exponent for exponent in range(2, 14)))  # AITER looks up no others
+
+_MOST_FILES, _SIZES_FOR_DEFAULT = 100, 24
+_KEYS = {
+    "tile_m": "BLOCK_SIZE_M", "tile_n": "BLOCK_SIZE_N", "tile_k": "BLOCK_SIZE_K",
+    "group_m": "GROUP_SIZE_M", "group_size_m": "GROUP_SIZE_M", "split_k": "NUM_KSPLIT",
+    "warps": "num_warps", "stages": "num_stages",
+}  # fmt: skip
+# AITER's kernels need these. The values are what the built-in kernels were timed with.
+_UNTUNED = {"GROUP_SIZE_M": 8, "NUM_KSPLIT": 1, "cache_modifier": None}
+_TYPES = {"fp16": "A16W16", "bf16": "A16W16", "fp8": "A8W8", "int8": "A8W8", "fp4": "AFP4WFP4"}
+
+Buckets = dict[str, Config]
+
+
+def applies(heuristic: Heuristic) -> bool:
+    needed = {_KEYS[axis] for axis in (*TILE_AXES, "warps", "stages")}
+    return heuristic.op in (Gemm.op, GemmPreshuffle.op) and all(
+        needed <= _entry(kernel).keys()
+        for policy in heuristic.policies.values()
+        for kernel in policy.kernels
+    )
+
+
+def render(heuristic: Heuristic, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+    """A folder for each variant, since AITER's names do not tell fp16 from bf16, or layouts."""
+    files: dict[str, str] = {}
+    summaries = []
+    for folder, _, policy in named_policies([heuristic]):
+        texts, summary = _variant_files(heuristic, policy, timings, calls)
+        files |= {f"{folder}/{name}": text for name, text in texts.items()}
+        summaries.append(f"{folder}: {summary}.")
+    return Rendered(files, "\n".join(summaries))
+
+
+def read_back(files: Mapping[str, str], stem: str, shape: Shape) -> dict[str, Any]:
+    """The entry that AITER's reader finds for a shape."""
+    text = files.get(f"{stem}-N={shape.n}-K={shape.k}.json") or files[f"{stem}.json"]
+    buckets = json.loads(text)
+    keys = [
+        *(f"M_LEQ_{bound}" for bound in BOUNDS if shape.m <= bound),
+        *(f"M_GEQ_{bound}" for bound in reversed(BOUNDS) if shape.m >= bound),
+    ]
+    return dict(buckets[next((key for key in keys if key in buckets), "any")])
+
+
+def _variant_files(
+    heuristic: Heuristic, policy: Policy, timings: Timings, calls: Mapping[str, float]
+) -> tuple[dict[str, str], str]:
+    stem = _stem(heuristic.target.arch, policy.variant)
+    weights: Counter[tuple[int, int]] = Counter()
+    examples: dict[tuple[int, int], Shape] = {}
+    for shape, count in approximation.known_shapes(timings, calls, policy.variant).most_common():
+        weights[shape.n, shape.k] += count
+        examples.setdefault((shape.n, shape.k), shape)
+    shapes = [examples[sizes] for sizes, _ in weights.most_common()]
+    spread = shapes[:: -(-len(shapes) // _SIZES_FOR_DEFAULT)]
+    tables = {
+        # The default file serves every K, however short, so it cannot split.
+        f"{stem}.json": _buckets(policy, spread, may_split=False),
+        **{
+            f"{stem}-N={shape.n}-K={shape.k}.json": _buckets(policy, [shape], may_split=True)
+            for shape in shapes[:_MOST_FILES]
+        },
+    }
+    files = {
+        name: json.dumps({key: _entry(config) for key, config in buckets.items()}, indent=4) + "\n"
+        for name, buckets in tables.items()
+    }
+    configs = {json.dumps(_entry(c)): c for buckets in tables.values() for c in buckets.values()}
+    own = efficiency(
+        lambda shape: configs[json.dumps(read_back(files, stem, shape))],
+        policy.variant,
+        timings,
+        calls,
+    )
+    summary = (
+        f"{len(files) - 1} of {len(shapes):,} known pairs of N and K have a file. Any other gets "
+        f"the default file, which sees only M and cannot split. {own}"
+    )
+    kernels = (config.kernel.key for config in configs.values())
+    return {**files, "stamp.txt": stamp_text(heuristic, [policy], [summary], kernels)}, summary
+
+
+def _buckets(policy: Policy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
+    """For each range of M, the config that the policy ranks highest across it."""
+    chosen = []
+    for low, high in zip((0, *BOUNDS), (*BOUNDS, 2 * BOUNDS[-1]), strict=True):
+        ms = {high, max(low + 1, high * 3 // 4), max(low + 1, high * 5 // 8)}
+        samples = [_not_audit(shape._replace(m=m)) for shape in shapes for m in sorted(ms)]
+        rankings = list(map(policy.rank, samples))
+        if not may_split:
+            rankings = [list(dict.fromkeys(map(_unsplit, ranking))) for ranking in rankings]
+        chosen.append(_best(rankings))
+    buckets = {
+        f"M_LEQ_{bound}": config
+        for bound, config, following in zip(BOUNDS, chosen, chosen[1:], strict=False)
+        if config != following or bound == BOUNDS[-1]  # AITER reports `any` as not tuned
+    }
+    return {**buckets, "any": chosen[-1]}
+
+
+def _best(rankings: Sequence[Sequence[Config]]) -> Config:
+    configs = list(dict.fromkeys(config for ranking in rankings for config in ranking))
+    return configs[int(approximation.rank_losses(rankings, configs).sum(axis=0).argmin())]
+
+
+def _not_audit(shape: Shape) -> Shape:
+    """A policy may hold an audit problem's measured winner, which must not be learned from."""
+    while shape.is_audit:
+        shape = shape._replace(m=shape.m + (16 if shape.m >= 128 else 1))
+    return shape
+
+
+def _unsplit(config: Config) -> Config:
+    return config.with_split(1) if config.split_k > 1 else config
+
+
+def _entry(config: Config) -> dict[str, Any]:
+    entry = {_KEYS.get(axis, axis): value for axis, value in config.items}
+    return entry | {key: value for key, value in _UNTUNED.items() if key not in entry}
+
+
+def _stem(arch: str, variant: Variant) -> str:
+    name = _TYPES.get(variant.dtype, variant.dtype.upper())
+    if variant.scaling == "block" and name == "A8W8":
+        name += "_BLOCKSCALE"
+    if variant.op == GemmPreshuffle.op:
+        name += "_PRESHUFFLED"
+    return f"{re.sub('[^a-z0-9_]', '_', arch)}-GEMM-{name}"

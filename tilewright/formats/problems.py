@@ -1,0 +1,122 @@
+"""Reads each row's problem: from a `problem` column, or from its sizes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.ops import OPS, parse_op, parse_problem
+from tilewright.core.ops.base import Problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.formats import cells
+from tilewright.formats.results import PROBLEM_COLUMNS, problem_columns
+from tilewright.formats.tables import Table
+
+DEFAULT_DTYPE, DEFAULT_LAYOUT = "fp16", "rcr"
+
+_TEXT = ("problem", "op", "dtype", "out_dtype", "layout", "scaling")
+_SIZES = ("m", "n", "k", "batch")
+# An encoding (OCP or FNUZ) belongs to the device that made the file, not to the problem.
+_NARROW_FLOATS = {
+    "fp8": r"(float8|fp8|f8)_(e4m3\w*|fnuz(_r)?)",
+    "bf8": r"(float8|fp8)_e5m2\w*|bf8_fnuz(_r)?",
+    "fp4": r"float4_e2m1\w*|fp4x2|f4_r",
+}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What the user gave for rows that leave it out, and how to read a table of their own."""
+
+    dtype: str | None = None
+    layout: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # our name, and the file's
+    row_major: bool = False  # what its transposes describe
+
+
+@dataclass
+class Gaps:
+    """Fills in what one file leaves out, and keeps a notice of whatever had to be assumed."""
+
+    defaults: Defaults
+    passed_over: Counter[str] = field(default_factory=Counter)  # rows left out, by kind
+    _notices: dict[str, None] = field(default_factory=dict)
+
+    def dtype(self, stated: str | None, usual: str = DEFAULT_DTYPE) -> str:
+        return plain_dtype(stated or self.defaults.dtype or self._assume("dtype", usual))
+
+    def layout(self, stated: str | None, usual: str = DEFAULT_LAYOUT) -> str:
+        return stated or self.defaults.layout or self._assume("layout", usual)
+
+    def note(self, notice: str) -> None:
+        self._notices[notice] = None
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return tuple(self._notices)
+
+    def _assume(self, name: str, usual: str) -> str:
+        self.note(f"Where it gives no {name}, {usual} is assumed. --{name} sets another.")
+        return usual
+
+
+def plain_dtype(text: str) -> str:
+    """`torch.float8_e4m3fnuz` is `fp8`. Other names are left for `parse_dtype`."""
+    name = text.lower().removeprefix("torch.")
+    return next(
+        (ours for ours, theirs in _NARROW_FLOATS.items() if re.fullmatch(theirs, name)), text
+    )
+
+
+def has_problems(names: Sequence[str]) -> bool:
+    return "problem" in names or {"m", "n", "k"} <= set(names)
+
+
+def read_problems(table: Table, gaps: Gaps) -> pl.DataFrame:
+    """`PROBLEM_COLUMNS` and `fault` for each row."""
+    keys = pl.DataFrame(
+        [
+            *(table.column(name) for name in _TEXT),
+            *(cells.integers(table, name) for name in _SIZES),
+            cells.booleans(table, "bias"),
+            *(table.column(name).alias(f"{name} text") for name in (*_SIZES, "bias")),
+        ]
+    )
+    return cells.for_each_distinct(
+        keys, lambda row: problem_columns(_problem(row, gaps)), PROBLEM_COLUMNS
+    )
+
+
+def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
+    for name in (*_SIZES, "bias"):
+        if row[name] is None and (text := row[f"{name} text"]):
+            wanted = "true or false" if name == "bias" else "a whole number below 2^63"
+            raise TilewrightError(f"{name} is {text!r}, not {wanted}")
+    if row["problem"]:
+        problem = parse_problem(row["problem"])
+        for name, size in problem.shape._asdict().items():
+            if row[name] not in (None, size):
+                raise TilewrightError(f"{name} is {row[name]}, but the problem is {problem.key}")
+        return problem
+    kind = OPS[parse_op(row["op"] or Gemm.op)]
+    if not issubclass(kind, Gemm):
+        raise TilewrightError(
+            f"m, n and k do not describe a {kind.op}. Give a problem column, as in {kind.EXAMPLE}"
+        )
+    if missing := [name for name in "mnk" if row[name] is None]:
+        raise TilewrightError(f"{missing[0]} is missing")
+    return kind(
+        row["m"],
+        row["n"],
+        row["k"],
+        dtype=gaps.dtype(row["dtype"]),
+        layout=gaps.layout(row["layout"]),
+        batch=1 if row["batch"] is None else row["batch"],
+        out_dtype=plain_dtype(row["out_dtype"] or ""),
+        bias=bool(row["bias"]),
+        scaling=(row["scaling"] or "none").lower(),
+    )

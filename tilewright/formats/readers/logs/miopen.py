@@ -1,0 +1,104 @@
+"""MIOpen's find-db: a line for each convolution, with the time of each solver in ms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.core.status import Status
+from tilewright.formats.problems import Gaps
+from tilewright.formats.sources import Source
+from tilewright.formats.text import read_lines
+from tilewright.formats.tool_output.reading import PassedOver, Reading, microseconds
+
+MARK = r"\s*\d+-\d[-\w]+=.*miopenConvolution"
+
+_ENTRY = re.compile(r"\s*\d+-\d+-\d+-[\dx]+-\d")
+_KEY = re.compile(
+    r"(?P<first>#(?:-#){2,3})-(?P<filter>@)-(?P<second>#(?:-#){2,3})-(?P<batch>#)"
+    r"-(?P<padding>@)-(?P<stride>@)-(?P<dilation>@)-#-(?P<layouts>N\w+(?:-\w+-\w+)?)"
+    r"-(?P<dtype>\w+)-(?P<direction>[FBW])(?:_g(?P<groups>#))?(?P<casts>_\w+)?".replace(
+        "@", "#(?:x#){1,2}"
+    ).replace("#", r"\d{1,18}")
+)
+_DTYPES = ("FP32", "FP16", "BF16", "FP64", "INT8", "FP8", "BF8", "TF32")
+_CHANNELS_FIRST = {"NCHW": True, "NCDHW": True, "NHWC": False, "NDHWC": False}
+_OTHER_DIRECTIONS = {"F": "forward timings", "B": "data-gradient timings"}
+# Up to 64 CUs are written in decimal after _, and more in hexadecimal.
+_DEVICE = re.compile(r"(gfx(?:1\d\d|[89]\d)[0-9a-f])(?:_(\d{1,2})|([0-9a-f]{2,3}))(?![0-9a-z])")
+_VERSION = re.compile(r"\.(?:HIP|OpenCL)\.(\d+)_(\d+)_(\d+)")
+
+
+def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
+    stated = Reading(0, "", family="miopen")
+    if device := _DEVICE.search(path.name):
+        stated.arch = device[1]
+        stated.cu_count = int(device[2]) if device[2] else int(device[3], 16)
+    if version := _VERSION.search(path.name):
+        stated.version = "miopen-" + ".".join(version.groups())
+    for number, line in enumerate(read_lines(path), 1):
+        if not _ENTRY.match(line):
+            continue
+        key, _, entries = line.strip().partition("=")
+        whole = replace(stated, line=number)
+        with whole.filling():
+            whole.problem = _problem(key)
+        for entry in entries.rstrip(";").split(";"):
+            reading = replace(whole, text=f"{key}={entry}")
+            if reading.problem:
+                with reading.filling():
+                    _fill(reading, entry)
+            yield reading
+
+
+def _fill(reading: Reading, entry: str) -> None:
+    name, _, rest = entry.partition(":")
+    values = rest.split(",")
+    if name.startswith("miopenConvolution"):  # older releases put the algorithm first
+        name, *values = values
+    if len(values) < 3:
+        raise TilewrightError("the entry is cut off")
+    reading.kernel, reading.axes = name, {"solver": name}
+    reading.time_us = microseconds(values[0])
+    if reading.time_us < 0:
+        reading.fail(Status.UNSUPPORTED, f"MIOpen gave {values[0]}: the solver did not run")
+
+
+def _problem(key: str) -> ConvBwdWeight:
+    if not (match := _KEY.fullmatch(key)):
+        raise TilewrightError(f"{key[:80]!r} is not the key of a convolution")
+    if kind := _OTHER_DIRECTIONS.get(match["direction"]):
+        raise PassedOver(kind)
+    layout, *other_layouts = set(match["layouts"].split("-"))
+    if (
+        other_layouts
+        or layout not in _CHANNELS_FIRST
+        or match["dtype"] not in _DTYPES
+        or match["casts"]
+    ):
+        raise PassedOver("timings with mixed or packed types and layouts")
+    # The gradient of the output comes first, as it is this direction's input.
+    first, second, window, stride, padding, dilation = (
+        tuple(map(int, re.split("[-x]", match[name])))
+        for name in ("first", "second", "filter", "stride", "padding", "dilation")
+    )
+    groups = int(match["groups"] or 1)
+    if not groups or first[0] % groups or second[0] % groups:
+        raise TilewrightError("the groups do not divide the channels")
+    problem = ConvBwdWeight(
+        int(match["batch"]),
+        second[0] // groups,
+        first[0] // groups,
+        second[1:],
+        window,
+        stride,
+        padding,
+        dilation,
+        groups,
+        match["dtype"],
+        channels_first=_CHANNELS_FIRST[layout],
+    )
+    if problem.output != first[1:]:
+        raise TilewrightError("its output size does not follow from its other sizes")
+    return problem

@@ -1,0 +1,9 @@
+"""What benchmark programs print, as plain records. Imports and the runner share these parsers.
+
+Each `parse` takes the lines of stdout and stderr in the order in which they were written. They use
+only the standard library and `workloads`, since a GPU host may have nothing else.
+"""
+
+from tilewright.formats.tool_output.reading import Reading
+
+__all__ = ["Reading"]

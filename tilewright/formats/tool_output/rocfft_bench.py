@@ -1,0 +1,74 @@
+"""rocfft-bench's output: a token, then the time of each trial in ms."""
+
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.ops.fft import Fft
+from tilewright.core.status import Status
+from tilewright.formats.tool_output.reading import PassedOver, Reading, microseconds
+
+FAMILY = "rocfft"
+
+_LINE = re.compile(r"(Token|SKIPPED|Execution gpu time|Execution gflops):(.*)")
+
+
+def parse(lines: Iterable[str]) -> Iterator[Reading]:
+    """A reading for each token. dyna-rocfft-bench gives one for each library that it compares."""
+    token, run = "", list[Reading]()
+    for line_number, line in enumerate(lines, 1):
+        if not (match := _LINE.search(line)):
+            continue
+        label, rest = match[1], match[2].strip()
+        if label == "Token":
+            yield from _finished(run)
+            token, run = rest, [_opened(line_number, line, rest)]
+            run[0].fail(Status.CRASHED, "rocfft-bench ended before it printed a time")
+            continue
+        if label == "Execution gflops":
+            if run and (speeds := re.findall(r"\d+(?:\.\d+)?(?:e[-+]\d+)?", rest)):
+                run[-1].stated_tflops = statistics.median(map(float, speeds)) / 1e3
+            continue
+        reading = _opened(line_number, line, token)
+        if label == "SKIPPED":
+            reading.fail(Status.SKIPPED, rest)
+        else:
+            with reading.filling():
+                if not rest.endswith(" ms"):
+                    raise TilewrightError("the line of times does not end in ms")
+                set_times(reading, rest.split()[:-1])
+        run = [*(earlier for earlier in run if earlier.status != Status.CRASHED), reading]
+    if run and run[-1].status == Status.CRASHED:  # it may still be running
+        run[-1].passed_over = "a last problem whose time is not there yet"
+    yield from _finished(run)
+
+
+def _finished(run: list[Reading]) -> list[Reading]:
+    if len(run) > 1:
+        for position, reading in enumerate(run):
+            reading.axes = {"library": f"lib{position}"}
+    return run
+
+
+def _opened(line_number: int, line: str, token: str) -> Reading:
+    reading = Reading(line_number, line, family=FAMILY)
+    with reading.filling():
+        reading.problem = problem_of(token)
+    return reading
+
+
+def problem_of(token: str) -> Fft:
+    if not token:
+        raise TilewrightError("there is no Token: line before it")
+    if re.search("_[io]field_", token):
+        raise PassedOver("transforms laid out in bricks over several devices")
+    return Fft.from_token(token)
+
+
+def set_times(reading: Reading, milliseconds: Sequence[str]) -> None:
+    """The time is the median, as the first trial is often slow."""
+    samples = [microseconds(text) for text in milliseconds]
+    if not samples or not all(0 < sample < float("inf") for sample in samples):
+        raise TilewrightError("its times are not all positive, finite numbers")
+    reading.samples_us, reading.time_us = samples, statistics.median(samples)

@@ -1,0 +1,155 @@
+"""Describes an instance to the model, in terms of how it fills the device."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.core.dtypes import element_bytes
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Variant
+from tilewright.learning.candidates import Menu, nominal_tile
+from tilewright.learning.learner.roofline import Roofline
+from tilewright.learning.timings import Floats, Indices, Pairs, Sized
+
+Features = dict[str, Floats]  # by name; every value is above zero, so it has a logarithm
+
+
+@dataclass(frozen=True)
+class Encoder:
+    cu_count: int
+    roofline: Roofline
+
+    def describe(self, pairs: Pairs, menus: Mapping[Variant, Menu]) -> "Described":
+        rows = [self._problem_features(problem) for problem in pairs.problems]
+        of_problem = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+        configs, config_index = _as_run(pairs)
+        cuts = np.array([(*nominal_tile(config), config.split_k) for config in configs], float)
+        occupancy = _occupancies(pairs, menus)
+        return Described(
+            self, of_problem, pairs.problem_index, configs, cuts, config_index, occupancy
+        )
+
+    def _problem_features(self, problem: Sized) -> dict[str, float]:
+        m, n, k, batch = problem.shape
+        variant, roofline = problem.variant, self.roofline
+        a_by_row, b_by_row = variant.layout[0] == "r", variant.layout[1] == "r"
+        if is_turned(variant):
+            m, n, a_by_row, b_by_row = n, m, not b_by_row, not a_by_row
+        roofline_us = roofline.time_us(problem)
+        flags = {
+            "turned": is_turned(variant),
+            "a_by_row": a_by_row,
+            "b_by_row": b_by_row,
+            "bias": variant.bias,
+            "scaled": variant.scaling != "none",
+            "k_fills_cache_lines": k % 64 == 0,
+        }
+        return {
+            "m": m,
+            "n": n,
+            "k": k,
+            "batch": batch,
+            **{name: 1 + flag for name, flag in flags.items()},
+            "input_bytes": element_bytes(variant.dtype),
+            "output_bytes": element_bytes(variant.out_dtype),
+            "peak_flops": roofline.flops_per_us[variant.dtype],
+            "roofline_us": roofline_us,
+            "compute_share": roofline.compute_us(problem) / roofline_us,
+            "memory_share": roofline.memory_us(problem) / roofline_us,
+            # How wide each operand's loads can be.
+            "a_alignment": math.gcd(k if a_by_row else m, 16),
+            "b_alignment": math.gcd(n if b_by_row else k, 16),
+            "c_alignment": math.gcd(n, 16),
+            "k_alignment": math.gcd(k, 256),
+        }
+
+
+@dataclass(frozen=True)
+class Described:
+    """Instances, kept by problem and config: all their features at once may not fit in memory."""
+
+    encoder: Encoder
+    of_problem: Features
+    problem_index: Indices
+    configs: Sequence[Config]  # as they run: transposed for a column-major problem
+    cuts: Floats  # the tile and split of each
+    config_index: Indices
+    occupancy: Floats
+
+    def features(self, rows: slice) -> Features:
+        ours = {name: values[self.problem_index[rows]] for name, values in self.of_problem.items()}
+        m, n, k, batch = (ours[name] for name in ("m", "n", "k", "batch"))
+        tile_m, tile_n, tile_k, split = self.cuts[self.config_index[rows]].T
+        cu_count, occupancy = self.encoder.cu_count, self.occupancy[rows]
+
+        tiles_m, tiles_n, k_steps = np.ceil(m / tile_m), np.ceil(n / tile_n), np.ceil(k / tile_k)
+        steps = np.ceil(k_steps / split)
+        groups = tiles_m * tiles_n * batch * split
+        per_cu, waves = groups / cu_count, groups / (cu_count * occupancy)
+        useful = m * n * k * batch / (groups * steps * tile_m * tile_n * tile_k)
+        spread = per_cu / np.ceil(per_cu)
+        step_bytes = (tile_m + tile_n) * tile_k * ours["input_bytes"]
+        real_bytes = (np.minimum(m, tile_m) + np.minimum(n, tile_n)) * tile_k * ours["input_bytes"]
+        roofline_bytes = self.encoder.roofline.bytes_per_us * ours["roofline_us"]
+        busiest_steps = np.ceil(per_cu) * cu_count * steps
+        return ours | {
+            "tile_m": tile_m,
+            "tile_n": tile_n,
+            "tile_k": tile_k,
+            "split_k": split,
+            "occupancy": occupancy,
+            "tiles_m": tiles_m,
+            "tiles_n": tiles_n,
+            "tiles_per_cu": per_cu / split,
+            "workgroups_per_cu": per_cu,
+            "waves": waves,
+            "tile_m_granularity": m / (tiles_m * tile_m),
+            "tile_n_granularity": n / (tiles_n * tile_n),
+            "k_granularity": k / (steps * split * tile_k),
+            "cu_granularity": spread,
+            "wave_granularity": waves / np.ceil(waves),
+            "useful_work": useful,
+            "k_steps_per_slice": steps,
+            "busy_slices": np.ceil(k_steps / steps) / split,
+            "even_k": 1.0 + (k % tile_k == 0),
+            "split_alignment": np.gcd(split.astype(np.int64), 16).astype(float),
+            "rows_in_tile": np.minimum(m, tile_m),
+            "columns_in_tile": np.minimum(n, tile_n),
+            "step_bytes": step_bytes,
+            # What each resource would take if it were the limit, over the roofline time.
+            "latency_bound": np.ceil(waves) * steps / ours["roofline_us"],
+            "compute_bound": ours["compute_share"] / useful / spread,
+            "traffic_bound": groups * steps * step_bytes / roofline_bytes,
+            "busiest_cu_bound": busiest_steps * real_bytes / roofline_bytes,
+            "workspace_bound": 0.05 + (split > 1) * split * 8 * m * n * batch / roofline_bytes,
+        }
+
+
+def is_turned(variant: Variant) -> bool:
+    """Whether C is column-major. C^T = B^T A^T is the same work, so layouts teach each other."""
+    return variant.layout[2:] == "c"
+
+
+def _as_run(pairs: Pairs) -> tuple[list[Config], Indices]:
+    turned = np.array([is_turned(p.variant) for p in pairs.problems])[pairs.problem_index]
+    codes = 2 * pairs.config_index + turned
+    used = np.bincount(codes) > 0
+    configs = [
+        pairs.configs[code // 2].transposed() if code % 2 else pairs.configs[code // 2]
+        for code in np.flatnonzero(used).tolist()
+    ]
+    return configs, (np.cumsum(used) - 1)[codes]
+
+
+def _occupancies(pairs: Pairs, menus: Mapping[Variant, Menu]) -> Floats:
+    """The menu's figure, not the row's, since a pick has not been built yet."""
+    position: dict[Variant, int] = {}
+    variants = np.array([position.setdefault(p.variant, len(position)) for p in pairs.problems])
+    table = np.ones((len(position), len(pairs.configs)))
+    for variant, index in position.items():
+        known = {kernel.config.key: kernel.occupancy for kernel in menus.get(variant, ())}
+        table[index] = [known.get(config.kernel.key, 1) for config in pairs.configs]
+    occupancies: Floats = table[variants[pairs.problem_index], pairs.config_index]
+    return occupancies

@@ -1,0 +1,65 @@
+"""Puts each target's sections into one HTML file that needs nothing else."""
+
+import base64
+import datetime as dt
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from tilewright.core.targets import Target
+from tilewright.report.blocks import Section
+from tilewright.report.cells import counted
+from tilewright.report.scope import Scope
+from tilewright.report.sections import SECTIONS
+from tilewright.warehouse.schema import Connection
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Tab:
+    target: Target
+    date: dt.date
+    latest: dt.date
+    timings: int  # over all days
+    days: int
+    sections: Sequence[Section]
+
+
+def gather(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
+    """The sections of a target that has results, on `date` or else on its latest day."""
+    scope = Scope(connection, target, date)
+    timings, sections = int(scope.days["timings"].sum()), [make(scope) for make in SECTIONS]
+    return Tab(target, scope.date, scope.latest, timings, len(scope.days), sections)
+
+
+def render(tabs: Sequence[Tab], now: dt.datetime) -> str:
+    """`now` is in UTC."""
+    own = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    scripts = [get_plotlyjs(), own] if tabs else [own]
+    # The page's security policy lets only these scripts run, and lets nothing be fetched.
+    hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
+    return _template().render(
+        tabs=tabs, now=now, release=version("tilewright"), scripts=scripts, hashes=hashes
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": str}
+    environment.filters["counted"] = counted
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("report.html")

@@ -1,0 +1,118 @@
+"""How much has been timed, how deeply, and how much of each suite."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import polars as pl
+
+from tilewright.learning.scoring import LEAST_CANDIDATES
+from tilewright.report import charts
+from tilewright.report.blocks import Beside, Block, Cell, Chart, Headline, Section, Table
+from tilewright.report.cells import code, counted, left_out, number, share, text
+from tilewright.report.scope import Scope
+from tilewright.suites import SUITES
+from tilewright.suites.fft import PREFIX as FFT_PREFIX
+
+_MOST_FAMILIES = 40
+_MOST_DAYS = 90
+_DAY_MS = 86_400_000
+_INTRO = "What has a valid timing at the versions in use, which is what training learns from."
+
+
+def section(scope: Scope) -> Section:
+    problems = scope.best["problem"].n_unique()
+    instances = counted(int(scope.best["candidates"].sum()), "instance")
+    blocks: list[Block] = [_families(scope.best), Beside([_activity(scope.days), _suites(scope)])]
+    headline = Headline("Problems covered", f"{problems:,}", f"by {instances}")
+    return Section("coverage", "Coverage", _INTRO, blocks, headline)
+
+
+def _families(best: pl.DataFrame) -> Table:
+    timed = pl.col("candidates")
+    families = best.group_by("name", "op").agg(
+        problems=pl.len(),
+        instances=timed.sum(),
+        median=timed.median(),
+        wide=(timed >= LEAST_CANDIDATES).sum(),
+        has_choice=pl.col("config").ne("{}").any(),
+    )
+    families = families.sort("instances", "name", "op", descending=[True, False, False])
+    rows = [
+        [
+            *(code(one["name"]), text(one["op"])),
+            *(number(one[name], ",.0f") for name in ("problems", "instances", "median")),
+            _width(one),
+        ]
+        for one in families.head(_MOST_FAMILIES).iter_rows(named=True)
+    ]
+    columns = ["Family", "Op", "Problems", "Instances", "Median configs", "Timed widely"]
+    caption = (
+        f"Timed widely is the share of problems with {LEAST_CANDIDATES} configs or more timed. "
+        "With fewer, the true best was probably never timed."
+    )
+    return Table("", columns, rows, caption + left_out(len(rows), len(families), "best_configs"))
+
+
+def _width(family: Mapping[str, Any]) -> Cell:
+    if not family["has_choice"]:
+        return text("No configs to choose from")
+    if family["instances"] == family["problems"]:
+        return text("One config each, as in a file of winners")
+    return share(family["wide"], family["problems"])
+
+
+def _activity(days: pl.DataFrame) -> Chart:
+    shown = days.tail(_MOST_DAYS)
+    dates = shown["date"].to_list()
+    bars = [
+        charts.trace(
+            "bar",
+            name.capitalize(),
+            [(date, f"{count:,} {name}") for date, count in zip(dates, shown[name], strict=True)],
+            x=dates,
+            y=shown[name].to_list(),
+            marker={"color": colour},
+            width=0.8 * _DAY_MS * max(1, (dates[-1] - dates[0]).days / 200),
+        )
+        for name, colour in (("timings", charts.BLUE), ("failures", charts.RED))
+    ]
+    caption = f"The last {len(shown)} of {len(days):,} days with results." * (
+        len(shown) < len(days)
+    )
+    figure = charts.figure(bars, charts.date_axis(dates), charts.axis(), barmode="stack")
+    return Chart("Rows each day", figure, caption)
+
+
+def _suites(scope: Scope) -> Table:
+    timed = set(scope.best["problem"])
+    own = scope.ask(
+        "SELECT suite, problem, calls FROM call_counts WHERE target = $target ORDER BY suite"
+    )
+    rows = [
+        _suite(name, dict(entries.select("problem", "calls").iter_rows()), timed)
+        for (name,), entries in own.group_by("suite", maintain_order=True)
+    ]
+    if scope.best["op"].ne("fft").any():
+        built_in = _built_in_suites().items()
+        rows += [_suite(name, weights, timed) for name, weights in built_in if timed & {*weights}]
+    caption = (
+        "Problems timed by any family. Your own suites come first, then each built-in one that "
+        "was touched. The FFT suites, which are slow to list, are not counted."
+    )
+    return Table("Suites", ["Suite", "Problems timed", "By weight"], rows, caption)
+
+
+def _suite(name: str, weights: Mapping[str, float], timed: set[str]) -> list[Cell]:
+    done = [weight for problem, weight in weights.items() if problem in timed]
+    counts = number(f"{len(done):,} of {len(weights):,}")
+    return [code(name), counts, share(sum(done), sum(weights.values()))]
+
+
+@cache
+def _built_in_suites() -> dict[str, dict[str, float]]:
+    return {
+        name: {problem.key: weight for problem, weight in make().weights.items()}
+        for name, make in SUITES.items()
+        if not name.startswith(FFT_PREFIX)
+    }

@@ -1,0 +1,101 @@
+"""A family's trainings, and the chart of their scores."""
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tilewright.policy.policy_set import Score
+from tilewright.report import charts
+from tilewright.report.blocks import Chart
+from tilewright.report.cells import counted
+
+_MOST_TRAININGS = 90  # in a chart
+METHODS = {
+    "policy": "Policy",
+    "model": "Model",
+    "nearest_shape": "Nearest shape",
+    "tensile_trees": "Tensile's trees",
+    "ck_rule": "CK's rule",
+    "single_config": "Best single config",
+    "xetla": "XeTLA's rule",
+    "vendor": "Vendor library",
+    "default": "Your default",
+}
+_COLOURS = dict(zip(METHODS, (*charts.PALETTE, charts.INK), strict=True))
+
+
+class Training(NamedTuple):
+    at: dt.datetime
+    verdict: str
+    reason: str
+    rows: int
+    scores: Mapping[str, Score]
+
+    @property
+    def ranked(self) -> list[tuple[str, Score]]:
+        return sorted(self.scores.items(), key=lambda item: -(item[1].geomean or 0))
+
+
+def _first_chart(training: Training) -> Chart:
+    scores = {name: one.geomean for name, one in training.ranked if one.geomean}
+    bars = charts.trace(
+        "bar",
+        "Efficiency",
+        x=list(scores.values()),
+        y=[charts.label(METHODS.get(name, name)) for name in scores],
+        orientation="h",
+        marker={"color": [charts.BLUE if name == "policy" else charts.GREY for name in scores]},
+    )
+    y = charts.axis(autorange="reversed", showgrid=False, ticksuffix=" ")
+    figure = charts.figure([bars], charts.axis("Efficiency"), y, margin=charts.MARGIN | {"l": 130})
+    return Chart("The first training", figure, "From the second on, this shows them over time.")
+
+
+def efficiency_chart(history: Sequence[Training]) -> Chart:
+    if len(history) == 1:
+        return _first_chart(history[0])
+    shown = history[-_MOST_TRAININGS:]
+    lines = [line for name in METHODS if (line := _line(name, shown))]
+    # Trainings are evenly spaced, since a backfill makes many in a minute and then none for a day.
+    ticks = range(len(shown) - 1, -1, -max(1, -(-len(shown) // 6)))
+    is_daily = len({one.at.date() for one in shown}) > len(shown) / 2
+    names = [f"{shown[i].at:%b %d}" + f"<br>{shown[i].at:%H:%M}" * (not is_daily) for i in ticks]
+    x = charts.axis("Training (UTC)", tickvals=list(ticks), ticktext=names, showgrid=False)
+    caption = (
+        "The policy in use after each training. Audit problems add up, so the test changes too."
+    )
+    if len(shown) < len(history):
+        caption += f" The last {len(shown)} of {len(history):,} trainings."
+    layout = {"legend": {"y": 1}, "margin": charts.MARGIN | {"b": 62}}
+    figure = charts.figure(lines, x, charts.axis("Efficiency"), **layout)
+    return Chart("Over time", figure, caption)
+
+
+def _line(name: str, history: Sequence[Training]) -> charts.Trace | None:
+    points = [
+        (index, one, score)
+        for index, one in enumerate(history)
+        if (score := one.scores.get(name)) and score.geomean
+    ]
+    if not points:
+        return None
+    hovers = [
+        (
+            f"{METHODS[name]}: {score.geomean:.3f} on {counted(score.scored, 'problem')}",
+            f"{one.at:%Y-%m-%d %H:%M}, {one.verdict}",
+        )
+        for _, one, score in points
+    ]
+    is_ours = name == "policy"
+    style: dict[str, Any] = {"color": _COLOURS[name], "width": 3 if is_ours else 1.3}
+    return charts.trace(
+        "scatter",
+        METHODS[name],
+        hovers,
+        x=[index for index, _, _ in points],
+        y=[score.geomean for _, _, score in points],
+        mode="lines+markers",
+        line=style,
+        marker={"size": (9 if is_ours else 6) if len(history) < 30 else 3},
+        zorder=int(is_ours),
+    )

@@ -1,0 +1,22 @@
+"""A suite: a named, weighted list of problems."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.core.ops.base import Problem
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    description: str
+    weights: Mapping[Problem, float]
+
+    @classmethod
+    def of(cls, name: str, description: str, entries: Iterable[tuple[Problem, float]]) -> Self:
+        """A problem that is listed twice weighs the sum of its entries."""
+        weights: dict[Problem, float] = {}
+        for problem, weight in entries:
+            weights[problem] = weights.get(problem, 0.0) + weight
+        return cls(name, description, weights)

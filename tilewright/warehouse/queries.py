@@ -1,0 +1,214 @@
+"""The questions that the pipeline asks of the warehouse."""
+
+import datetime as dt
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from tilewright.core.targets import Target
+from tilewright.warehouse.schema import Connection, fetch_frame
+
+_VALID = "FROM load_summaries WHERE is_valid"
+
+
+def stored_targets(connection: Connection) -> dict[str, Target]:
+    """Each target that has results, as its latest rows describe it."""
+    latest = "arg_max([arch, cu_count::VARCHAR], (loaded_at, last_line))"
+    rows = connection.execute(f"SELECT target, {latest} {_VALID} GROUP BY 1").fetchall()
+    return {name: Target(name, arch, int(cu_count)) for name, (arch, cu_count) in rows}
+
+
+def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
+    """When each target last got or lost results, if that was after it was last trained."""
+    rows = connection.execute(
+        f"""
+        SELECT target, greatest(loaded_at, withdrawn_at) AS changed_at
+        FROM (SELECT target, max(loaded_at) AS loaded_at {_VALID} GROUP BY 1)
+        LEFT JOIN (SELECT target, max(withdrawn_at) AS withdrawn_at FROM withdrawals GROUP BY 1)
+        USING (target)
+        LEFT JOIN (SELECT target, max(trained_at) AS trained_at FROM policies GROUP BY 1)
+        USING (target)
+        WHERE trained_at IS NULL OR trained_at < changed_at
+        """
+    ).fetchall()
+    return dict(rows)
+
+
+def loads_named(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame:
+    query = (
+        "FROM loads WHERE load_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY load_id, target, date"
+    )
+    return fetch_frame(connection, query, list(load_ids))
+
+
+def recent_instances(connection: Connection, target: str, days: int) -> pl.DataFrame:
+    """The `current_instances` that were timed on the target's last few days."""
+    dates = f"SELECT DISTINCT date {_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?"
+    [(since,)] = connection.execute(f"SELECT min(date) FROM ({dates})", [target, days]).fetchall()
+    return current_instances(connection, target, since or dt.date.min)
+
+
+def current_instances(
+    connection: Connection, target: str, since: dt.date = dt.date.min
+) -> pl.DataFrame:
+    """What training learns from, in an order that depends only on the data.
+
+    Times of two methods cannot be ranked together, so each family, dtype and layout keeps to the
+    method that timed most of its instances.
+    """
+    return fetch_frame(
+        connection,
+        """
+        WITH instances AS NOT MATERIALIZED (
+            FROM current_instances WHERE target = $1 AND date >= $2
+        ),
+        methods AS (
+            SELECT family, dtype, layout, method AS main_method FROM instances WHERE status = 'ok'
+            GROUP BY family, dtype, layout, method
+            QUALIFY 1 = row_number() OVER (
+                PARTITION BY family, dtype, layout ORDER BY count(*) DESC, method NULLS LAST
+            )
+        )
+        SELECT op, family, problem, config, version, age, occupancy, status, time_us,
+            timings, coalesce(samples, 0) AS samples
+        FROM instances LEFT JOIN methods USING (family, dtype, layout)
+        WHERE status <> 'ok' OR method IS NOT DISTINCT FROM main_method
+        ORDER BY family, problem, config
+        """,
+        target,
+        since,
+    )
+
+
+def count_current_instances(connection: Connection, target: str) -> int:
+    query = "SELECT count(*) FROM current_instances WHERE target = ?"
+    return int(connection.execute(query, [target]).fetchall()[0][0])
+
+
+def wrong_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
+    """The instances whose result is wrong at their current version."""
+    query = """
+        SELECT problem, config FROM current_instances
+        WHERE target = ? AND family = ? AND status = 'wrong'
+    """
+    return fetch_frame(connection, query, target, family)
+
+
+def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
+    """Every row of a partition, quarantined ones too: none of them is timed again."""
+    return fetch_frame(
+        connection,
+        """
+        SELECT problem, family, config, version, error,
+            CASE WHEN quarantine_reason IS NULL THEN status ELSE 'quarantined' END AS status
+        FROM measurements WHERE target = ? AND date = ?
+        """,
+        target,
+        date,
+    )
+
+
+def current_policies(connection: Connection, target: str) -> dict[str, str]:
+    """The document of each family's current policy."""
+    rows = connection.execute(
+        """
+        SELECT family, arg_max(document, trained_at) FROM policies
+        WHERE target = ? AND verdict <> 'rejected' GROUP BY 1 ORDER BY 1
+        """,
+        [target],
+    ).fetchall()
+    return dict(rows)
+
+
+def policy_document(connection: Connection, target: str, family: str, name: str) -> str | None:
+    """A policy as it was last recorded."""
+    [(document,)] = connection.execute(
+        """
+        SELECT arg_max(document, trained_at) FROM policies
+        WHERE target = ? AND family = ? AND policy_id = ?
+        """,
+        [target, family, name],
+    ).fetchall()
+    return str(document) if document else None
+
+
+def pinned_families(connection: Connection, target: str) -> set[str]:
+    rows = connection.execute(
+        """
+        SELECT family FROM policies WHERE target = ? AND verdict IN ('pinned', 'unpinned')
+        GROUP BY 1 HAVING arg_max(verdict, trained_at) = 'pinned'
+        """,
+        [target],
+    ).fetchall()
+    return {family for (family,) in rows}
+
+
+def policy_history(connection: Connection, target: str) -> pl.DataFrame:
+    return fetch_frame(
+        connection,
+        """
+        SELECT date_trunc('second', trained_at) AS trained_at, family, policy_id, verdict,
+            is_current, training_rows, efficiency, scored_problems, reason
+        FROM heuristic_history AS history WHERE target = ?
+        ORDER BY history.trained_at, family, verdict <> 'rejected'
+        """,
+        target,
+    )
+
+
+def call_counts(connection: Connection, target: str) -> dict[str, float]:
+    query = "SELECT problem, sum(calls) FROM call_counts WHERE target = ? GROUP BY 1"
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[str, int]:
+    query = (
+        "SELECT source, sum(row_count) FROM load_summaries WHERE target = ? AND date = ? GROUP BY 1"
+    )
+    return dict(connection.execute(query, [target, date]).fetchall())
+
+
+def last_timed(connection: Connection, target: str, versions: Mapping[str, str]) -> pl.DataFrame:
+    """When each instance was last tried at its family's version: the one given, or the newest."""
+    newest = connection.execute(
+        f"""
+        SELECT family, arg_max(version, (last_timed_at, loaded_at, version))
+        {_VALID} AND target = ? GROUP BY 1
+        """,
+        [target],
+    ).fetchall()
+    current = pl.DataFrame(
+        list((dict(newest) | dict(versions)).items()),
+        {"family": pl.String, "version": pl.String},
+        orient="row",
+    )
+    connection.register("current_versions", current)
+    return fetch_frame(
+        connection,
+        """
+        SELECT problem, family, config, max(date) AS date
+        FROM instance_summaries SEMI JOIN current_versions USING (family, version)
+        WHERE target = ? GROUP BY ALL
+        """,
+        target,
+    )
+
+
+def count_other_methods(connection: Connection, target: str, method: str) -> int:
+    query = (
+        f"SELECT coalesce(sum(row_count), 0) {_VALID} AND target = ? AND method IS DISTINCT FROM ?"
+    )
+    return int(connection.execute(query, [target, method]).fetchall()[0][0])
+
+
+def device_names(connection: Connection, target: str) -> list[str]:
+    query = f"SELECT DISTINCT device {_VALID} AND target = ? AND device IS NOT NULL ORDER BY 1"
+    return [name for (name,) in connection.execute(query, [target]).fetchall()]
+
+
+def totals(connection: Connection) -> tuple[int, ...]:
+    """How many loads, timings, failures and quarantined rows there are."""
+    query = (
+        "SELECT count(DISTINCT load_id), sum(timings), sum(failures), sum(quarantined) FROM loads"
+    )
+    return tuple(count or 0 for count in connection.execute(query).fetchall()[0])

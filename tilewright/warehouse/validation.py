@@ -1,0 +1,139 @@
+"""Judges each row of a load with Great Expectations, and the load as a whole."""
+
+import datetime as dt
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import polars as pl
+
+from tilewright.core.dates import FIRST_DATE
+from tilewright.core.status import Status
+from tilewright.warehouse.speeds import SPEED_COLUMNS, shares_of_limits
+
+_SHORTEST_US, _LONGEST_US = 1e-3, 1e11  # a nanosecond; more than a day
+_ENOUGH_TO_JUDGE = 20  # rows
+# Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
+_FURTHEST_FROM_STATED = 5
+_JUDGED = (
+    *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
+    "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """A value worked out for each row must lie in a range. Null passes."""
+
+    reason: str
+    value: pl.Expr
+    least: float
+    most: float
+
+
+def _holds(reason: str, condition: pl.Expr) -> _Rule:
+    return _Rule(reason, condition.cast(pl.Float64), 1, 1)
+
+
+def _rules(today: dt.date) -> Iterator[_Rule]:
+    timed = pl.col("status") == Status.OK.value
+    yield _holds("the row could not be read", pl.col("fault").is_null())
+    yield _holds(
+        f"status is not one of {', '.join(Status)}",
+        pl.col("status").is_in([status.value for status in Status]),
+    )
+    yield _holds("the time is missing", ~timed | pl.col("time_us").is_not_null())
+    # A range lets NaN through, so NaN is made to fail it.
+    time_us = pl.when(timed).then(pl.col("time_us").fill_nan(-1))
+    yield _Rule("the time is not a positive, finite number", time_us, _SHORTEST_US, _LONGEST_US)
+    is_stated = timed & (pl.col("stated_tflops") > 0)  # a small speed is often printed as 0.00
+    yield _Rule(
+        "the stated TFLOPS is far from what the time gives (a wrong unit?)",
+        pl.when(is_stated).then(pl.col("stated_tflops") * time_us * 1e6 / pl.col("flops")),
+        1 / _FURTHEST_FROM_STATED,
+        _FURTHEST_FROM_STATED,
+    )
+    for share, what in (("of_arithmetic", "compute"), ("of_bandwidth", "read its operands")):
+        reason = f"the speed is beyond the device's peak: it cannot {what} so fast (a wrong unit?)"
+        yield _Rule(reason, pl.when(timed).then(share), 0, 1)
+    for axis in ("tile_m", "tile_n", "tile_k"):
+        yield _Rule(f"{axis} is below 1", pl.col(axis), 1, 2**31)
+    yield _Rule("split_k is below 1 (it counts slices)", pl.col("split_k"), 1, 2**31)
+    yield _Rule("occupancy is negative or absurd", pl.col("occupancy"), 0, 2**16)
+    for name in ("date", "measured_at"):
+        days = (pl.col(name).cast(pl.Date) - pl.lit(FIRST_DATE)).dt.total_days()
+        latest = (today - FIRST_DATE).days + 1  # it is already tomorrow somewhere
+        yield _Rule(f"{name} is before {FIRST_DATE.year} or in the future", days, 0, latest)
+
+
+def _great_expectations() -> Any:
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    return import_module("great_expectations")
+
+
+def prepare_meanwhile() -> None:
+    """Great Expectations takes seconds to load, which can pass while a large file is read."""
+    import_module("pyarrow.parquet")  # first, so that two threads never import it at once
+    threading.Thread(target=_great_expectations).start()
+
+
+def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
+    """For each row of each file, the first rule that it breaks, or null."""
+    gx = _great_expectations()
+    rows = pl.concat([file.select(_JUDGED) for file in files], how="vertical_relaxed")
+    rows = rows.with_columns(*shares_of_limits(rows))
+    rules = {f"rule_{index}": rule for index, rule in enumerate(_rules(dt.date.today()))}
+    values = rows.select(**{name: rule.value.cast(pl.Float64) for name, rule in rules.items()})
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = {"globally": False}
+    asset = context.data_sources.add_pandas("loads").add_dataframe_asset("load")
+    batch = asset.add_batch_definition_whole_dataframe("rows").get_batch(
+        {"dataframe": values.to_pandas()}
+    )
+    expectations = [
+        gx.expectations.ExpectColumnValuesToBeBetween(
+            column=name, min_value=rule.least, max_value=rule.most, description=rule.reason
+        )
+        for name, rule in rules.items()
+    ]
+    report = batch.validate(gx.ExpectationSuite("results", expectations), result_format="COMPLETE")
+    broken = {
+        result.expectation_config.kwargs["column"]: _rows(result) for result in report.results
+    }
+
+    reasons = pl.Series("quarantine_reason", [], pl.String).extend_constant(None, len(rows))
+    for name, rule in reversed(rules.items()):
+        reasons.scatter(broken[name], rule.reason)
+    reasons = rows["fault"].fill_null(reasons).alias(reasons.name)
+    ends = itertools.accumulate(map(len, files))
+    return [reasons[end - len(file) : end] for file, end in zip(files, ends, strict=True)]
+
+
+def _rows(result: Any) -> list[int]:
+    rows: list[int] = result.result.get("unexpected_index_list", [])
+    if not result.success and not rows:  # how an expectation that could not run reports it
+        raise RuntimeError(f"Great Expectations could not apply a rule: {result.exception_info}")
+    return rows
+
+
+def refusal(load: pl.DataFrame) -> str | None:
+    """Why a judged load must not be stored at all, or None.
+
+    When most rows are bad the file was probably misread, and the rest cannot be trusted either.
+    """
+    bad = load.filter(pl.col("quarantine_reason").is_not_null())
+    if 2 * len(bad) <= len(load) or len(bad) < len(load) < _ENOUGH_TO_JUDGE:
+        return None
+    examples = bad.unique("quarantine_reason", maintain_order=True, keep="first").head(3)
+    causes = "".join(
+        f"\n  line {line}: {reason}"
+        for line, reason in examples.select("line", "quarantine_reason").iter_rows()
+    )
+    return (
+        f"{load['source'][0]}: {len(bad):,} of {len(load):,} rows failed validation, "
+        f"so none was stored. Correct the file, or remove it.{causes}"
+    )

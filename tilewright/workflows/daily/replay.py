@@ -1,0 +1,111 @@
+"""Stands a recorded table in for a device, to try samplers and learners with no GPU."""
+
+import hashlib
+import json
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+import polars as pl
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families.base import is_vendor
+from tilewright.core.files import stamp, write_text
+from tilewright.core.instances import parse_config
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.base import Problem
+from tilewright.core.plans import Plan
+from tilewright.core.status import RESULTS_VERSION, Status
+from tilewright.core.targets import Target
+from tilewright.sampling.daily.space import Choice, Space, mix
+from tilewright.suites.base import Suite
+from tilewright.warehouse import queries
+from tilewright.warehouse.loads import Labels, read_load
+from tilewright.warehouse.reading import reading
+from tilewright.workflows.daily.spaces import Offer, Selection
+from tilewright.workflows.project import Project
+
+REPLAYED = "replayed"  # the `method` of every row that a replay stores
+
+_INSTANCE = ["problem", "family", "config"]
+
+
+class Recording:
+    """One outcome for each instance of a table: its median time, or else its failure."""
+
+    def __init__(self, path: Path, target: Target) -> None:
+        load = read_load(path, Labels(target=target))
+        if refusal := load.refusal:
+            raise TilewrightError(refusal)
+        self.path = path
+        with path.open("rb") as file:
+            self.digest = hashlib.file_digest(file, "sha256").hexdigest()
+        rows = load.rows.filter(pl.col("quarantine_reason").is_null())
+        rows = rows.filter(pl.col("version") == pl.col("version").last().over("family"))
+        self.versions = dict(rows.select("family", "version").unique().sort("family").iter_rows())
+        failed_last = pl.col("status").sort_by(pl.col("status") != Status.OK.value)
+        outcomes = rows.group_by(_INSTANCE).agg(
+            failed_last.first(), pl.col("time_us").median(), pl.col("error", "occupancy").first()
+        )
+        parts = outcomes.sort(_INSTANCE).partition_by("problem")
+        self._by_problem = {parse_problem(part["problem"][0]): part for part in parts}
+
+    def offer(self, selection: Selection) -> Offer:
+        """The table's problems, or those of them that are in the suites that the user named."""
+        suites = [source.load() for source in selection.suites] if selection.named else []
+        suites = suites or [Suite("table", "", dict.fromkeys(self._by_problem, 1.0))]
+
+        def offers(problem: Problem) -> list[Choice]:
+            rows = self._by_problem[problem].select("family", "config").iter_rows()
+            wanted = (row for row in rows if selection.family in (None, row[0]))
+            return [Choice(family, parse_config(config)) for family, config in wanted]
+
+        spaces = {}
+        for op, weights in mix(suites).items():
+            recorded = {p: weight for p, weight in weights.items() if p in self._by_problem}
+            families = {f for p in recorded for f in self._by_problem[p]["family"].unique()}
+            families &= {selection.family or name for name in families}
+            if families and op in selection.ops:
+                spaces[op] = Space(recorded, offers, not all(map(is_vendor, families)), closed=True)
+        if not spaces:
+            raise TilewrightError(f"{self.path} has no rows for the suites, op and family asked.")
+        return Offer(spaces, {}, {})
+
+    def play(self, plan: Plan, journal: Path) -> Counter[str]:
+        """Write what the runner would have: the recorded outcome of each instance."""
+        shared = {
+            **stamp("results", RESULTS_VERSION),
+            "date": str(plan.date),
+            "target": plan.target.name,
+            "arch": plan.target.arch,
+            "cu_count": plan.target.cu_count,
+            "method": REPLAYED,
+            "notes": f"replayed from {self.path.name}",
+        }
+        wanted = pl.DataFrame([i.key for i in plan.instances], _INSTANCE, orient="row")
+        recorded = pl.concat(self._by_problem[p] for p in {i.problem for i in plan.instances})
+        rows = wanted.join(recorded, _INSTANCE, maintain_order="left")
+        lines = (
+            json.dumps({**shared, "version": self.versions[row["family"]], **row}) + "\n"
+            for row in rows.iter_rows(named=True)
+        )
+        write_text(journal, (journal.read_text() if journal.exists() else "") + "".join(lines))
+        return Counter(rows["status"])
+
+
+@lru_cache(maxsize=1)  # the command, then each asset, asks for the same one
+def _recording(path: Path, changed_ns: int, target: Target) -> Recording:
+    return Recording(path, target)
+
+
+def open_recording(project: Project, path: Path, target: Target) -> Recording:
+    with reading(project.home) as connection:
+        others = queries.count_other_methods(connection, target.name, REPLAYED)
+    if others:
+        raise TilewrightError(
+            f"{target.name} holds {others:,} rows that were not replayed, and a replay would be "
+            "mixed up with them. Set TILEWRIGHT_HOME to another folder for it."
+        )
+    if not path.is_file():
+        raise TilewrightError(f"There is no file {path} to replay.")
+    return _recording(path, path.stat().st_mtime_ns, target)

@@ -1,0 +1,164 @@
+"""Reads and validates the files of an import. One bad file does not stop the others."""
+
+import datetime as dt
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import polars as pl
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import digest
+from tilewright.core.targets import Target
+from tilewright.formats.archives import unpacked
+from tilewright.formats.folders import files_under, is_beside_results
+from tilewright.formats.paths import date_in
+from tilewright.formats.problems import Defaults
+from tilewright.formats.readers import read_results
+from tilewright.formats.results import NotResults, Results
+from tilewright.formats.sources import Source, label
+from tilewright.warehouse.loads import Labels, judge, labelled
+from tilewright.warehouse.validation import prepare_meanwhile
+from tilewright.workflows.imports.accounts import Account
+from tilewright.workflows.imports.growing import Ending
+from tilewright.workflows.project import Project
+
+# What one pass of validation takes in before it starts.
+_BATCH_ROWS, _BATCH_FILES = 100_000, 250
+_LARGE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ImportRequest:
+    """The arguments of `import`. A backfill also gives `dates`: the first and last to take."""
+
+    paths: list[str]
+    target: str | None = None
+    date: str | None = None
+    version: str | None = None
+    family: str | None = None
+    dtype: str | None = None
+    layout: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    map: list[str] = field(default_factory=list)
+    row_major: bool = False
+    dates: list[str] = field(default_factory=list)
+
+    def labels(self, project: Project) -> Labels:
+        columns = tuple(pair.partition("=")[::2] for pair in self.map)
+        return Labels(
+            target=project.target(self.target) if self.target else None,
+            date=dt.date.fromisoformat(self.date) if self.date else None,
+            version=self.version,
+            family=self.family,
+            defaults=Defaults(self.dtype, self.layout, columns, self.row_major),
+            ignore=tuple(self.ignore),
+        )
+
+    def files(self, project: Project) -> list[Path]:
+        found = (f for path in self.paths for f in files_under(Path(path), project.home.root))
+        return list(dict.fromkeys(found))
+
+
+def read_import(
+    project: Project, request: ImportRequest, account: Account
+) -> Iterator[pl.DataFrame]:
+    """The validated load of each good file. `account` is told of every file and row."""
+    reader = _Reader(request, request.labels(project), project.known_targets(), account)
+    batch: list[Results] = []
+    paths = request.files(project)
+    if any(path.is_file() and path.stat().st_size > _LARGE_BYTES for path in paths):
+        prepare_meanwhile()
+    for path in paths:
+        for results in reader.read(path):
+            batch.append(results)
+            del results  # or it would be held while the next file is read
+            if len(batch) == _BATCH_FILES or sum(len(r.frame) for r in batch) >= _BATCH_ROWS:
+                yield from _sound_loads(batch, account)
+    yield from _sound_loads(batch, account)
+    if not (account.files or account.refusals or request.dates):
+        account.refusals.append(f"There are no results in {', '.join(request.paths)}.")
+
+
+def _sound_loads(batch: list[Results], account: Account) -> Iterator[pl.DataFrame]:
+    """Empties `batch`."""
+    names, loads = [str(results.table.path) for results in batch], judge(batch) if batch else []
+    batch.clear()
+    for name, load in zip(names, loads, strict=True):
+        if refusal := load.refusal:
+            account.refusals.append(refusal)
+        else:
+            account.add(name, load)
+            yield load.rows
+
+
+def _read_or_pass_over(source: Source, labels: Labels) -> Results:
+    """Results count under any name. A script or a README that gives none is not a broken file."""
+    try:
+        results = read_results(source, labels.defaults, labels.ignore)
+    except TilewrightError as error:
+        if isinstance(error, NotResults) or not is_beside_results(source):
+            raise
+    else:
+        if results.frame["fault"].has_nulls() or not is_beside_results(source):
+            return results
+    raise NotResults(f"{source} holds no results.")
+
+
+@dataclass(frozen=True)
+class _Reader:
+    request: ImportRequest
+    labels: Labels
+    known: Mapping[str, Target]
+    account: Account
+
+    def read(self, path: Path) -> Iterator[Results]:
+        with self._accounting_for(path), unpacked(path) as sources:
+            mark = digest(label(path), asdict(replace(self.request, paths=[])))
+            self.account.endings[label(path)] = Ending.of(path, mark)
+            yield from filter(None, map(self._read_one, sources))
+
+    def _read_one(self, source: Source) -> Results | None:
+        with self._accounting_for(source):
+            results = _read_or_pass_over(source, self.labels)
+            return self._within_dates(labelled(results, self.labels, self.known))
+        return None
+
+    @contextmanager
+    def _accounting_for(self, source: Source) -> Iterator[None]:
+        """Whatever goes wrong with one file, the others are still read."""
+        try:
+            yield
+        except NotResults as error:
+            self.account.pass_over_file(str(error))
+        except (Exception, pl.exceptions.PanicException) as error:
+            if (date := date_in(label(source))) and not self._is_wanted(pl.Series([date]))[0]:
+                self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
+            elif isinstance(error, TilewrightError):
+                self.account.refusals.append(str(error))
+            else:
+                self.account.refusals.append(f"Cannot read {source}: {error!r}.")
+
+    def _is_wanted(self, dates: pl.Series) -> pl.Series:
+        first, last = map(dt.date.fromisoformat, self.request.dates or ("0001-01-01", "9999-12-31"))
+        return dates.is_between(first, last)
+
+    def _within_dates(self, results: Results) -> Results | None:
+        rows = results.frame
+        wanted = self._is_wanted(rows["date"])
+        # A row too damaged to have a date goes with the others of its file.
+        if (wanted & rows["fault"].is_null()).any():
+            wanted |= rows["date_assumed"] & rows["fault"].is_not_null()
+        if wanted.all():
+            return results
+        outside = {"rows of other dates": int((~wanted).sum())}
+        if not wanted.any():
+            self.account.passed_over.update(outside)
+            return None
+        return replace(
+            results,
+            frame=rows.filter(wanted),
+            table=replace(results.table, frame=results.table.frame.filter(wanted)),
+            passed_over={**results.passed_over, **outside},
+        )

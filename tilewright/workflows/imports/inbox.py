@@ -1,0 +1,37 @@
+"""Tells which files of the inbox are whole, and new or changed."""
+
+import time
+from pathlib import Path
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import digest
+from tilewright.formats.folders import files_under
+from tilewright.workflows.imports.growing import ends_whole
+from tilewright.workflows.project import Project
+
+_UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
+# How long a file must have been left alone. A writer that has paused may be in mid-line, where a
+# number that is cut short still reads as a number.
+_QUIET_S, _QUIET_IN_MID_LINE_S = 10, 120
+
+
+def inbox_folder(project: Project) -> Path:
+    if folder := project.settings.imports.inbox:
+        return project.settings_folder / Path(folder).expanduser()
+    return project.home.root / "inbox"
+
+
+def settled_files(project: Project) -> dict[str, Path]:
+    """The files that no one is still writing, by a key that changes when they do."""
+    folder, found = inbox_folder(project), {}
+    for path in files_under(folder, project.home.root) if folder.is_dir() else ():
+        try:
+            status = path.stat()
+            quiet_s = time.time() - min(status.st_mtime, status.st_ctime)
+            if not path.is_file() or path.name.endswith(_UNFINISHED) or not status.st_size:
+                continue
+            if quiet_s >= _QUIET_IN_MID_LINE_S or (quiet_s >= _QUIET_S and ends_whole(path)):
+                found[digest(path, status.st_size, status.st_mtime_ns)] = path
+        except (OSError, TilewrightError):
+            continue  # it has just been moved away, or cannot be read yet
+    return found

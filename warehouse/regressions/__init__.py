@@ -1,5 +1,0 @@
-"""Finds what got slower, or began to fail. docs/regressions.md gives the rules."""
-
-from warehouse.regressions.upkeep import update
-
-__all__ = ["update"]
