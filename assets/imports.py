@@ -8,12 +8,12 @@ from tilewright.assets.daily import Checked, warehouse
 from tilewright.assets.partitions import TARGETS, day_key
 from tilewright.assets.resources import Place
 from tilewright.workflows.imports import staging
-from tilewright.workflows.imports.accounts import KINDS, Account, added_counts
-from tilewright.workflows.imports.importing import ImportRequest, read_import
+from tilewright.workflows.imports.read_files import ImportOptions, read_import
+from tilewright.workflows.imports.summary import ROW_KINDS, ImportTally, added_counts
 
 
 class ImportConfig(dg.Config):
-    """The fields of `ImportRequest`."""
+    """The fields of `ImportOptions`."""
 
     paths: list[str]
     target: str | None = None
@@ -28,7 +28,7 @@ class ImportConfig(dg.Config):
     dates: list[str] = []  # noqa: RUF012
 
 
-def import_config(request: ImportRequest) -> dict[str, object]:
+def import_config(request: ImportOptions) -> dict[str, object]:
     return {"ops": {"imported_files": {"config": asdict(request)}}}
 
 
@@ -48,8 +48,8 @@ def imported_files(
     context: dg.AssetExecutionContext, place: Place, config: ImportConfig
 ) -> Checked:
     """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
-    project, account = place.open(), Account()
-    loads = read_import(project, ImportRequest(**config.model_dump()), account)
+    project, account = place.open(), ImportTally()
+    loads = read_import(project, ImportOptions(**config.model_dump()), account)
     staging.stage(project.home, _staging_key(context), loads, account.endings)
     refusals = account.refusals
     verdicts = {
@@ -72,7 +72,7 @@ def imported_results(context: dg.AssetExecutionContext, place: Place) -> dg.Mate
     placed = added.filter(added["timings"] + added["failures"] > 0)
     context.instance.add_dynamic_partitions(str(TARGETS.name), placed["target"].unique().to_list())
     for (date, target), rows in placed.group_by("date", "target"):
-        counts = {name: int(rows[name].sum()) for name in KINDS}
+        counts = {name: int(rows[name].sum()) for name in ROW_KINDS}
         context.log_event(
             dg.AssetMaterialization(warehouse.key, None, counts, day_key(date, target))
         )

@@ -10,7 +10,7 @@ from tilewright.assets.partitions import TARGETS
 from tilewright.assets.resources import Place, PolicyConfig
 from tilewright.core.instances import parse_config
 from tilewright.exports import APPROXIMATE, EXACT
-from tilewright.workflows.policies.exporting import export_to_home
+from tilewright.workflows.policies.export import export_to_home
 
 Context = dg.AssetExecutionContext
 
@@ -19,10 +19,10 @@ Context = dg.AssetExecutionContext
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
 def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
     """A model for each family. It is fitted again only if its training rows changed."""
-    from tilewright.workflows.policies.learning import gather_evidence
+    from tilewright.workflows.policies.training import fit_models
 
     project = place.open()
-    fitted = list(gather_evidence(project, project.target_with_results(context.partition_key)))
+    fitted = list(fit_models(project, project.target_with_results(context.partition_key)))
     return dg.MaterializeResult(
         metadata={
             "training_rows": sum(len(one.timings.training) for one in fitted),
@@ -35,7 +35,7 @@ def model(context: Context, place: Place) -> dg.MaterializeResult[None]:
 @dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[model])
 def policy(context: Context, place: Place, config: PolicyConfig) -> dg.MaterializeResult[None]:
     """The small rule distilled from each model. It replaces the current one only if better."""
-    from tilewright.workflows.policies.learning import update_policies
+    from tilewright.workflows.policies.training import update_policies
 
     project = place.open()
     target = project.target_with_results(context.partition_key)

@@ -24,7 +24,7 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.plans import Plan
 from tilewright.suites import SUITES
-from tilewright.workflows.policies.learning import gather_evidence
+from tilewright.workflows.policies.training import fit_models
 from tilewright.workflows.project import Project
 
 FAMILY, SUITE_SIZE, FRESH = "triton_splitk", 900, 50
@@ -54,7 +54,7 @@ def shapes() -> list[Gemm]:
 def write_plan(name: str, path: Path) -> None:
     project = Project.open()
     target, fresh = project.target_with_results(name), shapes()[:FRESH]
-    [evidence] = (e for e in gather_evidence(project, target) if e.timings.family == FAMILY)
+    [evidence] = (e for e in fit_models(project, target) if e.timings.family == FAMILY)
     assert not set(evidence.timings.training["problem"]) & {problem.key for problem in fresh}
     export = runpy.run_path(str(project.home.exports(name) / f"tilewright_{name}.py"))
     picks = evidence.picks(fresh)

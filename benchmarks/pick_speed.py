@@ -17,14 +17,14 @@ from tilewright.core.ops import parse_problem
 from tilewright.exports import EXACT, exact_file
 from tilewright.learning.timings import by_family
 from tilewright.learning.training import learn
-from tilewright.policy.policy import MOST_WINNERS
-from tilewright.policy.policy_set import Data, Heuristic, Score
+from tilewright.policy.policy import MAX_WINNERS
+from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
 HARNESS = Path(__file__).with_suffix(".cpp")
 PICKS = 16_384  # too many for the branch predictor to learn
 
 
-def trained(table: Path, folder: Path) -> Heuristic:
+def trained(table: Path, folder: Path) -> PolicySet:
     """With a full table of winners, so that a pick is as slow, and a file as large, as they get."""
     [timings] = by_family(read_rows(table, H100))
     learned = learn(timings, H100, folder)
@@ -32,11 +32,11 @@ def trained(table: Path, folder: Path) -> Heuristic:
     best = timings.training.sort("time_us").unique("problem", keep="first", maintain_order=True)
     winners = {
         parse_problem(problem).shape: parse_config(config)
-        for problem, config in best.tail(MOST_WINNERS).select("problem", "config").iter_rows()
+        for problem, config in best.tail(MAX_WINNERS).select("problem", "config").iter_rows()
     }
     policies = {v: policy.with_winners(winners) for v, policy in learned.policies().items()}
-    data = Data(len(timings.training), len(problems_of(timings.training)), ["recorded"])
-    return Heuristic(learned.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies)
+    data = TrainingSummary(len(timings.training), len(problems_of(timings.training)), ["recorded"])
+    return PolicySet(learned.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies)
 
 
 def size_lists() -> dict[str, str]:

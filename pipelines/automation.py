@@ -13,9 +13,9 @@ from tilewright.pipelines.jobs import daily_job, import_job, training_job
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import reading
 from tilewright.workflows.daily.reaching import family_versions
-from tilewright.workflows.imports.backfilling import is_backfilling
-from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.imports.backfill import is_backfilling
 from tilewright.workflows.imports.inbox import inbox_folder, settled_files
+from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
 
 
@@ -87,7 +87,7 @@ def inbox_sensor(project: Project) -> dg.SensorDefinition:
         if not (paths := [str(path) for key, path in files.items() if key not in taken]):
             reason = f"Nothing is new in {inbox_folder(project)}."
             return dg.SensorResult(skip_reason=reason, cursor=cursor)
-        request = dg.RunRequest(run_config=import_config(ImportRequest(paths)))
+        request = dg.RunRequest(run_config=import_config(ImportOptions(paths)))
         return dg.SensorResult([request], cursor=cursor)
 
     return inbox

@@ -20,15 +20,15 @@ from tilewright.pipelines.jobs import daily_job
 from tilewright.pipelines.launching import launch
 from tilewright.warehouse.home import Home
 from tilewright.workflows.daily.requests import Request
-from tilewright.workflows.imports.backfilling import Archive
-from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.imports.backfill import ArchiveBackfill
+from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def import_archive(home: Home, archive: Archive, jobs: int) -> Imported:
+def import_archive(home: Home, archive: ArchiveBackfill, jobs: int) -> Imported:
     counts, refusals = Counter[str](), []
     requests = archive.imports(jobs)
     for request, imported in zip(
@@ -40,7 +40,7 @@ def import_archive(home: Home, archive: Archive, jobs: int) -> Imported:
     return Imported(counts, refusals)
 
 
-def _import(home: Home, request: ImportRequest) -> Imported:
+def _import(home: Home, request: ImportOptions) -> Imported:
     try:
         return run_import(Project.open(home), request)
     except TilewrightError as error:

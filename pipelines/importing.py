@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tilewright.assets.imports import import_config
 from tilewright.pipelines.jobs import import_job
 from tilewright.pipelines.launching import launch, refusals
-from tilewright.workflows.imports.importing import ImportRequest
+from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
 
 
@@ -17,7 +17,7 @@ class Imported:
     targets: list[str] = field(default_factory=list)  # that gained results
 
 
-def run_import(project: Project, request: ImportRequest) -> Imported:
+def run_import(project: Project, request: ImportOptions) -> Imported:
     result = launch(project, import_job.name, import_config(request))
     metadata = {
         name: entry.value

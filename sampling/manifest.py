@@ -40,9 +40,9 @@ def read_rounds(path: Path) -> list[Round]:
         roles: list[dict[Instance, str]] = [{} for _ in document["rounds"]]
         for entry in document["instances"]:
             roles[entry["round"] - 1][Instance.from_json(entry)] = entry["role"]
-        fields = ("order", "versions", "kind", "tier", "seed", "shares")
+        fields = ("versions", "kind", "tier", "seed", "shares")
         return [
-            Round(**{name: entry[name] for name in fields}, roles=ours)
+            Round(entry["order"], **{name: entry[name] for name in fields}, roles=ours)
             for entry, ours in zip(document["rounds"], roles, strict=True)
         ]
     except (KeyError, IndexError, TypeError) as error:
@@ -69,8 +69,8 @@ def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Rou
         "target": target.name,
         "instance_count": sum(len(one.roles) for one in rounds),
         "rounds": [
-            {"round": number, "instance_count": len(one.roles)}
-            | {name: value for name, value in vars(one).items() if name != "roles"}
+            {"round": number, "instance_count": len(one.roles), "order": one.order}
+            | {name: getattr(one, name) for name in ("versions", "kind", "tier", "seed", "shares")}
             for number, one in enumerate(rounds, 1)
         ],
         "audit_problems": sorted(audited),

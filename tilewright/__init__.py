@@ -1,1 +1,38 @@
-"""Tilewright."""
+"""Times GPU kernels, keeps the results, and learns which config to launch for any size.
+
+The names in `__all__` are the public API. Importing this package loads only the standard library.
+"""
+
+from typing import TYPE_CHECKING
+
+from tilewright.core.errors import TilewrightError
+
+if TYPE_CHECKING:
+    from tilewright.policy.loading import Policy, load_policy
+    from tilewright.workspace import ImportRefusedError, ImportSummary, Workspace
+
+__version__ = "0.2.0"
+__all__ = [
+    "ImportRefusedError",
+    "ImportSummary",
+    "Policy",
+    "TilewrightError",
+    "Workspace",
+    "__version__",
+    "load_policy",
+]
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        """Import a public name when it is first used, so that the runner never pays for it."""
+        if name not in __all__:
+            raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+        if name in ("Policy", "load_policy"):
+            from tilewright.policy import loading as module
+        else:
+            from tilewright import workspace as module
+        return getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -17,13 +17,13 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.launches import Build, Recipe
-from tilewright.gpu_runner.kernels.sources import source_files, source_hash
+from tilewright.gpu_runner.kernels.sources import has_source, source_hash
 
 
 @cache
 def _module(language: str, op: str, arch: str) -> str:
     own = f"{language}.{op}_{arch}"
-    return own if source_files(own) else f"{language}.{op}"
+    return own if has_source(own) else f"{language}.{op}"
 
 
 def family_versions(backend: str, language: str, compiler: str, arch: str = "") -> dict[str, str]:

@@ -8,7 +8,7 @@ from tilewright.core.ops.base import Shape
 from tilewright.core.targets import Target
 from tilewright.learning.distill import distill
 from tilewright.learning.training import learn
-from tilewright.policy.policy import MOST_BYTES, Limits, text_size
+from tilewright.policy.policy import MAX_TABLE_BYTES, PolicyCaps, exported_bytes
 
 
 def test_the_policy_picks_well_for_shapes_that_it_never_saw(made_up, made_up_policy):
@@ -37,7 +37,7 @@ def test_picks_are_legal_at_any_size(made_up, made_up_policy, any_sizes):
         assert pick.split_k == 1 or pick.split_k * tile_count(shape, pick) <= 8 * made_up.cu_count
 
 
-@pytest.mark.parametrize("limits", [Limits(1, None), Limits(None, 1), Limits(2, 2)])
+@pytest.mark.parametrize("limits", [PolicyCaps(1, None), PolicyCaps(None, 1), PolicyCaps(2, 2)])
 def test_a_capped_policy_is_near_the_best_under_its_caps(made_up, made_up_model, limits):
     policy = distill(made_up_model, *made_up_model.menus, limits)
     assert len(policy.kernels) <= (limits.max_configs or 99)
@@ -57,7 +57,7 @@ def test_the_same_data_gives_the_same_policy(made_up, tmp_path):
     first, second = (learn(timings, target, tmp_path / name) for name in "ab")
     assert (first.id, first.policies()) == (second.id, second.policies())
 
-    picks = first.picks(made_up.problems(30), Limits(max_configs=1))
+    picks = first.picks(made_up.problems(30), PolicyCaps(max_configs=1))
     assert len({c.kernel for method in ("policy", "model") for c in picks[method].values()}) == 1
 
 
@@ -91,4 +91,4 @@ def test_many_long_names_do_not_make_a_policy_too_large(made_up):
     rows = [(p, Config.of({"name": f"{i % 250:0200}"}), 1.0) for i, p in enumerate(problems)]
     policy = made_up.policy(rows)
     policy = policy.with_winners({problem.shape: config for problem, config, _ in rows})
-    assert text_size(policy.numbers) <= MOST_BYTES
+    assert exported_bytes(policy.numbers) <= MAX_TABLE_BYTES

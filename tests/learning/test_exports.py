@@ -13,8 +13,8 @@ from tilewright.core.targets import Target
 from tilewright.exports import EXACT, exact_file
 from tilewright.exports.names import distinct_identifiers
 from tilewright.policy import runtime
-from tilewright.policy.policy import MOST_BYTES, text_size
-from tilewright.policy.policy_set import Data, Heuristic, Score
+from tilewright.policy.policy import MAX_TABLE_BYTES, exported_bytes
+from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
 COMPILER = shutil.which("g++") or shutil.which("clang++")
 STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"]
@@ -40,9 +40,9 @@ needs_compiler = pytest.mark.skipif(not COMPILER, reason="needs a C++ compiler")
 
 
 def export(folder, policy, family="tiled", version="1.0"):
-    data, scores = Data(1, 1, [version]), {"policy": Score(0, 0)}
+    data, scores = TrainingSummary(1, 1, [version]), {"policy": Score(0, 0)}
     target, policies = Target("toy", "gfx942", 32), {policy.variant: policy}
-    heuristic = Heuristic("id", target, "gemm", family, data, scores, policies, findings=(version,))
+    heuristic = PolicySet("id", target, "gemm", family, data, scores, policies, findings=(version,))
     paths = {}
     for kind in EXACT:
         name, text = exact_file(kind, [heuristic])
@@ -77,7 +77,7 @@ def extreme(policy):
     axes = [dict(zip(("tile_m", "tile_n", "tile_k"), tile, strict=True)) for tile in tiles]
     kernels = [{"config": {**a, "split_k": 1}, "tile": list(a.values())} for a in axes]
     numbers = {**policy.numbers, "kernels": kernels, "branches": [], "leaves": [], "cu_count": 1}
-    while text_size(numbers) < MOST_BYTES:
+    while exported_bytes(numbers) < MAX_TABLE_BYTES:
         leaf = [
             [int(rng.integers(4)), split, *rng.choice([0, 1, 999, 2**28], 4).tolist()]
             for split in [2, 1, 15, 1, 2**20, 1][: rng.integers(1, 7)]

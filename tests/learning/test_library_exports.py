@@ -21,8 +21,8 @@ from tilewright.formats.problems import Defaults
 from tilewright.formats.readers import read_results
 from tilewright.formats.readers.tensile_names import solution_axes
 from tilewright.learning.timings import by_family
-from tilewright.policy.policy import Limits
-from tilewright.policy.policy_set import Data, Heuristic, Score
+from tilewright.policy.policy import PolicyCaps
+from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
 TARGET = find_target("gfx942")
 TILES = [(16, 64), (32, 64), (64, 64), (128, 128), (256, 128)]
@@ -57,8 +57,8 @@ def trained(rows, family):
     variant = parse_problem(rows["problem"][0]).variant
     kernels = [parse_config(key).kernel for key in timings.training["config"].unique().sort()]
     policies = {variant: CheapestFirst(variant, list(dict.fromkeys(kernels)))}
-    data, scores = Data(len(rows), 1, ["v1"]), {"policy": Score(0, 0)}
-    return Heuristic("abc123", TARGET, "gemm", family, data, scores, policies), timings
+    data, scores = TrainingSummary(len(rows), 1, ["v1"]), {"policy": Score(0, 0)}
+    return PolicySet("abc123", TARGET, "gemm", family, data, scores, policies), timings
 
 
 def sweep(configs, shapes, family, layout="rcr"):
@@ -123,7 +123,7 @@ def test_tensile_trees_pick_legal_solutions_that_exist(tensile_family, solutions
 
 def test_tensile_trees_keep_a_cap_on_the_split(tensile_family):
     heuristic, timings = tensile_family
-    [text] = tensile.render(replace(heuristic, limits=Limits(4)), timings, {}).files.values()
+    [text] = tensile.render(replace(heuristic, limits=PolicyCaps(4)), timings, {}).files.values()
     assert {solution["GlobalSplitU"] for solution in yaml.safe_load(text)["Solutions"]} == {1, 3}
 
 
@@ -236,7 +236,7 @@ def test_aiter_rows_that_were_not_timed_have_no_time(read):
 
 def test_an_aiter_table_keeps_a_cap_on_the_split(read):
     heuristic, timings = trained(read(BLOCKSCALE), "aiter_a8w8_blockscale")
-    files = aiter.render(replace(heuristic, limits=Limits(1)), timings, {}).files
+    files = aiter.render(replace(heuristic, limits=PolicyCaps(1)), timings, {}).files
     assert {row["splitK"] for row in rows_of(files["a8w8_blockscale_tuned_gemm.csv"])} == {"0"}
 
 

@@ -3,7 +3,7 @@ from dataclasses import asdict, replace
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
-from tilewright.policy.policy import MOST_WINNERS, Limits, Policy
+from tilewright.policy.policy import MAX_WINNERS, PolicyCaps, VariantPolicy
 
 SHAPE = Shape(100, 200, 3000)
 STRANGER = Config.of({"tile_m": 8, "tile_n": 8, "tile_k": 32, "split_k": 5})
@@ -44,17 +44,17 @@ def test_new_winners_replace_the_old_and_their_kernels(made_up_policy):
 def test_when_the_table_is_full_later_winners_stay(made_up_policy):
     shapes = [SHAPE._replace(m=m) for m in range(1, 300)]
     policy = made_up_policy.with_winners(dict.fromkeys(shapes, STRANGER))
-    assert list(policy.winners) == shapes[-MOST_WINNERS:]
+    assert list(policy.winners) == shapes[-MAX_WINNERS:]
 
 
 def test_a_winner_must_be_legal_and_within_the_caps(made_up_policy):
     assert not made_up_policy.with_winners({SHAPE._replace(k=128): STRANGER}).winners
-    assert not under(made_up_policy, Limits(4, None)).with_winners({SHAPE: STRANGER}).winners
-    full = under(made_up_policy, Limits(None, len(made_up_policy.kernels)))
+    assert not under(made_up_policy, PolicyCaps(4, None)).with_winners({SHAPE: STRANGER}).winners
+    full = under(made_up_policy, PolicyCaps(None, len(made_up_policy.kernels)))
     assert not full.with_winners({SHAPE: STRANGER}).winners
     assert full.with_winners({SHAPE: full.kernels[0].with_split(5)}).winners
 
 
 def test_a_policy_survives_json(made_up_policy):
     policy = made_up_policy.with_winners({SHAPE: STRANGER})
-    assert Policy.from_json(json.loads(json.dumps(policy.to_json()))) == policy
+    assert VariantPolicy.from_json(json.loads(json.dumps(policy.to_json()))) == policy

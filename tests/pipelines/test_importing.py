@@ -16,7 +16,7 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import read_load
 from tilewright.workflows.daily.requests import Request
 from tilewright.workflows.imports import staging
-from tilewright.workflows.imports.backfilling import backfilling, days_to_time
+from tilewright.workflows.imports.backfill import backfill_lock, days_to_time
 from tilewright.workflows.project import Project
 
 HEADER = "m,n,k,time_us\n"
@@ -125,7 +125,7 @@ def test_retraining_waits_for_backfills(project):
     def is_waiting():
         return "backfill" in (tick(sensor, instance).skip_message or "")
 
-    with backfilling(project.home):
+    with backfill_lock(project.home):
         assert is_waiting()
     assert not is_waiting()
     backfill = PartitionBackfill(

@@ -89,13 +89,13 @@ def test_the_webhook_gets_each_finding_once_and_is_never_named(histories, webhoo
 def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhook, tmp_path):
     from tilewright.assets.imports import import_config
     from tilewright.pipelines.assembly import build_definitions
-    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 
     lines = [f"h100,2026-01-0{day},8,8,8,{time}" for day, time in enumerate(STEP, 1)]
     (path := tmp_path / "old.csv").write_text("\n".join(["target,date,m,n,k,time_us", *lines]))
     job = build_definitions(Project.open()).resolve_job_def("import_files")
-    result = job.execute_in_process(import_config(ImportRequest([str(path)])))
+    result = job.execute_in_process(import_config(ImportOptions([str(path)])))
     checks = {one.check_name: one.passed for one in result.get_asset_check_evaluations()}
     assert (result.success, checks["no_open_regression"]) == (True, False)
     assert len(webhook.messages) == 1

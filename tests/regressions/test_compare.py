@@ -9,8 +9,8 @@ from scipy import stats
 from tilewright.cli import main
 from tilewright.warehouse import store
 from tilewright.warehouse.comparing import significance
-from tilewright.workflows.imports.accounts import Account
-from tilewright.workflows.imports.importing import ImportRequest, read_import
+from tilewright.workflows.imports.read_files import ImportOptions, read_import
+from tilewright.workflows.imports.summary import ImportTally
 from tilewright.workflows.project import Project
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "custom-csv"
@@ -125,8 +125,8 @@ def test_the_interval_of_many_ratios_is_as_wide_as_theory_says():
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample files")
 def test_two_rocm_versions_match_though_their_solution_ids_differ(histories):
-    request = ImportRequest([str(path) for path in SAMPLES.glob("mi300x_rocm_*.csv")])
-    store.add_loads(histories.home, list(read_import(Project.open(), request, Account())))
+    request = ImportOptions([str(path) for path in SAMPLES.glob("mi300x_rocm_*.csv")])
+    store.add_loads(histories.home, list(read_import(Project.open(), request, ImportTally())))
     rows = compare("6.3.4", "7.2.3")
     assert len(rows) == 239
     assert all(row["speedup"] for row in rows)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.report.made_up import CRASHES, DAYS, HOSTILE, LAST, SLOW, SLOW_FROM
 from tilewright.core.targets import Target
-from tilewright.policy.policy_set import Data, Heuristic, Score
+from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 from tilewright.report.page import gather
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
@@ -68,8 +68,8 @@ def other_targets():
 
 
 def add_policy(home, target, family, verdict, scores):
-    heuristic = Heuristic(
-        "id", Target(target, "toy", 64), "gemm", family, Data(9, 3, []), scores, {}
+    heuristic = PolicySet(
+        "id", Target(target, "toy", 64), "gemm", family, TrainingSummary(9, 3, []), scores, {}
     )
     store.add_policies(
         home, target, [("gemm", family, "id", verdict, HOSTILE, heuristic.to_text())]

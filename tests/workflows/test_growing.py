@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from tilewright.warehouse.home import Home
-from tilewright.workflows.imports.growing import Ending, remember
+from tilewright.workflows.imports.truncated_files import FileTail, save_tails
 
 FIRST = "m,n,k,us\n8,8,8,12"
 
@@ -23,8 +23,8 @@ def test_only_a_line_that_went_on_outdates_its_load(tmp_path, later, reason, out
     def read(text, reason=None):
         path.write_text(text)
         rows = pl.DataFrame({"source": str(path), "line": 2, "quarantine_reason": reason})
-        return Ending.of(path, "mark").after(home, rows)
+        return FileTail.of(path, "mark").after(home, rows)
 
     added = pl.DataFrame({"source": str(path), "load_id": "first"})
-    remember(home, {str(path): read(FIRST)}, added)
+    save_tails(home, {str(path): read(FIRST)}, added)
     assert read(later, reason).outdated == outdated

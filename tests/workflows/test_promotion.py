@@ -11,13 +11,13 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
-from tilewright.policy.policy import Limits
+from tilewright.policy.policy import PolicyCaps
 from tilewright.warehouse import store
 from tilewright.warehouse.loads import read_load
 from tilewright.warehouse.reading import reading
-from tilewright.workflows.policies import policies
-from tilewright.workflows.policies.learning import capped_heuristics, find_default, update_policies
-from tilewright.workflows.policies.selecting import under_limits
+from tilewright.workflows.policies import history
+from tilewright.workflows.policies.selection import apply_caps
+from tilewright.workflows.policies.training import capped_policy_sets, find_default, update_policies
 
 TOY = Target("toy", "unknown", 64)
 SHAPES = toy_shapes(260)
@@ -64,10 +64,10 @@ def test_a_better_policy_is_promoted_and_a_pin_holds_the_old_one(project, train,
     assert good.scores["policy"].geomean > 0.9 > poor.scores["policy"].geomean
     assert good.scores["policy"].geomean > good.scores["single_config"].geomean
 
-    assert policies.roll_back(project, TOY, "toy").id == train().id == poor.id
-    policies.unpin(project, TOY, poor)
+    assert history.roll_back(project, TOY, "toy").id == train().id == poor.id
+    history.unpin(project, TOY, poor)
     assert train().id == good.id
-    assert policies.pin(project, TOY, poor.id[:6]).id == train().id == poor.id
+    assert history.pin(project, TOY, poor.id[:6]).id == train().id == poor.id
 
 
 def test_the_same_data_gives_the_same_policy_and_no_new_history(train, verdicts):
@@ -106,11 +106,11 @@ def test_a_pinned_policy_with_a_wrong_kernel_warns_until_training_drops_it(proje
     before = train(toy_table(TRAINING[:8]))
     kernel = before.policies[FP16].kernels[0]
     after = train(toy_table(TRAINING[:1], status="wrong", date="2026-01-06").filter(**kernel.axes))
-    under_limits(project, [after], Limits())
+    apply_caps(project, [after], PolicyCaps())
     assert "wrong result" not in capsys.readouterr().err
-    pinned = policies.pin(project, TOY, before.id)
+    pinned = history.pin(project, TOY, before.id)
     assert "wrong result" in capsys.readouterr().err
-    under_limits(project, [pinned], Limits())
+    apply_caps(project, [pinned], PolicyCaps())
     assert "tilewright train" in capsys.readouterr().err
     assert kernel not in train().policies[FP16].kernels
 
@@ -159,7 +159,7 @@ def test_caps_and_the_default_state_what_they_cost(project, train):
     assert free.scores["default"].geomean < free.scores["policy"].geomean
     assert any("call-weighted time" in finding for finding in free.findings)
 
-    [capped] = capped_heuristics(project, [free], Limits(max_split_k=1, max_configs=2))
+    [capped] = capped_policy_sets(project, [free], PolicyCaps(max_split_k=1, max_configs=2))
     assert capped.findings[0].startswith("The caps cost +")
     assert len(capped.policies[FP16].kernels) <= 2
     assert {capped.policies[FP16].pick(Shape(*shape)).split_k for shape in SHAPES} == {1}

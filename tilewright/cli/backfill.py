@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tilewright.cli import importing, options, running
+from tilewright.cli import imports, options, running
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
 
@@ -24,7 +24,7 @@ _DAYS_SHOWN = 10
 @click.option("--jobs", type=click.IntRange(1, 64), default=1, help="How many runs at a time.")
 @options.day_request
 @options.confirmed
-@importing.reading_flags
+@imports.reading_flags
 def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **flags: Any) -> None:
     """Fill the missing days of a range, from an archive or else by timing them now. Then train.
 
@@ -33,11 +33,11 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     if first > last:
         raise click.UsageError(f"--from {first} is after --to {last}.")
     from tilewright.workflows.daily.requests import Request
-    from tilewright.workflows.imports.backfilling import backfilling, filled_days, untrained
-    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.imports.backfill import backfill_lock, filled_days, untrained_targets
+    from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 
-    usable = {field.name for field in fields(ImportRequest if archive else Request)}
+    usable = {field.name for field in fields(ImportOptions if archive else Request)}
     flags = _only(flags, usable | ({"target", "yes"} if not archive else set()), bool(archive))
     project = Project.open()
     home, name = project.home, flags["target"]
@@ -49,20 +49,20 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
 
     from tilewright.pipelines.jobs import training_job
     from tilewright.pipelines.launching import launch
-    from tilewright.workflows.policies.policies import current_heuristics
+    from tilewright.workflows.policies.history import current_policy_sets
     from tilewright.workflows.regressions.regressions import summary_lines
 
     before = filled()
-    with backfilling(home):
+    with backfill_lock(home):
         if archive:
             faults = _import(project, archive, [str(first), str(last)], jobs, flags)
         else:
             faults = _time(project, first, last, jobs, flags | {"target": name})
         after = filled()
         click.echo(_summary(first, last, before, after))
-        for target in sorted(untrained(home) & {target for target, _ in after}):
+        for target in sorted(untrained_targets(home) & {target for target, _ in after}):
             launch(project, training_job.name, partition_key=target, targets=[target])
-            trained = "Trained" if current_heuristics(project, target) else "Nothing to learn for"
+            trained = "Trained" if current_policy_sets(project, target) else "Nothing to learn for"
             click.echo("\n".join([f"{trained} {target}.", *summary_lines(home, target)]))
     if not (after or faults):
         faults = [f"{archive} has no results from {first} to {last}. Check the dates."]
@@ -89,13 +89,13 @@ def _import(
     project: "Project", folder: str, dates: list[str], jobs: int, flags: dict[str, Any]
 ) -> list[str]:
     from tilewright.pipelines.backfilling import import_archive
-    from tilewright.workflows.imports.accounts import summary
-    from tilewright.workflows.imports.backfilling import Archive
-    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.imports.backfill import ArchiveBackfill
+    from tilewright.workflows.imports.read_files import ImportOptions
+    from tilewright.workflows.imports.summary import summary
 
-    request = ImportRequest([folder], dates=dates, **flags)
-    importing.check_request(project, request)
-    archive = Archive(project, request)
+    request = ImportOptions([folder], dates=dates, **flags)
+    imports.check_request(project, request)
+    archive = ArchiveBackfill(project, request)
     imported = import_archive(project.home, archive, jobs)
     if archive.done:
         click.echo(f"Skipped {len(archive.done):,} files that were done already.")
@@ -109,7 +109,7 @@ def _time(
 ) -> list[str]:
     from tilewright.pipelines.backfilling import time_days
     from tilewright.workflows.daily.requests import Request
-    from tilewright.workflows.imports.backfilling import days_to_time
+    from tilewright.workflows.imports.backfill import days_to_time
 
     name, yes = flags.pop("target"), flags.pop("yes")
     request = Request(**flags)

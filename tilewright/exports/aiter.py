@@ -19,8 +19,8 @@ from tilewright.exports.names import identifier
 from tilewright.exports.rendered import Rendered, stamp_text
 from tilewright.learning.scoring import Measured, measured_by_problem
 from tilewright.learning.timings import Timings
-from tilewright.policy.policy import Policy
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 _PADDED_MS = [2**exponent for exponent in range(21)]  # AITER's last try is the next power of two
 _NO_SCORE = (
@@ -30,11 +30,11 @@ _NO_SCORE = (
 
 @dataclass(frozen=True)
 class _File:
-    policies: list[Policy]
+    policies: list[VariantPolicy]
     rows: dict[tuple[object, ...], dict[str, object]]  # by key: AITER refuses a repeated one
 
 
-def applies(heuristic: Heuristic) -> bool:
+def applies(heuristic: PolicySet) -> bool:
     return all(
         {"kernel_name", "split_as"} <= set(kernel.axes) and {"kernel_id", "solidx"} & {*kernel.axes}
         for policy in heuristic.policies.values()
@@ -42,7 +42,7 @@ def applies(heuristic: Heuristic) -> bool:
     )
 
 
-def render(heuristic: Heuristic, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -> Rendered:
     """A CSV for each of AITER's families. Its reader takes no comments, so a stamp is beside it."""
     tables: dict[str, _File] = defaultdict(lambda: _File([], {}))
     for policy in heuristic.policies.values():
@@ -75,7 +75,7 @@ def _by_weights(choice: Choice) -> tuple[int, ...]:
 
 
 def _choices(
-    heuristic: Heuristic, policy: Policy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
 ) -> Iterator[Choice]:
     measured = _usable_timings(heuristic, policy, timings)
     winners = {shape: min(times, key=times.__getitem__) for shape, times in measured.items()}
@@ -109,7 +109,7 @@ def _fits(config: Config, shape: Shape) -> bool:
 
 
 def _usable_timings(
-    heuristic: Heuristic, policy: Policy, timings: Timings
+    heuristic: PolicySet, policy: VariantPolicy, timings: Timings
 ) -> dict[Shape, Measured]:
     """Audit problems too: this table is never scored, and without them it would lose winners."""
     failed = timings.failures.filter(pl.col("status") == Status.WRONG.value)

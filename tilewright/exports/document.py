@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 
 from tilewright.core.files import stamp
-from tilewright.policy.policy_set import HEURISTIC_VERSION, Heuristic
+from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet
 
 
-def json_document(heuristics: Sequence[Heuristic]) -> str:
+def json_document(heuristics: Sequence[PolicySet]) -> str:
     families = [heuristic.to_json() for heuristic in heuristics]
-    return _laid_out({**stamp("export", HEURISTIC_VERSION), "families": families}, "") + "\n"
+    return _laid_out({**stamp("export", POLICY_SET_VERSION), "families": families}, "") + "\n"
 
 
 def _laid_out(value: object, margin: str) -> str:

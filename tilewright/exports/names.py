@@ -5,8 +5,8 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from tilewright.policy.policy import Policy
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 # C++'s keywords, macros that compilers predefine, and names that the exports use themselves.
 _RESERVED = frozenset(
@@ -43,7 +43,9 @@ def distinct_identifiers(texts: Iterable[str]) -> list[str]:
     return names
 
 
-def named_policies(heuristics: Sequence[Heuristic]) -> Iterator[tuple[str, Heuristic, Policy]]:
+def named_policies(
+    heuristics: Sequence[PolicySet],
+) -> Iterator[tuple[str, PolicySet, VariantPolicy]]:
     pairs = [(one, policy) for one in heuristics for policy in one.policies.values()]
     names = distinct_identifiers(f"{one.family}_{policy.variant.name}" for one, policy in pairs)
     return ((name, *pair) for name, pair in zip(names, pairs, strict=True))
@@ -55,7 +57,7 @@ def commented(lines: Iterable[str], mark: str) -> str:
     return "\n".join(f"{mark} {line}." for line in safe)
 
 
-def provenance(heuristic: Heuristic, policy: Policy) -> list[str]:
+def provenance(heuristic: PolicySet, policy: VariantPolicy) -> list[str]:
     """What a reader needs in order to trust a policy, as sentences."""
     data, most_kernels = heuristic.data, heuristic.limits.max_configs
     ranges = zip(("m", "n", "k", "batch"), policy.numbers["ranges"], strict=True)

@@ -8,8 +8,8 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.exports.names import commented, provenance
 from tilewright.learning.scoring import measured_by_problem, score
 from tilewright.learning.timings import Timings
-from tilewright.policy.policy import Policy
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ def efficiency(
 
 
 def stamp_text(
-    heuristic: Heuristic, policies: Iterable[Policy], notes: Iterable[str], kernels: Iterable[str]
+    heuristic: PolicySet,
+    policies: Iterable[VariantPolicy],
+    notes: Iterable[str],
+    kernels: Iterable[str],
 ) -> str:
     """Comment lines with the target, the data, the scores and the kernels that can be picked."""
     lines = [

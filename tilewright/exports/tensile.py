@@ -16,8 +16,8 @@ from tilewright.exports.rendered import Rendered, efficiency, stamp_text
 from tilewright.learning.baselines.tensile_logic import Region, choose
 from tilewright.learning.baselines.tensile_trees import fit_region
 from tilewright.learning.timings import Timings
-from tilewright.policy.policy import Policy
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 _SHAPES, _DEPTH = 3000, 6
 _JITTER = 1.0  # in log2 of each size
@@ -32,7 +32,7 @@ _NAMES_ONLY = (
 )
 
 
-def applies(heuristic: Heuristic) -> bool:
+def applies(heuristic: PolicySet) -> bool:
     return all(
         str(kernel.axes.get("solution")).startswith("Cijk_")
         and set(_FIELD.findall(str(kernel.axes["solution"]))) <= set(kernel.with_split(1).axes)
@@ -45,7 +45,7 @@ def solution_name(config: Config) -> str:
     return _FIELD.sub(lambda field: str(config.axes[field[1]]), str(config.axes["solution"]))
 
 
-def render(heuristic: Heuristic, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -> Rendered:
     """One logic file for each variant."""
     files, summaries = {}, []
     for name, _, policy in named_policies([heuristic]):
@@ -56,7 +56,7 @@ def render(heuristic: Heuristic, timings: Timings, calls: Mapping[str, float]) -
 
 
 def _logic_file(
-    heuristic: Heuristic, policy: Policy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
 ) -> tuple[str, str]:
     solutions, region = _fit(heuristic, policy, timings, calls)
     names = list(map(solution_name, solutions))
@@ -87,7 +87,7 @@ def read_back(logic: Mapping[str, Any], shape: Shape) -> str | None:
 
 
 def _fit(
-    heuristic: Heuristic, policy: Policy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
 ) -> tuple[list[Config], Region]:
     timed = approximation.trained_configs(timings, policy.variant)
     known = approximation.catalogue(timed, heuristic.max_split_k)

@@ -14,8 +14,8 @@ from tilewright.exports import approximation
 from tilewright.exports.names import named_policies
 from tilewright.exports.rendered import Rendered, efficiency, stamp_text
 from tilewright.learning.timings import Timings
-from tilewright.policy.policy import Policy
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 BOUNDS = (1, *(2**exponent for exponent in range(2, 14)))  # AITER looks up no others
 
@@ -32,7 +32,7 @@ _TYPES = {"fp16": "A16W16", "bf16": "A16W16", "fp8": "A8W8", "int8": "A8W8", "fp
 Buckets = dict[str, Config]
 
 
-def applies(heuristic: Heuristic) -> bool:
+def applies(heuristic: PolicySet) -> bool:
     needed = {_KEYS[axis] for axis in (*TILE_AXES, "warps", "stages")}
     return heuristic.op in (Gemm.op, GemmPreshuffle.op) and all(
         needed <= _entry(kernel).keys()
@@ -41,7 +41,7 @@ def applies(heuristic: Heuristic) -> bool:
     )
 
 
-def render(heuristic: Heuristic, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -> Rendered:
     """A folder for each variant, since AITER's names do not tell fp16 from bf16, or layouts."""
     files: dict[str, str] = {}
     summaries = []
@@ -64,7 +64,7 @@ def read_back(files: Mapping[str, str], stem: str, shape: Shape) -> dict[str, An
 
 
 def _variant_files(
-    heuristic: Heuristic, policy: Policy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
 ) -> tuple[dict[str, str], str]:
     stem = _stem(heuristic.target.arch, policy.variant)
     weights: Counter[tuple[int, int]] = Counter()
@@ -101,7 +101,7 @@ def _variant_files(
     return {**files, "stamp.txt": stamp_text(heuristic, [policy], [summary], kernels)}, summary
 
 
-def _buckets(policy: Policy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
+def _buckets(policy: VariantPolicy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
     """For each range of M, the config that the policy ranks highest across it."""
     chosen = []
     for low, high in zip((0, *BOUNDS), (*BOUNDS, 2 * BOUNDS[-1]), strict=True):

@@ -8,7 +8,7 @@ import polars as pl
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
-from tilewright.policy.policy_set import LEAST_PROBLEMS, Score
+from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 
 LEAST_CANDIDATES = 12  # with fewer, the best that was timed says little of the best there is
 
@@ -54,7 +54,7 @@ def score_times(
         for problem, measured in audit.items()
         if len(measured) >= LEAST_CANDIDATES and (time := times.get(problem))
     ]
-    if len(found) < LEAST_PROBLEMS:
+    if len(found) < MIN_SCORED_PROBLEMS:
         return Score(len(found), len(audit) - len(found))
     efficiencies, weights, candidates = np.array(found).T
     p10 = np.quantile(efficiencies, 0.1, weights=weights, method="inverted_cdf")

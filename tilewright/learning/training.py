@@ -19,7 +19,7 @@ from tilewright.learning.distill import distill
 from tilewright.learning.model import Model, fit_model
 from tilewright.learning.rules import best_single_kernel, occupancy_rule
 from tilewright.learning.timings import Timings
-from tilewright.policy.policy import NO_LIMITS, Limits, Policy
+from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
 MODEL_VERSION = 2  # of the files, and of the learner: raise it when features or fitting change
 
@@ -40,7 +40,7 @@ class Learned:
             )
         return Model.from_json(_read(path, "model"))
 
-    def policies(self, limits: Limits = NO_LIMITS) -> dict[Variant, Policy]:
+    def policies(self, limits: PolicyCaps = NO_CAPS) -> dict[Variant, VariantPolicy]:
         cap = "".join(f".{name}{most}" for name, most in vars(limits).items() if most)
         path = self.folder / f"{self.id}{cap}.policies.json"
         if not path.exists():
@@ -50,11 +50,11 @@ class Learned:
                     documents.append(distill(self.model, variant, limits).to_json())
                     progress.advance()
             write_text(path, json.dumps({**stamp("policies", MODEL_VERSION), "all": documents}))
-        policies = map(Policy.from_json, _read(path, "policies")["all"])
+        policies = map(VariantPolicy.from_json, _read(path, "policies")["all"])
         return {policy.variant: policy for policy in policies}
 
     def picks(
-        self, problems: Sequence[Problem], limits: Limits = NO_LIMITS
+        self, problems: Sequence[Problem], limits: PolicyCaps = NO_CAPS
     ) -> dict[str, dict[Problem, Config]]:
         """What each scored method picks, for those of `problems` that have a policy."""
         model, policies = self.model, self.policies(limits)
@@ -76,7 +76,7 @@ def _read(path: Path, kind: str) -> dict[str, Any]:
         raise TilewrightError(f"{error} Remove it: `tilewright train` makes it again.") from error
 
 
-def _within(model: Model, policies: Mapping[Variant, Policy], limits: Limits) -> Model:
+def _within(model: Model, policies: Mapping[Variant, VariantPolicy], limits: PolicyCaps) -> Model:
     """Under a cap on kernels, the model picks among those that the policy ships."""
     if not limits.max_configs:
         return model

@@ -1,4 +1,4 @@
-"""The policy: sizes in, config out. This is what a library ships."""
+"""The policy of one variant: the tables that pick a config from the sizes."""
 
 import json
 from collections.abc import Mapping
@@ -10,51 +10,53 @@ from tilewright.core.instances import Config, in_axis_order
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.policy import runtime
 
-MOST_WINNERS = 128
-# Of `text_size`. With the code and a full table of winners, every export stays under 64 KB.
-MOST_BYTES = 44_000
+MAX_WINNERS = 128
+# With the code and a full table of winners added to this, every export stays under 64 KB.
+MAX_TABLE_BYTES = 44_000
 _BYTES_TO_NAME_A_FEATURE = 16
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What a library allows a policy. None is no cap."""
+class PolicyCaps:
+    """The limits that a library puts on a policy. None means no limit."""
 
     max_split_k: int | None = None
     max_configs: int | None = None  # distinct kernels: one serves every split
 
 
-NO_LIMITS = Limits()
+NO_CAPS = PolicyCaps()
 
 
 @dataclass(frozen=True)
-class Policy:
+class VariantPolicy:
+    """A decision tree with cost formulas, and a table of measured winners for exact shapes."""
     variant: Variant
-    numbers: Mapping[str, Any]  # as `arithmetic` reads them, and docs/exports.md describes them
+    numbers: Mapping[str, Any]  # as `runtime` reads them, and as the JSON export holds them
 
     def pick(self, shape: Shape) -> Config:
         return self._config(*runtime.pick(self.numbers, shape))
 
     def rank(self, shape: Shape) -> list[Config]:
-        """The pick, then the other legal candidates for this shape, best first."""
+        """Return the pick, then the other legal candidates for this shape, best first."""
         return list(dict.fromkeys([self.pick(shape), *self.scores(shape)]))
 
     def scores(self, shape: Shape) -> dict[Config, float]:
-        """Each legal candidate's cost over the least, best first. Winners play no part.
+        """Return each legal candidate's cost relative to the lowest, best first.
 
-        Costs are fitted to order the candidates, so a ratio is only roughly one of times.
+        Measured winners play no part. Costs are fitted only to order the candidates, so a ratio of
+        costs is just roughly a ratio of times.
         """
         costs = runtime.costs(self.numbers, shape)
         return {self._config(*pick): max(cost, 1) / max(costs[0][0], 1) for cost, *pick in costs}
 
     def covers(self, shape: Shape) -> bool:
-        """Whether every size is within the range that was trained on."""
+        """Return whether every size is within the range that was trained on."""
         ranges = self.numbers["ranges"]
         return all(low <= size <= high for size, (low, high) in zip(shape, ranges, strict=True))
 
     @property
-    def limits(self) -> Limits:
-        return Limits(**self.numbers["limits"])
+    def limits(self) -> PolicyCaps:
+        return PolicyCaps(**self.numbers["limits"])
 
     @property
     def kernels(self) -> list[Config]:
@@ -70,27 +72,28 @@ class Policy:
         return {Shape(*entry[:4]): self._config(*entry[4:]) for entry in self.numbers["winners"]}
 
     def with_winners(self, winners: Mapping[Shape, Config]) -> Self:
-        """This policy with `winners` as its whole table of exact shapes.
+        """Return this policy with its table of exact shapes replaced by `winners`.
 
-        One that is illegal or over a cap is left out. If not all fit, later ones come first.
+        A winner that is illegal or over a cap is left out. If the table is too small for all of
+        them, the later ones in `winners` are kept.
         """
         # Kernels that only winners use come last, and have no tile, since no cost needs one.
         kernels = [kernel for kernel in self.numbers["kernels"] if "tile" in kernel]
-        most_kernels = self.limits.max_configs or len(kernels) + MOST_WINNERS
+        max_kernels = self.limits.max_configs or len(kernels) + MAX_WINNERS
         table: list[list[int]] = []
         for shape, config in reversed(list(winners.items())):
-            most = k_steps(shape, config)
-            if config.split_k > min(most, self.limits.max_split_k or most):
+            steps = k_steps(shape, config)
+            if config.split_k > min(steps, self.limits.max_split_k or steps):
                 continue
             axes, known = unsplit_axes(config), [kernel["config"] for kernel in kernels]
             if axes not in known:
                 grown = [*kernels, {"config": axes}]
-                size = text_size({**self.numbers, "kernels": grown})
-                if len(grown) > most_kernels or size > MOST_BYTES:
+                size = exported_bytes({**self.numbers, "kernels": grown})
+                if len(grown) > max_kernels or size > MAX_TABLE_BYTES:
                     continue
                 kernels, known = grown, [*known, axes]
             table.append([*shape, known.index(axes), config.split_k])
-            if len(table) == MOST_WINNERS:
+            if len(table) == MAX_WINNERS:
                 break
         return replace(self, numbers={**self.numbers, "kernels": kernels, "winners": sorted(table)})
 
@@ -106,12 +109,12 @@ class Policy:
         return cls(Variant(**numbers.pop("variant")), numbers)
 
 
-def text_size(numbers: Mapping[str, Any]) -> int:
-    """About how many bytes the kernels and the tree take in an export."""
+def exported_bytes(numbers: Mapping[str, Any]) -> int:
+    """Estimate how many bytes the kernels and the tree take in an export."""
     tables = [numbers[name] for name in ("kernels", "branches", "leaves")]
     return len(json.dumps(tables)) + _BYTES_TO_NAME_A_FEATURE * len(numbers["branches"])
 
 
 def unsplit_axes(config: Config) -> dict[str, Any]:
-    """How a policy lists a kernel: with a split of 1, if it has that axis at all."""
+    """Return a kernel's axes as a policy lists them: with a split of 1, if it has that axis."""
     return dict((config if config == config.kernel else config.with_split(1)).axes)

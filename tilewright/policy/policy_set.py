@@ -1,4 +1,4 @@
-"""A heuristic: one family's policies on one target, with the data behind them and their scores."""
+"""One family's policies on one target, with their scores and a summary of their training data."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -9,16 +9,16 @@ from tilewright.core.files import check_stamp, stamp
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
-from tilewright.policy.policy import NO_LIMITS, Limits, Policy
+from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
-HEURISTIC_VERSION = 1
+POLICY_SET_VERSION = 1
 ONLY_WINNERS = "The data holds only winners, so efficiency cannot be measured"
-LEAST_PROBLEMS = 5
+MIN_SCORED_PROBLEMS = 5
 
 
 @dataclass(frozen=True)
 class Score:
-    """The figures are None when too few problems could be scored."""
+    """The efficiency of some picks. The figures are None if too few problems were scored."""
 
     scored: int
     unscored: int
@@ -32,7 +32,7 @@ class Score:
         if self.geomean is None:
             return (
                 f"not scored: {self.scored} of {total} audit problems were timed widely and with "
-                f"the pick, and {LEAST_PROBLEMS} are needed"
+                f"the pick, and {MIN_SCORED_PROBLEMS} are needed"
             )
         return (
             f"{self.geomean:.3f} geomean, {self.p10:.3f} p10, on {self.scored} of {total} audit "
@@ -41,7 +41,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Data:
+class TrainingSummary:
     rows: int
     problems: int
     versions: list[str]
@@ -49,31 +49,31 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Heuristic:
-    id: str  # of the training data and the learner, so the same data gives the same id
+class PolicySet:
+    id: str  # a hash of the training data and the learner's version
     target: Target
     op: str
     family: str
-    data: Data
+    data: TrainingSummary
     scores: Mapping[str, Score]  # of `policy`, `model` and each baseline
-    policies: Mapping[Variant, Policy]
+    policies: Mapping[Variant, VariantPolicy]
     model_id: str = ""  # the newest model, which may be newer than the policies
     default: Config | None = None  # what the user launches today
     findings: tuple[str, ...] = ()  # what the scores mean, in sentences
-    limits: Limits = NO_LIMITS
+    limits: PolicyCaps = NO_CAPS
 
     @property
     def max_split_k(self) -> int | None:
         return self.limits.max_split_k
 
-    def guesses(self, problems: Iterable[Problem]) -> dict[Problem, Config]:
-        """The learned picks. Measured winners are left out: scoring them would be cheating."""
+    def learned_picks(self, problems: Iterable[Problem]) -> dict[Problem, Config]:
+        """Return the learned picks. Measured winners are left out, since they would score 1."""
         learned = {variant: policy.with_winners({}) for variant, policy in self.policies.items()}
         return {p: learned[p.variant].pick(p.shape) for p in problems if p.variant in learned}
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **stamp("heuristic", HEURISTIC_VERSION),
+            **stamp("heuristic", POLICY_SET_VERSION),
             "id": self.id,
             "model_id": self.model_id,
             "target": asdict(self.target),
@@ -92,19 +92,22 @@ class Heuristic:
 
     @classmethod
     def from_text(cls, text: str) -> Self:
-        document = json.loads(text)
-        check_stamp(document, "heuristic", HEURISTIC_VERSION, "The stored policy")
-        policies = map(Policy.from_json, document["policies"])
+        return cls.from_json(json.loads(text), "The stored policy")
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any], origin: object) -> Self:
+        check_stamp(document, "heuristic", POLICY_SET_VERSION, origin)
+        policies = map(VariantPolicy.from_json, document["policies"])
         return cls(
             id=document["id"],
             target=Target(**document["target"]),
             op=document["op"],
             family=document["family"],
-            data=Data(**document["data"]),
+            data=TrainingSummary(**document["data"]),
             scores={name: Score(**score) for name, score in document["scores"].items()},
             policies={policy.variant: policy for policy in policies},
             model_id=document["model_id"],
             default=Config.of(document["default"]) if document["default"] else None,
             findings=tuple(document["findings"]),
-            limits=Limits(**document["limits"]),
+            limits=PolicyCaps(**document["limits"]),
         )

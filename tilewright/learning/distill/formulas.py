@@ -24,13 +24,13 @@ _MOST_WEIGHT = 2**28  # so that no cost overflows
 
 def cost_terms(shapes: Sequence[Shape], configs: Sequence[Config], cu_count: int) -> Floats:
     """Candidates x shapes x terms: what `arithmetic.costs` multiplies each weight by."""
-    m, n, k, batch = np.array([runtime.held(shape) for shape in shapes], float).T
+    m, n, k, batch = np.array([runtime.clamp_sizes(shape) for shape in shapes], float).T
     cuts = np.array([(*nominal_tile(config), config.split_k) for config in configs], float)
     tile_m, tile_n, tile_k, split = cuts.T[:, :, None]
     groups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
     steps = np.ceil(groups / cu_count) * np.ceil(k / (tile_k * split))
     terms = np.broadcast_arrays(1, steps, m * n * batch // 256, (m + n) * k * batch // 4096)
-    return np.stack(terms, axis=-1).clip(max=runtime.MOST_TERM)
+    return np.stack(terms, axis=-1).clip(max=runtime.MAX_TERM)
 
 
 def fit_formulas(terms: Floats, lost: Floats, best_us: Floats, steps: int) -> list[list[int]]:

@@ -18,11 +18,18 @@ from tilewright.learning.learner.threads import one_thread
 from tilewright.learning.model import Model
 from tilewright.learning.timings import Floats, Indices, Sketch
 from tilewright.policy import runtime
-from tilewright.policy.policy import MOST_BYTES, NO_LIMITS, Limits, Policy, text_size, unsplit_axes
+from tilewright.policy.policy import (
+    MAX_TABLE_BYTES,
+    NO_CAPS,
+    PolicyCaps,
+    VariantPolicy,
+    exported_bytes,
+    unsplit_axes,
+)
 
 _CANDIDATES = 6  # in a leaf; a pick's time grows with this
 _MOST_LEAVES, _MOST_WINNER_LEAVES = 144, 600
-_MOST_BYTES = MOST_BYTES - 4_000  # the rest is for the kernels of measured winners
+_MOST_BYTES = MAX_TABLE_BYTES - 4_000  # the rest is for the kernels of measured winners
 _SHAPES_IN_LEAF = 50  # on average, at the least
 _LEAST_SHAPES, _MOST_SHAPES, _MOST_SHAPES_OF_FAMILY = 160, 24_000, 72_000
 _SHAPES_FOR_PROBLEM = 150
@@ -46,7 +53,7 @@ class _Lesson:
         return _Lesson(self.shapes, [self.configs[i] for i in columns], self.time_us[:, columns])
 
 
-def distill(model: Model, variant: Variant, limits: Limits = NO_LIMITS) -> Policy:
+def distill(model: Model, variant: Variant, limits: PolicyCaps = NO_CAPS) -> VariantPolicy:
     menu = capped(model.menus[variant], limits.max_split_k)
     with one_thread():
         if model.winners_only:
@@ -58,7 +65,7 @@ def distill(model: Model, variant: Variant, limits: Limits = NO_LIMITS) -> Polic
             lesson = _made_up_lesson(model, variant, menu, limits.max_configs)
             most_leaves = min(_MOST_LEAVES, len(lesson.shapes) // _SHAPES_IN_LEAF)
         rule = _fit(model, lesson, most_leaves)
-        while (size := text_size(rule)) > _MOST_BYTES and rule["branches"]:
+        while (size := exported_bytes(rule)) > _MOST_BYTES and rule["branches"]:
             most_leaves = int(0.9 * len(rule["branches"]) * _MOST_BYTES / size)
             rule = _fit(model, lesson, most_leaves)
     sizes = zip(*known_shapes(model, variant), strict=True)
@@ -66,9 +73,9 @@ def distill(model: Model, variant: Variant, limits: Limits = NO_LIMITS) -> Polic
         "limits": asdict(limits),
         "ranges": [[min(each), max(each)] for each in sizes],
         "cu_count": model.encoder.cu_count,
-        "most_groups": min(model.most_groups, runtime.MOST_DEPTH),
+        "most_groups": min(model.most_groups, runtime.MAX_K),
     }
-    return Policy(variant, {**numbers, **rule, "winners": []})
+    return VariantPolicy(variant, {**numbers, **rule, "winners": []})
 
 
 def _ask(
@@ -129,7 +136,7 @@ def _winner_leaf(lesson: _Lesson, rows: Indices) -> _Leaf:
 
 
 def _describe(config: Config) -> dict[str, Any]:
-    tile = [min(side, runtime.MOST_DEPTH) for side in nominal_tile(config)]
+    tile = [min(side, runtime.MAX_K) for side in nominal_tile(config)]
     return {"config": unsplit_axes(config), "tile": tile}
 
 

@@ -14,15 +14,14 @@ from tilewright.learning.evaluation.comparison import Comparison, Picks, compare
 from tilewright.learning.scoring import (
     LEAST_CANDIDATES,
     Measured,
-    Score,
     measured_by_problem,
     score,
     score_times,
 )
 from tilewright.learning.timings import Timings
 from tilewright.learning.training import Learned
-from tilewright.policy.policy import Limits
-from tilewright.policy.policy_set import ONLY_WINNERS, Data, Heuristic
+from tilewright.policy.policy import PolicyCaps
+from tilewright.policy.policy_set import ONLY_WINNERS, PolicySet, Score, TrainingSummary
 
 _PROBLEMS_TO_ESTIMATE_ON = 300
 
@@ -50,19 +49,19 @@ class Evidence:
     def compare(self, ours: Picks, theirs: Picks) -> Comparison | None:
         return compare(ours, theirs, self.audit, self.calls)
 
-    def candidate(self) -> Heuristic:
+    def candidate(self) -> PolicySet:
         """The policies of the newest model."""
         rows = self.timings.training
         problems = rows["problem"].unique()
         held_out = not any(parse_problem(key).shape.is_audit for key in problems)
-        data = Data(len(rows), len(problems), sorted(set(rows["version"])), held_out)
+        data = TrainingSummary(len(rows), len(problems), sorted(set(rows["version"])), held_out)
         op, family = self.timings.op, self.timings.family
         policies = self.learned.policies()
-        return self.scored(Heuristic(self.learned.id, self.target, op, family, data, {}, policies))
+        return self.scored(PolicySet(self.learned.id, self.target, op, family, data, {}, policies))
 
-    def scored(self, heuristic: Heuristic) -> Heuristic:
+    def scored(self, heuristic: PolicySet) -> PolicySet:
         """The same policies, with what today's audit problems say of them."""
-        guesses = heuristic.guesses(self.audit) if heuristic.data.audits_held_out else {}
+        guesses = heuristic.learned_picks(self.audit) if heuristic.data.audits_held_out else {}
         return replace(
             heuristic,
             scores={"policy": score(guesses, self.audit, self.calls), **self._other_scores},
@@ -71,11 +70,11 @@ class Evidence:
             findings=tuple(self._findings(guesses)),
         )
 
-    def capped(self, heuristic: Heuristic, limits: Limits) -> Heuristic:
+    def capped(self, heuristic: PolicySet, limits: PolicyCaps) -> PolicySet:
         """The newest model's best policies under `limits`, with what the caps cost."""
         policies = self.learned.policies(limits)
         capped = self.scored(replace(heuristic, policies=policies, limits=limits))
-        cost = self.compare(heuristic.guesses(self.audit), capped.guesses(self.audit))
+        cost = self.compare(heuristic.learned_picks(self.audit), capped.guesses(self.audit))
         if cost:
             verdict = f"The caps cost {cost}"
         else:
@@ -111,7 +110,7 @@ class Evidence:
         else:
             yield "The default is timed on too few audit problems to compare; `run` times it"
 
-    def _estimate(self, free: Heuristic, capped: Heuristic) -> str:
+    def _estimate(self, free: PolicySet, capped: PolicySet) -> str:
         model = self.learned.model
         problems = [
             p for p in model.problems if p.variant in free.policies.keys() & capped.policies

@@ -10,7 +10,7 @@ from scipy import stats
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.learning.scoring import Measured, time_of
-from tilewright.policy.policy_set import LEAST_PROBLEMS
+from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS
 
 _CONFIDENCE = 0.95
 _LEAST_GAIN = 0.002  # what two timings of one instance differ by, averaged over a few problems
@@ -45,7 +45,7 @@ def compare(
         if (our_us := time_of(ours[problem], measured))
         if (their_us := time_of(theirs[problem], measured))
     ]
-    if len(rows) < LEAST_PROBLEMS:
+    if len(rows) < MIN_SCORED_PROBLEMS:
         return None
     our_times, their_times, weights = np.array(rows).T
     shares = weights / weights.sum()

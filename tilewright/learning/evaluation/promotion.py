@@ -10,20 +10,20 @@ from tilewright.core.status import Status
 from tilewright.learning.evaluation.assessment import Evidence
 from tilewright.learning.evaluation.safety import unsafe_variants
 from tilewright.learning.evaluation.winners import with_measured_winners
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 
 
 class Decision(NamedTuple):
-    heuristic: Heuristic
+    heuristic: PolicySet
     verdict: str  # promoted, rejected, kept, extended, pinned or unpinned
     reason: str
 
 
-def decide(evidence: Evidence, current: Heuristic | None, pinned: bool) -> list[Decision]:
+def decide(evidence: Evidence, current: PolicySet | None, pinned: bool) -> list[Decision]:
     """What to record, in order. The last decision's heuristic is the one to use."""
     candidate = evidence.candidate()
 
-    def adopted(heuristic: Heuristic, verdict: str, reason: str) -> Decision:
+    def adopted(heuristic: PolicySet, verdict: str, reason: str) -> Decision:
         menus = evidence.learned.model.menus
         final = with_measured_winners(heuristic, evidence.timings, menus, evidence.calls)
         return Decision(final, verdict, reason)
@@ -58,10 +58,10 @@ def decide(evidence: Evidence, current: Heuristic | None, pinned: bool) -> list[
     return [rejected, adopted(merged, "extended", reason)]
 
 
-def _contest(evidence: Evidence, candidate: Heuristic, current: Heuristic) -> tuple[bool, str]:
+def _contest(evidence: Evidence, candidate: PolicySet, current: PolicySet) -> tuple[bool, str]:
     if not current.data.audits_held_out:
         return True, f"{current.id} was trained on audit problems, for want of others"
-    if result := evidence.compare(*(one.guesses(evidence.audit) for one in (candidate, current))):
+    if result := evidence.compare(*(one.learned_picks(evidence.audit) for one in (candidate, current))):
         return result.is_better, f"{result} against {current.id}"
     if current.scores["policy"].geomean is None:
         return True, f"{current.id} has no score to defend, and this one has newer data"

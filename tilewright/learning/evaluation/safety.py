@@ -5,10 +5,10 @@ import polars as pl
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Variant
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 
 
-def unsafe_variants(heuristic: Heuristic, wrong: pl.DataFrame) -> set[Variant]:
+def unsafe_variants(heuristic: PolicySet, wrong: pl.DataFrame) -> set[Variant]:
     """`wrong` has the `problem` and `config` of each of the family's wrong results."""
     pairs = {
         (parse_problem(problem).variant, parse_config(config).kernel)

@@ -13,7 +13,7 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.learning.candidates import Menu
 from tilewright.learning.scoring import LEAST_CANDIDATES, measured_by_problem, time_of
 from tilewright.learning.timings import Timings, holds_only_winners
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 
 _MOST_WINNERS = 128  # for one policy
 _CONFIRMING_SAMPLES = 6  # the runner takes this many only when it times a contender again
@@ -22,11 +22,11 @@ _UNTIMED_LOSS = 1.1  # assumed of a pick that was never timed; it only orders th
 
 
 def with_measured_winners(
-    heuristic: Heuristic,
+    heuristic: PolicySet,
     timings: Timings,
     menus: Mapping[Variant, Menu],
     calls: Mapping[str, float],
-) -> Heuristic:
+) -> PolicySet:
     """Each policy with the winners that save it the most call-weighted time."""
     rows = pl.concat([timings.training, timings.audit])
     rows = rows.filter(pl.col("age") == pl.col("age").min().over("problem"))
@@ -36,7 +36,7 @@ def with_measured_winners(
         (pl.col("timings") > 1) | (pl.col("samples") >= _CONFIRMING_SAMPLES) | is_tuned,
     ).unique("problem", keep="first", maintain_order=True)
     measured = measured_by_problem(rows.join(confirmed, "problem", "semi", maintain_order="left"))
-    guesses = heuristic.guesses(measured)
+    guesses = heuristic.learned_picks(measured)
 
     savings: dict[Variant, list[tuple[float, Shape, Config]]] = defaultdict(list)
     for key, config, best_us in confirmed.select("problem", "config", "time_us").iter_rows():
@@ -61,7 +61,7 @@ def with_measured_winners(
 
 
 def _may_pick(
-    heuristic: Heuristic, menus: Mapping[Variant, Menu], variant: Variant, config: Config
+    heuristic: PolicySet, menus: Mapping[Variant, Menu], variant: Variant, config: Config
 ) -> bool:
     limits = heuristic.limits
     kernels = [kernel.config for kernel in menus.get(variant, ())]

@@ -8,7 +8,7 @@ import polars as pl
 from tilewright.core.families.base import is_vendor
 from tilewright.learning.scoring import LEAST_CANDIDATES
 from tilewright.learning.timings import holds_only_winners
-from tilewright.policy.policy_set import LEAST_PROBLEMS, Score
+from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
 from tilewright.report.blocks import Beside, Block, Cell, Choice, Headline, Note, Section, Table
 from tilewright.report.cells import clip, code, counted, number, text
@@ -95,7 +95,7 @@ def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table
     columns = ["Family", "Policy", "Best baseline", "Scored on", "Training rows", "Latest verdict"]
     caption = (
         f"Geometric means. A problem is scored if {LEAST_CANDIDATES} configs or more were timed, "
-        f"the pick among them, and a score needs {LEAST_PROBLEMS} such problems. Amber marks a "
+        f"the pick among them, and a score needs {MIN_SCORED_PROBLEMS} such problems. Amber marks a "
         "policy that a baseline outscores."
     )
     return Table("", columns, rows, caption)

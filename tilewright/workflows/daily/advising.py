@@ -10,9 +10,9 @@ import polars as pl
 
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 from tilewright.sampling.daily.space import Choice
-from tilewright.workflows.policies.policies import current_heuristics
+from tilewright.workflows.policies.history import current_policy_sets
 from tilewright.workflows.project import Project
 
 if TYPE_CHECKING:  # the learner takes a second to import, and a first round needs none
@@ -32,15 +32,15 @@ class ModelAdvisor:
 
     @cached_property
     def _evidence(self) -> dict[str, "Evidence"]:
-        from tilewright.workflows.policies.learning import gather_evidence
+        from tilewright.workflows.policies.training import fit_models
 
         rows = self._instances().filter(pl.col("family").is_in(self._families))
-        found = gather_evidence(self._project, self._target, rows)
+        found = fit_models(self._project, self._target, rows)
         return {evidence.timings.family: evidence for evidence in found}
 
     @cached_property
-    def _current(self) -> list[Heuristic]:
-        heuristics = current_heuristics(self._project, self._target.name)
+    def _current(self) -> list[PolicySet]:
+        heuristics = current_policy_sets(self._project, self._target.name)
         return [heuristic for heuristic in heuristics if heuristic.family in self._families]
 
     def predict(
@@ -69,7 +69,7 @@ class ModelAdvisor:
     def picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Choice]]:
         picks: dict[Problem, list[Choice]] = defaultdict(list)
         # The current policies come first: no new one can be judged without them.
-        methods = [(one.family, one.guesses(_of(one.op, problems))) for one in self._current]
+        methods = [(one.family, one.learned_picks(_of(one.op, problems))) for one in self._current]
         for family, evidence in self._evidence.items() if problems else ():
             if ours := _of(evidence.timings.op, problems):
                 methods += [(family, method) for method in evidence.picks(ours).values()]

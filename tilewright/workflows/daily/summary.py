@@ -11,18 +11,18 @@ from tabulate import tabulate
 from tilewright.core.progress import duration
 from tilewright.gpu_runner.programs.family import Program
 from tilewright.learning.scoring import LEAST_CANDIDATES
-from tilewright.policy.policy_set import LEAST_PROBLEMS, ONLY_WINNERS, Heuristic, Score
+from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, ONLY_WINNERS, PolicySet, Score
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import reading
 from tilewright.workflows.daily.day import Day
-from tilewright.workflows.policies.policies import current_heuristics
+from tilewright.workflows.policies.history import current_policy_sets
 from tilewright.workflows.project import Project
 from tilewright.workflows.regressions.regressions import summary_lines
 from tilewright.workflows.regressions.report import REPORT_NAME
 
 _MEANING = "Efficiency: the best time measured over the pick's, on problems never trained on."
 _TOO_FEW = (
-    f"Too little data to score: that needs {LEAST_PROBLEMS} audit problems, each timed "
+    f"Too little data to score: that needs {MIN_SCORED_PROBLEMS} audit problems, each timed "
     f"with the pick and {LEAST_CANDIDATES} configs or more. They add up over the days."
 )
 
@@ -97,14 +97,14 @@ def _counts(score: Score) -> str:
     return f"{score.scored} of {score.scored + score.unscored}"
 
 
-def _footnote(heuristics: Sequence[Heuristic]) -> list[str]:
+def _footnote(heuristics: Sequence[PolicySet]) -> list[str]:
     unscored = (one for one in heuristics if one.scores["policy"].geomean is None)
     return [_TOO_FEW] * any(ONLY_WINNERS not in one.findings for one in unscored)
 
 
 def _efficiencies(project: Project, target: str) -> list[str]:
     """One row for each family."""
-    if not (heuristics := current_heuristics(project, target)):
+    if not (heuristics := current_policy_sets(project, target)):
         return []
     verdicts = _verdicts(project, target)
     rows = [
@@ -121,7 +121,7 @@ def _efficiencies(project: Project, target: str) -> list[str]:
 
 def training_report(project: Project, target: str) -> str:
     """Each family's verdict, and its policy beside every baseline."""
-    heuristics, verdicts = current_heuristics(project, target), _verdicts(project, target)
+    heuristics, verdicts = current_policy_sets(project, target), _verdicts(project, target)
     lines = [_MEANING]
     for one in heuristics:
         rows = [

@@ -6,7 +6,7 @@ from pathlib import Path
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import digest
 from tilewright.formats.folders import files_under
-from tilewright.workflows.imports.growing import ends_whole
+from tilewright.workflows.imports.truncated_files import ends_with_complete_line
 from tilewright.workflows.project import Project
 
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "~")
@@ -30,7 +30,9 @@ def settled_files(project: Project) -> dict[str, Path]:
             quiet_s = time.time() - min(status.st_mtime, status.st_ctime)
             if not path.is_file() or path.name.endswith(_UNFINISHED) or not status.st_size:
                 continue
-            if quiet_s >= _QUIET_IN_MID_LINE_S or (quiet_s >= _QUIET_S and ends_whole(path)):
+            if quiet_s >= _QUIET_IN_MID_LINE_S or (
+                quiet_s >= _QUIET_S and ends_with_complete_line(path)
+            ):
                 found[digest(path, status.st_size, status.st_mtime_ns)] = path
         except (OSError, TilewrightError):
             continue  # it has just been moved away, or cannot be read yet

@@ -15,8 +15,8 @@ import polars as pl
 from tilewright.core.files import replacing
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
-from tilewright.workflows.imports import growing
-from tilewright.workflows.imports.growing import Ending
+from tilewright.workflows.imports import truncated_files
+from tilewright.workflows.imports.truncated_files import FileTail
 
 _ABANDONED_AFTER_S = 7 * 86_400
 _MOST_ROWS = 1_000_000  # of a load, roughly
@@ -28,7 +28,10 @@ def _folder(home: Home, key: str) -> Path:
 
 
 def stage(
-    home: Home, key: str, loads: Iterable[pl.DataFrame], endings: Mapping[str, Ending] | None = None
+    home: Home,
+    key: str,
+    loads: Iterable[pl.DataFrame],
+    endings: Mapping[str, FileTail] | None = None,
 ) -> None:
     """Replaces whatever an unfinished run left under `key`. `endings` fills as `loads` is read."""
     folder = _folder(home, key)
@@ -71,9 +74,9 @@ def store_staged(home: Home, key: str) -> pl.DataFrame:
 
     path = _folder(home, key) / _ENDINGS
     noted = json.loads(path.read_text()) if path.exists() else {}
-    endings = {source: Ending(**fields) for source, fields in noted.items()}
-    growing.withdraw_cut(home, endings)
+    endings = {source: FileTail(**fields) for source, fields in noted.items()}
+    truncated_files.withdraw_truncated_loads(home, endings)
     added = store.add_loads(home, staged())
-    growing.remember(home, endings, added)
+    truncated_files.save_tails(home, endings, added)
     shutil.rmtree(_folder(home, key), ignore_errors=True)
     return added

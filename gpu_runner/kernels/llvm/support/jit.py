@@ -32,7 +32,7 @@ def _engine() -> Any:
 
 def load(name: str, source: str, vectorize: bool) -> int:
     """The address of the function `name`, which `source` defines."""
-    settings = vectorize, source_hash("llvm.support.jit"), binding.llvm_version_info, _host()
+    settings = vectorize, source_hash(__name__.partition(".kernels.")[2]), binding.llvm_version_info, _host()
     path = cache_folder() / "cpu" / digest(source, settings)
     if path.exists():
         code = path.read_bytes()

@@ -16,15 +16,15 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import reading
 from tilewright.workflows.daily.day import Day
 from tilewright.workflows.daily.requests import Request
-from tilewright.workflows.imports.importing import ImportRequest
-from tilewright.workflows.imports.withdrawing import stored_loads
+from tilewright.workflows.imports.read_files import ImportOptions
+from tilewright.workflows.imports.withdraw import stored_loads
 from tilewright.workflows.project import Project
 
 _FILES_A_RUN = 250  # the most that a kill can cost
 
 
 @contextmanager
-def backfilling(home: Home) -> Iterator[None]:
+def backfill_lock(home: Home) -> Iterator[None]:
     """Says that a backfill is under way, for as long as this process lives."""
     home.work.mkdir(parents=True, exist_ok=True)
     with home.lock("backfill").open("a") as file:
@@ -66,15 +66,15 @@ def days_to_time(
     return list(filter(is_missing, dates))
 
 
-def untrained(home: Home) -> set[str]:
+def untrained_targets(home: Home) -> set[str]:
     with reading(home) as connection:
         return set(queries.untrained_loads(connection))
 
 
-class Archive:
+class ArchiveBackfill:
     """The files under `request.paths`. A mark in `work/` says that one was taken as it now is."""
 
-    def __init__(self, project: Project, request: ImportRequest) -> None:
+    def __init__(self, project: Project, request: ImportOptions) -> None:
         self._request, self._marks = request, project.home.work / "backfilled"
         flags = asdict(replace(request, paths=[]))
         self._keys = {str(path): digest(_state(path), flags) for path in request.files(project)}
@@ -86,7 +86,7 @@ class Archive:
             if label(Path(path)) in stored and (self._marks / key).exists()
         ]
 
-    def imports(self, jobs: int) -> list[ImportRequest]:
+    def imports(self, jobs: int) -> list[ImportOptions]:
         """The files that are not done, shared among at least `jobs` imports."""
         paths = sorted(self._keys.keys() - set(self.done))
         size = max(1, min(_FILES_A_RUN, math.ceil(len(paths) / jobs)))

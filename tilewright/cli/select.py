@@ -16,8 +16,8 @@ from tilewright.learning.baselines.xetla import parse_tile
 
 if TYPE_CHECKING:
     from tilewright.learning.timings import Sized
-    from tilewright.policy.policy_set import Heuristic
-    from tilewright.workflows.policies.selecting import Wanted
+    from tilewright.policy.policy_set import PolicySet
+    from tilewright.workflows.policies.selection import VariantFilter
 
 
 @click.command()
@@ -59,7 +59,7 @@ def select(
 ) -> None:
     """Print the config to launch for some sizes."""
     if near and not (shapes or file or problems):
-        from tilewright.workflows.policies.near import xetlas_own_tile
+        from tilewright.workflows.policies.model_queries import xetlas_own_tile
 
         tile = xetlas_own_tile(parse_tile(near), k_slicing)
         print_table(tile._fields, [tile], style)
@@ -75,30 +75,30 @@ def select(
     if max_configs and (near or using == "model"):
         raise click.UsageError("--max-configs caps a policy. Leave out --using model and --near.")
     from tilewright.learning.timings import Sketch
-    from tilewright.policy.policy import NO_LIMITS, Limits
-    from tilewright.workflows.policies import selecting
-    from tilewright.workflows.policies.policies import trained_heuristics
+    from tilewright.policy.policy import NO_CAPS, PolicyCaps
+    from tilewright.workflows.policies import selection
+    from tilewright.workflows.policies.history import trained_policy_sets
     from tilewright.workflows.project import Project
 
     project = Project.open()
-    trained = trained_heuristics(project, project.target_with_results(target))
-    heuristics, wanted = selecting.of_family(trained, family), selecting.Wanted(**variant)
-    selecting.check_agreement(problems, wanted)
+    trained = trained_policy_sets(project, project.target_with_results(target))
+    heuristics, wanted = selection.of_family(trained, family), selection.VariantFilter(**variant)
+    selection.check_agreement(problems, wanted)
     asked: Sequence[Sized] = problems
     if shapes:
-        only = selecting.only_variant(heuristics, wanted)
+        only = selection.only_variant(heuristics, wanted)
         asked = [Sketch(shape._replace(batch=batch), only) for shape in shapes]
     elif file:
         asked = _from_file(file, heuristics, wanted)
-    limits = Limits(max_split_k, max_configs) if using == "policy" and not near else NO_LIMITS
-    answering = selecting.answering(project, heuristics, asked, limits)
+    limits = PolicyCaps(max_split_k, max_configs) if using == "policy" and not near else NO_CAPS
+    answering = selection.policy_sets_for(project, heuristics, asked, limits)
     if near:
-        from tilewright.workflows.policies.near import nearest_configs
+        from tilewright.workflows.policies.model_queries import nearest_configs
 
         nearest = nearest_configs(project, answering, asked, parse_tile(near), max_split_k)
         picks = [[config] for config in nearest]
     else:
-        picks = selecting.select(project, answering, asked, using, top, max_split_k)
+        picks = selection.select(project, answering, asked, using, top, max_split_k)
     axes = in_axis_order({axis for configs in picks for config in configs for axis in config.axes})
     rows = (
         (*problem.shape[:3], *map(config.axes.get, axes))
@@ -107,19 +107,21 @@ def select(
     )
     print_table(["m", "n", "k", *axes], rows, style)
     if explain:
-        from tilewright.workflows.policies import explaining
+        from tilewright.workflows.policies import model_queries
 
         for problem, configs in zip(asked, picks, strict=True):
-            text = explaining.explain(project, answering[problem.variant], problem, configs[0])
+            text = model_queries.explain(project, answering[problem.variant], problem, configs[0])
             click.echo(f"\n{text}", err=style != "table")  # CSV and JSON must stay parseable
 
 
-def _from_file(path: Path, heuristics: "Sequence[Heuristic]", wanted: "Wanted") -> "list[Sized]":
+def _from_file(
+    path: Path, heuristics: "Sequence[PolicySet]", wanted: "VariantFilter"
+) -> "list[Sized]":
     """The flags, or else the one variant that is trained, supply what the file leaves out."""
     from tilewright.formats.problems import Defaults
     from tilewright.formats.shapes import read_shapes
     from tilewright.learning.timings import Sketch
-    from tilewright.workflows.policies.selecting import matching_variants
+    from tilewright.workflows.policies.selection import matching_variants
 
     fits = matching_variants(heuristics, wanted)
     only = fits[0] if len(fits) == 1 else None

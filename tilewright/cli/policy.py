@@ -10,7 +10,7 @@ from tilewright.core.errors import TilewrightError
 
 if TYPE_CHECKING:
     from tilewright.core.targets import Target
-    from tilewright.policy.policy_set import Heuristic
+    from tilewright.policy.policy_set import PolicySet
     from tilewright.workflows.project import Project
 
 _family = click.option("--family", help="Needed only where the target has several.")
@@ -40,10 +40,10 @@ def list_(target: str | None, style: str) -> None:
 @options.trained_target
 def pin(policy_id: str, target: str | None) -> None:
     """Make a policy current, and keep it so through every training until `unpin`."""
-    from tilewright.workflows.policies import policies
+    from tilewright.workflows.policies import history
 
     project, found = _open(target)
-    _announce(project, policies.pin(project, found, policy_id))
+    _announce(project, history.pin(project, found, policy_id))
 
 
 @policy.command()
@@ -51,11 +51,11 @@ def pin(policy_id: str, target: str | None) -> None:
 @_family
 def rollback(target: str | None, family: str | None) -> None:
     """Pin the policy that was in use before the current one."""
-    from tilewright.workflows.policies import policies
+    from tilewright.workflows.policies import history
 
     project, found = _open(target)
     current = _current(project, found, family)
-    _announce(project, policies.roll_back(project, found, current.family))
+    _announce(project, history.roll_back(project, found, current.family))
 
 
 @policy.command()
@@ -63,10 +63,10 @@ def rollback(target: str | None, family: str | None) -> None:
 @_family
 def unpin(target: str | None, family: str | None) -> None:
     """Let the next training replace the policy again, if it finds a better one."""
-    from tilewright.workflows.policies import policies
+    from tilewright.workflows.policies import history
 
     project, found = _open(target)
-    freed = policies.unpin(project, found, _current(project, found, family))
+    freed = history.unpin(project, found, _current(project, found, family))
     click.echo(
         f"{freed.family} on {found.name} still uses {freed.id}, until a better one is trained."
     )
@@ -79,18 +79,18 @@ def _open(target: str | None) -> "tuple[Project, Target]":
     return project, project.target_with_results(target)
 
 
-def _current(project: "Project", target: "Target", family: str | None) -> "Heuristic":
-    from tilewright.workflows.policies.policies import trained_heuristics
-    from tilewright.workflows.policies.selecting import of_family
+def _current(project: "Project", target: "Target", family: str | None) -> "PolicySet":
+    from tilewright.workflows.policies.history import trained_policy_sets
+    from tilewright.workflows.policies.selection import of_family
 
-    fits = of_family(trained_heuristics(project, target), family)
+    fits = of_family(trained_policy_sets(project, target), family)
     if len(fits) > 1:
         raise TilewrightError(f"Give --family: one of {', '.join(one.family for one in fits)}.")
     return fits[0]
 
 
-def _announce(project: "Project", pinned: "Heuristic") -> None:
-    from tilewright.workflows.policies.exporting import refresh_exports
+def _announce(project: "Project", pinned: "PolicySet") -> None:
+    from tilewright.workflows.policies.export import refresh_exports
 
     refresh_exports(project, pinned.target.name)
     click.echo(f"{pinned.family} on {pinned.target.name} is pinned to {pinned.id}, and exported.")

@@ -9,14 +9,14 @@ from tilewright.core.instances import Config
 from tilewright.core.log import log
 from tilewright.core.ops.base import Variant
 from tilewright.learning.timings import Sized
-from tilewright.policy.policy import NO_LIMITS, Limits
-from tilewright.policy.policy_set import Heuristic
-from tilewright.workflows.policies.policies import warn_of_wrong_kernels
+from tilewright.policy.policy import NO_CAPS, PolicyCaps
+from tilewright.policy.policy_set import PolicySet
+from tilewright.workflows.policies.history import warn_of_wrong_kernels
 from tilewright.workflows.project import Project
 
 
 @dataclass(frozen=True)
-class Wanted:
+class VariantFilter:
     """What the user says of the variant. What is None must follow from what is trained."""
 
     op: str | None = None
@@ -30,7 +30,7 @@ class Wanted:
         return all(value in (None, getattr(variant, name)) for name, value in vars(self).items())
 
 
-def check_agreement(problems: Sequence[Sized], wanted: Wanted) -> None:
+def check_agreement(problems: Sequence[Sized], wanted: VariantFilter) -> None:
     """A problem states its own variant, and a flag that says otherwise must not go unnoticed."""
     for variant in {problem.variant: None for problem in problems}:
         for name, value in vars(wanted).items():
@@ -41,14 +41,14 @@ def check_agreement(problems: Sequence[Sized], wanted: Wanted) -> None:
                 )
 
 
-def of_family(heuristics: Sequence[Heuristic], family: str | None) -> list[Heuristic]:
+def of_family(heuristics: Sequence[PolicySet], family: str | None) -> list[PolicySet]:
     ours = [heuristic for heuristic in heuristics if family in (None, heuristic.family)]
     if family and not ours:
         raise unknown("trained family", family, (heuristic.family for heuristic in heuristics))
     return ours
 
 
-def matching_variants(heuristics: Sequence[Heuristic], wanted: Wanted) -> list[Variant]:
+def matching_variants(heuristics: Sequence[PolicySet], wanted: VariantFilter) -> list[Variant]:
     """The trained variants that fit. Plain GEMM, and then no suffix, stand for what is not said."""
     trained = sorted({variant for heuristic in heuristics for variant in heuristic.policies})
     fits = [variant for variant in trained if wanted.admits(variant)]
@@ -62,7 +62,7 @@ def matching_variants(heuristics: Sequence[Heuristic], wanted: Wanted) -> list[V
     return [v for v in fits if v.name == f"{v.dtype}_{v.layout}"] or fits
 
 
-def only_variant(heuristics: Sequence[Heuristic], wanted: Wanted) -> Variant:
+def only_variant(heuristics: Sequence[PolicySet], wanted: VariantFilter) -> Variant:
     fits = matching_variants(heuristics, wanted)
     if len(fits) > 1:
         open_ = [name for name in vars(wanted) if len({getattr(v, name) for v in fits}) > 1]
@@ -79,8 +79,8 @@ def _listed(variants: Sequence[Variant]) -> str:
     return "; ".join(f"{op} {', '.join(names)}" for op, names in by_op.items())
 
 
-def _only_family(heuristics: Sequence[Heuristic], variant: Variant) -> Heuristic:
-    only_variant(heuristics, Wanted(**vars(variant)))
+def _only_family(heuristics: Sequence[PolicySet], variant: Variant) -> PolicySet:
+    only_variant(heuristics, VariantFilter(**vars(variant)))
     fits = [heuristic for heuristic in heuristics if variant in heuristic.policies]
     if len(fits) > 1:
         names = ", ".join(heuristic.family for heuristic in fits)
@@ -88,34 +88,34 @@ def _only_family(heuristics: Sequence[Heuristic], variant: Variant) -> Heuristic
     return fits[0]
 
 
-def under_limits(
-    project: Project, heuristics: Sequence[Heuristic], limits: Limits
-) -> list[Heuristic]:
+def apply_caps(
+    project: Project, heuristics: Sequence[PolicySet], limits: PolicyCaps
+) -> list[PolicySet]:
     """The best policies within the caps. What the caps cost is said."""
-    if limits == NO_LIMITS:
+    if limits == NO_CAPS:
         warn_of_wrong_kernels(project, heuristics)
         return list(heuristics)
-    from tilewright.workflows.policies.learning import capped_heuristics
+    from tilewright.workflows.policies.training import capped_policy_sets
 
-    capped = capped_heuristics(project, heuristics, limits)
+    capped = capped_policy_sets(project, heuristics, limits)
     for heuristic in capped:
         log.info(f"{heuristic.family}: {heuristic.findings[0]}.")
     return capped
 
 
-def answering(
-    project: Project, heuristics: Sequence[Heuristic], problems: Sequence[Sized], limits: Limits
-) -> dict[Variant, Heuristic]:
+def policy_sets_for(
+    project: Project, heuristics: Sequence[PolicySet], problems: Sequence[Sized], limits: PolicyCaps
+) -> dict[Variant, PolicySet]:
     """The heuristic that answers for each of the problems' variants."""
     families = {v: _only_family(heuristics, v).family for v in {p.variant for p in problems}}
     needed = [heuristic for heuristic in heuristics if heuristic.family in families.values()]
-    capped = under_limits(project, needed, limits)
+    capped = apply_caps(project, needed, limits)
     return {v: _only_family(of_family(capped, family), v) for v, family in families.items()}
 
 
 def select(
     project: Project,
-    heuristics: Mapping[Variant, Heuristic],
+    heuristics: Mapping[Variant, PolicySet],
     problems: Sequence[Sized],
     using: str,
     top: int,
@@ -144,7 +144,7 @@ def select(
 
 def _by_model(
     project: Project,
-    heuristics: Mapping[Variant, Heuristic],
+    heuristics: Mapping[Variant, PolicySet],
     problems: Sequence[Sized],
     top: int,
     max_split_k: int | None,

@@ -18,13 +18,13 @@ from tilewright.core.files import replacing
 from tilewright.formats.text import is_compressed
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
-from tilewright.workflows.imports.withdrawing import stored_loads
+from tilewright.workflows.imports.withdraw import stored_loads
 
 _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Ending:
+class FileTail:
     """How a file ended when it was read."""
 
     mark: str  # stands for the file and the flags: with others, its rows would not all come back
@@ -37,7 +37,9 @@ class Ending:
     @classmethod
     def of(cls, path: Path, mark: str) -> Self:
         size = path.stat().st_size
-        return cls(mark, size, None if not size or ends_whole(path) else _start(path, size)[0])
+        return cls(
+            mark, size, None if not size or ends_with_complete_line(path) else _start(path, size)[0]
+        )
 
     def after(self, home: Home, rows: pl.DataFrame) -> Self:
         """Adds what the validated rows of the file tell."""
@@ -47,13 +49,13 @@ class Ending:
         ending = replace(self, line=last, checksum=self.checksum if last in lines else None)
         if not (path := _mark(home, self.mark)).exists():
             return ending
-        before = Ending(**json.loads(path.read_text()))
+        before = FileTail(**json.loads(path.read_text()))
         checksum, following = _start(Path(rows["source"][0]), before.size)
         was_cut = checksum == before.checksum and following not in b"\r\n" and before.line in lines
         return replace(ending, outdated=before.load_ids) if was_cut else ending
 
 
-def ends_whole(path: Path) -> bool:
+def ends_with_complete_line(path: Path) -> bool:
     """A packed file that is cut short is refused, so it counts as whole."""
     with path.open("rb") as file:
         is_packed = file.read(4) in (b"PAR1", b"PK\x03\x04") or is_compressed(path)
@@ -61,13 +63,13 @@ def ends_whole(path: Path) -> bool:
         return is_packed or file.read(1) in b"\r\n\0"
 
 
-def withdraw_cut(home: Home, endings: Mapping[str, Ending]) -> None:
+def withdraw_truncated_loads(home: Home, endings: Mapping[str, FileTail]) -> None:
     outdated = {name for ending in endings.values() for name in ending.outdated}
     if outdated and (stored := outdated.intersection(stored_loads(home)["load_id"])):
         store.withdraw(home, stored, "Its last line was cut short. The grown file replaces it.")
 
 
-def remember(home: Home, endings: Mapping[str, Ending], added: pl.DataFrame) -> None:
+def save_tails(home: Home, endings: Mapping[str, FileTail], added: pl.DataFrame) -> None:
     """`endings` is by source, and `added` holds the rows that the `loads` view gained."""
     for source, ending in endings.items():
         if ending.outdated:

@@ -37,13 +37,13 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
     from tilewright.pipelines.jobs import training_job
     from tilewright.pipelines.launching import launch
     from tilewright.workflows.daily.summary import training_report
-    from tilewright.workflows.policies.learning import find_default
-    from tilewright.workflows.policies.policies import current_heuristics
+    from tilewright.workflows.policies.history import current_policy_sets
+    from tilewright.workflows.policies.training import find_default
 
     defaults = find_default(project, found, default, family) if default else {}
     config = {"policy": {"config": {"defaults": {name: c.key for name, c in defaults.items()}}}}
     launch(project, training_job.name, {"ops": config}, found.name, [found.name])
-    if not current_heuristics(project, found.name):
+    if not current_policy_sets(project, found.name):
         raise TilewrightError(
             f"{found.name} has results, but none to learn from: that takes valid timings of a "
             "family with a config, and a kernel that never gave a wrong result."
@@ -65,16 +65,16 @@ def export(
     cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
     own format, and state their own efficiency.
     """
-    from tilewright.policy.policy import Limits
-    from tilewright.workflows.policies import exporting
-    from tilewright.workflows.policies.policies import trained_heuristics
-    from tilewright.workflows.policies.selecting import of_family, under_limits
+    from tilewright.policy.policy import PolicyCaps
+    from tilewright.workflows.policies import export
+    from tilewright.workflows.policies.history import trained_policy_sets
+    from tilewright.workflows.policies.selection import apply_caps, of_family
     from tilewright.workflows.project import Project
 
     project = Project.open()
-    trained = trained_heuristics(project, project.target_with_results(target))
-    heuristics = under_limits(project, of_family(trained, family), Limits(**caps))
-    written = exporting.export(project, kind, heuristics, output)
+    trained = trained_policy_sets(project, project.target_with_results(target))
+    heuristics = apply_caps(project, of_family(trained, family), PolicyCaps(**caps))
+    written = export.export(project, kind, heuristics, output)
     if not written.paths:
         names = ", ".join(heuristic.family for heuristic in heuristics)
         raise TilewrightError(f"The {kind} export is for {_SUITS[kind]}, not for {names}.")

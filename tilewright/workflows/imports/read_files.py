@@ -20,8 +20,8 @@ from tilewright.formats.results import NotResults, Results
 from tilewright.formats.sources import Source, label
 from tilewright.warehouse.loads import Labels, judge, labelled
 from tilewright.warehouse.validation import prepare_meanwhile
-from tilewright.workflows.imports.accounts import Account
-from tilewright.workflows.imports.growing import Ending
+from tilewright.workflows.imports.summary import ImportTally
+from tilewright.workflows.imports.truncated_files import FileTail
 from tilewright.workflows.project import Project
 
 # What one pass of validation takes in before it starts.
@@ -30,7 +30,7 @@ _LARGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class ImportRequest:
+class ImportOptions:
     """The arguments of `import`. A backfill also gives `dates`: the first and last to take."""
 
     paths: list[str]
@@ -62,7 +62,7 @@ class ImportRequest:
 
 
 def read_import(
-    project: Project, request: ImportRequest, account: Account
+    project: Project, request: ImportOptions, account: ImportTally
 ) -> Iterator[pl.DataFrame]:
     """The validated load of each good file. `account` is told of every file and row."""
     reader = _Reader(request, request.labels(project), project.known_targets(), account)
@@ -81,7 +81,7 @@ def read_import(
         account.refusals.append(f"There are no results in {', '.join(request.paths)}.")
 
 
-def _sound_loads(batch: list[Results], account: Account) -> Iterator[pl.DataFrame]:
+def _sound_loads(batch: list[Results], account: ImportTally) -> Iterator[pl.DataFrame]:
     """Empties `batch`."""
     names, loads = [str(results.table.path) for results in batch], judge(batch) if batch else []
     batch.clear()
@@ -108,15 +108,15 @@ def _read_or_pass_over(source: Source, labels: Labels) -> Results:
 
 @dataclass(frozen=True)
 class _Reader:
-    request: ImportRequest
+    request: ImportOptions
     labels: Labels
     known: Mapping[str, Target]
-    account: Account
+    account: ImportTally
 
     def read(self, path: Path) -> Iterator[Results]:
         with self._accounting_for(path), unpacked(path) as sources:
             mark = digest(label(path), asdict(replace(self.request, paths=[])))
-            self.account.endings[label(path)] = Ending.of(path, mark)
+            self.account.endings[label(path)] = FileTail.of(path, mark)
             yield from filter(None, map(self._read_one, sources))
 
     def _read_one(self, source: Source) -> Results | None:

@@ -9,21 +9,21 @@ import polars as pl
 from tilewright.core.log import log
 from tilewright.core.status import Status
 from tilewright.warehouse.loads import Load
-from tilewright.workflows.imports.growing import Ending
+from tilewright.workflows.imports.truncated_files import FileTail
 
-KINDS = ("timings", "failures", "quarantined")  # as the `loads` view counts rows
+ROW_KINDS = ("timings", "failures", "quarantined")  # as the `loads` view counts rows
 
 _AXES_SHOWN = 12
 
 
 @dataclass
-class Account:
+class ImportTally:
     files: int = 0  # that were accepted
     rows: int = 0  # of those files, less what was passed over
     passed_over: Counter[str] = field(default_factory=Counter)
     files_passed_over: int = 0
     refusals: list[str] = field(default_factory=list)
-    endings: dict[str, Ending] = field(default_factory=dict)  # of the files on disk, by source
+    endings: dict[str, FileTail] = field(default_factory=dict)  # of the files on disk, by source
 
     def add(self, name: str, load: Load) -> None:
         rows, passed_over = load.rows, +Counter(load.passed_over)
@@ -65,12 +65,12 @@ class Account:
 
 
 def added_counts(added: pl.DataFrame) -> dict[str, int]:
-    return {kind: int(added[kind].sum()) for kind in KINDS}
+    return {kind: int(added[kind].sum()) for kind in ROW_KINDS}
 
 
 def summary(counts: Mapping[str, int], is_dry_run: bool = False) -> str:
     """`counts` holds an account's, and those of the rows that were new."""
-    new = sum(counts[kind] for kind in KINDS)
+    new = sum(counts[kind] for kind in ROW_KINDS)
     read = (
         f"Read {counts['rows'] + counts['rows_passed_over']:,} rows in {counts['accepted']:,} files"
     )

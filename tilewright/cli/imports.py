@@ -11,7 +11,7 @@ from tilewright.cli import options
 from tilewright.core.errors import TilewrightError
 
 if TYPE_CHECKING:
-    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 
 
@@ -64,11 +64,11 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
 
     Importing a row again adds nothing. This does not train.
     """
-    from tilewright.workflows.imports.accounts import summary
-    from tilewright.workflows.imports.importing import ImportRequest
+    from tilewright.workflows.imports.read_files import ImportOptions
+    from tilewright.workflows.imports.summary import summary
     from tilewright.workflows.project import Project
 
-    request = ImportRequest(list(paths), date=str(date) if date else None, **flags)
+    request = ImportOptions(list(paths), date=str(date) if date else None, **flags)
     project = Project.open()
     check_request(project, request)
     if dry_run:
@@ -88,7 +88,7 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
         raise TilewrightError("\n".join(refusals))
 
 
-def check_request(project: "Project", request: "ImportRequest") -> None:
+def check_request(project: "Project", request: "ImportOptions") -> None:
     """Refuse a slip on the command line before any run is recorded."""
     for path in request.paths:
         if not Path(path).exists():
@@ -98,12 +98,12 @@ def check_request(project: "Project", request: "ImportRequest") -> None:
     request.labels(project)
 
 
-def _preview(project: "Project", request: "ImportRequest") -> list[str]:
+def _preview(project: "Project", request: "ImportOptions") -> list[str]:
     from tilewright.warehouse.store import preview_loads
-    from tilewright.workflows.imports.accounts import Account, added_counts, summary
-    from tilewright.workflows.imports.importing import read_import
+    from tilewright.workflows.imports.read_files import read_import
+    from tilewright.workflows.imports.summary import ImportTally, added_counts, summary
 
-    account = Account()
+    account = ImportTally()
     added = preview_loads(project.home, read_import(project, request, account))
     click.echo(summary(account.counts | added_counts(added), is_dry_run=True))
     return account.refusals
@@ -122,17 +122,17 @@ def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -
     from tilewright.cli.output import print_table
     from tilewright.core.log import log
     from tilewright.warehouse import store
-    from tilewright.workflows.imports.accounts import KINDS
-    from tilewright.workflows.imports.withdrawing import find_loads
+    from tilewright.workflows.imports.summary import ROW_KINDS
+    from tilewright.workflows.imports.withdraw import find_loads
     from tilewright.workflows.project import Project
 
     home = Project.open().home
     loads = find_loads(home, sources)
     if not dry_run:
         loads = store.withdraw(home, loads["load_id"], reason)
-    shown = loads.select("load_id", "source", "target", "date", *KINDS)
+    shown = loads.select("load_id", "source", "target", "date", *ROW_KINDS)
     print_table(shown.columns, shown.iter_rows(), style)
-    rows = f"{sum(loads[kind].sum() for kind in KINDS):,} rows"
+    rows = f"{sum(loads[kind].sum() for kind in ROW_KINDS):,} rows"
     log.info(
         f"Would withdraw {rows}." if dry_run else f"Withdrew {rows}. To unlearn them, train again."
     )

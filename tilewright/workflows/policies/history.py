@@ -8,26 +8,26 @@ from tilewright.core.files import locked
 from tilewright.core.log import log
 from tilewright.core.targets import Target
 from tilewright.learning.evaluation.safety import unsafe_variants
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, store
 from tilewright.warehouse.reading import reading
 from tilewright.workflows.project import Project
 
 
-def current_heuristics(project: Project, target: str) -> list[Heuristic]:
+def current_policy_sets(project: Project, target: str) -> list[PolicySet]:
     with reading(project.home) as connection:
-        return list(map(Heuristic.from_text, queries.current_policies(connection, target).values()))
+        return list(map(PolicySet.from_text, queries.current_policies(connection, target).values()))
 
 
-def trained_heuristics(project: Project, target: Target) -> list[Heuristic]:
-    if heuristics := current_heuristics(project, target.name):
+def trained_policy_sets(project: Project, target: Target) -> list[PolicySet]:
+    if heuristics := current_policy_sets(project, target.name):
         return heuristics
     raise TilewrightError(
         f"Nothing is trained for {target.name} yet. Run `tilewright train --target {target.name}`."
     )
 
 
-def warn_of_wrong_kernels(project: Project, heuristics: Iterable[Heuristic]) -> None:
+def warn_of_wrong_kernels(project: Project, heuristics: Iterable[PolicySet]) -> None:
     """Training drops such a kernel, but a pin or an import since then can leave it in use."""
     with reading(project.home) as connection:
         for heuristic in heuristics:
@@ -41,8 +41,8 @@ def warn_of_wrong_kernels(project: Project, heuristics: Iterable[Heuristic]) -> 
                 )
 
 
-def record_decisions(
-    project: Project, target: str, decisions: Iterable[tuple[Heuristic, str, str]]
+def record_verdicts(
+    project: Project, target: str, decisions: Iterable[tuple[PolicySet, str, str]]
 ) -> None:
     """Append each (heuristic, verdict, reason) that the history does not already say."""
     rows = []
@@ -59,7 +59,7 @@ def record_decisions(
         store.add_policies(project.home, target, rows)
 
 
-def pin(project: Project, target: Target, policy: str) -> Heuristic:
+def pin(project: Project, target: Target, policy: str) -> PolicySet:
     """Make a recorded policy current, and keep it so. `policy` is its id, or how that starts."""
     with reading(project.home) as connection:
         history = queries.policy_history(connection, target.name)
@@ -69,10 +69,12 @@ def pin(project: Project, target: Target, policy: str) -> Heuristic:
             f"{count} policies of {target.name} have an id that starts with {policy!r}. "
             "`tilewright policy list` shows them."
         )
-    return _decree(project, target, fits["family"][0], fits["policy_id"][0], "pinned")
+    return _record_manual_verdict(
+        project, target, fits["family"][0], fits["policy_id"][0], "pinned"
+    )
 
 
-def roll_back(project: Project, target: Target, family: str) -> Heuristic:
+def roll_back(project: Project, target: Target, family: str) -> PolicySet:
     """Pin the policy that was in use before the current one first was."""
     with reading(project.home) as connection:
         history = queries.policy_history(connection, target.name).filter(family=family)
@@ -80,23 +82,25 @@ def roll_back(project: Project, target: Target, family: str) -> Heuristic:
     in_order = used.unique(maintain_order=True).to_list()
     if not (position := in_order.index(used[-1])):
         raise TilewrightError(f"{family} on {target.name} has no earlier policy to go back to.")
-    return _decree(project, target, family, in_order[position - 1], "pinned")
+    return _record_manual_verdict(project, target, family, in_order[position - 1], "pinned")
 
 
-def unpin(project: Project, target: Target, heuristic: Heuristic) -> Heuristic:
+def unpin(project: Project, target: Target, heuristic: PolicySet) -> PolicySet:
     with reading(project.home) as connection:
         if heuristic.family not in queries.pinned_families(connection, target.name):
             raise TilewrightError(f"{heuristic.family} on {target.name} is not pinned.")
-    return _decree(project, target, heuristic.family, heuristic.id, "unpinned")
+    return _record_manual_verdict(project, target, heuristic.family, heuristic.id, "unpinned")
 
 
-def _decree(project: Project, target: Target, family: str, name: str, verdict: str) -> Heuristic:
+def _record_manual_verdict(
+    project: Project, target: Target, family: str, name: str, verdict: str
+) -> PolicySet:
     with locked(project.home.lock(f"training-{target.name}")):
         with reading(project.home) as connection:
             document = queries.policy_document(connection, target.name, family, name)
         assert document is not None
-        [current] = (h for h in current_heuristics(project, target.name) if h.family == family)
-        heuristic = replace(Heuristic.from_text(document), model_id=current.model_id)
-        record_decisions(project, target.name, [(heuristic, verdict, "by the user")])
+        [current] = (h for h in current_policy_sets(project, target.name) if h.family == family)
+        heuristic = replace(PolicySet.from_text(document), model_id=current.model_id)
+        record_verdicts(project, target.name, [(heuristic, verdict, "by the user")])
     warn_of_wrong_kernels(project, [heuristic])
     return heuristic

@@ -8,20 +8,22 @@ from pathlib import Path
 from tilewright.core.files import write_text
 from tilewright.exports import APPROXIMATE, EXACT, exact_file
 from tilewright.learning.timings import by_family
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import reading
-from tilewright.workflows.policies.policies import current_heuristics
+from tilewright.workflows.policies.history import current_policy_sets
 from tilewright.workflows.project import Project
 
 
 @dataclass(frozen=True)
-class Written:
+class ExportedFiles:
     paths: list[Path]
     summaries: list[str]  # an approximation's own efficiency
 
 
-def export(project: Project, kind: str, heuristics: Sequence[Heuristic], folder: Path) -> Written:
+def export(
+    project: Project, kind: str, heuristics: Sequence[PolicySet], folder: Path
+) -> ExportedFiles:
     """Nothing is written where no family suits `kind`."""
     files: dict[str, str] = {}
     summaries = []
@@ -30,7 +32,7 @@ def export(project: Project, kind: str, heuristics: Sequence[Heuristic], folder:
     elif kind in APPROXIMATE:
         exporter = importlib.import_module(f"tilewright.exports.{kind}")
         for heuristic in filter(exporter.applies, heuristics):
-            from tilewright.workflows.policies.learning import stored_instances
+            from tilewright.workflows.policies.training import stored_instances
 
             target = heuristic.target.name
             rows = stored_instances(project.home, target).filter(family=heuristic.family)
@@ -44,13 +46,13 @@ def export(project: Project, kind: str, heuristics: Sequence[Heuristic], folder:
         # A file that would not change is left alone, so that `make` rebuilds nothing.
         if not (folder / name).exists() or (folder / name).read_bytes() != text.encode():
             write_text(folder / name, text)
-    return Written([folder / name for name in files], summaries)
+    return ExportedFiles([folder / name for name in files], summaries)
 
 
-def export_to_home(project: Project, kind: str, target: str) -> Written:
+def export_to_home(project: Project, kind: str, target: str) -> ExportedFiles:
     """A library's form has a folder of its own, from which files of older policies are removed."""
     folder = project.home.exports(target) / ("" if kind in EXACT else kind)
-    written = export(project, kind, current_heuristics(project, target), folder)
+    written = export(project, kind, current_policy_sets(project, target), folder)
     if kind not in EXACT:
         for stale in {path for path in folder.rglob("*") if path.is_file()} - {*written.paths}:
             stale.unlink()

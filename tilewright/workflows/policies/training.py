@@ -18,12 +18,12 @@ from tilewright.learning.evaluation.promotion import decide
 from tilewright.learning.evaluation.winners import with_measured_winners
 from tilewright.learning.timings import by_family
 from tilewright.learning.training import learn
-from tilewright.policy.policy import Limits
-from tilewright.policy.policy_set import Heuristic
+from tilewright.policy.policy import PolicyCaps
+from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, record
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import reading
-from tilewright.workflows.policies.policies import current_heuristics, record_decisions
+from tilewright.workflows.policies.history import current_policy_sets, record_verdicts
 from tilewright.workflows.project import Project
 
 _MODELS_KEPT_S = 86_400  # a younger one may be guiding a run that is still going
@@ -47,7 +47,7 @@ def _stored_instances(home: Home, target: str, loads: frozenset[str]) -> pl.Data
     return rows
 
 
-def gather_evidence(
+def fit_models(
     project: Project,
     target: Target,
     rows: pl.DataFrame | None = None,
@@ -61,7 +61,7 @@ def gather_evidence(
     vendors = [family for family in rows["family"].unique() if is_vendor(family)]
     vendor_rows = rows.filter(pl.col("family").is_in(vendors)).drop_nulls("time_us")
     vendor_us = dict(vendor_rows.group_by("problem").agg(pl.min("time_us")).iter_rows())
-    earlier = {one.family: one.default for one in current_heuristics(project, target.name)}
+    earlier = {one.family: one.default for one in current_policy_sets(project, target.name)}
     for timings in by_family(rows):
         if learned := learn(timings, target, home.models(target.name)):
             default = (defaults or {}).get(timings.family) or earlier.get(timings.family)
@@ -70,20 +70,20 @@ def gather_evidence(
 
 def update_policies(
     project: Project, target: Target, defaults: Mapping[str, Config] | None = None
-) -> list[Heuristic]:
+) -> list[PolicySet]:
     """Distil each family's policies, set them against the current ones, and record the verdicts."""
     with locked(project.home.lock(f"training-{target.name}")):
-        current = {one.family: one for one in current_heuristics(project, target.name)}
+        current = {one.family: one for one in current_policy_sets(project, target.name)}
         with reading(project.home) as connection:
             pinned = queries.pinned_families(connection, target.name)
         decisions = [
             decision
-            for evidence in gather_evidence(project, target, defaults=defaults)
+            for evidence in fit_models(project, target, defaults=defaults)
             for family in [evidence.timings.family]
             for decision in decide(evidence, current.get(family), family in pinned)
         ]
-        record_decisions(project, target.name, decisions)
-        heuristics = current_heuristics(project, target.name)
+        record_verdicts(project, target.name, decisions)
+        heuristics = current_policy_sets(project, target.name)
         _remove_old_models(project.home.models(target.name), {h.model_id for h in heuristics})
     return heuristics
 
@@ -96,16 +96,14 @@ def _remove_old_models(folder: Path, in_use: set[str]) -> None:
             path.unlink()
 
 
-def capped_heuristics(
-    project: Project, heuristics: Sequence[Heuristic], limits: Limits
-) -> list[Heuristic]:
+def capped_policy_sets(
+    project: Project, heuristics: Sequence[PolicySet], limits: PolicyCaps
+) -> list[PolicySet]:
     """The best policies under `limits`. The first finding of each says what the caps cost."""
     target, by_name = heuristics[0].target, {one.family: one for one in heuristics}
     rows = stored_instances(project.home, target.name)
     capped = []
-    for evidence in gather_evidence(
-        project, target, rows.filter(rows["family"].is_in(list(by_name)))
-    ):
+    for evidence in fit_models(project, target, rows.filter(rows["family"].is_in(list(by_name)))):
         heuristic = evidence.capped(by_name[evidence.timings.family], limits)
         menus = evidence.learned.model.menus
         capped.append(with_measured_winners(heuristic, evidence.timings, menus, evidence.calls))

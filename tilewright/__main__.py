@@ -1,0 +1,18 @@
+"""The entry point of the `tilewright` command."""
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.installation import require_pipeline
+
+
+def main() -> None:
+    try:
+        require_pipeline("The tilewright command")
+    except TilewrightError as error:
+        raise SystemExit(f"Error: {error}") from None
+    from tilewright.cli import main as commands
+
+    commands(prog_name="tilewright")
+
+
+if __name__ == "__main__":
+    main()
