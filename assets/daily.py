@@ -6,28 +6,32 @@ from collections.abc import Iterator
 import dagster as dg
 
 from tilewright.assets.partitions import DAYS
-from tilewright.assets.resources import DayRequest, Place, TimingConfig
-from tilewright.gpu_runner.limits import Limits
-from tilewright.workflows.daily.day import Day
-from tilewright.workflows.daily.measuring import measure
+from tilewright.assets.resources import ProjectResource, RunOptionsResource, TimingConfig
+from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.workflows.daily.measure import measure
+from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.imports import staging
 
 Context = dg.AssetExecutionContext
-Checked = Iterator[dg.MaterializeResult[None]]  # Dagster wants a generator where there are checks
+CheckedResults = Iterator[
+    dg.MaterializeResult[None]
+]  # Dagster wants a generator where there are checks
 
 
-def _staging_key(day: Day) -> str:
-    return f"{day.target.name}-{day.date}-{day.order.id}"
+def _staging_key(day: DailyRun) -> str:
+    return f"{day.target.name}-{day.date}-{day.spec.id}"
 
 
 @dg.asset(partitions_def=DAYS, group_name="sampling")
-def suites(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
+def suites(
+    context: Context, place: ProjectResource, request: RunOptionsResource
+) -> dg.MaterializeResult[None]:
     """The problems that the target can time within the tier's limit on one problem's cost."""
     day = request.day(place, context.partition_key)
-    names = {"suites": [source.name for source in day.selection.suites]}
+    names = {"suites": [source.name for source in day.problem_filter.suites]}
     if day.rounds():  # a rerun may not need the problems, and listing them takes seconds
         return dg.MaterializeResult(metadata=names)
-    offer = day.offer
+    offer = day.search_space
     return dg.MaterializeResult(
         metadata={
             **names,
@@ -39,7 +43,9 @@ def suites(context: Context, place: Place, request: DayRequest) -> dg.Materializ
 
 
 @dg.asset(partitions_def=DAYS, group_name="sampling", deps=[suites])
-def sample(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
+def sample(
+    context: Context, place: ProjectResource, request: RunOptionsResource
+) -> dg.MaterializeResult[None]:
     """The day's first round: sentinels, and space-filling. A rerun finds it already written."""
     day = request.day(place, context.partition_key)
     first = day.first_round()
@@ -55,17 +61,17 @@ def sample(context: Context, place: Place, request: DayRequest) -> dg.Materializ
 
 @dg.asset(partitions_def=DAYS, group_name="timing", deps=[sample])
 def measurements(
-    context: Context, place: Place, request: DayRequest, config: TimingConfig
+    context: Context, place: ProjectResource, request: RunOptionsResource, config: TimingConfig
 ) -> dg.MaterializeResult[None]:
     """The runner's output for every round. Later rounds are chosen here, from the earlier ones."""
     day = request.day(place, context.partition_key)
-    statuses = measure(day, Limits(config.timeout, config.build_timeout), config.max_minutes)
+    statuses = measure(day, Timeouts(config.timeout, config.build_timeout), config.max_minutes)
     return dg.MaterializeResult(
         metadata={
             "timed_now": statuses.total(),
             "by_status": {str(status): count for status, count in statuses.items()},
             "rounds": len(day.rounds()),
-            "versions": dict(day.order.versions),
+            "versions": dict(day.spec.versions),
             "folder": dg.MetadataValue.path(day.folder),
         }
     )
@@ -77,11 +83,13 @@ def measurements(
     deps=[measurements],
     check_specs=[dg.AssetCheckSpec("loads_are_sound", asset="validated", blocking=True)],
 )
-def validated(context: Context, place: Place, request: DayRequest) -> Checked:
+def validated(
+    context: Context, place: ProjectResource, request: RunOptionsResource
+) -> CheckedResults:
     """The day's unstored rows, each judged by Great Expectations. A bad load stops the run."""
     day = request.day(place, context.partition_key)
     loads = day.unstored()
-    refusals = [refusal for load in loads if (refusal := load.refusal)]
+    refusals = [refusal for load in loads if (refusal := load.rejection_reason)]
     staging.stage(day.project.home, _staging_key(day), [] if refusals else (x.rows for x in loads))
     yield dg.MaterializeResult(
         metadata={
@@ -93,7 +101,9 @@ def validated(context: Context, place: Place, request: DayRequest) -> Checked:
 
 
 @dg.asset(partitions_def=DAYS, group_name="storage", deps=[validated], kinds={"duckdb"})
-def warehouse(context: Context, place: Place, request: DayRequest) -> dg.MaterializeResult[None]:
+def warehouse(
+    context: Context, place: ProjectResource, request: RunOptionsResource
+) -> dg.MaterializeResult[None]:
     """The day's rows in the Parquet record, and in a newly published snapshot."""
     day = request.day(place, context.partition_key)
     added = staging.store_staged(day.project.home, _staging_key(day))

@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import dagster as dg
 
-from tilewright.assets.daily import Checked, warehouse
+from tilewright.assets.daily import CheckedResults, warehouse
 from tilewright.assets.partitions import TARGETS, day_key
-from tilewright.assets.resources import Place
+from tilewright.assets.resources import ProjectResource
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.read_files import ImportOptions, read_import
 from tilewright.workflows.imports.summary import ROW_KINDS, ImportTally, added_counts
@@ -45,8 +45,8 @@ def _staging_key(context: dg.AssetExecutionContext) -> str:
     ],
 )
 def imported_files(
-    context: dg.AssetExecutionContext, place: Place, config: ImportConfig
-) -> Checked:
+    context: dg.AssetExecutionContext, place: ProjectResource, config: ImportConfig
+) -> CheckedResults:
     """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
     project, account = place.open(), ImportTally()
     loads = read_import(project, ImportOptions(**config.model_dump()), account)
@@ -66,7 +66,9 @@ def imported_files(
 
 
 @dg.asset(group_name="storage", deps=[imported_files], kinds={"duckdb"})
-def imported_results(context: dg.AssetExecutionContext, place: Place) -> dg.MaterializeResult[None]:
+def imported_results(
+    context: dg.AssetExecutionContext, place: ProjectResource
+) -> dg.MaterializeResult[None]:
     """Those rows in the warehouse. Each partition that gained some is marked as materialized."""
     added = staging.store_staged(place.open().home, _staging_key(context))
     placed = added.filter(added["timings"] + added["failures"] > 0)

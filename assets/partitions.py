@@ -4,7 +4,7 @@ import datetime as dt
 
 import dagster as dg
 
-from tilewright.core.dates import FIRST_DATE
+from tilewright.core.status import FIRST_DATE
 
 TARGETS = dg.DynamicPartitionsDefinition(name="targets")
 # Today counts, and so does UTC's tomorrow, which is today east of Greenwich.

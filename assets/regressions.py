@@ -5,24 +5,24 @@ import dagster as dg
 from tilewright.assets.daily import warehouse
 from tilewright.assets.imports import imported_results
 from tilewright.assets.partitions import split_day_key
-from tilewright.assets.resources import Place
+from tilewright.assets.resources import ProjectResource
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
-from tilewright.workflows.regressions.regressions import describe, open_findings
-from tilewright.workflows.regressions.webhook import notify
+from tilewright.workflows.regressions.findings import describe_finding, open_findings
+from tilewright.workflows.regressions.webhook import notify_webhook
 
 _NAME = "no_open_regression"
 _LISTED = 50
 
 
-def _check(place: Place, target: str | None) -> dg.AssetCheckResult:
+def _check(place: ProjectResource, target: str | None) -> dg.AssetCheckResult:
     project = place.open()
     found = open_findings(project.home, target)
     try:
-        webhook = f"{notify(project):,} sent"
+        webhook = f"{notify_webhook(project):,} sent"
     except TilewrightError as error:
         log.info(webhook := str(error))
-    listed = [describe(one) for one in found.head(_LISTED).to_dicts()]
+    listed = [describe_finding(one) for one in found.head(_LISTED).to_dicts()]
     return dg.AssetCheckResult(
         passed=found.is_empty(),
         severity=dg.AssetCheckSeverity.WARN,
@@ -31,16 +31,18 @@ def _check(place: Place, target: str | None) -> dg.AssetCheckResult:
 
 
 @dg.asset_check(asset=warehouse, name=_NAME)
-def after_a_day(context: dg.AssetCheckExecutionContext, place: Place) -> dg.AssetCheckResult:
+def regressions_after_day(
+    context: dg.AssetCheckExecutionContext, place: ProjectResource
+) -> dg.AssetCheckResult:
     """The target has no open regression. New findings go to the webhook, if one is set."""
     key = context.run.tags.get("dagster/partition")
     return _check(place, split_day_key(key)[1] if key else None)
 
 
 @dg.asset_check(asset=imported_results, name=_NAME)
-def after_an_import(place: Place) -> dg.AssetCheckResult:
+def regressions_after_import(place: ProjectResource) -> dg.AssetCheckResult:
     """No target has an open regression. New findings go to the webhook, if one is set."""
     return _check(place, None)
 
 
-CHECKS = [after_a_day, after_an_import]
+CHECKS = [regressions_after_day, regressions_after_import]

@@ -5,21 +5,21 @@ from pathlib import Path
 import dagster as dg
 
 from tilewright.assets.partitions import split_day_key
-from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.warehouse.home import Home
-from tilewright.workflows.daily.day import Day
-from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.project import Project
 
 
-class Place(dg.ConfigurableResource[Project]):
+class ProjectResource(dg.ConfigurableResource[Project]):
     home: str
 
     def open(self) -> Project:
         return Project.open(Home(Path(self.home)))
 
 
-class DayRequest(dg.ConfigurableResource[Request]):
+class RunOptionsResource(dg.ConfigurableResource[RunOptions]):
     tier: str = "smoke"
     suites: list[str] = []  # noqa: RUF012
     op: str | None = None
@@ -34,16 +34,16 @@ class DayRequest(dg.ConfigurableResource[Request]):
     guided_rounds: int | None = None
     replay: str | None = None
 
-    def day(self, place: Place, partition_key: str) -> Day:
+    def day(self, place: ProjectResource, partition_key: str) -> DailyRun:
         project = place.open()
         date, target = split_day_key(partition_key)
-        request = Request(**self.model_dump())
-        return Day(project, project.target(target), date, request, local=True)
+        request = RunOptions(**self.model_dump())
+        return DailyRun(project, project.target(target), date, request, local=True)
 
 
 class TimingConfig(dg.Config):
-    timeout: float = Limits.timeout_s
-    build_timeout: float = Limits.build_timeout_s
+    timeout: float = Timeouts.timeout_s
+    build_timeout: float = Timeouts.build_timeout_s
     max_minutes: float | None = None
 
 

@@ -18,8 +18,8 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from tilewright.core.families import families_for
-from tilewright.core.families.base import is_vendor
+from tilewright.core.built_in_families import families_for
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.plans import Plan

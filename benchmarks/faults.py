@@ -16,10 +16,10 @@ from pathlib import Path
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.plans import Plan
-from tilewright.core.targets import identify
+from tilewright.core.targets import identify_target
 from tilewright.gpu_runner.devices import local_device
-from tilewright.gpu_runner.limits import Limits
 from tilewright.gpu_runner.runner import run_plan
+from tilewright.gpu_runner.timeouts import Timeouts
 
 ILLEGAL_ACCESS, HANG, OUT_OF_MEMORY, TRAP = 100, 101, 102, 103
 RUNS = {
@@ -79,7 +79,7 @@ def main() -> int:
     device, _ = local_device()
     if device.backend == "cpu":
         sys.exit("This needs a GPU.")
-    target, all_held = identify(device.arch, device.cu_count), True
+    target, all_held = identify_target(device.arch, device.cu_count), True
     with tempfile.TemporaryDirectory() as home:
         os.environ["TILEWRIGHT_HOME"] = home
         files = {"tilewright.toml": SETTINGS, "faulty.cpp": SOURCE, "faulty.py": DESCRIPTION}
@@ -88,7 +88,7 @@ def main() -> int:
         for title, faults in RUNS.items():
             output, started = Path(home, f"{faults[0]}.jsonl"), time.monotonic()
             plan = Plan(dt.date.today(), target, ten_instances(*faults))
-            statuses = run_plan(plan, output, Limits(timeout_s=3))
+            statuses = run_plan(plan, output, Timeouts(timeout_s=3))
             seconds = time.monotonic() - started
             print(f"{device.name}, {title}: {statuses['ok']} timings in {seconds:.0f} s")
             rows = map(json.loads, output.read_text().splitlines())

@@ -24,25 +24,27 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from tilewright.core.families import FAMILIES
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.plans import Plan
 from tilewright.core.status import Status
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.backends.base import Device
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from tilewright.gpu_runner.fleet.dispatch import run_on_fleet
-from tilewright.gpu_runner.fleet.roster import members
-from tilewright.gpu_runner.fleet.service import serve
-from tilewright.gpu_runner.fleet.terms import Terms
-from tilewright.gpu_runner.journal import Row, open_journal, row_of
-from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.backends.base import DeviceInfo
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.coordinator import run_on_fleet
+from tilewright.gpu_runner.fleet.discovery import WorkerRequirements
+from tilewright.gpu_runner.fleet.protocol import list_workers
+from tilewright.gpu_runner.fleet.service import run_worker
+from tilewright.gpu_runner.journal import Row, journal_row, open_journal
+from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.timing import Outcome
 
-TARGET, FAMILY = BUILT_IN_TARGETS["gfx942"], FAMILIES["triton_splitk"]
-TERMS = Terms(TARGET, {}, {FAMILY.name: "synthetic"})
-DEVICE = Device("hip", "Stand-in", TARGET.arch, TARGET.cu_count, 0, "none", "none", TERMS.versions)
+TARGET, FAMILY = BUILT_IN_TARGETS["gfx942"], BUILT_IN_FAMILIES["triton_splitk"]
+TERMS = WorkerRequirements(TARGET, {}, {FAMILY.name: "synthetic"})
+DEVICE = DeviceInfo(
+    "hip", "Stand-in", TARGET.arch, TARGET.cu_count, 0, "none", "none", TERMS.versions
+)
 EMPTY = Plan(dt.date(2026, 1, 1), TARGET, ())
 MADE_UP = Outcome(Status.OK, None, (101.234, 102.345, 103.456), 1e-4, 2)
 CONFIGS_A_PROBLEM, REPEATS = 16, 5
@@ -56,19 +58,23 @@ class InstantDeputy:
         facts = {"arch": TARGET.arch, "cu_count": TARGET.cu_count, "versions": TERMS.versions}
         return {"devices": [DEVICE.name], **facts}
 
-    def time(self, plan: str, limits: Limits) -> Iterator[list[Row]]:
+    def time(self, plan: str, limits: Timeouts) -> Iterator[list[Row]]:
         instances = list(map(Instance.from_json, json.loads(plan)["instances"]))
         for at in range(0, len(instances), self._step):
-            yield [row_of(EMPTY, DEVICE, one, MADE_UP) for one in instances[at : at + self._step]]
+            yield [
+                journal_row(EMPTY, DEVICE, one, MADE_UP) for one in instances[at : at + self._step]
+            ]
 
     def close(self) -> None:
         pass
 
 
 def work(url: str, rows_a_reply: int) -> None:
-    os.environ[URL_VARIABLE] = url
-    with patch("tilewright.gpu_runner.fleet.worker.Deputy", partial(InstantDeputy, rows_a_reply)):
-        serve(TARGET.name)
+    os.environ[BROKER_URL_VARIABLE] = url
+    with patch(
+        "tilewright.gpu_runner.fleet.worker.WorkerProcess", partial(InstantDeputy, rows_a_reply)
+    ):
+        run_worker(TARGET.name)
 
 
 @contextmanager
@@ -95,7 +101,7 @@ def fleet(workers: int, rows_a_reply: int) -> Iterator[Broker]:
 def await_members(broker: Broker, count: int) -> None:
     for _ in range(1200):
         with suppress(BrokerError):
-            if len(members(broker)) == count:
+            if len(list_workers(broker)) == count:
                 return
         time.sleep(0.1)
     raise SystemExit("The fleet did not start.")
@@ -113,7 +119,7 @@ def sample_plan(count: int) -> Plan:
 
 def directly(plan: Plan, rows_a_reply: int, output: Path) -> None:
     with open_journal(output, plan, TERMS.versions) as journal:
-        for rows in InstantDeputy(rows_a_reply).time(plan.to_text(), Limits()):
+        for rows in InstantDeputy(rows_a_reply).time(plan.to_text(), Timeouts()):
             journal.append_rows(rows)
 
 
@@ -143,7 +149,7 @@ def main() -> None:
     local_s, _ = median_cost(partial(directly, plan, arguments.rows_a_reply), count)
     with fleet(arguments.workers, arguments.rows_a_reply) as broker:
         before = redis_totals(broker)
-        run = partial(run_on_fleet, broker, plan, terms=TERMS, limits=Limits())
+        run = partial(run_on_fleet, broker, plan, terms=TERMS, limits=Timeouts())
         fleet_s, cpu_s = median_cost(run, count)
         pairs = zip(before, redis_totals(broker), strict=True)
         redis_s, traffic = ((after - start) / REPEATS for start, after in pairs)

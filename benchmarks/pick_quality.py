@@ -24,10 +24,10 @@ from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Shape
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.learning.evaluation.baselines import baseline_picks, within_k_steps
-from tilewright.learning.timings import by_family
-from tilewright.learning.training import learn
-from tilewright.warehouse.loads import Labels, read_load
+from tilewright.learning.baselines.rules import baseline_picks, clamp_split
+from tilewright.learning.timings import split_by_family
+from tilewright.learning.training import train_model
+from tilewright.warehouse.loads import ImportOverrides, read_load
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 H100 = BUILT_IN_TARGETS["h100"]
@@ -53,7 +53,9 @@ Scorer = Mapping[str, Callable[..., Any]]
 
 
 def read_rows(path: Path, target: Target) -> pl.DataFrame:
-    rows = read_load(path, Labels(target=target)).rows.filter(pl.col("quarantine_reason").is_null())
+    rows = read_load(path, ImportOverrides(target=target)).rows.filter(
+        pl.col("quarantine_reason").is_null()
+    )
     columns = ("op", "family", "problem", "config", "version", "occupancy", "status", "time_us")
     return rows.select(*columns, age=0).sort("problem", "config")
 
@@ -69,15 +71,15 @@ def folds_of(problems: Sequence[Problem], count: int) -> list[list[Problem]]:
 
 def unseen_picks(rows: pl.DataFrame, target: Target, unseen: Sequence[Problem]) -> dict[str, Picks]:
     """Trains as `tilewright train` would without `unseen`, so audit shapes are left out too."""
-    [timings] = by_family(rows.filter(~pl.col("problem").is_in([p.key for p in unseen])))
+    [timings] = split_by_family(rows.filter(~pl.col("problem").is_in([p.key for p in unseen])))
     with tempfile.TemporaryDirectory() as folder:
-        learned = learn(timings, target, Path(folder))
+        learned = train_model(timings, target, Path(folder))
         assert learned
         [policy] = learned.policies().values()
         picks = learned.picks(unseen) | baseline_picks(learned.model, timings, unseen, None)
-    low, high = np.array(policy.numbers["ranges"]).T
+    low, high = np.array(policy.tables["ranges"]).T
     picks["held_at_edge"] = {
-        p: within_k_steps(policy.pick(Shape(*np.clip(p.shape, low, high).tolist())), p.shape)
+        p: clamp_split(policy.pick(Shape(*np.clip(p.shape, low, high).tolist())), p.shape)
         for p in unseen
     }
     return picks

@@ -15,8 +15,8 @@ from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.exports import EXACT, exact_file
-from tilewright.learning.timings import by_family
-from tilewright.learning.training import learn
+from tilewright.learning.timings import split_by_family
+from tilewright.learning.training import train_model
 from tilewright.policy.policy import MAX_WINNERS
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
@@ -26,8 +26,8 @@ PICKS = 16_384  # too many for the branch predictor to learn
 
 def trained(table: Path, folder: Path) -> PolicySet:
     """With a full table of winners, so that a pick is as slow, and a file as large, as they get."""
-    [timings] = by_family(read_rows(table, H100))
-    learned = learn(timings, H100, folder)
+    [timings] = split_by_family(read_rows(table, H100))
+    learned = train_model(timings, H100, folder)
     assert learned
     best = timings.training.sort("time_us").unique("problem", keep="first", maintain_order=True)
     winners = {

@@ -22,12 +22,12 @@ from pathlib import Path
 import polars as pl
 
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, shares
+from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, split_by_weight
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.loads import Labels, read_load
-from tilewright.workflows.daily.day import Day
-from tilewright.workflows.daily.requests import Request
+from tilewright.warehouse.loads import ImportOverrides, read_load
+from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.project import Project
 
 TARGET, DAILY = BUILT_IN_TARGETS["gfx942"], 8_000
@@ -35,19 +35,19 @@ TARGET, DAILY = BUILT_IN_TARGETS["gfx942"], 8_000
 
 def store_history(home: Home, days: int) -> None:
     today, rng = dt.date.today(), random.Random(0)
-    day = Day(Project.open(home), TARGET, today, Request(tier="daily"), local=False)
+    day = DailyRun(Project.open(home), TARGET, today, RunOptions(tier="daily"), local=False)
     rows = []
-    for op, share in shares(DAILY * days, DEFAULT_OP_WEIGHTS).items():
-        space = day.offer.spaces[op]
-        for problem, count in shares(share, dict.fromkeys(space.weights, 1)).items():
-            for choice in rng.choices(space.offers(problem), k=count):
+    for op, share in split_by_weight(DAILY * days, DEFAULT_OP_WEIGHTS).items():
+        space = day.search_space.spaces[op]
+        for problem, count in split_by_weight(share, dict.fromkeys(space.weights, 1)).items():
+            for choice in rng.choices(space.candidates(problem), k=count):
                 rows.append((today - dt.timedelta(rng.randint(1, days)), problem.key, *choice.key))
     table = pl.DataFrame(rows, ["date", "problem", "family", "config"], orient="row")
     table = table.with_columns(status=pl.lit("skipped"), time_us=pl.lit(None, pl.Float64))
     path = home.root.with_suffix(".parquet")
     for month in table.sort("date").iter_slices(30 * DAILY):
         month.write_parquet(path)
-        store.add_loads(home, [read_load(path, Labels(TARGET)).rows])
+        store.add_loads(home, [read_load(path, ImportOverrides(TARGET)).rows])
 
 
 def plan(home: Home) -> tuple[float, float, float]:

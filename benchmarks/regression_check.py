@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from tabulate import tabulate
 
 from tilewright.warehouse import store
-from tilewright.warehouse.comparing.significance import TESTS
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.warehouse.significance import SIGNIFICANCE_TESTS
 
 SERIES, SLOWED, SLOWDOWN, SAMPLES = 800, 80, 1.10, 20
 WATCHED_DAYS, LAST_DAYS = 30, 3  # slowdowns begin in the first; the second let them be confirmed
@@ -105,7 +105,7 @@ def tilewright(samples: Floats, config: str) -> dict[str, Alarms]:
     queries = {"Tilewright": "SELECT m, date FROM regressions", "Tilewright, day by day": ever}
     with tempfile.TemporaryDirectory() as folder:
         store.add_loads(home := Home(Path(folder)), [rows])
-        with reading(home) as connection:
+        with connect_readonly(home) as connection:
             found = {name: connection.execute(sql).fetchall() for name, sql in queries.items()}
     return {name: {(m, (d - FIRST_DAY).days) for m, d in rows} for name, rows in found.items()}
 
@@ -126,7 +126,7 @@ def rocfft_perf(samples: Floats) -> Alarms:
     for day in range(1, samples.shape[1]):
         now = samples[:, day]
         with np.errstate(invalid="ignore"):
-            p = TESTS["mood"](last, now)
+            p = SIGNIFICANCE_TESTS["mood"](last, now)
         slower = (p < 0.05 / SERIES) & (np.median(now, axis=1) > np.median(last, axis=1))
         alarms |= {(int(series), day) for series in np.flatnonzero(slower)}
         last = np.where(np.isnan(now), last, now)

@@ -130,11 +130,11 @@ def write_record(home: Home, dates: list[dt.date]) -> None:
     """A file for each target and day, as daily runs leave. No database is made."""
     rng = np.random.default_rng(0)
     for date, index in itertools.product(dates, range(len(TARGETS))):
-        moment = record.now()
+        moment = record.utc_now()
         row_ids = np.frombuffer(rng.bytes(16 * DAILY).hex().encode(), "S32")
         rows = load(index, date).with_columns(
             row_id=pl.Series(row_ids).cast(pl.String),
-            load_id=pl.lit(record.id_at(moment)),
+            load_id=pl.lit(record.timestamp_id(moment)),
             loaded_at=moment,
         )
         record.append(home, "measurements", rows)

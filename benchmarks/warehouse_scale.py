@@ -25,9 +25,9 @@ import duckdb
 from benchmarks import synthetic_history as synthetic
 from tilewright.warehouse import publishing, queries, record, store
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
-from tilewright.workflows.regressions.report import write_report
+from tilewright.workflows.report import write_report
 
 SQL_PAGE = Path(__file__).parents[1] / "docs" / "sql.md"
 PLAIN_SCAN = "SELECT target, problem, min(time_us) FROM measurements GROUP BY ALL"
@@ -58,18 +58,18 @@ def cost_of(action: Callable[[], object]) -> Cost:
 
 def ask(home: Home, query: str) -> None:
     """On a new connection, with every column of every row fetched."""
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         connection.sql(query).pl()
 
 
 def every_command(home: Home) -> None:
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         queries.stored_targets(connection)
         queries.untrained_loads(connection)
 
 
 def measure_days(home: Home) -> None:
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         [(last, rows)] = connection.execute(
             "SELECT max(date), count(*) FROM measurements"
         ).fetchall()
@@ -131,11 +131,11 @@ def main() -> None:
     for count, rows in ((1, 700_000), (1_000, 100)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(measure_import, count, rows).result()
-    if not record.files(home):
+    if not record.list_files(home):
         first = dt.date.today() - dt.timedelta(days + SPARE_DAYS)
         synthetic.write_record(home, [first + dt.timedelta(day) for day in range(days)])
     if not publishing.is_readable(home):
-        print(f"A record of {len(record.files(home)):,} files")
+        print(f"A record of {len(record.list_files(home)):,} files")
         cost_of(partial(store.rebuild, home)).show("rebuilt from the record")
     measure_days(home)
     measure_queries(home)

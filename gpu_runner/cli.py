@@ -8,11 +8,16 @@ from pathlib import Path
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log_to_stderr
 from tilewright.core.plans import read_plan
-from tilewright.gpu_runner.limits import STOPPED, Limits, deadline_in, stopping_on_signals
 from tilewright.gpu_runner.runner import run_plan
+from tilewright.gpu_runner.timeouts import (
+    STOPPED_MESSAGE,
+    Timeouts,
+    deadline_in,
+    sigterm_as_interrupt,
+)
 
 
-def _positive(text: str) -> float:
+def _positive_number(text: str) -> float:
     try:
         if 0 < (number := float(text)) < 1e6:
             return number
@@ -32,13 +37,15 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", type=Path, help="JSON Lines to append to (default: PLAN.results.jsonl)"
     )
     for flag, default, what in (
-        ("--timeout", Limits.timeout_s, "one instance"),
-        ("--build-timeout", Limits.build_timeout_s, "one build of a kernel"),
+        ("--timeout", Timeouts.timeout_s, "one instance"),
+        ("--build-timeout", Timeouts.build_timeout_s, "one build of a kernel"),
     ):
         text = f"give up on {what} after this long (default: %(default)g)"
-        parser.add_argument(flag, type=_positive, default=default, metavar="SECONDS", help=text)
+        parser.add_argument(
+            flag, type=_positive_number, default=default, metavar="SECONDS", help=text
+        )
     parser.add_argument(
-        "--max-minutes", type=_positive, metavar="MINUTES", help="stop after this long"
+        "--max-minutes", type=_positive_number, metavar="MINUTES", help="stop after this long"
     )
     return parser
 
@@ -46,9 +53,11 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     log_to_stderr()
     arguments = _parser().parse_args(argv)
-    limits = Limits(arguments.timeout, arguments.build_timeout, deadline_in(arguments.max_minutes))
+    limits = Timeouts(
+        arguments.timeout, arguments.build_timeout, deadline_in(arguments.max_minutes)
+    )
     try:
-        with stopping_on_signals():
+        with sigterm_as_interrupt():
             plan = read_plan(arguments.plan)
             output = arguments.output or arguments.plan.with_suffix(".results.jsonl")
             statuses = run_plan(plan, output, limits)
@@ -56,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"\n{STOPPED}", file=sys.stderr)
+        print(f"\n{STOPPED_MESSAGE}", file=sys.stderr)
         return 1
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     if limits.expired:

@@ -5,32 +5,34 @@ import json
 import os
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import FAMILIES
-from tilewright.core.files import check_stamp, stamp
+from tilewright.core.files import check_format_header, format_header
 from tilewright.core.instances import Config, Instance
+from tilewright.core.log import Progress
 from tilewright.core.plans import Plan
 from tilewright.core.status import RESULTS_VERSION, Status
-from tilewright.gpu_runner.backends.base import Device
+from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.timing import Outcome
 
-_STAMP = stamp("results", RESULTS_VERSION)
-_OPENING = json.dumps(_STAMP)[:-1].encode()
+_HEADER = format_header("results", RESULTS_VERSION)
+_LINE_PREFIX = json.dumps(_HEADER)[:-1].encode()
 _SYNC_INTERVAL_S = 10.0  # a write outlives its process; only a power cut needs the sync
 
 Row = dict[str, Any]
 
 
-def row_of(plan: Plan, device: Device, instance: Instance, outcome: Outcome) -> Row:
+def journal_row(plan: Plan, device: DeviceInfo, instance: Instance, outcome: Outcome) -> Row:
     timed = bool(outcome.samples_us)
     return {
-        **_STAMP,
+        **_HEADER,
         "date": str(plan.date),
         "target": plan.target.name,
         "arch": device.arch,
@@ -38,7 +40,7 @@ def row_of(plan: Plan, device: Device, instance: Instance, outcome: Outcome) -> 
         "device": device.name,
         "host": socket.gethostname(),
         "driver": device.driver,
-        "compiler": device.compiler if instance.family in FAMILIES else None,
+        "compiler": device.compiler if instance.family in BUILT_IN_FAMILIES else None,
         "version": device.versions.get(instance.family),
         "measured_at": outcome.measured_at.isoformat(timespec="milliseconds"),
         **instance.to_json(),
@@ -59,7 +61,7 @@ class Journal:
         self._file, self._synced = file, time.monotonic()
         self._held: set[tuple[str, str, str]] = set()
         proven = None
-        for row, key in _recover(file):
+        for row, key in _recover_rows(file):
             if (row["date"], row["target"]) == (str(plan.date), plan.target.name) and (
                 not versions or row["version"] == versions.get(row["family"])
             ):
@@ -67,7 +69,7 @@ class Journal:
                 proven = row if row["status"] == Status.OK else proven
         self.proven = Instance.from_json(proven) if proven else None  # the latest that worked
 
-    def holds(self, instance: Instance) -> bool:
+    def contains(self, instance: Instance) -> bool:
         """Whether the file had this instance, for this date and version, when it was opened."""
         return instance.key in self._held
 
@@ -107,7 +109,7 @@ def open_journal(path: Path, plan: Plan, versions: Mapping[str, str]) -> Iterato
         os.fsync(file.fileno())
 
 
-def _recover(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
+def _recover_rows(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
     """The rows already written, with their keys. A last line that a kill cut short is removed."""
     file.seek(0)
     *lines, tail = file.readall().split(b"\n")
@@ -115,11 +117,11 @@ def _recover(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
     try:
         for line in lines:
             row = json.loads(line)
-            check_stamp(row, "results", RESULTS_VERSION, file.name)
+            check_format_header(row, "results", RESULTS_VERSION, file.name)
             if not row.keys() >= {"date", "target", "version", "status"}:
                 raise ValueError
             rows.append((row, (row["problem"], row["family"], Config.of(row["config"]).key)))
-        if not _OPENING.startswith(tail[: len(_OPENING)]):
+        if not _LINE_PREFIX.startswith(tail[: len(_LINE_PREFIX)]):
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise TilewrightError(
@@ -127,3 +129,49 @@ def _recover(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
         ) from None
     file.truncate(file.tell() - len(tail))
     return rows
+
+
+# MERGED: Brings rows that another process timed into a journal, each instance once.
+
+
+class ResultCollector:
+    def __init__(self, journal: Journal, missing: list[Instance], progress: Progress) -> None:
+        self._journal, self._progress = journal, progress
+        self.missing = {instance.key: instance for instance in missing}
+        self.statuses: Counter[str] = Counter()
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        """Work that was given up for lost may yet come back, so the first row wins."""
+        keyed = (((r["problem"], r["family"], Config.of(r["config"]).key), r) for r in rows)
+        if new := [row for key, row in keyed if self.missing.pop(key, None)]:
+            self._journal.append_rows(new)
+            self.statuses.update(row["status"] for row in new)
+            self._progress.advance(len(new))
+
+
+@contextmanager
+def open_collector(
+    path: Path, plan: Plan, versions: Mapping[str, str]
+) -> Iterator[ResultCollector]:
+    with open_journal(path, plan, versions) as journal:
+        missing = [instance for instance in plan.instances if not journal.contains(instance)]
+        with Progress(f"Timing on {plan.target.name}", len(missing)) as progress:
+            yield ResultCollector(journal, missing, progress)
+
+
+class JournalTail:
+    """Reads a runner's output while it grows."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def new_rows(self) -> list[Row]:
+        try:
+            with self._path.open("rb") as file:  # NFS shows new data only to a new open
+                file.seek(self._offset)
+                data = file.read()
+        except FileNotFoundError:
+            return []
+        whole = data[: data.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        return [json.loads(line) for line in whole.splitlines()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilewright.core.status import Status
 
 Addresses = Mapping[str, int]  # of a launch's tensors, by name
-Draw = Callable[[], Sequence[Addresses]]  # fresh operands for each of some launches
+OperandSupplier = Callable[[], Sequence[Addresses]]  # fresh operands for each of some launches
 
 
 @dataclass(frozen=True)

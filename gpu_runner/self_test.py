@@ -13,17 +13,17 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilewright.core.built_in_families import families_for
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import families_for
-from tilewright.core.families.base import Family
+from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.log import log_to_stderr
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
 from tilewright.core.status import Status
-from tilewright.core.targets import Target, identify
-from tilewright.gpu_runner.backends.base import Device
+from tilewright.core.targets import Target, identify_target
+from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.devices import local_device
 from tilewright.gpu_runner.runner import run_plan
 
@@ -42,68 +42,68 @@ _PROBLEMS = {
 }
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     check: str
     status: str
     detail: str
 
 
-def software(*more_packages: str) -> Iterator[Finding]:
-    yield Finding("python", OK, f"{platform.python_version()} on {platform.platform()}")
+def software_versions(*more_packages: str) -> Iterator[Diagnostic]:
+    yield Diagnostic("python", OK, f"{platform.python_version()} on {platform.platform()}")
     for package in (*_PACKAGES, *more_packages):
         try:
-            yield Finding(package, OK, metadata.version(package))
+            yield Diagnostic(package, OK, metadata.version(package))
         except metadata.PackageNotFoundError:
-            yield Finding(package, ABSENT, "not installed")
+            yield Diagnostic(package, ABSENT, "not installed")
 
 
-def describe(device: Device) -> str:
-    target = identify(device.arch, device.cu_count)
+def describe_device(device: DeviceInfo) -> str:
+    target = identify_target(device.arch, device.cu_count)
     return f"{device.name} is target {target}; {device.driver}; {device.compiler}"
 
 
-def self_test() -> Iterator[Finding]:
-    yield from software()
+def self_test() -> Iterator[Diagnostic]:
+    yield from software_versions()
     try:
         device, passed_over = local_device()
     except TilewrightError as error:
-        yield Finding("device", BROKEN, str(error))
+        yield Diagnostic("device", BROKEN, str(error))
         return
     for reason in passed_over:
-        yield Finding("gpu", BROKEN, reason)
-    yield Finding("device", OK, describe(device))
-    yield from _families(identify(device.arch, device.cu_count))
+        yield Diagnostic("gpu", BROKEN, reason)
+    yield Diagnostic("device", OK, describe_device(device))
+    yield from _test_families(identify_target(device.arch, device.cu_count))
 
 
-def _families(target: Target) -> Iterator[Finding]:
-    instances = tuple(_instance(family, target) for family in families_for(target))
+def _test_families(target: Target) -> Iterator[Diagnostic]:
+    instances = tuple(_test_instance(family, target) for family in families_for(target))
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "results.jsonl")
         output.touch()
         try:
             run_plan(Plan(dt.date.today(), target, instances), output)
         except TilewrightError as error:
-            yield Finding("runner", BROKEN, str(error))
+            yield Diagnostic("runner", BROKEN, str(error))
         rows = {row["family"]: row for row in map(json.loads, output.read_text().splitlines())}
     for instance in instances:
-        yield _verdict(instance, rows.get(instance.family))
+        yield _diagnose(instance, rows.get(instance.family))
 
 
-def _instance(family: Family, target: Target) -> Instance:
+def _test_instance(family: Family, target: Target) -> Instance:
     """With a split where the family has one, since that runs its reduction too."""
     problem = parse_problem(_PROBLEMS[family.op])
     config = min(family.configs(problem, target), key=lambda one: abs(one.split_k - 2))
     return Instance(problem, family.name, config)
 
 
-def _verdict(instance: Instance, row: dict[str, Any] | None) -> Finding:
+def _diagnose(instance: Instance, row: dict[str, Any] | None) -> Diagnostic:
     what = f"{instance.problem.key} {instance.config.key}"
     if row is None:
-        return Finding(instance.family, BROKEN, f"not reached; {what}")
+        return Diagnostic(instance.family, BROKEN, f"not reached; {what}")
     if row["status"] != Status.OK:
-        return Finding(instance.family, BROKEN, f"{row['status']}: {row['error']}; {what}")
+        return Diagnostic(instance.family, BROKEN, f"{row['status']}: {row['error']}; {what}")
     outcome = f"{row['time_us']:.1f} us, relative error {row['rel_error']:.1e}"
-    return Finding(instance.family, OK, f"{outcome}; {row['version']}; {what}")
+    return Diagnostic(instance.family, OK, f"{outcome}; {row['version']}; {what}")
 
 
 def main() -> int:

@@ -11,8 +11,8 @@ from tilewright.assets.partitions import TARGETS, day_key
 from tilewright.core.errors import TilewrightError
 from tilewright.pipelines.jobs import daily_job, import_job, training_job
 from tilewright.warehouse import queries
-from tilewright.warehouse.reading import reading
-from tilewright.workflows.daily.reaching import family_versions
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.daily.executors import family_versions
 from tilewright.workflows.imports.backfill import is_backfilling
 from tilewright.workflows.imports.inbox import inbox_folder, settled_files
 from tilewright.workflows.imports.read_files import ImportOptions
@@ -59,7 +59,7 @@ def retraining_sensor(project: Project) -> dg.SensorDefinition:
         """Trains each target whose results are newer than its policies, however they arrived."""
         if is_backfilling(project.home) or _dagster_is_backfilling(context.instance):
             return dg.SensorResult(skip_reason="Waiting for a backfill to end.")
-        with reading(project.home) as connection:
+        with connect_readonly(project.home) as connection:
             stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
         asked = json.loads(context.cursor or "{}")
         due = sorted(name for name in stale if asked.get(name) != stale[name])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tilewright.assets.imports import import_config
 from tilewright.pipelines.jobs import import_job
-from tilewright.pipelines.launching import launch, refusals
+from tilewright.pipelines.launch import launch, refusals
 from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
 

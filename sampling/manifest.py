@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import read_document, replacing, stamp
+from tilewright.core.files import atomic_write, format_header, read_document
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.sampling import ck_manifest
@@ -19,7 +19,7 @@ MANIFEST_VERSION = 1
 
 @dataclass(frozen=True)
 class Round:
-    order: str  # identifies the request that it belongs to
+    spec_id: str  # identifies the request that it belongs to
     versions: Mapping[str, str]
     kind: str  # explore, guided, audit or sweep
     tier: str
@@ -62,20 +62,20 @@ def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Rou
     )
     audited = {i.problem.key for one in rounds for i, role in one.roles.items() if role == "audit"}
     head = {
-        **stamp("manifest", MANIFEST_VERSION),
+        **format_header("manifest", MANIFEST_VERSION),
         "version": ck_manifest.VERSION,
         **vars(header),
         "date": str(date),
         "target": target.name,
         "instance_count": sum(len(one.roles) for one in rounds),
         "rounds": [
-            {"round": number, "instance_count": len(one.roles), "order": one.order}
+            {"round": number, "instance_count": len(one.roles), "order": one.spec_id}
             | {name: getattr(one, name) for name in ("versions", "kind", "tier", "seed", "shares")}
             for number, one in enumerate(rounds, 1)
         ],
         "audit_problems": sorted(audited),
     }
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write(json.dumps(head, indent=1).removesuffix("\n}") + ',\n "instances": [')
         for index, entry in enumerate(_entries(rounds, target)):
             file.write(("," if index else "") + "\n  " + json.dumps(entry))

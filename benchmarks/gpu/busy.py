@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from benchmarks.gpu.runs import local_target, run
-from tilewright.core.families import FAMILIES
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Instance
 from tilewright.core.ops.gemm import Gemm
 
@@ -22,7 +22,7 @@ while True:
 
 
 def main() -> None:
-    target, family = local_target(), FAMILIES["triton_splitk"]
+    target, family = local_target(), BUILT_IN_FAMILIES["triton_splitk"]
     problems = [Gemm(m, 4096, 4096) for m in (64, 512, 2048, 4096)]
     instances = [Instance(p, family.name, c) for p in problems for c in family.configs(p, target)]
     idle = run(target, instances[::8])

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.gpu.peers import Peers
 from benchmarks.gpu.runs import gaps, local_target, run, spread
-from tilewright.core.families import families_for
-from tilewright.core.families.base import is_vendor
+from tilewright.core.built_in_families import families_for
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm

@@ -5,7 +5,7 @@ from tilewright.gpu_runner.backends.base import Backend
 
 BACKENDS = ("hip", "cuda", "cpu")
 
-_CURES = {
+_INSTALL_HINTS = {
     "hip": "Install Tilewright's rocm extra: pip install '.[rocm]' in its checkout.",
     "cuda": "Install Tilewright's cuda extra: pip install '.[cuda]' in its checkout.",
     "cpu": "Install it: pip install llvmlite.",
@@ -29,5 +29,5 @@ def open_backend(name: str) -> Backend:
         return GpuBackend(CudaDriver())
     except ModuleNotFoundError as error:
         raise TilewrightError(
-            f"The {name} back end needs the Python module {error.name}. {_CURES[name]}"
+            f"The {name} back end needs the Python module {error.name}. {_INSTALL_HINTS[name]}"
         ) from error

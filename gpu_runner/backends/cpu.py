@@ -10,14 +10,17 @@ import llvmlite
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.backends.base import Device, built_in_objection
-from tilewright.gpu_runner.backends.reference_instance import ON_CPU, watch_over
-from tilewright.gpu_runner.checks import Check, host
-from tilewright.gpu_runner.kernel import Addresses, Draw, Kernel
+from tilewright.gpu_runner.backends.base import (
+    CPU_CANARY,
+    DeviceInfo,
+    create_monitor,
+    why_built_in_unsupported,
+)
+from tilewright.gpu_runner.checks import OutputCheck, host
+from tilewright.gpu_runner.kernel import Addresses, Kernel, OperandSupplier
 from tilewright.gpu_runner.kernels import family_versions, row_major
-from tilewright.gpu_runner.kernels.llvm.support.threads import Threads
-from tilewright.gpu_runner.operands.host import HostMemory, installed_bytes
-from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.kernels.llvm.launcher import CpuLauncher
+from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, installed_bytes
 from tilewright.gpu_runner.references import Reference, reference_for
 from tilewright.gpu_runner.vendors.scipy_fft import open_scipy_fft
 
@@ -36,7 +39,7 @@ class CpuBackend:
     def __init__(self) -> None:
         compiler, threads = f"llvmlite-{llvmlite.__version__}", BUILT_IN_TARGETS["cpu"].cu_count
         self._libraries = {each.family: each for each in [open_scipy_fft(threads)]}
-        self.device = Device(
+        self.device = DeviceInfo(
             backend="cpu",
             name=_processor_name(),
             arch="cpu",
@@ -47,15 +50,15 @@ class CpuBackend:
             versions=family_versions("cpu", "llvm", compiler)
             | {name: library.version for name, library in self._libraries.items()},
         )
-        self.memory = Memory(HostMemory(self.device.memory_bytes), _POOL_BYTES)
-        self._threads = Threads(threads)
-        self.watch = watch_over(self, ON_CPU)
+        self.memory = DeviceMemory(HostMemory(self.device.memory_bytes), _POOL_BYTES)
+        self._threads = CpuLauncher(threads)
+        self.monitor = create_monitor(self, CPU_CANARY)
 
     def start(self) -> None:
         """The threads start on first use, which a checked launch pays for."""
 
-    def objection(self, instance: Instance) -> str | None:
-        return built_in_objection(self.device, instance)
+    def why_unsupported(self, instance: Instance) -> str | None:
+        return why_built_in_unsupported(self.device, instance)
 
     def reference(self, problem: Problem) -> Reference:
         return reference_for(problem, self.device.arch)
@@ -67,16 +70,16 @@ class CpuBackend:
         module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
         return self._threads.prepare(module.recipe(problem, config))
 
-    def foresee(self, instance: Instance) -> None:
+    def prefetch(self, instance: Instance) -> None:
         """Work done meanwhile would slow the very cores that are timed."""
 
     def check_bytes(self, reference: Reference) -> int:
         return host.check_bytes(reference)
 
-    def check(self, reference: Reference, addresses: Addresses) -> Check:
+    def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return host.host_check(reference, addresses, self.memory)
 
-    def time(self, kernel: Kernel, draw: Draw) -> float:
+    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
         launches = draw()
         started = time.perf_counter_ns()
         for addresses in launches:

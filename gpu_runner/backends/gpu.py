@@ -1,20 +1,135 @@
 """The GPU back end, written once for HIP and CUDA. Only the driver differs."""
 
+import ctypes
+import math
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
-from tilewright.gpu_runner.backends.base import Device, built_in_objection
-from tilewright.gpu_runner.backends.gpu_launcher import Launcher
-from tilewright.gpu_runner.backends.gpu_stopwatch import Stopwatch
-from tilewright.gpu_runner.backends.reference_instance import ON_GPU, watch_over
-from tilewright.gpu_runner.checks import Check, device
+from tilewright.gpu_runner.backends.base import (
+    GPU_CANARY,
+    DeviceInfo,
+    create_monitor,
+    why_built_in_unsupported,
+)
+from tilewright.gpu_runner.checks import OutputCheck, device
+from tilewright.gpu_runner.drivers import hopper
 from tilewright.gpu_runner.drivers.base import Driver
-from tilewright.gpu_runner.kernel import Addresses, Draw, Kernel
-from tilewright.gpu_runner.kernels import family_versions, triton_recipe
-from tilewright.gpu_runner.kernels.compiler import compiler_version
-from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
+from tilewright.gpu_runner.kernels import family_versions, triton_launches
+from tilewright.gpu_runner.kernels.compiler import (
+    BuildError,
+    CodeObject,
+    build_kernel,
+    compiler_version,
+)
+from tilewright.gpu_runner.kernels.launches import BuildSpec, DescriptorMatrix, Launch
+from tilewright.gpu_runner.kernels.triton.delay import delay
+from tilewright.gpu_runner.operands.memory import DeviceMemory
 from tilewright.gpu_runner.references import Reference, reference_for
+
+# MERGED: Turns descriptions of launches into something that queues them on the device.
+
+_INTEGERS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
+_SCRATCH_POINTERS = 2  # Triton appends them to every kernel; none of ours uses scratch memory
+
+
+class _LoadedKernel(NamedTuple):
+    binary: CodeObject
+    function: Any
+    occupancy: int
+
+
+class KernelLauncher:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._loaded: dict[BuildSpec, _LoadedKernel] = {}
+
+    def prepare(self, launches: Sequence[Launch], workspace_bytes: int = 0) -> Kernel:
+        """A kernel that queues `launches` in order. Its occupancy is that of the first."""
+        steps = [self._step(launch) for launch in launches]
+
+        def queue(addresses: Addresses) -> None:
+            for step in steps:
+                step(addresses)
+
+        return Kernel(queue, self._load(launches[0].build).occupancy, workspace_bytes)
+
+    def has_loaded(self, launches: Sequence[Launch]) -> bool:
+        return all(launch.build in self._loaded for launch in launches)
+
+    def _load(self, spec: BuildSpec) -> _LoadedKernel:
+        if spec not in self._loaded:
+            gpu = self._driver.gpu
+            try:
+                binary = build_kernel(spec, gpu.arch)
+            except BuildError as error:
+                raise CannotRun(f"it does not compile: {error}") from error
+            # Compiling checks no limit.
+            if binary.shared_bytes > gpu.shared_bytes:
+                raise CannotRun(
+                    f"needs {binary.shared_bytes:,} bytes of shared memory, "
+                    f"and the device has {gpu.shared_bytes:,}"
+                )
+            function = self._driver.load(binary)
+            occupancy = self._driver.occupancy(function, binary.threads, binary.shared_bytes)
+            self._loaded[spec] = _LoadedKernel(binary, function, occupancy)
+        return self._loaded[spec]
+
+    def _step(self, launch: Launch) -> Callable[[Addresses], None]:
+        driver, groups = self._driver, launch.groups
+        binary, function, occupancy = self._load(launch.build)
+        if launch.persistent:
+            groups = min(groups, max(1, occupancy) * driver.gpu.cu_count)
+        if groups > driver.max_workgroups(binary.threads):
+            raise CannotRun(f"needs {groups:,} workgroups, more than one launch can have")
+        values, setters = _pack_arguments(launch, binary)
+        table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        grid, at = (groups, binary.threads, binary.shared_bytes), ctypes.addressof(table)
+        queue = (
+            hopper.early_launch(int(function), *grid, driver.stream, at)
+            if launch.early
+            else partial(driver.launch, function, *grid, at)
+        )
+
+        def step(addresses: Addresses, _alive: object = (table, values)) -> None:
+            for name, point_at in setters:
+                point_at(addresses[name])
+            queue()
+
+        return step
+
+
+def _pack_arguments(
+    launch: Launch, binary: CodeObject
+) -> tuple[list[Any], list[tuple[str, Callable[[int], None]]]]:
+    """The C value of each argument, and how to give each tensor its address."""
+    values: list[Any] = []
+    setters: list[tuple[str, Callable[[int], None]]] = []
+    layouts = iter(binary.tensor_maps)
+    for parameter, value in zip(launch.build.parameters, launch.arguments, strict=True):
+        if isinstance(value, DescriptorMatrix):
+            tensor_map = hopper.TensorMap(value.rows, value.columns, next(layouts))
+            # Triton follows a map with its sizes and its strides.
+            values += [tensor_map.value, *map(ctypes.c_int32, (value.rows, value.columns))]
+            values += map(ctypes.c_int64, (value.columns, 1))
+            setters.append((value.tensor, tensor_map.point_at))
+        elif isinstance(value, str):
+            values.append(ctypes.c_void_p())
+            setters.append((value, partial(setattr, values[-1], "value")))
+        else:
+            values.append(_INTEGERS[parameter.type](value))
+    values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
+    # The driver is given no lengths, so a mismatch here would be read as garbage.
+    if (widths := tuple(map(ctypes.sizeof, values))) != binary.argument_bytes:
+        raise CannotRun(f"it takes arguments of {binary.argument_bytes} bytes, not {widths}")
+    return values, setters
+
 
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
@@ -24,7 +139,7 @@ class GpuBackend:
     def __init__(self, driver: Driver) -> None:
         self.driver, gpu, compiler = driver, driver.gpu, compiler_version()
         self._libraries = {library.family: library for library in driver.libraries}
-        self.device = Device(
+        self.device = DeviceInfo(
             backend=driver.backend,
             name=gpu.name,
             arch=gpu.arch,
@@ -35,17 +150,19 @@ class GpuBackend:
             versions=family_versions(driver.backend, "triton", compiler, gpu.arch)
             | {name: library.version for name, library in self._libraries.items()},
         )
-        self.memory = Memory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
-        self.launcher = Launcher(driver)
+        self.memory = DeviceMemory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
+        self.launcher = KernelLauncher(driver)
         self._foreseen: Instance | None = None
         self._prepared: dict[Instance, Kernel] = {}
-        self.watch = watch_over(self, ON_GPU)
+        self.monitor = create_monitor(self, GPU_CANARY)
 
     def start(self) -> None:
-        self._stopwatch = Stopwatch(self.driver, self.launcher, self.memory, self._prepare_foreseen)
+        self._stopwatch = EventTimer(
+            self.driver, self.launcher, self.memory, self._prepare_foreseen
+        )
 
-    def objection(self, instance: Instance) -> str | None:
-        return built_in_objection(self.device, instance)
+    def why_unsupported(self, instance: Instance) -> str | None:
+        return why_built_in_unsupported(self.device, instance)
 
     def reference(self, problem: Problem) -> Reference:
         return reference_for(problem, self.device.arch)
@@ -54,9 +171,9 @@ class GpuBackend:
         if library := self._libraries.get(instance.family):
             return library.prepare(instance.problem.with_row_major_c())
         ready = self._prepared.pop(instance, None)
-        return ready or self.launcher.prepare(*triton_recipe(instance, self.device.arch))
+        return ready or self.launcher.prepare(*triton_launches(instance, self.device.arch))
 
-    def foresee(self, instance: Instance) -> None:
+    def prefetch(self, instance: Instance) -> None:
         self._foreseen = instance
 
     def _prepare_foreseen(self) -> None:
@@ -64,15 +181,79 @@ class GpuBackend:
         instance, self._foreseen = self._foreseen, None
         if instance and instance.family not in self._libraries:
             with suppress(Exception):
-                recipe = triton_recipe(instance, self.device.arch)
+                recipe = triton_launches(instance, self.device.arch)
                 if self.launcher.has_loaded(recipe.launches):
                     self._prepared = {instance: self.launcher.prepare(*recipe)}
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)
 
-    def check(self, reference: Reference, addresses: Addresses) -> Check:
+    def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
-    def time(self, kernel: Kernel, draw: Draw) -> float:
+    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
         return self._stopwatch.time(kernel, draw)
+
+
+# MERGED: Device time, with the host's overhead kept out of it.
+
+_CALIBRATION_ITERATIONS = 100_000
+_SPIN_STEP = 1.1  # spins are rounded up to a power of this, so that few need preparing
+_DEFAULT_HOST_US = 25.0  # to queue a launch, until a kernel's own figure is known
+_EVENTS_US, _MARGIN = 20.0, 1.15
+_MAX_ATTEMPTS = 13
+
+
+class EventTimer:
+    """Queues launches between two events, behind a kernel that spins while the host catches up.
+
+    Queueing the next sample while this one runs saves nothing, and doubles the bias.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        launcher: KernelLauncher,
+        memory: DeviceMemory,
+        meanwhile: Callable[[], None],
+    ) -> None:
+        self._meanwhile = meanwhile  # what the host does while the device runs a sample
+        self._driver, self._launcher, self._memory = driver, launcher, memory
+        self._start, self._stop = driver.event(), driver.event()
+        self._spinners: dict[int, Kernel] = {}
+        self._host_us: WeakKeyDictionary[Kernel, float] = WeakKeyDictionary()
+        self._turns_per_us = max(self._spin_rate() for _ in range(5))
+
+    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
+        host_us = self._host_us.get(kernel, _DEFAULT_HOST_US)
+        for attempt in range(_MAX_ATTEMPTS):
+            launches = draw()
+            head_start_us = (_MARGIN * host_us * len(launches) + _EVENTS_US) * 2**attempt
+            steps = math.ceil(math.log(1 + self._turns_per_us * head_start_us, _SPIN_STEP))
+            self._spin(round(_SPIN_STEP**steps))
+            self._driver.record(self._start)
+            began = time.perf_counter()
+            for addresses in launches:
+                kernel.launch(addresses)
+            queueing_us = 1e6 * (time.perf_counter() - began)
+            self._driver.record(self._stop)
+            # Had the device reached the first event by now, it might have waited for the host.
+            ahead = not self._driver.reached(self._start)
+            if len(launches) > 1:
+                self._meanwhile()
+            elapsed_us = self._driver.elapsed_us(self._start, self._stop)
+            if ahead:
+                self._host_us[kernel] = queueing_us / len(launches)
+                return elapsed_us / len(launches)
+        raise CannotRun("its launches cannot be queued ahead of the device, so it cannot be timed")
+
+    def _spin(self, turns: int) -> None:
+        if turns not in self._spinners:
+            self._spinners[turns] = self._launcher.prepare([delay(turns)])
+        self._spinners[turns].launch({"sink": self._memory.buffer("sink", 4)})
+
+    def _spin_rate(self) -> float:
+        self._driver.record(self._start)
+        self._spin(_CALIBRATION_ITERATIONS)
+        self._driver.record(self._stop)
+        return _CALIBRATION_ITERATIONS / self._driver.elapsed_us(self._start, self._stop)

@@ -6,13 +6,13 @@ import sys
 import threading
 from pathlib import Path
 
-from tilewright.gpu_runner.batch_jobs.jobs import await_lease_end
+from tilewright.gpu_runner.batch_jobs.submitter import wait_for_lease_end
 from tilewright.gpu_runner.cli import main as run
 
 
 def main(lease: str, *arguments: str) -> int:
     def watch() -> None:
-        await_lease_end(Path(lease))
+        wait_for_lease_end(Path(lease))
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()

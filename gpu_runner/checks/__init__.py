@@ -3,8 +3,8 @@
 from typing import Protocol
 
 
-class Check(Protocol):
-    def arrange(self) -> None:
+class OutputCheck(Protocol):
+    def write_inputs(self) -> None:
         """Write any input that the random operands do not already supply."""
 
     def error(self) -> float:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tilewright.gpu_runner.checks import Check
+from tilewright.gpu_runner.checks import OutputCheck
 from tilewright.gpu_runner.kernel import Addresses, Kernel
-from tilewright.gpu_runner.kernels.launches import Build, Launch
-from tilewright.gpu_runner.kernels.triton.support import products, separable
-from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.kernels.launches import BuildSpec, Launch
+from tilewright.gpu_runner.kernels.triton import check_products, check_transforms
+from tilewright.gpu_runner.operands.memory import DeviceMemory
 from tilewright.gpu_runner.references import Reference
 from tilewright.gpu_runner.references.products import ProductReference
 from tilewright.gpu_runner.references.separable import Separable, TransformReference
@@ -27,21 +27,23 @@ def check_bytes(reference: Reference) -> int:
     return 4 * reference.c.elements + 16 * lookups
 
 
-def check_builds(reference: Reference) -> list[Build]:
+def check_builds(reference: Reference) -> list[BuildSpec]:
     if isinstance(reference, TransformReference):
-        return separable.builds(reference.source.encoding)
-    return products.builds(reference)
+        return check_transforms.builds(reference.source.encoding)
+    return check_products.builds(reference)
 
 
 def device_check(
-    reference: Reference, addresses: Addresses, memory: Memory, prepare: Prepare
-) -> Check:
+    reference: Reference, addresses: Addresses, memory: DeviceMemory, prepare: Prepare
+) -> OutputCheck:
     if isinstance(reference, TransformReference):
         return _TransformCheck(reference, addresses, memory, prepare)
     return _ProductCheck(reference, addresses, memory, prepare)
 
 
-def _maxima(compare: Kernel, groups: int, addresses: Addresses, memory: Memory) -> list[float]:
+def _run_comparison(
+    compare: Kernel, groups: int, addresses: Addresses, memory: DeviceMemory
+) -> list[float]:
     """The worst error and the largest expected value, over the comparison's workgroups."""
     maxima = memory.buffer("maxima", 8 * groups)
     compare.launch({**addresses, "maxima": maxima})
@@ -50,10 +52,14 @@ def _maxima(compare: Kernel, groups: int, addresses: Addresses, memory: Memory) 
 
 class _ProductCheck:
     def __init__(
-        self, reference: ProductReference, addresses: Addresses, memory: Memory, prepare: Prepare
+        self,
+        reference: ProductReference,
+        addresses: Addresses,
+        memory: DeviceMemory,
+        prepare: Prepare,
     ) -> None:
         self._reference, self._memory = reference, memory
-        launches, lookups = products.work_out(reference)
+        launches, lookups = check_products.reference_launches(reference)
         self._addresses = {
             **addresses,
             "expected": memory.buffer("expected", 4 * reference.c.elements),
@@ -61,7 +67,7 @@ class _ProductCheck:
         }
         prepare(launches).launch(self._addresses)
         self._verify_expected()
-        comparison = products.comparison(reference.c)
+        comparison = check_products.compare_launch(reference.c)
         self._compare, self._groups = prepare([comparison]), comparison.groups
 
     def _verify_expected(self) -> None:
@@ -76,17 +82,21 @@ class _ProductCheck:
             if not self._reference.relative(abs(found - right), abs(right)) <= 1e-5:
                 raise ArithmeticError(f"the device's reference gives {found}, the host's {right}")
 
-    def arrange(self) -> None:
+    def write_inputs(self) -> None:
         """The random operands are the input."""
 
     def error(self) -> float:
-        worst, largest = _maxima(self._compare, self._groups, self._addresses, self._memory)
+        worst, largest = _run_comparison(self._compare, self._groups, self._addresses, self._memory)
         return self._reference.relative(worst, largest)
 
 
 class _TransformCheck:
     def __init__(
-        self, reference: TransformReference, addresses: Addresses, memory: Memory, prepare: Prepare
+        self,
+        reference: TransformReference,
+        addresses: Addresses,
+        memory: DeviceMemory,
+        prepare: Prepare,
     ) -> None:
         self._memory, self._prepare, self._dtype = memory, prepare, reference.source.encoding
         self._source, self._result = (
@@ -94,16 +104,18 @@ class _TransformCheck:
         )
         self._given, self._expected = reference.pair()
 
-    def arrange(self) -> None:
-        launch = separable.writing(self._given.side, self._dtype)
+    def write_inputs(self) -> None:
+        launch = check_transforms.write_launch(self._given.side, self._dtype)
         self._prepare([launch]).launch(self._upload(self._given, self._source))
 
     def error(self) -> float:
-        launch = separable.comparison(self._expected.side, self._dtype)
+        launch = check_transforms.compare_launch(self._expected.side, self._dtype)
         addresses = self._upload(self._expected, self._result)
-        worst, largest = _maxima(self._prepare([launch]), launch.groups, addresses, self._memory)
+        worst, largest = _run_comparison(
+            self._prepare([launch]), launch.groups, addresses, self._memory
+        )
         return worst / largest
 
     def _upload(self, tensor: Separable, data: int) -> Addresses:
-        tables = separable.tables(tensor).items()
+        tables = check_transforms.tables(tensor).items()
         return {"data": data, **{name: self._memory.table(name, table) for name, table in tables}}

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from tilewright.gpu_runner.checks import Check
+from tilewright.gpu_runner.checks import OutputCheck
 from tilewright.gpu_runner.kernel import Addresses
 from tilewright.gpu_runner.operands.encodings import size_of
-from tilewright.gpu_runner.operands.host import view
-from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.operands.memory import DeviceMemory, fft_view
 from tilewright.gpu_runner.references import Reference
 from tilewright.gpu_runner.references.products import ProductReference
 from tilewright.gpu_runner.references.separable import TransformReference
@@ -20,19 +19,21 @@ def check_bytes(reference: Reference) -> int:
     return 32 * sum(batch * (m * k + k * n + m * n) for m, n, k, batch in shapes)
 
 
-def host_check(reference: Reference, addresses: Addresses, memory: Memory) -> Check:
+def host_check(reference: Reference, addresses: Addresses, memory: DeviceMemory) -> OutputCheck:
     if isinstance(reference, TransformReference):
         return _TransformCheck(reference, addresses)
     return _ProductCheck(reference, addresses, memory)
 
 
 class _ProductCheck:
-    def __init__(self, reference: ProductReference, addresses: Addresses, memory: Memory) -> None:
+    def __init__(
+        self, reference: ProductReference, addresses: Addresses, memory: DeviceMemory
+    ) -> None:
         self._reference, self._addresses, self._memory = reference, addresses, memory
         self._expected = reference.whole()
         self._largest = float(np.abs(self._expected).max())
 
-    def arrange(self) -> None:
+    def write_inputs(self) -> None:
         """The random operands are the input."""
 
     def error(self) -> float:
@@ -45,10 +46,10 @@ class _TransformCheck:
     def __init__(self, reference: TransformReference, addresses: Addresses) -> None:
         self._given, self._expected = reference.pair()
         source, result = reference.source, reference.result
-        self._input = view(addresses[source.name], self._given.side, source.encoding)
-        self._output = view(addresses[result.name], self._expected.side, result.encoding)
+        self._input = fft_view(addresses[source.name], self._given.side, source.encoding)
+        self._output = fft_view(addresses[result.name], self._expected.side, result.encoding)
 
-    def arrange(self) -> None:
+    def write_inputs(self) -> None:
         self._input[...] = self._given.whole()
 
     def error(self) -> float:

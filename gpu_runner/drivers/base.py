@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tilewright.gpu_runner.kernel import CannotRun, Skipped
-from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.operands.memory import RawMemory
-from tilewright.gpu_runner.vendors.base import Library
+from tilewright.gpu_runner.vendors.base import VendorLibrary
 
-Sizes = tuple[int, int, int]  # of a grid or a block: x, y and z
+Dim3 = tuple[int, int, int]  # of a grid or a block: x, y and z
 
 
 class DriverError(Exception):
@@ -29,7 +29,7 @@ def unwrap(result: tuple[Any, ...]) -> Any:
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuProperties:
     name: str
     arch: str
     cu_count: int
@@ -42,18 +42,18 @@ class Driver(RawMemory, Protocol):
     """The first visible GPU, and one stream on it. All work is done in the order of the calls."""
 
     backend: str
-    gpu: Gpu
+    gpu: GpuProperties
     stream: int
-    libraries: list[Library]
+    libraries: list[VendorLibrary]
 
-    def load(self, binary: Binary) -> Any: ...
+    def load(self, binary: CodeObject) -> Any: ...
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...
-    def most_groups(self, threads: int) -> int: ...
+    def max_workgroups(self, threads: int) -> int: ...
     def launch(
         self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
     ) -> None: ...
     def launch_grid(
-        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
+        self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
     ) -> None: ...
 
     def event(self) -> Any: ...

@@ -7,14 +7,13 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
-from tilewright.gpu_runner.kernels.compiler import Binary
-from tilewright.gpu_runner.vendors.cublas import open_cublas
-from tilewright.gpu_runner.vendors.cufft import open_cufft
+from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
+from tilewright.gpu_runner.kernels.compiler import CodeObject
+from tilewright.gpu_runner.vendors.nvidia import open_cublas, open_cufft
 
 
 @contextmanager
-def _starting() -> Iterator[None]:
+def _driver_initialised() -> Iterator[None]:
     try:
         unwrap(cu.cuInit(0))
         yield
@@ -29,7 +28,7 @@ def _starting() -> Iterator[None]:
 
 
 def identities() -> list[str]:
-    with _starting():
+    with _driver_initialised():
         devices = (unwrap(cu.cuDeviceGet(i)) for i in range(unwrap(cu.cuDeviceGetCount())))
         return [bytes(unwrap(cu.cuDeviceGetUuid(device)).bytes).hex() for device in devices]
 
@@ -38,7 +37,7 @@ class CudaDriver:
     backend = "cuda"
 
     def __init__(self) -> None:
-        with _starting():
+        with _driver_initialised():
             device = unwrap(cu.cuDeviceGet(0))
             unwrap(cu.cuCtxSetCurrent(unwrap(cu.cuDevicePrimaryCtxRetain(device))))
 
@@ -48,7 +47,7 @@ class CudaDriver:
 
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         version = unwrap(cu.cuDriverGetVersion())
-        self.gpu = Gpu(
+        self.gpu = GpuProperties(
             name=unwrap(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
             arch=f"sm_{major}{minor}",
             cu_count=attribute("MULTIPROCESSOR_COUNT"),
@@ -86,7 +85,7 @@ class CudaDriver:
     def synchronize(self) -> None:
         unwrap(cu.cuStreamSynchronize(self._stream))
 
-    def load(self, binary: Binary) -> Any:
+    def load(self, binary: CodeObject) -> Any:
         module = unwrap(cu.cuModuleLoadData(binary.code))
         function = unwrap(cu.cuModuleGetFunction(module, binary.name.encode()))
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -97,7 +96,7 @@ class CudaDriver:
         query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
         return int(unwrap(query(function, threads, shared_bytes)))
 
-    def most_groups(self, threads: int) -> int:
+    def max_workgroups(self, threads: int) -> int:
         return 2**31 - 1
 
     def launch(
@@ -110,7 +109,7 @@ class CudaDriver:
         )
 
     def launch_grid(
-        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
+        self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
     ) -> None:
         unwrap(cu.cuLaunchKernel(function, *grid, *block, shared_bytes, self._stream, arguments, 0))
 

@@ -8,11 +8,9 @@ from typing import Any
 from hip import hip
 
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.drivers.base import DriverError, Gpu, Sizes, unwrap
-from tilewright.gpu_runner.kernels.code_objects import is_rdna
-from tilewright.gpu_runner.kernels.compiler import Binary
-from tilewright.gpu_runner.vendors.hipblas import open_hipblas
-from tilewright.gpu_runner.vendors.hipfft import open_hipfft
+from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
+from tilewright.gpu_runner.kernels.compiler import CodeObject, is_rdna
+from tilewright.gpu_runner.vendors.amd import open_hipblas, open_hipfft
 
 _BUS_ID_BYTES = 64
 
@@ -26,12 +24,12 @@ def _properties() -> Any:
         return properties
 
 
-def _text(value: str | bytes) -> str:
+def _c_string(value: str | bytes) -> str:
     return (value.decode() if isinstance(value, bytes) else value).partition("\0")[0]
 
 
 @contextmanager
-def _starting() -> Iterator[int]:
+def _runtime_initialised() -> Iterator[int]:
     """Yields how many GPUs are visible."""
     try:
         yield unwrap(hip.hipGetDeviceCount())
@@ -46,26 +44,26 @@ def _starting() -> Iterator[int]:
 
 
 def identities() -> list[str]:
-    with _starting() as count:
+    with _runtime_initialised() as count:
         ids = (unwrap(hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, each)) for each in range(count))
-        return [_text(str(each)) for each in ids]
+        return [_c_string(str(each)) for each in ids]
 
 
 class HipDriver:
     backend = "hip"
 
     def __init__(self) -> None:
-        with _starting():
+        with _runtime_initialised():
             properties = _properties()
             self._stream = unwrap(hip.hipStreamCreate())
-        arch = _text(properties.gcnArchName).partition(":")[0]
+        arch = _c_string(properties.gcnArchName).partition(":")[0]
         # On RDNA the runtime counts workgroup processors, which are pairs of CUs.
         paired = is_rdna(arch) and os.environ.get("GPU_ENABLE_WGP_MODE") not in ("0", "false")
         self._cus_per_processor = 2 if paired else 1
         version = unwrap(hip.hipRuntimeGetVersion())
         runtime = f"{version // 10**7}.{version // 10**5 % 100}.{version % 10**5}"
-        self.gpu = Gpu(
-            name=_text(properties.name),
+        self.gpu = GpuProperties(
+            name=_c_string(properties.name),
             arch=arch,
             cu_count=properties.multiProcessorCount * self._cus_per_processor,
             memory_bytes=properties.totalGlobalMem,
@@ -104,7 +102,7 @@ class HipDriver:
     def synchronize(self) -> None:
         unwrap(hip.hipStreamSynchronize(self._stream))
 
-    def load(self, binary: Binary) -> Any:
+    def load(self, binary: CodeObject) -> Any:
         module = unwrap(hip.hipModuleLoadData(binary.code))
         self._modules.append((module, binary))  # the runtime may read the code at first launch
         return unwrap(hip.hipModuleGetFunction(module, binary.name.encode()))
@@ -115,7 +113,7 @@ class HipDriver:
             1, int(unwrap(query(function, threads, shared_bytes))) // self._cus_per_processor
         )
 
-    def most_groups(self, threads: int) -> int:
+    def max_workgroups(self, threads: int) -> int:
         return (2**32 - 1) // threads
 
     def launch(
@@ -128,7 +126,7 @@ class HipDriver:
         )
 
     def launch_grid(
-        self, function: Any, grid: Sizes, block: Sizes, shared_bytes: int, arguments: int
+        self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
     ) -> None:
         launch = hip.hipModuleLaunchKernel
         unwrap(launch(function, *grid, *block, shared_bytes, self._stream, arguments, None))

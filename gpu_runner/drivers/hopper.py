@@ -29,14 +29,14 @@ class _LaunchConfig(ctypes.Structure):
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def _libcuda() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
 def _check(status: int, call: str) -> None:
     if status:
         name = ctypes.c_char_p()
-        _library().cuGetErrorName(status, ctypes.byref(name))
+        _libcuda().cuGetErrorName(status, ctypes.byref(name))
         raise DriverError(f"{(name.value or b'').decode() or status} from {call}")
 
 
@@ -48,14 +48,14 @@ class TensorMap:
         self._room = (ctypes.c_char * (2 * _MAP_BYTES))()
         start = ctypes.addressof(self._room)
         self.value = (ctypes.c_char * _MAP_BYTES).from_address(start + -start % _MAP_BYTES)
-        status = _library().cuTensorMapEncodeTiled(
+        status = _libcuda().cuTensorMapEncodeTiled(
             *(self.value, _UINT16, 2, c_void_p(_ANY_ADDRESS)),
             *((c_uint64 * 2)(columns, rows), (c_uint64 * 1)(2 * columns)),
             *((c_uint32 * 2)(box_columns, box_rows), (c_uint32 * 2)(1, 1)),
             *(_NO_INTERLEAVE, swizzle, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS),
         )
         _check(status, "cuTensorMapEncodeTiled")
-        self._replace = _library().cuTensorMapReplaceAddress
+        self._replace = _libcuda().cuTensorMapReplaceAddress
 
     def point_at(self, address: int) -> None:
         _check(self._replace(self.value, c_void_p(address)), "cuTensorMapReplaceAddress")
@@ -68,5 +68,5 @@ def early_launch(
     attributes = ctypes.addressof(_MAY_START_EARLY)
     config = _LaunchConfig((groups, 1, 1), (threads, 1, 1), shared_bytes, stream, attributes, 1)
     call = ctypes.byref(config), c_void_p(function), c_void_p(arguments), None
-    launch = _library().cuLaunchKernelEx
+    launch = _libcuda().cuLaunchKernelEx
     return lambda: _check(launch(*call), "cuLaunchKernelEx")

@@ -5,7 +5,7 @@ import sys
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log_to_stderr
-from tilewright.gpu_runner.fleet.service import serve
+from tilewright.gpu_runner.fleet.service import run_worker
 
 
 def main() -> int:
@@ -17,7 +17,7 @@ def main() -> int:
     )
     parser.add_argument("--target", help="the queue to join (default: this machine's device)")
     try:
-        serve(parser.parse_args().target)
+        run_worker(parser.parse_args().target)
     except (TilewrightError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

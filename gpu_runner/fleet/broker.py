@@ -14,11 +14,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tilewright.core.errors import TilewrightError
 
-URL_VARIABLE = "TILEWRIGHT_BROKER_URL"
+BROKER_URL_VARIABLE = "TILEWRIGHT_BROKER_URL"
 
-_FORM = "redis://[USER]:PASSWORD@HOST:PORT/DB, or rediss:// for TLS"
+_URL_FORM = "redis://[USER]:PASSWORD@HOST:PORT/DB, or rediss:// for TLS"
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_CHECKS = {"required": ssl.CERT_REQUIRED, "none": ssl.CERT_NONE}
+_CERTIFICATE_MODES = {"required": ssl.CERT_REQUIRED, "none": ssl.CERT_NONE}
 _TIMEOUTS = {"socket_connect_timeout": 3, "socket_timeout": 5, "socket_keepalive": True}
 
 
@@ -39,8 +39,10 @@ class Broker:
 
     @classmethod
     def from_environment(cls) -> Self:
-        if not (url := os.environ.get(URL_VARIABLE, "").strip()):
-            raise TilewrightError(f"The fleet needs a broker. Set {URL_VARIABLE} to {_FORM}.")
+        if not (url := os.environ.get(BROKER_URL_VARIABLE, "").strip()):
+            raise TilewrightError(
+                f"The fleet needs a broker. Set {BROKER_URL_VARIABLE} to {_URL_FORM}."
+            )
         if not (find_spec("celery") and find_spec("redis")):
             raise TilewrightError("The fleet needs Celery: pip install 'celery[redis]'.")
         return cls.parse(url)
@@ -58,16 +60,18 @@ class Broker:
                 raise ValueError
         except ValueError:
             raise TilewrightError(
-                f"{URL_VARIABLE} is not of the form {_FORM}. In a password, write / as %2F, "
+                f"{BROKER_URL_VARIABLE} is not of the form {_URL_FORM}. In a password, write / as %2F, "
                 "? as %3F, # as %23 and @ as %40."
             ) from None
         if options and parts.scheme == "redis":
-            raise TilewrightError(f"{URL_VARIABLE} takes options only for TLS, with rediss://.")
+            raise TilewrightError(
+                f"{BROKER_URL_VARIABLE} takes options only for TLS, with rediss://."
+            )
         return cls(
             host=parts.hostname,
             port=port,
             database=int(parts.path.strip("/") or 0),
-            tls=_tls(options) if parts.scheme == "rediss" else None,
+            tls=_tls_options(options) if parts.scheme == "rediss" else None,
             user=unquote(parts.username or "") or None,
             password=unquote(parts.password or "") or None,
         )
@@ -115,7 +119,7 @@ class Broker:
         return app
 
     @contextmanager
-    def reached(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn the libraries' errors into one that says what to do, and holds no password."""
         from kombu.exceptions import OperationalError
         from redis import AuthenticationError, RedisError
@@ -127,23 +131,29 @@ class Broker:
             if self.password:
                 cause = cause.replace(self.password, "...")
             if isinstance(error.__cause__ or error, AuthenticationError):
-                cure = f"Check the user and the password in {URL_VARIABLE}"
+                cure = f"Check the user and the password in {BROKER_URL_VARIABLE}"
             elif "CERTIFICATE_VERIFY_FAILED" in cause:
                 cure = f"Name the host as its certificate does, and add ?{_TLS_FILES[0]}=FILE"
             else:
-                cure = f"Check that Redis runs there, and the scheme and port in {URL_VARIABLE}"
+                cure = (
+                    f"Check that Redis runs there, and the scheme and port in {BROKER_URL_VARIABLE}"
+                )
             raise BrokerError(f"Cannot use the broker at {self}: {cause}. {cure}.") from None
 
 
-def _tls(options: dict[str, str]) -> dict[str, Any]:
+def _tls_options(options: dict[str, str]) -> dict[str, Any]:
     """The server's certificate and name are checked unless the URL says not to."""
-    check = _CHECKS.get(options.pop("ssl_cert_reqs", "required").lower().removeprefix("cert_"))
+    check = _CERTIFICATE_MODES.get(
+        options.pop("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    )
     if check is None or options.keys() - _TLS_FILES:
         raise TilewrightError(
-            f"{URL_VARIABLE} takes only the options {', '.join(_TLS_FILES)} and ssl_cert_reqs, "
+            f"{BROKER_URL_VARIABLE} takes only the options {', '.join(_TLS_FILES)} and ssl_cert_reqs, "
             "which is required or none."
         )
     for name, path in options.items():
         if not (Path(path).is_file() and os.access(path, os.R_OK)):
-            raise TilewrightError(f"Cannot read the file that {name} names in {URL_VARIABLE}.")
+            raise TilewrightError(
+                f"Cannot read the file that {name} names in {BROKER_URL_VARIABLE}."
+            )
     return {**options, "ssl_cert_reqs": check, "ssl_check_hostname": check == ssl.CERT_REQUIRED}

@@ -11,39 +11,46 @@ from typing import Any, NoReturn
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
-from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify
+from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify_target
 from tilewright.gpu_runner.devices import local_device
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from tilewright.gpu_runner.fleet.channel import SURVEY_TASK, TIME_TASK, celery_queue
-from tilewright.gpu_runner.fleet.roster import BEAT_S, members, own_queue, target_queue
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.protocol import (
+    HEARTBEAT_S,
+    PROBE_TASK,
+    TIME_TASK,
+    celery_queue,
+    list_workers,
+    target_queue,
+    worker_queue,
+)
 from tilewright.gpu_runner.fleet.worker import Worker
-from tilewright.gpu_runner.limits import stopping_on_signals
-from tilewright.gpu_runner.user_kernels.entries import find_settings, read_toml
+from tilewright.gpu_runner.settings_file import find_settings, read_toml
+from tilewright.gpu_runner.timeouts import sigterm_as_interrupt
 
 
-def serve(target_name: str | None) -> None:
+def run_worker(target_name: str | None) -> None:
     """Returns after Ctrl-C or SIGTERM. With no name, the target is this host's device."""
     broker = Broker.from_environment()
-    del os.environ[URL_VARIABLE]  # no kernel, program or build needs the password
-    members(broker)  # a wrong URL fails before the slow look at the devices
+    del os.environ[BROKER_URL_VARIABLE]  # no kernel, program or build needs the password
+    list_workers(broker)  # a wrong URL fails before the slow look at the devices
     with (
-        stopping_on_signals(),
+        sigterm_as_interrupt(),
         suppress(KeyboardInterrupt),
-        closing(Worker(broker, _target(target_name))) as worker,
+        closing(Worker(broker, _resolve_target(target_name))) as worker,
     ):
         worker.survey()
         if (member := worker.member).fault:
             raise TilewrightError(member.fault)
         worker.join()
         log.info(
-            f"Worker {member.name} is ready for {member.target} on {broker}: {member.equipment}"
+            f"Worker {member.name} is ready for {member.target} on {broker}: {member.device_summary}"
         )
         _consume(broker, worker)
     log.info("The worker has stopped.")
 
 
-def _target(name: str | None) -> Target:
-    known = _named_targets()
+def _resolve_target(name: str | None) -> Target:
+    known = _configured_targets()
     known |= {key: target for key, target in BUILT_IN_TARGETS.items() if key not in known}
     if name:
         try:
@@ -55,10 +62,10 @@ def _target(name: str | None) -> Target:
     device, passed_over = local_device()
     if passed_over:  # unattended, it would stand in the wrong queue for ever
         raise TilewrightError(f"{passed_over[0]} To offer the CPU instead, give --target cpu.")
-    return identify(device.arch, device.cu_count, known)
+    return identify_target(device.arch, device.cu_count, known)
 
 
-def _named_targets() -> dict[str, Target]:
+def _configured_targets() -> dict[str, Target]:
     """Those of this host's settings. A bare host has no pydantic to read them with."""
     if not (path := find_settings()):
         return {}
@@ -81,13 +88,13 @@ def _consume(broker: Broker, worker: Worker) -> None:
         raise WorkerTerminate(0)  # the one exception that passes through a running task
 
     member, app = worker.member, broker.celery()
-    queues = target_queue(member.target), own_queue(member.name)
+    queues = target_queue(member.target), worker_queue(member.name)
     app.conf.update(
         task_queues=list(map(celery_queue, queues)),
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=True,
     )
-    for name, task in ((SURVEY_TASK, worker.survey), (TIME_TASK, worker.time)):
+    for name, task in ((PROBE_TASK, worker.survey), (TIME_TASK, worker.time)):
         app.task(task, name=name, shared=False)
     app.set_current()
     _log_errors()
@@ -95,7 +102,7 @@ def _consume(broker: Broker, worker: Worker) -> None:
         hostname=member.name,
         pool_cls="solo",
         concurrency=1,
-        consumer_cls=_patient_consumer(broker),
+        consumer_cls=_reconnecting_consumer(broker),
         without_gossip=True,
         without_heartbeat=True,
         without_mingle=True,
@@ -116,7 +123,7 @@ def _log_errors() -> None:
     logging.basicConfig(level=logging.ERROR, format="%(message)s", handlers=[handler])
 
 
-def _patient_consumer(broker: Broker) -> type:
+def _reconnecting_consumer(broker: Broker) -> type:
     """Celery's own retries back off to half a minute, while the roster would show it ready."""
     from celery.worker.consumer import Consumer
 
@@ -124,13 +131,13 @@ def _patient_consumer(broker: Broker) -> type:
         was_lost = False
         while True:
             try:
-                with broker.reached():
+                with broker.translating_errors():
                     connection.connect()
             except BrokerError as error:
                 if not was_lost:
                     log.info(f"{error} Waiting for it.")
                 was_lost = True
-                time.sleep(BEAT_S)
+                time.sleep(HEARTBEAT_S)
             else:
                 if was_lost:
                     log.info("The broker is back.")

@@ -10,18 +10,18 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import FAMILIES
-from tilewright.core.families.base import is_vendor
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.kernel import CannotRun
-from tilewright.gpu_runner.kernels.launches import Build, Recipe
+from tilewright.gpu_runner.kernels.launches import BuildSpec, LaunchSequence
 from tilewright.gpu_runner.kernels.sources import has_source, source_hash
 
 
 @cache
-def _module(language: str, op: str, arch: str) -> str:
+def _kernel_module(language: str, op: str, arch: str) -> str:
     own = f"{language}.{op}_{arch}"
     return own if has_source(own) else f"{language}.{op}"
 
@@ -29,8 +29,8 @@ def _module(language: str, op: str, arch: str) -> str:
 def family_versions(backend: str, language: str, compiler: str, arch: str = "") -> dict[str, str]:
     """The version of each family of ours that a back end runs: its compiler and its source."""
     return {
-        family.name: f"{compiler}+{source_hash(_module(language, family.op, arch))}"
-        for family in FAMILIES.values()
+        family.name: f"{compiler}+{source_hash(_kernel_module(language, family.op, arch))}"
+        for family in BUILT_IN_FAMILIES.values()
         if backend in family.backends and not is_vendor(family.name)
     }
 
@@ -44,22 +44,22 @@ def row_major(instance: Instance) -> tuple[Problem, Config]:
     return problem, instance.config if problem is instance.problem else instance.config.transposed()
 
 
-def triton_recipe(instance: Instance, arch: str = "") -> Recipe:
-    module = import_module(f"{__name__}.{_module('triton', instance.problem.op, arch)}")
-    recipe: Recipe = module.recipe(*row_major(instance))
+def triton_launches(instance: Instance, arch: str = "") -> LaunchSequence:
+    module = import_module(f"{__name__}.{_kernel_module('triton', instance.problem.op, arch)}")
+    recipe: LaunchSequence = module.recipe(*row_major(instance))
     return recipe
 
 
 @cache
-def _timing_builds(arch: str) -> tuple[Build, Build]:
+def _timing_builds(arch: str) -> tuple[BuildSpec, BuildSpec]:
     """The stopwatch's and the watch's, which every problem needs."""
-    from tilewright.gpu_runner.backends.reference_instance import ON_GPU
-    from tilewright.gpu_runner.kernels.triton.support.delay import delay
+    from tilewright.gpu_runner.backends.base import GPU_CANARY
+    from tilewright.gpu_runner.kernels.triton.delay import delay
 
-    return delay(1).build, triton_recipe(ON_GPU.instance, arch).launches[0].build
+    return delay(1).build, triton_launches(GPU_CANARY.instance, arch).launches[0].build
 
 
-def builds_for(instances: Iterable[Instance], arch: str = "") -> list[Build]:
+def builds_for(instances: Iterable[Instance], arch: str = "") -> list[BuildSpec]:
     """Every build that a GPU needs in order to check and time `instances`."""
     if not find_spec("triton"):
         raise TilewrightError("Compiling for a GPU needs Triton. Install it: pip install triton.")
@@ -69,12 +69,12 @@ def builds_for(instances: Iterable[Instance], arch: str = "") -> list[Build]:
     builds = list(_timing_builds(arch))
     problems: dict[Problem, None] = {}
     for instance in instances:
-        family = FAMILIES.get(instance.family)
-        if not family or family.objection(instance.problem, instance.config):
+        family = BUILT_IN_FAMILIES.get(instance.family)
+        if not family or family.why_unsupported(instance.problem, instance.config):
             continue
         problems[instance.problem] = None
         if not is_vendor(family.name) and "cpu" not in family.backends:
-            builds += [launch.build for launch in triton_recipe(instance, arch).launches]
+            builds += [launch.build for launch in triton_launches(instance, arch).launches]
     for problem in problems:
         with suppress(CannotRun):
             # A build names dtypes, and the compiler finds each architecture's encoding of them.

@@ -3,6 +3,8 @@
 import importlib
 import json
 import os
+import re
+import struct
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import as_completed
@@ -11,18 +13,54 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tilewright.core.files import digest, replacing
-from tilewright.core.progress import Progress
+from tilewright.core.files import atomic_write, stable_hash
+from tilewright.core.log import Progress
 from tilewright.core.targets import usable_cores
 from tilewright.gpu_runner.kernel import CannotRun
-from tilewright.gpu_runner.kernels import code_objects
-from tilewright.gpu_runner.kernels.launches import Build, Parameter
+from tilewright.gpu_runner.kernels.launches import BuildSpec, KernelParameter
 from tilewright.gpu_runner.kernels.sources import cache_folder, source_hash
-from tilewright.gpu_runner.limits import Limits
 from tilewright.gpu_runner.operands.encodings import encoding_on
-from tilewright.gpu_runner.supervision.builders import Builders, Job
+from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
+from tilewright.gpu_runner.timeouts import Timeouts
 
-J = TypeVar("J", bound=Job)
+# MERGED: What a compiled kernel says of itself.
+
+
+def is_rdna(arch: str) -> bool:
+    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
+
+
+def hsaco_metadata(code: bytes, name: str | None = None) -> dict[str, Any]:
+    """A kernel's entry in an AMD code object's metadata note: the named one, or the first."""
+    import msgpack
+
+    owner = code.index(b"AMDGPU\0\0")
+    (size,) = struct.unpack_from("<I", code, owner - 8)
+    kernels: list[dict[str, Any]] = msgpack.unpackb(code[owner + 8 :][:size])["amdhsa.kernels"]
+    return next(kernel for kernel in kernels if name in (None, kernel[".name"]))
+
+
+def hsaco_argument_bytes(code: bytes, name: str | None = None) -> tuple[int, ...]:
+    """The width of each argument that the caller passes. The runtime fills the hidden ones."""
+    arguments = hsaco_metadata(code, name).get(".args", [])
+    return tuple(
+        each[".size"] for each in arguments if not each[".value_kind"].startswith("hidden")
+    )
+
+
+def ptx_argument_bytes(ptx: str) -> tuple[int, ...]:
+    signature = ptx.partition(".entry")[2].partition(")")[0]
+    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", signature)
+    return tuple(int(bits) // 8 * int(count or 1) for bits, count in found)
+
+
+def matrix_instructions(assembly: str) -> tuple[str, ...]:
+    """The matrix-unit instructions in AMD assembly or PTX."""
+    pattern = r"\b(v_mfma_\w+|v_wmma_\w+|wgmma\.mma_async|mma\.sync|tcgen05\.mma)\b"
+    return tuple(sorted(set(re.findall(pattern, assembly))))
+
+
+J = TypeVar("J", bound=BuildJob)
 
 _MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
 
@@ -32,7 +70,7 @@ class BuildError(CannotRun):
 
 
 @dataclass(frozen=True)
-class Binary:
+class CodeObject:
     name: str
     threads: int
     shared_bytes: int
@@ -50,9 +88,9 @@ def compiler_version() -> str:
 
 
 @cache
-def build_id(spec: Build, arch: str) -> str:
+def build_id(spec: BuildSpec, arch: str) -> str:
     source = source_hash(f"triton.{spec.module}"), source_hash("compiler")
-    return digest(astuple(spec), arch, source, compiler_version())
+    return stable_hash(astuple(spec), arch, source, compiler_version())
 
 
 def _cache_path(key: str, arch: str) -> Path:
@@ -63,35 +101,35 @@ def is_cached(key: str, arch: str) -> bool:
     return _cache_path(key, arch).exists()
 
 
-def cached(key: str, arch: str, make: Callable[[], Binary]) -> Binary:
+def cached_code_object(key: str, arch: str, make: Callable[[], CodeObject]) -> CodeObject:
     """The code object under `key`, made if need be. An entry is one line of JSON, then the code."""
     path = _cache_path(key, arch)
     if not path.exists():
         facts = asdict(make())
         code = facts.pop("code")
-        with replacing(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_bytes(json.dumps(facts).encode() + b"\n" + code)
     line, _, code = path.read_bytes().partition(b"\n")
     facts = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(line).items()}
-    return Binary(code=code, **facts)
+    return CodeObject(code=code, **facts)
 
 
-def build(spec: Build, arch: str) -> Binary:
-    return cached(build_id(spec, arch), arch, lambda: _compile(spec, arch))
+def build_kernel(spec: BuildSpec, arch: str) -> CodeObject:
+    return cached_code_object(build_id(spec, arch), arch, lambda: _compile(spec, arch))
 
 
 @dataclass(frozen=True)
 class Compilation:
     """A job for the pool of compilers."""
 
-    spec: Build
+    spec: BuildSpec
     arch: str
 
     def is_built(self) -> bool:
         return is_cached(build_id(self.spec, self.arch), self.arch)
 
     def run(self) -> None:
-        build(self.spec, self.arch)
+        build_kernel(self.spec, self.arch)
 
 
 def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
@@ -100,7 +138,7 @@ def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
     if not missing:
         return {}
     with (
-        Builders(usable_cores(), Limits.build_timeout_s) as builders,
+        CompilePool(usable_cores(), Timeouts.build_timeout_s) as builders,
         Progress(f"Compiling for {arch}", len(missing)) as progress,
     ):
         futures = {builders.submit(job): job for job in missing}
@@ -110,12 +148,12 @@ def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
     return {job: failure.reason for one, job in futures.items() if (failure := one.result())}
 
 
-def _compile(spec: Build, arch: str) -> Binary:
+def _compile(spec: BuildSpec, arch: str) -> CodeObject:
     module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{spec.module}")
     constants = dict(spec.constants)
     signature = {each.name: triton_type(each, arch) for each in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")
-    hints = _hints(spec, arch.startswith("gfx"))
+    hints = _argument_hints(spec, arch.startswith("gfx"))
     function = getattr(module, spec.function)
     return compile_triton(function, signature, constants, hints, dict(spec.options), arch)
 
@@ -127,7 +165,7 @@ def compile_triton(
     hints: Mapping[tuple[int], list[list[Any]]],
     options: Mapping[str, Any],
     arch: str,
-) -> Binary:
+) -> CodeObject:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.10 changes the default
     import triton
     from triton.backends.compiler import GPUTarget
@@ -152,16 +190,12 @@ def compile_triton(
         raise BuildError("it needs global scratch memory, as descriptors made on the device do")
     code = kernel.asm["hsaco" if on_amd else "cubin"]
     assembly = kernel.asm["amdgcn" if on_amd else "ptx"]
-    return Binary(
+    return CodeObject(
         name=kernel.metadata.name,
         threads=kernel.metadata.num_warps * target.warp_size,
         shared_bytes=kernel.metadata.shared,
-        argument_bytes=(
-            code_objects.hsaco_argument_bytes(code)
-            if on_amd
-            else code_objects.ptx_argument_bytes(assembly)
-        ),
-        matrix_instructions=code_objects.matrix_instructions(assembly),
+        argument_bytes=(hsaco_argument_bytes(code) if on_amd else ptx_argument_bytes(assembly)),
+        matrix_instructions=matrix_instructions(assembly),
         code=code,
         tensor_maps=[
             (each["swizzle"], *each["block_size"])
@@ -170,13 +204,13 @@ def compile_triton(
     )
 
 
-def triton_type(parameter: Parameter, arch: str) -> str:
+def triton_type(parameter: KernelParameter, arch: str) -> str:
     """A build serves every architecture, so only here does fp8 get its encoding."""
     minifloat = _MINIFLOATS.get(encoding_on(arch, parameter.type.removeprefix("*")))
     return f"*{minifloat}" if minifloat else parameter.type
 
 
-def _hints(spec: Build, on_amd: bool) -> dict[tuple[int], list[list[Any]]]:
+def _argument_hints(spec: BuildSpec, on_amd: bool) -> dict[tuple[int], list[list[Any]]]:
     return {
         (position,): [["tt.divisibility", 16]] * parameter.aligned
         + [["tt.pointer_range", 32]] * (parameter.small and on_amd)

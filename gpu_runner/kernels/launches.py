@@ -4,20 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tilewright.core.families.spaces import AMD_AXES
+from tilewright.core.built_in_families import AMD_AXES
 from tilewright.core.instances import AxisValue, Config
 
-_OPTIONS = {"warps": "num_warps", "stages": "num_stages", **{a.name: a.name for a in AMD_AXES}}
+_COMPILER_OPTIONS = {
+    "warps": "num_warps",
+    "stages": "num_stages",
+    **{a.name: a.name for a in AMD_AXES},
+}
 
 
-class Parameter(NamedTuple):
+class KernelParameter(NamedTuple):
     name: str
     type: str  # i32, i64, a pointer such as *fp16, or a tensor descriptor
     aligned: bool = False  # a multiple of 16, which lets loads be 16 bytes wide
     small: bool = False  # a buffer under 2 GiB, which lets AMD use buffer loads
 
 
-class Matrix(NamedTuple):
+class DescriptorMatrix(NamedTuple):
     """A row-major tensor that a kernel takes through a descriptor."""
 
     tensor: str
@@ -25,29 +29,29 @@ class Matrix(NamedTuple):
     columns: int
 
 
-Value = int | str | Matrix  # a string names a tensor, whose address comes later
+ArgumentValue = int | str | DescriptorMatrix  # a string names a tensor, whose address comes later
 
 
-class Argument(NamedTuple):
-    parameter: Parameter
-    value: Value
+class KernelArgument(NamedTuple):
+    parameter: KernelParameter
+    value: ArgumentValue
 
 
 @dataclass(frozen=True)
-class Build:
+class BuildSpec:
     """All that one code object depends on, besides its source, compiler and architecture."""
 
     module: str  # within `triton/`
     function: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[KernelParameter, ...]
     constants: tuple[tuple[str, int], ...] = ()
     options: tuple[tuple[str, AxisValue], ...] = ()  # the compiler's
 
 
 class Launch(NamedTuple):
-    build: Build
+    build: BuildSpec
     groups: int
-    arguments: tuple[Value, ...]
+    arguments: tuple[ArgumentValue, ...]
     persistent: bool = False  # it does all the work with no more groups than the device holds
     early: bool = False  # it may start before the launch ahead of it ends
 
@@ -56,7 +60,7 @@ class Launch(NamedTuple):
         cls,
         kernel: Any,
         groups: int,
-        arguments: Iterable[Argument],
+        arguments: Iterable[KernelArgument],
         constants: Mapping[str, int],
         config: Config,
     ) -> Self:
@@ -67,12 +71,14 @@ class Launch(NamedTuple):
         ordered = sorted(arguments, key=lambda each: kernel.arg_names.index(each.parameter.name))
         parameters, values = zip(*ordered, strict=True)
         module, name = kernel.fn.__module__.partition(".triton.")[2], kernel.fn.__name__
-        options = tuple((_OPTIONS[axis], x) for axis, x in config.items if axis in _OPTIONS)
-        build = Build(module, name, parameters, tuple(constants.items()), options)
+        options = tuple(
+            (_COMPILER_OPTIONS[axis], x) for axis, x in config.items if axis in _COMPILER_OPTIONS
+        )
+        build = BuildSpec(module, name, parameters, tuple(constants.items()), options)
         return cls(build, groups, values)
 
 
-class Recipe(NamedTuple):
+class LaunchSequence(NamedTuple):
     """The launches that make up an instance, in order."""
 
     launches: list[Launch]
@@ -84,13 +90,17 @@ def unpipelined(warps: int) -> Config:
     return Config((("stages", 1), ("warps", warps)))
 
 
-def descriptor(name: str, dtype: str, sizes: Sequence[int], tile: Sequence[int]) -> Argument:
-    return Argument(Parameter(name, f"tensordesc<{dtype}{list(tile)}>"), Matrix(name, *sizes))
+def descriptor(name: str, dtype: str, sizes: Sequence[int], tile: Sequence[int]) -> KernelArgument:
+    return KernelArgument(
+        KernelParameter(name, f"tensordesc<{dtype}{list(tile)}>"), DescriptorMatrix(name, *sizes)
+    )
 
 
-def pointer(name: str, dtype: str, small: bool = False, tensor: str = "") -> Argument:
-    return Argument(Parameter(name, f"*{dtype}", aligned=True, small=small), tensor or name)
+def pointer(name: str, dtype: str, small: bool = False, tensor: str = "") -> KernelArgument:
+    return KernelArgument(
+        KernelParameter(name, f"*{dtype}", aligned=True, small=small), tensor or name
+    )
 
 
-def integer(name: str, value: int, wide: bool = True, aligned: bool = False) -> Argument:
-    return Argument(Parameter(name, "i64" if wide else "i32", aligned), value)
+def integer(name: str, value: int, wide: bool = True, aligned: bool = False) -> KernelArgument:
+    return KernelArgument(KernelParameter(name, "i64" if wide else "i32", aligned), value)

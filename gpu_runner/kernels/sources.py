@@ -44,7 +44,9 @@ def python_hash(files: Mapping[Path, bytes], folder: Path) -> str:
     a file outside `folder`, such as a kernel from an installed package.
     """
     paths = {
-        _module_name(path.relative_to(folder)) if path.is_relative_to(folder) else f"<{index}>": path
+        _module_name(path.relative_to(folder))
+        if path.is_relative_to(folder)
+        else f"<{index}>": path
         for index, path in enumerate(files)
     }
     sources = _SourceSet(paths, files.__getitem__)

@@ -16,17 +16,17 @@ VARIANCE = 1 / 3  # of the pattern, which is uniform on (-1, 1)
 POISON = 0xFF  # bytes of this are NaN in every dtype of an output
 
 
-class Use(Enum):
+class Access(Enum):
     READ = auto()
     WRITTEN = auto()
-    SPOILED = auto()  # read, and perhaps overwritten
+    CLOBBERED = auto()  # read, and perhaps overwritten
 
 
 class Tensor(NamedTuple):
     name: str
     encoding: str
     elements: int
-    use: Use = Use.READ
+    access: Access = Access.READ
 
     @property
     def size(self) -> int:

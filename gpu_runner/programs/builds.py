@@ -8,27 +8,27 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import digest, locked, stamp
+from tilewright.core.files import file_lock, format_header, stable_hash
 from tilewright.core.status import Status
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.sources import cache_folder
+from tilewright.gpu_runner.processes.child import describe_exit
+from tilewright.gpu_runner.processes.compile_pool import BatchedBuildJob
 from tilewright.gpu_runner.programs import commands
-from tilewright.gpu_runner.programs.templates import fill, named_in
-from tilewright.gpu_runner.supervision.builders import Batch
-from tilewright.gpu_runner.supervision.processes import how_it_ended
+from tilewright.gpu_runner.programs.expressions import fill_template, placeholders_in
 
 CONFIGS_VERSION = 1
 
-_MARKS = ".built"
-_SHARED = {"arch", "build_dir", "configs"}
+_MARKERS_FOLDER = ".built"
+_BATCH_PLACEHOLDERS = {"arch", "build_dir", "configs"}
 
 
-class _Crashed(CannotRun):
+class _BuildCrashed(CannotRun):
     status = Status.CRASHED
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ConfigBuild:
     """One config to build."""
 
     name: str
@@ -45,9 +45,9 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class ProgramBuild(Batch):
+class ProgramBuild(BatchedBuildJob):
     build_dir: Path  # of one family, version and architecture
-    wanted: tuple[Wanted, ...]
+    wanted: tuple[ConfigBuild, ...]
     command: tuple[str, ...]
     folder: Path
     arch: str
@@ -59,7 +59,7 @@ class ProgramBuild(Batch):
 
     @property
     def has_ever_worked(self) -> bool:
-        return (self.build_dir / _MARKS).exists()
+        return (self.build_dir / _MARKERS_FOLDER).exists()
 
     def joined(self, jobs: Sequence[Self]) -> Self:
         return replace(self, wanted=tuple(one for job in jobs for one in job.wanted))
@@ -69,15 +69,15 @@ class ProgramBuild(Batch):
 
     def run(self) -> None:
         # Two builds in one tree would spoil each other's files.
-        with locked(cache_folder() / "programs" / f"{digest(self.folder)}.lock"):
+        with file_lock(cache_folder() / "programs" / f"{stable_hash(self.folder)}.lock"):
             if new := [one for one in self.wanted if not self._has(one)]:
                 self._build(new)
 
-    def _build(self, new: Sequence[Wanted]) -> None:
+    def _build(self, new: Sequence[ConfigBuild]) -> None:
         self.build_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8") as listing:
             configs = [{"name": one.name, **one.values} for one in new]
-            head = {**stamp("configs", CONFIGS_VERSION), "arch": self.arch}
+            head = {**format_header("configs", CONFIGS_VERSION), "arch": self.arch}
             json.dump({**head, "configs": configs}, listing, indent=1)
             listing.flush()
             try:
@@ -86,8 +86,8 @@ class ProgramBuild(Batch):
                 cause = commands.why_not_started(error)
                 raise TilewrightError(f"{cause}. Mend `build` in tilewright.toml.") from error
         if printout.code:
-            cause = printout.explaining(f"the build ended with {how_it_ended(printout.code)}")
-            raise (_Crashed if printout.code < 0 else CannotRun)(cause)
+            cause = printout.explaining(f"the build ended with {describe_exit(printout.code)}")
+            raise (_BuildCrashed if printout.code < 0 else CannotRun)(cause)
         for one in new:
             if state := one.state():
                 self._mark(one).parent.mkdir(exist_ok=True)
@@ -100,13 +100,15 @@ class ProgramBuild(Batch):
         """An argument that says anything of a config is repeated for each config."""
         shared = {"arch": self.arch, "build_dir": self.build_dir, "configs": listing}
         return [
-            fill(template, {**shared, **config}, self.spellings)
+            fill_template(template, {**shared, **config}, self.spellings)
             for template in self.command
-            for config in (configs if named_in([template]) - _SHARED else configs[:1])
+            for config in (
+                configs if placeholders_in([template]) - _BATCH_PLACEHOLDERS else configs[:1]
+            )
         ]
 
-    def _mark(self, one: Wanted) -> Path:
-        return self.build_dir / _MARKS / digest(one.name)
+    def _mark(self, one: ConfigBuild) -> Path:
+        return self.build_dir / _MARKERS_FOLDER / stable_hash(one.name)
 
-    def _has(self, one: Wanted) -> bool:
+    def _has(self, one: ConfigBuild) -> bool:
         return self._mark(one).exists() and self._mark(one).read_text() == one.state()

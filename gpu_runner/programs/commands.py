@@ -10,11 +10,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilewright.gpu_runner.programs.outputs import Printout
-from tilewright.gpu_runner.supervision.processes import users_environment
+from tilewright.gpu_runner.processes.child import user_environment
+from tilewright.gpu_runner.programs.outputs import ProgramOutput
 
-_MOST_MIB = 64
-_GLANCE_S = 0.1
+_MAX_OUTPUT_MIB = 64
+_POLL_S = 0.1
 
 
 def locate(program: str, folder: Path) -> Path:
@@ -25,7 +25,7 @@ def locate(program: str, folder: Path) -> Path:
     return path
 
 
-def run(command: Sequence[str], folder: Path, timeout_s: float = math.inf) -> Printout:
+def run(command: Sequence[str], folder: Path, timeout_s: float = math.inf) -> ProgramOutput:
     """Raises OSError if it cannot start. In a supervised child, the supervisor keeps the time."""
     with subprocess.Popen(
         [locate(command[0], folder), *command[1:]],
@@ -33,28 +33,30 @@ def run(command: Sequence[str], folder: Path, timeout_s: float = math.inf) -> Pr
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=folder,
-        env=users_environment(),
+        env=user_environment(),
     ) as process:
-        return _printout(process, timeout_s)
+        return _read_output(process, timeout_s)
 
 
-def _printout(process: subprocess.Popen[bytes], timeout_s: float) -> Printout:
+def _read_output(process: subprocess.Popen[bytes], timeout_s: float) -> ProgramOutput:
     """Reads until the process ends, not the pipe: a server that it started may hold that open."""
     assert process.stdout
     printed, deadline, events = bytearray(), time.monotonic() + timeout_s, select.poll()
     events.register(process.stdout, select.POLLIN)
-    while len(printed) <= _MOST_MIB << 20:
+    while len(printed) <= _MAX_OUTPUT_MIB << 20:
         if time.monotonic() > deadline:
             process.kill()
             raise subprocess.TimeoutExpired(process.args, timeout_s)
         has_ended = process.poll() is not None
-        is_ready = events.poll(0 if has_ended else 1e3 * _GLANCE_S)
+        is_ready = events.poll(0 if has_ended else 1e3 * _POLL_S)
         if is_ready and (data := os.read(process.stdout.fileno(), 1 << 16)):
             printed += data
         elif is_ready or has_ended:
-            return Printout.of(process.wait(), bytes(printed))
+            return ProgramOutput.of(process.wait(), bytes(printed))
     process.terminate()
-    return Printout(-signal.SIGTERM, [f"it was stopped for printing over {_MOST_MIB} MiB"])
+    return ProgramOutput(
+        -signal.SIGTERM, [f"it was stopped for printing over {_MAX_OUTPUT_MIB} MiB"]
+    )
 
 
 def why_not_started(error: OSError) -> str:

@@ -17,14 +17,14 @@ from tilewright.gpu_runner.references.products import (
     Lookup,
     Product,
     ProductReference,
-    operands,
+    operand_tensors,
 )
 
 
 def reference(conv: ConvBwdWeight, arch: str) -> ProductReference:
     m, n, k, groups = conv.shape
     images = conv.batch * math.prod(conv.input) * groups * conv.in_channels
-    tensors = operands(conv.variant, arch, k * groups * m, images, groups * m * n)
+    tensors = operand_tensors(conv.variant, arch, k * groups * m, images, groups * m * n)
     product = Product(conv.shape, (m, 1, groups * m), conv.in_channels, lambda: _gather(conv))
     return ProductReference(*tensors, [product])
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from tilewright.core.families.base import ceil_div
+from tilewright.core.families import ceil_div
 from tilewright.core.ops.fft import NO_EXTRAS, Fft
 from tilewright.gpu_runner.kernel import CannotRun, Skipped
 from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, size_of
-from tilewright.gpu_runner.operands.tensors import Tensor, Use
+from tilewright.gpu_runner.operands.tensors import Access, Tensor
 from tilewright.gpu_runner.references.separable import (
     Complexes,
     Factor,
@@ -16,7 +16,7 @@ from tilewright.gpu_runner.references.separable import (
     TransformReference,
 )
 
-_LONGEST_TABLE = 1 << 16
+_MAX_TABLE_LENGTH = 1 << 16
 
 
 def reference(fft: Fft, arch: str) -> TransformReference:
@@ -27,17 +27,17 @@ def reference(fft: Fft, arch: str) -> TransformReference:
         raise CannotRun(f"the runner cannot time an FFT with {', '.join(asked)}")
     counts = [size // size_of(fft.dtype) for size in fft.buffer_bytes]
     # A library may use its input as scratch even out of place, as c2r transforms do.
-    source = Tensor("x", fft.dtype, counts[0], Use.SPOILED)
-    result = source if fft.in_place else Tensor("c", fft.dtype, counts[1], Use.WRITTEN)
+    source = Tensor("x", fft.dtype, counts[0], Access.CLOBBERED)
+    result = source if fft.in_place else Tensor("c", fft.dtype, counts[1], Access.WRITTEN)
     # Rounding grows with the number of passes. Bluestein's algorithm makes three transforms.
     tolerance = UNIT_ROUNDOFF[fft.dtype] * 16 * (2 + math.log2(math.prod(fft.lengths)))
-    return TransformReference(source, result, tolerance, lambda: _pair(fft))
+    return TransformReference(source, result, tolerance, lambda: _input_and_output(fft))
 
 
-def _pair(fft: Fft) -> tuple[Separable, Separable]:
+def _input_and_output(fft: Fft) -> tuple[Separable, Separable]:
     """The input and the output. Neither direction is normalised."""
     rng = np.random.default_rng(fft.lengths)
-    fine = min(fft.batch, _LONGEST_TABLE)
+    fine = min(fft.batch, _MAX_TABLE_LENGTH)
     weights = Factor(*(_random(rng, n, fft.real) for n in (ceil_div(fft.batch, fine), fine)))
     signal, spectrum = zip(*(_comb(rng, length, fft.real) for length in fft.lengths), strict=True)
     if not fft.inverse:
@@ -48,7 +48,7 @@ def _pair(fft: Fft) -> tuple[Separable, Separable]:
 
 def _comb(rng: np.random.Generator, length: int, real: bool) -> tuple[Factor, Factor]:
     """A line of random values at even intervals, and its transform. A short line has no gaps."""
-    divisors = np.arange(1, min(length, _LONGEST_TABLE) + 1)
+    divisors = np.arange(1, min(length, _MAX_TABLE_LENGTH) + 1)
     teeth = int(divisors[length % divisors == 0][-1])
     interval = length // teeth
     values, shift = _random(rng, teeth, real), min(1, interval - 1)

@@ -9,17 +9,17 @@ from tilewright.gpu_runner.references.products import (
     Lookup,
     Product,
     ProductReference,
-    operands,
+    operand_tensors,
 )
 
 
 def reference(gemm: Gemm, arch: str) -> ProductReference:
     m, n, k, batch = gemm.shape
-    tensors = operands(gemm.variant, arch, batch * m * k, batch * k * n, batch * m * n)
-    return ProductReference(*tensors, [dense(gemm.shape, gemm.layout)])
+    tensors = operand_tensors(gemm.variant, arch, batch * m * k, batch * k * n, batch * m * n)
+    return ProductReference(*tensors, [dense_product(gemm.shape, gemm.layout)])
 
 
-def dense(shape: Shape, layout: str, origins: tuple[int, int, int] = (0, 0, 0)) -> Product:
+def dense_product(shape: Shape, layout: str, origins: tuple[int, int, int] = (0, 0, 0)) -> Product:
     """A product of matrices that have no gaps."""
     m, n, k, _ = shape
     a_row, a_term = (k, 1) if layout[0] == "r" else (1, m)

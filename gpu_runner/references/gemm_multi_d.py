@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.ops.gemm import GemmMultiD
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.references import gemm
 from tilewright.gpu_runner.references.products import ProductReference

@@ -4,10 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import GemmPreshuffle
 from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
-from tilewright.gpu_runner.references.gemm import dense
-from tilewright.gpu_runner.references.products import Gather, Lookup, ProductReference, operands
+from tilewright.gpu_runner.references.gemm import dense_product
+from tilewright.gpu_runner.references.products import (
+    Gather,
+    Lookup,
+    ProductReference,
+    operand_tensors,
+)
 
 
 def reference(gemm: GemmPreshuffle, arch: str) -> ProductReference:
@@ -20,6 +25,10 @@ def reference(gemm: GemmPreshuffle, arch: str) -> ProductReference:
         terms = block * BLOCK_COLUMNS * BLOCK_TERMS + term
         return Gather(Lookup(terms, panel * BLOCK_COLUMNS * depth + column * BLOCK_TERMS))
 
-    tensors = operands(gemm.variant, arch, batch * m * k, batch * depth * width, batch * m * n)
-    product = replace(dense(gemm.shape, gemm.layout), b_batch_stride=depth * width, find_b=find_b)
+    tensors = operand_tensors(
+        gemm.variant, arch, batch * m * k, batch * depth * width, batch * m * n
+    )
+    product = replace(
+        dense_product(gemm.shape, gemm.layout), b_batch_stride=depth * width, find_b=find_b
+    )
     return ProductReference(*tensors, [product])

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
-from tilewright.gpu_runner.operands.tensors import VARIANCE, Tensor, Use
+from tilewright.gpu_runner.operands.tensors import VARIANCE, Access, Tensor
 
 
 class Lookup(NamedTuple):
@@ -118,8 +118,10 @@ class ProductReference:
         return factors
 
 
-def operands(variant: Variant, arch: str, a: int, b: int, c: int) -> tuple[Tensor, Tensor, Tensor]:
+def operand_tensors(
+    variant: Variant, arch: str, a: int, b: int, c: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """A, B and C, given how many elements each has."""
     encoding = encoding_on(arch, variant.dtype)
-    output = Tensor("c", variant.out_dtype, c, Use.WRITTEN)
+    output = Tensor("c", variant.out_dtype, c, Access.WRITTEN)
     return Tensor("a", encoding, a), Tensor("b", encoding, b), output

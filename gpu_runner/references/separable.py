@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.core.ops.fft import Side
+from tilewright.core.ops.fft import FftOperand
 from tilewright.gpu_runner.operands.encodings import Ints
 from tilewright.gpu_runner.operands.tensors import Tensor
 
@@ -23,7 +23,7 @@ class Factor(NamedTuple):
 
 
 class Separable(NamedTuple):
-    side: Side
+    side: FftOperand
     factors: Sequence[Factor]  # one for each of the side's axes
 
     def whole(self) -> NDArray[np.inexact]:

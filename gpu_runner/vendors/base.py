@@ -1,14 +1,55 @@
 """What a back end needs from a vendor's library."""
 
+import ctypes
+import itertools
 from collections.abc import Callable
+from ctypes import Array, c_longlong
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 from tilewright.core.ops.base import Problem
-from tilewright.gpu_runner.kernel import CannotRun, Kernel
+from tilewright.core.ops.fft import Fft, FftOperand
+from tilewright.core.ops.gemm import Gemm
+from tilewright.gpu_runner.kernel import CannotRun, Kernel, Skipped
+
+# MERGED: What hipBLAS and cuBLAS have in common.
+
+ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
 
 
-class Library(Protocol):
+@dataclass(frozen=True)
+class BlasOperand:
+    tensor: str
+    transposed: bool
+    leading: int
+    batch_stride: int
+
+
+@dataclass(frozen=True)
+class GemmCall:
+    """A GEMM with row-major C, as a column-major library sees it: C^T = B^T A^T."""
+
+    rows: int
+    columns: int
+    depth: int
+    batch: int
+    dtype: str
+    left: BlasOperand
+    right: BlasOperand
+
+    @classmethod
+    def of(cls, gemm: Problem) -> Self:
+        assert isinstance(gemm, Gemm)
+        m, n, k, batch = gemm.shape
+        if max(gemm.shape) >= 2**31:
+            raise CannotRun("the vendor's library takes 32-bit sizes")
+        a_by_column, b_by_column = (order == "c" for order in gemm.layout[:2])
+        left = BlasOperand("b", b_by_column, k if b_by_column else n, k * n)
+        right = BlasOperand("a", a_by_column, m if a_by_column else k, m * k)
+        return cls(n, m, k, batch, gemm.dtype, left, right)
+
+
+class VendorLibrary(Protocol):
     family: str
     version: str
 
@@ -21,7 +62,7 @@ class LibraryError(Exception):
 
 
 @dataclass
-class _Missing:
+class _MissingLibrary:
     family: str
     reason: str
     version: str = "not installed"
@@ -30,9 +71,75 @@ class _Missing:
         raise CannotRun(self.reason)
 
 
-def load(family: str, title: str, opener: Callable[[], Library]) -> Library:
+def load_library(family: str, title: str, opener: Callable[[], VendorLibrary]) -> VendorLibrary:
     """The library; or, if it does not load, one whose instances are recorded as unsupported."""
     try:
         return opener()
     except (ImportError, RuntimeError, OSError, LibraryError) as error:
-        return _Missing(family, f"{title} did not load: {str(error).splitlines()[0]}")
+        return _MissingLibrary(family, f"{title} did not load: {str(error).splitlines()[0]}")
+
+
+# MERGED: What hipFFT and cuFFT have in common: the arguments of a plan, and the meaning of a status.
+
+_OUT_OF_MEMORY = 2
+_UNSUPPORTED_STATUSES = {
+    4: "invalid value",
+    8: "invalid size",
+    14: "not implemented",
+    16: "not supported",
+}
+
+
+def check_fft_status(status: int, title: str) -> None:
+    if status == _OUT_OF_MEMORY:
+        raise Skipped(f"the device has too little memory for {title}'s plan")
+    if status in _UNSUPPORTED_STATUSES:
+        raise CannotRun(f"{title} does not support this problem ({_UNSUPPORTED_STATUSES[status]})")
+    if status:
+        raise LibraryError(f"{title} status {status}")
+
+
+class FftLayout(NamedTuple):
+    """A side's layout as these libraries take it: part of a larger array, with one stride."""
+
+    lengths: Array[c_longlong]
+    stride: int
+    distance: int
+
+    @classmethod
+    def of(cls, side: FftOperand) -> Self:
+        lengths = [side.lengths[0]]
+        steps = itertools.pairwise(side.strides)
+        for length, (outer, inner) in zip(side.lengths[1:], steps, strict=True):
+            if outer % inner or outer // inner < length:
+                raise CannotRun(
+                    f"the vendor's library needs each stride to be a multiple of the next and to "
+                    f"step over it, which {side.strides} do not"
+                )
+            lengths.append(outer // inner)
+        return cls((c_longlong * len(lengths))(*lengths), side.strides[-1], side.distance)
+
+
+@dataclass(frozen=True)
+class FftCall:
+    kind: str  # C2C, R2C or C2R; in double precision Z2Z, D2Z or Z2D
+    lengths: Array[c_longlong]
+    input: FftLayout
+    output: FftLayout
+    batch: int
+    direction: tuple[int, ...]  # the last argument of a complex transform; a real one has none
+    result: str  # the tensor that is written
+
+    @classmethod
+    def of(cls, fft: Problem) -> Self:
+        assert isinstance(fft, Fft)
+        letters = "RC" if fft.dtype == "fp32" else "DZ"
+        return cls(
+            kind=f"{letters[fft.input.is_complex]}2{letters[fft.output.is_complex]}",
+            lengths=(c_longlong * len(fft.lengths))(*fft.lengths),
+            input=FftLayout.of(fft.input),
+            output=FftLayout.of(fft.output),
+            batch=fft.batch,
+            direction=() if fft.real else (1 if fft.inverse else -1,),
+            result="x" if fft.in_place else "c",
+        )

@@ -5,12 +5,12 @@ from importlib.metadata import version
 
 import numpy as np
 
-from tilewright.core.families.fft import VENDOR_SCIPY_FFT
+from tilewright.core.built_in_families import VENDOR_SCIPY_FFT
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.fft import Fft
 from tilewright.gpu_runner.kernel import Addresses, Kernel
-from tilewright.gpu_runner.operands.host import view
-from tilewright.gpu_runner.vendors.base import Library, load
+from tilewright.gpu_runner.operands.memory import fft_view
+from tilewright.gpu_runner.vendors.base import VendorLibrary, load_library
 
 
 class _ScipyFft:
@@ -36,8 +36,8 @@ class _ScipyFft:
         written = "x" if problem.in_place else "c"
 
         def launch(addresses: Addresses) -> None:
-            answer = transform(view(addresses["x"], source, dtype))
-            output = view(addresses[written], result, dtype)
+            answer = transform(fft_view(addresses["x"], source, dtype))
+            output = fft_view(addresses[written], result, dtype)
             # SciPy takes no output array, so unless it worked in place the time includes a copy.
             if not np.may_share_memory(answer, output):
                 output[...] = answer
@@ -45,5 +45,5 @@ class _ScipyFft:
         return Kernel(launch)
 
 
-def open_scipy_fft(threads: int) -> Library:
-    return load(_ScipyFft.family, "SciPy", lambda: _ScipyFft(threads))
+def open_scipy_fft(threads: int) -> VendorLibrary:
+    return load_library(_ScipyFft.family, "SciPy", lambda: _ScipyFft(threads))

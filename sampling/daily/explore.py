@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.core.families.base import is_vendor
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.sampling.budget import allocate, spend
-from tilewright.sampling.daily.space import (
-    Choice,
+from tilewright.sampling.daily.candidate_pool import CandidatePool
+from tilewright.sampling.daily.op_space import (
+    Candidate,
     Weights,
     by_variant,
     coordinates,
@@ -18,7 +19,6 @@ from tilewright.sampling.daily.space import (
     new_seed,
     tunable,
 )
-from tilewright.sampling.daily.stock import Stock
 from tilewright.sampling.space_filling import spread
 
 # Several configs of one problem share its reference, and show the model what differs.
@@ -27,7 +27,9 @@ _CONFIGS_EACH = 8
 _POOL = 3
 
 
-def explore(stock: Stock, weights: Weights, count: int, rng: np.random.Generator) -> list[Instance]:
+def explore(
+    stock: CandidatePool, weights: Weights, count: int, rng: np.random.Generator
+) -> list[Instance]:
     """Up to `count` instances. Earlier days' are repeated only when no new one is left."""
     strata = by_variant(weights)
     # The root lifts a rare dtype or layout, which needs a policy as much as a common one.
@@ -44,7 +46,9 @@ def explore(stock: Stock, weights: Weights, count: int, rng: np.random.Generator
     return chosen
 
 
-def quotas(total: int, offers: dict[Problem, list[Choice]], weights: Weights) -> dict[Problem, int]:
+def quotas(
+    total: int, offers: dict[Problem, list[Candidate]], weights: Weights
+) -> dict[Problem, int]:
     """Shares for problems that were drawn by weight.
 
     The draw has used up a light problem's weight. One that was sure to be drawn has some left.
@@ -55,10 +59,10 @@ def quotas(total: int, offers: dict[Problem, list[Choice]], weights: Weights) ->
 
 
 def _explore_variant(
-    stock: Stock, weights: Weights, count: int, rng: np.random.Generator, repeats: bool
+    stock: CandidatePool, weights: Weights, count: int, rng: np.random.Generator, repeats: bool
 ) -> list[Instance]:
-    wanted = math.ceil(count / _CONFIGS_EACH) if stock.space.tunable else _POOL * count
-    offers: dict[Problem, list[Choice]] = {}
+    wanted = math.ceil(count / _CONFIGS_EACH) if stock.space.is_tunable else _POOL * count
+    offers: dict[Problem, list[Candidate]] = {}
     total = 0
     for problem in drawn_by_weight(weights, rng):
         if len(offers) >= wanted and total >= count:
@@ -68,14 +72,14 @@ def _explore_variant(
             total += len(choices)
 
     chosen: list[Instance] = []
-    if stock.space.tunable and count > 1:  # the vendor's library is timed beside every problem
+    if stock.space.is_tunable and count > 1:  # the vendor's library is timed beside every problem
         for problem, choices in offers.items():
             vendors = (choice for choice in choices if is_vendor(choice.family))
             chosen += stock.take(problem, vendors, count - len(chosen))
             offers[problem] = tunable(choices)
     count -= len(chosen)
 
-    pool: list[tuple[Problem, Choice]] = []
+    pool: list[tuple[Problem, Candidate]] = []
     for problem, quota in quotas(count if repeats else _POOL * count, offers, weights).items():
         choices = offers[problem]
         indices = range(quota) if repeats else rng.choice(len(choices), quota, replace=False)
@@ -86,7 +90,7 @@ def _explore_variant(
 
 
 def spread_instances(
-    pool: Sequence[tuple[Problem, Choice]], count: int, rng: np.random.Generator
+    pool: Sequence[tuple[Problem, Candidate]], count: int, rng: np.random.Generator
 ) -> list[int]:
     rows = [
         {

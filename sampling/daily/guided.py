@@ -7,18 +7,20 @@ import numpy as np
 
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
-from tilewright.sampling.daily.advice import Advisor, most_promising
-from tilewright.sampling.daily.space import Choice, drawn_by_weight, tunable
-from tilewright.sampling.daily.stock import Stock
+from tilewright.sampling.daily.candidate_pool import CandidatePool
+from tilewright.sampling.daily.op_space import Candidate, drawn_by_weight, tunable
+from tilewright.sampling.daily.predictor import Predictor, most_promising
 
 _CONFIGS_EACH = 3  # on average
 _DOUBT = 0.08  # how far off the model may be, in log time
 
 
-def guided(stock: Stock, count: int, advisor: Advisor, rng: np.random.Generator) -> list[Instance]:
+def guided(
+    stock: CandidatePool, count: int, advisor: Predictor, rng: np.random.Generator
+) -> list[Instance]:
     """Up to `count` instances; fewer where there is no model yet, or nothing new to time."""
     weights = stock.space.for_training
-    untimed: dict[Problem, list[Choice]] = {}
+    untimed: dict[Problem, list[Candidate]] = {}
     for problem in drawn_by_weight(weights, rng):
         if len(untimed) >= math.ceil(count / _CONFIGS_EACH):
             break
@@ -44,18 +46,18 @@ def guided(stock: Stock, count: int, advisor: Advisor, rng: np.random.Generator)
     return chosen
 
 
-def _timed(stock: Stock, problem: Problem, untimed: Sequence[Choice]) -> list[Choice]:
+def _timed(stock: CandidatePool, problem: Problem, untimed: Sequence[Candidate]) -> list[Candidate]:
     keys = {choice.key for choice in untimed}
     return [
         choice
-        for choice in tunable(stock.space.offers(problem))
+        for choice in tunable(stock.space.candidates(problem))
         if choice.key not in keys and stock.cap.allows(problem.variant, choice)
     ]
 
 
 def _promises(
-    choices: Sequence[Choice], times: Sequence[float], untimed: int, most: int
-) -> Iterator[tuple[Choice, float]]:
+    choices: Sequence[Candidate], times: Sequence[float], untimed: int, most: int
+) -> Iterator[tuple[Candidate, float]]:
     """For the best of the first `untimed` choices, the chance of beating their family's others."""
     to_beat: dict[str, float] = {}
     for choice, time in zip(choices[untimed:], times[untimed:], strict=True):

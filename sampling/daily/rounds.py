@@ -7,19 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import allocate
-from tilewright.sampling.daily.advice import Advisor
 from tilewright.sampling.daily.audits import audit, audit_budget
-from tilewright.sampling.daily.builds import BuildCap
+from tilewright.sampling.daily.candidate_pool import BuildCap, CandidatePool, TimingHistory
 from tilewright.sampling.daily.explore import explore
 from tilewright.sampling.daily.guided import guided
-from tilewright.sampling.daily.history import History
+from tilewright.sampling.daily.op_space import OpSearchSpace
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.sentinels import fixed_sentinels, take_sentinels
-from tilewright.sampling.daily.space import Space
-from tilewright.sampling.daily.stock import Stock
 from tilewright.sampling.manifest import Round
 
 _SENTINEL_SHARE, _GUIDED_SHARE = 0.10, 0.61  # of the op; of what its audit leaves
@@ -28,7 +26,7 @@ _SENTINEL_BUILDS, _EXPLORED_BUILDS = 0.25, 0.75
 
 
 @dataclass(frozen=True)
-class Order:
+class SamplingSpec:
     """What one request asks of a day. Another request for that day adds rounds of its own."""
 
     id: str
@@ -44,27 +42,27 @@ class Order:
     build_caps: Mapping[str, int]
 
     @property
-    def kinds(self) -> list[str]:
+    def round_kinds(self) -> list[str]:
         if self.budget is None:
             return ["sweep"]
         return ["explore", *["guided"] * self.guided_rounds, "audit"]
 
     def rng(self, *purpose: object) -> np.random.Generator:
-        return np.random.default_rng(int(digest(self.seed, self.target.name, *purpose), 16))
+        return np.random.default_rng(int(stable_hash(self.seed, self.target.name, *purpose), 16))
 
 
 def next_round(
-    order: Order,
-    spaces: Mapping[str, Space],
+    order: SamplingSpec,
+    spaces: Mapping[str, OpSearchSpace],
     earlier: Sequence[Round],
-    history: History,
-    advisor: Advisor,
+    history: TimingHistory,
+    advisor: Predictor,
 ) -> Round:
     """The round of `order` that follows `earlier`, the day's rounds at this version."""
-    ours = [one for one in earlier if one.order == order.id]
-    kind = order.kinds[len(ours)]
+    ours = [one for one in earlier if one.spec_id == order.id]
+    kind = order.round_kinds[len(ours)]
     stocks = {
-        op: Stock(
+        op: CandidatePool(
             space,
             history,
             BuildCap(order.build_caps, space.families),
@@ -86,7 +84,7 @@ def next_round(
     return Round(order.id, order.versions, kind, order.tier, order.seed, shares, roles)
 
 
-def _sweep(order: Order, stocks: Mapping[str, Stock]) -> dict[Instance, str]:
+def _sweep(order: SamplingSpec, stocks: Mapping[str, CandidatePool]) -> dict[Instance, str]:
     chosen: list[Instance] = []
     for op, stock in stocks.items():
         rng = order.rng(order.date, op)
@@ -101,14 +99,14 @@ def _sweep(order: Order, stocks: Mapping[str, Stock]) -> dict[Instance, str]:
 
 
 def _first_round(
-    order: Order, stocks: Mapping[str, Stock], advisor: Advisor
+    order: SamplingSpec, stocks: Mapping[str, CandidatePool], advisor: Predictor
 ) -> tuple[dict[str, int], dict[Instance, str]]:
     assert order.budget is not None
     steady = {op: BuildCap(order.build_caps, stock.space.families) for op, stock in stocks.items()}
     most = {}
     for op, stock in stocks.items():
         for cap in (steady[op], stock.cap):
-            cap.widen(_SENTINEL_BUILDS, stock.space, History(), order.rng("builds", op))
+            cap.widen(_SENTINEL_BUILDS, stock.space, TimingHistory(), order.rng("builds", op))
         stock.cap.widen(_EXPLORED_BUILDS, stock.space, stock.history, order.rng(order.date, op))
         enough = min(order.budget, order.op_caps.get(op, order.budget))
         most[op] = stock.capacity(stock.space.weights, enough)
@@ -121,7 +119,7 @@ def _first_round(
         count = min(round(_SENTINEL_SHARE * share), for_training)
         fixed = fixed_sentinels(stock.space, steady[op], count, order.rng("sentinels", op))
         sentinels = take_sentinels(stock, fixed, count, advisor)
-        is_guided = stock.space.tunable and order.guided_rounds > 0
+        is_guided = stock.space.is_tunable and order.guided_rounds > 0
         later = round(_GUIDED_SHARE * for_training) if is_guided else 0
         count = max(0, for_training - later - len(sentinels))
         explored = explore(stock, stock.space.for_training, count, order.rng(order.date, op, 0))
@@ -129,12 +127,12 @@ def _first_round(
     return shares, roles
 
 
-def _for_audit(stock: Stock, share: int) -> int:
+def _for_audit(stock: CandidatePool, share: int) -> int:
     return stock.capacity(stock.space.for_audit, audit_budget(share))
 
 
 def _later_round(
-    order: Order, index: int, stock: Stock, share: int, left: int, advisor: Advisor
+    order: SamplingSpec, index: int, stock: CandidatePool, share: int, left: int, advisor: Predictor
 ) -> dict[Instance, str]:
     """What the model cannot place is spread instead, so the op's whole share is spent."""
     if left <= 0:
@@ -142,7 +140,7 @@ def _later_round(
     space = stock.space
     rng = order.rng(order.date, next(iter(space.weights)).op, index)
     stock.cap.widen(_EXPLORED_BUILDS, space, stock.history, rng)
-    if order.kinds[index] == "guided":
+    if order.round_kinds[index] == "guided":
         count = max(0, left - _for_audit(stock, share)) // (order.guided_rounds + 1 - index)
         roles = dict.fromkeys(guided(stock, count, advisor, rng), "guided")
     else:

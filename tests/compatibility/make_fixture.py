@@ -106,7 +106,7 @@ QUESTIONS = [
     f"{SELECT} --shape 512x512x4096 --near 128x256x32",
     "select --target h100 --problem gemm:fp16:rcr:48x7168x2048",
     "select --target cpu --family bench --shape 40x256x512",
-    "select --near 100x200x32",
+    "select --near 256,128,32,64,32",
     "policy list --target h100",
     "regressions",
     "regressions --status all",
@@ -165,6 +165,21 @@ def nightly(draw, days):
             text += f"gfx942,2026-02-{day:02},{version},ck,{m},4096,4096,bf16,rcr,64,ok,"
             text += f"{time_us:.2f}\n"
     return text
+
+
+def remove_bulk(home):
+    """Remove the large or numerous files that no test reads."""
+    shutil.rmtree(home / "exports")
+    models = sorted(home.glob("models/h100/*.model.json"), key=lambda path: path.stat().st_mtime)
+    published = (home / "results.duckdb").resolve().stem
+    for path in (
+        home / "report.html",
+        *models[:-1],
+        *home.glob("models/cpu/*.model.json"),
+        *(path for path in home.glob("snapshots/*") if path.stem != published),
+        *(path for path in Path("exports").glob("*/*N=*") if "N=4096" not in path.name),
+    ):
+        path.unlink()
 
 
 def check_for_private_names(files, names):
@@ -233,12 +248,9 @@ def main():
         run(f"export {kind} --target h100 -o exports")
     Path("answers.json").write_text(json.dumps(answers))
 
+    remove_bulk(Path("kept"))
     for folder in ("home", "cache", "__pycache__"):
         shutil.rmtree(folder, ignore_errors=True)
-    Path("kept/report.html").unlink()
-    for spare in set(Path("kept/snapshots").iterdir()):
-        if not spare.name.startswith(Path("kept/results.duckdb").resolve().stem):
-            spare.unlink()
     check_for_private_names((path for path in Path().rglob("*") if path.is_file()), private)
 
     def anonymous(member):

@@ -2,12 +2,11 @@
 
 import pytest
 
-from tilewright.core.families import FAMILIES, families_for
-from tilewright.core.families.base import is_vendor, k_steps
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
+from tilewright.core.families import is_vendor, k_steps
 from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_problem
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 
 _LEGAL = {"tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 3, "warps": 4, "split_k": 2}
@@ -19,15 +18,15 @@ def test_every_op_has_legal_configs_on_every_target(op, target):
     problem = parse_problem(OPS[op].EXAMPLE)
     offered = [(f, config) for f in families_for(target) for config in f.configs(problem, target)]
     assert {family.op for family, _ in offered} == {op}
-    assert not any(family.objection(problem, config) for family, config in offered)
+    assert not any(family.why_unsupported(problem, config) for family, config in offered)
     if target.backend != "cpu" and op not in ("gemm", "fft"):
         assert 24 <= len({config.kernel for _, config in offered}) <= 36
 
 
 def test_no_split_is_longer_than_the_shortest_group():
     problem = parse_problem("grouped_gemm:fp16:rcr:8x8x130,8x8x100000")
-    configs = FAMILIES["triton_grouped"].configs(problem, BUILT_IN_TARGETS["h100"])
-    assert all(config.split_k <= -(-130 // config.count("tile_k")) for config in configs)
+    configs = BUILT_IN_FAMILIES["triton_grouped"].configs(problem, BUILT_IN_TARGETS["h100"])
+    assert all(config.split_k <= -(-130 // config.get_int("tile_k")) for config in configs)
     assert any(config.split_k == k_steps(problem.shape, config) > 1 for config in configs)
 
 
@@ -36,7 +35,9 @@ def test_no_split_is_longer_than_the_shortest_group():
     [("gfx90a", False), ("gfx942", True), ("gfx1100", False), ("sm_80", False), ("sm_90", True)],
 )
 def test_fp8_is_offered_only_where_the_architecture_has_it(arch, has_fp8):
-    configs = FAMILIES["triton_splitk"].configs(Gemm(64, 64, 64, "fp8"), Target("t", arch, 100))
+    configs = BUILT_IN_FAMILIES["triton_splitk"].configs(
+        Gemm(64, 64, 64, "fp8"), Target("t", arch, 100)
+    )
     assert bool(configs) == has_fp8
 
 
@@ -54,16 +55,18 @@ def test_fp8_is_offered_only_where_the_architecture_has_it(arch, has_fp8):
     ],
 )
 def test_an_objection_gives_its_cause(problem, axes, cause):
-    assert cause in FAMILIES["triton_splitk"].objection(problem, Config.of(_LEGAL | axes))
+    assert cause in BUILT_IN_FAMILIES["triton_splitk"].why_unsupported(
+        problem, Config.of(_LEGAL | axes)
+    )
 
 
 def test_packed_weights_cannot_swap_places_with_a():
     problem = GemmPreshuffle(8, 8, 128, layout="rcc")
-    assert not FAMILIES["cpu_preshuffle"].configs(problem, BUILT_IN_TARGETS["cpu"])
+    assert not BUILT_IN_FAMILIES["cpu_preshuffle"].configs(problem, BUILT_IN_TARGETS["cpu"])
 
 
 def test_only_vendors_have_nothing_to_choose():
-    assert all(is_vendor(name) == (not family.axes) for name, family in FAMILIES.items())
+    assert all(is_vendor(name) == (not family.axes) for name, family in BUILT_IN_FAMILIES.items())
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,9 @@ def test_only_vendors_have_nothing_to_choose():
      ("h100", {None}, {None})],
 )  # fmt: skip
 def test_amd_targets_have_axes_of_their_own(name, sides, kpacks):
-    configs = FAMILIES["triton_splitk"].configs(Gemm(512, 512, 512), BUILT_IN_TARGETS[name])
+    configs = BUILT_IN_FAMILIES["triton_splitk"].configs(
+        Gemm(512, 512, 512), BUILT_IN_TARGETS[name]
+    )
     assert {config.axes.get("matrix_instr_nonkdim") for config in configs} == sides
     assert {config.axes.get("kpack") for config in configs} == kpacks
     waves = {config.axes.get("waves_per_eu") for config in configs}

@@ -3,14 +3,12 @@
 import pytest
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_op, parse_problem
 from tilewright.core.ops.base import Shape
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 
 _CONV = "conv_bwd_weight:fp16:batch=2:in=3:out=4"

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from tilewright.core.families import families_for
+from tilewright.core.built_in_families import families_for
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.suites import SUITES

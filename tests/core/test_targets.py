@@ -1,7 +1,7 @@
 import pytest
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.targets import Target, find_target, identify
+from tilewright.core.targets import Target, find_target, identify_target
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from tilewright.core.targets import Target, find_target, identify
     ],
 )
 def test_a_device_is_known_by_its_architecture_and_cus(arch, cu_count, name, backend):
-    target = identify(arch, cu_count)
+    target = identify_target(arch, cu_count)
     assert (target.name, target.backend) == (name, backend)
     assert find_target(f"{arch}_{cu_count}") == find_target(name.upper()) == target
 

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from urllib.parse import quote
 
 from tests.gpu_runner.cases import ROOT
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker, BrokerError
-from tilewright.gpu_runner.fleet.roster import members
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
+from tilewright.gpu_runner.fleet.protocol import list_workers
 
 PASSWORD = "hunter2/#@hunter2"
 
@@ -72,7 +72,7 @@ class Redis:
     def _answers(self):
         assert self._process.poll() is None, (self.folder / "log").read_text()
         try:
-            return members(self.broker) is not None
+            return list_workers(self.broker) is not None
         except BrokerError:
             return False
 
@@ -85,7 +85,11 @@ class RealWorker:
         for package in ("dagster", "duckdb", "polars", "pydantic"):
             (folder / f"{package}.py").write_text("raise ImportError('not on a bare host')")
         places = {name: str(folder) for name in ("TILEWRIGHT_HOME", "TILEWRIGHT_LOCKS", "TMPDIR")}
-        environment = {URL_VARIABLE: url, "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}", **places}
+        environment = {
+            BROKER_URL_VARIABLE: url,
+            "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}",
+            **places,
+        }
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, *command, "--target", "cpu"],

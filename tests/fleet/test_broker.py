@@ -1,9 +1,8 @@
 import pytest
 
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker
-from tilewright.gpu_runner.fleet.channel import Queues
-from tilewright.gpu_runner.fleet.roster import members
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker
+from tilewright.gpu_runner.fleet.protocol import TaskSender, list_workers
 
 
 def refusal(action):
@@ -15,8 +14,8 @@ def refusal(action):
 
 
 def test_there_is_no_default_broker(monkeypatch):
-    monkeypatch.delenv(URL_VARIABLE, raising=False)
-    assert f"Set {URL_VARIABLE}" in refusal(Broker.from_environment)
+    monkeypatch.delenv(BROKER_URL_VARIABLE, raising=False)
+    assert f"Set {BROKER_URL_VARIABLE}" in refusal(Broker.from_environment)
 
 
 @pytest.mark.parametrize(
@@ -54,13 +53,13 @@ def test_both_clients_check_the_password_and_the_certificate(redis):
         (redis.url.replace(f":{redis.port}", f":{redis.tls_port}"), "the scheme and port"),
     ]:
         broker = Broker.parse(url)
-        assert cure in refusal(lambda: members(broker))  # noqa: B023
-        assert cure in refusal(lambda: Queues(broker).send("queue", "task"))  # noqa: B023
-    assert members(Broker.parse(f"{redis.untrusted_url}&ssl_cert_reqs=none")) == []
+        assert cure in refusal(lambda: list_workers(broker))  # noqa: B023
+        assert cure in refusal(lambda: TaskSender(broker).send("queue", "task"))  # noqa: B023
+    assert list_workers(Broker.parse(f"{redis.untrusted_url}&ssl_cert_reqs=none")) == []
 
 
 def test_celerys_own_variables_do_not_name_the_broker(redis, monkeypatch):
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
-    queues = Queues(Broker.parse(redis.tls_url))
+    queues = TaskSender(Broker.parse(redis.tls_url))
     queues.send("ours", "task")
     assert queues.length("ours") == 1

@@ -10,32 +10,39 @@ import pytest
 
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import stamp
+from tilewright.core.files import format_header
 from tilewright.core.targets import Target
-from tilewright.gpu_runner.fleet import dispatch, muster
-from tilewright.gpu_runner.fleet.channel import Channel, Reply
-from tilewright.gpu_runner.fleet.roster import Member, announce, own_queue, target_queue, withdraw
-from tilewright.gpu_runner.fleet.shards import split
-from tilewright.gpu_runner.fleet.terms import Terms
-from tilewright.gpu_runner.limits import Limits
+from tilewright.gpu_runner.fleet import coordinator, discovery
+from tilewright.gpu_runner.fleet.coordinator import split_into_shards
+from tilewright.gpu_runner.fleet.discovery import WorkerRequirements
+from tilewright.gpu_runner.fleet.protocol import (
+    Reply,
+    RunChannel,
+    WorkerInfo,
+    register_worker,
+    target_queue,
+    unregister_worker,
+    worker_queue,
+)
+from tilewright.gpu_runner.timeouts import Timeouts
 
 TARGET = Target("toy", "cpu", 2)
-TERMS = Terms(TARGET, {"cpu_splitk": "source"}, {"cpu_splitk": "new"})
-FIT = Member("fit", "toy", 1, ["Toy"], "cpu", 2, TERMS.definitions, TERMS.versions)
+TERMS = WorkerRequirements(TARGET, {"cpu_splitk": "source"}, {"cpu_splitk": "new"})
+FIT = WorkerInfo("fit", "toy", 1, ["Toy"], "cpu", 2, TERMS.definitions, TERMS.versions)
 INSTANCES = [
     tiled(f"gemm:fp16:rcr:{m}x8x999", "cpu", split)
     for m in range(1, 7)
     for split in range(1, m + 1)
 ]
-SHARED = {**stamp("results", 1), "date": "2026-01-05", "target": "toy", "version": "new"}
+SHARED = {**format_header("results", 1), "date": "2026-01-05", "target": "toy", "version": "new"}
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr(dispatch, "BEAT_S", 0.1)
-    monkeypatch.setattr(dispatch, "_IN_TRANSIT_S", 0.5)
-    monkeypatch.setattr(dispatch, "SILENCE_S", 0.2)
-    monkeypatch.setattr(muster, "_STARTING_S", 0.2)
+    monkeypatch.setattr(coordinator, "HEARTBEAT_S", 0.1)
+    monkeypatch.setattr(coordinator, "_IN_TRANSIT_S", 0.5)
+    monkeypatch.setattr(coordinator, "HEARTBEAT_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(discovery, "_WORKER_START_S", 0.2)
 
 
 @pytest.fixture
@@ -47,7 +54,9 @@ def run(redis, tmp_path):
             for stand_in in stand_ins:
                 stack.enter_context(standing_in(redis.broker, *stand_in))
             plan = plan_of(TARGET, INSTANCES)
-            return dispatch.run_on_fleet(redis.broker, plan, run.journal, TERMS, Limits()).total()
+            return coordinator.run_on_fleet(
+                redis.broker, plan, run.journal, TERMS, Timeouts()
+            ).total()
 
     run.journal = tmp_path / "round-1.jsonl"
     return run
@@ -60,25 +69,25 @@ def standing_in(broker, member, behaviour):
 
     def serve():
         while not stopping.is_set():
-            announce(broker, member)
-            if taken := broker.client.brpop([target_queue("toy"), own_queue(member.name)], 0.05):
+            register_worker(broker, member)
+            if taken := broker.client.brpop([target_queue("toy"), worker_queue(member.name)], 0.05):
                 message = json.loads(taken[1])
                 assert message["content-type"] == "application/json"
                 [[order], _, _] = json.loads(base64.b64decode(message["body"]))
                 instances = json.loads(order["plan"])["instances"]
                 rows = [SHARED | one | {"status": "skipped"} for one in instances]
-                channel = Channel(broker, order["channel"])
+                channel = RunChannel(broker, order["channel"])
                 for fields in behaviour(rows) if channel.is_open() else ():
                     channel.send(Reply(order["shard"], member.name, **fields))
 
-    announce(broker, member)
+    register_worker(broker, member)
     (thread := threading.Thread(target=serve)).start()
     try:
         yield
     finally:
         stopping.set()
         thread.join()
-        withdraw(broker, member.name)
+        unregister_worker(broker, member.name)
 
 
 def obliging(rows):
@@ -86,10 +95,10 @@ def obliging(rows):
 
 
 def test_shards_are_even_and_keep_a_problem_together():
-    shards = [shard.instances for shard in split(INSTANCES, 3)]
+    shards = [shard.instances for shard in split_into_shards(INSTANCES, 3)]
     assert list(map(len, shards)) == [7, 7, 7]
     assert sum(len({one.problem for one in shard}) for shard in shards) == 6
-    assert len(split(INSTANCES, 100)) == 6
+    assert len(split_into_shards(INSTANCES, 100)) == 6
 
 
 def test_a_lost_shard_is_resumed_and_its_late_rows_are_stored_once(run):
@@ -142,7 +151,7 @@ def test_a_worker_that_does_not_match_gets_no_work(run, difference, reason):
 
 
 def test_no_worker(run, redis):
-    for action in (run, lambda: muster.fleet_versions(redis.broker, TERMS)):
+    for action in (run, lambda: discovery.fleet_versions(redis.broker, TERMS)):
         with pytest.raises(TilewrightError, match="tilewright worker --target toy"):
             action()
 
@@ -150,8 +159,8 @@ def test_no_worker(run, redis):
 def test_the_versions_are_those_of_most_devices():
     big = replace(FIT, devices=["Toy"] * 3, versions={"cpu_splitk": "a", "unknown_here": "b"})
     terms = replace(TERMS, versions={})
-    assert muster.usual_versions(terms, [FIT, big, FIT]) == {"cpu_splitk": "a"}
-    assert muster.usual_versions(terms, [FIT, replace(big, cu_count=4)]) == TERMS.versions
+    assert discovery.majority_versions(terms, [FIT, big, FIT]) == {"cpu_splitk": "a"}
+    assert discovery.majority_versions(terms, [FIT, replace(big, cu_count=4)]) == TERMS.versions
 
 
 def test_rows_of_another_version_are_not_sent():

@@ -6,13 +6,13 @@ import pytest
 
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.batch_jobs import jobs
-from tilewright.gpu_runner.batch_jobs.submitting import Launcher
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE
-from tilewright.gpu_runner.limits import Limits
-from tilewright.workflows.daily.reaching import family_versions, time_plan
+from tilewright.gpu_runner.batch_jobs import submitter
+from tilewright.gpu_runner.batch_jobs.submitter import BatchSubmitter
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE
+from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.workflows.daily.executors import family_versions, time_plan
 from tilewright.workflows.project import Project
 
 CPU = BUILT_IN_TARGETS["cpu"]
@@ -41,12 +41,12 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, monkeypatch, capfd):
-    monkeypatch.setenv(URL_VARIABLE, "redis://:hunter2@broker.invalid")
+    monkeypatch.setenv(BROKER_URL_VARIABLE, "redis://:hunter2@broker.invalid")
     launcher = '["./sbatch", "--wait", "--comment=a; $(b)"]'
     (folder / "tilewright.toml").write_text(f"[targets.cpu]\nlauncher = {launcher}\n")
     project, journal = Project.open(), folder / "round-1.jsonl"
     versions = family_versions(project, CPU)
-    assert time_plan(project, PLAN, journal, versions, Limits()) == {"ok": 3}
+    assert time_plan(project, PLAN, journal, versions, Timeouts()) == {"ok": 3}
     *flags, script, secret = (folder / "submitted").read_text().splitlines()
     assert (flags, script[-3:], secret) == (["--wait", "--comment=a; $(b)"], ".sh", "")
     assert capfd.readouterr().out == ""
@@ -59,13 +59,13 @@ def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, mo
         'cd "${0%/*}"; cp ../../partial results.jsonl; echo Bye >runner.log; exit 9',
     ]
     with pytest.raises(TilewrightError, match=r"status 9, and left 2 instances untimed.*\n  Bye"):
-        Launcher(cancelled, folder).run(PLAN, journal, Limits())
+        BatchSubmitter(cancelled, folder).run(PLAN, journal, Timeouts())
     assert len(read_rows(journal)) == 1
 
-    abandoned = folder / ".tilewright-jobs" / f"{digest(journal)}-old"
+    abandoned = folder / ".tilewright-jobs" / f"{stable_hash(journal)}-old"
     abandoned.mkdir()
     (abandoned / "results.jsonl").write_text("".join(lines))
-    assert Launcher(["false"], folder).run(PLAN, journal, Limits()) == {"ok": 2}
+    assert BatchSubmitter(["false"], folder).run(PLAN, journal, Timeouts()) == {"ok": 2}
     assert journal.read_text() == "".join(lines)
     assert not list(abandoned.parent.iterdir())
 
@@ -80,14 +80,16 @@ def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, mo
 )
 def test_a_launcher_that_times_nothing(folder, arguments, cure):
     with pytest.raises(TilewrightError, match=cure):
-        Launcher(arguments, folder).run(PLAN, folder / "round-1.jsonl", Limits())
+        BatchSubmitter(arguments, folder).run(PLAN, folder / "round-1.jsonl", Timeouts())
 
 
 @pytest.mark.parametrize("is_cancelled", [True, False])
 def test_a_job_ends_when_it_is_cancelled_or_no_longer_renewed(folder, monkeypatch, is_cancelled):
-    monkeypatch.setattr(jobs, "_SILENCE_S", 60 if is_cancelled else 0.3)
-    (job := jobs.Job(folder)).renew()
-    (watch := threading.Thread(target=jobs.await_lease_end, args=[folder / "lease"])).start()
+    monkeypatch.setattr(submitter, "_LEASE_TIMEOUT_S", 60 if is_cancelled else 0.3)
+    (job := submitter.BatchJob(folder)).renew()
+    (
+        watch := threading.Thread(target=submitter.wait_for_lease_end, args=[folder / "lease"])
+    ).start()
     if is_cancelled:
         job.cancel()
     watch.join(10)

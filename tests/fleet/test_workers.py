@@ -17,13 +17,19 @@ from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tests.pipelines.conftest import Cli
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE
-from tilewright.gpu_runner.fleet.channel import TIME_TASK, Channel, Queues
-from tilewright.gpu_runner.fleet.dispatch import run_on_fleet
-from tilewright.gpu_runner.fleet.roster import PROTOCOL_VERSION, members, own_queue
-from tilewright.gpu_runner.fleet.terms import Terms
-from tilewright.gpu_runner.limits import Limits
-from tilewright.pipelines.launching import launch
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE
+from tilewright.gpu_runner.fleet.coordinator import run_on_fleet
+from tilewright.gpu_runner.fleet.discovery import WorkerRequirements
+from tilewright.gpu_runner.fleet.protocol import (
+    PROTOCOL_VERSION,
+    TIME_TASK,
+    RunChannel,
+    TaskSender,
+    list_workers,
+    worker_queue,
+)
+from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.pipelines.launch import launch
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
 
@@ -48,8 +54,8 @@ def workers(redis, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def terms(redis, workers):
-    member = members(redis.broker)[0]
-    return Terms(CPU, member.definitions, member.versions)
+    member = list_workers(redis.broker)[0]
+    return WorkerRequirements(CPU, member.definitions, member.versions)
 
 
 @contextmanager
@@ -61,7 +67,7 @@ def device_busy(worker):
 
 
 def is_working(redis, worker):
-    return any(one.shard for one in members(redis.broker) if one.name == worker.name)
+    return any(one.shard for one in list_workers(redis.broker) if one.name == worker.name)
 
 
 def order_for(channel, terms, **changes):
@@ -71,7 +77,7 @@ def order_for(channel, terms, **changes):
 
 
 def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv(URL_VARIABLE, redis.tls_url)
+    monkeypatch.setenv(BROKER_URL_VARIABLE, redis.tls_url)
     cli = Cli(tmp_path)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tilewright.toml").write_text("[targets.cpu]\nfleet = true\n")
@@ -84,7 +90,7 @@ def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch, capsys
     stored = cli.sql(
         "SELECT count(*), count(DISTINCT (problem, config)), min(version) FROM results"
     )
-    assert stored == [(20, 20, members(redis.broker)[0].versions["cpu_splitk"])]
+    assert stored == [(20, 20, list_workers(redis.broker)[0].versions["cpu_splitk"])]
 
     doctor = {row["check"]: row["detail"] for row in cli.rows("doctor")}
     for worker in workers:
@@ -95,24 +101,24 @@ def test_a_guided_day_on_the_fleet(redis, workers, tmp_path, monkeypatch, capsys
 
 
 def test_a_worker_refuses_what_does_not_match(redis, workers, terms):
-    channel = Channel(redis.broker, "mismatches")
+    channel = RunChannel(redis.broker, "mismatches")
     other_device = replace(terms, target=BUILT_IN_TARGETS["gfx942"])
     other_version = replace(terms, versions={"cpu_splitk": "newer"})
-    with closing(Queues(redis.broker)) as queues:
+    with closing(TaskSender(redis.broker)) as queues:
         for order, reason in [
             (order_for(channel, terms, protocol=99), "the coordinator 99"),
             (order_for(channel, other_device), "gfx942 and 304"),
             (order_for(channel, other_version), "the run times newer"),
         ]:
             channel.renew()
-            queues.send(own_queue(workers[0].name), TIME_TASK, order)
+            queues.send(worker_queue(workers[0].name), TIME_TASK, order)
             [reply] = until(lambda: channel.receive(0.5))
             assert reason in reply.refusal
             assert not reply.rows
 
 
 def test_a_worker_takes_only_json(redis, workers):
-    queue, app = own_queue(workers[0].name), redis.broker.celery()
+    queue, app = worker_queue(workers[0].name), redis.broker.celery()
     with app.connection_for_write() as connection:
         app.send_task(TIME_TASK, [{}], queue=queue, connection=connection, serializer="yaml")
     until(lambda: "Refusing to deserialize" in workers[0].log.read_text())
@@ -120,10 +126,10 @@ def test_a_worker_takes_only_json(redis, workers):
 
 
 def test_work_stops_when_its_coordinator_falls_silent(redis, workers, terms):
-    channel = Channel(redis.broker, "silent")
-    with device_busy(workers[0]), closing(Queues(redis.broker)) as queues:
+    channel = RunChannel(redis.broker, "silent")
+    with device_busy(workers[0]), closing(TaskSender(redis.broker)) as queues:
         channel.renew()
-        queues.send(own_queue(workers[0].name), TIME_TASK, order_for(channel, terms))
+        queues.send(worker_queue(workers[0].name), TIME_TASK, order_for(channel, terms))
         until(lambda: is_working(redis, workers[0]))
         until(lambda: not is_working(redis, workers[0]))
     assert "its run has ended" in workers[0].log.read_text()
@@ -133,7 +139,7 @@ def test_a_killed_workers_shard_is_done_by_the_other(redis, workers, terms, tmp_
     victim, journal = workers[0], tmp_path / "round-1.jsonl"
     with device_busy(victim), ThreadPoolExecutor() as threads:
         with device_busy(workers[1]):  # so that each takes one of the two shards
-            run = threads.submit(run_on_fleet, redis.broker, PLAN, journal, terms, Limits())
+            run = threads.submit(run_on_fleet, redis.broker, PLAN, journal, terms, Timeouts())
             until(lambda: is_working(redis, victim))
         victim.stop()
         assert run.result(120) == {"ok": 4}
@@ -145,18 +151,18 @@ def test_a_lost_broker_fails_the_run_and_the_worker_waits(redis, workers, terms,
     worker, journal = workers[1], tmp_path / "round-1.jsonl"
     plan = replace(PLAN, instances=PLAN.instances[:2])
     with device_busy(worker), ThreadPoolExecutor() as threads:
-        run = threads.submit(run_on_fleet, redis.broker, plan, journal, terms, Limits())
+        run = threads.submit(run_on_fleet, redis.broker, plan, journal, terms, Timeouts())
         until(lambda: is_working(redis, worker))
         redis.stop()
         with pytest.raises(TilewrightError, match="Cannot use the broker at redis://127"):
             run.result(20)
     until(lambda: "Waiting for it" in worker.log.read_text())
     redis.start()
-    until(lambda: members(redis.broker))
-    assert run_on_fleet(redis.broker, plan, journal, terms, Limits()) == {"ok": 2}
+    until(lambda: list_workers(redis.broker))
+    assert run_on_fleet(redis.broker, plan, journal, terms, Timeouts()) == {"ok": 2}
 
     worker.process.terminate()
     assert worker.process.wait(30) == 0
-    assert members(redis.broker) == []
+    assert list_workers(redis.broker) == []
     assert "hunter2" not in worker.log.read_text()
     assert "Traceback" not in worker.log.read_text()

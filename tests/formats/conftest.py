@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.shapes import read_shapes
 
 
@@ -19,7 +19,7 @@ def suite(write):
     """Reads a suite as its (problem text, weight) pairs and its notices in one string."""
 
     def suite(content, name="input.txt", **defaults):
-        shapes = read_shapes(write(content, name), Defaults(**defaults))
+        shapes = read_shapes(write(content, name), ReadOptions(**defaults))
         return [(p.key, weight) for p, weight in shapes.entries], " ".join(shapes.notices)
 
     return suite

@@ -13,9 +13,8 @@ import pytest
 
 from tests.formats.test_mangled import mangled
 from tilewright.core.errors import TilewrightError
-from tilewright.formats import limits
-from tilewright.formats.archives import unpacked
-from tilewright.formats.folders import files_under
+from tilewright.formats import sources
+from tilewright.formats.file_listing import list_files, unpack_archive
 from tilewright.formats.tables import read_table
 from tilewright.formats.text import read_lines
 
@@ -50,7 +49,7 @@ def zipped(*members):
 @pytest.fixture
 def contents(write, tmp_path):
     def contents(data):
-        with unpacked(write(data, "a")) as files:
+        with unpack_archive(write(data, "a")) as files:
             texts = {str(file): "".join(read_lines(file)).encode() for file in files}
         return {name.removeprefix(f"{tmp_path}/"): text for name, text in texts.items()}
 
@@ -80,14 +79,14 @@ def test_a_tar_that_is_cut_between_members_is_refused(contents):
 
 def test_a_damaged_inner_archive_is_one_bad_member(write):
     inner = tar(("x", TEXT), ("y", TEXT))[:1100]
-    with unpacked(write(tar(("a.tar", inner), ("b.csv", TEXT)))) as (damaged, sound):
+    with unpack_archive(write(tar(("a.tar", inner), ("b.csv", TEXT)))) as (damaged, sound):
         assert len(list(read_lines(sound))) == 2
         with pytest.raises(TilewrightError, match=r"a\.tar is a tar archive"):
             list(read_lines(damaged))
 
 
 def test_a_member_finds_its_siblings(write):
-    with unpacked(write(tar(("d/x.dat", TEXT), ("d/specs.txt", b"gfx942\n")))) as (_, member):
+    with unpack_archive(write(tar(("d/x.dat", TEXT), ("d/specs.txt", b"gfx942\n")))) as (_, member):
         assert list(read_lines(member.with_name("specs.txt"))) == ["gfx942\n"]
         assert not member.with_name("absent").is_file()
 
@@ -114,7 +113,7 @@ def test_names_and_links_write_nothing_and_lose_nothing(contents, tmp_path):
 )
 def test_limits(contents, monkeypatch, data, message):
     for name, value in {"_ALWAYS_ALLOWED": 2**16, "MOST_MEMBERS": 5, "LONGEST_LINE": 100}.items():
-        monkeypatch.setattr(limits, name, value)
+        monkeypatch.setattr(sources, name, value)
     with pytest.raises(TilewrightError, match=message):
         contents(data)
 
@@ -139,4 +138,4 @@ def test_a_folder_is_walked_once_and_without_the_home(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "d/loop").symlink_to(tmp_path)
-    assert list(files_under(tmp_path, but=tmp_path / "home")) == [tmp_path / "d/x.csv"]
+    assert list(list_files(tmp_path, but=tmp_path / "home")) == [tmp_path / "d/x.csv"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.ck_config import AXES, read_ck_config
+from tilewright.formats.ck_config import CK_AXES, read_ck_config
 
 SAMPLE = Path(__file__).resolve().parents[3] / "shared/samples/ck-tile-engine-config"
 VALUES = {
@@ -47,7 +47,9 @@ def fits(row, elements):
 
 
 def every_row():
-    return [dict(zip(AXES, values, strict=True)) for values in itertools.product(*VALUES.values())]
+    return [
+        dict(zip(CK_AXES, values, strict=True)) for values in itertools.product(*VALUES.values())
+    ]
 
 
 def test_with_no_architecture_only_the_common_rules_apply(config):
@@ -91,7 +93,7 @@ def test_a_pool_is_feasible_seeded_and_has_every_level(config, arch):
     )
     assert pool.count == whole.count > len(pool.rows) == pool.rows.n_unique() >= 9
     assert set(pool.rows.rows()) < set(whole.rows.rows())
-    assert all(set(pool.rows[axis]) == set(whole.rows[axis]) for axis in AXES)
+    assert all(set(pool.rows[axis]) == set(whole.rows[axis]) for axis in CK_AXES)
     assert pool.rows.equals(again.rows) and not pool.rows.equals(other.rows)
 
 

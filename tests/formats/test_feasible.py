@@ -3,7 +3,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.feasible import read_feasible_rows
+from tilewright.formats.feasible_rows import read_feasible_rows
 
 ROWS = pl.DataFrame(
     {

@@ -10,9 +10,9 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.formats.ck_config import read_ck_config
-from tilewright.formats.feasible import read_feasible_rows
+from tilewright.formats.feasible_rows import read_feasible_rows
 from tilewright.formats.native import read_native
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.shapes import read_shapes
 
 TRIES = 25
@@ -49,8 +49,8 @@ SCRAPS = [
     "\u0663\u00b2".encode(),
 ]
 READERS = [
-    lambda path: read_shapes(path, Defaults()),
-    lambda path: read_native(path, Defaults()),
+    lambda path: read_shapes(path, ReadOptions()),
+    lambda path: read_native(path, ReadOptions()),
     read_feasible_rows,
     read_ck_config,
 ]

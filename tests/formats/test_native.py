@@ -9,7 +9,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.formats.native import read_native
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.results import problem_columns
 
 SQL = Path(__file__).parents[2] / "sql"
@@ -22,14 +22,14 @@ def column(write):
     def column(name, *cells, read=None):
         time = "" if name.startswith("time") else ";time_us"
         rows = [f"m;n;k;{name}{time}", *(f"1;2;3;{cell}{time and ';5'}" for cell in cells)]
-        return read_native(write("\n".join(rows)), Defaults()).frame[read or name].to_list()
+        return read_native(write("\n".join(rows)), ReadOptions()).frame[read or name].to_list()
 
     return column
 
 
 def test_each_row_may_give_its_time_in_another_unit(write):
     path = write("m,n,k,time_ms,time_us\n1,2,3,2,\n1,2,3,,5\n1,2,3,0.01,7\n")
-    assert read_native(path, Defaults()).frame["time_us"].to_list() == [2000, 5, 7]
+    assert read_native(path, ReadOptions()).frame["time_us"].to_list() == [2000, 5, 7]
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])
@@ -56,7 +56,7 @@ def test_an_export_of_the_results_view_reads_back(tmp_path, form):
             database.execute(script.read_text())
         database.execute("INSERT INTO measurements BY NAME FROM stored")
         database.execute(f"COPY results TO '{path}'")
-    frame = read_native(path, Defaults()).frame
+    frame = read_native(path, ReadOptions()).frame
     assert frame["fault"].to_list() == [None] * len(OPS)
     for name in ("problem", "config", "date", "measured_at", "time_us", "samples_us", "split_k"):
         assert frame[name].to_list() == stored[name].to_list()
@@ -137,18 +137,18 @@ def test_other_columns_are_axes(column, cells, values):
 
 def test_ignored_columns_are_not_axes(write):
     path = write("m,n,k,time_us,Run Id,warps\n1,2,3,4,5,6\n")
-    assert read_native(path, Defaults(), ["Run Id"]).axes == ("warps",)
+    assert read_native(path, ReadOptions(), ["Run Id"]).axes == ("warps",)
 
 
 def test_plain_lines_and_those_after_a_quote_keep_their_numbers(write, monkeypatch):
     monkeypatch.setattr("tilewright.formats.tables.reader._CHUNK_ROWS", 2)
     rows = ["m,n,k,time_us", "1,2,3,1", "1,2,3, 2", "1,2,3,3", '1,2,3,"4"', "", "1,2,3,5"]
-    frame = read_native(write("\r\n".join(rows)), Defaults()).frame
+    frame = read_native(write("\r\n".join(rows)), ReadOptions()).frame
     assert frame.select("line", "time_us").rows() == [(2, 1), (3, 2), (4, 3), (5, 4), (7, 5)]
 
 
 def test_a_cut_line_of_json_costs_one_row(write):
     row = '{"m": 1, "n": 2, "k": 3, "time_us": 4}'
-    frame = read_native(write(f"{row}\n\n{row[:20]}"), Defaults()).frame
+    frame = read_native(write(f"{row}\n\n{row[:20]}"), ReadOptions()).frame
     assert frame["line"].to_list() == [1, 3]
     assert frame["fault"].is_null().to_list() == [True, False]

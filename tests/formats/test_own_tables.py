@@ -7,7 +7,7 @@ import pytest
 from tests.formats.test_mangled import mangled
 from tilewright.core.errors import TilewrightError
 from tilewright.formats.native import read_native
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 TWO_TIMINGS = "M,N,K,opA,opB,best_sol,best_ms,def_ms,gain\n8,16,32,T,N,-7,0.002,0.003,1.5\n"
@@ -18,7 +18,7 @@ TENSILE_NAME = "Cijk_Alik_Bljk_BBS_BH_Bias_MT256x128x32_MI32x32x1_GSU3"
 def read(write):
     def read(text, *pairs, name="own.csv", **flags):
         columns = tuple(tuple(pair.split("=")) for pair in pairs)
-        return read_native(write(text, name), Defaults(columns=columns, **flags))
+        return read_native(write(text, name), ReadOptions(columns=columns, **flags))
 
     return read
 
@@ -124,6 +124,6 @@ def test_a_mangled_table_gives_a_result_or_a_message(read, text):
 @pytest.mark.skipif(not SAMPLES.exists(), reason="needs the shared samples")
 def test_an_engineers_own_file():
     path = SAMPLES / "custom-csv" / "mi300x_rocm_6.3.4.csv"
-    frame = read_native(path, Defaults(row_major=True)).frame
+    frame = read_native(path, ReadOptions(row_major=True)).frame
     assert len(frame) == 2 * 239
     assert frame.select("problem", "time_us").row(0) == ("gemm:bf16:ccr:1050x2341x523", 34.63)

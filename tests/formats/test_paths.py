@@ -3,7 +3,7 @@ import datetime as dt
 import pytest
 
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.formats.paths import date_in, device_in, version_in
+from tilewright.formats.path_metadata import date_from_path, device_from_path, version_from_path
 
 
 @pytest.mark.parametrize(
@@ -17,12 +17,12 @@ from tilewright.formats.paths import date_in, device_in, version_in
     ],
 )
 def test_a_date(path):
-    assert date_in(path) == dt.date(2026, 3, 2)
+    assert date_from_path(path) == dt.date(2026, 3, 2)
 
 
 @pytest.mark.parametrize("path", ["/a_2025-01.csv", "/2026-13-01.csv", "/120260302.csv"])
 def test_no_date(path):
-    assert date_in(path) is None
+    assert date_from_path(path) is None
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_no_date(path):
     ],
 )
 def test_a_version(path, version):
-    assert version_in(path) == version
+    assert version_from_path(path) == version
 
 
 @pytest.mark.parametrize(
@@ -54,4 +54,4 @@ def test_a_version(path, version):
     ],
 )
 def test_a_device(path, device):
-    assert device_in(path, BUILT_IN_TARGETS) == device
+    assert device_from_path(path, BUILT_IN_TARGETS) == device

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.shapes import read_shapes
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
@@ -28,6 +28,6 @@ pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample f
 )
 def test_sample(pattern, calls, first):
     (path,) = SAMPLES.glob(pattern)
-    entries = read_shapes(path, Defaults()).entries
+    entries = read_shapes(path, ReadOptions()).entries
     assert sum(weight for _, weight in entries) == calls
     assert entries[0][0].key.startswith(first)

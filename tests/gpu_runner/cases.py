@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tilewright.core.families import FAMILIES
-from tilewright.core.families.base import is_vendor
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
-from tilewright.gpu_runner.backends.bench import Bench
+from tilewright.gpu_runner.timing import ProblemHarness
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,7 +62,7 @@ def tiled(key, backend, split_k=1, **axes):
     problem = parse_problem(key)
     (family,) = (
         name
-        for name, each in FAMILIES.items()
+        for name, each in BUILT_IN_FAMILIES.items()
         if each.op == problem.op and backend in each.backends and not is_vendor(name)
     )
     if backend == "cpu":
@@ -73,7 +73,7 @@ def tiled(key, backend, split_k=1, **axes):
 
 
 def error_over_tolerance(backend, instance):
-    bench = Bench(backend, instance.problem)
+    bench = ProblemHarness(backend, instance.problem)
     return bench.check(backend.prepare(instance))[1] / bench.tolerance
 
 

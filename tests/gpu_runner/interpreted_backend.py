@@ -10,15 +10,14 @@ from tests.gpu_runner.interpreter import interpret
 from tilewright.gpu_runner.backends import cpu
 from tilewright.gpu_runner.checks.device import device_check
 from tilewright.gpu_runner.kernel import Kernel
-from tilewright.gpu_runner.kernels import family_versions, triton_recipe
-from tilewright.gpu_runner.kernels.launches import Matrix
-from tilewright.gpu_runner.kernels.triton import split_k
-from tilewright.gpu_runner.operands.host import HostMemory
-from tilewright.gpu_runner.operands.memory import Memory
+from tilewright.gpu_runner.kernels import family_versions, triton_launches
+from tilewright.gpu_runner.kernels.launches import DescriptorMatrix
+from tilewright.gpu_runner.kernels.triton import tiles
+from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory
 
 
 def _placed(value, addresses):
-    if isinstance(value, Matrix):
+    if isinstance(value, DescriptorMatrix):
         return addresses[value.tensor], value.rows, value.columns
     return addresses.get(value, value)
 
@@ -28,12 +27,12 @@ class InterpretedBackend(cpu.CpuBackend):
         super().__init__()
         versions = self.device.versions | family_versions("hip", "triton", "interpreter")
         self.device = replace(self.device, arch=arch, versions=versions)
-        self.memory = Memory(HostMemory(1 << 30), 1 << 20)
+        self.memory = DeviceMemory(HostMemory(1 << 30), 1 << 20)
         self._checks_on_device = checks_on_device
 
     def prepare(self, instance):
         if instance.family.startswith("triton_"):
-            return self._interpreted(*triton_recipe(instance, self.device.arch))
+            return self._interpreted(*triton_launches(instance, self.device.arch))
         return super().prepare(instance)
 
     def check(self, reference, addresses):
@@ -57,6 +56,6 @@ def check(instance, arch="gfx950", checks_on_device=False, wide=False, spoil=Non
     if spoil:
         backend.prepare = spoiling(backend.prepare, *spoil)
     # A real 64-bit build needs gigabytes, which the interpreter would take hours over.
-    with mock.patch.object(split_k, "_LARGEST_TILE", 2**31) if wide else nullcontext():
-        assert not wide or ("WIDE", True) in triton_recipe(instance).launches[0].build.constants
+    with mock.patch.object(tiles, "_LARGEST_TILE", 2**31) if wide else nullcontext():
+        assert not wide or ("WIDE", True) in triton_launches(instance).launches[0].build.constants
         return error_over_tolerance(backend, instance)

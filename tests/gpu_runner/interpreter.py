@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from tilewright.gpu_runner.kernels.compiler import triton_type
-from tilewright.gpu_runner.kernels.launches import Parameter
+from tilewright.gpu_runner.kernels.launches import KernelParameter
 from tilewright.gpu_runner.operands.encodings import decode, encode
 
 _ENCODINGS = {
@@ -67,12 +67,12 @@ def _install():
 
 
 def _integer(value, kind):
-    return _argument(Parameter("", kind), value, "")
+    return _argument(KernelParameter("", kind), value, "")
 
 
 def _descriptor(parameter, address, rows, columns):
     block = tl.str_to_ty(parameter.type, None).block_type
-    base = _argument(Parameter("", f"*{block.element_ty}", aligned=True), address, "")
+    base = _argument(KernelParameter("", f"*{block.element_ty}", aligned=True), address, "")
     sizes = [_integer(size, "i32") for size in (rows, columns)]
     strides = [_integer(stride, "i64") for stride in (columns, 1)]
     return tl.make_tensor_descriptor(base, sizes, strides, list(map(tl.constexpr, block.shape)))

@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, tiled
-from tilewright.core.families import FAMILIES
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import OPS
 from tilewright.core.ops.fft import Fft
-from tilewright.gpu_runner.kernels import builds_for, sources, triton_recipe
-from tilewright.gpu_runner.kernels.compiler import build, build_id
+from tilewright.gpu_runner.kernels import builds_for, sources, triton_launches
+from tilewright.gpu_runner.kernels.compiler import build_id, build_kernel
 
 pytest.importorskip("triton")
 
@@ -20,7 +20,7 @@ _UNITS = {"gfx942": "v_mfma_", "gfx950": "v_mfma_", "gfx1201": "v_wmma_"}
 @pytest.mark.parametrize("arch", _UNITS)
 @pytest.mark.parametrize("key", [*ONE_OF_EACH_OP, FP8_GEMM])
 def test_each_family_compiles_to_matrix_instructions(key, arch):
-    binary = build(triton_recipe(tiled(key, "hip")).launches[0].build, arch)
+    binary = build_kernel(triton_launches(tiled(key, "hip")).launches[0].build, arch)
     assert binary.code.startswith(b"\x7fELF")
     assert binary.matrix_instructions
     for name in binary.matrix_instructions:
@@ -31,7 +31,7 @@ def test_each_family_compiles_to_matrix_instructions(key, arch):
 def test_amd_axes_reach_the_compiler():
     def built(**axes):
         instance = tiled("gemm:fp16:rcr:64x64x64", "hip", tile_m=64, tile_n=64, **axes)
-        return build(triton_recipe(instance).launches[0].build, "gfx942")
+        return build_kernel(triton_launches(instance).launches[0].build, "gfx942")
 
     # Triton ignores an option that it does not know, so each must be seen to change the code.
     plain = built(matrix_instr_nonkdim=16)
@@ -43,8 +43,8 @@ def test_amd_axes_reach_the_compiler():
 
 def test_hopper_takes_its_operands_as_tensor_maps():
     instance = tiled("gemm:fp16:rcr:8x64x128", "cuda", split_k=2, tile_n=64)
-    product, reduction = triton_recipe(instance, "sm_90").launches
-    binary = build(product.build, "sm_90")
+    product, reduction = triton_launches(instance, "sm_90").launches
+    binary = build_kernel(product.build, "sm_90")
     assert binary.matrix_instructions == ("wgmma.mma_async",)
     assert binary.argument_bytes[:10] == (128, 4, 4, 8, 8) * 2
     assert [list(each[1:]) for each in binary.tensor_maps] == [[16, 64], [64, 64]]
@@ -85,7 +85,7 @@ def test_each_build_has_an_id_of_its_own():
 def test_a_version_follows_its_own_source(tmp_path, monkeypatch, language, edited, affected):
     copy = shutil.copytree(sources._HERE, tmp_path / "kernels")
     monkeypatch.setattr(sources, "_HERE", copy)
-    ops = {family.op for family in FAMILIES.values() if family.axes}
+    ops = {family.op for family in BUILT_IN_FAMILIES.values() if family.axes}
 
     def hashes():
         return {op: sources.source_hash.__wrapped__(f"{language}.{op}") for op in ops}

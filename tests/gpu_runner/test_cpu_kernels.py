@@ -11,12 +11,10 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.status import Status
-from tilewright.gpu_runner.backends.bench import Bench
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.kernel import Kernel
-from tilewright.gpu_runner.operands.host import HostMemory, view
-from tilewright.gpu_runner.operands.memory import Memory
-from tilewright.gpu_runner.timing import time_problem
+from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, fft_view
+from tilewright.gpu_runner.timing import ProblemHarness, time_problem
 
 _LIMIT_BYTES = 1 << 30
 
@@ -29,7 +27,7 @@ def raw():
 @pytest.fixture
 def backend(raw):
     backend = CpuBackend()
-    backend.memory = Memory(raw, pool_bytes=1 << 16)
+    backend.memory = DeviceMemory(raw, pool_bytes=1 << 16)
     return backend
 
 
@@ -75,7 +73,7 @@ def test_one_bad_element_is_caught_and_not_timed(backend, instance, value):
     ids=["product", "transform", "in place"],
 )
 def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_answer(backend, instance):
-    bench = Bench(backend, instance.problem)
+    bench = ProblemHarness(backend, instance.problem)
     assert bench.check(backend.prepare(instance))[1] <= bench.tolerance
     assert not bench.check(Kernel(lambda addresses: None))[1] <= bench.tolerance
 
@@ -83,10 +81,10 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_answer(backend, 
 @pytest.mark.parametrize("length", [256, 2048, 20_000])
 def test_a_transform_in_place_never_meets_its_own_output(backend, length):
     fft = Fft.of((length,), in_place=True)
-    bench, kernel, largest = Bench(backend, fft), backend.prepare(_scipy(fft)), []
+    bench, kernel, largest = ProblemHarness(backend, fft), backend.prepare(_scipy(fft)), []
 
     def launch(addresses):
-        largest.append(np.abs(view(addresses["x"], fft.input, fft.dtype)).max())
+        largest.append(np.abs(fft_view(addresses["x"], fft.input, fft.dtype)).max())
         kernel.launch(addresses)
 
     bench.check(kernel)

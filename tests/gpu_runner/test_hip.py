@@ -12,7 +12,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.kernels import builds_for
-from tilewright.gpu_runner.kernels.compiler import build
+from tilewright.gpu_runner.kernels.compiler import build_kernel
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("cc"), reason="the HIP double needs a C compiler, cc"),
@@ -38,7 +38,7 @@ def run(rocm, tmp_path):
         plan, output = tmp_path / "plan.json", tmp_path / "results.jsonl"
         plan_of(BUILT_IN_TARGETS[target], instances).write(plan)
         for spec in builds_for(instances) if instances else ():
-            build(spec, arch)  # here, since a process that interprets cannot compile
+            build_kernel(spec, arch)  # here, since a process that interprets cannot compile
         process = python(
             *("-m", "gpu_runner", plan, "-o", output),
             ROCM_PATH=str(rocm),

@@ -11,7 +11,7 @@ from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, PRODUCTS, TRANSFORM
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.fft import Fft
 from tilewright.core.ops.grouped_gemm import GroupedGemm
-from tilewright.gpu_runner.kernels import triton_recipe
+from tilewright.gpu_runner.kernels import triton_launches
 
 pytest.importorskip("triton")
 
@@ -53,7 +53,7 @@ def test_64_bit_builds_match_numpy(check, key):
 )
 def test_hopper_uses_descriptors_where_it_can(check, key, axes, kernel):
     instance = tiled(key, "cuda", **axes)
-    assert triton_recipe(instance, "sm_90").launches[0].build.function == f"{kernel}_gemm"
+    assert triton_launches(instance, "sm_90").launches[0].build.function == f"{kernel}_gemm"
     assert check(instance, "sm_90") <= 1
 
 

@@ -7,9 +7,7 @@ import pytest
 
 from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS
 from tilewright.core.ops import parse_problem
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 from tilewright.gpu_runner.kernels.packing import pack
 from tilewright.gpu_runner.operands.encodings import decode, encode
@@ -86,7 +84,7 @@ def test_single_elements_agree_with_the_whole(key):
 
 @pytest.mark.parametrize("longest_table", [2, 5, 1 << 16], ids=["sparse", "gaps", "dense"])
 def test_transform_pairs(monkeypatch, longest_table):
-    monkeypatch.setattr(fft_reference, "_LONGEST_TABLE", longest_table)
+    monkeypatch.setattr(fft_reference, "_MAX_TABLE_LENGTH", longest_table)
     for fft in TRANSFORMS:
         given, expected = (side.whole() for side in reference_for(fft, "cpu").pair())
         transform = getattr(np.fft, f"{'i' * fft.inverse}{'r' * fft.real}fftn")

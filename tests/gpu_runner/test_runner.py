@@ -11,9 +11,9 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.plans import read_plan
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.cli import main
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.journal import open_journal
 from tilewright.gpu_runner.runner import _proven_here, run_plan
-from tilewright.gpu_runner.user_kernels.registry import Families
 
 CPU = BUILT_IN_TARGETS["cpu"]
 PLAN = plan_of(CPU, (tiled(ONE_OF_EACH_OP[0], "cpu", split_k) for split_k in (1, 2, 3)))
@@ -57,14 +57,14 @@ def test_an_instance_that_worked_elsewhere_tests_a_device_only_if_it_can_run_the
     worked = PLAN.instances[0]
     for proven, usable in ((worked, worked), (replace(worked, family="theirs"), None)):
         replace(PLAN, proven=proven).write(tmp_path / "plan.json")
-        assert _proven_here(read_plan(tmp_path / "plan.json"), Families(None)) == usable
+        assert _proven_here(read_plan(tmp_path / "plan.json"), FamilyRegistry(None)) == usable
 
 
 def test_results_of_another_version_do_not_count(tmp_path, finished):
     path = tmp_path / "results.jsonl"
     path.write_bytes(finished)
     with open_journal(path, PLAN, {"cpu_splitk": "newer"}) as journal:
-        assert not any(map(journal.holds, PLAN.instances))
+        assert not any(map(journal.contains, PLAN.instances))
 
 
 @pytest.mark.parametrize("text", ["m,n,k\n1,2,3\n", "notes with no newline", '{"a": 1}\n', "[]\n"])

@@ -50,10 +50,23 @@ def _edited(*replacements):
         [("from fast import scale\n", ""), ("def kernel", "from fast import scale\ndef kernel")],
         [("import triton.language as tl", "from triton import language"), ("tl.", "language.")],
         [("from fast import scale", "import fast as f"), ("scale(x)", "f.scale(x)")],
-        [("from fast import scale\n", ""), ("    return", "    from fast import scale\n    return")],
+        [
+            ("from fast import scale\n", ""),
+            ("    return", "    from fast import scale\n    return"),
+        ],
         [("def kernel", "if TYPE_CHECKING:\n    import numpy\ndef kernel")],
     ],
-    ids=["comments", "docstrings", "format", "unused", "order", "alias", "module", "local", "types"],
+    ids=[
+        "comments",
+        "docstrings",
+        "format",
+        "unused",
+        "order",
+        "alias",
+        "module",
+        "local",
+        "types",
+    ],
 )
 def test_comments_formatting_and_imports_keep_the_hash(replacements):
     assert _hash(_edited(*replacements)) == _hash(PROJECT)
@@ -124,7 +137,7 @@ except* OSError as error:
     match error:
         case Tile(m=1 | 2) | [_, *_] | {"k": None}: del table[0]
 """
-    assert _hash({"main.py": text}) == "PINNED"
+    assert _hash({"main.py": text}) == "59e2407d5ef75a5e"
 
 
 @pytest.fixture

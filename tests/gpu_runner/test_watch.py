@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.gpu_runner.cases import tiled
-from tilewright.gpu_runner import watch as watching
+from tilewright.gpu_runner import throttle_monitor as watching
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.kernel import Skipped
 from tilewright.gpu_runner.timing import time_problem
@@ -15,7 +15,7 @@ from tilewright.gpu_runner.timing import time_problem
 class Device:
     def __init__(self, notebook, time_us):
         self.time_us, self.spikes = time_us, []
-        self.watch = watching.Watch(self._read, 1.1, notebook)
+        self.watch = watching.ThrottleMonitor(self._read, 1.1, notebook)
 
     def _read(self):
         if self.time_us is None:
@@ -30,7 +30,7 @@ class Device:
 @pytest.fixture
 def device(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "_INTERVAL_S", 0)
-    monkeypatch.setattr(watching, "_MOST_SHARE", float("inf"))
+    monkeypatch.setattr(watching, "_MAX_TIME_SHARE", float("inf"))
     return lambda time_us=100: Device(tmp_path / "reference.json", time_us)
 
 
@@ -56,7 +56,7 @@ def test_a_lasting_change_becomes_the_norm(device, tmp_path):
     days = [str(dt.date.today() - dt.timedelta(ago)) for ago in range(6, 0, -1)]
     for slow_days, verdict in ((2, True), (3, False)):
         readings = [100] * (6 - slow_days) + [150] * slow_days
-        page = {**watching._STAMP, "days": dict(zip(days, readings, strict=True))}
+        page = {**watching._HEADER, "days": dict(zip(days, readings, strict=True))}
         (tmp_path / "reference.json").write_text(json.dumps(page))
         assert device().verdict_at(150) is verdict
 
@@ -70,7 +70,7 @@ def test_a_damaged_notebook_is_begun_again(device, tmp_path, text):
 def test_rows_on_either_side_of_a_slow_reading_are_marked(monkeypatch):
     backend = CpuBackend()
     verdicts = iter([False, False, False, True, True, False, False, False])
-    monkeypatch.setattr(backend.watch, "is_disturbed", lambda: next(verdicts))
+    monkeypatch.setattr(backend.monitor, "is_disturbed", lambda: next(verdicts))
     keys = (f"gemm:fp32:rcr:{m}x16x16" for m in range(1, 5))
     outcomes = [list(time_problem(backend, [tiled(key, "cpu")]))[-1].outcome for key in keys]
     assert [outcome.disturbed for outcome in outcomes] == [False, True, True, False]

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tilewright.core.families.base import k_steps, tile_count
+from tilewright.core.families import k_steps, tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
-from tilewright.learning.candidates import build_menus
+from tilewright.learning.candidates import build_candidate_sets
 from tilewright.learning.distill import distill
 from tilewright.learning.model import fit_model
-from tilewright.learning.timings import Timings
+from tilewright.learning.timings import FamilyTimings
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class Device:
             return pl.DataFrame(keyed, schema, orient="row").with_columns(occupancy=1)
 
         timed, failed = frame(rows, "time_us", pl.Float64), frame(failures, "status", pl.String)
-        return Timings("gemm", family, timed, timed.clear(), failed)
+        return FamilyTimings("gemm", family, timed, timed.clear(), failed)
 
     def model(self, rows):
         timings = self.timings(rows)
-        return fit_model(timings, build_menus(timings), self.cu_count)
+        return fit_model(timings, build_candidate_sets(timings), self.cu_count)
 
     def policy(self, rows):
         model = self.model(rows)

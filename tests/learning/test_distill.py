@@ -2,12 +2,12 @@ from functools import partial
 
 import pytest
 
-from tilewright.core.families.base import k_steps, tile_count
+from tilewright.core.families import k_steps, tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.targets import Target
 from tilewright.learning.distill import distill
-from tilewright.learning.training import learn
+from tilewright.learning.training import train_model
 from tilewright.policy.policy import MAX_TABLE_BYTES, PolicyCaps, exported_bytes
 
 
@@ -54,10 +54,10 @@ def test_a_capped_policy_is_near_the_best_under_its_caps(made_up, made_up_model,
 def test_the_same_data_gives_the_same_policy(made_up, tmp_path):
     timings = made_up.timings(made_up.sweep(made_up.problems(8)))
     target = Target("made_up", "gfx942", made_up.cu_count)
-    first, second = (learn(timings, target, tmp_path / name) for name in "ab")
+    first, second = (train_model(timings, target, tmp_path / name) for name in "ab")
     assert (first.id, first.policies()) == (second.id, second.policies())
 
-    picks = first.picks(made_up.problems(30), PolicyCaps(max_configs=1))
+    picks = first.picks_to_score(made_up.problems(30), PolicyCaps(max_configs=1))
     assert len({c.kernel for method in ("policy", "model") for c in picks[method].values()}) == 1
 
 

@@ -3,17 +3,16 @@ import pytest
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
-from tilewright.learning.learner.axes import AxisCodes
-from tilewright.learning.learner.features import Encoder
-from tilewright.learning.learner.roofline import Roofline
-from tilewright.learning.timings import Pairs, Sketch
+from tilewright.learning.learner.ensemble import AxisEncoder
+from tilewright.learning.learner.features import FeatureEncoder, Roofline
+from tilewright.learning.timings import BareProblem, InstanceBatch
 
 CONFIG = Config.of({"tile_m": 64, "tile_n": 32, "tile_k": 32, "split_k": 3})
 
 
 def features(problem, config):
-    encoder = Encoder(32, Roofline({"fp16": 1e6}, 1e4, 2.0))
-    described = encoder.describe(Pairs.of_lists([problem], [[config]]), {})
+    encoder = FeatureEncoder(32, Roofline({"fp16": 1e6}, 1e4, 2.0))
+    described = encoder.describe(InstanceBatch.of_lists([problem], [[config]]), {})
     return {name: values.item() for name, values in described.features(slice(None)).items()}
 
 
@@ -39,7 +38,7 @@ def test_a_column_major_problem_looks_like_its_transpose(made_up):
 @pytest.mark.parametrize("size", [1, 2**63 - 1])
 @pytest.mark.parametrize("config", [CONFIG, Config.of({"solution": "x"})])
 def test_every_feature_has_a_logarithm(made_up, size, config):
-    problem = Sketch(Shape(size, size, size, size), made_up.problem(1, 1, 1).variant)
+    problem = BareProblem(Shape(size, size, size, size), made_up.problem(1, 1, 1).variant)
     assert np.isfinite(np.log(list(features(problem, config).values()))).all()
 
 
@@ -52,12 +51,12 @@ def test_the_roofline_is_the_best_that_was_seen(made_up):
 
 def test_an_id_is_a_label_and_not_a_number():
     configs = [Config.of({"solution_id": 7 * i, "warps": 2**i, "mode": str(i)}) for i in range(3)]
-    assert list(AxisCodes.fit(configs).numeric) == ["warps"]
+    assert list(AxisEncoder.fit(configs).numeric) == ["warps"]
 
 
 def test_missing_mixed_and_unseen_values_are_encoded():
     seen = [Config.of(axes) for axes in ({"a": 1}, {"a": 2, "b": "x"}, {"a": 10**400, "b": 0.5})]
-    codes = AxisCodes.fit(seen)
+    codes = AxisEncoder.fit(seen)
     unseen = [Config.of({"a": "text", "c": 1}), Config()]
     columns = codes.columns([*seen, *unseen])
     assert len(np.unique(columns[:3], axis=0)) == 3

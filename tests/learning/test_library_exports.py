@@ -10,17 +10,17 @@ import polars as pl
 import pytest
 import yaml
 
-from tilewright.core.families.base import k_steps, tile_count
+from tilewright.core.families import k_steps, tile_count
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import find_target
 from tilewright.exports import aiter, tensile, triton
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.readers.tensile_names import solution_axes
-from tilewright.learning.timings import by_family
+from tilewright.formats.tool_output.tensile_names import solution_axes
+from tilewright.learning.timings import split_by_family
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
@@ -53,7 +53,7 @@ class CheapestFirst:
 def trained(rows, family):
     """A heuristic for one variant, and its timings."""
     rows = rows.with_columns(op=pl.lit("gemm"), family=pl.lit(family), age=0)
-    [timings] = by_family(rows)
+    [timings] = split_by_family(rows)
     variant = parse_problem(rows["problem"][0]).variant
     kernels = [parse_config(key).kernel for key in timings.training["config"].unique().sort()]
     policies = {variant: CheapestFirst(variant, list(dict.fromkeys(kernels)))}
@@ -149,7 +149,7 @@ def test_triton_buckets_are_looked_up_and_legal(triton_family):
     for name, text in files.items():
         k = int(match[1]) if (match := re.search(r"K=(\d+)", name)) else 1
         buckets = json.loads(text)
-        assert {"any"} < set(buckets) <= {"any", *(f"M_LEQ_{bound}" for bound in triton.BOUNDS)}
+        assert {"any"} < set(buckets) <= {"any", *(f"M_LEQ_{bound}" for bound in triton.M_BOUNDS)}
         assert all((e["NUM_KSPLIT"] - 1) * e["BLOCK_SIZE_K"] < k for e in buckets.values())
     assert triton.read_back(files, "gfx942-GEMM-A16W16", Shape(3, 512, 8192))["NUM_KSPLIT"] == 8
     assert stated_efficiency(rendered) > 0.85
@@ -195,7 +195,7 @@ def read(tmp_path):
     def read(text):
         path = tmp_path / "tuned.csv"
         path.write_text(text)
-        return read_results(path, Defaults()).frame
+        return read_results(path, ReadOptions()).frame
 
     return read
 

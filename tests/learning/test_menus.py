@@ -4,12 +4,12 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.learning.candidates import (
-    Kernel,
-    build_menus,
-    capped,
-    legal,
-    most_workgroups,
-    offers,
+    CandidateKernel,
+    build_candidate_sets,
+    cap_splits,
+    legal_candidates,
+    legal_mask,
+    workgroup_limit,
 )
 
 SMALL, LARGE = (Config.of({"tile_m": side, "tile_n": side, "tile_k": 32}) for side in (16, 64))
@@ -19,7 +19,7 @@ def splits(made_up, configs, failures=(), family="made_up"):
     problems = made_up.problems(10)
     rows = [(problem, config, 1.0) for problem in problems for config in configs]
     failed = [(problems[0], kernel.with_split(1), status) for kernel, status in failures]
-    menus = build_menus(made_up.timings(rows, failed, family))
+    menus = build_candidate_sets(made_up.timings(rows, failed, family))
     return {kernel.config: kernel.splits for menu in menus.values() for kernel in menu}
 
 
@@ -36,7 +36,7 @@ def test_our_own_kernels_take_any_split_that_was_sampled(made_up):
 def test_a_split_that_was_only_tried_here_and_there_is_left_out(made_up):
     problems = made_up.problems(10)
     rows = [(p, SMALL.with_split(split), 1.0) for p in problems for split in (1, 8)]
-    [[kernel]] = build_menus(
+    [[kernel]] = build_candidate_sets(
         made_up.timings([*rows, (problems[0], SMALL.with_split(5), 1.0)])
     ).values()
     assert kernel.splits == (1, 8)
@@ -57,21 +57,23 @@ def test_a_kernel_that_failed_is_off_the_menu(made_up, failures, left):
 
 def test_a_split_needs_a_k_step_for_each_slice_and_room_on_the_device():
     shapes = [Shape(16, 16, 96), Shape(16, 16, 97), Shape(16, 16, 97, 26), Shape(*[2**63 - 1] * 4)]
-    found = legal(shapes, [SMALL.with_split(1), SMALL.with_split(4)], most_groups=100)
+    found = legal_mask(shapes, [SMALL.with_split(1), SMALL.with_split(4)], most_groups=100)
     assert found.tolist() == [[True, False], [True, True], [True, False], [True, False]]
 
 
 def test_a_winner_shows_that_more_workgroups_can_pay():
-    assert most_workgroups([(Shape(160, 160, 999), SMALL.with_split(1))], cu_count=4) == 32
-    assert most_workgroups([(Shape(160, 160, 999), SMALL.with_split(2))], cu_count=4) == 200
+    assert workgroup_limit([(Shape(160, 160, 999), SMALL.with_split(1))], cu_count=4) == 32
+    assert workgroup_limit([(Shape(160, 160, 999), SMALL.with_split(2))], cu_count=4) == 200
 
 
 def test_with_nothing_legal_the_offer_is_not_to_split():
-    assert offers((Kernel(SMALL, 1, (4,)),), Shape(1, 1, 1), 4) == [SMALL.with_split(1)]
+    assert legal_candidates((CandidateKernel(SMALL, 1, (4,)),), Shape(1, 1, 1), 4) == [
+        SMALL.with_split(1)
+    ]
 
 
 def test_a_cap_drops_kernels_that_need_more_slices():
-    menu = (Kernel(SMALL, 1, (2, 4)), Kernel(LARGE, 1, (4,)))
-    assert capped(menu, 3) == (Kernel(SMALL, 1, (2,)),)
+    menu = (CandidateKernel(SMALL, 1, (2, 4)), CandidateKernel(LARGE, 1, (4,)))
+    assert cap_splits(menu, 3) == (CandidateKernel(SMALL, 1, (2,)),)
     with pytest.raises(TilewrightError, match="Raise --max-split-k to 2"):
-        capped(menu, 1)
+        cap_splits(menu, 1)

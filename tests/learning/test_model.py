@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tilewright.core.families.base import k_steps
+from tilewright.core.families import k_steps
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.learning.model import Model
-from tilewright.learning.timings import Sketch, by_family
+from tilewright.learning.timings import BareProblem, split_by_family
 
 
 def reloaded(model):
@@ -29,7 +29,7 @@ def test_predictions_are_microseconds(made_up, made_up_model):
 
 
 def test_ranked_configs_are_legal_at_any_size(made_up, made_up_model, any_sizes):
-    problems = [Sketch(Shape(*sizes), *made_up_model.menus) for sizes in any_sizes[::5]]
+    problems = [BareProblem(Shape(*sizes), *made_up_model.menus) for sizes in any_sizes[::5]]
     for problem, configs in zip(problems, made_up_model.rank(problems, 99, 4), strict=True):
         assert set(configs) <= set(made_up.configs)
         assert 1 <= max(c.split_k for c in configs) <= min(4, k_steps(problem.shape, configs[0]))
@@ -81,5 +81,5 @@ def test_winners_alone_are_all_learned_from_since_they_can_score_nothing(made_up
     rows = made_up.timings(winners).training
     rows = rows.with_columns(op=pl.lit("gemm"), family=pl.lit("tuned"), status=pl.lit("ok"))
     assert any(problem.shape.is_audit for problem, _, _ in winners)
-    [timings] = by_family(rows)
+    [timings] = split_by_family(rows)
     assert (len(timings.training), len(timings.audit)) == (len(winners), 0)

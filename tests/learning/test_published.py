@@ -7,10 +7,15 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.learning.baselines import xetla
-from tilewright.learning.baselines.tensile_features import config_features, evaluate, size_features
-from tilewright.learning.baselines.tensile_logic import YES, choose
+from tilewright.learning.baselines.tensile_logic import (
+    YES,
+    choose_solution,
+    config_features,
+    evaluate_features,
+    size_features,
+)
 from tilewright.learning.baselines.tensile_trees import fit_region, tensile_rule
-from tilewright.learning.baselines.xetla import TILES, Request, Tile
+from tilewright.learning.baselines.xetla import TILES, XetlaRequest, XetlaTile
 
 REGION = {
     "region": [{"type": "SizeInRange", "index": 0, "value": {"min": 1, "max": 4096}}],
@@ -47,33 +52,33 @@ def random_shapes(count, seed):
     ],
 )
 def test_tensiles_features(m, n, config, expected):
-    [values] = evaluate(config_features(config, 304), [Shape(m, n, 1)])
+    [values] = evaluate_features(config_features(config, 304), [Shape(m, n, 1)])
     assert values.dtype == np.float32
     assert values.tolist() == pytest.approx(expected, abs=5e-5)
 
 
 def test_tensiles_size_features():
     features = [*size_features(), {"type": "ProblemScaleMeasure"}]
-    assert evaluate(features, [Shape(2, 3, 5, 7)]).tolist() == [[2, 3, 5, 7, 63]]
+    assert evaluate_features(features, [Shape(2, 3, 5, 7)]).tolist() == [[2, 3, 5, 7, 63]]
     with pytest.raises(TilewrightError, match="Unknown Tensile feature"):
-        evaluate([{"type": "Other"}], [Shape(1, 1, 1)])
+        evaluate_features([{"type": "Other"}], [Shape(1, 1, 1)])
 
 
 @pytest.mark.parametrize(
     ("m", "k", "solution"), [(64, 4096, 1), (64, 2048, 0), (65, 4096, 0), (4096, 4096, None)]
 )
 def test_tensiles_logic(m, k, solution):
-    assert choose([REGION], Shape(m, 1, k)) == solution
+    assert choose_solution([REGION], Shape(m, 1, k)) == solution
 
 
 def test_a_yes_needs_a_solution_that_supports_the_problem():
-    assert choose([REGION], Shape(64, 1, 4096), supports=lambda index: index != 1) == 0
+    assert choose_solution([REGION], Shape(64, 1, 4096), supports=lambda index: index != 1) == 0
 
 
 def test_a_tree_that_loops_is_refused():
     loop = [{"featureIdx": 0, "threshold": 0, "nextIdxLTE": 0, "nextIdxGT": 0}]
     with pytest.raises(TilewrightError, match="Node 0"):
-        choose([{**REGION, "trees": [{"solution": 0, "tree": loop}]}], Shape(1, 1, 1))
+        choose_solution([{**REGION, "trees": [{"solution": 0, "tree": loop}]}], Shape(1, 1, 1))
 
 
 def test_trees_learn_a_rule_from_winners():
@@ -116,8 +121,8 @@ def test_fitted_trees_are_valid_for_tensile():
     ],
 )
 def test_xetlas_nearest_tile(wanted, number, distance):
-    found = xetla.nearest(Tile(*wanted))
-    assert (found, xetla.distance(wanted, found)) == (TILES[number - 1], distance)
+    found = xetla.nearest_tile(XetlaTile(*wanted))
+    assert (found, xetla.l1_distance(wanted, found)) == (TILES[number - 1], distance)
 
 
 @pytest.mark.parametrize(
@@ -131,20 +136,20 @@ def test_xetlas_nearest_tile(wanted, number, distance):
     ],
 )
 def test_xetlas_k_slicing(ratio, tile):
-    request = Request(TILES[0], k_slicing=True, local_ratio=ratio, global_ratio=3)
-    assert xetla.adjust(request) == replace(request, tile=tile)
-    assert xetla.adjust(replace(request, k_slicing=False)).tile == TILES[0]
+    request = XetlaRequest(TILES[0], k_slicing=True, local_ratio=ratio, global_ratio=3)
+    assert xetla.apply_policy(request) == replace(request, tile=tile)
+    assert xetla.apply_policy(replace(request, k_slicing=False)).tile == TILES[0]
 
 
 def test_xetla_has_no_other_ratio_under_any_policy():
     with pytest.raises(TilewrightError, match="ratio 3"):
-        xetla.adjust(Request(TILES[0], local_ratio=3))
+        xetla.apply_policy(XetlaRequest(TILES[0], local_ratio=3))
 
 
 def test_xetlas_fallback_restores_attributes_but_not_the_tile():
-    request = Request(TILES[0], attributes={"dtype_a": "fp16"})
-    meddling = [lambda _: Request(TILES[1], attributes={"dtype_a": "bf16"})]
-    assert xetla.adjust(request, meddling) == replace(request, tile=TILES[1])
+    request = XetlaRequest(TILES[0], attributes={"dtype_a": "fp16"})
+    meddling = [lambda _: XetlaRequest(TILES[1], attributes={"dtype_a": "bf16"})]
+    assert xetla.apply_policy(request, meddling) == replace(request, tile=TILES[1])
 
 
 @pytest.mark.parametrize("text", ["100x250x32", "100 X 250 X 32", "(250, 100, 32, 16, 16)"])

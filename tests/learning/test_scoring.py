@@ -3,10 +3,9 @@ import pytest
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.ops.gemm import Gemm
-from tilewright.learning.candidates import Kernel
-from tilewright.learning.evaluation.comparison import compare
-from tilewright.learning.rules import occupancy_rule
-from tilewright.learning.scoring import score, time_of
+from tilewright.learning.baselines.rules import ck_occupancy_rule
+from tilewright.learning.candidates import CandidateKernel
+from tilewright.learning.evaluation.scoring import compare_picks, score_picks, time_of_pick
 
 PROBLEMS = [Gemm(m, 8, 8) for m in range(1, 9)]
 
@@ -34,33 +33,37 @@ def always(tile):
     ],
 )
 def test_cks_rule_matches_its_worked_examples(shape, tile, occupancy, cus, split):
-    kernel = Kernel(Config.of({"tile_m": tile, "tile_n": tile, "tile_k": 32}), occupancy, (1, 2))
-    assert occupancy_rule(kernel, shape, cus).split_k == split
+    kernel = CandidateKernel(
+        Config.of({"tile_m": tile, "tile_n": tile, "tile_k": 32}), occupancy, (1, 2)
+    )
+    assert ck_occupancy_rule(kernel, shape, cus).split_k == split
 
 
 def test_efficiency_is_the_best_time_over_the_picks():
-    found = score(always(20), AUDIT, {})
+    found = score_picks(always(20), AUDIT, {})
     assert (found.geomean, found.scored, found.unscored, found.median_candidates) == (0.5, 8, 0, 12)
 
 
 def test_call_counts_weigh_the_score():
     picks = always(20) | {PROBLEMS[0]: config(10)}
-    assert score(picks, AUDIT, {PROBLEMS[0].key: 7}).geomean == pytest.approx(0.5**0.5, abs=1e-4)
+    assert score_picks(picks, AUDIT, {PROBLEMS[0].key: 7}).geomean == pytest.approx(
+        0.5**0.5, abs=1e-4
+    )
 
 
 def test_an_untimed_pick_or_a_narrow_audit_is_counted_and_not_scored():
     narrow = AUDIT | {PROBLEMS[0]: {config(10): 1.0}}
-    found = score(always(10) | {PROBLEMS[1]: config(99)}, narrow, {})
+    found = score_picks(always(10) | {PROBLEMS[1]: config(99)}, narrow, {})
     assert (found.scored, found.unscored) == (6, 2)
 
 
 def test_too_few_problems_give_no_figure():
-    assert score(always(10), dict(list(AUDIT.items())[:4]), {}).geomean is None
+    assert score_picks(always(10), dict(list(AUDIT.items())[:4]), {}).geomean is None
 
 
 def test_an_untimed_split_takes_its_slower_close_neighbour():
     measured = {config(10, 4): 3.0, config(10, 6): 2.0, config(10, 32): 1.0}
-    assert [time_of(config(10, split), measured) for split in (5, 8, 2, 64)] == [
+    assert [time_of_pick(config(10, split), measured) for split in (5, 8, 2, 64)] == [
         3,
         None,
         None,
@@ -69,8 +72,10 @@ def test_an_untimed_split_takes_its_slower_close_neighbour():
 
 
 def test_a_steady_gain_is_better_and_a_lucky_one_is_not():
-    steady = compare(always(10), always(11), AUDIT, {})
+    steady = compare_picks(always(10), always(11), AUDIT, {})
     assert steady.is_better
     assert steady.time_saved == pytest.approx(1 / 11)
-    assert not compare(always(11), always(10), AUDIT, {}).is_better
-    assert not compare(always(10), always(10) | {PROBLEMS[0]: config(21)}, AUDIT, {}).is_better
+    assert not compare_picks(always(11), always(10), AUDIT, {}).is_better
+    assert not compare_picks(
+        always(10), always(10) | {PROBLEMS[0]: config(21)}, AUDIT, {}
+    ).is_better

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from tilewright.cli import main
 from tilewright.learning.learner import ensemble
-from tilewright.pipelines import launching
+from tilewright.pipelines import launch
 from tilewright.warehouse import schema
 
-_make_instance = launching._make_instance
+_make_instance = launch._make_instance
 
 
 @cache
@@ -41,10 +41,10 @@ class Cli:
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
             patch.delenv("TILEWRIGHT_HOME")
-            patch.setattr(launching, "_make_instance", _copy_instance)
+            patch.setattr(launch, "_make_instance", _copy_instance)
             patch.setattr(schema, "comment_on_columns", lambda _: None)
             if not self.learns_well:
-                patch.setattr(ensemble, "_LEAST_STEPS", 40)
+                patch.setattr(ensemble, "_MIN_STEPS", 40)
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.gpu_runner.devices import probe
-from tilewright.pipelines.launching import instance_folder
+from tilewright.gpu_runner.devices import probe_largest_device
+from tilewright.pipelines.launch import instance_folder
 from tilewright.warehouse.home import Home
 
 
@@ -66,7 +66,7 @@ def test_a_damaged_log_of_runs_names_its_cure(cli):
 
 
 def test_an_absent_gpu_is_never_replaced_by_the_cpu(cli):
-    if Path("/dev/kfd").exists() and not isinstance(probe("hip"), str):
+    if Path("/dev/kfd").exists() and not isinstance(probe_largest_device("hip"), str):
         pytest.skip("this machine has an AMD GPU")
     assert "cannot time gfx942" in cli("run --target gfx942", 1).stderr
     assert not cli.home.exists()

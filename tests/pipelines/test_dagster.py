@@ -14,8 +14,8 @@ import dagster as dg
 import pytest
 
 from tests.support import toy_shapes, toy_table
-from tilewright.pipelines.assembly import build_definitions
-from tilewright.pipelines.launching import instance_folder
+from tilewright.pipelines.definitions import build_definitions
+from tilewright.pipelines.launch import instance_folder
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
 

@@ -10,11 +10,11 @@ import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
 from tilewright.pipelines import automation
-from tilewright.pipelines import backfilling as runs
-from tilewright.pipelines.launching import instance_folder, launch
+from tilewright.pipelines import backfill as runs
+from tilewright.pipelines.launch import instance_folder, launch
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import read_load
-from tilewright.workflows.daily.requests import Request
+from tilewright.workflows.daily.resolve import RunOptions
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.backfill import backfill_lock, days_to_time
 from tilewright.workflows.project import Project
@@ -70,9 +70,7 @@ def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, project, monk
 
 def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
     trained = []
-    monkeypatch.setattr(
-        "tilewright.pipelines.launching.launch", lambda *_, **run: trained.append(run)
-    )
+    monkeypatch.setattr("tilewright.pipelines.launch.launch", lambda *_, **run: trained.append(run))
     days = {f"2026-01-0{day}.csv": f"{HEADER}8,8,8,{day}\n" for day in (1, 2, 4)}
     spanning = "date,m,n,k,time_us\n2026-01-03,8,8,8,3\n2026-01-09,8,8,8,9\n"
     write(cli.folder / "logs", days | {"all.csv": spanning, "2025-01-01.csv": "broken"})
@@ -88,7 +86,7 @@ def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
     assert cli.sql("SELECT list(time_us ORDER BY date) FROM results") == [([2, 3, 4, 4],)]
 
     project, dates = Project.open(Home(cli.home)), [dt.date(2026, 1, day) for day in (1, 5)]
-    assert days_to_time(project, project.target("gfx942"), *dates, Request()) == dates
+    assert days_to_time(project, project.target("gfx942"), *dates, RunOptions()) == dates
 
 
 @pytest.mark.parametrize(
@@ -100,7 +98,7 @@ def test_a_backfills_wrong_usage(cli, flags):
 
 def test_a_day_that_fails_does_not_stop_the_others(project):
     dates = [dt.date(2026, 1, 1), dt.date(2026, 1, 2)]
-    failures = runs.time_days(project.home, "cpu", dates, Request(suites=["absent"]), jobs=1)
+    failures = runs.time_days(project.home, "cpu", dates, RunOptions(suites=["absent"]), jobs=1)
     assert [failure[:10] for failure in failures] == list(map(str, dates))
 
 

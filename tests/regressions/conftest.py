@@ -5,7 +5,7 @@ import pytest
 
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.schema import fetch_frame
 
 
@@ -51,7 +51,7 @@ class Histories:
         return store.add_loads(self.home, [frame.with_columns(**absent)])
 
     def ask(self, query):
-        with reading(self.home) as connection:
+        with connect_readonly(self.home) as connection:
             return fetch_frame(connection, query)
 
     def events(self):

@@ -2,8 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tilewright.warehouse.regressions.baselines import estimate
-from tilewright.warehouse.regressions.windows import Points
+from tilewright.warehouse.regressions.baselines import SeriesPoints, estimate_baselines
 
 
 @pytest.mark.parametrize(("times", "is_dip"), [([12, 9, 12], True), ([9, 12, 12], False)])
@@ -16,5 +15,5 @@ def test_a_fast_first_point_is_no_dip(times, is_dip):
     frame = pl.DataFrame(rows).with_columns(
         repeated=False, leader=None, family=pl.lit("f"), version=None, row_id=pl.lit("row")
     )
-    *_, windows = Points(frame, None).windows()
-    assert estimate(windows, np.zeros(21), np.full(21, 2)).has_dips is is_dip
+    *_, windows = SeriesPoints(frame, None).windows()
+    assert estimate_baselines(windows, np.zeros(21), np.full(21, 2)).has_dips is is_dip

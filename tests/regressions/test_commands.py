@@ -88,7 +88,7 @@ def test_the_webhook_gets_each_finding_once_and_is_never_named(histories, webhoo
 
 def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhook, tmp_path):
     from tilewright.assets.imports import import_config
-    from tilewright.pipelines.assembly import build_definitions
+    from tilewright.pipelines.definitions import build_definitions
     from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 

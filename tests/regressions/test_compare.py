@@ -7,8 +7,7 @@ from click.testing import CliRunner
 from scipy import stats
 
 from tilewright.cli import main
-from tilewright.warehouse import store
-from tilewright.warehouse.comparing import significance
+from tilewright.warehouse import significance, store
 from tilewright.workflows.imports.read_files import ImportOptions, read_import
 from tilewright.workflows.imports.summary import ImportTally
 from tilewright.workflows.project import Project
@@ -114,8 +113,8 @@ def test_p_values_are_scipys(test, peer):
 
 def test_corrections_count_only_what_was_tested():
     p = np.array([0.01, np.nan, 0.04])
-    assert significance.corrected(p, "bonferroni")[[0, 2]].tolist() == [0.02, 0.08]
-    assert significance.corrected(p, "bh")[[0, 2]].tolist() == [0.02, 0.04]
+    assert significance.correct_p_values(p, "bonferroni")[[0, 2]].tolist() == [0.02, 0.08]
+    assert significance.correct_p_values(p, "bh")[[0, 2]].tolist() == [0.02, 0.04]
 
 
 def test_the_interval_of_many_ratios_is_as_wide_as_theory_says():

@@ -6,7 +6,7 @@ import polars as pl
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.workflows.daily.retiming import plan_suspects, suspects_journal
+from tilewright.workflows.daily.measure import plan_suspects, suspects_journal
 from tilewright.workflows.project import Project
 
 

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from tilewright.warehouse import store
-from tilewright.warehouse.regressions import upkeep
+from tilewright.warehouse.regressions import update
 from tilewright.warehouse.regressions.baselines import t_quantile
-from tilewright.warehouse.regressions.tables import TIMED_AGAIN
+from tilewright.warehouse.regressions.tables import RETIMED_NOTE
 
 QUIET = [10, 10.1, 9.9, 10, 10.05, 9.95]
 TIMES = ("date", "measured_at")
@@ -138,10 +138,13 @@ def mixed(rows):
             [("instance", "waiting", 6)],
         ),
         "slow when timed again": (
-            rows([*QUIET, 13]) + rows([13.1], start=6, notes=TIMED_AGAIN),
+            rows([*QUIET, 13]) + rows([13.1], start=6, notes=RETIMED_NOTE),
             [("instance", "open", 6)],
         ),
-        "quick when timed again": (rows([*QUIET, 13]) + rows([10], start=6, notes=TIMED_AGAIN), []),
+        "quick when timed again": (
+            rows([*QUIET, 13]) + rows([10], start=6, notes=RETIMED_NOTE),
+            [],
+        ),
         "a crash that does not repeat": (rows([10, "crashed"]) + rows([10], start=1), []),
         "a failure with no method": (
             rows([10], method="cold") + rows(["timed_out"], start=1),
@@ -187,7 +190,7 @@ def test_a_finding_says_what_and_when(judged):
 
 def test_findings_do_not_depend_on_how_the_history_came(judged, histories, monkeypatch):
     whole, rows, _ = judged
-    monkeypatch.setattr(upkeep, "_SPAN_ROWS", 250)
+    monkeypatch.setattr(update, "_SPAN_ROWS", 250)
     early = [row for row in rows if row["line"] == 6 and not row.get("measured_at")]
     histories.add([row for row in rows if row not in early])
     doubted = [row for row in rows if row["family"] == "a spike that a file repeats"]

@@ -10,11 +10,11 @@ import pytest
 from tests.report.made_up import CRASHES, DAYS, HOSTILE, LAST, SLOW, SLOW_FROM
 from tilewright.core.targets import Target
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
-from tilewright.report.page import gather
+from tilewright.report.page import build_tab
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import read_load
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
 
 
@@ -93,5 +93,7 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="package")
 def tabs(project):
     targets = project.stored_targets()
-    with reading(project.home) as connection:
-        return {name: gather(connection, targets[name]) for name in sorted(targets, reverse=True)}
+    with connect_readonly(project.home) as connection:
+        return {
+            name: build_tab(connection, targets[name]) for name in sorted(targets, reverse=True)
+        }

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.report.made_up import HOSTILE
-from tilewright.report.page import render
+from tilewright.report.page import render_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -20,7 +20,7 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def opened(tabs, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
-    path.write_text(render([tabs["toy"], tabs["ffts"]], dt.datetime(2026, 1, 14)), "utf-8")
+    path.write_text(render_page([tabs["toy"], tabs["ffts"]], dt.datetime(2026, 1, 14)), "utf-8")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         seen = SimpleNamespace(page=browser.new_page(offline=True), complaints=[], requests=[])

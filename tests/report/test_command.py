@@ -4,8 +4,8 @@ import dagster as dg
 import pytest
 from click.testing import CliRunner
 
-from tilewright.assets.report import report
-from tilewright.assets.resources import Place
+from tilewright.assets.resources import ProjectResource
+from tilewright.assets.training import report
 from tilewright.cli import main
 
 
@@ -29,7 +29,9 @@ def written(result):
 
 
 def test_the_asset_writes_every_target_into_the_home_newest_first(project):
-    result = dg.materialize([report], resources={"place": Place(home=str(project.home.root))})
+    result = dg.materialize(
+        [report], resources={"place": ProjectResource(home=str(project.home.root))}
+    )
     [made] = result.asset_materializations_for_node("report")
     assert made.metadata["path"].value == str(project.home.root / "report.html")
     page = (project.home.root / "report.html").read_text("utf-8")

@@ -7,10 +7,10 @@ from tests.report.made_up import CRASHES, DAYS, HOSTILE, SLOW, SLOW_FROM
 from tilewright.policy.policy_set import Score
 from tilewright.report import cells, charts
 from tilewright.report.blocks import Beside, Chart, Choice, Note, Table
-from tilewright.report.page import gather
+from tilewright.report.page import build_tab
 from tilewright.report.sections import roofline
 from tilewright.report.trainings import Training, efficiency_chart
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 
 
 def flattened(blocks):
@@ -44,8 +44,8 @@ def notes(tab, name):
 @pytest.fixture
 def on(project):
     def tab(date):
-        with reading(project.home) as connection:
-            return gather(connection, project.stored_targets()["toy"], date)
+        with connect_readonly(project.home) as connection:
+            return build_tab(connection, project.stored_targets()["toy"], date)
 
     return tab
 

@@ -3,21 +3,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tilewright.core.errors import TilewrightError
-from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, allocate, shares
-from tilewright.sampling.tiers import parse_tier
+from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, allocate, parse_tier, split_by_weight
 
 
 def test_cks_weights_give_cks_shares():
     weights = {"a": 0.35, "b": 0.30, "c": 0.20, "d": 0.15}
-    assert list(shares(8000, weights).values()) == [2800, 2400, 1600, 1200]
+    assert list(split_by_weight(8000, weights).values()) == [2800, 2400, 1600, 1200]
 
 
 def test_the_default_weights():
-    assert list(shares(8000, DEFAULT_OP_WEIGHTS).values()) == [2400, 1600, 1200, 1200, 800, 800]
+    assert list(split_by_weight(8000, DEFAULT_OP_WEIGHTS).values()) == [
+        2400,
+        1600,
+        1200,
+        1200,
+        800,
+        800,
+    ]
 
 
 def test_leftovers_go_to_the_heaviest():
-    assert shares(5, {"a": 1, "b": 2, "c": 1}) == {"a": 1, "b": 3, "c": 1}
+    assert split_by_weight(5, {"a": 1, "b": 2, "c": 1}) == {"a": 1, "b": 3, "c": 1}
 
 
 def test_what_one_cannot_spend_goes_to_the_others():

@@ -8,33 +8,33 @@ import polars as pl
 import pytest
 
 from tests.support import toy_shapes
-from tilewright.core.families import FAMILIES
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.sampling.daily.advice import NoAdvice
-from tilewright.sampling.daily.history import History
-from tilewright.sampling.daily.rounds import Order, next_round
-from tilewright.sampling.daily.space import Choice, Space, mix
+from tilewright.sampling.daily.candidate_pool import TimingHistory
+from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
+from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import read_rounds, write_rounds
 from tilewright.suites.base import Suite
 
 H100 = BUILT_IN_TARGETS["h100"]
-ORDER = Order("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})
+ORDER = SamplingSpec("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})
 PROBLEMS = [Gemm(*shape, dtype) for shape in toy_shapes(150) for dtype in ("fp16", "bf16")]
 
 
 def offers(problem):
-    families = (FAMILIES[name] for name in ("triton_splitk", "vendor_cublas"))
-    return [Choice(f.name, config) for f in families for config in f.configs(problem, H100)]
+    families = (BUILT_IN_FAMILIES[name] for name in ("triton_splitk", "vendor_cublas"))
+    return [Candidate(f.name, config) for f in families for config in f.configs(problem, H100)]
 
 
 def gemms(problems=PROBLEMS, weights=None, most=None):
     weights = dict.fromkeys(problems, 1.0) | (weights or {})
-    return {"gemm": Space(weights, lambda problem: offers(problem)[:most], True)}
+    return {"gemm": OpSearchSpace(weights, lambda problem: offers(problem)[:most], True)}
 
 
-class SmallTilesAreFastest(NoAdvice):
+class SmallTilesAreFastest(NullPredictor):
     def predict(self, problems, choices):
         return [[sum(choice.config.tile) for choice in ours] for ours in choices]
 
@@ -47,7 +47,12 @@ class SmallTilesAreFastest(NoAdvice):
 def plan_day(order=ORDER, spaces=None, history=None, advisor=None, earlier=()):
     rounds = list(earlier)
     for _ in order.kinds:
-        arguments = (spaces or gemms(), rounds, history or History(), advisor or NoAdvice())
+        arguments = (
+            spaces or gemms(),
+            rounds,
+            history or TimingHistory(),
+            advisor or NullPredictor(),
+        )
         rounds.append(next_round(order, *arguments))
     return rounds[len(earlier) :]
 
@@ -65,7 +70,7 @@ def with_role(rounds, *wanted):
 def history_of(*days):
     rows = [(*i.key, date) for date, rounds in days for i in roles(rounds)]
     frame = pl.DataFrame(rows, ["problem", "family", "config", "date"], orient="row")
-    return History(frame.group_by("problem", "family", "config").agg(pl.max("date")))
+    return TimingHistory(frame.group_by("problem", "family", "config").agg(pl.max("date")))
 
 
 def on_day(day, **changes):
@@ -85,7 +90,9 @@ def test_the_budget_is_spent_in_the_designed_shares(day):
 
 
 def test_every_instance_is_legal(day):
-    assert not any(FAMILIES[i.family].objection(i.problem, i.config) for i in roles(day))
+    assert not any(
+        BUILT_IN_FAMILIES[i.family].why_unsupported(i.problem, i.config) for i in roles(day)
+    )
 
 
 def test_guided_rounds_follow_the_model(day):
@@ -102,7 +109,7 @@ def test_audit_problems_are_kept_apart_and_timed_widely_with_their_picks(day):
     wide = [p for p, count in Counter(i.problem for i in audited).items() if count >= 14]
     assert len(wide) >= 6
     for problem in wide:
-        ours = {Choice(i.family, i.config) for i in audited if i.problem == problem}
+        ours = {Candidate(i.family, i.config) for i in audited if i.problem == problem}
         assert problem.shape.is_audit
         assert {offers(problem)[5], offers(problem)[-1]} <= ours
 
@@ -163,7 +170,7 @@ def test_a_heavy_problem_gets_more_instances():
 
 def test_a_huge_suite_weighs_no_more_than_a_small_one():
     suites = [Suite("", "", dict.fromkeys(part, 1.0)) for part in (PROBLEMS[:2], PROBLEMS[2:])]
-    weights = list(mix(suites)["gemm"].values())
+    weights = list(mix_suites(suites)["gemm"].values())
     assert sum(weights[:2]) == pytest.approx(sum(weights[2:]))
 
 

@@ -3,8 +3,8 @@ import pytest
 from tests.warehouse.made_up import load_of
 from tilewright.warehouse import schema, store
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.loads import Labels, read_load
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.loads import ImportOverrides, read_load
+from tilewright.warehouse.reading import connect_readonly
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def home(tmp_path):
 def load(tmp_path):
     def read(text, name="results.csv", **labels):
         (tmp_path / name).write_text(text)
-        return read_load(tmp_path / name, Labels(**labels))
+        return read_load(tmp_path / name, ImportOverrides(**labels))
 
     return read
 
@@ -41,7 +41,7 @@ def keep(home):
 @pytest.fixture
 def ask(home):
     def query(sql):
-        with reading(home) as connection:
+        with connect_readonly(home) as connection:
             return connection.execute(sql).fetchall()
 
     return query

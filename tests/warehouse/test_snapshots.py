@@ -11,7 +11,7 @@ import pytest
 
 from tests.warehouse.made_up import row
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import locked
+from tilewright.core.files import file_lock
 from tilewright.warehouse import schema, snapshots, updating
 
 COUNT = "SELECT count(*) FROM results"
@@ -108,7 +108,7 @@ def test_a_load_cut_off_at_any_step_of_publishing_is_published_next(
             keep(row(m=count))
         with duckdb.connect(home.database, read_only=True) as notebook:
             assert notebook.execute(COUNT).fetchall() == [(count - 1,)]
-        with locked(home.lock("warehouse")):  # nor does a reader wait for a writer
+        with file_lock(home.lock("warehouse")):  # nor does a reader wait for a writer
             assert ask(COUNT) == [(count - 1,)]
         assert ask("SELECT count(*) FROM best_configs") == [(count,)]
 

@@ -7,10 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from tests.warehouse.made_up import load_of, row
-from tilewright.cli.rebuilding import rebuild
+from tilewright.cli.rebuild import rebuild
 from tilewright.core.errors import TilewrightError
 from tilewright.warehouse import publishing, record, store
-from tilewright.warehouse.reading import reading, run_query
+from tilewright.warehouse.reading import connect_readonly, run_query
 
 ONE, TWO = row(5), row(6, day=6)
 COUNT = "SELECT count(*) FROM results"
@@ -24,9 +24,9 @@ def test_an_empty_home_has_empty_views_and_stays_absent(home, ask):
 
 def test_the_same_rows_again_add_nothing_whatever_the_file(home, keep):
     keep(ONE)
-    before = record.files(home), home.database.resolve()
+    before = record.list_files(home), home.database.resolve()
     assert store.add_loads(home, [load_of(ONE, source="/copy.csv")]).is_empty()
-    assert (record.files(home), home.database.resolve()) == before
+    assert (record.list_files(home), home.database.resolve()) == before
 
 
 @pytest.mark.parametrize("batch_rows", [1, 100])
@@ -36,7 +36,7 @@ def test_a_grown_file_adds_its_new_rows_true_repeats_too(home, ask, monkeypatch,
     assert ask("SELECT line FROM results ORDER BY 1") == [(2,), (3,), (4,)]
     assert added.rows() == ask("FROM loads ORDER BY load_id, date")
     assert added["load_id"].n_unique() == 2
-    assert len(record.files(home)) == (2 if batch_rows == 1 else 1)
+    assert len(record.list_files(home)) == (2 if batch_rows == 1 else 1)
 
 
 def test_an_undated_file_is_the_same_on_another_day(keep):
@@ -75,7 +75,7 @@ def test_rebuild_trusts_only_the_record_and_needs_one(home, keep, ask):
     assert "no record" in str(command().exception)
     keep(ONE)
     keep(TWO)
-    (home.record / max(record.files(home))).unlink()
+    (home.record / max(record.list_files(home))).unlink()
     result = command()
     assert "lacks 1 of the files" in result.stderr
     assert "timings: 1;" in result.stderr
@@ -91,7 +91,9 @@ def test_a_lost_record_is_warned_of_and_its_rows_are_kept(home, keep, ask, capsy
 
 def test_a_home_of_the_first_schema_opens(home, ask):
     rows = load_of(ONE).drop("disturbed")
-    rows = rows.with_columns(row_id=pl.lit("0" * 32), load_id=pl.lit("1"), loaded_at=record.now())
+    rows = rows.with_columns(
+        row_id=pl.lit("0" * 32), load_id=pl.lit("1"), loaded_at=record.utc_now()
+    )
     record.append(home, "measurements", rows)
     old = home.snapshots / "s00000001_0a1b2c3d.duckdb", home.work / "loader.duckdb"
     for path in old:
@@ -105,7 +107,7 @@ def test_a_home_of_the_first_schema_opens(home, ask):
 @pytest.mark.parametrize("kept", [0, 100])
 def test_a_damaged_file_of_the_record_is_named(home, ask, kept):
     record.append(home, "measurements", load_of(ONE))
-    [name] = record.files(home)
+    [name] = record.list_files(home)
     os.truncate(home.record / name, kept)
     with pytest.raises(TilewrightError, match=f"{name} is damaged"):
         ask(COUNT)
@@ -124,7 +126,7 @@ def test_a_read_only_copy_of_the_record_is_answered_in_full(home, keep, monkeypa
     keep(ONE)
     shutil.rmtree(home.snapshots)
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write whatever the mode
-    with reading(home, [load_of(TWO)]) as connection:
+    with connect_readonly(home, [load_of(TWO)]) as connection:
         assert connection.execute("SELECT time_us FROM best_configs").fetchall() == [(5.5,)]
     assert not home.snapshots.exists()
 
@@ -132,7 +134,7 @@ def test_a_read_only_copy_of_the_record_is_answered_in_full(home, keep, monkeypa
 def test_unstored_loads_can_be_previewed(home, keep, ask):
     keep(ONE)
     query = "SELECT (SELECT count(*) FROM results), (SELECT count(*) FROM loads), time_us"
-    with reading(home, [load_of(ONE, TWO)]) as connection:
+    with connect_readonly(home, [load_of(ONE, TWO)]) as connection:
         assert connection.execute(f"{query} FROM best_configs").fetchall() == [(2, 2, 5.5)]
     assert ask(COUNT) == [(1,)]
     assert publishing.is_published(home)
@@ -140,13 +142,13 @@ def test_unstored_loads_can_be_previewed(home, keep, ask):
 
 def test_a_users_query_can_only_read(home):
     queries = "DELETE FROM measurements", "COPY results TO 'x.csv'", "SELECT 1; SELECT 2", "SELEKT"
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         for query in (*queries, ""):
             with pytest.raises(TilewrightError):
                 run_query(connection, query)
 
 
 def test_a_query_can_give_any_type(home):
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         names, [found] = run_query(connection, "SELECT now() AS at, 1.5 AS x, [1] AS l")
     assert (names, found[2]) == (["at", "x", "l"], [1])

@@ -9,7 +9,7 @@ import pytest
 from tests.warehouse.made_up import load_of, row
 from tilewright.warehouse import queries, store
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 
 SQL_PAGE = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
 QUESTIONS = dict(re.findall(r"^### (.*?)\n.*?^```sql\n(.*?)^```", SQL_PAGE, re.S | re.M))
@@ -80,7 +80,7 @@ def test_hot_and_cold_timings_are_never_pooled(home, ask):
     assert current(ask, 5, "method, time_us") == expected
     query = "SELECT method, time_us FROM best_configs WHERE family = 'toy' AND m = 5 ORDER BY 1"
     assert ask(query) == expected
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         trained_on = queries.current_instances(connection, "h100").filter(family="mixed")
     assert trained_on["problem"].to_list() == [f"gemm:fp16:rcr:{m}x64x64" for m in (1, 2, 3)]
 
@@ -101,7 +101,7 @@ def test_old_versions_stop_filling_in_once_the_newest_has_enough(ask):
 
 
 def test_recent_instances_are_those_of_the_last_days_that_have_results(home):
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         assert queries.recent_instances(connection, "h100", 2)["timings"].to_list() == [16]
         assert queries.recent_instances(connection, "absent", 2).is_empty()
 

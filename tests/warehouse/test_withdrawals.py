@@ -5,7 +5,7 @@ import pytest
 from tests.warehouse.made_up import load_of, row
 from tilewright.core.errors import TilewrightError
 from tilewright.warehouse import queries, record, store
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 
 VIEWS = ("results", "failures", "quarantine", "loads", "current_instances", "best_configs")
 
@@ -13,7 +13,7 @@ VIEWS = ("results", "failures", "quarantine", "loads", "current_instances", "bes
 def test_a_withdrawn_load_leaves_every_view_and_can_come_back(home, keep, ask):
     rows = row(), row(m=9, status="wrong"), row(-1, quarantine_reason="negative")
     load_id = keep(*rows)
-    [name] = record.files(home)
+    [name] = record.list_files(home)
     before = (home.record / name).read_bytes()
     lost = store.withdraw(home, [load_id], "wrong flags")
     assert lost.select("timings", "failures", "quarantined").rows() == [(1, 1, 1)]
@@ -28,7 +28,7 @@ def test_a_withdrawn_load_leaves_every_view_and_can_come_back(home, keep, ask):
 
 def test_withdrawing_makes_training_stale(home, keep):
     def stale():
-        with reading(home) as connection:
+        with connect_readonly(home) as connection:
             return list(queries.untrained_loads(connection))
 
     keep(row())

@@ -14,7 +14,7 @@ from tilewright.core.targets import Target
 from tilewright.policy.policy import PolicyCaps
 from tilewright.warehouse import store
 from tilewright.warehouse.loads import read_load
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.policies import history
 from tilewright.workflows.policies.selection import apply_caps
 from tilewright.workflows.policies.training import capped_policy_sets, find_default, update_policies
@@ -48,7 +48,7 @@ def train(project, tmp_path):
 @pytest.fixture
 def verdicts(project):
     def read():
-        with reading(project.home) as connection:
+        with connect_readonly(project.home) as connection:
             query = (
                 "SELECT verdict FROM heuristic_history ORDER BY trained_at, verdict <> 'rejected'"
             )

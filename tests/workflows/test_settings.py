@@ -5,15 +5,14 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.workflows.daily.op_weights import read_op_weights
-from tilewright.workflows.daily.requests import Request, resolve
+from tilewright.workflows.daily.resolve import RunOptions, read_op_weights, resolve_options
 from tilewright.workflows.project import Project
 from tilewright.workflows.settings import read_settings
 
 
 def order(project, **flags):
     target, date = BUILT_IN_TARGETS["gfx942"], dt.date(2026, 1, 5)
-    return resolve(project, Request(**flags), target, date, {}).order
+    return resolve_options(project, RunOptions(**flags), target, date, {}).spec
 
 
 def test_settings_reach_the_order_and_flags_win(project, tmp_path):

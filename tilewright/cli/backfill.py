@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tilewright.cli import imports, options, running
+from tilewright.cli import imports, options, run
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
 
@@ -22,8 +22,8 @@ _DAYS_SHOWN = 10
 @click.option("--to", "last", type=options.DATE, required=True, help="The last day.")
 @click.option("--archive", metavar="DIR", help="A folder, tar or zip of dated files.")
 @click.option("--jobs", type=click.IntRange(1, 64), default=1, help="How many runs at a time.")
-@options.day_request
-@options.confirmed
+@options.run_options
+@options.yes_flag
 @imports.reading_flags
 def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **flags: Any) -> None:
     """Fill the missing days of a range, from an archive or else by timing them now. Then train.
@@ -32,12 +32,12 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     """
     if first > last:
         raise click.UsageError(f"--from {first} is after --to {last}.")
-    from tilewright.workflows.daily.requests import Request
+    from tilewright.workflows.daily.resolve import RunOptions
     from tilewright.workflows.imports.backfill import backfill_lock, filled_days, untrained_targets
     from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 
-    usable = {field.name for field in fields(ImportOptions if archive else Request)}
+    usable = {field.name for field in fields(ImportOptions if archive else RunOptions)}
     flags = _only(flags, usable | ({"target", "yes"} if not archive else set()), bool(archive))
     project = Project.open()
     home, name = project.home, flags["target"]
@@ -48,9 +48,9 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
         return {day for day in filled_days(home, first, last) if name in (None, day[0])}
 
     from tilewright.pipelines.jobs import training_job
-    from tilewright.pipelines.launching import launch
+    from tilewright.pipelines.launch import launch
     from tilewright.workflows.policies.history import current_policy_sets
-    from tilewright.workflows.regressions.regressions import summary_lines
+    from tilewright.workflows.regressions.findings import regression_summary_lines
 
     before = filled()
     with backfill_lock(home):
@@ -63,7 +63,7 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
         for target in sorted(untrained_targets(home) & {target for target, _ in after}):
             launch(project, training_job.name, partition_key=target, targets=[target])
             trained = "Trained" if current_policy_sets(project, target) else "Nothing to learn for"
-            click.echo("\n".join([f"{trained} {target}.", *summary_lines(home, target)]))
+            click.echo("\n".join([f"{trained} {target}.", *regression_summary_lines(home, target)]))
     if not (after or faults):
         faults = [f"{archive} has no results from {first} to {last}. Check the dates."]
     if faults:
@@ -88,7 +88,7 @@ def _only(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str
 def _import(
     project: "Project", folder: str, dates: list[str], jobs: int, flags: dict[str, Any]
 ) -> list[str]:
-    from tilewright.pipelines.backfilling import import_archive
+    from tilewright.pipelines.backfill import import_archive
     from tilewright.workflows.imports.backfill import ArchiveBackfill
     from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.imports.summary import summary
@@ -107,15 +107,15 @@ def _import(
 def _time(
     project: "Project", first: dt.date, last: dt.date, jobs: int, flags: dict[str, Any]
 ) -> list[str]:
-    from tilewright.pipelines.backfilling import time_days
-    from tilewright.workflows.daily.requests import Request
+    from tilewright.pipelines.backfill import time_days
+    from tilewright.workflows.daily.resolve import RunOptions
     from tilewright.workflows.imports.backfill import days_to_time
 
     name, yes = flags.pop("target"), flags.pop("yes")
-    request = Request(**flags)
+    request = RunOptions(**flags)
     dates = days_to_time(project, project.target(name), first, last, request)
     if dates:
-        running.open_day(dates[0], name, request, local=True, yes=yes)
+        run.open_day(dates[0], name, request, local=True, yes=yes)
     return time_days(project.home, name, dates, request, jobs)
 
 

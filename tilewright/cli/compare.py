@@ -49,11 +49,11 @@ def compare(
     only = {name: str(value) for name in _FILTERS if (value := flags.pop(name))}
     if by in only:
         raise click.UsageError(f"A and B are the {by}s, so leave out --{by}.")
-    from tilewright.warehouse.comparing.comparison import Criteria
+    from tilewright.warehouse.comparison import ComparisonCriteria
     from tilewright.workflows.project import Project
-    from tilewright.workflows.regressions.comparing import compare_sides, in_words
+    from tilewright.workflows.regressions.compare import compare_sides, describe_comparison
 
-    criteria = Criteria(**flags)
+    criteria = ComparisonCriteria(**flags)
     comparison = compare_sides(Project.open(), (a, b), by, only, match, criteria)
     rows = comparison.rows
     if style != "table":
@@ -62,7 +62,7 @@ def compare(
             print_table(list(facts), [list(facts.values())], style)
         else:
             print_table(rows.columns, rows.iter_rows(), style)
-        log.info(in_words(comparison, criteria))
+        log.info(describe_comparison(comparison, criteria))
         return
     if not summary:
         names = [one for one in ("target", "family", "method") if rows[one].n_unique() > 1]
@@ -72,4 +72,4 @@ def compare(
         )
         print_table(rows.columns, rows.iter_rows(), style)
         click.echo()
-    click.echo(in_words(comparison, criteria))
+    click.echo(describe_comparison(comparison, criteria))

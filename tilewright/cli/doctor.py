@@ -19,10 +19,10 @@ def doctor(is_self_test: bool, style: str) -> None:
 
     Exits 1 if something is broken. A GPU that is simply absent is not.
     """
-    from tilewright.gpu_runner.self_test import BROKEN, Finding, self_test
+    from tilewright.gpu_runner.self_test import BROKEN, Diagnostic, self_test
     from tilewright.workflows.doctor import diagnose
 
     findings = list(self_test() if is_self_test else diagnose())
-    print_table(Finding._fields, findings, style)
+    print_table(Diagnostic._fields, findings, style)
     if any(finding.status == BROKEN for finding in findings):
         raise SystemExit(1)

@@ -75,12 +75,12 @@ def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags
         refusals = _preview(project, request)
     else:
         from tilewright.pipelines.importing import run_import
-        from tilewright.workflows.regressions.regressions import summary_lines
+        from tilewright.workflows.regressions.findings import regression_summary_lines
 
         imported = run_import(project, request)
         click.echo(summary(imported.counts))
         for name in imported.targets:
-            for line in summary_lines(project.home, name):
+            for line in regression_summary_lines(project.home, name):
                 click.echo(line)
             click.echo(f"Next: tilewright train --target {name}")
         refusals = imported.refusals
@@ -95,7 +95,7 @@ def check_request(project: "Project", request: "ImportOptions") -> None:
             raise TilewrightError(f"There is no file or folder {path}.")
     if not request.files(project):
         raise TilewrightError(f"There are no files in {', '.join(request.paths)}.")
-    request.labels(project)
+    request.overrides(project)
 
 
 def _preview(project: "Project", request: "ImportOptions") -> list[str]:

@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 
 import click
 
-from tilewright.core.dates import FIRST_DATE
 from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_op, parse_problem
 from tilewright.core.ops.gemm import parse_layout, parse_shape
-from tilewright.sampling.tiers import parse_tier
+from tilewright.core.status import FIRST_DATE
+from tilewright.sampling.budget import parse_tier
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Parsed(click.ParamType[Any]):
+class ParsedType(click.ParamType[Any]):
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
@@ -58,14 +58,14 @@ def _op_cap(text: str) -> tuple[str, int]:
 
 
 def _config(text: str) -> Config:
-    from tilewright.formats.cells import axis_value
+    from tilewright.formats.cells import parse_axis_value
 
     try:
         if text.lstrip().startswith("{"):
             axes = json.loads(text)
         else:
             pairs = (pair.split("=") for pair in text.split(","))
-            axes = {name.strip(): axis_value(value.strip()) for name, value in pairs}
+            axes = {name.strip(): parse_axis_value(value.strip()) for name, value in pairs}
         config = Config.of(axes)
         if all(isinstance(v, int | float | str) for v in axes.values()) and config.split_k >= 1:
             return config
@@ -74,12 +74,12 @@ def _config(text: str) -> Config:
     raise TilewrightError(f"{text!r} is not a config. Write tile_m=128,tile_n=128,... or JSON.")
 
 
-CONFIG = Parsed("config", _config)
-DATE, ANY_DATE = Parsed("date", _past_date), Parsed("date", _any_date)
-DTYPE, LAYOUT = Parsed("dtype", parse_dtype), Parsed("layout", parse_layout)
-OP, PROBLEM = Parsed("op", parse_op), Parsed("problem", parse_problem)
-LABEL = Parsed("text", _label)
-SHAPE = Parsed("MxNxK", parse_shape)
+CONFIG = ParsedType("config", _config)
+DATE, ANY_DATE = ParsedType("date", _past_date), ParsedType("date", _any_date)
+DTYPE, LAYOUT = ParsedType("dtype", parse_dtype), ParsedType("layout", parse_layout)
+OP, PROBLEM = ParsedType("op", parse_op), ParsedType("problem", parse_problem)
+LABEL = ParsedType("text", _label)
+SHAPE = ParsedType("MxNxK", parse_shape)
 COUNT = click.IntRange(1, 2**31 - 1)
 SEED = click.IntRange(0, 2**32 - 1)
 FILE = click.Path(path_type=Path)
@@ -101,7 +101,7 @@ table_format = click.option(
 
 trained_target = click.option("--target", help="[default: the only one with results]")
 
-limits = combined(
+policy_caps = combined(
     click.option("--max-split-k", type=COUNT, help="At most this many slices; 1 is no split."),
     click.option("--max-configs", type=COUNT, help="At most this many kernels in a policy."),
 )
@@ -112,12 +112,12 @@ file_defaults = combined(
 )
 
 # After --date and --target, these are the fields of `flows.days.requests.Request`.
-day_request = combined(
+run_options = combined(
     click.option("--date", type=DATE, default=dt.date.today, help="YYYY-MM-DD.  [default: today]"),
     click.option("--target", type=LABEL, help="A device model.  [default: this machine's]"),
     click.option(
         "--tier",
-        type=Parsed("tier", lambda text: parse_tier(text).name),
+        type=ParsedType("tier", lambda text: parse_tier(text).name),
         default="smoke",
         show_default=True,
         help="smoke, daily, weekly, or a number of instances.",
@@ -137,7 +137,7 @@ day_request = combined(
     click.option(
         "--op-cap",
         "op_caps",
-        type=Parsed("OP=N", _op_cap),
+        type=ParsedType("OP=N", _op_cap),
         multiple=True,
         callback=lambda context, option, pairs: dict(pairs),
         help="At most N instances of this op. Repeatable.",
@@ -153,4 +153,4 @@ day_request = combined(
     ),
 )
 
-confirmed = click.option("--yes", is_flag=True, help="Go on, even if it will take over a day.")
+yes_flag = click.option("--yes", is_flag=True, help="Go on, even if it will take over a day.")

@@ -27,10 +27,10 @@ def policy() -> None:
 def list_(target: str | None, style: str) -> None:
     """The verdicts, oldest first."""
     from tilewright.warehouse import queries
-    from tilewright.warehouse.reading import reading
+    from tilewright.warehouse.reading import connect_readonly
 
     project, found = _open(target)
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         history = queries.policy_history(connection, found.name)
     print_table(history.columns, history.iter_rows(), style)
 

@@ -29,9 +29,13 @@ def regressions(
         return
     from tilewright.warehouse.home import Home
     from tilewright.warehouse.queries import stored_targets
-    from tilewright.warehouse.reading import reading
-    from tilewright.warehouse.regressions.findings import count_waiting, findings
-    from tilewright.workflows.regressions.regressions import change_of, place_of, subject_of
+    from tilewright.warehouse.reading import connect_readonly
+    from tilewright.warehouse.regressions.update import count_suspects, list_findings
+    from tilewright.workflows.regressions.findings import (
+        describe_change,
+        describe_device,
+        describe_series,
+    )
 
     home, name = Home.from_environment(), None
     if target or notify or not home.root.is_dir():  # reading the settings is a fifth of the time
@@ -42,8 +46,8 @@ def regressions(
         if notify and not webhook.webhook_url(project):
             raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
         name = project.target(target).name if target else None
-    with reading(home) as connection:
-        found, waiting = findings(connection, name), count_waiting(connection, name)
+    with connect_readonly(home) as connection:
+        found, waiting = list_findings(connection, name), count_suspects(connection, name)
         stored = stored_targets(connection)
     shown = found if status == "all" else found.filter(status=status)
     if style != "table":
@@ -51,8 +55,14 @@ def regressions(
     elif not shown.is_empty():
         rows = (
             (
-                *(one["id"], one["status"], one["date"], place_of(one), change_of(one)),
-                *(one["last_good_version"], one["first_bad_version"], subject_of(one)),
+                *(
+                    one["id"],
+                    one["status"],
+                    one["date"],
+                    describe_device(one),
+                    describe_change(one),
+                ),
+                *(one["last_good_version"], one["first_bad_version"], describe_series(one)),
             )
             for one in shown.head(_MOST_FOR_PEOPLE).iter_rows(named=True)
         )
@@ -66,7 +76,7 @@ def regressions(
     listed = ", ".join(f"{count:,} {one}" for one, count in counts.items())
     log.info(f"Regressions: {listed}. Suspects that wait for another measurement: {waiting:,}.")
     if notify:
-        log.info(f"Sent to the webhook: {webhook.notify(project):,}.")
+        log.info(f"Sent to the webhook: {webhook.notify_webhook(project):,}.")
     if counts["open"]:
         log.info("To take one as the new baseline: tilewright regressions accept ID")
         context.exit(1)
@@ -89,12 +99,12 @@ def accept(
     if bool(ids) == everything:
         raise click.UsageError("Give the ids of findings, or else --all.")
     from tilewright.workflows.project import Project
-    from tilewright.workflows.regressions import regressions as flow
+    from tilewright.workflows.regressions import findings as flow
 
     project, target = Project.open(), target or outer_target
     name = project.target(target).name if target else None
-    accepted = flow.accept(project.home, ids, name, reason)
+    accepted = flow.accept_findings(project.home, ids, name, reason)
     for finding in accepted.iter_rows(named=True):
-        click.echo(f"Accepted {flow.describe(finding)}")
+        click.echo(f"Accepted {flow.describe_finding(finding)}")
     if accepted.is_empty():
         log.info("None was open, so nothing changed.")

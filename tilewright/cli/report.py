@@ -26,6 +26,6 @@ def report(output: Path | None, target: str | None, date: dt.date | None) -> Non
     roofline, coverage and failures.
     """
     from tilewright.workflows.project import Project
-    from tilewright.workflows.regressions.report import write_report
+    from tilewright.workflows.report import write_report
 
     click.echo(write_report(Project.open(), output, target, date))

@@ -15,7 +15,7 @@ from tilewright.core.ops.base import Problem, Shape
 from tilewright.learning.baselines.xetla import parse_tile
 
 if TYPE_CHECKING:
-    from tilewright.learning.timings import Sized
+    from tilewright.learning.timings import ProblemLike
     from tilewright.policy.policy_set import PolicySet
     from tilewright.workflows.policies.selection import VariantFilter
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @click.option("--problem", "problems", type=options.PROBLEM, multiple=True, help="As in `results`.")
 @click.option("--using", type=click.Choice(["policy", "model"]), default="policy")
 @click.option("--top", type=options.COUNT, default=1, help="This many rows each, best first.")
-@options.limits
+@options.policy_caps
 @click.option("--explain", is_flag=True, help="Show the features, runners-up and CK's pick.")
 @click.option("--near", metavar="TILE", help="Use the tile nearest to this one, as 128x256x32.")
 @click.option("--k-slicing", type=options.COUNT, help="XeTLA's local ratio, for --near alone.")
@@ -74,7 +74,7 @@ def select(
         raise click.UsageError("--near gives one config. Leave out --top.")
     if max_configs and (near or using == "model"):
         raise click.UsageError("--max-configs caps a policy. Leave out --using model and --near.")
-    from tilewright.learning.timings import Sketch
+    from tilewright.learning.timings import BareProblem
     from tilewright.policy.policy import NO_CAPS, PolicyCaps
     from tilewright.workflows.policies import selection
     from tilewright.workflows.policies.history import trained_policy_sets
@@ -84,10 +84,10 @@ def select(
     trained = trained_policy_sets(project, project.target_with_results(target))
     heuristics, wanted = selection.of_family(trained, family), selection.VariantFilter(**variant)
     selection.check_agreement(problems, wanted)
-    asked: Sequence[Sized] = problems
+    asked: Sequence[ProblemLike] = problems
     if shapes:
         only = selection.only_variant(heuristics, wanted)
-        asked = [Sketch(shape._replace(batch=batch), only) for shape in shapes]
+        asked = [BareProblem(shape._replace(batch=batch), only) for shape in shapes]
     elif file:
         asked = _from_file(file, heuristics, wanted)
     limits = PolicyCaps(max_split_k, max_configs) if using == "policy" and not near else NO_CAPS
@@ -116,24 +116,24 @@ def select(
 
 def _from_file(
     path: Path, heuristics: "Sequence[PolicySet]", wanted: "VariantFilter"
-) -> "list[Sized]":
+) -> "list[ProblemLike]":
     """The flags, or else the one variant that is trained, supply what the file leaves out."""
-    from tilewright.formats.problems import Defaults
+    from tilewright.formats.problems import ReadOptions
     from tilewright.formats.shapes import read_shapes
-    from tilewright.learning.timings import Sketch
+    from tilewright.learning.timings import BareProblem
     from tilewright.workflows.policies.selection import matching_variants
 
     fits = matching_variants(heuristics, wanted)
     only = fits[0] if len(fits) == 1 else None
-    shapes = read_shapes(path, Defaults((only or wanted).dtype, (only or wanted).layout))
+    shapes = read_shapes(path, ReadOptions((only or wanted).dtype, (only or wanted).layout))
     for notice in shapes.notices:
         log.info(f"{path}: {notice}")
 
-    def completed(problem: Problem) -> "Sized":
+    def completed(problem: Problem) -> "ProblemLike":
         stated = problem.variant
         is_bare = stated.op == "gemm" and stated.name == f"{stated.dtype}_{stated.layout}"
         if is_bare and only and (only.dtype, only.layout) == (stated.dtype, stated.layout):
-            return Sketch(problem.shape, only)
-        return Sketch(problem.shape, replace(stated, op=fits[0].op) if is_bare else stated)
+            return BareProblem(problem.shape, only)
+        return BareProblem(problem.shape, replace(stated, op=fits[0].op) if is_bare else stated)
 
     return [completed(problem) for problem, _ in shapes.entries]

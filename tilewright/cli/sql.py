@@ -20,12 +20,12 @@ def sql(query: str, style: str) -> None:
     """
     from tilewright.warehouse import record
     from tilewright.warehouse.home import Home
-    from tilewright.warehouse.reading import reading, run_query
+    from tilewright.warehouse.reading import connect_readonly, run_query
 
     home = Home.from_environment()
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         columns, rows = run_query(connection, sys.stdin.read() if query == "-" else query)
-    if not (home.database.exists() or record.files(home)):
+    if not (home.database.exists() or record.list_files(home)):
         log.info(
             f"Nothing is stored in {home.root} yet. Try `tilewright run` or `tilewright import`."
         )

@@ -31,14 +31,14 @@ def list_(style: str) -> None:
 @options.table_format
 def show(name: str, dtype: str | None, layout: str | None, style: str) -> None:
     """The problems of a built-in suite, or of a file of shapes as it would be read."""
-    from tilewright.formats.problems import Defaults
+    from tilewright.formats.problems import ReadOptions
     from tilewright.suites import fft
     from tilewright.workflows.suites import find_suite
 
-    source = find_suite(name, Defaults(dtype, layout))
+    source = find_suite(name, ReadOptions(dtype, layout))
     for notice in source.notices:
         log.info(notice)
-    if source.name.startswith(fft.PREFIX):
+    if source.name.startswith(fft.FFT_PREFIX):
         print_table(fft.COLUMNS, (list(row.values()) for row in fft.fft_table(source.name)), style)
         return
     rows = (

@@ -35,7 +35,7 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
     found = project.target_with_results(target)
 
     from tilewright.pipelines.jobs import training_job
-    from tilewright.pipelines.launching import launch
+    from tilewright.pipelines.launch import launch
     from tilewright.workflows.daily.summary import training_report
     from tilewright.workflows.policies.history import current_policy_sets
     from tilewright.workflows.policies.training import find_default
@@ -56,7 +56,7 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
 @options.trained_target
 @click.option("--family", help="Only this family.")
 @click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
-@options.limits
+@options.policy_caps
 def export(
     kind: str, target: str | None, family: str | None, output: Path, **caps: int | None
 ) -> None:

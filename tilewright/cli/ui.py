@@ -8,7 +8,7 @@ import sys
 import click
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import write_text
+from tilewright.core.files import atomic_write_text
 from tilewright.core.log import log
 
 _HOST = "127.0.0.1"
@@ -28,12 +28,12 @@ def ui(port: int) -> None:
         except OSError as error:
             raise TilewrightError(f"Port {port}: {error.strerror}. Give another --port.") from error
 
-    from tilewright.pipelines.launching import instance_folder
+    from tilewright.pipelines.launch import instance_folder
 
     os.environ |= {"DAGSTER_HOME": str(instance_folder(home)), "TILEWRIGHT_HOME": str(home.root)}
     module = {"module_name": "pipelines.definitions", "location_name": "tilewright"}
     workspace_file = home.work / "workspace.yaml"
-    write_text(workspace_file, json.dumps({"load_from": [{"python_module": module}]}))
+    atomic_write_text(workspace_file, json.dumps({"load_from": [{"python_module": module}]}))
     log.info(f"Starting Dagster at http://{_HOST}:{port}. Ctrl-C stops it.")
     arguments = ["dev", "-w", str(workspace_file), "-h", _HOST, "-p", str(port)]
     os.execv(sys.executable, [sys.executable, "-m", "dagster", *arguments])

@@ -11,6 +11,6 @@ def worker(target: str | None) -> None:
     The broker's URL comes from $TILEWRIGHT_BROKER_URL. Ctrl-C or SIGTERM stops the worker, and
     another takes over its work.
     """
-    from tilewright.gpu_runner.fleet.service import serve
+    from tilewright.gpu_runner.fleet.service import run_worker
 
-    serve(target)
+    run_worker(target)

@@ -1,6 +1,6 @@
 """Element types, and the names that other tools give them."""
 
-from tilewright.core.errors import unknown
+from tilewright.core.errors import unknown_name_error
 
 _BYTES = {
     "fp64": 8, "fp32": 4, "tf32": 4, "int32": 4, "fp16": 2, "bf16": 2,
@@ -23,7 +23,7 @@ def parse_dtype(text: str) -> str:
     name = text.strip().lower().removeprefix("torch.").removesuffix("_r")
     name = _ALIASES.get(name, name)
     if name not in _BYTES:
-        raise unknown("dtype", text, _BYTES)
+        raise unknown_name_error("dtype", text, _BYTES)
     return name
 
 

@@ -8,7 +8,7 @@ class TilewrightError(Exception):
     """Something the user can put right. The message names the cause and the cure."""
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> TilewrightError:
+def unknown_name_error(kind: str, name: str, known: Iterable[str]) -> TilewrightError:
     """The error for a name that is not one of `known`."""
     choices = sorted(known)
     close = get_close_matches(name.lower(), choices, n=1, cutoff=0.7)

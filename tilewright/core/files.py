@@ -11,9 +11,20 @@ from typing import Any
 
 from tilewright.core.errors import TilewrightError
 
+# MERGED: Where the home and the settings are. The pipeline and a bare runner must agree on both.
+
+
+def home_folder() -> Path:
+    return Path(os.environ.get("TILEWRIGHT_HOME") or ".tilewright").expanduser().absolute()
+
+
+def find_settings_file(home: Path, name: str) -> Path | None:
+    """In the current folder, or else in the home."""
+    return next((path for path in (Path.cwd() / name, home / name) if path.exists()), None)
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write. It becomes `path`, whole, only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
@@ -34,13 +45,13 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def atomic_write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 @contextmanager
-def locked(path: Path, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+def file_lock(path: Path, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
     """Hold an exclusive lock on `path`. The system releases it if the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
@@ -53,18 +64,18 @@ def locked(path: Path, on_wait: Callable[[], None] | None = None) -> Iterator[No
         yield
 
 
-def digest(*parts: object) -> str:
+def stable_hash(*parts: object) -> str:
     """Sixteen hex digits that identify `parts`, the same in every process and release."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def stamp(kind: str, version: int) -> dict[str, Any]:
+def format_header(kind: str, version: int) -> dict[str, Any]:
     """The keys that open every JSON document that Tilewright stores."""
     return {"format": f"tilewright-{kind}", "format_version": version}
 
 
-def check_stamp(document: object, kind: str, version: int, origin: object) -> None:
+def check_format_header(document: object, kind: str, version: int, origin: object) -> None:
     """Refuse a document of another kind, or from a release newer than this one."""
     if not isinstance(document, Mapping) or document.get("format") != f"tilewright-{kind}":
         raise TilewrightError(f"{origin} is not a Tilewright {kind} file.")
@@ -84,5 +95,5 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise TilewrightError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise TilewrightError(f"{path} is not a Tilewright {kind} file: {error}.") from error
-    check_stamp(document, kind, version, path)
+    check_format_header(document, kind, version, path)
     return document

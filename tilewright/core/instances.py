@@ -40,17 +40,17 @@ class Config:
         """The text form: compact JSON, which identifies the config wherever it is stored."""
         return json.dumps(self.axes, separators=(",", ":"), ensure_ascii=False)
 
-    def count(self, axis: str) -> int:
+    def get_int(self, axis: str) -> int:
         """The value of an axis that counts something, such as a tile size; 1 if it is absent."""
         return int(self.axes.get(axis, 1))
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        return self.count("tile_m"), self.count("tile_n"), self.count("tile_k")
+        return self.get_int("tile_m"), self.get_int("tile_n"), self.get_int("tile_k")
 
     @property
     def split_k(self) -> int:
-        return self.count(SPLIT_AXIS)
+        return self.get_int(SPLIT_AXIS)
 
     @cached_property
     def kernel(self) -> "Config":

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import read_document, stamp, write_text
+from tilewright.core.files import atomic_write_text, format_header, read_document
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 
@@ -20,21 +20,23 @@ class Plan:
     target: Target
     instances: tuple[Instance, ...]
     notes: Mapping[str, str] = field(default_factory=dict)  # for the rows of some problems, by key
-    proven: Instance | None = None  # one that has worked, and so can test a device that is in doubt
+    last_good_instance: Instance | None = (
+        None  # one that has worked, and so can test a device that is in doubt
+    )
 
     def to_text(self) -> str:
         head = {
-            **stamp("plan", PLAN_VERSION),
+            **format_header("plan", PLAN_VERSION),
             "date": str(self.date),
             "target": asdict(self.target),
             "notes": self.notes,
-            "proven": self.proven and self.proven.to_json(),
+            "proven": self.last_good_instance and self.last_good_instance.to_json(),
         }
         entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
         return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
 
     def write(self, path: Path) -> None:
-        write_text(path, self.to_text())
+        atomic_write_text(path, self.to_text())
 
 
 def read_plan(path: Path) -> Plan:

@@ -1,6 +1,12 @@
 """What can come of timing an instance."""
 
+import datetime as dt
 from enum import StrEnum
+
+# MERGED: The dates that results can have.
+
+FIRST_DATE = dt.date(2010, 1, 1)  # early enough for any GPU library's history
+
 
 RESULTS_VERSION = 1  # of the JSON Lines that the runner writes and `import` reads
 

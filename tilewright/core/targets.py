@@ -5,7 +5,39 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.dtypes import element_bytes
+from tilewright.core.errors import TilewrightError, unknown_name_error
+
+# MERGED: The dense arithmetic rates of devices, from their makers' data sheets.
+
+# The boost clock in GHz, then what one CU does in a cycle: operations on elements of 8, 4, 2 and 1
+# bytes, and on narrower ones. The rate for 4 bytes is tf32's where the device has it, since
+# libraries time that under the name of fp32.
+_RATES = {
+    "gfx900": (1.6, 8, 128, 256, 512, 512),
+    "gfx906": (1.8, 64, 128, 256, 512, 1024),
+    "gfx908": (1.502, 64, 256, 1024, 1024, 1024),
+    "gfx90a": (1.7, 256, 256, 1024, 1024, 1024),
+    "gfx942": (2.1, 256, 1024, 2048, 4096, 4096),
+    "gfx950": (2.4, 128, 2048, 4096, 8192, 16384),
+    "gfx1100": (2.5, 8, 256, 512, 512, 1024),
+    "gfx1201": (2.97, 8, 256, 1024, 2048, 4096),
+    "sm_70": (1.6, 64, 128, 1024, 1024, 1024),
+    "sm_80": (1.41, 128, 1024, 2048, 4096, 8192),
+    "sm_90": (1.98, 256, 2048, 4096, 8192, 8192),
+}
+_WIDTHS = (8, 4, 2, 1, 0.5)
+
+
+def peak_tflops(arch: str, cu_count: int, dtype: str) -> float | None:
+    """The most that the device can do with inputs of `dtype`, or None if that is not known."""
+    if arch not in _RATES:
+        return None
+    ghz, *per_cycle = _RATES[arch]
+    width = element_bytes(dtype) / (2 if dtype.startswith("complex") else 1)
+    column = next((i for i, least in enumerate(_WIDTHS) if width >= least), -1)
+    return per_cycle[column] * cu_count * ghz / 1e3
+
 
 _MAX_CPU_THREADS = 8  # past this, waking the threads takes longer than a small kernel
 
@@ -87,7 +119,9 @@ BUILT_IN_TARGETS: Mapping[str, Target] = {
 }
 
 
-def identify(arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
+def identify_target(
+    arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS
+) -> Target:
     """The target of a device. One that matches none of `known` is named `<arch>_<CUs>`."""
     if arch == "cpu":
         return Target("cpu", arch, cu_count)
@@ -97,12 +131,12 @@ def identify(arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TA
     return Target(f"{arch}_{cu_count}", arch, cu_count)
 
 
-def models_of(arch: str) -> dict[str, int]:
+def cu_counts_by_device(arch: str) -> dict[str, int]:
     """The marketing names of an architecture's devices, with their CU counts."""
     return {name.upper(): count for name, (own, count) in _MODELS.items() if own == arch}
 
 
-def models_in(text: str) -> set[tuple[str, int]]:
+def devices_named_in(text: str) -> set[tuple[str, int]]:
     """The architecture and CU count of each device that `text` names, as in `Instinct MI300X`."""
     return {_MODELS[re.sub("[-_ ]", "", name)] for name in _MODEL.findall(text.lower())}
 
@@ -113,11 +147,11 @@ def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Ta
     if name in known:
         return known[name]
     if match := re.fullmatch(r"(gfx[0-9a-f]+|sm_[0-9]+)_([0-9]{1,6})", name):
-        return identify(match[1], int(match[2]), known)
+        return identify_target(match[1], int(match[2]), known)
     # The whole text must be the name: h100-lab is a target of the user's own, or a slip.
     if match := _MODEL.fullmatch(re.sub(r"^((amd|nvidia|instinct|radeon|pro|ai)[-_ ])+", "", name)):
-        return identify(*models_in(match[0]).pop(), known)
+        return identify_target(*devices_named_in(match[0]).pop(), known)
     raise TilewrightError(
-        f"{unknown('target', text, known)} Name any other device by its model, as in MI308X, "
+        f"{unknown_name_error('target', text, known)} Name any other device by its model, as in MI308X, "
         "or as <arch>_<CUs>, as in gfx942_80."
     )

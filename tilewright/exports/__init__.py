@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tilewright.exports.cpp import cpp_header
-from tilewright.exports.document import json_document
+from tilewright.exports.json_document import json_document
 from tilewright.exports.names import identifier
 from tilewright.exports.python import python_module
 from tilewright.policy.policy_set import PolicySet

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.core.families.base import k_steps
+from tilewright.core.families import k_steps
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.learning.timings import Floats, Timings
+from tilewright.learning.timings import FamilyTimings, Floats
 
 # The configs that exist for each kernel. A library that builds the split in has only some splits.
-Catalogue = Mapping[Config, Sequence[Config]]
+ConfigsByKernel = Mapping[Config, Sequence[Config]]
 
 
-def known_shapes(timings: Timings, calls: Mapping[str, float], variant: Variant) -> Counter[Shape]:
+def known_shapes(
+    timings: FamilyTimings, calls: Mapping[str, float], variant: Variant
+) -> Counter[Shape]:
     """The sizes that were timed or are called, each with its count of calls, or 1."""
     keys = sorted(
         {*timings.training["problem"].unique(), *timings.audit["problem"].unique(), *calls}
@@ -27,13 +29,13 @@ def known_shapes(timings: Timings, calls: Mapping[str, float], variant: Variant)
     return shapes
 
 
-def trained_configs(timings: Timings, variant: Variant) -> list[Config]:
+def trained_configs(timings: FamilyTimings, variant: Variant) -> list[Config]:
     rows = timings.training
     ours = [key for key in rows["problem"].unique() if parse_problem(key).variant == variant]
     return [*map(parse_config, rows["config"].filter(rows["problem"].is_in(ours)).unique().sort())]
 
 
-def catalogue(configs: Iterable[Config], max_split_k: int | None) -> Catalogue:
+def configs_by_kernel(configs: Iterable[Config], max_split_k: int | None) -> ConfigsByKernel:
     found = defaultdict(list)
     for config in configs:
         if config.split_k <= (max_split_k or config.split_k):
@@ -41,7 +43,9 @@ def catalogue(configs: Iterable[Config], max_split_k: int | None) -> Catalogue:
     return dict(found)
 
 
-def existing(ranking: Iterable[Config], shape: Shape, known: Catalogue) -> list[Config]:
+def snap_to_existing(
+    ranking: Iterable[Config], shape: Shape, known: ConfigsByKernel
+) -> list[Config]:
     """A ranking with each split moved to the nearest that exists and is legal for the shape."""
     found = []
     for wanted in ranking:

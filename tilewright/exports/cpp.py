@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright.core.instances import SPLIT_AXIS, AxisValue
 from tilewright.exports.names import (
-    commented,
+    as_comment,
     distinct_identifiers,
     identifier,
     named_policies,
@@ -80,7 +80,7 @@ _FEATURES = ("M", "N", "K", "Batch", "Area", "Work", "Inputs", "AlignM", "AlignN
 def cpp_header(heuristics: Sequence[PolicySet]) -> str:
     target = heuristics[0].target
     return _HEADER.format(
-        target=commented([f"Target: {target}"], "//"),
+        target=as_comment([f"Target: {target}"], "//"),
         guard=f"{identifier('tilewright_' + target.name).upper()}_HPP",
         namespace=identifier(target.name),
         arithmetic=Path(__file__).with_name("arithmetic.hpp").read_text(),
@@ -89,10 +89,10 @@ def cpp_header(heuristics: Sequence[PolicySet]) -> str:
 
 
 def _namespace(name: str, heuristic: PolicySet, policy: VariantPolicy) -> str:
-    numbers = policy.numbers
+    numbers = policy.tables
     configs = [kernel["config"] for kernel in numbers["kernels"]]
     fields = dict(zip(policy.axes, distinct_identifiers(policy.axes), strict=True))
-    types = {axis: _type([c[axis] for c in configs if axis in c]) for axis in fields}
+    types = {axis: _field_type([c[axis] for c in configs if axis in c]) for axis in fields}
     kernels = (_braced(_literal(c.get(axis), types[axis]) for axis in fields) for c in configs)
     tiles = (one["tile"] for one in numbers["kernels"] if "tile" in one)
     # C++ has no empty arrays, so a lone leaf gets a branch, and an empty table a blank entry.
@@ -100,7 +100,7 @@ def _namespace(name: str, heuristic: PolicySet, policy: VariantPolicy) -> str:
     leaves = (",\n   ".join(map(_braced, leaf)) for leaf in numbers["leaves"])
     split = fields.get(SPLIT_AXIS)
     return _POLICY.format(
-        comment=commented(provenance(heuristic, policy), "//"),
+        comment=as_comment(provenance(heuristic, policy), "//"),
         name=name,
         fields="\n".join(f"  {types[axis]} {field};" for axis, field in fields.items()),
         kernels=_lines(kernels),
@@ -122,7 +122,7 @@ def _lines(values: Iterable[str]) -> str:
     return "\n".join(f"  {value}," for value in values)
 
 
-def _type(values: Sequence[AxisValue]) -> str:
+def _field_type(values: Sequence[AxisValue]) -> str:
     kinds = set(map(type, values))
     largest = max((abs(value) for value in values if type(value) is int), default=0)
     if kinds == {bool}:

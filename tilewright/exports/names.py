@@ -51,7 +51,7 @@ def named_policies(
     return ((name, *pair) for name, pair in zip(names, pairs, strict=True))
 
 
-def commented(lines: Iterable[str], mark: str) -> str:
+def as_comment(lines: Iterable[str], mark: str) -> str:
     """Control characters are escaped. A line ends in a full stop, so no backslash can join two."""
     safe = (json.dumps(line)[1:-1].replace('\\"', '"') for line in lines)
     return "\n".join(f"{mark} {line}." for line in safe)
@@ -60,7 +60,7 @@ def commented(lines: Iterable[str], mark: str) -> str:
 def provenance(heuristic: PolicySet, policy: VariantPolicy) -> list[str]:
     """What a reader needs in order to trust a policy, as sentences."""
     data, most_kernels = heuristic.data, heuristic.limits.max_configs
-    ranges = zip(("m", "n", "k", "batch"), policy.numbers["ranges"], strict=True)
+    ranges = zip(("m", "n", "k", "batch"), policy.tables["ranges"], strict=True)
     return [
         f"{heuristic.op} {policy.variant.name}, family {heuristic.family}, policy {heuristic.id}",
         f"The family was trained on {data.rows:,} timings of {data.problems:,} problems, "

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.exports.names import commented, named_policies, provenance
+from tilewright.exports.names import as_comment, named_policies, provenance
 from tilewright.policy import runtime
 from tilewright.policy.policy_set import PolicySet
 
@@ -35,15 +35,15 @@ _{name} = {{
 def python_module(heuristics: Sequence[PolicySet]) -> str:
     policies = list(named_policies(heuristics))
     head = _HEAD.format(
-        target=commented([f"Target: {heuristics[0].target}"], "#"),
+        target=as_comment([f"Target: {heuristics[0].target}"], "#"),
         arithmetic=inspect.getsource(runtime).split('"""', 2)[2].lstrip(),
         names=[name for name, _, _ in policies],
     )
     return head + "".join(
         _POLICY.format(
-            comment=commented(provenance(heuristic, policy), "#"),
+            comment=as_comment(provenance(heuristic, policy), "#"),
             name=name,
-            numbers=_entries(policy.numbers),
+            numbers=_entries(policy.tables),
         )
         for name, heuristic, policy in policies
     )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.exports.names import commented, provenance
-from tilewright.learning.scoring import measured_by_problem, score
-from tilewright.learning.timings import Timings
+from tilewright.exports.names import as_comment, provenance
+from tilewright.learning.evaluation.scoring import score_picks, times_by_problem
+from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
@@ -18,17 +18,15 @@ class Rendered:
     summary: str
 
 
-def efficiency(
+def describe_efficiency(
     pick: Callable[[Shape], Config | None],
     variant: Variant,
-    timings: Timings,
+    timings: FamilyTimings,
     calls: Mapping[str, float],
 ) -> str:
     """A sentence on how well `pick`, which reads a written export, does on the audit problems."""
-    audit = {
-        p: row for p, row in measured_by_problem(timings.audit).items() if p.variant == variant
-    }
-    found = score({p: config for p in audit if (config := pick(p.shape))}, audit, calls)
+    audit = {p: row for p, row in times_by_problem(timings.audit).items() if p.variant == variant}
+    found = score_picks({p: config for p in audit if (config := pick(p.shape))}, audit, calls)
     if found.geomean is None:
         return f"This export's own efficiency cannot be measured ({found})"
     return f"This export's own efficiency is {found}"
@@ -48,4 +46,4 @@ def stamp_text(
         "These are the kernels that it can pick",
         *(f"  {kernel}" for kernel in sorted(set(kernels))),
     ]
-    return commented(lines, "#") + "\n"
+    return as_comment(lines, "#") + "\n"

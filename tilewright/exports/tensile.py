@@ -12,10 +12,10 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.exports import approximation
 from tilewright.exports.names import identifier, named_policies
-from tilewright.exports.rendered import Rendered, efficiency, stamp_text
-from tilewright.learning.baselines.tensile_logic import Region, choose
+from tilewright.exports.rendered import Rendered, describe_efficiency, stamp_text
+from tilewright.learning.baselines.tensile_logic import LogicRegion, choose_solution
 from tilewright.learning.baselines.tensile_trees import fit_region
-from tilewright.learning.timings import Timings
+from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
@@ -45,7 +45,7 @@ def solution_name(config: Config) -> str:
     return _FIELD.sub(lambda field: str(config.axes[field[1]]), str(config.axes["solution"]))
 
 
-def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+def render(heuristic: PolicySet, timings: FamilyTimings, calls: Mapping[str, float]) -> Rendered:
     """One logic file for each variant."""
     files, summaries = {}, []
     for name, _, policy in named_policies([heuristic]):
@@ -56,9 +56,9 @@ def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -
 
 
 def _logic_file(
-    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
 ) -> tuple[str, str]:
-    solutions, region = _fit(heuristic, policy, timings, calls)
+    solutions, region = _fit_trees(heuristic, policy, timings, calls)
     names = list(map(solution_name, solutions))
     logic = {
         "MinimumRequiredVersion": "4.33.0",
@@ -73,7 +73,7 @@ def _logic_file(
     }
     text = yaml.safe_dump(logic, default_flow_style=None, sort_keys=False, width=100)
     written, by_name = yaml.safe_load(text), dict(zip(names, solutions, strict=True))
-    own = efficiency(
+    own = describe_efficiency(
         lambda shape: by_name.get(read_back(written, shape) or ""), policy.variant, timings, calls
     )
     summary = f"{len(region['trees'])} trees for {len(solutions)} solutions. {own}"
@@ -82,18 +82,20 @@ def _logic_file(
 
 def read_back(logic: Mapping[str, Any], shape: Shape) -> str | None:
     """The name of the solution that a loaded logic file picks."""
-    index = choose(logic["Library"], shape)
+    index = choose_solution(logic["Library"], shape)
     return None if index is None else str(logic["Solutions"][index]["SolutionNameMin"])
 
 
-def _fit(
-    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
-) -> tuple[list[Config], Region]:
+def _fit_trees(
+    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
+) -> tuple[list[Config], LogicRegion]:
     timed = approximation.trained_configs(timings, policy.variant)
-    known = approximation.catalogue(timed, heuristic.max_split_k)
+    known = approximation.configs_by_kernel(timed, heuristic.max_split_k)
     centres = _without_audits(list(approximation.known_shapes(timings, calls, policy.variant)))
-    shapes = _without_audits(_shapes_near(centres, policy.numbers["ranges"]))
-    rankings = [approximation.existing(policy.rank(shape), shape, known) for shape in shapes]
+    shapes = _without_audits(_shapes_near(centres, policy.tables["ranges"]))
+    rankings = [
+        approximation.snap_to_existing(policy.rank(shape), shape, known) for shape in shapes
+    ]
     # The fallback serves every K, so it needs a solution with no split, even if none comes first.
     unsplit = [c for kernel in policy.kernels for c in known.get(kernel, ()) if c.split_k == 1]
     firsts = [ranking[0] for ranking in rankings if ranking]

@@ -8,18 +8,17 @@ from typing import Any
 
 from tilewright.core.instances import TILE_AXES, Config
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.exports import approximation
 from tilewright.exports.names import named_policies
-from tilewright.exports.rendered import Rendered, efficiency, stamp_text
-from tilewright.learning.timings import Timings
+from tilewright.exports.rendered import Rendered, describe_efficiency, stamp_text
+from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
-BOUNDS = (1, *(2**exponent for exponent in range(2, 14)))  # AITER looks up no others
+M_BOUNDS = (1, *(2**exponent for exponent in range(2, 14)))  # AITER looks up no others
 
-_MOST_FILES, _SIZES_FOR_DEFAULT = 100, 24
+_MAX_FILES, _SIZES_FOR_DEFAULT = 100, 24
 _KEYS = {
     "tile_m": "BLOCK_SIZE_M", "tile_n": "BLOCK_SIZE_N", "tile_k": "BLOCK_SIZE_K",
     "group_m": "GROUP_SIZE_M", "group_size_m": "GROUP_SIZE_M", "split_k": "NUM_KSPLIT",
@@ -35,13 +34,13 @@ Buckets = dict[str, Config]
 def applies(heuristic: PolicySet) -> bool:
     needed = {_KEYS[axis] for axis in (*TILE_AXES, "warps", "stages")}
     return heuristic.op in (Gemm.op, GemmPreshuffle.op) and all(
-        needed <= _entry(kernel).keys()
+        needed <= _config_entry(kernel).keys()
         for policy in heuristic.policies.values()
         for kernel in policy.kernels
     )
 
 
-def render(heuristic: PolicySet, timings: Timings, calls: Mapping[str, float]) -> Rendered:
+def render(heuristic: PolicySet, timings: FamilyTimings, calls: Mapping[str, float]) -> Rendered:
     """A folder for each variant, since AITER's names do not tell fp16 from bf16, or layouts."""
     files: dict[str, str] = {}
     summaries = []
@@ -57,16 +56,16 @@ def read_back(files: Mapping[str, str], stem: str, shape: Shape) -> dict[str, An
     text = files.get(f"{stem}-N={shape.n}-K={shape.k}.json") or files[f"{stem}.json"]
     buckets = json.loads(text)
     keys = [
-        *(f"M_LEQ_{bound}" for bound in BOUNDS if shape.m <= bound),
-        *(f"M_GEQ_{bound}" for bound in reversed(BOUNDS) if shape.m >= bound),
+        *(f"M_LEQ_{bound}" for bound in M_BOUNDS if shape.m <= bound),
+        *(f"M_GEQ_{bound}" for bound in reversed(M_BOUNDS) if shape.m >= bound),
     ]
     return dict(buckets[next((key for key in keys if key in buckets), "any")])
 
 
 def _variant_files(
-    heuristic: PolicySet, policy: VariantPolicy, timings: Timings, calls: Mapping[str, float]
+    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
 ) -> tuple[dict[str, str], str]:
-    stem = _stem(heuristic.target.arch, policy.variant)
+    stem = _file_stem(heuristic.target.arch, policy.variant)
     weights: Counter[tuple[int, int]] = Counter()
     examples: dict[tuple[int, int], Shape] = {}
     for shape, count in approximation.known_shapes(timings, calls, policy.variant).most_common():
@@ -79,15 +78,18 @@ def _variant_files(
         f"{stem}.json": _buckets(policy, spread, may_split=False),
         **{
             f"{stem}-N={shape.n}-K={shape.k}.json": _buckets(policy, [shape], may_split=True)
-            for shape in shapes[:_MOST_FILES]
+            for shape in shapes[:_MAX_FILES]
         },
     }
     files = {
-        name: json.dumps({key: _entry(config) for key, config in buckets.items()}, indent=4) + "\n"
+        name: json.dumps({key: _config_entry(config) for key, config in buckets.items()}, indent=4)
+        + "\n"
         for name, buckets in tables.items()
     }
-    configs = {json.dumps(_entry(c)): c for buckets in tables.values() for c in buckets.values()}
-    own = efficiency(
+    configs = {
+        json.dumps(_config_entry(c)): c for buckets in tables.values() for c in buckets.values()
+    }
+    own = describe_efficiency(
         lambda shape: configs[json.dumps(read_back(files, stem, shape))],
         policy.variant,
         timings,
@@ -104,27 +106,27 @@ def _variant_files(
 def _buckets(policy: VariantPolicy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
     """For each range of M, the config that the policy ranks highest across it."""
     chosen = []
-    for low, high in zip((0, *BOUNDS), (*BOUNDS, 2 * BOUNDS[-1]), strict=True):
+    for low, high in zip((0, *M_BOUNDS), (*M_BOUNDS, 2 * M_BOUNDS[-1]), strict=True):
         ms = {high, max(low + 1, high * 3 // 4), max(low + 1, high * 5 // 8)}
-        samples = [_not_audit(shape._replace(m=m)) for shape in shapes for m in sorted(ms)]
+        samples = [_nearest_non_audit(shape._replace(m=m)) for shape in shapes for m in sorted(ms)]
         rankings = list(map(policy.rank, samples))
         if not may_split:
             rankings = [list(dict.fromkeys(map(_unsplit, ranking))) for ranking in rankings]
-        chosen.append(_best(rankings))
+        chosen.append(_best_ranked(rankings))
     buckets = {
         f"M_LEQ_{bound}": config
-        for bound, config, following in zip(BOUNDS, chosen, chosen[1:], strict=False)
-        if config != following or bound == BOUNDS[-1]  # AITER reports `any` as not tuned
+        for bound, config, following in zip(M_BOUNDS, chosen, chosen[1:], strict=False)
+        if config != following or bound == M_BOUNDS[-1]  # AITER reports `any` as not tuned
     }
     return {**buckets, "any": chosen[-1]}
 
 
-def _best(rankings: Sequence[Sequence[Config]]) -> Config:
+def _best_ranked(rankings: Sequence[Sequence[Config]]) -> Config:
     configs = list(dict.fromkeys(config for ranking in rankings for config in ranking))
     return configs[int(approximation.rank_losses(rankings, configs).sum(axis=0).argmin())]
 
 
-def _not_audit(shape: Shape) -> Shape:
+def _nearest_non_audit(shape: Shape) -> Shape:
     """A policy may hold an audit problem's measured winner, which must not be learned from."""
     while shape.is_audit:
         shape = shape._replace(m=shape.m + (16 if shape.m >= 128 else 1))
@@ -135,12 +137,12 @@ def _unsplit(config: Config) -> Config:
     return config.with_split(1) if config.split_k > 1 else config
 
 
-def _entry(config: Config) -> dict[str, Any]:
+def _config_entry(config: Config) -> dict[str, Any]:
     entry = {_KEYS.get(axis, axis): value for axis, value in config.items}
     return entry | {key: value for key, value in _UNTUNED.items() if key not in entry}
 
 
-def _stem(arch: str, variant: Variant) -> str:
+def _file_stem(arch: str, variant: Variant) -> str:
     name = _TYPES.get(variant.dtype, variant.dtype.upper())
     if variant.scaling == "block" and name == "A8W8":
         name += "_BLOCKSCALE"

@@ -15,7 +15,7 @@ from dateutil import parser as date_parser
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import AxisValue
-from tilewright.formats.tables import Table
+from tilewright.formats.tables import TextTable
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -23,29 +23,31 @@ _BOOLEANS = {
 }
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2\d{2,4}\b")
 # 007, a hash such as 12e45, more digits than a number holds, or anything with other characters.
-_LABEL = r"^0\d|^\d+[eE]\d+$|^-?\d{19,}$|[^-+\d.,eE\s'\u2019\u2212]"
+_NOT_A_NUMBER = r"^0\d|^\d+[eE]\d+$|^-?\d{19,}$|[^-+\d.,eE\s'\u2019\u2212]"
 _SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)
 
 
-def _ambiguous(table: Table, name: str, suspects: pl.Series, doubt: str) -> TilewrightError:
+def _ambiguity_error(
+    table: TextTable, name: str, suspects: pl.Series, doubt: str
+) -> TilewrightError:
     row = suspects.arg_true()[0]
-    return TilewrightError(f"{table.where(row)}: {name} is {table.column(name)[row]!r}. {doubt}")
+    return TilewrightError(f"{table.location(row)}: {name} is {table.column(name)[row]!r}. {doubt}")
 
 
-def _without_spaces(text: pl.Series) -> pl.Series:
+def _without_group_spaces(text: pl.Series) -> pl.Series:
     return text.str.replace_all("[ \u00a0\u202f'\u2019]([0-9]{3})", "$1").str.replace("\u2212", "-")
 
 
-def numbers(table: Table, name: str) -> pl.Series:
+def parse_floats(table: TextTable, name: str) -> pl.Series:
     text = table.column(name)
-    if table.typed_by_hand:
-        text = _without_spaces(text)
+    if table.locale_numbers:
+        text = _without_group_spaces(text)
         if text.str.contains(r",\d|\.\d{3}\.").any():
             text = _with_decimal_point(table, name, text)
     return text.cast(pl.Float64, strict=False)
 
 
-def _with_decimal_point(table: Table, name: str, text: pl.Series) -> pl.Series:
+def _with_decimal_point(table: TextTable, name: str, text: pl.Series) -> pl.Series:
     def marks_decimals(mark: str, other: str) -> bool:
         not_a_group = rf"[{mark}](\d{{1,2}}|\d{{4,}}|\d+[eE].*)$|^-?(0|\d{{4,}})[{mark}]\d+$"
         return bool(text.str.contains(rf"{not_a_group}|[{other}]\d{{3}}[.,]").any())
@@ -53,57 +55,57 @@ def _with_decimal_point(table: Table, name: str, text: pl.Series) -> pl.Series:
     comma, point = marks_decimals(",", "."), marks_decimals(".", ",")
     if comma == point:
         doubt = "Its comma could mark decimals or thousands. Write plain numbers, as in 1234.5."
-        raise _ambiguous(table, name, text.str.contains(r",|\..*\."), doubt)
+        raise _ambiguity_error(table, name, text.str.contains(r",|\..*\."), doubt)
     if comma:
         return text.str.replace_all(r"\.", "").str.replace(",", ".")
     return text.str.replace_all(",", "")
 
 
-def integers(table: Table, name: str) -> pl.Series:
+def parse_integers(table: TextTable, name: str) -> pl.Series:
     text = table.column(name)
     plain = text.cast(pl.Int64, strict=False)
     if plain.null_count() == text.null_count():
         return plain
-    if table.typed_by_hand:
-        text = _without_spaces(text)
+    if table.locale_numbers:
+        text = _without_group_spaces(text)
         grouped = text.str.contains(r"^[1-9]\d{0,2}((,\d{2,3})*,\d{3}|(\.\d{3})+)$")
         either = grouped & text.str.contains(r"^\d+\.000$")
         if text.str.contains(r"^\d{4,}\.000$").any():
             grouped &= ~either
         elif either.any() and not (grouped & ~either).any():
-            raise _ambiguous(table, name, either, "Write whole numbers in plain digits.")
+            raise _ambiguity_error(table, name, either, "Write whole numbers in plain digits.")
         text = text.str.replace_all("[.,]", "").zip_with(grouped, text).str.replace(",", ".")
     real = text.cast(pl.Float64, strict=False)
     whole = real.set(~((real == real.floor()) & (real.abs() < 2**53)).fill_null(False), None)
     return text.cast(pl.Int64, strict=False).fill_null(whole.cast(pl.Int64))
 
 
-def booleans(table: Table, name: str) -> pl.Series:
+def parse_booleans(table: TextTable, name: str) -> pl.Series:
     text = table.column(name).str.to_lowercase()
     return text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
-def moments(table: Table, name: str, as_utc: bool = True) -> pl.Series:
+def parse_timestamps(table: TextTable, name: str, as_utc: bool = True) -> pl.Series:
     """Dates and times. Those with a zone are moved to UTC if `as_utc`, or else left as written."""
     text = table.column(name)
     distinct = text.drop_nulls().unique().to_list()
-    day_first = _day_first(table, name, distinct)
-    read = {cell: _moment(cell, day_first, as_utc) for cell in distinct}
+    day_first = _is_day_first(table, name, distinct)
+    read = {cell: _parse_timestamp(cell, day_first, as_utc) for cell in distinct}
     return text.replace_strict(read, default=None, return_dtype=pl.Datetime("us")).cast(pl.Datetime)
 
 
-def _day_first(table: Table, name: str, distinct: Sequence[str]) -> bool:
+def _is_day_first(table: TextTable, name: str, distinct: Sequence[str]) -> bool:
     matches = [match for match in map(_DAY_AND_MONTH.match, distinct) if match]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in matches)
     month_first = any(int(match[3]) > 12 for match in matches)
     unsure = [match.string for match in matches if int(match[1]) != int(match[3])]
     if day_first == month_first and unsure:
         doubt = "Either the day or the month could be first. Write dates as YYYY-MM-DD."
-        raise _ambiguous(table, name, table.column(name).is_in(unsure), doubt)
+        raise _ambiguity_error(table, name, table.column(name).is_in(unsure), doubt)
     return day_first
 
 
-def _moment(text: str, day_first: bool, as_utc: bool) -> dt.datetime | None:
+def _parse_timestamp(text: str, day_first: bool, as_utc: bool) -> dt.datetime | None:
     if re.fullmatch(r"[3-6]\d{4}(\.\d+)?", text):
         return _SPREADSHEET_EPOCH + dt.timedelta(days=float(text))
     if re.fullmatch(r"1\d{9}(\d{3})?(\.\d+)?", text):  # Unix seconds or milliseconds
@@ -116,7 +118,7 @@ def _moment(text: str, day_first: bool, as_utc: bool) -> dt.datetime | None:
             day_first &= bool(_DAY_AND_MONTH.match(text))
             # The parser fills in what is missing, so a partial date differs between two defaults.
             moment, other = (
-                date_parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone)
+                date_parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_offset)
                 for default in (dt.datetime(2000, 1, 1), dt.datetime(2001, 3, 2))
             )
             if moment != other:
@@ -128,26 +130,26 @@ def _moment(text: str, day_first: bool, as_utc: bool) -> dt.datetime | None:
     return moment.replace(tzinfo=None)
 
 
-def _zone(name: str | None, offset: int | None) -> int | None:
+def _zone_offset(name: str | None, offset: int | None) -> int | None:
     if name and offset is None:
         raise ValueError(f"{name} could be any of several zones")
     return offset
 
 
-def axis(table: Table, name: str) -> pl.Series:
+def parse_axis_column(table: TextTable, name: str) -> pl.Series:
     """A column as booleans, integers or floats if all its cells are such, and else as text."""
     text = table.column(name)
     levels = text.drop_nulls().unique()
     if levels.str.to_lowercase().is_in(["true", "false"]).all():
-        return booleans(table, name)
-    if levels.str.contains(_LABEL).any():
+        return parse_booleans(table, name)
+    if levels.str.contains(_NOT_A_NUMBER).any():
         return text
     is_whole = levels.str.contains(r"^-?(\d+([.,]0+)?|[1-9]\d{0,2}([^\d.eE]\d{3})+)$").all()
-    values = integers(table, name) if is_whole else numbers(table, name)
+    values = parse_integers(table, name) if is_whole else parse_floats(table, name)
     return values if (values.is_finite().fill_null(False) | text.is_null()).all() else text
 
 
-def axis_value(text: str) -> AxisValue:
+def parse_axis_value(text: str) -> AxisValue:
     """One cell of an axis. Text that only looks like a number, such as 007, stays text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
@@ -158,7 +160,7 @@ def axis_value(text: str) -> AxisValue:
     return text
 
 
-def for_each_distinct(
+def map_distinct_rows(
     keys: pl.DataFrame,
     derive: Callable[[dict[str, Any]], Mapping[str, object]],
     schema: Mapping[str, Any],

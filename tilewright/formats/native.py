@@ -8,18 +8,18 @@ from typing import Any
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import check_stamp
+from tilewright.core.files import check_format_header
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, in_axis_order
 from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.formats import cells
-from tilewright.formats.custom_tables import MICROSECONDS, translate
-from tilewright.formats.problems import Defaults, Gaps, read_problems
-from tilewright.formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, Results
-from tilewright.formats.sources import Source
-from tilewright.formats.tables import FAULT, LINE, Table
+from tilewright.formats.custom_tables import MICROSECONDS_PER_UNIT, translate_table
+from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
+from tilewright.formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, ParsedResults
+from tilewright.formats.sources import InputFile
+from tilewright.formats.tables import LINE, PARSE_ERROR, TextTable
 
-_COUNTS = (*TILE_AXES, SPLIT_AXIS)
-_TFLOPS = {"tflops": 1.0, "gflops": 1e-3}
+_INTEGER_AXES = (*TILE_AXES, SPLIT_AXIS)
+_TFLOPS_PER_UNIT = {"tflops": 1.0, "gflops": 1e-3}
 _STORED = {
     "date": pl.Date(),
     "measured_at": pl.Datetime("us"),
@@ -28,16 +28,16 @@ _STORED = {
     "disturbed": pl.Boolean(),
     "samples_us": pl.List(pl.Float64),
 }
-_VALUES: Mapping[str, Callable[[Table, str], pl.Series]] = {
-    "date": lambda table, name: cells.moments(table, name, as_utc=False).dt.date(),
-    "measured_at": cells.moments,
-    **dict.fromkeys(("cu_count", "occupancy"), cells.integers),
-    **dict.fromkeys(("rel_error", *MICROSECONDS, *_TFLOPS), cells.numbers),
-    "disturbed": cells.booleans,
-    "samples_us": lambda table, name: _samples(table.column(name)),
+_COLUMN_PARSERS: Mapping[str, Callable[[TextTable, str], pl.Series]] = {
+    "date": lambda table, name: cells.parse_timestamps(table, name, as_utc=False).dt.date(),
+    "measured_at": cells.parse_timestamps,
+    **dict.fromkeys(("cu_count", "occupancy"), cells.parse_integers),
+    **dict.fromkeys(("rel_error", *MICROSECONDS_PER_UNIT, *_TFLOPS_PER_UNIT), cells.parse_floats),
+    "disturbed": cells.parse_booleans,
+    "samples_us": lambda table, name: _parse_samples(table.column(name)),
 }
-_NOT_AXES = {
-    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_VALUES, "config", "status",
+_NON_AXIS_COLUMNS = {
+    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, "config", "status",
     # Worked out again, or given by the import.
     "time_error_us", "source", "line", "load_id", "date_assumed", "format", "format_version",
 }  # fmt: skip
@@ -49,44 +49,56 @@ _STATUS_ALIASES = {
 }
 
 
-def read_native(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
+def read_native(
+    path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()
+) -> ParsedResults:
     """Reads a table of anyone's own too, once its columns have been given our names."""
-    gaps = Gaps(defaults)
-    translated = translate(path, gaps, ignore)
+    gaps = ReadContext(defaults)
+    translated = translate_table(path, gaps, ignore)
     table = translated.ours
     _check_format(table)
     problems = read_problems(table, gaps)
-    configs = _configs(table)
-    values = {name: read(table, name) for name, read in _VALUES.items() if name in table.columns}
+    configs = _read_configs(table)
+    values = {
+        name: read(table, name) for name, read in _COLUMN_PARSERS.items() if name in table.columns
+    }
     unreadable = [
         pl.when(value.is_null()).then(pl.lit(f"cannot read {name} '") + table.column(name) + "'")
         for name, value in values.items()
         if value.null_count() > table.column(name).null_count()
     ]
-    timings = _timings(table, values, problems["flops"], translated.is_native)
+    timings = _time_and_status(table, values, problems["flops"], translated.is_native)
     frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
         **{name: values.get(name, pl.lit(None, kind)) for name, kind in _STORED.items()},
         line=table.frame[LINE],
-        fault=pl.coalesce(table.frame[FAULT], problems["fault"], configs["fault"], *unreadable),
+        fault=pl.coalesce(
+            table.frame[PARSE_ERROR], problems["fault"], configs["fault"], *unreadable
+        ),
     ).with_columns(*timings)
     axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
     notices = (*table.notices, *gaps.notices)
-    return Results(frame, translated.theirs, tuple(in_axis_order(axes)), notices, gaps.passed_over)
+    return ParsedResults(
+        frame, translated.theirs, tuple(in_axis_order(axes)), notices, gaps.omitted
+    )
 
 
-def _timings(
-    table: Table, values: Mapping[str, pl.Series], flops: pl.Series, is_native: bool
+def _time_and_status(
+    table: TextTable, values: Mapping[str, pl.Series], flops: pl.Series, is_native: bool
 ) -> pl.DataFrame:
     def first(scales: Mapping[str, float]) -> pl.Expr:
         """Tables that were joined may give some rows in one unit, and the rest in another."""
         scaled = (values[name] * scale for name, scale in scales.items() if name in values)
         return pl.coalesce(*scaled, pl.lit(None, pl.Float64))
 
-    time_us, stated, written = first(MICROSECONDS), first(_TFLOPS), MICROSECONDS
-    if MICROSECONDS.keys().isdisjoint(values):
-        time_us, stated, written = flops / stated / 1e6, pl.lit(None, pl.Float64), _TFLOPS
+    time_us, stated, written = (
+        first(MICROSECONDS_PER_UNIT),
+        first(_TFLOPS_PER_UNIT),
+        MICROSECONDS_PER_UNIT,
+    )
+    if MICROSECONDS_PER_UNIT.keys().isdisjoint(values):
+        time_us, stated, written = flops / stated / 1e6, pl.lit(None, pl.Float64), _TFLOPS_PER_UNIT
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
     status = status.replace(_STATUS_ALIASES)
     # The native table has a column for failures. Other people mark one in place of the time.
@@ -104,42 +116,42 @@ def _timings(
     )
 
 
-def _check_format(table: Table) -> None:
-    stamps = pl.DataFrame([table.column("format"), cells.integers(table, "format_version")])
+def _check_format(table: TextTable) -> None:
+    stamps = pl.DataFrame([table.column("format"), cells.parse_integers(table, "format_version")])
     for stamp in stamps.drop_nulls().unique().iter_rows(named=True):
-        check_stamp(stamp, "results", RESULTS_VERSION, table.path)
+        check_format_header(stamp, "results", RESULTS_VERSION, table.path)
 
 
-def _samples(text: pl.Series) -> pl.Series:
+def _parse_samples(text: pl.Series) -> pl.Series:
     parts = text.str.strip_chars("[] ").str.split(",")
     samples = parts.list.eval(pl.element().str.strip_chars().cast(pl.Float64, strict=False))
     is_whole = samples.list.drop_nulls().list.len() == samples.list.len()
     return pl.select(pl.when(is_whole).then(samples)).to_series()
 
 
-def _configs(table: Table) -> pl.DataFrame:
+def _read_configs(table: TextTable) -> pl.DataFrame:
     """`CONFIG_COLUMNS` and `fault` for each row. Axes come from `config` and from other columns."""
     axes = [
-        (cells.integers if name in _COUNTS else cells.axis)(table, name)
+        (cells.parse_integers if name in _INTEGER_AXES else cells.parse_axis_column)(table, name)
         .cast(pl.String)
         .fill_null(table.column(name))
         for name in table.columns
-        if name not in _NOT_AXES
+        if name not in _NON_AXIS_COLUMNS
     ]
     keys = pl.DataFrame([table.column("config"), *axes])
-    return cells.for_each_distinct(keys, _config_columns, CONFIG_COLUMNS)
+    return cells.map_distinct_rows(keys, _config_columns, CONFIG_COLUMNS)
 
 
 def _config_columns(row: dict[str, Any]) -> dict[str, object]:
-    axes = _stated_axes(row.pop("config"))
-    axes |= {name: cells.axis_value(text) for name, text in row.items() if text is not None}
-    for name in _COUNTS:
+    axes = _parse_config_cell(row.pop("config"))
+    axes |= {name: cells.parse_axis_value(text) for name, text in row.items() if text is not None}
+    for name in _INTEGER_AXES:
         if name in axes and (type(axes[name]) is not int or abs(axes[name]) >= 2**31):
             raise TilewrightError(f"{name} is {axes[name]!r}, not a whole number below 2^31")
-    return {"config": Config.of(axes).key, **{name: axes.get(name) for name in _COUNTS}}
+    return {"config": Config.of(axes).key, **{name: axes.get(name) for name in _INTEGER_AXES}}
 
 
-def _stated_axes(text: str | None) -> dict[str, Any]:
+def _parse_config_cell(text: str | None) -> dict[str, Any]:
     """A `config` cell is a JSON object of axes, or else a label."""
     if text is None or not text.startswith("{"):
         return {"config": text} if text else {}

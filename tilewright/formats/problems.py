@@ -14,12 +14,12 @@ from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats import cells
 from tilewright.formats.results import PROBLEM_COLUMNS, problem_columns
-from tilewright.formats.tables import Table
+from tilewright.formats.tables import TextTable
 
 DEFAULT_DTYPE, DEFAULT_LAYOUT = "fp16", "rcr"
 
-_TEXT = ("problem", "op", "dtype", "out_dtype", "layout", "scaling")
-_SIZES = ("m", "n", "k", "batch")
+_TEXT_FIELDS = ("problem", "op", "dtype", "out_dtype", "layout", "scaling")
+_SIZE_FIELDS = ("m", "n", "k", "batch")
 # An encoding (OCP or FNUZ) belongs to the device that made the file, not to the problem.
 _NARROW_FLOATS = {
     "fp8": r"(float8|fp8|f8)_(e4m3\w*|fnuz(_r)?)",
@@ -29,7 +29,7 @@ _NARROW_FLOATS = {
 
 
 @dataclass(frozen=True)
-class Defaults:
+class ReadOptions:
     """What the user gave for rows that leave it out, and how to read a table of their own."""
 
     dtype: str | None = None
@@ -39,18 +39,18 @@ class Defaults:
 
 
 @dataclass
-class Gaps:
+class ReadContext:
     """Fills in what one file leaves out, and keeps a notice of whatever had to be assumed."""
 
-    defaults: Defaults
-    passed_over: Counter[str] = field(default_factory=Counter)  # rows left out, by kind
+    options: ReadOptions
+    omitted: Counter[str] = field(default_factory=Counter)  # rows left out, by kind
     _notices: dict[str, None] = field(default_factory=dict)
 
     def dtype(self, stated: str | None, usual: str = DEFAULT_DTYPE) -> str:
-        return plain_dtype(stated or self.defaults.dtype or self._assume("dtype", usual))
+        return normalise_dtype(stated or self.options.dtype or self._assume("dtype", usual))
 
     def layout(self, stated: str | None, usual: str = DEFAULT_LAYOUT) -> str:
-        return stated or self.defaults.layout or self._assume("layout", usual)
+        return stated or self.options.layout or self._assume("layout", usual)
 
     def note(self, notice: str) -> None:
         self._notices[notice] = None
@@ -64,7 +64,7 @@ class Gaps:
         return usual
 
 
-def plain_dtype(text: str) -> str:
+def normalise_dtype(text: str) -> str:
     """`torch.float8_e4m3fnuz` is `fp8`. Other names are left for `parse_dtype`."""
     name = text.lower().removeprefix("torch.")
     return next(
@@ -72,27 +72,27 @@ def plain_dtype(text: str) -> str:
     )
 
 
-def has_problems(names: Sequence[str]) -> bool:
+def has_problem_columns(names: Sequence[str]) -> bool:
     return "problem" in names or {"m", "n", "k"} <= set(names)
 
 
-def read_problems(table: Table, gaps: Gaps) -> pl.DataFrame:
+def read_problems(table: TextTable, gaps: ReadContext) -> pl.DataFrame:
     """`PROBLEM_COLUMNS` and `fault` for each row."""
     keys = pl.DataFrame(
         [
-            *(table.column(name) for name in _TEXT),
-            *(cells.integers(table, name) for name in _SIZES),
-            cells.booleans(table, "bias"),
-            *(table.column(name).alias(f"{name} text") for name in (*_SIZES, "bias")),
+            *(table.column(name) for name in _TEXT_FIELDS),
+            *(cells.parse_integers(table, name) for name in _SIZE_FIELDS),
+            cells.parse_booleans(table, "bias"),
+            *(table.column(name).alias(f"{name} text") for name in (*_SIZE_FIELDS, "bias")),
         ]
     )
-    return cells.for_each_distinct(
-        keys, lambda row: problem_columns(_problem(row, gaps)), PROBLEM_COLUMNS
+    return cells.map_distinct_rows(
+        keys, lambda row: problem_columns(_problem_from_row(row, gaps)), PROBLEM_COLUMNS
     )
 
 
-def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
-    for name in (*_SIZES, "bias"):
+def _problem_from_row(row: dict[str, Any], gaps: ReadContext) -> Problem:
+    for name in (*_SIZE_FIELDS, "bias"):
         if row[name] is None and (text := row[f"{name} text"]):
             wanted = "true or false" if name == "bias" else "a whole number below 2^63"
             raise TilewrightError(f"{name} is {text!r}, not {wanted}")
@@ -116,7 +116,7 @@ def _problem(row: dict[str, Any], gaps: Gaps) -> Problem:
         dtype=gaps.dtype(row["dtype"]),
         layout=gaps.layout(row["layout"]),
         batch=1 if row["batch"] is None else row["batch"],
-        out_dtype=plain_dtype(row["out_dtype"] or ""),
+        out_dtype=normalise_dtype(row["out_dtype"] or ""),
         bias=bool(row["bias"]),
         scaling=(row["scaling"] or "none").lower(),
     )

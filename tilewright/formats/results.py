@@ -7,7 +7,7 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.base import Problem
-from tilewright.formats.tables import Table
+from tilewright.formats.tables import TextTable
 
 PROBLEM_COLUMNS = pl.Schema(
     {
@@ -28,7 +28,7 @@ TEXT_COLUMNS = (
 OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
 
 
-class NotResults(TilewrightError):
+class NotResultsError(TilewrightError):
     """A sound file of another kind, such as a list of shapes. In a folder it is passed over."""
 
 
@@ -43,7 +43,7 @@ def problem_columns(problem: Problem) -> dict[str, object]:
 
 
 @dataclass(frozen=True)
-class Results:
+class ParsedResults:
     """A file of results, read but not yet judged.
 
     Besides the columns above, `frame` has `line`, `date`, `measured_at`, `cu_count`, `status`,
@@ -52,8 +52,8 @@ class Results:
     """
 
     frame: pl.DataFrame
-    table: Table  # the same rows as the file had them
+    table: TextTable  # the same rows as the file had them
     axes: tuple[str, ...]
     notices: tuple[str, ...]  # what was assumed, for the user to see
-    passed_over: Mapping[str, int] = field(default_factory=dict)  # rows not in `frame`, by kind
+    omitted: Mapping[str, int] = field(default_factory=dict)  # rows not in `frame`, by kind
     format: str = "table"  # as a message names it

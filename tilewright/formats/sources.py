@@ -7,9 +7,37 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal, Self
 
+from tilewright.core.errors import TilewrightError
+
+# MERGED: How much an input may hold. A few kilobytes can unpack to more than any disk or memory.
+
+MAX_LINE_LENGTH = 64 << 20  # characters: Tensile's header names every solution, in some 30 million
+MAX_ARCHIVE_MEMBERS = 100_000  # of an archive, with those of the archives inside it
+MAX_ARCHIVE_DEPTH = 3  # archives, one inside another
+
+_MAX_UNPACKED_BYTES = 8 << 30  # bytes
+_ALWAYS_ALLOWED_BYTES = 64 << 20
+_MAX_COMPRESSION_RATIO = 250  # real results pack to between a 3rd and an 80th
+
+
+class InputLimitError(TilewrightError):
+    """Stops a whole archive, where a member that is only damaged does not."""
+
+
+def check_unpacked_size(origin: object, packed: int, unpacked: int) -> None:
+    if unpacked > _MAX_UNPACKED_BYTES:
+        excess = f"{_MAX_UNPACKED_BYTES >> 30} GiB"
+    elif unpacked > max(_ALWAYS_ALLOWED_BYTES, _MAX_COMPRESSION_RATIO * packed):
+        excess = f"{_ALWAYS_ALLOWED_BYTES >> 20} MiB and {_MAX_COMPRESSION_RATIO} times its size"
+    else:
+        return
+    raise InputLimitError(
+        f"{origin} unpacks to over {excess}, which is the limit. If you trust it, unpack it first."
+    )
+
 
 @dataclass(frozen=True)
-class Extent:
+class ScratchExtent:
     """Where a member's bytes are, in the one nameless file that its archive was unpacked into."""
 
     scratch: IO[bytes]
@@ -18,8 +46,8 @@ class Extent:
     modified: float  # Unix seconds
 
 
-class _Window(io.RawIOBase):
-    def __init__(self, extent: Extent) -> None:
+class _ExtentReader(io.RawIOBase):
+    def __init__(self, extent: ScratchExtent) -> None:
         self._extent, self._position = extent, 0
 
     def readable(self) -> bool:
@@ -42,12 +70,12 @@ class _Window(io.RawIOBase):
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """Has the few methods of a path that readers use. Its name is only ever a label."""
 
-    archive: "Source"
+    archive: "InputFile"
     inside: PurePosixPath
-    contents: Mapping[PurePosixPath, Extent] = field(compare=False, repr=False)
+    contents: Mapping[PurePosixPath, ScratchExtent] = field(compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.archive}/{self.inside}"
@@ -66,18 +94,18 @@ class Member:
         return self.inside in self.contents
 
     def open(self, mode: Literal["rb"]) -> IO[bytes]:
-        return io.BufferedReader(_Window(self.contents[self.inside]))
+        return io.BufferedReader(_ExtentReader(self.contents[self.inside]))
 
 
-Source = Path | Member
+InputFile = Path | ArchiveMember
 
 
-def modified(source: Source) -> float:
-    if isinstance(source, Member):
+def modification_time(source: InputFile) -> float:
+    if isinstance(source, ArchiveMember):
         return source.contents[source.inside].modified
     return source.stat().st_mtime
 
 
-def label(source: Source) -> str:
+def source_label(source: InputFile) -> str:
     """What the `source` column holds: a whole path, which goes on into an archive."""
     return os.path.normpath(str(source.absolute())).encode(errors="replace").decode()

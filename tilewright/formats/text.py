@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats import limits
-from tilewright.formats.sources import Source
+from tilewright.formats import sources
+from tilewright.formats.sources import InputFile
 
 
 def _zstd(file: IO[bytes]) -> Any:
@@ -55,7 +55,7 @@ codecs.register_error("as_windows_text", _as_windows_text)
 class _Unpacking(io.RawIOBase):
     """Stops a compressed stream as soon as it passes the limits."""
 
-    def __init__(self, path: Source, packed: IO[bytes], stream: IO[bytes]) -> None:
+    def __init__(self, path: InputFile, packed: IO[bytes], stream: IO[bytes]) -> None:
         self._path, self._packed, self._stream, self._count = path, packed, stream, 0
 
     def readable(self) -> bool:
@@ -65,12 +65,12 @@ class _Unpacking(io.RawIOBase):
         data = self._stream.read(min(len(buffer), 1 << 20))
         buffer[: len(data)] = data
         self._count += len(data)
-        limits.check_unpacked(self._path, self._packed.tell(), self._count)
+        sources.check_unpacked_size(self._path, self._packed.tell(), self._count)
         return len(data)
 
 
 @contextmanager
-def _opened(path: Source) -> Iterator[tuple[IO[bytes], Callable[..., Any] | None]]:
+def _opened(path: InputFile) -> Iterator[tuple[IO[bytes], Callable[..., Any] | None]]:
     """The file as it is stored, and what unpacks it. A fault while reading becomes a message."""
     if isinstance(path, Path) and path.is_fifo():  # opening one waits for a writer
         raise TilewrightError(f"{path} is a pipe. Save what it gives to a file first.")
@@ -85,13 +85,13 @@ def _opened(path: Source) -> Iterator[tuple[IO[bytes], Callable[..., Any] | None
 
 
 @contextmanager
-def open_bytes(path: Source) -> Iterator[IO[bytes]]:
+def open_bytes(path: InputFile) -> Iterator[IO[bytes]]:
     """The file's contents, unpacked."""
     with _opened(path) as (file, unpack):
         yield io.BufferedReader(_Unpacking(path, file, unpack(file))) if unpack else file
 
 
-def is_compressed(path: Source) -> bool:
+def is_compressed(path: InputFile) -> bool:
     with _opened(path) as (_, unpack):
         return unpack is not None
 
@@ -100,23 +100,23 @@ def is_tar(head: bytes) -> bool:
     return head[257:262] == b"ustar" and b"\0" in head[:257]
 
 
-def is_parquet(path: Source) -> bool:
+def is_parquet(path: InputFile) -> bool:
     with open_bytes(path) as file:
         return file.read(4) == b"PAR1"
 
 
-def read_lines(path: Source) -> Iterator[str]:
+def read_lines(path: InputFile, unicode_only: bool = False) -> Iterator[str]:
     """The lines of a text file, with their endings."""
     with open_bytes(path) as file:
         encoding = _encoding(file.read(512), path)
     with open_bytes(path) as file:
         text = io.TextIOWrapper(file, encoding, "as_windows_text", newline="")
         for number in itertools.count(1):
-            if not (line := text.readline(limits.LONGEST_LINE + 1)):
+            if not (line := text.readline(sources.MAX_LINE_LENGTH + 1)):
                 return
-            if len(line) > limits.LONGEST_LINE:
+            if len(line) > sources.MAX_LINE_LENGTH:
                 raise TilewrightError(
-                    f"{path}, line {number} has over {limits.LONGEST_LINE:,} characters, which is "
+                    f"{path}, line {number} has over {sources.MAX_LINE_LENGTH:,} characters, which is "
                     "the limit. Write one row on each line."
                 )
             yield _cleaned(line)
@@ -131,7 +131,7 @@ def _cleaned(line: str) -> str:
     return "\n" if line.startswith("```") else unicodedata.normalize("NFC", line)
 
 
-def _encoding(head: bytes, path: Source) -> str:
+def _encoding(head: bytes, path: InputFile) -> str:
     if head.startswith(_SPREADSHEETS):
         raise TilewrightError(f"{path} is a spreadsheet or a zip archive. Save the table as CSV.")
     if is_tar(head):

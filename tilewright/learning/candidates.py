@@ -10,27 +10,27 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import FAMILIES
-from tilewright.core.families.base import ceil_div
+from tilewright.core.families import ceil_div
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.status import Status
-from tilewright.learning.timings import Flags, Timings, holds_only_winners
+from tilewright.learning.timings import Bools, FamilyTimings, holds_only_winners
 
 _MAX_FILL = 8  # workgroups for each CU; few sweeps go further, so the model cannot judge more
-_USUAL_SHARE = 0.3
-_TYPICAL_SIDE = 64
+_COMMON_SPLIT_SHARE = 0.3
+_DEFAULT_TILE_SIDE = 64
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CandidateKernel:
     config: Config  # with no split
     occupancy: int
     splits: tuple[int, ...]  # ascending; empty if the kernel has no such axis
 
-    def at(self, split_k: int) -> Config:
+    def with_split(self, split_k: int) -> Config:
         return self._ladder.get(split_k) or (
             self.config.with_split(split_k) if self.splits else self.config
         )
@@ -47,38 +47,41 @@ class Kernel:
         return cls(Config.of(entry["config"]), entry["occupancy"], tuple(entry["splits"]))
 
 
-Menu = tuple[Kernel, ...]
+CandidateSet = tuple[CandidateKernel, ...]
 
 
-def configs_of(menu: Menu) -> list[Config]:
-    return [kernel.at(split) for kernel in menu for split in kernel.splits or (1,)]
+def configs_of(menu: CandidateSet) -> list[Config]:
+    return [kernel.with_split(split) for kernel in menu for split in kernel.splits or (1,)]
 
 
-def offers(menu: Menu, shape: Shape, cu_count: int) -> list[Config]:
+def legal_candidates(menu: CandidateSet, shape: Shape, cu_count: int) -> list[Config]:
     """The menu's configs that are legal and plausible for a shape. There is always one."""
     configs = configs_of(menu)
-    [allowed] = legal([shape], configs, _MAX_FILL * cu_count)
-    return list(compress(configs, allowed)) or [menu[0].at(1)]
+    [allowed] = legal_mask([shape], configs, _MAX_FILL * cu_count)
+    return list(compress(configs, allowed)) or [menu[0].with_split(1)]
 
 
 def nominal_tile(config: Config) -> tuple[int, int, int]:
     """The tile, with a typical side for m or n where a family does not state one."""
-    m, n = (config.count(axis) if axis in config.axes else _TYPICAL_SIDE for axis in TILE_AXES[:2])
-    return m, n, config.count("tile_k")
+    m, n = (
+        config.get_int(axis) if axis in config.axes else _DEFAULT_TILE_SIDE
+        for axis in TILE_AXES[:2]
+    )
+    return m, n, config.get_int("tile_k")
 
 
-def legal(shapes: Sequence[Shape], configs: Sequence[Config], most_groups: int) -> Flags:
+def legal_mask(shapes: Sequence[Shape], configs: Sequence[Config], most_groups: int) -> Bools:
     """Shapes x configs: whether every slice has a K step, and the split is of any use."""
     m, n, k, batch = np.array(shapes, float).T[:, :, None]
     tile_m, tile_n, tile_k, split = np.array(
         [(*nominal_tile(config), config.split_k) for config in configs], float
     ).T
     groups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
-    allowed: Flags = (split == 1) | ((k > (split - 1) * tile_k) & (groups <= most_groups))
+    allowed: Bools = (split == 1) | ((k > (split - 1) * tile_k) & (groups <= most_groups))
     return allowed
 
 
-def most_workgroups(winners: Iterable[tuple[Shape, Config]], cu_count: int) -> int:
+def workgroup_limit(winners: Iterable[tuple[Shape, Config]], cu_count: int) -> int:
     """How many workgroups a split may make: the usual limit, unless a winner made more."""
     most = _MAX_FILL * cu_count
     for (m, n, _, batch), config in winners:
@@ -88,7 +91,7 @@ def most_workgroups(winners: Iterable[tuple[Shape, Config]], cu_count: int) -> i
     return most
 
 
-def capped(menu: Menu, max_split_k: int | None) -> Menu:
+def cap_splits(menu: CandidateSet, max_split_k: int | None) -> CandidateSet:
     if max_split_k is None:
         return menu
     fewest = min(min(kernel.splits, default=1) for kernel in menu)
@@ -104,7 +107,7 @@ def capped(menu: Menu, max_split_k: int | None) -> Menu:
     )
 
 
-def build_menus(timings: Timings) -> dict[Variant, Menu]:
+def build_candidate_sets(timings: FamilyTimings) -> dict[Variant, CandidateSet]:
     training = _with_variant_and_kernel(timings.training)
     failures = _with_variant_and_kernel(timings.failures)
     splits = _splits_by_kernel(timings)
@@ -119,14 +122,14 @@ def build_menus(timings: Timings) -> dict[Variant, Menu]:
             .sort("kernel")
         )
         if menu := tuple(
-            Kernel(parse_config(key), occupancy, splits.get(key, ()))
-            for key, occupancy in _trusted(kernels, failures.filter(ours)).iter_rows()
+            CandidateKernel(parse_config(key), occupancy, splits.get(key, ()))
+            for key, occupancy in _trusted_kernels(kernels, failures.filter(ours)).iter_rows()
         ):
             menus[variant] = menu
     return menus
 
 
-def _splits_by_kernel(timings: Timings) -> dict[str, tuple[int, ...]]:
+def _splits_by_kernel(timings: FamilyTimings) -> dict[str, tuple[int, ...]]:
     """Our own kernels take any split at run time. Another's may have only those that it ran."""
     counts: dict[str, dict[int, int]] = defaultdict(dict)
     for key, count in timings.training["config"].value_counts().sort("config").iter_rows():
@@ -135,8 +138,8 @@ def _splits_by_kernel(timings: Timings) -> dict[str, tuple[int, ...]]:
             counts[config.kernel.key][config.split_k] = count
     if holds_only_winners(timings.family, timings.training):
         return {kernel: tuple(sorted(seen)) for kernel, seen in counts.items()}
-    ladder = _ladder(counts.values())
-    if timings.family in FAMILIES:
+    ladder = _common_splits(counts.values())
+    if timings.family in BUILT_IN_FAMILIES:
         return dict.fromkeys(counts, tuple(sorted(ladder)))
     return {kernel: tuple(sorted(ladder & seen.keys() or seen)) for kernel, seen in counts.items()}
 
@@ -149,7 +152,7 @@ def _with_variant_and_kernel(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _trusted(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
+def _trusted_kernels(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
     """Never a kernel that gave a wrong answer; one that failed to run only if all of them did."""
 
     def without(*statuses: Status) -> pl.DataFrame:
@@ -160,7 +163,7 @@ def _trusted(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
     return without(Status.WRONG) if flawless.is_empty() else flawless
 
 
-def _ladder(counts: Iterable[Mapping[int, int]]) -> set[int]:
+def _common_splits(counts: Iterable[Mapping[int, int]]) -> set[int]:
     """The splits that a sweep steps through, less those that it only tried here and there.
 
     Each kernel has one vote, since guided rounds time a few kernels far more than the rest.
@@ -172,5 +175,5 @@ def _ladder(counts: Iterable[Mapping[int, int]]) -> set[int]:
     return {1} | {
         split
         for split, share in votes.items()
-        if share >= _USUAL_SHARE * max(v for other, v in votes.items() if other >= split)
+        if share >= _COMMON_SPLIT_SHARE * max(v for other, v in votes.items() if other >= split)
     }

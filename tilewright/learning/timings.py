@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tilewright.core.families import FAMILIES
-from tilewright.core.families.base import is_vendor
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
+from tilewright.core.families import is_vendor
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
@@ -17,12 +17,12 @@ from tilewright.core.status import Status
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
+Bools = NDArray[np.bool_]
 
-_LONE_SHARE = 0.9  # not 1: two tuned files may disagree on a few problems
+_SINGLE_CONFIG_SHARE = 0.9  # not 1: two tuned files may disagree on a few problems
 
 
-class Sized(Protocol):
+class ProblemLike(Protocol):
     """All that a model or a policy sees of a problem, whatever its op."""
 
     @property
@@ -32,7 +32,7 @@ class Sized(Protocol):
     def variant(self) -> Variant: ...
 
 
-class Sketch(NamedTuple):
+class BareProblem(NamedTuple):
     """Sizes with no real problem behind them."""
 
     shape: Shape
@@ -40,10 +40,10 @@ class Sketch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairs:
+class InstanceBatch:
     """Many instances of few problems and configs: row i pairs the two that its indices name."""
 
-    problems: Sequence[Sized]
+    problems: Sequence[ProblemLike]
     configs: Sequence[Config]
     problem_index: Indices
     config_index: Indices
@@ -63,7 +63,7 @@ class Pairs:
         )
 
     @classmethod
-    def of_lists(cls, problems: Sequence[Sized], offers: Sequence[Sequence[Config]]) -> Self:
+    def of_lists(cls, problems: Sequence[ProblemLike], offers: Sequence[Sequence[Config]]) -> Self:
         """Each problem with each config of its own list, in order."""
         index: dict[str, tuple[int, Config]] = {}
         positions = [
@@ -80,7 +80,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Timings:
+class FamilyTimings:
     """Frames of `problem, config, version, age, occupancy, status, time_us`."""
 
     op: str
@@ -93,10 +93,13 @@ class Timings:
 def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
     """Whether these are a tuner's conclusions: one config for each problem, and no losers."""
     lone = timed["problem"].is_unique().sum()
-    return family not in FAMILIES and lone >= _LONE_SHARE * timed["problem"].n_unique()
+    return (
+        family not in BUILT_IN_FAMILIES
+        and lone >= _SINGLE_CONFIG_SHARE * timed["problem"].n_unique()
+    )
 
 
-def by_family(rows: pl.DataFrame) -> Iterator[Timings]:
+def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:
     """The families that have timings and a choice to make."""
     for (op, family), group in rows.group_by("op", "family", maintain_order=True):
         timed = group.filter(pl.col("status") == Status.OK.value)
@@ -108,4 +111,4 @@ def by_family(rows: pl.DataFrame) -> Iterator[Timings]:
         if is_audit.all() or holds_only_winners(family, timed):
             is_audit = is_audit & False
         failures = group.filter(pl.col("status") != Status.OK.value)
-        yield Timings(op, family, timed.filter(~is_audit), timed.filter(is_audit), failures)
+        yield FamilyTimings(op, family, timed.filter(~is_audit), timed.filter(is_audit), failures)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, SupportsIndex, TypedDict, Unpack
 
 from tilewright.core.dtypes import parse_dtype
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.files import read_document
 from tilewright.core.ops import parse_op
 from tilewright.core.ops.base import Shape, Variant, check_sizes
@@ -121,7 +121,7 @@ def find_policy(
 ) -> tuple[PolicySet, Variant]:
     """Return the one policy set and variant that fit. Filters are spelt as on the command line."""
     for name in filters.keys() - PolicyFilters.__optional_keys__:
-        raise unknown("filter", name, PolicyFilters.__optional_keys__)
+        raise unknown_name_error("filter", name, PolicyFilters.__optional_keys__)
     stated: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
     policy_sets = filter_by_family(policy_sets, stated.pop("family", None))
     parsers = {"op": parse_op, "dtype": parse_dtype, "out_dtype": parse_dtype}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops.base import Variant
 from tilewright.policy.policy_set import PolicySet
 
@@ -28,7 +28,7 @@ def filter_by_family(policy_sets: Sequence[PolicySet], family: str | None) -> li
     """Return the policy sets of `family`, or all of them if it is None."""
     matches = [each for each in policy_sets if family in (None, each.family)]
     if family and not matches:
-        raise unknown("trained family", family, (each.family for each in policy_sets))
+        raise unknown_name_error("trained family", family, (each.family for each in policy_sets))
     return matches
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from tilewright.core.families.base import k_steps
+from tilewright.core.families import k_steps
 from tilewright.core.instances import Config, in_axis_order
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.policy import runtime
@@ -30,11 +30,12 @@ NO_CAPS = PolicyCaps()
 @dataclass(frozen=True)
 class VariantPolicy:
     """A decision tree with cost formulas, and a table of measured winners for exact shapes."""
+
     variant: Variant
-    numbers: Mapping[str, Any]  # as `runtime` reads them, and as the JSON export holds them
+    tables: Mapping[str, Any]  # as `runtime` reads them, and as the JSON export holds them
 
     def pick(self, shape: Shape) -> Config:
-        return self._config(*runtime.pick(self.numbers, shape))
+        return self._config(*runtime.pick(self.tables, shape))
 
     def rank(self, shape: Shape) -> list[Config]:
         """Return the pick, then the other legal candidates for this shape, best first."""
@@ -46,30 +47,30 @@ class VariantPolicy:
         Measured winners play no part. Costs are fitted only to order the candidates, so a ratio of
         costs is just roughly a ratio of times.
         """
-        costs = runtime.costs(self.numbers, shape)
+        costs = runtime.costs(self.tables, shape)
         return {self._config(*pick): max(cost, 1) / max(costs[0][0], 1) for cost, *pick in costs}
 
     def covers(self, shape: Shape) -> bool:
         """Return whether every size is within the range that was trained on."""
-        ranges = self.numbers["ranges"]
+        ranges = self.tables["ranges"]
         return all(low <= size <= high for size, (low, high) in zip(shape, ranges, strict=True))
 
     @property
     def limits(self) -> PolicyCaps:
-        return PolicyCaps(**self.numbers["limits"])
+        return PolicyCaps(**self.tables["limits"])
 
     @property
     def kernels(self) -> list[Config]:
-        configs = (Config.of(kernel["config"]) for kernel in self.numbers["kernels"])
+        configs = (Config.of(kernel["config"]) for kernel in self.tables["kernels"])
         return list(dict.fromkeys(config.kernel for config in configs))
 
     @property
     def axes(self) -> list[str]:
-        return in_axis_order({a for kernel in self.numbers["kernels"] for a in kernel["config"]})
+        return in_axis_order({a for kernel in self.tables["kernels"] for a in kernel["config"]})
 
     @property
     def winners(self) -> dict[Shape, Config]:
-        return {Shape(*entry[:4]): self._config(*entry[4:]) for entry in self.numbers["winners"]}
+        return {Shape(*entry[:4]): self._config(*entry[4:]) for entry in self.tables["winners"]}
 
     def with_winners(self, winners: Mapping[Shape, Config]) -> Self:
         """Return this policy with its table of exact shapes replaced by `winners`.
@@ -78,7 +79,7 @@ class VariantPolicy:
         them, the later ones in `winners` are kept.
         """
         # Kernels that only winners use come last, and have no tile, since no cost needs one.
-        kernels = [kernel for kernel in self.numbers["kernels"] if "tile" in kernel]
+        kernels = [kernel for kernel in self.tables["kernels"] if "tile" in kernel]
         max_kernels = self.limits.max_configs or len(kernels) + MAX_WINNERS
         table: list[list[int]] = []
         for shape, config in reversed(list(winners.items())):
@@ -88,20 +89,20 @@ class VariantPolicy:
             axes, known = unsplit_axes(config), [kernel["config"] for kernel in kernels]
             if axes not in known:
                 grown = [*kernels, {"config": axes}]
-                size = exported_bytes({**self.numbers, "kernels": grown})
+                size = exported_bytes({**self.tables, "kernels": grown})
                 if len(grown) > max_kernels or size > MAX_TABLE_BYTES:
                     continue
                 kernels, known = grown, [*known, axes]
             table.append([*shape, known.index(axes), config.split_k])
             if len(table) == MAX_WINNERS:
                 break
-        return replace(self, numbers={**self.numbers, "kernels": kernels, "winners": sorted(table)})
+        return replace(self, tables={**self.tables, "kernels": kernels, "winners": sorted(table)})
 
     def _config(self, kernel: int, split: int) -> Config:
-        return Config.of(runtime.config_of(self.numbers, kernel, split))
+        return Config.of(runtime.config_of(self.tables, kernel, split))
 
     def to_json(self) -> dict[str, Any]:
-        return {"variant": asdict(self.variant), **self.numbers}
+        return {"variant": asdict(self.variant), **self.tables}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:

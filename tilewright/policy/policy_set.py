@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from tilewright.core.files import check_stamp, stamp
+from tilewright.core.files import check_format_header, format_header
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
@@ -73,7 +73,7 @@ class PolicySet:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **stamp("heuristic", POLICY_SET_VERSION),
+            **format_header("heuristic", POLICY_SET_VERSION),
             "id": self.id,
             "model_id": self.model_id,
             "target": asdict(self.target),
@@ -96,7 +96,7 @@ class PolicySet:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any], origin: object) -> Self:
-        check_stamp(document, "heuristic", POLICY_SET_VERSION, origin)
+        check_format_header(document, "heuristic", POLICY_SET_VERSION, origin)
         policies = map(VariantPolicy.from_json, document["policies"])
         return cls(
             id=document["id"],

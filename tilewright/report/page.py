@@ -32,14 +32,14 @@ class Tab:
     sections: Sequence[Section]
 
 
-def gather(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
+def build_tab(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
     """The sections of a target that has results, on `date` or else on its latest day."""
     scope = Scope(connection, target, date)
     timings, sections = int(scope.days["timings"].sum()), [make(scope) for make in SECTIONS]
     return Tab(target, scope.date, scope.latest, timings, len(scope.days), sections)
 
 
-def render(tabs: Sequence[Tab], now: dt.datetime) -> str:
+def render_page(tabs: Sequence[Tab], now: dt.datetime) -> str:
     """`now` is in UTC."""
     own = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     scripts = [get_plotlyjs(), own] if tabs else [own]

@@ -9,7 +9,7 @@ from tilewright.suites.convolutions import convolutions, resnet50, small_convolu
 from tilewright.suites.deepbench import deepbench
 from tilewright.suites.edges import deep_k, odd
 from tilewright.suites.experts import moe
-from tilewright.suites.fft import FFT_SUITES, PREFIX, fft_suite
+from tilewright.suites.fft import FFT_PREFIX, FFT_SUITES, fft_suite
 from tilewright.suites.linear_layers import epilogues, llm_fp8, preshuffled
 from tilewright.suites.llm import llm_decode, llm_prefill
 from tilewright.suites.small_models import small_models
@@ -21,5 +21,5 @@ _MAKERS = (
 
 SUITES: dict[str, Callable[[], Suite]] = {
     **{make.__name__: make for make in _MAKERS},
-    **{PREFIX + name: partial(fft_suite, name) for name in FFT_SUITES},
+    **{FFT_PREFIX + name: partial(fft_suite, name) for name in FFT_SUITES},
 }

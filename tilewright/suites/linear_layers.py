@@ -2,9 +2,7 @@
 
 import itertools
 
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.suites.base import Suite
 from tilewright.suites.llm import llm_sizes
 from tilewright.suites.small_models import small_sizes

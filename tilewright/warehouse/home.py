@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tilewright.core.paths import home_folder
+from tilewright.core.files import home_folder
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Home:
         """Locks, staged loads and the loader's own database. Nothing here needs a backup."""
         return self.root / "work"
 
-    def day(self, target: str, date: dt.date) -> Path:
+    def run_folder(self, target: str, date: dt.date) -> Path:
         """A day's manifest and the runner's output."""
         return self.root / "runs" / target / str(date)
 

@@ -6,29 +6,28 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from tilewright.core.dates import FIRST_DATE
-from tilewright.core.status import Status
+from tilewright.core.status import FIRST_DATE, Status
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.formats.paths import date_in, version_in
-from tilewright.formats.problems import Defaults
+from tilewright.formats.path_metadata import date_from_path, version_from_path
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.results import OPTIONAL_COLUMNS, Results
-from tilewright.formats.sources import Source, label, modified
-from tilewright.warehouse.placing import UNKNOWN, with_targets
-from tilewright.warehouse.validation import quarantine_reasons, refusal
+from tilewright.formats.results import OPTIONAL_COLUMNS, ParsedResults
+from tilewright.formats.sources import InputFile, modification_time, source_label
+from tilewright.warehouse.assign_targets import UNKNOWN, assign_targets
+from tilewright.warehouse.validation import quarantine_reasons, rejection_reason
 
 DEFAULT_FAMILY = "imported"
 
 
 @dataclass(frozen=True)
-class Labels:
+class ImportOverrides:
     """What the user says of a file. The first four override it; `defaults` fill its gaps."""
 
     target: Target | None = None
     date: dt.date | None = None
     version: str | None = None
     family: str | None = None
-    defaults: Defaults = field(default_factory=Defaults)
+    defaults: ReadOptions = field(default_factory=ReadOptions)
     ignore: tuple[str, ...] = ()
 
 
@@ -41,26 +40,34 @@ class Load:
     format: str
 
     @property
-    def refusal(self) -> str | None:
-        return refusal(self.rows)
+    def rejection_reason(self) -> str | None:
+        return rejection_reason(self.rows)
 
 
 def read_load(
-    path: Source, labels: Labels | None = None, known: Mapping[str, Target] = BUILT_IN_TARGETS
+    path: InputFile,
+    labels: ImportOverrides | None = None,
+    known: Mapping[str, Target] = BUILT_IN_TARGETS,
 ) -> Load:
-    labels = labels or Labels()
-    [load] = judge([labelled(read_results(path, labels.defaults, labels.ignore), labels, known)])
+    labels = labels or ImportOverrides()
+    [load] = validate_loads(
+        [apply_overrides(read_results(path, labels.defaults, labels.ignore), labels, known)]
+    )
     return load
 
 
-def labelled(results: Results, labels: Labels, known: Mapping[str, Target]) -> Results:
+def apply_overrides(
+    results: ParsedResults, labels: ImportOverrides, known: Mapping[str, Target]
+) -> ParsedResults:
     """Date and version come from the flags, or else from the file, or else from its path."""
     path = results.table.path
-    results, target_from = with_targets(results, labels.target, known)
-    source, rows = label(path), results.frame
+    results, target_from = assign_targets(results, labels.target, known)
+    source, rows = source_label(path), results.frame
     stated_date = rows["date"].fill_null(rows["measured_at"].dt.date())
-    date, date_from = _filled("date", labels.date, stated_date, date_in(source))
-    version, version_from = _filled("version", labels.version, rows["version"], version_in(source))
+    date, date_from = _resolve_column("date", labels.date, stated_date, date_from_path(source))
+    version, version_from = _resolve_column(
+        "version", labels.version, rows["version"], version_from_path(source)
+    )
     changed = _modification_date(path)
     rows = rows.with_columns(
         **{name: pl.lit(None, kind) for name, kind in OPTIONAL_COLUMNS.items() if name not in rows},
@@ -71,7 +78,7 @@ def labelled(results: Results, labels: Labels, known: Mapping[str, Target]) -> R
         family=pl.coalesce(pl.lit(labels.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
     )
     origins = [
-        f"{name} {_span(values)} from {origin}"
+        f"{name} {_describe_values(values)} from {origin}"
         for name, values, origin in (
             ("Target", rows["target"], target_from),
             ("date", date, date_from),
@@ -88,7 +95,7 @@ def labelled(results: Results, labels: Labels, known: Mapping[str, Target]) -> R
     return replace(results, frame=rows, notices=(*notices, *results.notices))
 
 
-def _filled(
+def _resolve_column(
     flag: str, given: dt.date | str | None, stated: pl.Series, in_path: dt.date | str | None
 ) -> tuple[pl.Series, str]:
     if given:
@@ -99,30 +106,32 @@ def _filled(
     return stated.fill_null(in_path), origin
 
 
-def _span(values: pl.Series) -> str:
+def _describe_values(values: pl.Series) -> str:
     distinct = values.drop_nulls().unique().sort()
     if len(distinct) > 4:
         return f"{distinct[0]} and {len(distinct) - 1:,} more"
     return ", ".join(map(str, distinct))
 
 
-def _modification_date(path: Source) -> dt.date:
+def _modification_date(path: InputFile) -> dt.date:
     """Some archives give every member the year 1970 or 1980."""
-    seconds, now = modified(path), dt.datetime.now()
+    seconds, now = modification_time(path), dt.datetime.now()
     earliest = dt.datetime.combine(FIRST_DATE, dt.time()).timestamp()
     return dt.date.fromtimestamp(seconds) if earliest <= seconds <= now.timestamp() else now.date()
 
 
-def judge(files: Sequence[Results]) -> list[Load]:
+def validate_loads(files: Sequence[ParsedResults]) -> list[Load]:
     """Validates all the files in one pass, since a pass costs more than a small file does."""
     reasons = quarantine_reasons([file.frame for file in files])
     return [
-        Load(_judged(file, why), file.axes, file.notices, file.passed_over, file.format)
+        Load(
+            _with_quarantine_columns(file, why), file.axes, file.notices, file.omitted, file.format
+        )
         for file, why in zip(files, reasons, strict=True)
     ]
 
 
-def _judged(file: Results, reasons: pl.Series) -> pl.DataFrame:
+def _with_quarantine_columns(file: ParsedResults, reasons: pl.Series) -> pl.DataFrame:
     bad = reasons.is_not_null()
     raw = pl.Series("raw", [], pl.String).extend_constant(None, len(reasons))
     if bad.any():

@@ -37,11 +37,11 @@ def is_readable(home: Home) -> bool:
 def is_published(home: Home) -> bool:
     """Whether it also has every file of the record."""
     holds = _holds(home)
-    return holds is not None and holds.record_files == len(record.files(home))
+    return holds is not None and holds.record_files == len(record.list_files(home))
 
 
-def _holds(home: Home) -> snapshots.Label | None:
-    found = snapshots.label(home.database.resolve())
+def _holds(home: Home) -> snapshots.SnapshotInfo | None:
+    found = snapshots.read_info(home.database.resolve())
     return found if found and found.views == schema.views_fingerprint() else None
 
 
@@ -61,15 +61,15 @@ def publish(home: Home, *, from_scratch: bool = False) -> None:
             updating.catch_up(home, connection, spills=True)
             [(rows,)] = connection.execute("SELECT count(*) FROM measurements").fetchall()
             connection.execute("CHECKPOINT")
-        holds = snapshots.Label(
+        holds = snapshots.SnapshotInfo(
             schema.version(),
             schema.tables_fingerprint(),
             schema.views_fingerprint(),
-            len(record.files(home)),
+            len(record.list_files(home)),
             rows,
-            snapshots.seal(draft),
+            snapshots.checksum(draft),
         )
-        snapshots.publish(home, draft, holds, keep_spares=start is not None)
+        snapshots.publish_draft(home, draft, holds, keep_spares=start is not None)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
     return dict(rows)
 
 
-def loads_named(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame:
+def loads_by_id(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame:
     query = (
         "FROM loads WHERE load_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY load_id, target, date"
     )

@@ -8,9 +8,9 @@ import duckdb
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import locked
+from tilewright.core.files import file_lock
 from tilewright.core.log import log
-from tilewright.warehouse import publishing, record, repeats, schema, updating
+from tilewright.warehouse import deduplicate, publishing, record, schema, updating
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.schema import Connection
 
@@ -27,7 +27,7 @@ _OVERLAYS = {
 
 
 @contextmanager
-def reading(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Connection]:
+def connect_readonly(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Connection]:
     """The warehouse as it is, or as it will be once the validated loads `unstored` are in it.
 
     With nothing stored the views are there, and empty. No folder is made.
@@ -46,12 +46,12 @@ def _open(home: Home) -> Connection:
         _catch_up(home)
     if connection := _snapshot(home):
         return connection
-    with locked(home.lock("warehouse")):
-        return open_newest(home)
+    with file_lock(home.lock("warehouse")):
+        return connect_under_lock(home)
 
 
 def _is_empty(home: Home) -> bool:
-    return not (record.files(home) or publishing.is_readable(home))
+    return not (record.list_files(home) or publishing.is_readable(home))
 
 
 def _catch_up(home: Home) -> None:
@@ -60,7 +60,7 @@ def _catch_up(home: Home) -> None:
             raise BlockingIOError
 
     try:
-        with suppress(BlockingIOError), locked(home.lock("warehouse"), leave_it_to_the_writer):
+        with suppress(BlockingIOError), file_lock(home.lock("warehouse"), leave_it_to_the_writer):
             if not publishing.is_published(home):
                 publishing.publish(home)
     except (OSError, *publishing.DISK_ERRORS) as error:
@@ -69,7 +69,7 @@ def _catch_up(home: Home) -> None:
         log.warning(f"the newest rows of the record are left out, until this is mended: {error}")
 
 
-def open_newest(home: Home) -> Connection:
+def connect_under_lock(home: Home) -> Connection:
     """All that the record holds. The caller holds the warehouse's lock."""
     if not publishing.is_published(home):
         if _is_empty(home):
@@ -91,7 +91,7 @@ def _attached(database: object, options: str = "") -> Connection:
         config={"autoinstall_known_extensions": False, "temp_directory": ""}
     )
     connection.execute("SET enable_progress_bar = false")
-    connection.execute(f"ATTACH {schema.quoted(database)} AS stored {options}; USE stored")
+    connection.execute(f"ATTACH {schema.sql_literal(database)} AS stored {options}; USE stored")
     return connection
 
 
@@ -109,7 +109,7 @@ def _in_memory(home: Home) -> Connection:
     connection = _attached(":memory:")
     schema.create_tables(connection)
     schema.create_views(connection)
-    if record.files(home):
+    if record.list_files(home):
         schema.comment_on_columns(connection)
         updating.catch_up(home, connection)
     return connection
@@ -119,9 +119,9 @@ def _overlay(connection: Connection, unstored: Sequence[pl.DataFrame]) -> None:
     """Put a view before each stored table, which adds what the loads would."""
     connection.execute("DROP VIEW IF EXISTS temp.fresh")  # left by catching up in memory
     connection.execute("CREATE TEMP TABLE fresh AS FROM measurements LIMIT 0")
-    updating.insert(connection, "fresh", repeats.new_rows(connection, unstored))
-    connection.execute(f"CREATE TEMP TABLE counted AS {schema.step('summarise_loads')}")
-    connection.execute(schema.step("summarise_instances"))
+    updating.insert(connection, "fresh", deduplicate.new_rows(connection, unstored))
+    connection.execute(f"CREATE TEMP TABLE counted AS {schema.step_sql('summarise_loads')}")
+    connection.execute(schema.step_sql("summarise_instances"))
     tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
     connection.execute("USE memory")
     for (table,) in connection.execute(tables).fetchall():

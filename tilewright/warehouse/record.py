@@ -9,7 +9,7 @@ from contextlib import suppress
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import check_stamp, replacing
+from tilewright.core.files import atomic_write, check_format_header
 from tilewright.warehouse.home import Home
 
 RECORD_VERSION = 1
@@ -19,17 +19,17 @@ BATCH_ROWS = (
 )
 
 
-def now() -> dt.datetime:
+def utc_now() -> dt.datetime:
     """UTC, as every stored time is."""
     return dt.datetime.now(dt.UTC).replace(tzinfo=None)
 
 
-def id_at(moment: dt.datetime) -> str:
+def timestamp_id(moment: dt.datetime) -> str:
     """Names a file or a load. Writers hold the warehouse's lock, so no two are alike."""
     return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
-def files(home: Home) -> list[str]:
+def list_files(home: Home) -> list[str]:
     """Names like `policies/ID.parquet`. Every command asks, so no file is looked at."""
     names = []
     for table in TABLES:
@@ -44,9 +44,9 @@ def files(home: Home) -> list[str]:
 
 def append(home: Home, table: str, rows: pl.DataFrame) -> None:
     metadata = {"format": "tilewright-record", "format_version": str(RECORD_VERSION)}
-    path = home.record / table / f"{id_at(now())}.parquet"
+    path = home.record / table / f"{timestamp_id(utc_now())}.parquet"
     rows.write_parquet(data := io.BytesIO(), metadata=metadata)  # Polars garbles a disk's errors
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(data.getbuffer())
 
 
@@ -57,7 +57,9 @@ def read(home: Home, name: str) -> pl.DataFrame:
         with path.open("rb") as file:
             metadata = pl.read_parquet_metadata(file)
             version = int(metadata.get("format_version", 0))
-            check_stamp({**metadata, "format_version": version}, "record", RECORD_VERSION, path)
+            check_format_header(
+                {**metadata, "format_version": version}, "record", RECORD_VERSION, path
+            )
             file.seek(0)
             return pl.read_parquet(file)
     except pl.exceptions.PolarsError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 
 SQL = Path(__file__).parents[1] / "sql"
 
@@ -19,7 +19,7 @@ def fetch_frame(connection: Connection, query: str, *parameters: object) -> pl.D
     return frame
 
 
-def quoted(text: object) -> str:
+def sql_literal(text: object) -> str:
     """A string literal, for the few statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
 
@@ -29,7 +29,7 @@ def _scripts(pattern: str) -> list[str]:
     return [path.read_text() for path in sorted(SQL.glob(pattern))]
 
 
-def step(name: str) -> str:
+def step_sql(name: str) -> str:
     return _scripts(f"steps/{name}.sql")[0]
 
 
@@ -39,11 +39,11 @@ def version() -> int:
 
 def tables_fingerprint() -> str:
     """Changes whenever a table does, or how one is filled. A database is then built anew."""
-    return digest(*(_scripts(f"{part}/*.sql") for part in ("migrations", "derived", "steps")))
+    return stable_hash(*(_scripts(f"{part}/*.sql") for part in ("migrations", "derived", "steps")))
 
 
 def views_fingerprint() -> str:
-    return digest(_scripts("views/*.sql"), _scripts("columns.toml"))
+    return stable_hash(_scripts("views/*.sql"), _scripts("columns.toml"))
 
 
 def create_tables(connection: Connection) -> None:
@@ -74,7 +74,7 @@ def comment_on_columns(connection: Connection) -> None:
         """
     ).fetchall()
     statements = [
-        f'COMMENT ON COLUMN {schema}.{view}."{column}" IS {quoted(comment)};'
+        f'COMMENT ON COLUMN {schema}.{view}."{column}" IS {sql_literal(comment)};'
         for schema, view, column in columns
         if (comment := comments.get(view, {}).get(column) or comments["common"].get(column))
     ]

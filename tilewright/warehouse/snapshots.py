@@ -16,11 +16,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import read_document, replacing, stamp, write_text
+from tilewright.core.files import atomic_write, atomic_write_text, format_header, read_document
 from tilewright.warehouse import record, schema
 from tilewright.warehouse.home import Home
 
-LABEL_VERSION = 1
+SNAPSHOT_INFO_VERSION = 1
 _HEADER_BYTES = 3 * 4096  # DuckDB's, which every checkpoint rewrites
 _MOST_LAG = 0.02  # of the rows. A file that is further behind is quicker copied than caught up
 _KEPT_SPARES = 2  # so that one reader who never lets go causes one copy, not one for each load
@@ -28,7 +28,7 @@ _FORWARDED_S = 60
 
 
 @dataclass(frozen=True)
-class Label:
+class SnapshotInfo:
     """What a snapshot holds. It lies beside the snapshot, which then need not be opened."""
 
     schema_version: int
@@ -39,11 +39,13 @@ class Label:
     seal: str  # tells a file that was cut short, or that root has written to
 
 
-def label(snapshot: Path) -> Label | None:
+def read_info(snapshot: Path) -> SnapshotInfo | None:
     """None unless the snapshot is as it was published, and has this release's tables."""
     try:
-        found = read_document(snapshot.with_suffix(".json"), "snapshot", LABEL_VERSION)["holds"]
-        is_intact = found["seal"] == seal(snapshot) and not Path(f"{snapshot}.wal").exists()
+        found = read_document(snapshot.with_suffix(".json"), "snapshot", SNAPSHOT_INFO_VERSION)[
+            "holds"
+        ]
+        is_intact = found["seal"] == checksum(snapshot) and not Path(f"{snapshot}.wal").exists()
     except (OSError, TilewrightError):
         return None
     if found["schema_version"] > schema.version():
@@ -51,15 +53,19 @@ def label(snapshot: Path) -> Label | None:
             f"The warehouse has schema version {found['schema_version']}, and this release knows "
             f"up to {schema.version()}. Upgrade Tilewright."
         )
-    return Label(**found) if is_intact and found["tables"] == schema.tables_fingerprint() else None
+    return (
+        SnapshotInfo(**found)
+        if is_intact and found["tables"] == schema.tables_fingerprint()
+        else None
+    )
 
 
-def seal(database: Path) -> str:
+def checksum(database: Path) -> str:
     with database.open("rb") as file:
         return f"{hashlib.sha256(file.read(_HEADER_BYTES)).hexdigest()[:16]}-{file.seek(0, 2)}"
 
 
-def start_draft(home: Home, draft: Path) -> Label | None:
+def start_draft(home: Home, draft: Path) -> SnapshotInfo | None:
     """Put at `draft` the database that is quickest to bring up to date, if there is any."""
     sound = _sound(home)
     for path in _spares(sound, home.database.resolve()):
@@ -68,13 +74,13 @@ def start_draft(home: Home, draft: Path) -> Label | None:
             return sound[path]
     for path, found in sound.items():
         shutil.copyfile(path, draft)
-        if seal(draft) == seal(path) == found.seal:
+        if checksum(draft) == checksum(path) == found.seal:
             return found
         draft.unlink()
     return None
 
 
-def publish(home: Home, draft: Path, holds: Label, *, keep_spares: bool) -> None:
+def publish_draft(home: Home, draft: Path, holds: SnapshotInfo, *, keep_spares: bool) -> None:
     snapshot = _shelve(home, draft, holds)
     # Move a link. Renaming over the file would pair it with a reader's leftover write-ahead log.
     _link(home, home.database, snapshot.relative_to(home.root))
@@ -86,13 +92,13 @@ def publish(home: Home, draft: Path, holds: Label, *, keep_spares: bool) -> None
             _shelve(home, draft, holds)
 
 
-def _sound(home: Home) -> dict[Path, Label]:
+def _sound(home: Home) -> dict[Path, SnapshotInfo]:
     """Newest first."""
     paths = sorted(home.snapshots.resolve().glob("*.duckdb"), reverse=True)
-    return {path: found for path in paths if not path.is_symlink() and (found := label(path))}
+    return {path: found for path in paths if not path.is_symlink() and (found := read_info(path))}
 
 
-def _spares(sound: dict[Path, Label], published: Path) -> list[Path]:
+def _spares(sound: dict[Path, SnapshotInfo], published: Path) -> list[Path]:
     if not sound:
         return []
     rows = (sound.get(published) or next(iter(sound.values()))).rows
@@ -103,12 +109,12 @@ def _spares(sound: dict[Path, Label], published: Path) -> list[Path]:
     ]
 
 
-def _shelve(home: Home, draft: Path, holds: Label) -> Path:
-    snapshot = home.snapshots / f"s{record.id_at(record.now())}.duckdb"
-    document = stamp("snapshot", LABEL_VERSION) | {"holds": asdict(holds)}
-    write_text(snapshot.with_suffix(".json"), json.dumps(document))
+def _shelve(home: Home, draft: Path, holds: SnapshotInfo) -> Path:
+    snapshot = home.snapshots / f"s{record.timestamp_id(record.utc_now())}.duckdb"
+    document = format_header("snapshot", SNAPSHOT_INFO_VERSION) | {"holds": asdict(holds)}
+    atomic_write_text(snapshot.with_suffix(".json"), json.dumps(document))
     draft.chmod(0o444)  # so that readers open it read-only, and cannot lock each other out
-    with replacing(snapshot) as scratch:
+    with atomic_write(snapshot) as scratch:
         shutil.move(draft, scratch)
     return snapshot
 

@@ -20,7 +20,7 @@ def catch_up(home: Home, connection: Connection, *, spills: bool = False) -> Non
     A database in a file `spills` to the disk, and so is held to a limit of memory.
     """
     loaded = {name for (name,) in connection.execute("FROM record_files").fetchall()}
-    recorded = set(record.files(home))
+    recorded = set(record.list_files(home))
     if lost := loaded - recorded:
         log.warning(
             f"{home.record} lacks {len(lost):,} of the files that the database holds, "
@@ -49,12 +49,12 @@ def catch_up(home: Home, connection: Connection, *, spills: bool = False) -> Non
     if spills:
         _limit_memory(connection)
     if rows:
-        summary = schema.step("summarise_loads")
+        summary = schema.step_sql("summarise_loads")
         connection.execute("CREATE OR REPLACE TEMP VIEW fresh AS FROM added")
         connection.execute(f"INSERT INTO load_summaries BY NAME {summary}")
         _summarise_instances(connection, "measurements", start)
     if rows or decisions:
-        regressions.update(connection)
+        regressions.update_findings(connection)
     insert(connection, "record_files", [pl.DataFrame({"name": missing})])
 
 
@@ -116,7 +116,7 @@ def _summarise_instances(connection: Connection, table: str, start: int) -> None
     for first in range(start, _next_rowid(connection, table), record.BATCH_ROWS):
         rows = f"FROM {table} WHERE rowid >= {first} AND rowid < {first + record.BATCH_ROWS}"
         connection.execute(f"CREATE OR REPLACE TEMP VIEW fresh AS {rows}")
-        connection.execute(schema.step("summarise_instances"))
+        connection.execute(schema.step_sql("summarise_instances"))
         connection.execute(
             """
             DELETE FROM instance_summaries WHERE rowid IN (SELECT position FROM outdated);

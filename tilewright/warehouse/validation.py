@@ -11,15 +11,49 @@ from typing import Any
 
 import polars as pl
 
-from tilewright.core.dates import FIRST_DATE
-from tilewright.core.status import Status
-from tilewright.warehouse.speeds import SPEED_COLUMNS, shares_of_limits
+from tilewright.core.status import FIRST_DATE, Status
+from tilewright.core.targets import peak_tflops
+from tilewright.formats.cells import map_distinct_rows
 
-_SHORTEST_US, _LONGEST_US = 1e-3, 1e11  # a nanosecond; more than a day
-_ENOUGH_TO_JUDGE = 20  # rows
+# MERGED: How fast a device could possibly be. The limits catch a wrong unit, never a good kernel.
+
+SPEED_COLUMNS = ("arch", "cu_count", "op", "dtype", "flops", "bytes_moved", "time_us")
+
+_CLOCK_HEADROOM = 1.25  # for clocks above the data sheet's
+_WINOGRAD_SAVING = (
+    4  # a convolution can take this many times fewer operations than it is credited with
+)
+# For one CU: a device that has no data sheet here, and a first-level cache of 128 B/cycle at 3 GHz.
+_MAX_TFLOPS_PER_CU = 200.0
+_MAX_BYTES_PER_US_PER_CU = 128 * 3e3
+
+
+def fractions_of_peak(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each row's speed over its device's limit: `of_arithmetic`, and `of_bandwidth`."""
+    keys = rows.select("arch", "cu_count", "op", "dtype")
+    limit = map_distinct_rows(keys, _max_tflops, {"tflops": pl.Float64})["tflops"]
+    return rows.select(
+        of_arithmetic=pl.col("flops") / pl.col("time_us") / 1e6 / limit,
+        of_bandwidth=pl.col("bytes_moved")
+        / pl.col("time_us")
+        / pl.col("cu_count")
+        / _MAX_BYTES_PER_US_PER_CU,
+    )
+
+
+def _max_tflops(row: dict[str, Any]) -> dict[str, float | None]:
+    if not (row["cu_count"] and row["dtype"]):
+        return {"tflops": None}
+    peak = peak_tflops(row["arch"], row["cu_count"], row["dtype"])
+    peak = peak or _MAX_TFLOPS_PER_CU * row["cu_count"]
+    return {"tflops": peak * _CLOCK_HEADROOM * (_WINOGRAD_SAVING if "conv" in row["op"] else 1)}
+
+
+_MIN_TIME_US, _MAX_TIME_US = 1e-3, 1e11  # a nanosecond; more than a day
+_MIN_ROWS_TO_REJECT = 20  # rows
 # Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
-_FURTHEST_FROM_STATED = 5
-_JUDGED = (
+_MAX_TFLOPS_MISMATCH = 5
+_VALIDATED_COLUMNS = (
     *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
     "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
 )  # fmt: skip
@@ -35,27 +69,27 @@ class _Rule:
     most: float
 
 
-def _holds(reason: str, condition: pl.Expr) -> _Rule:
+def _must_be_true(reason: str, condition: pl.Expr) -> _Rule:
     return _Rule(reason, condition.cast(pl.Float64), 1, 1)
 
 
 def _rules(today: dt.date) -> Iterator[_Rule]:
     timed = pl.col("status") == Status.OK.value
-    yield _holds("the row could not be read", pl.col("fault").is_null())
-    yield _holds(
+    yield _must_be_true("the row could not be read", pl.col("fault").is_null())
+    yield _must_be_true(
         f"status is not one of {', '.join(Status)}",
         pl.col("status").is_in([status.value for status in Status]),
     )
-    yield _holds("the time is missing", ~timed | pl.col("time_us").is_not_null())
+    yield _must_be_true("the time is missing", ~timed | pl.col("time_us").is_not_null())
     # A range lets NaN through, so NaN is made to fail it.
     time_us = pl.when(timed).then(pl.col("time_us").fill_nan(-1))
-    yield _Rule("the time is not a positive, finite number", time_us, _SHORTEST_US, _LONGEST_US)
+    yield _Rule("the time is not a positive, finite number", time_us, _MIN_TIME_US, _MAX_TIME_US)
     is_stated = timed & (pl.col("stated_tflops") > 0)  # a small speed is often printed as 0.00
     yield _Rule(
         "the stated TFLOPS is far from what the time gives (a wrong unit?)",
         pl.when(is_stated).then(pl.col("stated_tflops") * time_us * 1e6 / pl.col("flops")),
-        1 / _FURTHEST_FROM_STATED,
-        _FURTHEST_FROM_STATED,
+        1 / _MAX_TFLOPS_MISMATCH,
+        _MAX_TFLOPS_MISMATCH,
     )
     for share, what in (("of_arithmetic", "compute"), ("of_bandwidth", "read its operands")):
         reason = f"the speed is beyond the device's peak: it cannot {what} so fast (a wrong unit?)"
@@ -84,8 +118,8 @@ def prepare_meanwhile() -> None:
 def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
     """For each row of each file, the first rule that it breaks, or null."""
     gx = _great_expectations()
-    rows = pl.concat([file.select(_JUDGED) for file in files], how="vertical_relaxed")
-    rows = rows.with_columns(*shares_of_limits(rows))
+    rows = pl.concat([file.select(_VALIDATED_COLUMNS) for file in files], how="vertical_relaxed")
+    rows = rows.with_columns(*fractions_of_peak(rows))
     rules = {f"rule_{index}": rule for index, rule in enumerate(_rules(dt.date.today()))}
     values = rows.select(**{name: rule.value.cast(pl.Float64) for name, rule in rules.items()})
     context = gx.get_context(mode="ephemeral")
@@ -102,7 +136,8 @@ def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
     ]
     report = batch.validate(gx.ExpectationSuite("results", expectations), result_format="COMPLETE")
     broken = {
-        result.expectation_config.kwargs["column"]: _rows(result) for result in report.results
+        result.expectation_config.kwargs["column"]: _unexpected_rows(result)
+        for result in report.results
     }
 
     reasons = pl.Series("quarantine_reason", [], pl.String).extend_constant(None, len(rows))
@@ -113,20 +148,20 @@ def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
     return [reasons[end - len(file) : end] for file, end in zip(files, ends, strict=True)]
 
 
-def _rows(result: Any) -> list[int]:
+def _unexpected_rows(result: Any) -> list[int]:
     rows: list[int] = result.result.get("unexpected_index_list", [])
     if not result.success and not rows:  # how an expectation that could not run reports it
         raise RuntimeError(f"Great Expectations could not apply a rule: {result.exception_info}")
     return rows
 
 
-def refusal(load: pl.DataFrame) -> str | None:
+def rejection_reason(load: pl.DataFrame) -> str | None:
     """Why a judged load must not be stored at all, or None.
 
     When most rows are bad the file was probably misread, and the rest cannot be trusted either.
     """
     bad = load.filter(pl.col("quarantine_reason").is_not_null())
-    if 2 * len(bad) <= len(load) or len(bad) < len(load) < _ENOUGH_TO_JUDGE:
+    if 2 * len(bad) <= len(load) or len(bad) < len(load) < _MIN_ROWS_TO_REJECT:
         return None
     examples = bad.unique("quarantine_reason", maintain_order=True, keep="first").head(3)
     causes = "".join(

@@ -6,65 +6,76 @@ from dataclasses import replace
 
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.backends import BACKENDS
-from tilewright.gpu_runner.batch_jobs.submitting import Launcher
-from tilewright.gpu_runner.devices import probe_all
-from tilewright.gpu_runner.fleet.broker import URL_VARIABLE, Broker
-from tilewright.gpu_runner.fleet.muster import no_worker, usual_versions
-from tilewright.gpu_runner.fleet.roster import Member, members
-from tilewright.gpu_runner.fleet.terms import Terms, definitions
-from tilewright.gpu_runner.self_test import ABSENT, BROKEN, OK, Finding, describe, software
+from tilewright.gpu_runner.batch_jobs.submitter import BatchSubmitter
+from tilewright.gpu_runner.devices import probe_devices
+from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker
+from tilewright.gpu_runner.fleet.discovery import (
+    WorkerRequirements,
+    family_definitions,
+    majority_versions,
+    no_worker_error,
+)
+from tilewright.gpu_runner.fleet.protocol import WorkerInfo, list_workers
+from tilewright.gpu_runner.self_test import (
+    ABSENT,
+    BROKEN,
+    OK,
+    Diagnostic,
+    describe_device,
+    software_versions,
+)
 from tilewright.warehouse import record
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
-from tilewright.workflows.daily.op_weights import OP_WEIGHTS_NAME, read_op_weights
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.daily.resolve import OP_WEIGHTS_NAME, read_op_weights
 from tilewright.workflows.project import Project, find_file
 from tilewright.workflows.settings import SETTINGS_NAME
 
 _NO_FILE = "the defaults apply"
 
 
-def diagnose() -> Iterator[Finding]:
-    yield from software("dagster", "duckdb", "celery")
+def diagnose() -> Iterator[Diagnostic]:
+    yield from software_versions("dagster", "duckdb", "celery")
     for backend in BACKENDS:
         is_present = backend == "cpu" or _has_device(backend)
-        for device in probe_all(backend):
+        for device in probe_devices(backend):
             if isinstance(device, str):
-                yield Finding(f"{backend} back end", BROKEN if is_present else ABSENT, device)
+                yield Diagnostic(f"{backend} back end", BROKEN if is_present else ABSENT, device)
             else:
-                yield Finding(f"{backend} back end", OK, describe(device))
+                yield Diagnostic(f"{backend} back end", OK, describe_device(device))
     home = Home.from_environment()
     yield _op_weights(home)
     try:
         project = Project.open(home)
         findings = [*_families(project), *_launchers(project), *_fleet(project)]
     except TilewrightError as error:
-        yield Finding(SETTINGS_NAME, BROKEN, str(error))
+        yield Diagnostic(SETTINGS_NAME, BROKEN, str(error))
     else:
         path = find_file(home, SETTINGS_NAME)
-        yield Finding(SETTINGS_NAME, OK if path else ABSENT, str(path or _NO_FILE))
+        yield Diagnostic(SETTINGS_NAME, OK if path else ABSENT, str(path or _NO_FILE))
         yield from findings
     yield _warehouse(home)
 
 
-def _op_weights(home: Home) -> Finding:
+def _op_weights(home: Home) -> Diagnostic:
     if not (path := find_file(home, OP_WEIGHTS_NAME)):
-        return Finding(OP_WEIGHTS_NAME, ABSENT, _NO_FILE)
+        return Diagnostic(OP_WEIGHTS_NAME, ABSENT, _NO_FILE)
     try:
         read_op_weights(path)
     except TilewrightError as error:
-        return Finding(OP_WEIGHTS_NAME, BROKEN, str(error))
-    return Finding(OP_WEIGHTS_NAME, OK, str(path))
+        return Diagnostic(OP_WEIGHTS_NAME, BROKEN, str(error))
+    return Diagnostic(OP_WEIGHTS_NAME, OK, str(path))
 
 
-def _families(project: Project) -> Iterator[Finding]:
+def _families(project: Project) -> Iterator[Diagnostic]:
     here = _backends_timed_here(project)
-    for name, own in project.families.own.items():
+    for name, own in project.families.providers.items():
         try:
             parts = [f"{own.family.op} on {', '.join(own.backends)}"]
             parts += [f"version {own.version(each)}" for each in own.backends if each in here]
-            yield Finding(f"family {name}", OK, "; ".join(parts))
+            yield Diagnostic(f"family {name}", OK, "; ".join(parts))
         except TilewrightError as error:
-            yield Finding(f"family {name}", BROKEN, str(error))
+            yield Diagnostic(f"family {name}", BROKEN, str(error))
 
 
 def _backends_timed_here(project: Project) -> set[str]:
@@ -78,35 +89,35 @@ def _backends_timed_here(project: Project) -> set[str]:
 
 
 def _has_device(backend: str) -> bool:
-    return not all(isinstance(each, str) for each in probe_all(backend))
+    return not all(isinstance(each, str) for each in probe_devices(backend))
 
 
-def _launchers(project: Project) -> Iterator[Finding]:
+def _launchers(project: Project) -> Iterator[Diagnostic]:
     for name, settings in project.settings.targets.items():
         if settings.launcher:
             try:
-                program = Launcher(settings.launcher, project.settings_folder).program()
-                yield Finding(f"launcher of {name}", OK, program)
+                program = BatchSubmitter(settings.launcher, project.settings_folder).find_program()
+                yield Diagnostic(f"launcher of {name}", OK, program)
             except TilewrightError as error:
-                yield Finding(f"launcher of {name}", BROKEN, str(error))
+                yield Diagnostic(f"launcher of {name}", BROKEN, str(error))
 
 
-def _fleet(project: Project) -> Iterator[Finding]:
+def _fleet(project: Project) -> Iterator[Diagnostic]:
     on_fleet = [name for name, settings in project.settings.targets.items() if settings.fleet]
-    if not (on_fleet or os.environ.get(URL_VARIABLE)):
-        yield Finding("broker", ABSENT, f"{URL_VARIABLE} is not set")
+    if not (on_fleet or os.environ.get(BROKER_URL_VARIABLE)):
+        yield Diagnostic("broker", ABSENT, f"{BROKER_URL_VARIABLE} is not set")
         return
     try:
         broker = Broker.from_environment()
-        everyone = members(broker)
+        everyone = list_workers(broker)
     except TilewrightError as error:
-        yield Finding("broker", BROKEN, str(error))
+        yield Diagnostic("broker", BROKEN, str(error))
         return
-    yield Finding("broker", OK, str(broker))
+    yield Diagnostic("broker", OK, str(broker))
     for name in sorted({*on_fleet, *(member.target for member in everyone)}):
         present = [member for member in everyone if member.target == name]
         if not present:
-            yield Finding(f"workers of {name}", BROKEN, str(no_worker(broker, name, {})))
+            yield Diagnostic(f"workers of {name}", BROKEN, str(no_worker_error(broker, name, {})))
         elif name in on_fleet:
             yield from _workers(project, name, present)
         else:
@@ -114,29 +125,29 @@ def _fleet(project: Project) -> Iterator[Finding]:
             yield from (_worker(member, OK, unused) for member in present)
 
 
-def _workers(project: Project, name: str, present: Sequence[Member]) -> Iterator[Finding]:
+def _workers(project: Project, name: str, present: Sequence[WorkerInfo]) -> Iterator[Diagnostic]:
     target = project.target(name)
-    terms = Terms(target, definitions(project.families, target))
-    terms = replace(terms, versions=usual_versions(terms, present))
+    terms = WorkerRequirements(target, family_definitions(project.families, target))
+    terms = replace(terms, versions=majority_versions(terms, present))
     for member in present:
-        objection = terms.objection(member)
+        objection = terms.why_unsuitable(member)
         state = objection or ("busy" if member.shard else "idle")
         yield _worker(member, BROKEN if objection else OK, state)
 
 
-def _worker(member: Member, status: str, state: str) -> Finding:
-    parts = (f"target {member.target}", member.equipment, state)
-    return Finding(f"worker {member.name}", status, "; ".join(filter(None, parts)))
+def _worker(member: WorkerInfo, status: str, state: str) -> Diagnostic:
+    parts = (f"target {member.target}", member.device_summary, state)
+    return Diagnostic(f"worker {member.name}", status, "; ".join(filter(None, parts)))
 
 
-def _warehouse(home: Home) -> Finding:
+def _warehouse(home: Home) -> Diagnostic:
     try:
-        with reading(home) as connection:
+        with connect_readonly(home) as connection:
             [(version, rows)] = connection.execute(
                 "SELECT (SELECT max(version) FROM schema_version), count(*) FROM results"
             ).fetchall()
     except TilewrightError as error:
-        return Finding("warehouse", BROKEN, str(error))
-    if not (home.database.exists() or record.files(home)):
-        return Finding("warehouse", ABSENT, f"nothing is stored in {home.root} yet")
-    return Finding("warehouse", OK, f"{home.root}: {rows:,} timings, schema version {version}")
+        return Diagnostic("warehouse", BROKEN, str(error))
+    if not (home.database.exists() or record.list_files(home)):
+        return Diagnostic("warehouse", ABSENT, f"nothing is stored in {home.root} yet")
+    return Diagnostic("warehouse", OK, f"{home.root}: {rows:,} timings, schema version {version}")

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.files import find_settings_file
 from tilewright.core.log import log
-from tilewright.core.paths import find_settings_file
-from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify
+from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify_target
 from tilewright.gpu_runner.devices import local_device
-from tilewright.gpu_runner.user_kernels.registry import Families
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.warehouse import queries
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.settings import SETTINGS_NAME, Settings, read_settings
 
 
@@ -34,8 +34,10 @@ class Project:
         return cls(home, read_settings(path), path.parent)
 
     @cached_property
-    def families(self) -> Families:
-        return Families(self.settings_folder / SETTINGS_NAME if self.settings.families else None)
+    def families(self) -> FamilyRegistry:
+        return FamilyRegistry(
+            self.settings_folder / SETTINGS_NAME if self.settings.families else None
+        )
 
     @property
     def configured_targets(self) -> dict[str, Target]:
@@ -50,7 +52,7 @@ class Project:
         return named | {name: one for name, one in BUILT_IN_TARGETS.items() if name not in named}
 
     def stored_targets(self) -> dict[str, Target]:
-        with reading(self.home) as connection:
+        with connect_readonly(self.home) as connection:
             return queries.stored_targets(connection)
 
     def known_targets(self) -> dict[str, Target]:
@@ -65,7 +67,7 @@ class Project:
         device, passed_over = local_device()
         for reason in passed_over:
             log.info(f"Using the CPU, though this machine seems to have a GPU. {reason}")
-        return identify(device.arch, device.cu_count, self.configured_targets)
+        return identify_target(device.arch, device.cu_count, self.configured_targets)
 
     def target_with_results(self, name: str | None) -> Target:
         """The target as its rows describe it. With no name, the only one that has any."""

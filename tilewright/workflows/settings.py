@@ -15,13 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops import parse_op
 from tilewright.core.targets import Target
-from tilewright.gpu_runner.user_kernels.entries import SETTINGS_NAME as SETTINGS_NAME
-from tilewright.gpu_runner.user_kernels.entries import read_toml
-from tilewright.gpu_runner.user_kernels.registry import Families
-from tilewright.sampling.tiers import parse_tier
+from tilewright.gpu_runner.family_registry import FamilyRegistry
+from tilewright.gpu_runner.settings_file import SETTINGS_NAME as SETTINGS_NAME
+from tilewright.gpu_runner.settings_file import read_toml
+from tilewright.sampling.budget import parse_tier
 
 T = TypeVar("T")
 
@@ -90,11 +90,11 @@ class Settings(_Section):
     imports: ImportSettings = ImportSettings()
     regressions: RegressionSettings = RegressionSettings()
     targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
-    families: dict[str, Any] = {}  # `Families` reads these, since a bare runner must too
+    families: dict[str, Any] = {}  # `FamilyRegistry` reads these, since a bare runner must too
 
 
 def read_settings(path: Path) -> Settings:
-    families = Families(path)
+    families = FamilyRegistry(path)
     try:
         settings = Settings.model_validate(read_toml(path)[0])
     except ValidationError as error:
@@ -106,6 +106,6 @@ def read_settings(path: Path) -> Settings:
         raise TilewrightError(f"{path}: {key}: {cause}. See docs/settings.md.") from error
     for name in settings.sampling.max_builds:
         if name not in families:
-            stranger = unknown("family", name, families)
+            stranger = unknown_name_error("family", name, families)
             raise TilewrightError(f"{path}: sampling.max_builds: {stranger}")
     return settings

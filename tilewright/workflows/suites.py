@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops.base import Problem
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.shapes import read_shapes
 from tilewright.suites import SUITES
 from tilewright.suites.base import Suite
@@ -27,14 +27,16 @@ class SuiteSource:
         return Suite.of(self.name, "Your own", self.entries)
 
 
-def find_suite(text: str, defaults: Defaults, folder: Path = Path()) -> SuiteSource:
+def find_suite(text: str, defaults: ReadOptions, folder: Path = Path()) -> SuiteSource:
     if name := _BY_FOLDED_NAME.get(text.strip().lower()):
         return SuiteSource(name)
     path = folder / Path(text).expanduser()
     if not path.exists():
         if path.suffix:
             raise TilewrightError(f"There is no file {path}, and no built-in suite of that name.")
-        raise TilewrightError(f"{unknown('suite', text, SUITES)} Or give a file of shapes.")
+        raise TilewrightError(
+            f"{unknown_name_error('suite', text, SUITES)} Or give a file of shapes."
+        )
     shapes = read_shapes(path, defaults)
     if not any(weight for _, weight in shapes.entries):
         raise TilewrightError(f"{path}: every count is 0, so there is nothing to sample.")

@@ -6,14 +6,14 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.base import Variant
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.gpu_runner.kernels.llvm import tiles
-from tilewright.gpu_runner.kernels.llvm.gemm import gemm_recipe
-from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
-from tilewright.gpu_runner.kernels.llvm.support.routines import clear, copy
-from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
+from tilewright.gpu_runner.kernels.llvm.emitter import Emitter, JitFunction, Value
+from tilewright.gpu_runner.kernels.llvm.gemm import gemm_launch
+from tilewright.gpu_runner.kernels.llvm.launcher import CpuLaunch
+from tilewright.gpu_runner.kernels.llvm.routines import clear, copy
 
 
 @cache
-def _kernel(variant: Variant, sizes: tuple[str, ...]) -> Function:
+def _kernel(variant: Variant, sizes: tuple[str, ...]) -> JitFunction:
     e, dtype = tiles.begin(variant, (*"mnk", *sizes)), variant.dtype
     with tiles.each_tile(e) as (group, tile):
         with tiles.each_step(e, tile, variant) as step:
@@ -25,7 +25,7 @@ def _kernel(variant: Variant, sizes: tuple[str, ...]) -> Function:
     return e.compile()
 
 
-def _gather(e: Emitter, tile: tiles.Tile, step: tiles.Step, dtype: str, group: Value) -> None:
+def _gather(e: Emitter, tile: tiles.TileSlice, step: tiles.KStep, dtype: str, group: Value) -> None:
     """For one tap of the filter, a line of windows is a strided block of the input."""
     channels, width = e["channels"], e["output_x"]
     pixel = e.index(e["groups"], channels)
@@ -38,8 +38,8 @@ def _gather(e: Emitter, tile: tiles.Tile, step: tiles.Step, dtype: str, group: V
         tap_z, tap_y = e.divmod(rest, e["filter_y"])
         first_x = _position(e, "x", 0, tap_x)
         unpadded = (
-            e.ceil_div(e.most(0, e.sub(0, first_x)), e["stride_x"]),
-            e.least(width, e.ceil_div(e.most(0, e.sub(e["input_x"], first_x)), e["stride_x"])),
+            e.ceil_div(e.maximum(0, e.sub(0, first_x)), e["stride_x"]),
+            e.minimum(width, e.ceil_div(e.maximum(0, e.sub(e["input_x"], first_x)), e["stride_x"])),
         )
         with e.loop(e.ceil_div(back, width), e.ir.sdiv(step.front, width)) as line:
             term, windows = _overlap(e, e.index(line, width), unpadded, (step.front, back))
@@ -60,8 +60,8 @@ def _overlap(
     e: Emitter, base: Value, span: tuple[Value, Value], bounds: tuple[Value, Value]
 ) -> tuple[Value, Value]:
     """The start and the length of what `base + span` shares with `bounds`."""
-    start = e.most(e.add(base, span[0]), bounds[0])
-    return start, e.sub(e.least(e.add(base, span[1]), bounds[1]), start)
+    start = e.maximum(e.add(base, span[0]), bounds[0])
+    return start, e.sub(e.minimum(e.add(base, span[1]), bounds[1]), start)
 
 
 def _position(e: Emitter, axis: str, window: Value, tap: Value) -> Value:
@@ -74,6 +74,6 @@ def _within(e: Emitter, axis: str, position: Value) -> Value:
     return e.ir.icmp_unsigned("<", position, e[f"input_{axis}"])
 
 
-def recipe(conv: ConvBwdWeight, config: Config) -> Recipe:
+def recipe(conv: ConvBwdWeight, config: Config) -> CpuLaunch:
     sizes = {"groups": conv.groups, "channels": conv.in_channels, **conv.geometry()}
-    return gemm_recipe(_kernel(conv.variant, tuple(sizes)), conv, config, sizes)
+    return gemm_launch(_kernel(conv.variant, tuple(sizes)), conv, config, sizes)

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from functools import cache
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import Gemm
 from tilewright.gpu_runner.kernels.llvm import tiles
-from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Function, Value
-from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
+from tilewright.gpu_runner.kernels.llvm.emitter import Emitter, JitFunction, Value
+from tilewright.gpu_runner.kernels.llvm.launcher import CpuLaunch
 
 
 @cache
-def _kernel(variant: Variant) -> Function:
+def _kernel(variant: Variant) -> JitFunction:
     e = tiles.begin(variant, "mnk")
     with tiles.each_tile(e) as (batch, tile):
         a, b, c = origins(e, batch)
@@ -24,8 +24,8 @@ def _kernel(variant: Variant) -> Function:
     return e.compile()
 
 
-def recipe(gemm: Gemm, config: Config) -> Recipe:
-    return gemm_recipe(_kernel(gemm.variant), gemm, config, {})
+def recipe(gemm: Gemm, config: Config) -> CpuLaunch:
+    return gemm_launch(_kernel(gemm.variant), gemm, config, {})
 
 
 def origins(e: Emitter, batch: Value) -> list[Value]:
@@ -33,12 +33,12 @@ def origins(e: Emitter, batch: Value) -> list[Value]:
     return [e.index(batch, e.index(e[rows], e[columns])) for rows, columns in ("mk", "kn", "mn")]
 
 
-def gemm_recipe(
-    kernel: Function, problem: Problem, config: Config, sizes: Mapping[str, int]
-) -> Recipe:
+def gemm_launch(
+    kernel: JitFunction, problem: Problem, config: Config, sizes: Mapping[str, int]
+) -> CpuLaunch:
     """The recipe for a kernel that takes the m, n and k of the problem's shape, besides `sizes`."""
     m, n, k, batch = problem.shape
     count, out_dtype = tile_count(problem.shape, config), problem.variant.out_dtype
-    return Recipe(
+    return CpuLaunch(
         kernel, {"m": m, "n": n, "k": k, **sizes}, config, out_dtype, count, batch * m * n
     )

@@ -4,16 +4,16 @@ from functools import cache
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Variant
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
+from tilewright.core.ops.gemm import GemmMultiD
 from tilewright.gpu_runner.kernels.llvm import tiles
-from tilewright.gpu_runner.kernels.llvm.gemm import gemm_recipe, origins
-from tilewright.gpu_runner.kernels.llvm.support.emit import Function
-from tilewright.gpu_runner.kernels.llvm.support.routines import scale
-from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
+from tilewright.gpu_runner.kernels.llvm.emitter import JitFunction
+from tilewright.gpu_runner.kernels.llvm.gemm import gemm_launch, origins
+from tilewright.gpu_runner.kernels.llvm.launcher import CpuLaunch
+from tilewright.gpu_runner.kernels.llvm.routines import scale
 
 
 @cache
-def _kernel(variant: Variant) -> Function:
+def _kernel(variant: Variant) -> JitFunction:
     e = tiles.begin(variant, (*"mnk", "d_tensors"), tensors=["d"])
     with tiles.each_tile(e) as (batch, tile):
         a, b, c = origins(e, batch)
@@ -29,5 +29,5 @@ def _kernel(variant: Variant) -> Function:
     return e.compile()
 
 
-def recipe(gemm: GemmMultiD, config: Config) -> Recipe:
-    return gemm_recipe(_kernel(gemm.variant), gemm, config, {"d_tensors": gemm.d_tensors})
+def recipe(gemm: GemmMultiD, config: Config) -> CpuLaunch:
+    return gemm_launch(_kernel(gemm.variant), gemm, config, {"d_tensors": gemm.d_tensors})

@@ -2,19 +2,19 @@
 
 from functools import cache
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 from tilewright.gpu_runner.kernels.llvm import tiles
-from tilewright.gpu_runner.kernels.llvm.support.emit import I64, Emitter, Function, Value
-from tilewright.gpu_runner.kernels.llvm.support.threads import Recipe
+from tilewright.gpu_runner.kernels.llvm.emitter import I64, Emitter, JitFunction, Value
+from tilewright.gpu_runner.kernels.llvm.launcher import CpuLaunch
 
 _FIELDS = 6  # in a row of the table: m, n, k and the origins in A, B and C
 
 
 @cache
-def _kernel(variant: Variant) -> Function:
+def _kernel(variant: Variant) -> JitFunction:
     e = tiles.begin(variant, (), tensors=["groups"])
     with tiles.each_task(e) as (part, number):
         group, number = _find_group(e, number)
@@ -46,7 +46,9 @@ def _find_group(e: Emitter, number: Value) -> tuple[Value, Value]:
     return e.ir.load(group), e.sub(number, e.ir.load(before))
 
 
-def recipe(problem: GroupedGemm, config: Config) -> Recipe:
+def recipe(problem: GroupedGemm, config: Config) -> CpuLaunch:
     count = sum(tile_count(Shape(*group), config) for group in problem.groups)
     elements = sum(m * n for m, n, _ in problem.groups)
-    return Recipe(_kernel(problem.variant), {}, config, problem.variant.out_dtype, count, elements)
+    return CpuLaunch(
+        _kernel(problem.variant), {}, config, problem.variant.out_dtype, count, elements
+    )

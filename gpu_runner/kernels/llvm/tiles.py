@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilewright.core.ops.base import Variant
-from tilewright.gpu_runner.kernels.llvm.support import routines
-from tilewright.gpu_runner.kernels.llvm.support.emit import Emitter, Value
-from tilewright.gpu_runner.kernels.llvm.support.threads import SHARED
+from tilewright.gpu_runner.kernels.llvm import routines
+from tilewright.gpu_runner.kernels.llvm.emitter import Emitter, Value
+from tilewright.gpu_runner.kernels.llvm.launcher import COMMON_PARAMETERS
 
 
-class Tile(NamedTuple):
+class TileSlice(NamedTuple):
     """One slice of one tile of C, in a GEMM of these sizes."""
 
     m: Value
@@ -23,13 +23,13 @@ class Tile(NamedTuple):
     columns: Value
 
 
-class Step(NamedTuple):
+class KStep(NamedTuple):
     front: Value  # its first term
     depth: Value
 
 
 def begin(variant: Variant, sizes: Iterable[str], tensors: Iterable[str] = ()) -> Emitter:
-    parameters = (*SHARED, *sizes, "a", "b", "c", "workspace", *tensors)
+    parameters = (*COMMON_PARAMETERS, *sizes, "a", "b", "c", "workspace", *tensors)
     return Emitter(f"{variant.op}_{variant.name}", parameters)
 
 
@@ -41,7 +41,7 @@ def each_task(e: Emitter) -> Iterator[tuple[Value, Value]]:
 
 
 @contextmanager
-def each_tile(e: Emitter) -> Iterator[tuple[Value, Tile]]:
+def each_tile(e: Emitter) -> Iterator[tuple[Value, TileSlice]]:
     """The batch and the tile, in a kernel whose GEMMs are all m x n x k."""
     with each_task(e) as (part, number):
         batch, number = e.divmod(number, tile_count(e, e["m"], e["n"]))
@@ -52,30 +52,30 @@ def tile_count(e: Emitter, m: Value, n: Value) -> Value:
     return e.index(e.ceil_div(m, e["tile_m"]), e.ceil_div(n, e["tile_n"]))
 
 
-def tile_at(e: Emitter, number: Value, part: Value, m: Value, n: Value, k: Value) -> Tile:
+def tile_at(e: Emitter, number: Value, part: Value, m: Value, n: Value, k: Value) -> TileSlice:
     row, column = e.divmod(number, e.ceil_div(n, e["tile_n"]))
     top, left = e.index(row, e["tile_m"]), e.index(column, e["tile_n"])
-    rows, columns = e.least(e["tile_m"], e.sub(m, top)), e.least(e["tile_n"], e.sub(n, left))
-    return Tile(m, n, k, part, top, left, rows, columns)
+    rows, columns = e.minimum(e["tile_m"], e.sub(m, top)), e.minimum(e["tile_n"], e.sub(n, left))
+    return TileSlice(m, n, k, part, top, left, rows, columns)
 
 
 @contextmanager
-def each_step(e: Emitter, tile: Tile, variant: Variant) -> Iterator[Step]:
+def each_step(e: Emitter, tile: TileSlice, variant: Variant) -> Iterator[KStep]:
     """The main loop. The block fills `a_tile` as A lies, and `b_tile` row by row."""
     e.call(routines.clear(), e["c_tile"], e.index(tile.rows, e["tile_n"]))
     steps = e.ceil_div(tile.k, e["tile_k"])
     first = e.ir.sdiv(e.index(tile.part, steps), e["split_k"])
     with e.loop(e.ir.sdiv(e.index(tile.part, steps, steps), e["split_k"]), first) as step:
         front = e.index(step, e["tile_k"])
-        depth = e.least(e["tile_k"], e.sub(tile.k, front))
-        yield Step(front, depth)
+        depth = e.minimum(e["tile_k"], e.sub(tile.k, front))
+        yield KStep(front, depth)
         a_strides = (e["tile_k"], 1) if variant.layout[0] == "r" else (1, e["tile_m"])
         scratch = e["a_tile"], e["b_tile"], e["c_tile"]
         extent = tile.rows, tile.columns, depth
         e.call(routines.accumulate(), *scratch, *a_strides, e["tile_n"], *extent)
 
 
-def load_a(e: Emitter, tile: Tile, step: Step, variant: Variant, origin: Value) -> None:
+def load_a(e: Emitter, tile: TileSlice, step: KStep, variant: Variant, origin: Value) -> None:
     """From a dense A that starts at `origin`."""
     if variant.layout[0] == "r":
         offset, leading = e.index(tile.top, tile.k, step.front), tile.k
@@ -87,7 +87,7 @@ def load_a(e: Emitter, tile: Tile, step: Step, variant: Variant, origin: Value) 
     e.call(routines.copy(variant.dtype, "fp32"), source, leading, e["a_tile"], *block)
 
 
-def load_b(e: Emitter, tile: Tile, step: Step, variant: Variant, origin: Value) -> None:
+def load_b(e: Emitter, tile: TileSlice, step: KStep, variant: Variant, origin: Value) -> None:
     if variant.layout[1] == "r":
         offset, leading = e.index(step.front, tile.n, tile.left), tile.n
         routine, extent = routines.copy(variant.dtype, "fp32"), (step.depth, tile.columns)
@@ -98,12 +98,12 @@ def load_b(e: Emitter, tile: Tile, step: Step, variant: Variant, origin: Value) 
     e.call(routine, source, leading, e["b_tile"], e["tile_n"], *extent)
 
 
-def corner(e: Emitter, tile: Tile, origin: Value) -> Value:
+def corner(e: Emitter, tile: TileSlice, origin: Value) -> Value:
     """The tile's offset in a row-major C that starts at `origin`."""
     return e.add(origin, e.index(tile.top, tile.n, tile.left))
 
 
-def store(e: Emitter, tile: Tile, variant: Variant, origin: Value) -> None:
+def store(e: Emitter, tile: TileSlice, variant: Variant, origin: Value) -> None:
     """Write to C, or to this slice's copy of it."""
     offset = corner(e, tile, origin)
     in_slice = e.index(tile.part, e["count"], offset)

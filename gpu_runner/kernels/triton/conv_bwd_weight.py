@@ -5,12 +5,12 @@ import math
 import triton
 import triton.language as tl
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
-from tilewright.gpu_runner.kernels.launches import Recipe, integer
+from tilewright.gpu_runner.kernels.launches import LaunchSequence, integer
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
+from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bound, split_k_launches
 
 
 @triton.jit
@@ -77,14 +77,16 @@ def within(windows: tl.tensor, taps: tl.tensor, size: tl.tensor) -> tl.tensor:
     return (position >= 0) & (position < size)
 
 
-def recipe(conv: ConvBwdWeight, config: Config) -> Recipe:
+def recipe(conv: ConvBwdWeight, config: Config) -> LaunchSequence:
     m, n, k, groups = conv.shape
     geometry = conv.geometry()
     padded = (size + 2 * margin for size, margin in zip(conv.input, conv.padding, strict=True))
     images = conv.batch * math.prod(padded) * groups * conv.in_channels
     # The gathered B is never stored, so its k x n does not bound an offset.
-    largest = max(reach(conv.shape._replace(n=1)), reach(conv.shape._replace(k=1)), images)
-    wide = is_wide(max(largest, *geometry.values()), conv.variant)
+    largest = max(
+        offset_bound(conv.shape._replace(n=1)), offset_bound(conv.shape._replace(k=1)), images
+    )
+    wide = needs_64_bits(max(largest, *geometry.values()), conv.variant)
     whole_vectors = conv.in_channels % 16 == 0
     arguments = [
         integer("m", m, wide, aligned=m % 16 == 0),
@@ -92,7 +94,7 @@ def recipe(conv: ConvBwdWeight, config: Config) -> Recipe:
         integer("channels", conv.in_channels, wide, aligned=whole_vectors),
         *(integer(*each, wide) for each in {"k": k, "batches": groups, **geometry}.items()),
     ]
-    return split_k_recipe(
+    return split_k_launches(
         conv_bwd_weight,
         conv.variant,
         config,

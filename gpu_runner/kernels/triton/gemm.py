@@ -6,12 +6,12 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.gemm import Gemm
-from tilewright.gpu_runner.kernels.launches import Argument, Recipe, integer
+from tilewright.gpu_runner.kernels.launches import KernelArgument, LaunchSequence, integer
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
+from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bound, split_k_launches
 
 
 @triton.jit
@@ -43,34 +43,34 @@ def splitk_gemm(
     tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
 
 
-def recipe(gemm: Gemm, config: Config) -> Recipe:
-    return gemm_recipe(splitk_gemm, gemm, config, [], orders(gemm.layout))
+def recipe(gemm: Gemm, config: Config) -> LaunchSequence:
+    return gemm_launches(splitk_gemm, gemm, config, [], layout_constants(gemm.layout))
 
 
-def orders(layout: str) -> dict[str, int]:
+def layout_constants(layout: str) -> dict[str, int]:
     return {"A_BY_ROW": layout[0] == "r", "B_BY_ROW": layout[1] == "r"}
 
 
-def contiguous(layout: str) -> tuple[bool, bool, bool]:
+def contiguous_sizes(layout: str) -> tuple[bool, bool, bool]:
     """Which of m, n and k lie side by side. Only those are worth a build for being aligned."""
     return layout[0] == "c", True, layout[0] == "r" or layout[1] == "c"
 
 
-def gemm_recipe(
+def gemm_launches(
     kernel: Any,
     gemm: Gemm,
     config: Config,
-    arguments: Iterable[Argument],
+    arguments: Iterable[KernelArgument],
     constants: Mapping[str, int],
-) -> Recipe:
+) -> LaunchSequence:
     """The recipe for a kernel that takes m, n, k and batches, besides `arguments`."""
     m, n, k, batch = gemm.shape
-    wide = is_wide(reach(gemm.shape), gemm.variant)
+    wide = needs_64_bits(offset_bound(gemm.shape), gemm.variant)
     sizes = [
         integer(name, size, wide, aligned=matters and size % 16 == 0)
-        for name, size, matters in zip("mnk", (m, n, k), contiguous(gemm.layout), strict=True)
+        for name, size, matters in zip("mnk", (m, n, k), contiguous_sizes(gemm.layout), strict=True)
     ]
-    return split_k_recipe(
+    return split_k_launches(
         kernel,
         gemm.variant,
         config,

@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 
 from tilewright.core.instances import Config
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
-from tilewright.gpu_runner.kernels.launches import Recipe, integer, pointer
+from tilewright.core.ops.gemm import GemmMultiD
+from tilewright.gpu_runner.kernels.launches import LaunchSequence, integer, pointer
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.gemm import gemm_recipe, orders
+from tilewright.gpu_runner.kernels.triton.gemm import gemm_launches, layout_constants
 
 
 @triton.jit
@@ -46,6 +46,6 @@ def multi_d_gemm(
     tiles.store(total, c, workspace, offsets, inside, count, part, split_k)
 
 
-def recipe(gemm: GemmMultiD, config: Config) -> Recipe:
+def recipe(gemm: GemmMultiD, config: Config) -> LaunchSequence:
     own = [pointer("d", gemm.out_dtype), integer("d_tensors", gemm.d_tensors, wide=False)]
-    return gemm_recipe(multi_d_gemm, gemm, config, own, orders(gemm.layout))
+    return gemm_launches(multi_d_gemm, gemm, config, own, layout_constants(gemm.layout))

@@ -6,11 +6,11 @@ import triton
 import triton.language as tl
 
 from tilewright.core.instances import Config
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
-from tilewright.gpu_runner.kernels.launches import Recipe
+from tilewright.core.ops.gemm import GemmPreshuffle
+from tilewright.gpu_runner.kernels.launches import LaunchSequence
 from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.gemm import gemm_recipe
+from tilewright.gpu_runner.kernels.triton.gemm import gemm_launches
 
 COLUMNS, TERMS = tl.constexpr(BLOCK_COLUMNS), tl.constexpr(BLOCK_TERMS)
 
@@ -47,7 +47,7 @@ def preshuffled_gemm(
     tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
 
 
-def recipe(gemm: GemmPreshuffle, config: Config) -> Recipe:
+def recipe(gemm: GemmPreshuffle, config: Config) -> LaunchSequence:
     # Once packed, B has its terms side by side, however it lay before.
     packed = replace(gemm, layout=f"{gemm.layout[0]}cr")
-    return gemm_recipe(preshuffled_gemm, packed, config, [], {"A_BY_ROW": gemm.layout[0] == "r"})
+    return gemm_launches(preshuffled_gemm, packed, config, [], {"A_BY_ROW": gemm.layout[0] == "r"})

@@ -7,24 +7,29 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.gemm import Gemm
 from tilewright.gpu_runner.kernels.launches import (
-    Argument,
+    KernelArgument,
     Launch,
-    Recipe,
+    LaunchSequence,
     descriptor,
     integer,
     pointer,
 )
 from tilewright.gpu_runner.kernels.triton import gemm as portable
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, sum_slices, with_reduction
+from tilewright.gpu_runner.kernels.triton.tiles import (
+    needs_64_bits,
+    offset_bound,
+    sum_slices,
+    with_reduction,
+)
 
 _ROW_MULTIPLE = 8  # elements: a descriptor's rows are a multiple of 16 bytes
 _WARPGROUP_ROWS = 64  # the least that the warpgroup's matrix instruction takes from its left side
-_MOST_CUS, _SHARED_BYTES = 132, 226 << 10
+_MAX_CUS, _SHARED_BYTES = 132, 226 << 10
 
 
 @triton.jit
@@ -95,13 +100,15 @@ def sum_slices_when_ready(
     sum_slices(workspace, c, count, split_k, BLOCK, SLICES)
 
 
-def recipe(gemm: Gemm, config: Config) -> Recipe:
-    if not _can_be_described(gemm):
+def recipe(gemm: Gemm, config: Config) -> LaunchSequence:
+    if not _fits_descriptors(gemm):
         return portable.recipe(gemm, config)
     m, n, k, _ = gemm.shape
     (tile_m, tile_n, tile_k), count = config.tile, tile_count(gemm.shape, config)
 
-    def operand(name: str, order: str, sizes: tuple[int, int], tile: tuple[int, int]) -> Argument:
+    def operand(
+        name: str, order: str, sizes: tuple[int, int], tile: tuple[int, int]
+    ) -> KernelArgument:
         turn = 1 if order == "r" else -1
         return descriptor(name, gemm.dtype, sizes[::turn], tile[::turn])
 
@@ -112,13 +119,13 @@ def recipe(gemm: Gemm, config: Config) -> Recipe:
     ]
     constants = {
         **tiles.tile_constants(config),
-        **portable.orders(gemm.layout),
+        **portable.layout_constants(gemm.layout),
         "TURNED": tile_m < _WARPGROUP_ROWS <= tile_n,
     }
-    if _persists(gemm, config):
+    if _should_persist(gemm, config):
         arguments += [operand("c", "r", (m, n), (tile_m, tile_n)), integer("n", n, wide=False)]
         product = Launch.of(persistent_gemm, count, arguments, constants, config)
-        return Recipe([product._replace(persistent=True)])
+        return LaunchSequence([product._replace(persistent=True)])
     arguments += [
         pointer("c", gemm.out_dtype),
         pointer("workspace", "fp32"),
@@ -131,24 +138,24 @@ def recipe(gemm: Gemm, config: Config) -> Recipe:
     )
 
 
-def _can_be_described(gemm: Gemm) -> bool:
+def _fits_descriptors(gemm: Gemm) -> bool:
     m, n, k, batch = gemm.shape
     rows = (k if gemm.layout[0] == "r" else m), (n if gemm.layout[1] == "r" else k)
     return (
         gemm.dtype in ("fp16", "bf16")
         and batch == 1
         and not any(length % _ROW_MULTIPLE for length in rows)
-        and not is_wide(reach(gemm.shape), gemm.variant)
+        and not needs_64_bits(offset_bound(gemm.shape), gemm.variant)
     )
 
 
-def _persists(gemm: Gemm, config: Config) -> bool:
+def _should_persist(gemm: Gemm, config: Config) -> bool:
     """It costs a microsecond to start, which only a second wave of large tiles repays."""
     tile_m, tile_n, tile_k = config.tile
-    buffers = config.count("stages") * (tile_m + tile_n) * tile_k + tile_m * tile_n
+    buffers = config.get_int("stages") * (tile_m + tile_n) * tile_k + tile_m * tile_n
     return (
         config.split_k == 1
-        and tile_count(gemm.shape, config) > _MOST_CUS
+        and tile_count(gemm.shape, config) > _MAX_CUS
         and min(tile_m, tile_n) >= _WARPGROUP_ROWS
         and tile_m * tile_n >= 64 * 128
         and gemm.shape.n % _ROW_MULTIPLE == 0

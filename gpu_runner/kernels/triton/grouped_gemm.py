@@ -3,14 +3,14 @@
 import triton
 import triton.language as tl
 
-from tilewright.core.families.base import tile_count
+from tilewright.core.families import tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.ops.grouped_gemm import GroupedGemm
-from tilewright.gpu_runner.kernels.launches import Recipe, integer, pointer
+from tilewright.gpu_runner.kernels.launches import LaunchSequence, integer, pointer
 from tilewright.gpu_runner.kernels.triton import tiles
-from tilewright.gpu_runner.kernels.triton.gemm import contiguous, orders
-from tilewright.gpu_runner.kernels.triton.split_k import is_wide, reach, split_k_recipe
+from tilewright.gpu_runner.kernels.triton.gemm import contiguous_sizes, layout_constants
+from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bound, split_k_launches
 
 FIELDS = tl.constexpr(6)  # in a row of the table: m, n, k and the origins in A, B and C
 SCAN = tl.constexpr(128)  # rows that are searched at once
@@ -82,14 +82,16 @@ def grouped_gemm(
     tiles.store(total, c, workspace, offsets, inside, count, part, split_k)
 
 
-def recipe(problem: GroupedGemm, config: Config) -> Recipe:
+def recipe(problem: GroupedGemm, config: Config) -> LaunchSequence:
     shapes = [Shape(*group) for group in problem.groups]
-    wide = is_wide(sum(map(reach, shapes)), problem.variant)
+    wide = needs_64_bits(sum(map(offset_bound, shapes)), problem.variant)
     tile_total = sum(tile_count(shape, config) for shape in shapes)
     count = sum(shape.m * shape.n for shape in shapes)
     units = {
         f"{name}_UNIT": 16 if matters and all(shape[axis] % 16 == 0 for shape in shapes) else 1
-        for axis, (name, matters) in enumerate(zip("MNK", contiguous(problem.layout), strict=True))
+        for axis, (name, matters) in enumerate(
+            zip("MNK", contiguous_sizes(problem.layout), strict=True)
+        )
     }
     arguments = [
         pointer("groups", "i64"),
@@ -97,12 +99,12 @@ def recipe(problem: GroupedGemm, config: Config) -> Recipe:
         integer("tile_total", tile_total, wide),
         integer("count", count, wide, aligned=units["N_UNIT"] == 16),
     ]
-    return split_k_recipe(
+    return split_k_launches(
         grouped_gemm,
         problem.variant,
         config,
         arguments,
-        orders(problem.layout) | units,
+        layout_constants(problem.layout) | units,
         tiles=tile_total,
         count=count,
         wide=wide,

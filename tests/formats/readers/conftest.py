@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 
 
@@ -8,6 +8,6 @@ from tilewright.formats.readers import read_results
 def read(write):
     def read(*lines, name="renamed.txt", ignore=(), **defaults):
         text = "\n".join(lines).rstrip("\n") + "\n"
-        return read_results(write(text, name), Defaults(**defaults), ignore)
+        return read_results(write(text, name), ReadOptions(**defaults), ignore)
 
     return read

@@ -3,7 +3,7 @@ import pytest
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import parse_config
 from tilewright.core.targets import find_target
-from tilewright.warehouse.loads import Labels, read_load
+from tilewright.warehouse.loads import ImportOverrides, read_load
 
 ROWWISE = "a8w8_rowwise_256x32x64x128_16x16_1x1_intrawave_v3"
 BLOCK = "a8w8_blockscale_1x128x128_256x32x64x128_16x16_intrawave_v1"
@@ -143,6 +143,6 @@ def test_a_count_of_cus_is_no_device(write):
     path = write("\n".join([CURRENT.removeprefix("gfx,"), *rows]))
     with pytest.raises(TilewrightError, match="--target"):
         read_load(path)
-    load = read_load(path, Labels(find_target("gfx942_80")))
+    load = read_load(path, ImportOverrides(find_target("gfx942_80")))
     assert load.rows.select("line", "target").rows() == [(3, "gfx942_80")]
     assert any("304 CUs" in notice for notice in load.passed_over)

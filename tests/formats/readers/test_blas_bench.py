@@ -2,7 +2,7 @@ import pytest
 
 from tests.formats.readers.printed import ROCBLAS, SOLUTION, bench
 from tilewright.core.instances import parse_config
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 
 PLAIN = "rcc:100x200x500"
@@ -95,7 +95,7 @@ def test_failed_checks_and_damaged_lines(read, write):
     frame = read(*lines).frame
     assert frame["status"].to_list()[:3] == ["wrong"] * 3
     assert "values under a header of 12" in frame["fault"][3]
-    assert "in the middle" in read_results(write(bench()[:-1]), Defaults()).frame["fault"][0]
+    assert "in the middle" in read_results(write(bench()[:-1]), ReadOptions()).frame["fault"][0]
 
 
 def test_a_job_runners_prefix(read):

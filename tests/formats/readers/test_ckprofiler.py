@@ -11,7 +11,7 @@ from tests.formats.readers.printed import (
     ck_conv_perf,
     ck_perf,
 )
-from tilewright.formats.tool_output.ckprofiler_names import tile_axes
+from tilewright.formats.tool_output.ckprofiler_problems import tile_axes
 
 SPLIT_K = "GemmXdlSplitKCShuffle_Default_RCR_B256_Vec8x1x4_32x64x4x8"
 

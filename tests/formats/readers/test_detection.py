@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.formats.readers import printed
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.results import NotResults
+from tilewright.formats.results import NotResultsError
 
 LOGS = {
     "ckProfiler log": f"{printed.CK_TENSORS}\n{printed.ck_perf()}\n{printed.ck_best()}",
@@ -70,7 +70,7 @@ def test_a_table_that_quotes_a_tool_is_still_a_table(read, note):
     ],
 )
 def test_other_files_are_told_what_they_are(read, text, kind):
-    with pytest.raises(NotResults, match=re.escape(f"renamed.txt is {kind}")):
+    with pytest.raises(NotResultsError, match=re.escape(f"renamed.txt is {kind}")):
         read(text)
 
 
@@ -78,7 +78,7 @@ def test_other_files_are_told_what_they_are(read, text, kind):
 def test_times_with_no_unit_are_not_taken_for_a_list_of_shapes(read, text):
     with pytest.raises(TilewrightError) as caught:
         read(text)
-    assert not isinstance(caught.value, NotResults)
+    assert not isinstance(caught.value, NotResultsError)
 
 
 @pytest.mark.parametrize("name", INPUTS)
@@ -93,6 +93,6 @@ def test_a_mangled_copy_gives_a_result_or_a_message(tmp_path_factory, name, data
     path = tmp_path_factory.getbasetemp() / "mangled.txt"
     path.write_bytes(text.encode())
     with contextlib.suppress(TilewrightError):
-        frame = read_results(path, Defaults()).frame
+        frame = read_results(path, ReadOptions()).frame
         sound = frame.filter(frame["fault"].is_null())
         assert sound["problem"].null_count() == sound["config"].null_count() == 0

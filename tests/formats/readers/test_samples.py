@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.results import NotResults
+from tilewright.formats.results import NotResultsError
 
 SAMPLES = Path(__file__).parents[4] / "shared" / "samples"
 
@@ -41,9 +41,9 @@ rocfft/*.log                  1 0 0         len_4096_single_ip         -        
 def test_results(row):
     pattern, *counts, problem, tile, split, time_us = row.split()
     (path,) = SAMPLES.glob(pattern)
-    results = read_results(path, Defaults())
+    results = read_results(path, ReadOptions())
     timed = results.frame.filter(status="ok")
-    found = len(timed), len(results.frame) - len(timed), sum(results.passed_over.values())
+    found = len(timed), len(results.frame) - len(timed), sum(results.omitted.values())
     assert found == tuple(map(int, counts))
     assert results.frame["fault"].is_null().all()
     first = timed.row(0, named=True)
@@ -56,5 +56,5 @@ def test_results(row):
 def test_files_of_other_kinds():
     folders = "*-commands", "*-config", "*-json", "*-profile-*", "*-untuned-*", "*-cache", "shape-*"
     for path in (path for folder in folders for path in SAMPLES.glob(f"{folder}/*")):
-        with pytest.raises(NotResults):
-            read_results(path, Defaults())
+        with pytest.raises(NotResultsError):
+            read_results(path, ReadOptions())

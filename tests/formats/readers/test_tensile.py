@@ -5,10 +5,10 @@ import pytest
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import parse_config
 from tilewright.core.targets import find_target
-from tilewright.formats.problems import Defaults
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.readers.tensile_names import solution_axes, variant_columns
-from tilewright.warehouse.loads import Labels, read_load
+from tilewright.formats.tool_output.tensile_names import solution_axes, variant_columns
+from tilewright.warehouse.loads import ImportOverrides, read_load
 
 NAMES = [f"Cijk_Alik_Bljk_HHS_BH_MT64x32x16_SE_GSU{split}_K1_WG16_8_1" for split in (1, 3)]
 HEADER = "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"
@@ -21,7 +21,7 @@ def table(*rows, names=NAMES):
 
 @pytest.fixture
 def read(write):
-    return lambda content, ignore=(): read_results(write(content), Defaults(), ignore)
+    return lambda content, ignore=(): read_results(write(content), ReadOptions(), ignore)
 
 
 def test_each_cell_becomes_a_timing(read):
@@ -92,7 +92,7 @@ def test_the_device_must_be_given(write):
     path = write(table("4000, 8000"))
     with pytest.raises(TilewrightError, match="--target"):
         read_load(path)
-    rows = read_load(path, Labels(find_target("gfx908_120"))).rows
+    rows = read_load(path, ImportOverrides(find_target("gfx908_120"))).rows
     assert rows.select("target", "quarantine_reason").unique().rows() == [("gfx908_120", None)]
 
 

@@ -4,13 +4,13 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from tilewright.core.files import digest
-from tilewright.gpu_runner.kernels.compiler import Binary
+from tilewright.core.files import stable_hash
+from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.kernels.sources import cache_folder
 
 
 def _library(kernel, call):
-    path = cache_folder() / f"{digest(kernel.fingerprint, call.key)}.so"
+    path = cache_folder() / f"{stable_hash(kernel.fingerprint, call.key)}.so"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         files = Path(__file__).with_name("threads.hpp"), kernel.entry.path("source")
@@ -24,7 +24,7 @@ def _library(kernel, call):
 def binary_of(kernel, call):
     path, widths = _library(kernel, call), ctypes.create_string_buffer(64)
     ctypes.CDLL(path).widths(widths)
-    return Binary(call.name, 0, 0, tuple(widths.value), (), path.read_bytes())
+    return CodeObject(call.name, 0, 0, tuple(widths.value), (), path.read_bytes())
 
 
 def launcher_of(kernel, call):

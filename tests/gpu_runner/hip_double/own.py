@@ -12,18 +12,17 @@ from tests.gpu_runner.hip_double import host_kernels
 from tests.gpu_runner.interpreter import _builder, _install
 from tests.gpu_runner.interpreter import _dot as _float_dot
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.kernels.code_objects import hsaco_metadata
-from tilewright.gpu_runner.kernels.compiler import cached
+from tilewright.gpu_runner.family_registry import host_families
+from tilewright.gpu_runner.kernels.compiler import cached_code_object, hsaco_metadata
 from tilewright.gpu_runner.operands.encodings import decode, encode
-from tilewright.gpu_runner.user_kernels.kernels.kinds import SourceKernel
-from tilewright.gpu_runner.user_kernels.registry import host_families
+from tilewright.gpu_runner.user_kernels.providers import SourceProvider
 
 _SCALARS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "u1": np.bool_}
 
 
 def launchers(plan):
     """For the code of each of users' kernels in a plan, how to make what launches it."""
-    found, own = {}, host_families().own
+    found, own = {}, host_families().providers
     for instance in plan.instances:
         kernel = own.get(instance.family)
         try:
@@ -32,10 +31,10 @@ def launchers(plan):
             continue
         for job, call in builds.items():
             if job.is_built():
-                binary = cached(job.key, plan.target.arch, call.compile)
+                binary = cached_code_object(job.key, plan.target.arch, call.compile)
                 found[binary.code] = (
                     partial(host_kernels.launcher_of, kernel, call)
-                    if isinstance(kernel, SourceKernel)
+                    if isinstance(kernel, SourceProvider)
                     else partial(partial, _interpret, call, binary)
                 )
     return found

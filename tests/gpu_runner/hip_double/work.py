@@ -11,16 +11,15 @@ import numpy as np
 from tests.gpu_runner.hip_double import own
 from tests.gpu_runner.interpreter import interpret
 from tilewright.core.plans import read_plan
-from tilewright.gpu_runner.backends.reference_instance import ON_GPU
-from tilewright.gpu_runner.kernels import builds_for, triton_recipe
-from tilewright.gpu_runner.kernels.code_objects import hsaco_metadata
-from tilewright.gpu_runner.kernels.compiler import build
-from tilewright.gpu_runner.user_kernels.registry import host_families
+from tilewright.gpu_runner.backends.base import GPU_CANARY
+from tilewright.gpu_runner.family_registry import host_families
+from tilewright.gpu_runner.kernels import builds_for, triton_launches
+from tilewright.gpu_runner.kernels.compiler import build_kernel, hsaco_metadata
 
 _ARCH = os.environ["DOUBLE_ARCH"]
 _NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}
 # The reference instance is far too large to interpret, and its output is never read.
-_WATCHING = triton_recipe(ON_GPU.instance).launches[0].build
+_WATCHING = triton_launches(GPU_CANARY.instance).launches[0].build
 _TRANSPOSED = {111: False, 112: True}
 _BLAS_TYPES = {0: np.float32, 2: np.float16}
 _FFT_TYPES = {
@@ -37,9 +36,9 @@ def _launchers():
     plan = read_plan(Path(os.environ["DOUBLE_PLAN"]))
     specs = builds_for(plan.instances)
     for instance in plan.instances:
-        if kernel := host_families().own.get(instance.family):
+        if kernel := host_families().providers.get(instance.family):
             specs += kernel.check_builds(instance.problem, plan.target)
-    binaries = {spec: build(spec, _ARCH) for spec in specs}
+    binaries = {spec: build_kernel(spec, _ARCH) for spec in specs}
     ours = {each.code: partial(partial, _interpret, spec, each) for spec, each in binaries.items()}
     return ours | own.launchers(plan)
 

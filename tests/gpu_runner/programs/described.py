@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
-from tilewright.gpu_runner.user_kernels.registry import Families
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 
 PLAIN = {
     "op": '"gemm"',
@@ -29,7 +29,7 @@ def program(folder, base=PLAIN, **settings):
     lines = [f"{key} = {value}" for key, value in {**base, **settings}.items() if value]
     path = folder / "tilewright.toml"
     path.write_text("\n".join(["[families.mine]", 'kind = "program"', *lines]))
-    return Families(path).own["mine"]
+    return FamilyRegistry(path).providers["mine"]
 
 
 def script(path, text):

@@ -7,7 +7,7 @@ import pytest
 from tests.gpu_runner.programs.described import CK_TILE_KERNEL, instance, outcomes, program, script
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.supervision.builders import Builders
+from tilewright.gpu_runner.processes.compile_pool import CompilePool
 
 TARGET = BUILT_IN_TARGETS["gfx942"]
 MAKE = """
@@ -30,7 +30,7 @@ def build(tmp_path):
         command = '["./make", "{configs}", "{name}"]'
         own = program(tmp_path, program='"./{name}"', name='"k{x}"', build=command, version=version)
         jobs = own.jobs([instance(x=x) for x in levels], TARGET)
-        with Builders(1, 60) as builders:
+        with CompilePool(1, 60) as builders:
             done = dict(builders.outcomes(job for job in jobs if not job.is_built()))
         failed = [failure.reason for failure in done.values() if failure]
         return failed, (tmp_path / "builds").read_text().splitlines(), own

@@ -18,8 +18,8 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.kernels import builds_for
-from tilewright.gpu_runner.kernels.compiler import build
-from tilewright.gpu_runner.supervision.locks import device_lock, lock_path
+from tilewright.gpu_runner.kernels.compiler import build_kernel
+from tilewright.gpu_runner.supervision.supervisor import device_lock, lock_path
 
 SETTINGS = """
 [families.script]
@@ -159,7 +159,7 @@ def test_every_gpu_that_is_free_is_used(tmp_path):
     (site.folder / "bench.sh").write_text(SCRIPT.replace("-gt 4", "-gt 0"))
     plan_of(BUILT_IN_TARGETS["gfx942"], []).write(tmp_path / "no_kernels.json")
     for spec in builds_for([], "gfx942"):
-        build(spec, "gfx942")
+        build_kernel(spec, "gfx942")
     with device_lock("0000:01:00.0", pause=lambda: pytest.fail("the device is not free")):
         message, code = site.run(
             ROCM_PATH=str(rocm),

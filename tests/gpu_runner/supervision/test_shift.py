@@ -7,11 +7,10 @@ import pytest
 from tests.gpu_runner.cases import tiled
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
-from tilewright.gpu_runner.supervision.ledger import Ledger
-from tilewright.gpu_runner.supervision.processes import ChildLost
-from tilewright.gpu_runner.supervision.shift import Shift
-from tilewright.gpu_runner.supervision.stations import Unusable
-from tilewright.gpu_runner.timing import Outcome, Report
+from tilewright.gpu_runner.processes.child import ChildDied
+from tilewright.gpu_runner.supervision.device_process import DeviceUnusable
+from tilewright.gpu_runner.supervision.device_session import DeviceSession, PendingOutcomes
+from tilewright.gpu_runner.timing import Outcome, TimingUpdate
 
 INSTANCES = [tiled("gemm:fp16:rcr:19x37x9000", "cpu", split_k) for split_k in range(1, 101)]
 TIMED = Outcome(Status.OK, None, (1.0,))
@@ -28,21 +27,21 @@ class Scripted:
 
     def start(self, glance):
         if not self.starts(self.launches):
-            raise Unusable("No GPU.")
+            raise DeviceUnusable("No GPU.")
 
     def reports(self, group, timeout_s, glance):
         for position, instance in enumerate(group):
-            yield Report(position)
+            yield TimingUpdate(position)
             self.launches += 1
             if not (outcome := self.fate(self.launches, instance)):
-                raise ChildLost("boom")
-            yield Report(position, outcome)
+                raise ChildDied("boom")
+            yield TimingUpdate(position, outcome)
 
 
 def work(station, saved, instances=INSTANCES, proven=None):
-    ledger = Ledger(lambda instance, outcome: saved.append(outcome.status), proven)
+    ledger = PendingOutcomes(lambda instance, outcome: saved.append(outcome.status), proven)
     groups = [instances[at : at + 10] for at in range(0, len(instances), 10)]
-    Shift(station, ledger, 1, threading.Event()).work(groups)
+    DeviceSession(station, ledger, 1, threading.Event()).work(groups)
 
 
 @pytest.mark.parametrize("afterwards", [None, WRONG], ids=["crashes", "garbage"])
@@ -84,8 +83,8 @@ def test_a_run_in_which_everything_crashes_stops_early():
 def test_a_bad_problem_that_comes_first_costs_only_itself():
     bad, saved = INSTANCES[:30], []
     station = Scripted(lambda _, instance: None if instance in bad else TIMED)
-    ledger = Ledger(lambda instance, outcome: saved.append(outcome.status), None)
-    Shift(station, ledger, 1, threading.Event()).work([bad, INSTANCES[30:]])
+    ledger = PendingOutcomes(lambda instance, outcome: saved.append(outcome.status), None)
+    DeviceSession(station, ledger, 1, threading.Event()).work([bad, INSTANCES[30:]])
     assert (saved.count(Status.CRASHED), saved.count(Status.OK)) == (30, 70)
 
 
@@ -98,7 +97,7 @@ def test_failures_of_a_family_that_never_worked_are_kept(fate, count, status):
 
 def test_a_provisional_timing_waits_for_its_revision_but_not_for_ever():
     saved, revised = [], Outcome(Status.OK, None, (1.0, 2.0))
-    ledger = Ledger(lambda *pair: saved.append(pair), None)
+    ledger = PendingOutcomes(lambda *pair: saved.append(pair), None)
     first, second, third = INSTANCES[:3]
     ledger.enter(first, TIMED, provisional=True)
     ledger.enter(second, TIMED, provisional=True)

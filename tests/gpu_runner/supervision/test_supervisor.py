@@ -9,11 +9,11 @@ from tests.gpu_runner.cases import tiled
 from tests.gpu_runner.supervision.bad_builds import BadBuild
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
-from tilewright.gpu_runner.limits import Limits
-from tilewright.gpu_runner.supervision.builders import Builders
-from tilewright.gpu_runner.supervision.stations import open_stations
+from tilewright.gpu_runner.processes.compile_pool import CompilePool
+from tilewright.gpu_runner.supervision.device_process import open_device_processes
 from tilewright.gpu_runner.supervision.supervisor import supervise
-from tilewright.gpu_runner.timing import Outcome, Report
+from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.gpu_runner.timing import Outcome, TimingUpdate
 
 
 def instances(*splits, m=19):
@@ -37,7 +37,7 @@ class Steady:
     def close(self): ...
 
     def reports(self, group, timeout_s, glance):
-        return (Report(at, Outcome(Status.OK, None, (1.0,))) for at in range(len(group)))
+        return (TimingUpdate(at, Outcome(Status.OK, None, (1.0,))) for at in range(len(group)))
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,10 @@ class Steady:
     ],
 )
 def test_a_fault_costs_one_instance(splits, expected):
-    with open_stations("cpu", faults.FaultyBackend) as stations:
-        timed, failed = failures(supervise(stations, [instances(*splits)], lambda _: [], Limits(5)))
+    with open_device_processes("cpu", faults.FaultyBackend) as stations:
+        timed, failed = failures(
+            supervise(stations, [instances(*splits)], lambda _: [], Timeouts(5))
+        )
     assert timed == 8
     assert list(failed) == [split for split in splits if split > 8]
     assert all(map(str.startswith, failed.values(), expected)), failed
@@ -67,7 +69,7 @@ def test_a_compilers_fault_costs_the_instances_of_its_build(tmp_path):
     def jobs_of(group):
         return [BadBuild(tmp_path, does.get(each.config.split_k, "good")) for each in group]
 
-    limits = Limits(build_timeout_s=6)
+    limits = Timeouts(build_timeout_s=6)
     timed, failed = failures(supervise([Steady()], [instances(*range(1, 11))], jobs_of, limits))
     crashed = "crashed: the compiler crashed: the process ended with"
     assert timed == 6
@@ -86,12 +88,15 @@ def test_what_is_built_is_timed_while_the_rest_compiles(tmp_path):
     def jobs_of(group):
         return [BadBuild(tmp_path, "wait")] * (group == slow)
 
-    batches = supervise([Steady()], [slow, ready], jobs_of, Limits(timeout_s=0.001))
+    batches = supervise([Steady()], [slow, ready], jobs_of, Timeouts(timeout_s=0.001))
     assert [instance for _, instance, _ in next(batches)] == ready
     (tmp_path / "go").touch()
     assert failures(batches) == (1, {})
 
 
 def test_a_full_disk_is_no_fault_of_the_build(tmp_path):
-    with Builders(1, 60) as builders, pytest.raises(TilewrightError, match=r"No space.*Make room"):
+    with (
+        CompilePool(1, 60) as builders,
+        pytest.raises(TilewrightError, match=r"No space.*Make room"),
+    ):
         builders.submit(BadBuild(tmp_path, "fill")).result()

@@ -7,14 +7,14 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
+from tilewright.gpu_runner.family_registry import host_families
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.compiler import BuildError
 from tilewright.gpu_runner.operands.tensors import Tensor
-from tilewright.gpu_runner.user_kernels.description.reference import spread_indices
-from tilewright.gpu_runner.user_kernels.description.tensors import DeviceTensor, HostTensor
-from tilewright.gpu_runner.user_kernels.kernels.launcher import packed_arguments
-from tilewright.gpu_runner.user_kernels.kernels.rtc import open_compiler
-from tilewright.gpu_runner.user_kernels.registry import host_families
+from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
+from tilewright.gpu_runner.user_kernels.recording import DeviceTensor, HostTensor
+from tilewright.gpu_runner.user_kernels.reference import spread_indices
+from tilewright.gpu_runner.user_kernels.runtime_compiler import open_compiler
 
 H100 = BUILT_IN_TARGETS["h100"]
 PROBLEMS = {"tiled": "gemm:fp32:rcr:64x48x512", "blockscale": "gemm:fp8:rcr:1x48x512:scaling=block"}
@@ -28,7 +28,7 @@ def edit(path, old, new):
 
 
 def first_instance(name, target=H100):
-    kernel, problem = host_families().own[name], parse_problem(PROBLEMS[name])
+    kernel, problem = host_families().providers[name], parse_problem(PROBLEMS[name])
     return kernel, Instance(problem, name, kernel.family.configs(problem, target)[0])
 
 
@@ -96,10 +96,10 @@ def test_what_problems_leaves_out_is_the_plain_case(project, more):
 
 def test_only_legal_configs_and_useful_splits_are_offered(project):
     configs = host_families()["tiled"].configs(parse_problem("gemm:fp32:rcr:8x8x64"), H100)
-    assert {(c.count("tile_k"), c.split_k) for c in configs} == {
+    assert {(c.get_int("tile_k"), c.split_k) for c in configs} == {
         (16, 1), (16, 2), (16, 4), (32, 1), (32, 2),
     }  # fmt: skip
-    assert {c.count("per_thread") for c in configs if c.tile[:2] == (128, 128)} == {8}
+    assert {c.get_int("per_thread") for c in configs if c.tile[:2] == (128, 128)} == {8}
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_triton_launch_is_specialised_as_the_jit_would(project):
 def test_the_triton_example_compiles_for_the_h100_and_skips_older_gpus(project):
     pytest.importorskip("triton")
     call = first_call("blockscale")
-    assert packed_arguments(call, binary := call.compile()) and binary.matrix_instructions
+    assert pack_arguments(call, binary := call.compile()) and binary.matrix_instructions
     problem = parse_problem(PROBLEMS["blockscale"])
     assert not host_families()["blockscale"].configs(problem, Target("mi250", "gfx90a", 110))
 
@@ -160,10 +160,10 @@ def test_the_real_run_time_compilers(project, name):
 
     edit(project / "tiled_gemm.py", "k, ALPHA)", "k)")
     with pytest.raises(CannotRun, match="takes 7 arguments, not 6"):
-        packed_arguments(first_call("tiled", target), binary)
+        pack_arguments(first_call("tiled", target), binary)
     edit(project / "tiled_gemm.py", "(x, w, out, m, n, k)", "(x, w, out, m, n, 2**32, 1.0)")
     with pytest.raises(CannotRun, match=r"argument 6 .* 4 bytes"):
-        packed_arguments(first_call("tiled", target), binary)
+        pack_arguments(first_call("tiled", target), binary)
 
     line = edit(source, "1LL * blockIdx.x", "zz")
     with pytest.raises(BuildError, match=rf"^tiled_gemm\.cpp.{line}\b.*zz"):

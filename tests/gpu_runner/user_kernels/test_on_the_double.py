@@ -12,8 +12,8 @@ from tests.gpu_runner.hip_double.install import install
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.kernels.compiler import cached
-from tilewright.gpu_runner.user_kernels.registry import Families
+from tilewright.gpu_runner.family_registry import FamilyRegistry
+from tilewright.gpu_runner.kernels.compiler import cached_code_object
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("cc") and shutil.which("c++") and find_spec("hip") and find_spec("triton")),
@@ -53,11 +53,13 @@ FAILING = {
 @pytest.fixture(scope="module")
 def rows(module_project, tmp_path_factory):
     rocm = install(tmp_path_factory.mktemp("rocm"))
-    own = Families(module_project / "tilewright.toml").own
+    own = FamilyRegistry(module_project / "tilewright.toml").providers
     # A process that interprets cannot compile, and the double's hiprtc only has a version.
     with mock.patch.object(type(own["tiled"]), "compiler", return_value="hiprtc-9.0"):
         for job, call in own["tiled"].builds(tiled(), TARGET).items():
-            cached(job.key, TARGET.arch, lambda call=call: binary_of(own["tiled"], call))
+            cached_code_object(
+                job.key, TARGET.arch, lambda call=call: binary_of(own["tiled"], call)
+            )
         for instance in RIGHT:
             for job in own[instance.family].jobs([instance], TARGET):
                 job.run()
@@ -84,7 +86,7 @@ def test_right_kernels_are_checked_and_timed_cold(rows):
 
 
 def test_a_version_is_the_compiler_and_the_source(rows, module_project):
-    own = Families(module_project / "tilewright.toml").own
+    own = FamilyRegistry(module_project / "tilewright.toml").providers
     assert rows[tiled()]["version"] == f"hiprtc-9.0+{own['tiled'].fingerprint}"
     assert rows[blockscale()]["version"] == own["blockscale"].version("hip")
 

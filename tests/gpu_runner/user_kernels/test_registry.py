@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import FAMILIES
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.user_kernels.registry import Families, host_families
+from tilewright.gpu_runner.family_registry import FamilyRegistry, host_families
 
 _TRITON = 'kind = "triton"\ndescription = "x.py"\n'
 _SOURCE = 'kind = "source"\ndescription = "x.py"\n'
@@ -15,7 +15,7 @@ _SOURCE = 'kind = "source"\ndescription = "x.py"\n'
 
 def _families(folder, text):
     (path := folder / "tilewright.toml").write_text(text)
-    return Families(path)
+    return FamilyRegistry(path)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_one_folders_families_and_modules_never_reach_another(
     assert host_families()["varied"].op == "gemm"
     assert "slices" not in sys.modules and sys.path == path
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
-    assert list(host_families()) == list(FAMILIES)
+    assert list(host_families()) == list(BUILT_IN_FAMILIES)
     monkeypatch.setenv("TILEWRIGHT_HOME", str(project))
     assert "varied" in host_families()
 
@@ -93,5 +93,5 @@ def test_a_fingerprint_follows_every_source(project, edited, changed):
 
 def test_a_fingerprint_is_the_same_in_any_folder(project, module_project):
     pytest.importorskip("triton")
-    copy = Families(module_project / "tilewright.toml")
+    copy = FamilyRegistry(module_project / "tilewright.toml")
     assert host_families().fingerprints("hip") == copy.fingerprints("hip")

@@ -2,13 +2,11 @@
 
 from functools import lru_cache
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.ops.fft import Fft
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_multi_d import GemmMultiD
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 
 OPS: dict[str, type[Problem]] = {
@@ -22,7 +20,7 @@ def parse_op(text: str) -> str:
     name = text.strip().lower()
     name = _ALIASES.get(name, name)
     if name not in OPS:
-        raise unknown("op", text, OPS)
+        raise unknown_name_error("op", text, OPS)
     return name
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from tilewright.core.dtypes import default_out_dtype
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 
 MAX_SIZE = 2**63 - 1
 
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
         A hash of m, n and k decides. So every day, import and machine agrees with no stored list,
         and the same sizes in another dtype, or transposed, cannot leak into training.
         """
-        return int(digest("audit", sorted((self.m, self.n)), self.k), 16) % _AUDIT_ONE_IN == 0
+        return int(stable_hash("audit", sorted((self.m, self.n)), self.k), 16) % _AUDIT_ONE_IN == 0
 
 
 def check_sizes(shape: Shape) -> None:

@@ -28,7 +28,7 @@ _TOKEN = re.compile(
 )
 
 
-class Side(NamedTuple):
+class FftOperand(NamedTuple):
     """The input or the output of a transform. An element is a real number or a complex one."""
 
     lengths: Sizes
@@ -67,7 +67,7 @@ class Side(NamedTuple):
         return True
 
 
-class Extras(NamedTuple):
+class FftExtras(NamedTuple):
     """What a token can say and no suite does. It keeps imported results apart from plain ones."""
 
     planar_input: bool = False
@@ -79,7 +79,7 @@ class Extras(NamedTuple):
     devices: int = 0  # 0 where the token names no count
 
 
-NO_EXTRAS = Extras()
+NO_EXTRAS = FftExtras()
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Fft(Problem):
     ostride: Sizes
     idist: int
     odist: int
-    extras: Extras = NO_EXTRAS
+    extras: FftExtras = NO_EXTRAS
 
     def __post_init__(self) -> None:
         if not len(self.lengths) == len(self.istride) == len(self.ostride):
@@ -162,7 +162,7 @@ class Fft(Problem):
             ostride=_split(match["ostride"]),
             idist=int(match["idist"]),
             odist=int(match["odist"]),
-            extras=Extras(
+            extras=FftExtras(
                 planar_input=match["itype"].endswith("p"),
                 planar_output=match["otype"].endswith("p"),
                 ioffset=_split(match["ioffset"]),
@@ -227,11 +227,11 @@ class Fft(Problem):
         return float(sum(side.elements * side.element_bytes for side in (self.input, self.output)))
 
     @property
-    def input(self) -> Side:
+    def input(self) -> FftOperand:
         return self._side(self.istride, self.idist, is_complex=not self.real or self.inverse)
 
     @property
-    def output(self) -> Side:
+    def output(self) -> FftOperand:
         return self._side(self.ostride, self.odist, is_complex=not (self.real and self.inverse))
 
     @property
@@ -266,10 +266,10 @@ class Fft(Problem):
                 )
         return None
 
-    def _side(self, strides: Sizes, distance: int, *, is_complex: bool) -> Side:
+    def _side(self, strides: Sizes, distance: int, *, is_complex: bool) -> FftOperand:
         lengths = _hermitian(self.lengths) if self.real and is_complex else self.lengths
         size = int(element_bytes(self.dtype)) * (2 if is_complex else 1)
-        return Side(lengths, strides, distance, self.batch, is_complex, size)
+        return FftOperand(lengths, strides, distance, self.batch, is_complex, size)
 
     def _array_types(self) -> tuple[str, str]:
         kind = "H" if self.real else "C"

@@ -8,18 +8,18 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, AxisValue
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import GemmPreshuffle
 from tilewright.core.status import Status
 from tilewright.formats import cells
-from tilewright.formats.problems import Defaults, Gaps, read_problems
-from tilewright.formats.readers import base
-from tilewright.formats.results import Results
-from tilewright.formats.sources import Source
-from tilewright.formats.tables import Table, find_header, read_table
+from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
+from tilewright.formats.readers import assembly
+from tilewright.formats.results import ParsedResults
+from tilewright.formats.sources import InputFile
+from tilewright.formats.tables import TextTable, find_header, read_table
 
 NAME = "AITER tuned CSV"
 
-_NEEDS = "M, N, K, us, kernelName, and kernelId or solidx"
+_REQUIRED_COLUMNS = "M, N, K, us, kernelName, and kernelId or solidx"
 _ASSEMBLY_ONLY = {"m", "n", "k", "bias", "outdtype", "splitk", "us"}  # the first asm_a8w8_gemm.csv
 _COLUMNS = ("kernelid", "kernelname", "libtype", "splitk", "errratio", "outdtype", "scaleab")
 _TRAITS = {
@@ -28,10 +28,10 @@ _TRAITS = {
     "bpreshuffle": "[bw]preshuffle",
     "batched": "batched",
 }
-_MOST_MISMATCHES = 0.05  # the tuner's default limit, as a share of the output's elements
-_LARGEST_LOG2 = 30
+_MAX_MISMATCH_RATIO = 0.05  # the tuner's default limit, as a share of the output's elements
+_MAX_LOG2_SPLIT = 30
 # The first that matches a kernel's name gives its tile.
-_TILES = [
+_TILE_PATTERNS = [
     re.compile(pattern.replace("#", r"\d{1,9}"))
     for pattern in (
         r"_MT(?P<tile_n>#)x(?P<tile_m>#)x(?P<tile_k>#)",  # hipBLASLt is column-major
@@ -54,31 +54,31 @@ def recognises(head: Sequence[str]) -> bool:
     return candidates and find_header(head, _is_header) is not None
 
 
-def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
-    gaps = Gaps(defaults)
-    table = read_table(path, _is_header, _NEEDS)
-    table = _in_todays_columns(table)
+def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
+    gaps = ReadContext(defaults)
+    table = read_table(path, _is_header, _REQUIRED_COLUMNS)
+    table = _with_current_columns(table)
     is_whole = table.column("kernelname").is_not_null()
-    table = base.pass_over(
+    table = assembly.omit_rows(
         table, is_whole & table.column("us").is_null(), "rows with no time", gaps
     )
 
-    family = _family(table)
+    family = _detect_family(table)
     id_column = "solidx" if "solidx" in table.columns else "kernelid"
     keys = pl.DataFrame(
         {
             **{name: table.column(name) for name in ("kernelname", "splitk")},
             "libtype": table.column("libtype").str.to_lowercase(),
-            "id": cells.integers(table, id_column),
-            "split": cells.integers(table, "splitk"),
+            "id": cells.parse_integers(table, id_column),
+            "split": cells.parse_integers(table, "splitk"),
         }
     )
-    configs = base.read_configs(table, keys, lambda row: _axes(row, family, id_column), ignore)
+    configs = assembly.read_configs(table, keys, lambda row: _axes(row, family, id_column), ignore)
     problems = read_problems(_with_variant(table, family, gaps), gaps)
-    return base.assemble(table, gaps, problems, configs, _timings(table, family))
+    return assembly.assemble_results(table, gaps, problems, configs, _result_columns(table, family))
 
 
-def _in_todays_columns(table: Table) -> Table:
+def _with_current_columns(table: TextTable) -> TextTable:
     """Generations differ in spelling: errRatio or err_ratio, us or soltimes."""
     spelled = {name.replace("_", ""): table.column(name) for name in table.columns}
     if spelled.keys() == _ASSEMBLY_ONLY:
@@ -88,7 +88,7 @@ def _in_todays_columns(table: Table) -> Table:
     return table.with_columns(**{name: spelled[name] for name in _COLUMNS if name in spelled})
 
 
-def _family(table: Table) -> str:
+def _detect_family(table: TextTable) -> str:
     """The names of the kernels say it too, so a file that was renamed is still understood."""
     if "solidx" in table.columns:
         return "bf16"
@@ -111,20 +111,20 @@ def _family(table: Table) -> str:
     )
 
 
-def _with_variant(table: Table, family: str, gaps: Gaps) -> Table:
+def _with_variant(table: TextTable, family: str, gaps: ReadContext) -> TextTable:
     dtype = table.column("q_dtype_w").fill_null(table.column("dtype"))
     if dtype.has_nulls():
         implied = {"a4w4": "fp4", "bf16": "bf16"}.get(family[:4], "fp8" * ("scale" in family))
         dtype = dtype.fill_null(gaps.dtype(implied, "int8"))
     scaling = "block" if "scale" in family else "rowwise" if "a8w8" in family else None
-    is_preshuffled = cells.booleans(table, "bpreshuffle").fill_null("bpreshuffle" in family)
+    is_preshuffled = cells.parse_booleans(table, "bpreshuffle").fill_null("bpreshuffle" in family)
     return table.with_columns(
         op=pl.when(is_preshuffled).then(pl.lit(GemmPreshuffle.op)),
         dtype=dtype,
         out_dtype=table.column("outdtype").fill_null(pl.lit("bf16" if scaling else None)),
         layout=pl.lit("rcr"),
         batch=table.column("b"),
-        scaling=pl.when(cells.booleans(table, "scaleab"))
+        scaling=pl.when(cells.parse_booleans(table, "scaleab"))
         .then(pl.lit("tensor"))
         .otherwise(pl.lit(scaling, pl.String)),
     )
@@ -140,14 +140,16 @@ def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisVal
     if row["splitk"] and row["split"] is None:
         raise TilewrightError(f"splitK is {row['splitk']!r}, not a whole number")
     is_log2 = libtype in (None, "ck", "cktile") or family.startswith("a4w4")
-    if written > (_LARGEST_LOG2 if is_log2 else 2**_LARGEST_LOG2):
+    if written > (_MAX_LOG2_SPLIT if is_log2 else 2**_MAX_LOG2_SPLIT):
         raise TilewrightError(f"splitK is {written}, which is more slices than any kernel has")
     is_dropped = libtype in (None, "ck") and "blockscale_bpreshuffle" in family  # by the tuner
     if is_dropped or written < (0 if is_log2 else 1):
         split_as, split_k = "zero", 1
     else:
         split_as, split_k = ("log2", 2**written) if is_log2 else ("count", written)
-    tile = next((match.groupdict() for pattern in _TILES if (match := pattern.search(name))), {})
+    tile = next(
+        (match.groupdict() for pattern in _TILE_PATTERNS if (match := pattern.search(name))), {}
+    )
     # FlyDSL is found by name: its solidx is only a place in one problem's list of candidates.
     by_name = (libtype, id_column) == ("flydsl", "solidx")
     return {
@@ -160,23 +162,23 @@ def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisVal
     }
 
 
-def _timings(table: Table, family: str) -> pl.DataFrame:
+def _result_columns(table: TextTable, family: str) -> pl.DataFrame:
     values = {
-        **{name: cells.numbers(table, name) for name in ("us", "errratio")},
-        **{name: cells.booleans(table, name) for name in ("scaleab", "bpreshuffle")},
-        "cu_num": cells.integers(table, "cu_num"),
+        **{name: cells.parse_floats(table, name) for name in ("us", "errratio")},
+        **{name: cells.parse_booleans(table, name) for name in ("scaleab", "bpreshuffle")},
+        "cu_num": cells.parse_integers(table, "cu_num"),
     }
     time_us, mismatches = values["us"], values["errratio"]
-    return base.outcomes(
+    return assembly.status_columns(
         (time_us == -1, Status.UNSUPPORTED, "AITER gave -1: not supported, or an error"),
         (time_us.is_infinite(), Status.CRASHED, "AITER gave inf: a hang or a fault"),
-        (mismatches > _MOST_MISMATCHES, Status.WRONG, "over 5% of the output was wrong"),
+        (mismatches > _MAX_MISMATCH_RATIO, Status.WRONG, "over 5% of the output was wrong"),
     ).with_columns(
         time_us=time_us,
-        stated_tflops=cells.numbers(table, "tflops"),
+        stated_tflops=cells.parse_floats(table, "tflops"),
         arch=table.column("gfx"),
         cu_count=values["cu_num"],
         family=pl.lit(f"aiter_{family}"),
         notes=table.column("kernelname"),
-        fault=pl.coalesce(base.unreadable(table, *named) for named in values.items()),
+        fault=pl.coalesce(assembly.cell_parse_errors(table, *named) for named in values.items()),
     )

@@ -10,12 +10,20 @@ import polars as pl
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
 from tilewright.formats import cells
-from tilewright.formats.problems import Defaults, Gaps, read_problems
-from tilewright.formats.readers import base, tensile_names
-from tilewright.formats.results import Results
-from tilewright.formats.sources import Source
-from tilewright.formats.tables import FAULT, HEADER_WITHIN, LINE, Table, column_name, delimited
+from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
+from tilewright.formats.readers import assembly
+from tilewright.formats.results import ParsedResults
+from tilewright.formats.sources import InputFile
+from tilewright.formats.tables import (
+    HEADER_SEARCH_LINES,
+    LINE,
+    PARSE_ERROR,
+    TextTable,
+    column_name,
+    delimited,
+)
 from tilewright.formats.text import read_lines
+from tilewright.formats.tool_output import tensile_names
 
 NAME = "Tensile benchmark CSV"
 FAMILY = "tensile"
@@ -23,7 +31,7 @@ FAMILY = "tensile"
 _SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch", "sizel": "k", "totalflops": "total_flops"}
 _HEADER_WORDS = [re.compile(rf"(?i)\b{words}\b") for words in ("Size.?I", "Total.?Flops")]
 _VARIANT = dict.fromkeys(("dtype", "out_dtype", "layout", "bias", "scaling"), pl.String)
-_ROUNDING = 0.01  # a spreadsheet keeps three digits of TotalFlops
+_FLOPS_TOLERANCE = 0.01  # a spreadsheet keeps three digits of TotalFlops
 
 
 def recognises(head: Sequence[str]) -> bool:
@@ -34,33 +42,35 @@ def _is_header(line: str) -> bool:
     return all(words.search(line) for words in _HEADER_WORDS)
 
 
-def read(path: Source, defaults: Defaults, ignore: Collection[str] = ()) -> Results:
-    gaps = Gaps(defaults)
-    table = _one_row_a_cell(path)
-    speed = cells.numbers(table, "gflops")
+def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
+    gaps = ReadContext(defaults)
+    table = _read_unpivoted(path)
+    speed = cells.parse_floats(table, "gflops")
     never_launched = (speed == 0) | table.column("gflops").is_null()
-    table = base.pass_over(table, never_launched, "cells of solutions never launched", gaps)
+    table = assembly.omit_rows(table, never_launched, "cells of solutions never launched", gaps)
 
     names = table.frame.select("solution")
     if not names["solution"].str.contains(r"_GSUn?\d").all():
         gaps.note("Where a name has no GSU, split_k is taken as 1.")
-    variants = cells.for_each_distinct(
+    variants = cells.map_distinct_rows(
         names.select(pl.col("solution").str.replace("_MT.*", "")),
         lambda row: tensile_names.variant_columns(row["solution"]),
         _VARIANT,
     )
     problems = read_problems(table.with_columns(**variants.drop("fault").to_dict()), gaps)
-    configs = base.read_configs(
+    configs = assembly.read_configs(
         table, names, lambda row: tensile_names.solution_axes(row["solution"]), ignore
     )
-    timings = _timings(table, problems["flops"])
-    return base.assemble(table, gaps, variants.select("fault"), problems, configs, timings)
+    timings = _result_columns(table, problems["flops"])
+    return assembly.assemble_results(
+        table, gaps, variants.select("fault"), problems, configs, timings
+    )
 
 
-def _timings(table: Table, flops: pl.Series) -> pl.DataFrame:
-    speed = cells.numbers(table, "gflops")
-    mismatch = (cells.numbers(table, "total_flops") / flops - 1).abs() > _ROUNDING
-    return base.outcomes(
+def _result_columns(table: TextTable, flops: pl.Series) -> pl.DataFrame:
+    speed = cells.parse_floats(table, "gflops")
+    mismatch = (cells.parse_floats(table, "total_flops") / flops - 1).abs() > _FLOPS_TOLERANCE
+    return assembly.status_columns(
         (speed == -1, Status.WRONG, "Tensile gave -1: a failed check, or an unmet requirement"),
         (~speed.is_finite(), Status.CRASHED, "Tensile gave no finite speed"),
     ).with_columns(
@@ -68,15 +78,15 @@ def _timings(table: Table, flops: pl.Series) -> pl.DataFrame:
         family=pl.lit(FAMILY),
         notes=table.column("solution"),
         fault=pl.coalesce(
-            base.unreadable(table, "gflops", speed),
+            assembly.cell_parse_errors(table, "gflops", speed),
             pl.when(mismatch).then(pl.lit("TotalFlops is not twice the product of the sizes")),
         ),
     )
 
 
-def _one_row_a_cell(path: Source) -> Table:
+def _read_unpivoted(path: InputFile) -> TextTable:
     """`read_table` would make a column of each solution, and there can be tens of thousands."""
-    header = _header(path)
+    header = _read_header(path)
     names = [column_name(cell).replace("_", "") for cell in header.cells]
     solutions = {i: cell for i, cell in enumerate(header.cells) if cell.lower().startswith("cij")}
     where = f"{path}, line {header.rows_from}"
@@ -102,16 +112,19 @@ def _one_row_a_cell(path: Source) -> Table:
         frames.append(
             pl.DataFrame([solution, text.gather(list(solutions)).alias("gflops")]).with_columns(
                 pl.lit(line, pl.Int64).alias(LINE),
-                *(pl.lit(v, pl.String).alias(name) for name, v in {**sizes, FAULT: fault}.items()),
+                *(
+                    pl.lit(v, pl.String).alias(name)
+                    for name, v in {**sizes, PARSE_ERROR: fault}.items()
+                ),
             )
         )
     if not frames:
         raise TilewrightError(f"{path} has a header but no rows.")
-    return Table(path, pl.concat(frames, rechunk=True), {}, typed_by_hand=True)
+    return TextTable(path, pl.concat(frames, rechunk=True), {}, locale_numbers=True)
 
 
-def _header(path: Source) -> delimited.Header:
-    for number, line in enumerate(itertools.islice(read_lines(path), HEADER_WITHIN), 1):
+def _read_header(path: InputFile) -> delimited.TableHeader:
+    for number, line in enumerate(itertools.islice(read_lines(path), HEADER_SEARCH_LINES), 1):
         if _is_header(line):
             separator = next((mark for mark in ",;\t|" if mark in line), " ")
             try:
@@ -120,7 +133,7 @@ def _header(path: Source) -> delimited.Header:
                 raise TilewrightError(
                     f"{path}, line {number}: {error}. Check its quotes."
                 ) from None
-            return delimited.Header([cell.strip() for cell in row], separator, number, ())
+            return delimited.TableHeader([cell.strip() for cell in row], separator, number, ())
     raise TilewrightError(
         f"{path} has no header with SizeI and TotalFlops. Give Tensile's own CSV."
     )

@@ -7,41 +7,41 @@ from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.base import Problem
-from tilewright.formats.problems import Defaults, Gaps
-from tilewright.formats.shapes import listed, log, table
-from tilewright.formats.tables import HEADER_WITHIN
+from tilewright.formats.problems import ReadContext, ReadOptions
+from tilewright.formats.shapes import call_log, shape_list, table
+from tilewright.formats.tables import HEADER_SEARCH_LINES
 from tilewright.formats.text import is_parquet, read_lines
 
-Reader = Callable[[Path, Gaps], Iterable[tuple[Problem, float]]]
+_ShapeReader = Callable[[Path, ReadContext], Iterable[tuple[Problem, float]]]
 
 
 @dataclass(frozen=True)
-class Shapes:
+class WeightedProblems:
     entries: tuple[tuple[Problem, float], ...]  # each problem once, in the order of the file
     notices: tuple[str, ...]  # what was assumed or passed over, for the user to see
 
 
-def read_shapes(path: Path, defaults: Defaults) -> Shapes:
+def read_shapes(path: Path, defaults: ReadOptions) -> WeightedProblems:
     """A problem weighs the sum of its counts, and 1 for each mention that has no count."""
-    gaps = Gaps(defaults)
+    gaps = ReadContext(defaults)
     weights: dict[Problem, float] = {}
-    for problem, weight in _reader(path)(path, gaps):
+    for problem, weight in _choose_reader(path)(path, gaps):
         weights[problem] = weights.get(problem, 0.0) + weight
     if not any(weights.values()):
         raise TilewrightError(f"{path}: every count is 0. Give at least one shape a count.")
-    return Shapes(tuple(weights.items()), gaps.notices)
+    return WeightedProblems(tuple(weights.items()), gaps.notices)
 
 
-def _reader(path: Path) -> Reader:
+def _choose_reader(path: Path) -> _ShapeReader:
     if is_parquet(path):
         return table.read
-    head = list(itertools.islice(read_lines(path), HEADER_WITHIN))
+    head = list(itertools.islice(read_lines(path), HEADER_SEARCH_LINES))
     # A bench tool prints a table after each command, so whichever comes first decides.
-    first_call = next((i for i, line in enumerate(head) if log.has_call(line)), len(head))
+    first_call = next((i for i, line in enumerate(head) if call_log.has_call(line)), len(head))
     if table.has_header(head, first_call):
         return table.read
-    if any(map(log.has_call, read_lines(path))):
-        return log.read
-    if any(map(listed.is_entry, head)):
-        return listed.read
+    if any(map(call_log.has_call, read_lines(path))):
+        return call_log.read
+    if any(map(shape_list.is_entry, head)):
+        return shape_list.read
     return table.read

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from tilewright.core.ops.gemm import Gemm
-from tilewright.core.ops.gemm_preshuffle import GemmPreshuffle
+from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.formats import cells
-from tilewright.formats.problems import Gaps, plain_dtype
-from tilewright.formats.shapes.calls import Call, Fields
-from tilewright.formats.tables import Table
+from tilewright.formats.problems import ReadContext, normalise_dtype
+from tilewright.formats.shapes.calls import CallArguments, LoggedCall
+from tilewright.formats.tables import TextTable
 
 COLUMNS = ("q_dtype_w", "scaleab", "bpreshuffle")
 MARK = r"\bshape\s+is\s+(?=[BM]\s*[:=])"
@@ -23,7 +22,7 @@ _FAMILY_FILE = re.compile(r"(?i)[\w.-]*(a8w8|a4w4|a16w16|bf16\w*tuned)[\w.-]*")
 
 
 @dataclass(frozen=True)
-class _Family:
+class _AiterFamily:
     """What a name such as `a8w8_blockscale_untuned_gemm.csv` says."""
 
     name: str = ""
@@ -37,23 +36,23 @@ class _Family:
         return "preshuffle" in self.name
 
 
-def _family(text: str) -> _Family:
+def _parse_family(text: str) -> _AiterFamily:
     match = _FAMILY_FILE.search(text[:2000])
     if not match:
-        return _Family()
+        return _AiterFamily()
     name = match[0].lower()
     if "a4w4" in name:
-        return _Family(name, "fp4", out_dtype="bf16", scaling="block")
+        return _AiterFamily(name, "fp4", out_dtype="bf16", scaling="block")
     if "a8w8" in name and "blockscale" in name:
-        return _Family(name, "fp8", out_dtype="bf16", scaling="block")
+        return _AiterFamily(name, "fp8", out_dtype="bf16", scaling="block")
     if "a8w8" in name:  # the same family serves int8 and fp8
-        return _Family(name, None, "int8", "bf16", "rowwise")
-    return _Family(name, "bf16" if "bf16" in name else None, "bf16")
+        return _AiterFamily(name, None, "int8", "bf16", "rowwise")
+    return _AiterFamily(name, "bf16" if "bf16" in name else None, "bf16")
 
 
-def translated(table: Table, gaps: Gaps) -> Table:
+def with_native_columns(table: TextTable, gaps: ReadContext) -> TextTable:
     """The table with AITER's columns and family put into ours. Any other table is unchanged."""
-    family = _family(table.path.name)
+    family = _parse_family(table.path.name)
     if not family.name and set(COLUMNS).isdisjoint(table.columns):
         return table
     stated = table.column("q_dtype_w").fill_null(table.column("dtype"))
@@ -61,8 +60,8 @@ def translated(table: Table, gaps: Gaps) -> Table:
         stated = stated.fill_null(gaps.dtype(family.dtype, family.usual_dtype))
     if family.scaling or (family.dtype and table.column("dtype").has_nulls()):
         gaps.note("The types and scaling that it leaves out are those of the family in its name.")
-    is_preshuffled = _switch(table, "bpreshuffle").fill_null(family.is_preshuffled)
-    scaling = pl.when(_switch(table, "scaleab")).then(pl.lit("tensor"))
+    is_preshuffled = _boolean_column(table, "bpreshuffle").fill_null(family.is_preshuffled)
+    scaling = pl.when(_boolean_column(table, "scaleab")).then(pl.lit("tensor"))
     op = pl.when(is_preshuffled).then(pl.lit(GemmPreshuffle.op))
     return table.with_columns(
         dtype=stated,
@@ -73,18 +72,18 @@ def translated(table: Table, gaps: Gaps) -> Table:
     )
 
 
-def _switch(table: Table, name: str) -> pl.Series:
-    values = cells.booleans(table, name)
+def _boolean_column(table: TextTable, name: str) -> pl.Series:
+    values = cells.parse_booleans(table, name)
     faults = f"{name} is '" + table.column(name) + "'"
-    table.refuse(faults.set(values.is_not_null(), None), "Write True or False.")
+    table.raise_first_error(faults.set(values.is_not_null(), None), "Write True or False.")
     return values
 
 
-def read_call(text: str, gaps: Gaps) -> Call:
+def read_call(text: str, gaps: ReadContext) -> LoggedCall:
     """`shape is M:96, N:2688, K:6144, not found tuned config in a8w8_tuned_gemm.csv`."""
-    fields = Fields.of_pairs(text)
+    fields = CallArguments.from_pairs(text)
     # A hit names its kernel too, and only the file of configs names the family.
-    family = _family(" ".join(re.findall(r"[\w.-]{1,200}\.csv", text)))
+    family = _parse_family(" ".join(re.findall(r"[\w.-]{1,200}\.csv", text)))
     m, n, k = (fields.size(name) for name in "mnk")
     is_preshuffled = family.is_preshuffled or fields.is_on("bpreshuffle")
     problem = (GemmPreshuffle if is_preshuffled else Gemm)(
@@ -94,8 +93,8 @@ def read_call(text: str, gaps: Gaps) -> Call:
         dtype=gaps.dtype(fields.text("q_dtype_w", "dtype") or family.dtype, family.usual_dtype),
         layout=gaps.layout(None, _LAYOUT),
         batch=fields.size("b", usual=1),
-        out_dtype=plain_dtype(fields.text("otype", "outdtype") or family.out_dtype or ""),
+        out_dtype=normalise_dtype(fields.text("otype", "outdtype") or family.out_dtype or ""),
         bias=fields.is_on("bias"),
         scaling=family.scaling or ("tensor" if fields.is_on("scaleab") else "none"),
     )
-    return Call(problem)
+    return LoggedCall(problem)

@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.base import Problem
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
+from tilewright.core.ops.gemm import Gemm
+from tilewright.formats.problems import ReadContext, normalise_dtype
 
 _FLAG = re.compile(r"(--[A-Za-z]\w*|-[^\d\s.-])=?(.*)")
 _PAIR = re.compile(r"""\b(\w+)["']?\s*[:=]\s*["']?([\w.+-]+(?:,\d{3}\b)*)""")
@@ -15,20 +19,20 @@ _PUNCTUATION = "\"'`,()[]{}"
 
 
 @dataclass(frozen=True)
-class Call:
+class LoggedCall:
     problem: Problem
     count: int = 1
-    stands_in: bool = False  # its shape is wanted only if the file holds nothing better
+    is_fallback: bool = False  # its shape is wanted only if the file holds nothing better
 
 
 @dataclass(frozen=True)
-class Fields:
+class CallArguments:
     """Each method takes all the spellings of one argument. A message uses the first."""
 
     values: Mapping[str, str]
 
     @classmethod
-    def of_flags(cls, command: str) -> Self:
+    def from_flags(cls, command: str) -> Self:
         """Reads `-m 8`, `-m8`, `--sizem 8` and `--sizem=8`. A flag with no value has ''."""
         values: dict[str, str] = {}
         awaiting = None
@@ -43,7 +47,7 @@ class Fields:
         return cls(values)
 
     @classmethod
-    def of_pairs(cls, text: str) -> Self:
+    def from_pairs(cls, text: str) -> Self:
         """Names are put in lower case. The first mention counts."""
         return cls({name.lower(): value for name, value in reversed(_PAIR.findall(text))})
 
@@ -63,3 +67,172 @@ class Fields:
         if not re.fullmatch("[0-9]{1,19}", text):
             raise TilewrightError(f"{names[0]} is not a whole number")
         return int(text)
+
+
+# MERGED: GEMM calls as rocBLAS and hipBLASLt log them: bench commands, and entries of a profile.
+
+ROCBLAS_MARK = r"\brocblas-bench\b"
+HIPBLASLT_MARK = r"\bhipblaslt-bench\b"
+PROFILE_MARK = r"""\brocblas_function["']?\s*:|\bfunction["']?\s*:\s*["']?matmul\b"""
+
+GEMM_FUNCTION = re.compile(
+    r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?"
+)
+BLAS_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
+
+
+def read_rocblas_command(text: str, gaps: ReadContext) -> LoggedCall:
+    flags = CallArguments.from_flags(text)
+    return LoggedCall(_rocblas_gemm(flags.text("f", "function"), flags, gaps))
+
+
+def read_hipblaslt_command(text: str, gaps: ReadContext) -> LoggedCall:
+    flags = CallArguments.from_flags(text)
+    return LoggedCall(_hipblaslt_gemm(flags.text("f", "function"), flags, gaps))
+
+
+def read_profile_entry(text: str, gaps: ReadContext) -> LoggedCall:
+    if text.count("{") > text.count("}"):
+        raise TilewrightError("the entry is cut short")
+    fields = CallArguments.from_pairs(text)
+    read = _hipblaslt_gemm if fields.text("function") == "matmul" else _rocblas_gemm
+    problem = read(fields.text("rocblas_function", "function"), fields, gaps)
+    return LoggedCall(problem, fields.size("call_count", usual=1))
+
+
+def _rocblas_gemm(function: str | None, fields: CallArguments, gaps: ReadContext) -> Gemm:
+    if not function:
+        raise TilewrightError("no function is named")
+    match = GEMM_FUNCTION.fullmatch(function.lower())
+    if not match:
+        raise TilewrightError(f"{function} is not a GEMM")
+    letter, is_batched, has_mixed_types = match.groups()
+    precision = letter or fields.text("r", "precision")
+    # As in rocblas-bench, only the functions that take these arguments heed them.
+    ignored = [] if is_batched else ["batch_count", "batch"]
+    if precision and not has_mixed_types:
+        ignored += ["a_type", "b_type", "c_type", "d_type"]
+    heeded = {name: value for name, value in fields.values.items() if name not in ignored}
+    return _gemm(CallArguments(heeded), precision, "fp32", gaps)
+
+
+def _hipblaslt_gemm(function: str | None, fields: CallArguments, gaps: ReadContext) -> Gemm:
+    if function not in (None, "matmul"):
+        raise TilewrightError(f"{function} is not a GEMM")
+    if fields.is_on("grouped_gemm"):
+        raise TilewrightError("a grouped GEMM, which is read only as a problem's text")
+    return _gemm(fields, fields.text("r", "precision"), "fp16", gaps)
+
+
+def _gemm(
+    fields: CallArguments, precision: str | None, usual_dtype: str, gaps: ReadContext
+) -> Gemm:
+    m, n, k = (fields.size(name, f"size{name}") for name in "mnk")
+    a, b = (_blas_dtype(fields.text(f"{x}_type") or precision) for x in "ab")
+    if a and b and a != b:
+        raise TilewrightError(f"A is {a} but B is {b}")
+    dtype = gaps.dtype(a or b, usual_dtype)
+    if dtype == "fp32" and "xf32" in (fields.text("compute_type") or ""):
+        dtype = "tf32"
+    return Gemm(
+        m,
+        n,
+        k,
+        dtype=dtype,
+        layout=gaps.layout(blas_transposes(fields), "NN"),
+        batch=fields.size("batch_count", "batch", usual=1),
+        out_dtype=_blas_dtype(fields.text("d_type", "c_type") or precision) or "",
+        bias=fields.is_on("bias_vector"),
+        scaling=blas_scaling(fields),
+    )
+
+
+def _blas_dtype(text: str | None) -> str | None:
+    if not text:
+        return None
+    name = BLAS_PRECISIONS.get(text, text)
+    if name.endswith("_c"):
+        raise TilewrightError("a GEMM of complex numbers")
+    return parse_dtype(normalise_dtype(name))
+
+
+def blas_transposes(fields: CallArguments) -> str | None:
+    pair = [fields.text(f"trans{x}", f"transpose{x}", f"trans{x.lower()}") for x in "AB"]
+    if pair == [None, None]:
+        return None
+    letters = "".join("N" if letter is None else letter for letter in pair).upper()
+    if not re.fullmatch("[NTC]{2}", letters):
+        raise TilewrightError("a transpose is not N, T or C")
+    return letters.replace("C", "T")  # conjugating a real matrix changes nothing
+
+
+def blas_scaling(fields: CallArguments) -> str:
+    """A's mode, or else B's: 1 is one scale, 2 a vector, and each higher number a kind of block."""
+    for names in (("scaleA", "scalea"), ("scaleB", "scaleb")):
+        if fields.is_on(*names):
+            mode = fields.text(*names) or ""
+            if mode in ("2", "v"):
+                return "rowwise"
+            return "block" if mode.isdigit() and mode != "1" else "tensor"
+    return "none"
+
+
+# MERGED: MIOpenDriver's convolution commands, as weight gradients.
+
+MIOPEN_MARK = r"\bMIOpenDriver\b"
+
+_MIOPEN_DTYPES = {
+    "conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16",
+    "convint8": "int8", "convfp8": "fp8", "convbfp8": "bf8",
+}  # fmt: skip
+_WEIGHT_GRADIENT = 4  # a bit of -F, where 0 stands for every direction
+# The long flags, less their last letter; the short ones for depth, height and width; the default.
+_SPATIAL_FLAGS = (
+    ("in_", "!HW", None),
+    ("fil_", "@yx", None),
+    ("conv_stride_", "#uv", 1),
+    ("pad_", "$pq", 0),
+    ("dilation_", "^lj", 1),
+)
+
+
+def read_miopen_command(text: str, gaps: ReadContext) -> LoggedCall:
+    match = re.search(rf"""{MIOPEN_MARK}(?:\.exe)?[\s"',]+(\w+)""", text)
+    if not match or match[1] not in _MIOPEN_DTYPES:
+        raise TilewrightError(f"{match[1] if match else 'the command'} is not a convolution")
+    flags = CallArguments.from_flags(text[match.end() :])
+    if flags.text("m", "mode") not in (None, "conv"):
+        raise TilewrightError("a transposed convolution")
+    groups = flags.size("group_count", "g", usual=1)
+    channels = flags.size("in_channels", "c"), flags.size("out_channels", "k")
+    if not groups or any(count % groups for count in channels):
+        raise TilewrightError("the groups do not divide the channels")
+    size, window, stride, padding, dilation = _spatial_sizes(flags)
+    problem = ConvBwdWeight(
+        flags.size("batchsize", "n"),
+        channels[0] // groups,
+        channels[1] // groups,
+        size,
+        window,
+        stride,
+        padding,
+        dilation,
+        groups,
+        _MIOPEN_DTYPES[match[1]],
+    )
+    if not (flags.text("in_layout", "I", "out_layout", "O") or "").endswith("C"):
+        gaps.note("Its channels-first convolutions are taken with channels last.")
+    directions = flags.size("forw", "F", usual=0)
+    return LoggedCall(problem, is_fallback=bool(directions) and not directions & _WEIGHT_GRADIENT)
+
+
+def _spatial_sizes(flags: CallArguments) -> list[tuple[int, ...]]:
+    rank = flags.size("spatial_dim", "_", usual=2)
+    if rank not in (2, 3):
+        raise TilewrightError("spatial_dim is neither 2 nor 3")
+    if flags.text("pad_mode", "z") not in (None, "default"):
+        raise TilewrightError("the padding is given only as a pad_mode")
+    return [
+        tuple(flags.size(stem + "dhw"[axis], short[axis], usual=usual) for axis in range(3)[-rank:])
+        for stem, short, usual in _SPATIAL_FLAGS
+    ]

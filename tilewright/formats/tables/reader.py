@@ -1,27 +1,138 @@
 """Tells a table's format from its content, and names its columns."""
 
+import contextlib
 import io
 import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
 
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats import limits
-from tilewright.formats.sources import Source
+from tilewright.formats import sources
+from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import delimited
-from tilewright.formats.tables.base import FAULT, LINE, Table
-from tilewright.formats.tables.delimited import HEADER_WITHIN, HeaderTest, column_name
-from tilewright.formats.tables.records import Record, as_text, json_array, json_lines
+from tilewright.formats.tables.delimited import HEADER_SEARCH_LINES, HeaderTest, column_name
 from tilewright.formats.text import is_parquet, open_bytes, read_lines
+
+# MERGED: Reads JSON objects, one a line or in one array, as rows.
+
+# An object's line number, why it is unreadable (or None), and its cells by name.
+JsonRecord = tuple[int, str | None, dict[str, object]]
+
+_ENCODER = json.JSONEncoder(default=str)
+_BETWEEN_OBJECTS = re.compile(r"[\s,]*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def _json_text_column(name: str, values: Sequence[object]) -> pl.Series:
+    """A column of JSON's values. All but text is spelled as JSON has it."""
+    # A column of one plain type is converted whole, which is ten times quicker.
+    if set(map(type, values)) - {type(None)} in ({str}, {bool}, {int}):
+        with contextlib.suppress(OverflowError, TypeError):  # an integer past 64 bits
+            return pl.Series(name, values).cast(pl.String)
+    cells = [v if v is None or isinstance(v, str) else _ENCODER.encode(v) for v in values]
+    return pl.Series(name, cells, pl.String)
+
+
+def parse_json_lines(lines: Iterable[str]) -> Iterator[JsonRecord]:
+    for number, line in enumerate(lines, 1):
+        text = line.strip().rstrip(",\x1a")
+        if text and not text.startswith(("#", "//")):
+            try:
+                yield _json_record(number, json.loads(text), text)
+            except (ValueError, RecursionError):
+                yield _json_record(number, None, text)
+
+
+def _parse_json_array(text: str, path: InputFile) -> Iterator[JsonRecord]:
+    """Decodes one element at a time, so that each keeps the number of its line."""
+    decoder = json.JSONDecoder()
+    number, counted, end = 1, 0, text.index("[") + 1
+    while not text.startswith("]", start := _next_element(text, end)):
+        number += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise TilewrightError(
+                f"{path}, line {getattr(error, 'lineno', number)} is not valid JSON. "
+                "Check the commas, quotes and brackets there."
+            ) from error
+        yield _json_record(number, value, text[start:end])
+    if text[start + 1 :].strip("\x1a \t\r\n"):
+        raise TilewrightError(f"{path} goes on after its array ends. Put all the rows in one.")
+
+
+def _next_element(text: str, position: int) -> int:
+    gap = _BETWEEN_OBJECTS.match(text, position)
+    return gap.end() if gap else position
+
+
+def _json_record(number: int, value: object, source: str) -> JsonRecord:
+    if not isinstance(value, dict):
+        return number, f"not a JSON object: {source[:200]}", {}
+    if _SURROGATE_ESCAPE.search(source):  # JSON can spell a lone surrogate; a frame cannot hold it
+        value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return number, None, value
+
+
+# MERGED: A table as its file had it, whatever the format.
+
+LINE, PARSE_ERROR = "@line", "@fault"  # no header can give these names
+
+_NULL_WORDS = ["null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "\\N"]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Every cell is text or null. `LINE` says where a row was; `PARSE_ERROR`, why it was unreadable."""
+
+    path: InputFile
+    frame: pl.DataFrame
+    headers: Mapping[str, str]  # each column's name as the file spelled it
+    locale_numbers: bool = False  # so numbers may be spelled as a locale has them
+    notices: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.frame.columns if name not in (LINE, PARSE_ERROR)]
+
+    def column(self, name: str) -> pl.Series:
+        """Null where a cell is empty or says so, and throughout if there is no such column."""
+        if name in self._with_words_for_nothing:
+            return self.frame[name].replace(_NULL_WORDS, None)
+        if name in self.frame.columns:
+            return self.frame[name]
+        return pl.Series(name, [None], pl.String).new_from_index(0, len(self.frame))
+
+    @cached_property
+    def _with_words_for_nothing(self) -> set[str]:
+        found = self.frame.select(pl.col(pl.String).is_in(_NULL_WORDS).any())
+        return {column.name for column in found if column[0]}
+
+    def with_columns(self, **columns: pl.Expr | pl.Series) -> Self:
+        return replace(self, frame=self.frame.with_columns(**columns))
+
+    def location(self, row: int) -> str:
+        return f"{self.path}, line {self.frame[LINE][row]}"
+
+    def raise_first_error(
+        self, faults: pl.Series, cure: str = "Correct or remove that row."
+    ) -> None:
+        """Raise for the first row that has a fault."""
+        for row in faults.is_not_null().arg_true()[:1]:
+            raise TilewrightError(f"{self.location(row)}: {faults[row]}. {cure}")
+
 
 _CHUNK_ROWS = 20_000
 _CELL_BYTES = 4  # about what one takes in CSV. Parquet can hold a million like ones in a few
-_PLACE = pl.Schema({LINE: pl.Int64, FAULT: pl.String})
-_PARQUET_FAULTS = (
+_ROW_METADATA = pl.Schema({LINE: pl.Int64, PARSE_ERROR: pl.String})
+_PARQUET_ERRORS = (
     OSError, ValueError, TypeError, NotImplementedError,  # the bases of Arrow's errors
     pl.exceptions.PolarsError, pl.exceptions.PanicException,
 )  # fmt: skip
@@ -30,22 +141,26 @@ T = TypeVar("T")
 
 
 def read_table(
-    path: Source,
+    path: InputFile,
     is_header: HeaderTest,
     needs: str,
     unheaded: Sequence[str] = (),
     cure: str = "Add one.",
-) -> Table:
+) -> TextTable:
     """`needs` describes the header, and `cure` says what to do, for a file that lacks it.
 
     With `unheaded`, rows of numbers under no header have those columns.
     """
     lacking = f"has no header with {needs}. {cure}"
-    table = _parquet(path) if is_parquet(path) else _text(path, is_header, unheaded, lacking)
+    table = (
+        _read_parquet(path)
+        if is_parquet(path)
+        else _read_text_table(path, is_header, unheaded, lacking)
+    )
     frame = table.frame.with_columns(pl.col(table.columns).str.strip_chars().replace("", None))
     frame = frame.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
     if not table.columns:
-        table.refuse(table.frame[FAULT], "Write one object for each row.")
+        table.raise_first_error(table.frame[PARSE_ERROR], "Write one object for each row.")
     if not is_header(table.columns):
         found = ", ".join(table.headers.values())[:400] or "none"
         raise TilewrightError(f"{path} needs {needs}. Its columns: {found}.")
@@ -54,21 +169,23 @@ def read_table(
     return replace(table, frame=frame)
 
 
-def _text(path: Source, is_header: HeaderTest, unheaded: Sequence[str], lacking: str) -> Table:
+def _read_text_table(
+    path: InputFile, is_header: HeaderTest, unheaded: Sequence[str], lacking: str
+) -> TextTable:
     rest = read_lines(path)
-    head = list(itertools.islice(rest, HEADER_WITHIN))
+    head = list(itertools.islice(rest, HEADER_SEARCH_LINES))
     lines = itertools.chain(head, rest)
     filled = [line.strip() for line in head if line.strip()]
     if not filled:
         raise TilewrightError(f"{path} is empty.")
     first = next((line for line in filled if not line.startswith(("#", "//"))), filled[0])
     if first.startswith("{"):
-        return _records(path, json_lines(lines))
+        return _table_from_records(path, parse_json_lines(lines))
     if re.match(r"\[\s*($|[{\]])", first):
-        return _records(path, json_array("".join(lines), path))
+        return _table_from_records(path, _parse_json_array("".join(lines), path))
     notices = []
     header = delimited.find_header(head, is_header)
-    if not header and (header := delimited.imply_header(head, unheaded)):
+    if not header and (header := delimited.infer_header(head, unheaded)):
         names = ", ".join(filter(None, header.cells))
         notices.append(f"It has no header, so its columns are taken as {names}.")
     if not header:
@@ -76,8 +193,8 @@ def _text(path: Source, is_header: HeaderTest, unheaded: Sequence[str], lacking:
     if header.titles:
         numbers = ", ".join(map(str, header.titles))
         notices.append(f"Passed over what is above the table, on line {numbers}.")
-    table = _named(path, _rows(lines, header, path), header.cells)
-    return replace(table, typed_by_hand=True, notices=tuple(notices))
+    table = _with_column_names(path, _read_delimited_rows(lines, header, path), header.cells)
+    return replace(table, locale_numbers=True, notices=tuple(notices))
 
 
 def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
@@ -86,9 +203,13 @@ def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
         yield chunk
 
 
-def _rows(lines: Iterator[str], header: delimited.Header, path: Source) -> pl.DataFrame:
+def _read_delimited_rows(
+    lines: Iterator[str], header: delimited.TableHeader, path: InputFile
+) -> pl.DataFrame:
     positions = [str(position) for position in range(len(header.cells))]
-    schema = pl.Schema([*_PLACE.items(), *((position, pl.String()) for position in positions)])
+    schema = pl.Schema(
+        [*_ROW_METADATA.items(), *((position, pl.String()) for position in positions)]
+    )
     frames, done = [], header.rows_from
     lines = itertools.islice(lines, done, None)
     for chunk in _chunks(lines):
@@ -98,27 +219,27 @@ def _rows(lines: Iterator[str], header: delimited.Header, path: Source) -> pl.Da
             frames += [pl.DataFrame(some, schema, orient="row") for some in _chunks(rows)]
             break
         numbers = pl.int_range(done + 1, done + len(chunk) + 1).alias(LINE)
-        frames.append(plain.select(numbers, pl.lit(None, pl.String).alias(FAULT), *positions))
+        frames.append(plain.select(numbers, pl.lit(None, pl.String).alias(PARSE_ERROR), *positions))
         done += len(chunk)
     # A spreadsheet would run a cell that starts like a formula, so writers put ' before it.
     unguarded = pl.col(positions).str.replace(r"^'([=+\-@])", "$1")
     return pl.concat([schema.to_frame(), *frames]).with_columns(unguarded)
 
 
-def _records(path: Source, records: Iterator[Record]) -> Table:
+def _table_from_records(path: InputFile, records: Iterator[JsonRecord]) -> TextTable:
     positions: dict[str, str] = {}
-    frames = [_PLACE.to_frame()]
+    frames = [_ROW_METADATA.to_frame()]
     for chunk in _chunks(records):
         numbers, faults, rows = zip(*chunk, strict=True)
-        columns = [pl.Series(LINE, numbers, pl.Int64), pl.Series(FAULT, faults, pl.String)]
+        columns = [pl.Series(LINE, numbers, pl.Int64), pl.Series(PARSE_ERROR, faults, pl.String)]
         for key in dict.fromkeys(itertools.chain.from_iterable(rows)):
             position = positions.setdefault(key, str(len(positions)))
-            columns.append(as_text(position, [row.get(key) for row in rows]))
+            columns.append(_json_text_column(position, [row.get(key) for row in rows]))
         frames.append(pl.DataFrame(columns))
-    return _named(path, pl.concat(frames, how="diagonal"), list(positions))
+    return _with_column_names(path, pl.concat(frames, how="diagonal"), list(positions))
 
 
-def _parquet(path: Source) -> Table:
+def _read_parquet(path: InputFile) -> TextTable:
     with open_bytes(path) as file:
         data = file.read()
     import pyarrow.parquet
@@ -127,22 +248,24 @@ def _parquet(path: Source) -> Table:
         footer = pyarrow.parquet.read_metadata(io.BytesIO(data))
         groups = map(footer.row_group, range(footer.num_row_groups))
         size = sum(max(g.total_byte_size, g.num_rows * g.num_columns * _CELL_BYTES) for g in groups)
-        limits.check_unpacked(path, len(data), size)
+        sources.check_unpacked_size(path, len(data), size)
         # On a damaged file, the reader of Polars itself can panic and print a backtrace.
         stored = pl.read_parquet(io.BytesIO(data), use_pyarrow=True)
         columns = {
-            str(position): as_text(column.name, column.to_list())
+            str(position): _json_text_column(column.name, column.to_list())
             if column.dtype.is_nested() or column.dtype == pl.Duration
             else column.cast(pl.String)
             for position, column in enumerate(stored)
         }
-    except _PARQUET_FAULTS as error:
+    except _PARQUET_ERRORS as error:
         raise TilewrightError(f"{path} is a damaged Parquet file: {error}") from error
     frame = pl.DataFrame(columns).with_row_index(LINE, 1).cast({LINE: pl.Int64})
-    return _named(path, frame.with_columns(pl.lit(None, pl.String).alias(FAULT)), stored.columns)
+    return _with_column_names(
+        path, frame.with_columns(pl.lit(None, pl.String).alias(PARSE_ERROR)), stored.columns
+    )
 
 
-def _named(path: Source, frame: pl.DataFrame, headers: Sequence[str]) -> Table:
+def _with_column_names(path: InputFile, frame: pl.DataFrame, headers: Sequence[str]) -> TextTable:
     """Names numbered columns. One with no name is a row number or a trailing separator."""
     spellings: dict[str, str] = {}
     columns = []
@@ -153,4 +276,4 @@ def _named(path: Source, frame: pl.DataFrame, headers: Sequence[str]) -> Table:
         if not re.fullmatch(r"|unnamed_\d+|index_level_\d+", name):
             spellings[name] = header
             columns.append(frame[str(position)].alias(name))
-    return Table(path, pl.DataFrame([*columns, frame[LINE], frame[FAULT]]), spellings)
+    return TextTable(path, pl.DataFrame([*columns, frame[LINE], frame[PARSE_ERROR]]), spellings)

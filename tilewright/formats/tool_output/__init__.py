@@ -4,6 +4,6 @@ Each `parse` takes the lines of stdout and stderr in the order in which they wer
 only the standard library and `workloads`, since a GPU host may have nothing else.
 """
 
-from tilewright.formats.tool_output.reading import Reading
+from tilewright.formats.tool_output.result import ToolResult
 
-__all__ = ["Reading"]
+__all__ = ["ToolResult"]

@@ -13,10 +13,43 @@ from typing import NamedTuple
 
 from tilewright.core.dtypes import element_bytes, parse_dtype
 from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import TILE_AXES
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.ops.gemm import Gemm
-from tilewright.formats.tool_output.ckprofiler_names import is_plain_gemm
-from tilewright.formats.tool_output.reading import PassedOver, Reading
+from tilewright.formats.tool_output.result import OmittedResult, ToolResult
+
+# MERGED: What the name of one of Composable Kernel's device operations says.
+
+_TILE_SIZE = r"(\d{1,5})"
+# Each gives M, N, and K either whole or as K0 and K1. The first that matches counts.
+_TILE_PATTERNS = [
+    re.compile(pattern.replace("#", _TILE_SIZE))
+    for pattern in (
+        r"BlkTile: #x#x#",
+        r"_#x#x#x#\b",
+        r"BwdWeight(?:TwoStage\w*|\w*V3)<[^,]*, #, #, #,",
+        r"BwdWeight\w*<\d+, #, #, #, [A-Z]\w*, #",
+        r"Gemm(?:Xdl|Dl|MultipleD_Dl|XdlSplitKCShuffle\w*)<\d+, #, #, #, #",
+        r"(?:Gemm(?:Xdl|Dl|XdlSplitK\w*)|BwdWeight\w*)<\d+, #, #, \d",  # K1 is not printed
+        r"Gemm\w*<(?:[A-Z]\w*, )?\d+, #, #, #",
+    )
+]
+_PLAIN_GEMM = re.compile(
+    r"(Device)?(Batched)?Gemm_?(Xdl|Wmma|Dl|Dpp)|DeviceBatchedGemmMultipleD_Dl"
+)
+
+
+def tile_axes(name: str) -> dict[str, int]:
+    match = next(filter(None, (pattern.search(name) for pattern in _TILE_PATTERNS)), None)
+    sizes = list(map(int, match.groups())) if match else []
+    if len(sizes) > len(TILE_AXES):
+        sizes[2:] = [sizes[2] * sizes[3]]
+    return dict(zip(TILE_AXES, sizes, strict=False))
+
+
+def _is_plain_gemm(name: str) -> bool:
+    return bool(_PLAIN_GEMM.match(name))
+
 
 _SUMMARY = re.compile(
     r"(?:datatype = (\w+))? ALayout = +(\w)\w+ BLayout = +(\w)\w+ "
@@ -24,30 +57,30 @@ _SUMMARY = re.compile(
 )
 _OPERANDS = (("a_m_k", "b_k_n", "c_m_n"), ("a_g_m_k", "b_g_k_n", "c_g_m_n"))
 _CONV_TENSORS = ("input", "weight", "output")
-_OTHER = "results of operations other than GEMM and the weight gradient"
-_USUAL_TYPES = ("fp16", "fp32", "fp8", "fp64")
+_OTHER_OPERATIONS = "results of operations other than GEMM and the weight gradient"
+_COMMON_DTYPES = ("fp16", "fp32", "fp8", "fp64")
 _TOLERANCES = (3e-5, 2e-3)  # six digits are printed, but logs get rounded
 
 _Problem = Gemm | ConvBwdWeight
 
 
-class Tensor(NamedTuple):
+class TensorDescriptor(NamedTuple):
     lengths: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-class Measured(NamedTuple):
+class KernelTraffic(NamedTuple):
     """One timed kernel of the run."""
 
     kernel: str
     counted_bytes: float  # 0 if unknown
 
 
-def fill(
-    whole: Reading,
-    tensors: Mapping[str, Tensor],
+def infer_problem(
+    whole: ToolResult,
+    tensors: Mapping[str, TensorDescriptor],
     summary: str,
-    measured: Measured | None,
+    measured: KernelTraffic | None,
     dtype: str | None,
     earlier: str | None,
 ) -> str:
@@ -61,15 +94,15 @@ def fill(
         )
     elif measured and "BwdWeight" in measured.kernel:
         raise TilewrightError("the input, weight and output lines of its problem are missing")
-    elif measured and not is_plain_gemm(measured.kernel):
-        raise PassedOver(_OTHER)
+    elif measured and not _is_plain_gemm(measured.kernel):
+        raise OmittedResult(_OTHER_OPERATIONS)
     else:
         problem = _gemm(tensors, stated)
     output = parse_dtype(stated[1]) if stated and stated[1] else None
     given = dtype and parse_dtype(dtype)
-    names = [given] if given and not output else [output, given, earlier, *_USUAL_TYPES]
-    choices = [_typed(problem, name, output) for name in names if name]
-    problem = _fitting(choices, measured.counted_bytes if measured else 0, output)
+    names = [given] if given and not output else [output, given, earlier, *_COMMON_DTYPES]
+    choices = [_with_dtype(problem, name, output) for name in names if name]
+    problem = _match_byte_count(choices, measured.counted_bytes if measured else 0, output)
     if problem.dtype not in (given, output):
         notice = f"Where it gives no dtype, {problem.dtype} is assumed. --dtype sets another."
         whole.assumed += (notice,)
@@ -77,7 +110,7 @@ def fill(
     return problem.dtype
 
 
-def _fitting(choices: Sequence[_Problem], counted: float, output: str | None) -> _Problem:
+def _match_byte_count(choices: Sequence[_Problem], counted: float, output: str | None) -> _Problem:
     """The first that moves the bytes that were counted, or else the very first."""
     mixed = _mixed_bytes(choices[0]) if output and isinstance(choices[0], Gemm) else []
     for tolerance in _TOLERANCES:
@@ -85,11 +118,11 @@ def _fitting(choices: Sequence[_Problem], counted: float, output: str | None) ->
             if math.isclose(_counted_bytes(choice), counted, rel_tol=tolerance):
                 return choice
         if any(math.isclose(size, counted, rel_tol=tolerance) for size in mixed):
-            raise PassedOver("results whose A and B have different types")
+            raise OmittedResult("results whose A and B have different types")
     return choices[0]
 
 
-def _typed(problem: _Problem, dtype: str, output: str | None) -> _Problem:
+def _with_dtype(problem: _Problem, dtype: str, output: str | None) -> _Problem:
     if isinstance(problem, Gemm):
         return replace(problem, dtype=dtype, out_dtype=output or "")
     return replace(problem, dtype=dtype)
@@ -110,9 +143,9 @@ def _mixed_bytes(problem: Gemm) -> list[float]:
     return [batch * (a * m * k + b * k * n + c * m * n) for a, b in widths]
 
 
-def _gemm(tensors: Mapping[str, Tensor], stated: re.Match[str] | None) -> Gemm:
+def _gemm(tensors: Mapping[str, TensorDescriptor], stated: re.Match[str] | None) -> Gemm:
     if not any(tensors.keys() <= set(names) for names in _OPERANDS):
-        raise PassedOver(_OTHER)
+        raise OmittedResult(_OTHER_OPERATIONS)
     if stated:
         m, n, k = map(int, stated.groups()[3:])
         return Gemm(m, n, k, layout=f"{stated[2]}{stated[3]}r")
@@ -124,17 +157,19 @@ def _gemm(tensors: Mapping[str, Tensor], stated: re.Match[str] | None) -> Gemm:
     return Gemm(m, b.lengths[-1], k, layout=layout, batch=math.prod(batch))
 
 
-def _convolution(image: Tensor, weight: Tensor, result: Tensor) -> ConvBwdWeight:
+def _convolution(
+    image: TensorDescriptor, weight: TensorDescriptor, result: TensorDescriptor
+) -> ConvBwdWeight:
     if not 3 < len(image.lengths) == len(weight.lengths) == len(result.lengths):
         raise TilewrightError("its input, weight and output do not have the same dimensions")
     groups, batch, channels, *size = image.lengths
     _, filters, _, *window = weight.lengths
-    stride, padding = zip(*map(_geometry, size, window, result.lengths[3:]), strict=True)
+    stride, padding = zip(*map(_stride_and_padding, size, window, result.lengths[3:]), strict=True)
     sizes = batch, channels, filters, tuple(size), tuple(window), stride, padding
     return ConvBwdWeight(*sizes, groups=groups, channels_first=image.strides[2:3] != (1,))
 
 
-def _geometry(size: int, taps: int, outputs: int) -> tuple[int, int]:
+def _stride_and_padding(size: int, taps: int, outputs: int) -> tuple[int, int]:
     """The stride and padding of one dimension. Half the filter and none are the usual paddings."""
     for padding in ((taps - 1) // 2, 0, *range(1, min(taps + 1, 64))):
         reach = size + 2 * padding - taps

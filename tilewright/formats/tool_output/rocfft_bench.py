@@ -7,68 +7,68 @@ from collections.abc import Iterable, Iterator, Sequence
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.fft import Fft
 from tilewright.core.status import Status
-from tilewright.formats.tool_output.reading import PassedOver, Reading, microseconds
+from tilewright.formats.tool_output.result import OmittedResult, ToolResult, parse_ms_as_us
 
 FAMILY = "rocfft"
 
 _LINE = re.compile(r"(Token|SKIPPED|Execution gpu time|Execution gflops):(.*)")
 
 
-def parse(lines: Iterable[str]) -> Iterator[Reading]:
+def parse(lines: Iterable[str]) -> Iterator[ToolResult]:
     """A reading for each token. dyna-rocfft-bench gives one for each library that it compares."""
-    token, run = "", list[Reading]()
+    token, run = "", list[ToolResult]()
     for line_number, line in enumerate(lines, 1):
         if not (match := _LINE.search(line)):
             continue
         label, rest = match[1], match[2].strip()
         if label == "Token":
-            yield from _finished(run)
-            token, run = rest, [_opened(line_number, line, rest)]
+            yield from _label_libraries(run)
+            token, run = rest, [_new_result(line_number, line, rest)]
             run[0].fail(Status.CRASHED, "rocfft-bench ended before it printed a time")
             continue
         if label == "Execution gflops":
             if run and (speeds := re.findall(r"\d+(?:\.\d+)?(?:e[-+]\d+)?", rest)):
                 run[-1].stated_tflops = statistics.median(map(float, speeds)) / 1e3
             continue
-        reading = _opened(line_number, line, token)
+        reading = _new_result(line_number, line, token)
         if label == "SKIPPED":
             reading.fail(Status.SKIPPED, rest)
         else:
-            with reading.filling():
+            with reading.capture_errors():
                 if not rest.endswith(" ms"):
                     raise TilewrightError("the line of times does not end in ms")
                 set_times(reading, rest.split()[:-1])
         run = [*(earlier for earlier in run if earlier.status != Status.CRASHED), reading]
     if run and run[-1].status == Status.CRASHED:  # it may still be running
-        run[-1].passed_over = "a last problem whose time is not there yet"
-    yield from _finished(run)
+        run[-1].omitted = "a last problem whose time is not there yet"
+    yield from _label_libraries(run)
 
 
-def _finished(run: list[Reading]) -> list[Reading]:
+def _label_libraries(run: list[ToolResult]) -> list[ToolResult]:
     if len(run) > 1:
         for position, reading in enumerate(run):
             reading.axes = {"library": f"lib{position}"}
     return run
 
 
-def _opened(line_number: int, line: str, token: str) -> Reading:
-    reading = Reading(line_number, line, family=FAMILY)
-    with reading.filling():
-        reading.problem = problem_of(token)
+def _new_result(line_number: int, line: str, token: str) -> ToolResult:
+    reading = ToolResult(line_number, line, family=FAMILY)
+    with reading.capture_errors():
+        reading.problem = parse_token(token)
     return reading
 
 
-def problem_of(token: str) -> Fft:
+def parse_token(token: str) -> Fft:
     if not token:
         raise TilewrightError("there is no Token: line before it")
     if re.search("_[io]field_", token):
-        raise PassedOver("transforms laid out in bricks over several devices")
+        raise OmittedResult("transforms laid out in bricks over several devices")
     return Fft.from_token(token)
 
 
-def set_times(reading: Reading, milliseconds: Sequence[str]) -> None:
+def set_times(reading: ToolResult, milliseconds: Sequence[str]) -> None:
     """The time is the median, as the first trial is often slow."""
-    samples = [microseconds(text) for text in milliseconds]
+    samples = [parse_ms_as_us(text) for text in milliseconds]
     if not samples or not all(0 < sample < float("inf") for sample in samples):
         raise TilewrightError("its times are not all positive, finite numbers")
     reading.samples_us, reading.time_us = samples, statistics.median(samples)

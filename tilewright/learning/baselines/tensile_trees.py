@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
-from tilewright.learning.baselines.tensile_features import (
-    Feature,
-    Singles,
+from tilewright.learning.baselines.tensile_logic import (
+    NO,
+    YES,
+    Floats32,
+    LogicRegion,
+    TensileFeature,
+    choose_solution,
     config_features,
-    evaluate,
+    evaluate_features,
     size_features,
 )
-from tilewright.learning.baselines.tensile_logic import NO, YES, Region, choose
 
 Floats = NDArray[np.float64]
 
-_K = 2  # its place among the features
+_K_FEATURE = 2  # its place among the features
 _BASELINE_TREES, _BASELINE_DEPTH = 32, 4
-_LEAST_LEAF = 2  # shapes
+_MIN_SHAPES_PER_LEAF = 2  # shapes
 
 
 def tensile_rule(winners: Mapping[Shape, Config], cu_count: int) -> Callable[[Shape], Config]:
@@ -35,12 +38,12 @@ def tensile_rule(winners: Mapping[Shape, Config], cu_count: int) -> Callable[[Sh
     labels = np.array([index.get(winner, -1) for winner in winners.values()])
     losses = (labels[:, None] != np.arange(len(configs))).astype(float)
     region = fit_region(list(winners), configs, losses, cu_count, _BASELINE_DEPTH)
-    return lambda shape: configs[choose([region], shape) or 0]
+    return lambda shape: configs[choose_solution([region], shape) or 0]
 
 
 def fit_region(
     shapes: Sequence[Shape], configs: Sequence[Config], losses: Floats, cu_count: int, depth: int
-) -> Region:
+) -> LogicRegion:
     """Logic for every size, whose solutions index `configs`. `losses` is shapes x configs.
 
     Each tree goes in front of those fitted before it, and says yes where that lowers the loss.
@@ -53,12 +56,12 @@ def fit_region(
     trees: list[dict[str, Any]] = []
     for index in (index for index in order if index != fallback):
         own = [*size_features(), *config_features(configs[index], cu_count)]
-        grower = _Grower(evaluate(own, shapes), current - losses[:, index])
-        too_short = (configs[index].split_k - 1) * configs[index].count("tile_k")
+        grower = _TreeBuilder(evaluate_features(own, shapes), current - losses[:, index])
+        too_short = (configs[index].split_k - 1) * configs[index].get_int("tile_k")
         if grower.grow_above(too_short, depth):
             current = np.where(grower.says_yes, losses[:, index], current)
             tree = [
-                {**node, "featureIdx": _place(own[node["featureIdx"]], features)}
+                {**node, "featureIdx": _feature_index(own[node["featureIdx"]], features)}
                 for node in grower.nodes
             ]
             trees.insert(0, {"solution": index, "tree": tree})
@@ -66,28 +69,28 @@ def fit_region(
     return region if fallback is None else {**region, "fallback": fallback}
 
 
-def _place(feature: Feature, features: list[Feature]) -> int:
+def _feature_index(feature: TensileFeature, features: list[TensileFeature]) -> int:
     if feature not in features:
         features.append(feature)
     return features.index(feature)
 
 
-class _Grower:
+class _TreeBuilder:
     """Grows one tree, whose leaves say yes where the shapes in them gain by it."""
 
-    def __init__(self, values: Singles, gains: Floats) -> None:
+    def __init__(self, values: Floats32, gains: Floats) -> None:
         self.values, self.gains = values, gains
         self.nodes: list[dict[str, Any]] = []
         self.says_yes = np.zeros(len(gains), bool)
 
     def grow_above(self, too_short: int, depth: int) -> bool:
         """Whether the tree has a yes. It has none for a K of `too_short` or less."""
-        rows = np.flatnonzero(self.values[:, _K] > too_short)
+        rows = np.flatnonzero(self.values[:, _K_FEATURE] > too_short)
         if too_short:
-            self.nodes.append(_node(_K, too_short))
+            self.nodes.append(_node(_K_FEATURE, too_short))
         root = self._grow(rows, depth)
         if too_short or root == YES:  # a tree needs a node, even if its answer is always yes
-            self.nodes[:1] = [{**_node(_K, too_short), "nextIdxGT": root}]
+            self.nodes[:1] = [{**_node(_K_FEATURE, too_short), "nextIdxGT": root}]
         return root != NO
 
     def _grow(self, rows: NDArray[np.intp], depth: int) -> int:
@@ -114,7 +117,7 @@ def _node(feature: int, threshold: float) -> dict[str, Any]:
     return {"featureIdx": feature, "threshold": float(threshold), "nextIdxLTE": NO, "nextIdxGT": NO}
 
 
-def _best_cut(values: Singles, gains: Floats) -> tuple[int, float] | None:
+def _best_cut(values: Floats32, gains: Floats) -> tuple[int, float] | None:
     """The feature and threshold that leave the least variance in the gains."""
     order = np.argsort(values, axis=0, kind="stable")
     ordered = np.take_along_axis(values, order, axis=0)
@@ -122,7 +125,7 @@ def _best_cut(values: Singles, gains: Floats) -> tuple[int, float] | None:
     low = np.arange(1, len(gains))[:, None]
     high = len(gains) - low
     merit = low_sum**2 / low + (gains.sum() - low_sum) ** 2 / high
-    allowed = (ordered[:-1] < ordered[1:]) & (np.minimum(low, high) >= _LEAST_LEAF)
+    allowed = (ordered[:-1] < ordered[1:]) & (np.minimum(low, high) >= _MIN_SHAPES_PER_LEAF)
     if not allowed.any():
         return None
     row, feature = np.unravel_index(np.where(allowed, merit, -1).argmax(), merit.shape)

@@ -10,7 +10,7 @@ from tilewright.core.instances import TILE_AXES, Config
 from tilewright.core.ops.base import Shape
 
 
-class Tile(NamedTuple):
+class XetlaTile(NamedTuple):
     """Of a workgroup and of a subgroup. N comes first, as in XeTLA."""
 
     wg_n: int
@@ -21,26 +21,26 @@ class Tile(NamedTuple):
 
 
 TILES = (
-    Tile(256, 256, 32, 32, 64),
-    Tile(256, 256, 32, 64, 32),
-    Tile(128, 512, 16, 32, 64),
-    Tile(512, 128, 16, 64, 32),
-    Tile(32, 256, 32, 16, 16),
-    Tile(512, 64, 32, 32, 32),
-    Tile(64, 64, 32, 16, 8),
+    XetlaTile(256, 256, 32, 32, 64),
+    XetlaTile(256, 256, 32, 64, 32),
+    XetlaTile(128, 512, 16, 32, 64),
+    XetlaTile(512, 128, 16, 64, 32),
+    XetlaTile(32, 256, 32, 16, 16),
+    XetlaTile(512, 64, 32, 32, 32),
+    XetlaTile(64, 64, 32, 16, 8),
 )
 _SLICED_TILES = {
-    2: Tile(128, 64, 32, 32, 16),
-    4: Tile(64, 64, 32, 32, 16),
-    8: Tile(64, 32, 32, 32, 16),
-    16: Tile(64, 16, 32, 32, 16),
+    2: XetlaTile(128, 64, 32, 32, 16),
+    4: XetlaTile(64, 64, 32, 32, 16),
+    8: XetlaTile(64, 32, 32, 32, 16),
+    16: XetlaTile(64, 16, 32, 32, 16),
 }
 _AXES_OF_TILE = ("tile_n", "tile_m", "tile_k", "sg_n", "sg_m")
 
 
 @dataclass(frozen=True)
-class Request:
-    tile: Tile
+class XetlaRequest:
+    tile: XetlaTile
     k_slicing: bool = False  # whether that is the dispatch policy
     local_ratio: int = 1  # slices of K within a workgroup
     global_ratio: int = 1  # and across workgroups
@@ -48,20 +48,20 @@ class Request:
     attributes: Mapping[str, object] = field(default_factory=dict)
 
 
-def distance(one: Sequence[int], other: Sequence[int]) -> int:
+def l1_distance(one: Sequence[int], other: Sequence[int]) -> int:
     return sum(abs(a - b) for a, b in zip(one, other, strict=True))
 
 
-def nearest(request: Tile, tiles: Sequence[Tile] = TILES) -> Tile:
+def nearest_tile(request: XetlaTile, tiles: Sequence[XetlaTile] = TILES) -> XetlaTile:
     """The earliest, on a tie."""
-    return min(tiles, key=lambda tile: distance(request, tile))
+    return min(tiles, key=lambda tile: l1_distance(request, tile))
 
 
-def _to_nearest_tile(request: Request) -> Request:
-    return replace(request, tile=nearest(request.tile))
+def _to_nearest_tile(request: XetlaRequest) -> XetlaRequest:
+    return replace(request, tile=nearest_tile(request.tile))
 
 
-def _to_sliced_tile(request: Request) -> Request:
+def _to_sliced_tile(request: XetlaRequest) -> XetlaRequest:
     if request.local_ratio not in (1, *_SLICED_TILES):
         raise TilewrightError(
             f"XeTLA has no local k-slicing ratio {request.local_ratio}. Use 1, 2, 4, 8 or 16."
@@ -70,10 +70,10 @@ def _to_sliced_tile(request: Request) -> Request:
     return replace(request, tile=sliced or request.tile)
 
 
-def adjust(
-    request: Request,
-    rules: Sequence[Callable[[Request], Request]] = (_to_nearest_tile, _to_sliced_tile),
-) -> Request:
+def apply_policy(
+    request: XetlaRequest,
+    rules: Sequence[Callable[[XetlaRequest], XetlaRequest]] = (_to_nearest_tile, _to_sliced_tile),
+) -> XetlaRequest:
     """The whole policy: its rules, then its fallback, which restores any attribute they changed."""
     adjusted = request
     for rule in rules:
@@ -82,7 +82,7 @@ def adjust(
 
 
 def parse_tile(text: str) -> dict[str, int]:
-    """`128x256x32` is tile_m, tile_n and tile_k. Five numbers are in the order of `Tile`."""
+    """`128x256x32` is tile_m, tile_n and tile_k. Five numbers are in the order of `XetlaTile`."""
     parts = re.split(r"\s*[x,]\s*", text.lower().strip("() "))
     axes = {len(names): names for names in (TILE_AXES, _AXES_OF_TILE)}.get(len(parts))
     if not axes or not all(re.fullmatch("[1-9][0-9]{0,8}", part) for part in parts):
@@ -95,15 +95,17 @@ def parse_tile(text: str) -> dict[str, int]:
 
 def nearest_kernel(kernels: Sequence[Config], request: Mapping[str, int]) -> Config:
     """The earliest of the nearest. A subgroup's sizes count only if every kernel has them."""
-    tiled = _tiled(kernels)
+    tiled = _tiled_kernels(kernels)
     axes = [a for a in request if a in TILE_AXES or all(type(k.axes.get(a)) is int for k in tiled)]
     wanted = [request[axis] for axis in axes]
-    return min(tiled, key=lambda kernel: distance(wanted, [kernel.count(axis) for axis in axes]))
+    return min(
+        tiled, key=lambda kernel: l1_distance(wanted, [kernel.get_int(axis) for axis in axes])
+    )
 
 
 def xetla_pick(kernels: Sequence[Config], shape: Shape) -> Config:
     """XeTLA never sees a problem, so its own sizes are requested, clipped to the largest tile."""
-    largest = map(max, zip(*(kernel.tile for kernel in _tiled(kernels)), strict=True))
+    largest = map(max, zip(*(kernel.tile for kernel in _tiled_kernels(kernels)), strict=True))
     sizes = map(min, (shape.m, shape.n, shape.k), largest)
     return nearest_kernel(kernels, dict(zip(TILE_AXES, sizes, strict=True)))
 
@@ -112,7 +114,7 @@ def has_tile(kernel: Config) -> bool:
     return "tile_m" in kernel.axes and "tile_n" in kernel.axes
 
 
-def _tiled(kernels: Sequence[Config]) -> list[Config]:
+def _tiled_kernels(kernels: Sequence[Config]) -> list[Config]:
     if tiled := list(filter(has_tile, kernels)):
         return tiled
     raise TilewrightError(

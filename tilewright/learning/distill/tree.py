@@ -13,10 +13,10 @@ from tilewright.learning.timings import Floats, Indices
 from tilewright.policy import runtime
 
 _THRESHOLDS = 24  # tried for each feature
-_LEAST_GAIN = 1e-3
+_MIN_GAIN = 1e-3
 
 
-class Tree(NamedTuple):
+class DecisionTree(NamedTuple):
     branches: list[list[int]]  # as `arithmetic.leaf_of` reads them
     leaves: list[Indices]  # the shapes in each
 
@@ -27,10 +27,12 @@ class _Cut(NamedTuple):
     threshold: int
 
 
-def grow(shapes: Sequence[Shape], merit: Floats, most_leaves: int, least_shapes: int) -> Tree:
+def grow_tree(
+    shapes: Sequence[Shape], merit: Floats, most_leaves: int, least_shapes: int
+) -> DecisionTree:
     """Always cuts the leaf that most lowers the variance of `merit`, shapes x configs."""
     values = np.array([runtime.features(shape) for shape in shapes], np.int64)
-    tree = Tree([], [np.arange(len(shapes))])
+    tree = DecisionTree([], [np.arange(len(shapes))])
     parents: dict[int, list[int]] = {}  # the branch above each leaf
     waiting: list[tuple[float, int, _Cut]] = []
 
@@ -38,7 +40,7 @@ def grow(shapes: Sequence[Shape], merit: Floats, most_leaves: int, least_shapes:
         rows = tree.leaves[leaf]
         if len(tree.leaves) < most_leaves and len(rows) >= 2 * least_shapes:
             cut = _best_cut(values[rows], merit[rows], least_shapes)
-            if cut.gain > _LEAST_GAIN:
+            if cut.gain > _MIN_GAIN:
                 heapq.heappush(waiting, (-cut.gain, leaf, cut))
 
     consider(0)
@@ -75,12 +77,12 @@ def _best_cut(values: NDArray[np.int64], merit: Floats, least_shapes: int) -> _C
         # Of equal cuts the first stays, since a plain size is easier to read than a product.
         if gains.max() > best.gain * (1 + 1e-9):
             end = ends[gains.argmax()]
-            threshold = _between(int(ascending[end - 1]), int(ascending[end]))
+            threshold = _round_threshold(int(ascending[end - 1]), int(ascending[end]))
             best = _Cut(float(gains.max()), feature, threshold)
     return best
 
 
-def _between(low: int, high: int) -> int:
+def _round_threshold(low: int, high: int) -> int:
     """The roundest number from `low` up to the geometric middle: tiles end at round numbers."""
     middle = math.isqrt(low * high)
     spare_bits = ((low - 1) ^ middle).bit_length() - 1

@@ -9,70 +9,77 @@ from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
-from tilewright.learning.evaluation.baselines import baseline_picks
-from tilewright.learning.evaluation.comparison import Comparison, Picks, compare
-from tilewright.learning.scoring import (
-    LEAST_CANDIDATES,
-    Measured,
-    measured_by_problem,
-    score,
+from tilewright.learning.baselines.rules import baseline_picks
+from tilewright.learning.evaluation.scoring import (
+    MIN_TIMED_CONFIGS,
+    ConfigTimes,
+    PickComparison,
+    Picks,
+    compare_picks,
+    score_picks,
     score_times,
+    times_by_problem,
 )
-from tilewright.learning.timings import Timings
-from tilewright.learning.training import Learned
+from tilewright.learning.timings import FamilyTimings
+from tilewright.learning.training import StoredModel
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import ONLY_WINNERS, PolicySet, Score, TrainingSummary
 
-_PROBLEMS_TO_ESTIMATE_ON = 300
+_SAMPLE_PROBLEMS = 300
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingContext:
     """All that is known of one family on one target."""
 
     target: Target
-    timings: Timings
-    learned: Learned
-    calls: Mapping[str, float]  # by problem
+    timings: FamilyTimings
+    stored_model: StoredModel
+    call_counts: Mapping[str, float]  # by problem
     vendor_us: Mapping[str, float]  # by problem
     default: Config | None = None
 
     @cached_property
-    def audit(self) -> dict[Problem, Measured]:
-        return measured_by_problem(self.timings.audit)
+    def audit(self) -> dict[Problem, ConfigTimes]:
+        return times_by_problem(self.timings.audit)
 
     def picks(self, problems: Sequence[Problem]) -> dict[str, dict[Problem, Config]]:
         """What the newest policy, the model and each baseline pick."""
-        baselines = baseline_picks(self.learned.model, self.timings, problems, self.default)
-        return self.learned.picks(problems) | baselines
+        baselines = baseline_picks(self.stored_model.model, self.timings, problems, self.default)
+        return self.stored_model.picks(problems) | baselines
 
-    def compare(self, ours: Picks, theirs: Picks) -> Comparison | None:
-        return compare(ours, theirs, self.audit, self.calls)
+    def compare(self, ours: Picks, theirs: Picks) -> PickComparison | None:
+        return compare_picks(ours, theirs, self.audit, self.call_counts)
 
-    def candidate(self) -> PolicySet:
+    def new_policy_set(self) -> PolicySet:
         """The policies of the newest model."""
         rows = self.timings.training
         problems = rows["problem"].unique()
         held_out = not any(parse_problem(key).shape.is_audit for key in problems)
         data = TrainingSummary(len(rows), len(problems), sorted(set(rows["version"])), held_out)
         op, family = self.timings.op, self.timings.family
-        policies = self.learned.policies()
-        return self.scored(PolicySet(self.learned.id, self.target, op, family, data, {}, policies))
+        policies = self.stored_model.policies()
+        return self.scored(
+            PolicySet(self.stored_model.id, self.target, op, family, data, {}, policies)
+        )
 
     def scored(self, heuristic: PolicySet) -> PolicySet:
         """The same policies, with what today's audit problems say of them."""
         guesses = heuristic.learned_picks(self.audit) if heuristic.data.audits_held_out else {}
         return replace(
             heuristic,
-            scores={"policy": score(guesses, self.audit, self.calls), **self._other_scores},
-            model_id=self.learned.id,
+            scores={
+                "policy": score_picks(guesses, self.audit, self.call_counts),
+                **self._other_scores,
+            },
+            model_id=self.stored_model.id,
             default=self.default,
             findings=tuple(self._findings(guesses)),
         )
 
-    def capped(self, heuristic: PolicySet, limits: PolicyCaps) -> PolicySet:
+    def with_caps(self, heuristic: PolicySet, limits: PolicyCaps) -> PolicySet:
         """The newest model's best policies under `limits`, with what the caps cost."""
-        policies = self.learned.policies(limits)
+        policies = self.stored_model.policies(limits)
         capped = self.scored(replace(heuristic, policies=policies, limits=limits))
         cost = self.compare(heuristic.learned_picks(self.audit), capped.guesses(self.audit))
         if cost:
@@ -83,19 +90,22 @@ class Evidence:
 
     @cached_property
     def _other_picks(self) -> dict[str, dict[Problem, Config]]:
-        scorable = [p for p, measured in self.audit.items() if len(measured) >= LEAST_CANDIDATES]
+        scorable = [p for p, measured in self.audit.items() if len(measured) >= MIN_TIMED_CONFIGS]
         return {name: picks for name, picks in self.picks(scorable).items() if name != "policy"}
 
     @cached_property
     def _other_scores(self) -> dict[str, Score]:
-        scores = {name: score(p, self.audit, self.calls) for name, p in self._other_picks.items()}
+        scores = {
+            name: score_picks(p, self.audit, self.call_counts)
+            for name, p in self._other_picks.items()
+        }
         vendor = {p: self.vendor_us[p.key] for p in self.audit if p.key in self.vendor_us}
         if vendor:
-            scores["vendor"] = score_times(vendor, self.audit, self.calls)
+            scores["vendor"] = score_times(vendor, self.audit, self.call_counts)
         return scores
 
     def _findings(self, guesses: Picks) -> Iterator[str]:
-        if self.learned.model.winners_only:
+        if self.stored_model.model.winners_only:
             yield ONLY_WINNERS
         single = self.compare(guesses, self._other_picks.get("single_config", {}))
         if single and not single.is_better:
@@ -111,11 +121,11 @@ class Evidence:
             yield "The default is timed on too few audit problems to compare; `run` times it"
 
     def _estimate(self, free: PolicySet, capped: PolicySet) -> str:
-        model = self.learned.model
+        model = self.stored_model.model
         problems = [
             p for p in model.problems if p.variant in free.policies.keys() & capped.policies
         ]
-        problems = problems[:: -(-len(problems) // _PROBLEMS_TO_ESTIMATE_ON)]
+        problems = problems[:: -(-len(problems) // _SAMPLE_PROBLEMS)]
         picks = [
             [one.policies[p.variant].pick(p.shape) for one in (free, capped)] for p in problems
         ]

@@ -3,43 +3,88 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Variant
-from tilewright.learning.candidates import Menu, nominal_tile
-from tilewright.learning.learner.roofline import Roofline
-from tilewright.learning.timings import Floats, Indices, Pairs, Sized
+from tilewright.learning.candidates import CandidateSet, nominal_tile
+from tilewright.learning.timings import Floats, Indices, InstanceBatch, ProblemLike
+
+# MERGED: The least time that a problem could take. The model predicts time as a multiple of it.
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """The best that the family has shown, so it needs no data sheet and suits any device."""
+
+    flops_per_us: Mapping[str, float]  # by dtype
+    bytes_per_us: float
+    floor_us: float
+
+    @classmethod
+    def fit(cls, problems: Sequence[ProblemLike], best_us: Floats) -> Self:
+        flops: dict[str, float] = {}
+        for problem, time in zip(problems, best_us.tolist(), strict=True):
+            dtype = problem.variant.dtype
+            flops[dtype] = max(flops.get(dtype, 0.0), _flops(problem) / time)
+        moved = np.array([_bytes_moved(problem) for problem in problems])
+        return cls(flops, float((moved / best_us).max()), float(best_us.min()))
+
+    def compute_us(self, problem: ProblemLike) -> float:
+        return _flops(problem) / self.flops_per_us[problem.variant.dtype]
+
+    def memory_us(self, problem: ProblemLike) -> float:
+        return _bytes_moved(problem) / self.bytes_per_us
+
+    def time_us(self, problem: ProblemLike) -> float:
+        return self.floor_us + max(self.compute_us(problem), self.memory_us(problem))
+
+    def times_us(self, problems: Sequence[ProblemLike]) -> Floats:
+        return np.array([self.time_us(problem) for problem in problems])
+
+
+def _flops(problem: ProblemLike) -> float:
+    return 2.0 * math.prod(problem.shape)
+
+
+def _bytes_moved(problem: ProblemLike) -> float:
+    (m, n, k, batch), variant = problem.shape, problem.variant
+    inputs = (m + n) * k * element_bytes(variant.dtype)
+    return float(batch * (inputs + m * n * element_bytes(variant.out_dtype)))
+
 
 Features = dict[str, Floats]  # by name; every value is above zero, so it has a logarithm
 
 
 @dataclass(frozen=True)
-class Encoder:
+class FeatureEncoder:
     cu_count: int
     roofline: Roofline
 
-    def describe(self, pairs: Pairs, menus: Mapping[Variant, Menu]) -> "Described":
+    def describe(
+        self, pairs: InstanceBatch, menus: Mapping[Variant, CandidateSet]
+    ) -> "FeatureBatch":
         rows = [self._problem_features(problem) for problem in pairs.problems]
         of_problem = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
-        configs, config_index = _as_run(pairs)
+        configs, config_index = _row_major_configs(pairs)
         cuts = np.array([(*nominal_tile(config), config.split_k) for config in configs], float)
         occupancy = _occupancies(pairs, menus)
-        return Described(
+        return FeatureBatch(
             self, of_problem, pairs.problem_index, configs, cuts, config_index, occupancy
         )
 
-    def _problem_features(self, problem: Sized) -> dict[str, float]:
+    def _problem_features(self, problem: ProblemLike) -> dict[str, float]:
         m, n, k, batch = problem.shape
         variant, roofline = problem.variant, self.roofline
         a_by_row, b_by_row = variant.layout[0] == "r", variant.layout[1] == "r"
-        if is_turned(variant):
+        if is_column_major(variant):
             m, n, a_by_row, b_by_row = n, m, not b_by_row, not a_by_row
         roofline_us = roofline.time_us(problem)
         flags = {
-            "turned": is_turned(variant),
+            "turned": is_column_major(variant),
             "a_by_row": a_by_row,
             "b_by_row": b_by_row,
             "bias": variant.bias,
@@ -67,10 +112,10 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Described:
+class FeatureBatch:
     """Instances, kept by problem and config: all their features at once may not fit in memory."""
 
-    encoder: Encoder
+    encoder: FeatureEncoder
     of_problem: Features
     problem_index: Indices
     configs: Sequence[Config]  # as they run: transposed for a column-major problem
@@ -127,13 +172,13 @@ class Described:
         }
 
 
-def is_turned(variant: Variant) -> bool:
+def is_column_major(variant: Variant) -> bool:
     """Whether C is column-major. C^T = B^T A^T is the same work, so layouts teach each other."""
     return variant.layout[2:] == "c"
 
 
-def _as_run(pairs: Pairs) -> tuple[list[Config], Indices]:
-    turned = np.array([is_turned(p.variant) for p in pairs.problems])[pairs.problem_index]
+def _row_major_configs(pairs: InstanceBatch) -> tuple[list[Config], Indices]:
+    turned = np.array([is_column_major(p.variant) for p in pairs.problems])[pairs.problem_index]
     codes = 2 * pairs.config_index + turned
     used = np.bincount(codes) > 0
     configs = [
@@ -143,7 +188,7 @@ def _as_run(pairs: Pairs) -> tuple[list[Config], Indices]:
     return configs, (np.cumsum(used) - 1)[codes]
 
 
-def _occupancies(pairs: Pairs, menus: Mapping[Variant, Menu]) -> Floats:
+def _occupancies(pairs: InstanceBatch, menus: Mapping[Variant, CandidateSet]) -> Floats:
     """The menu's figure, not the row's, since a pick has not been built yet."""
     position: dict[Variant, int] = {}
     variants = np.array([position.setdefault(p.variant, len(position)) for p in pairs.problems])

@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from tilewright.learning.scoring import LEAST_CANDIDATES
+from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
 from tilewright.report.blocks import Beside, Block, Cell, Chart, Headline, Section, Table
 from tilewright.report.cells import code, counted, left_out, number, share, text
 from tilewright.report.scope import Scope
 from tilewright.suites import SUITES
-from tilewright.suites.fft import PREFIX as FFT_PREFIX
+from tilewright.suites.fft import FFT_PREFIX as FFT_PREFIX
 
 _MOST_FAMILIES = 40
 _MOST_DAYS = 90
@@ -34,7 +34,7 @@ def _families(best: pl.DataFrame) -> Table:
         problems=pl.len(),
         instances=timed.sum(),
         median=timed.median(),
-        wide=(timed >= LEAST_CANDIDATES).sum(),
+        wide=(timed >= MIN_TIMED_CONFIGS).sum(),
         has_choice=pl.col("config").ne("{}").any(),
     )
     families = families.sort("instances", "name", "op", descending=[True, False, False])
@@ -48,7 +48,7 @@ def _families(best: pl.DataFrame) -> Table:
     ]
     columns = ["Family", "Op", "Problems", "Instances", "Median configs", "Timed widely"]
     caption = (
-        f"Timed widely is the share of problems with {LEAST_CANDIDATES} configs or more timed. "
+        f"Timed widely is the share of problems with {MIN_TIMED_CONFIGS} configs or more timed. "
         "With fewer, the true best was probably never timed."
     )
     return Table("", columns, rows, caption + left_out(len(rows), len(families), "best_configs"))

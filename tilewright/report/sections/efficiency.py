@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 
 import polars as pl
 
-from tilewright.core.families.base import is_vendor
-from tilewright.learning.scoring import LEAST_CANDIDATES
+from tilewright.core.families import is_vendor
+from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
@@ -94,7 +94,7 @@ def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table
         )
     columns = ["Family", "Policy", "Best baseline", "Scored on", "Training rows", "Latest verdict"]
     caption = (
-        f"Geometric means. A problem is scored if {LEAST_CANDIDATES} configs or more were timed, "
+        f"Geometric means. A problem is scored if {MIN_TIMED_CONFIGS} configs or more were timed, "
         f"the pick among them, and a score needs {MIN_SCORED_PROBLEMS} such problems. Amber marks a "
         "policy that a baseline outscores."
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from tilewright.learning.scoring import LEAST_CANDIDATES
+from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
 from tilewright.report.blocks import Beside, Block, Chart, Choice, Note, Section
 from tilewright.report.cells import BY, clip, counted
@@ -111,10 +111,10 @@ def _chart(one: _Map, rows: pl.DataFrame, are_lone: bool) -> Chart:
     caption = f"{counted(len(rows), 'problem')}."
     if not are_lone:
         caption += f" The median one had {counted(median_low(rows['candidates']), 'config')} timed."
-    is_wide = grid["candidates"] >= LEAST_CANDIDATES
+    is_wide = grid["candidates"] >= MIN_TIMED_CONFIGS
     if not are_lone and not is_wide.all():
         caption += (
-            f" Only cells in bold had {LEAST_CANDIDATES} or more: elsewhere the true best may "
+            f" Only cells in bold had {MIN_TIMED_CONFIGS} or more: elsewhere the true best may "
             "never have been timed."
         )
     heatmap = _heatmap(one, grid.with_columns(is_wide=is_wide), len(xs), len(ys))

@@ -17,7 +17,7 @@ def first_tick(day: dt.date) -> int:
     return (day - dt.date(1970, 1, 1)).days * _TICKS_A_DAY
 
 
-class State(StrEnum):
+class EventState(StrEnum):
     WAITING = "waiting"  # a suspect
     CLEARED = "cleared"  # it was a spike
     OPEN = "open"
@@ -26,7 +26,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Event:
+class SeriesEvent:
     """Times are logarithms of microseconds, so a size of 0.1 is about 10% slower."""
 
     kind: str  # instance, problem, device or failure
@@ -34,7 +34,7 @@ class Event:
     method: str | None
     raised: int  # with the three above, its identity
     as_of: int
-    state: State
+    state: EventState
     onset: int
     row_id: str  # a measurement of the series, which says what it is
     version: str | None = None
@@ -59,48 +59,50 @@ class Event:
     @property
     def is_followed(self) -> bool:
         """Whether it was confirmed, and a new point can still change it."""
-        return self.state is State.OPEN or 0 < self.good_points < _GOOD_POINTS_TO_CLOSE
+        return self.state is EventState.OPEN or 0 < self.good_points < _GOOD_POINTS_TO_CLOSE
 
     @property
     def level_start(self) -> int:
         """The first tick that may count towards the series' baseline."""
-        if self.state in (State.WAITING, State.CLEARED):
+        if self.state in (EventState.WAITING, EventState.CLEARED):
             return 0
         return self.recovered or self.onset
 
-    def after(self, tick: int, excess: float, may_be_spikes: bool = False) -> "Event":
+    def after(self, tick: int, excess: float, may_be_spikes: bool = False) -> "SeriesEvent":
         """A followed event, given its next point. One good point ends it; two, for good."""
         if excess >= self.bar:
             sizes = (*self.sizes, excess) if len(self.sizes) < _SIZES_KEPT else self.sizes
-            if self.state is State.OPEN and sizes == self.sizes:
+            if self.state is EventState.OPEN and sizes == self.sizes:
                 return self
-            return self.at(tick, state=State.OPEN, sizes=sizes, good_points=0, recovered=None)
+            return self.at(tick, state=EventState.OPEN, sizes=sizes, good_points=0, recovered=None)
         if self.good_points:
             return self.at(tick, good_points=self.good_points + 1)
-        state = State.CLEARED if may_be_spikes and len(self.sizes) <= 2 else State.RECOVERED
+        state = (
+            EventState.CLEARED if may_be_spikes and len(self.sizes) <= 2 else EventState.RECOVERED
+        )
         return self.at(tick, state=state, good_points=1, recovered=tick)
 
-    def at(self, tick: int, **changes: Any) -> "Event":
+    def at(self, tick: int, **changes: Any) -> "SeriesEvent":
         return replace(self, as_of=tick, **changes)
 
 
-class Ledger:
+class EventLog:
     """The events that still matter, by series, and every change to them."""
 
-    def __init__(self, events: list[Event]) -> None:
-        self.changes: dict[tuple[int, int, int], Event] = {}
-        self.by_subject: dict[int, dict[int, Event]] = {}
+    def __init__(self, events: list[SeriesEvent]) -> None:
+        self.changes: dict[tuple[int, int, int], SeriesEvent] = {}
+        self.by_subject: dict[int, dict[int, SeriesEvent]] = {}
         for event in events:
             self.by_subject.setdefault(event.subject, {})[event.raised] = event
 
-    def of(self, subject: int) -> list[Event]:
+    def of(self, subject: int) -> list[SeriesEvent]:
         return list(self.by_subject.get(subject, {}).values())
 
-    def note(self, event: Event) -> None:
+    def note(self, event: SeriesEvent) -> None:
         events = self.by_subject.setdefault(event.subject, {})
         if events.get(event.raised) is not event:
             events[event.raised] = self.changes[event.subject, event.raised, event.as_of] = event
-        if event.state is State.CLEARED and not event.is_followed:
+        if event.state is EventState.CLEARED and not event.is_followed:
             del events[event.raised]
         if not events:
             del self.by_subject[event.subject]

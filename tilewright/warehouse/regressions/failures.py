@@ -5,13 +5,17 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from tilewright.warehouse.regressions.baselines import MANY
-from tilewright.warehouse.regressions.device import DEVICE, MOST, commonest
-from tilewright.warehouse.regressions.events import Event, Ledger, State
+from tilewright.warehouse.regressions.baselines import MIN_GROUP_SERIES
+from tilewright.warehouse.regressions.device import (
+    DEVICE_WIDE_SHARE,
+    WHOLE_DEVICE,
+    most_common_version,
+)
+from tilewright.warehouse.regressions.events import EventLog, EventState, SeriesEvent
 
 
-def watch(
-    failed: pl.DataFrame, passed: pl.DataFrame, sound: Mapping[int, int], ledger: Ledger
+def detect_failures(
+    failed: pl.DataFrame, passed: pl.DataFrame, sound: Mapping[int, int], ledger: EventLog
 ) -> None:
     """`passed` holds at least each failed instance's last pass before each failure.
 
@@ -49,43 +53,43 @@ def watch(
                 ledger.note(event)
 
 
-def _open(ledger: Ledger, subject: int) -> list[Event]:
-    return [event for event in ledger.of(subject) if event.state is State.OPEN]
+def _open(ledger: EventLog, subject: int) -> list[SeriesEvent]:
+    return [event for event in ledger.of(subject) if event.state is EventState.OPEN]
 
 
-def _members(ledger: Ledger) -> set[int]:
+def _members(ledger: EventLog) -> set[int]:
     """The instances that an open failure of the whole device stands for."""
-    return {subject for event in _open(ledger, DEVICE) for subject in event.members}
+    return {subject for event in _open(ledger, WHOLE_DEVICE) for subject in event.members}
 
 
-def _recover(tick: int, passing: set[int], failing: set[int], ledger: Ledger) -> None:
+def _recover(tick: int, passing: set[int], failing: set[int], ledger: EventLog) -> None:
     ended = [event for subject in passing for event in _open(ledger, subject)]
     ended += [
         event
-        for event in _open(ledger, DEVICE)
+        for event in _open(ledger, WHOLE_DEVICE)
         if len(passing.intersection(event.members)) > len(failing.intersection(event.members))
     ]
     for event in ended:
-        ledger.note(event.at(tick, state=State.RECOVERED, recovered=tick))
+        ledger.note(event.at(tick, state=EventState.RECOVERED, recovered=tick))
 
 
-def _events(tick: int, rows: pl.DataFrame, sound: int) -> list[Event]:
+def _events(tick: int, rows: pl.DataFrame, sound: int) -> list[SeriesEvent]:
     events = [
-        Event(
-            *("failure", row["subject"], row["method"], tick, tick, State.OPEN, tick),
+        SeriesEvent(
+            *("failure", row["subject"], row["method"], tick, tick, EventState.OPEN, tick),
             *(row["row_id"], row["version"], row["last_good"], row["last_good_version"]),
             baseline=math.log(row["time_us"]),
         )
         for row in rows.iter_rows(named=True)
     ]
-    if len(events) < max(MANY, MOST * (len(events) + sound)):
+    if len(events) < max(MIN_GROUP_SERIES, DEVICE_WIDE_SHARE * (len(events) + sound)):
         return events
     whole = events[0].at(
         tick,
-        subject=DEVICE,
-        version=commonest(rows["version"]),
+        subject=WHOLE_DEVICE,
+        version=most_common_version(rows["version"]),
         last_good=rows["last_good"].max(),
-        last_good_version=commonest(rows["last_good_version"]),
+        last_good_version=most_common_version(rows["last_good_version"]),
         members=tuple(event.subject for event in events),
         member_baselines=tuple(event.baseline for event in events),
         family=rows["family"][0] if rows["family"].n_unique() == 1 else None,

@@ -4,18 +4,17 @@ import math
 import statistics
 from itertools import pairwise, takewhile
 
-from tilewright.warehouse.regressions.baselines import MIN_EFFECT, Baselines
-from tilewright.warehouse.regressions.events import Event, State
-from tilewright.warehouse.regressions.windows import Windows
+from tilewright.warehouse.regressions.baselines import MIN_EFFECT, Baselines, TickWindows
+from tilewright.warehouse.regressions.events import EventState, SeriesEvent
 
 _SUSPECT = 3.5  # standard errors
 _AGREEMENT, _LEAST_AGREEMENT = 3 * math.sqrt(2), 0.01  # times the noise
 _LASTING = 4  # points in a row that are no spikes, however unlike
 
 
-def judge(
-    windows: Windows, baselines: Baselines, series: int, start: int, shift: Event | None
-) -> Event | None:
+def _check_slow_series(
+    windows: TickWindows, baselines: Baselines, series: int, start: int, shift: SeriesEvent | None
+) -> SeriesEvent | None:
     """A suspect or a finding, if the series is slower than `shift`, the device's, explains."""
     points, row = windows.points, int(windows.rows[series])
     first = row - int((windows.earlier_ticks[series] >= start).sum())
@@ -50,13 +49,13 @@ def judge(
     )
     if not is_confirmed and now < _SUSPECT * baselines.error(series, 1):
         return None
-    return Event(
+    return SeriesEvent(
         kind="problem" if points.is_problem[row] else "instance",
         subject=int(points.subject[row]),
         method=points.method,
         raised=windows.tick,
         as_of=windows.tick,
-        state=State.OPEN if is_confirmed else State.WAITING,
+        state=EventState.OPEN if is_confirmed else EventState.WAITING,
         onset=int(points.tick[onset]),
         row_id=points.row_ids[row],
         version=version,

@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields
 import polars as pl
 
 from tilewright.warehouse import schema
-from tilewright.warehouse.regressions.device import DEVICE
-from tilewright.warehouse.regressions.events import Event, State, first_tick
-from tilewright.warehouse.regressions.points import points_of
-from tilewright.warehouse.regressions.windows import WINDOW
+from tilewright.warehouse.regressions.baselines import WINDOW
+from tilewright.warehouse.regressions.device import WHOLE_DEVICE
+from tilewright.warehouse.regressions.events import EventState, SeriesEvent, first_tick
+from tilewright.warehouse.regressions.points import points_from_measurements
 from tilewright.warehouse.schema import Connection
 
-TIMED_AGAIN = "timed again as a suspect"  # in the notes of such a row
+RETIMED_NOTE = "timed again as a suspect"  # in the notes of such a row
 
 # The name of an axis that holds a solution's id or name, in a config's JSON.
 SOLUTION_AXIS = r'(?i)"(\w*_)?(sol|kernel|algo|config|name|winner|(id|idx|index|hash)\b)\w*":'
@@ -22,7 +22,7 @@ _POINT = "subject, tick, method, version, time_us, muted, leader"
 
 
 @dataclass(frozen=True)
-class Span:
+class DeviceDays:
     connection: Connection
     target: str
     device: str | None
@@ -38,8 +38,10 @@ class Span:
         return frame
 
     def new_points(self) -> pl.DataFrame:
-        query, days = schema.step("series_points"), {"since": self.since, "until": self.until}
-        return points_of(self._fetch(query, **days, again=TIMED_AGAIN, solution_axis=SOLUTION_AXIS))
+        query, days = schema.step_sql("series_points"), {"since": self.since, "until": self.until}
+        return points_from_measurements(
+            self._fetch(query, **days, again=RETIMED_NOTE, solution_axis=SOLUTION_AXIS)
+        )
 
     def history(self, subjects: pl.Series, method: str | None) -> pl.DataFrame:
         """Each series' window. Older days are searched only if recent ones do not fill it."""
@@ -69,13 +71,13 @@ class Span:
             """
         return self._fetch(query)
 
-    def events(self, subjects: pl.Series) -> list[Event]:
+    def events(self, subjects: pl.Series) -> list[SeriesEvent]:
         """Theirs and the device's as they stood when the span began, less spikes that are over."""
         self.connection.register("wanted", subjects.to_frame("subject"))
         query = f"""
-            SELECT {", ".join(field.name for field in fields(Event))} FROM series_events
+            SELECT {", ".join(field.name for field in fields(SeriesEvent))} FROM series_events
             WHERE {_OURS} AND as_of < {first_tick(self.since)}
-                AND subject IN (FROM wanted UNION ALL SELECT {DEVICE}::UBIGINT)
+                AND subject IN (FROM wanted UNION ALL SELECT {WHOLE_DEVICE}::UBIGINT)
             QUALIFY as_of = max(as_of) OVER (PARTITION BY kind, subject, method, raised)
                 AND (state <> 'cleared' OR good_points = 1)
             ORDER BY raised
@@ -83,8 +85,8 @@ class Span:
         rows = self._fetch(query).to_dicts()
         for row in rows:
             row.update({name: tuple(cell) for name, cell in row.items() if isinstance(cell, list)})
-            row["state"] = State(row["state"])
-        return [Event(**row) for row in rows]
+            row["state"] = EventState(row["state"])
+        return [SeriesEvent(**row) for row in rows]
 
     def forget(self) -> None:
         """Remove all that was concluded from the span's first day on."""
@@ -93,14 +95,16 @@ class Span:
                 f"DELETE FROM series_{table} WHERE {_OURS} AND {tick} >= {first_tick(self.since)}"
             )
 
-    def save(self, points: pl.DataFrame, events: list[Event]) -> None:
+    def save(self, points: pl.DataFrame, events: list[SeriesEvent]) -> None:
         self.connection.register("judged", points.sort("tick"))
         place = "$target AS target, $device::VARCHAR AS device"
         self._run(f"INSERT INTO series_points BY NAME SELECT {place}, {_POINT} FROM judged")
         if not events:
             return
         types = schema.fetch_frame(self.connection, "FROM series_events LIMIT 0").schema
-        columns = {f.name: [getattr(event, f.name) for event in events] for f in fields(Event)}
+        columns = {
+            f.name: [getattr(event, f.name) for event in events] for f in fields(SeriesEvent)
+        }
         self.connection.register("judged", pl.DataFrame(columns, {n: types[n] for n in columns}))
         self._run(f"INSERT INTO series_events BY NAME SELECT {place}, * FROM judged")
-        self._run(schema.step("series_rows"), since=self.since, until=self.until)
+        self._run(schema.step_sql("series_rows"), since=self.since, until=self.until)

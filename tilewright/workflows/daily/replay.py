@@ -9,20 +9,20 @@ from pathlib import Path
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families.base import is_vendor
-from tilewright.core.files import stamp, write_text
+from tilewright.core.families import is_vendor
+from tilewright.core.files import atomic_write_text, format_header
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.plans import Plan
 from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.core.targets import Target
-from tilewright.sampling.daily.space import Choice, Space, mix
+from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
 from tilewright.suites.base import Suite
 from tilewright.warehouse import queries
-from tilewright.warehouse.loads import Labels, read_load
-from tilewright.warehouse.reading import reading
-from tilewright.workflows.daily.spaces import Offer, Selection
+from tilewright.warehouse.loads import ImportOverrides, read_load
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.daily.search_space import ProblemFilter, SearchSpace
 from tilewright.workflows.project import Project
 
 REPLAYED = "replayed"  # the `method` of every row that a replay stores
@@ -34,8 +34,8 @@ class Recording:
     """One outcome for each instance of a table: its median time, or else its failure."""
 
     def __init__(self, path: Path, target: Target) -> None:
-        load = read_load(path, Labels(target=target))
-        if refusal := load.refusal:
+        load = read_load(path, ImportOverrides(target=target))
+        if refusal := load.rejection_reason:
             raise TilewrightError(refusal)
         self.path = path
         with path.open("rb") as file:
@@ -50,31 +50,35 @@ class Recording:
         parts = outcomes.sort(_INSTANCE).partition_by("problem")
         self._by_problem = {parse_problem(part["problem"][0]): part for part in parts}
 
-    def offer(self, selection: Selection) -> Offer:
+    def offer(self, selection: ProblemFilter) -> SearchSpace:
         """The table's problems, or those of them that are in the suites that the user named."""
-        suites = [source.load() for source in selection.suites] if selection.named else []
+        suites = (
+            [source.load() for source in selection.suites] if selection.suites_are_named else []
+        )
         suites = suites or [Suite("table", "", dict.fromkeys(self._by_problem, 1.0))]
 
-        def offers(problem: Problem) -> list[Choice]:
+        def offers(problem: Problem) -> list[Candidate]:
             rows = self._by_problem[problem].select("family", "config").iter_rows()
             wanted = (row for row in rows if selection.family in (None, row[0]))
-            return [Choice(family, parse_config(config)) for family, config in wanted]
+            return [Candidate(family, parse_config(config)) for family, config in wanted]
 
         spaces = {}
-        for op, weights in mix(suites).items():
+        for op, weights in mix_suites(suites).items():
             recorded = {p: weight for p, weight in weights.items() if p in self._by_problem}
             families = {f for p in recorded for f in self._by_problem[p]["family"].unique()}
             families &= {selection.family or name for name in families}
             if families and op in selection.ops:
-                spaces[op] = Space(recorded, offers, not all(map(is_vendor, families)), closed=True)
+                spaces[op] = OpSearchSpace(
+                    recorded, offers, not all(map(is_vendor, families)), candidates_only=True
+                )
         if not spaces:
             raise TilewrightError(f"{self.path} has no rows for the suites, op and family asked.")
-        return Offer(spaces, {}, {})
+        return SearchSpace(spaces, {}, {})
 
     def play(self, plan: Plan, journal: Path) -> Counter[str]:
         """Write what the runner would have: the recorded outcome of each instance."""
         shared = {
-            **stamp("results", RESULTS_VERSION),
+            **format_header("results", RESULTS_VERSION),
             "date": str(plan.date),
             "target": plan.target.name,
             "arch": plan.target.arch,
@@ -89,7 +93,9 @@ class Recording:
             json.dumps({**shared, "version": self.versions[row["family"]], **row}) + "\n"
             for row in rows.iter_rows(named=True)
         )
-        write_text(journal, (journal.read_text() if journal.exists() else "") + "".join(lines))
+        atomic_write_text(
+            journal, (journal.read_text() if journal.exists() else "") + "".join(lines)
+        )
         return Counter(rows["status"])
 
 
@@ -99,7 +105,7 @@ def _recording(path: Path, changed_ns: int, target: Target) -> Recording:
 
 
 def open_recording(project: Project, path: Path, target: Target) -> Recording:
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         others = queries.count_other_methods(connection, target.name, REPLAYED)
     if others:
         raise TilewrightError(

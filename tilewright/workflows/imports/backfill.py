@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 from tilewright.core.targets import Target
-from tilewright.formats.sources import label
+from tilewright.formats.sources import source_label
 from tilewright.warehouse import queries
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
-from tilewright.workflows.daily.day import Day
-from tilewright.workflows.daily.requests import Request
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.imports.withdraw import stored_loads
 from tilewright.workflows.project import Project
@@ -49,7 +49,7 @@ def filled_days(home: Home, first: dt.date, last: dt.date) -> set[tuple[str, dt.
 
 
 def days_to_time(
-    project: Project, target: Target, first: dt.date, last: dt.date, request: Request
+    project: Project, target: Target, first: dt.date, last: dt.date, request: RunOptions
 ) -> list[dt.date]:
     """The days that have no results, and those that this request began and did not finish."""
     filled = filled_days(project.home, first, last)
@@ -57,9 +57,9 @@ def days_to_time(
     def is_missing(date: dt.date) -> bool:
         if (target.name, date) not in filled:
             return True
-        if not project.home.day(target.name, date).exists():
+        if not project.home.run_folder(target.name, date).exists():
             return False
-        day = Day(project, target, date, request, local=True)
+        day = DailyRun(project, target, date, request, local=True)
         return bool(day.unstored() or (day.rounds() and day.next_plan()))
 
     dates = (first + dt.timedelta(days) for days in range((last - first).days + 1))
@@ -67,7 +67,7 @@ def days_to_time(
 
 
 def untrained_targets(home: Home) -> set[str]:
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         return set(queries.untrained_loads(connection))
 
 
@@ -77,13 +77,15 @@ class ArchiveBackfill:
     def __init__(self, project: Project, request: ImportOptions) -> None:
         self._request, self._marks = request, project.home.work / "backfilled"
         flags = asdict(replace(request, paths=[]))
-        self._keys = {str(path): digest(_state(path), flags) for path in request.files(project)}
+        self._keys = {
+            str(path): stable_hash(_state(path), flags) for path in request.files(project)
+        }
         sources = map(PurePath, stored_loads(project.home)["source"].unique())
         stored = {str(path) for source in sources for path in (source, *source.parents)}
         self.done = [
             path
             for path, key in self._keys.items()
-            if label(Path(path)) in stored and (self._marks / key).exists()
+            if source_label(Path(path)) in stored and (self._marks / key).exists()
         ]
 
     def imports(self, jobs: int) -> list[ImportOptions]:
@@ -104,4 +106,4 @@ class ArchiveBackfill:
 
 def _state(path: Path) -> tuple[object, ...]:
     status = path.stat() if path.exists() else path.lstat()
-    return label(path), status.st_size, status.st_mtime_ns
+    return source_label(path), status.st_size, status.st_mtime_ns

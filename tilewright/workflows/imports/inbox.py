@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import digest
-from tilewright.formats.folders import files_under
+from tilewright.core.files import stable_hash
+from tilewright.formats.file_listing import list_files
 from tilewright.workflows.imports.truncated_files import ends_with_complete_line
 from tilewright.workflows.project import Project
 
@@ -24,7 +24,7 @@ def inbox_folder(project: Project) -> Path:
 def settled_files(project: Project) -> dict[str, Path]:
     """The files that no one is still writing, by a key that changes when they do."""
     folder, found = inbox_folder(project), {}
-    for path in files_under(folder, project.home.root) if folder.is_dir() else ():
+    for path in list_files(folder, project.home.root) if folder.is_dir() else ():
         try:
             status = path.stat()
             quiet_s = time.time() - min(status.st_mtime, status.st_ctime)
@@ -33,7 +33,7 @@ def settled_files(project: Project) -> dict[str, Path]:
             if quiet_s >= _QUIET_IN_MID_LINE_S or (
                 quiet_s >= _QUIET_S and ends_with_complete_line(path)
             ):
-                found[digest(path, status.st_size, status.st_mtime_ns)] = path
+                found[stable_hash(path, status.st_size, status.st_mtime_ns)] = path
         except (OSError, TilewrightError):
             continue  # it has just been moved away, or cannot be read yet
     return found

@@ -9,16 +9,15 @@ from pathlib import Path
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import digest
+from tilewright.core.files import stable_hash
 from tilewright.core.targets import Target
-from tilewright.formats.archives import unpacked
-from tilewright.formats.folders import files_under, is_beside_results
-from tilewright.formats.paths import date_in
-from tilewright.formats.problems import Defaults
+from tilewright.formats.file_listing import is_auxiliary_file, list_files, unpack_archive
+from tilewright.formats.path_metadata import date_from_path
+from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
-from tilewright.formats.results import NotResults, Results
-from tilewright.formats.sources import Source, label
-from tilewright.warehouse.loads import Labels, judge, labelled
+from tilewright.formats.results import NotResultsError, ParsedResults
+from tilewright.formats.sources import InputFile, source_label
+from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
 from tilewright.warehouse.validation import prepare_meanwhile
 from tilewright.workflows.imports.summary import ImportTally
 from tilewright.workflows.imports.truncated_files import FileTail
@@ -45,19 +44,19 @@ class ImportOptions:
     row_major: bool = False
     dates: list[str] = field(default_factory=list)
 
-    def labels(self, project: Project) -> Labels:
+    def overrides(self, project: Project) -> ImportOverrides:
         columns = tuple(pair.partition("=")[::2] for pair in self.map)
-        return Labels(
+        return ImportOverrides(
             target=project.target(self.target) if self.target else None,
             date=dt.date.fromisoformat(self.date) if self.date else None,
             version=self.version,
             family=self.family,
-            defaults=Defaults(self.dtype, self.layout, columns, self.row_major),
+            defaults=ReadOptions(self.dtype, self.layout, columns, self.row_major),
             ignore=tuple(self.ignore),
         )
 
     def files(self, project: Project) -> list[Path]:
-        found = (f for path in self.paths for f in files_under(Path(path), project.home.root))
+        found = (f for path in self.paths for f in list_files(Path(path), project.home.root))
         return list(dict.fromkeys(found))
 
 
@@ -65,8 +64,8 @@ def read_import(
     project: Project, request: ImportOptions, account: ImportTally
 ) -> Iterator[pl.DataFrame]:
     """The validated load of each good file. `account` is told of every file and row."""
-    reader = _Reader(request, request.labels(project), project.known_targets(), account)
-    batch: list[Results] = []
+    reader = _Reader(request, request.overrides(project), project.known_targets(), account)
+    batch: list[ParsedResults] = []
     paths = request.files(project)
     if any(path.is_file() and path.stat().st_size > _LARGE_BYTES for path in paths):
         prepare_meanwhile()
@@ -81,59 +80,64 @@ def read_import(
         account.refusals.append(f"There are no results in {', '.join(request.paths)}.")
 
 
-def _sound_loads(batch: list[Results], account: ImportTally) -> Iterator[pl.DataFrame]:
+def _sound_loads(batch: list[ParsedResults], account: ImportTally) -> Iterator[pl.DataFrame]:
     """Empties `batch`."""
-    names, loads = [str(results.table.path) for results in batch], judge(batch) if batch else []
+    names, loads = (
+        [str(results.table.path) for results in batch],
+        validate_loads(batch) if batch else [],
+    )
     batch.clear()
     for name, load in zip(names, loads, strict=True):
-        if refusal := load.refusal:
+        if refusal := load.rejection_reason:
             account.refusals.append(refusal)
         else:
             account.add(name, load)
             yield load.rows
 
 
-def _read_or_pass_over(source: Source, labels: Labels) -> Results:
+def _read_or_pass_over(source: InputFile, labels: ImportOverrides) -> ParsedResults:
     """Results count under any name. A script or a README that gives none is not a broken file."""
     try:
         results = read_results(source, labels.defaults, labels.ignore)
     except TilewrightError as error:
-        if isinstance(error, NotResults) or not is_beside_results(source):
+        if isinstance(error, NotResultsError) or not is_auxiliary_file(source):
             raise
     else:
-        if results.frame["fault"].has_nulls() or not is_beside_results(source):
+        if results.frame["fault"].has_nulls() or not is_auxiliary_file(source):
             return results
-    raise NotResults(f"{source} holds no results.")
+    raise NotResultsError(f"{source} holds no results.")
 
 
 @dataclass(frozen=True)
 class _Reader:
     request: ImportOptions
-    labels: Labels
+    labels: ImportOverrides
     known: Mapping[str, Target]
     account: ImportTally
 
-    def read(self, path: Path) -> Iterator[Results]:
-        with self._accounting_for(path), unpacked(path) as sources:
-            mark = digest(label(path), asdict(replace(self.request, paths=[])))
-            self.account.endings[label(path)] = FileTail.of(path, mark)
+    def read(self, path: Path) -> Iterator[ParsedResults]:
+        with self._accounting_for(path), unpack_archive(path) as sources:
+            mark = stable_hash(source_label(path), asdict(replace(self.request, paths=[])))
+            self.account.endings[source_label(path)] = FileTail.of(path, mark)
             yield from filter(None, map(self._read_one, sources))
 
-    def _read_one(self, source: Source) -> Results | None:
+    def _read_one(self, source: InputFile) -> ParsedResults | None:
         with self._accounting_for(source):
             results = _read_or_pass_over(source, self.labels)
-            return self._within_dates(labelled(results, self.labels, self.known))
+            return self._within_dates(apply_overrides(results, self.labels, self.known))
         return None
 
     @contextmanager
-    def _accounting_for(self, source: Source) -> Iterator[None]:
+    def _accounting_for(self, source: InputFile) -> Iterator[None]:
         """Whatever goes wrong with one file, the others are still read."""
         try:
             yield
-        except NotResults as error:
+        except NotResultsError as error:
             self.account.pass_over_file(str(error))
         except (Exception, pl.exceptions.PanicException) as error:
-            if (date := date_in(label(source))) and not self._is_wanted(pl.Series([date]))[0]:
+            if (date := date_from_path(source_label(source))) and not self._is_wanted(
+                pl.Series([date])
+            )[0]:
                 self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
             elif isinstance(error, TilewrightError):
                 self.account.refusals.append(str(error))
@@ -144,7 +148,7 @@ class _Reader:
         first, last = map(dt.date.fromisoformat, self.request.dates or ("0001-01-01", "9999-12-31"))
         return dates.is_between(first, last)
 
-    def _within_dates(self, results: Results) -> Results | None:
+    def _within_dates(self, results: ParsedResults) -> ParsedResults | None:
         rows = results.frame
         wanted = self._is_wanted(rows["date"])
         # A row too damaged to have a date goes with the others of its file.
@@ -160,5 +164,5 @@ class _Reader:
             results,
             frame=rows.filter(wanted),
             table=replace(results.table, frame=results.table.frame.filter(wanted)),
-            passed_over={**results.passed_over, **outside},
+            omitted={**results.omitted, **outside},
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tilewright.core.files import replacing
+from tilewright.core.files import atomic_write
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
 from tilewright.workflows.imports import truncated_files
@@ -42,12 +42,15 @@ def stage(
     numbers, noted = itertools.count(), {}
     for load in loads:
         for rows in _parts(load):
-            with replacing(folder / f"{next(numbers):08}.parquet") as path, path.open("wb") as file:
+            with (
+                atomic_write(folder / f"{next(numbers):08}.parquet") as path,
+                path.open("wb") as file,
+            ):
                 rows.write_parquet(file)
         if endings and (source := load["source"][0]) in endings:
             with contextlib.suppress(OSError):  # the file has been moved since it was read
                 noted[source] = asdict(endings[source].after(home, load))
-    with replacing(folder / _ENDINGS) as path:
+    with atomic_write(folder / _ENDINGS) as path:
         path.write_text(json.dumps(noted))
 
 

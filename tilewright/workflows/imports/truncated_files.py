@@ -14,7 +14,7 @@ from typing import Self
 
 import polars as pl
 
-from tilewright.core.files import replacing
+from tilewright.core.files import atomic_write
 from tilewright.formats.text import is_compressed
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
@@ -75,7 +75,7 @@ def save_tails(home: Home, endings: Mapping[str, FileTail], added: pl.DataFrame)
         if ending.outdated:
             _mark(home, ending.mark).unlink(missing_ok=True)
         if ending.checksum and len(names := added.filter(source=source)["load_id"].unique()):
-            with replacing(_mark(home, ending.mark)) as path:
+            with atomic_write(_mark(home, ending.mark)) as path:
                 path.write_text(json.dumps(asdict(replace(ending, load_ids=names.to_list()))))
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.sources import label
+from tilewright.formats.sources import source_label
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.schema import fetch_frame
 
 
 def stored_loads(home: Home) -> pl.DataFrame:
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         return fetch_frame(connection, "FROM loads ORDER BY load_id, target, date")
 
 
@@ -23,7 +23,7 @@ def find_loads(home: Home, names: Sequence[str]) -> pl.DataFrame:
     wanted = pl.repeat(False, len(loads), eager=True)
     for name in names:
         named = loads["load_id"] == name
-        for path in {label(Path(name)), label(Path(name).resolve())}:
+        for path in {source_label(Path(name)), source_label(Path(name).resolve())}:
             named |= (loads["source"] + "/").str.starts_with(f"{path.rstrip('/')}/")
         if not named.any():
             raise TilewrightError(

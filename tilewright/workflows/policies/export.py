@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.core.files import write_text
+from tilewright.core.files import atomic_write_text
 from tilewright.exports import APPROXIMATE, EXACT, exact_file
-from tilewright.learning.timings import by_family
+from tilewright.learning.timings import split_by_family
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.policies.history import current_policy_sets
 from tilewright.workflows.project import Project
 
@@ -36,16 +36,16 @@ def export(
 
             target = heuristic.target.name
             rows = stored_instances(project.home, target).filter(family=heuristic.family)
-            with reading(project.home) as connection:
+            with connect_readonly(project.home) as connection:
                 calls = queries.call_counts(connection, target)
-            for timings in by_family(rows.filter(op=heuristic.op)):
+            for timings in split_by_family(rows.filter(op=heuristic.op)):
                 rendered = exporter.render(heuristic, timings, calls)
                 files |= rendered.files
                 summaries.append(rendered.summary)
     for name, text in files.items():
         # A file that would not change is left alone, so that `make` rebuilds nothing.
         if not (folder / name).exists() or (folder / name).read_bytes() != text.encode():
-            write_text(folder / name, text)
+            atomic_write_text(folder / name, text)
     return ExportedFiles([folder / name for name in files], summaries)
 
 

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import locked
+from tilewright.core.files import file_lock
 from tilewright.core.log import log
 from tilewright.core.targets import Target
 from tilewright.learning.evaluation.safety import unsafe_variants
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, store
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
 
 
 def current_policy_sets(project: Project, target: str) -> list[PolicySet]:
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         return list(map(PolicySet.from_text, queries.current_policies(connection, target).values()))
 
 
@@ -29,7 +29,7 @@ def trained_policy_sets(project: Project, target: Target) -> list[PolicySet]:
 
 def warn_of_wrong_kernels(project: Project, heuristics: Iterable[PolicySet]) -> None:
     """Training drops such a kernel, but a pin or an import since then can leave it in use."""
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         for heuristic in heuristics:
             target, family = heuristic.target.name, heuristic.family
             wrong = queries.wrong_instances(connection, target, family)
@@ -46,7 +46,7 @@ def record_verdicts(
 ) -> None:
     """Append each (heuristic, verdict, reason) that the history does not already say."""
     rows = []
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         current = queries.current_policies(connection, target)
         for heuristic, verdict, reason in decisions:
             text, family = heuristic.to_text(), heuristic.family
@@ -61,7 +61,7 @@ def record_verdicts(
 
 def pin(project: Project, target: Target, policy: str) -> PolicySet:
     """Make a recorded policy current, and keep it so. `policy` is its id, or how that starts."""
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         history = queries.policy_history(connection, target.name)
     fits = history.filter(history["policy_id"].str.starts_with(policy))
     if (count := fits["policy_id"].n_unique()) != 1:
@@ -76,7 +76,7 @@ def pin(project: Project, target: Target, policy: str) -> PolicySet:
 
 def roll_back(project: Project, target: Target, family: str) -> PolicySet:
     """Pin the policy that was in use before the current one first was."""
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         history = queries.policy_history(connection, target.name).filter(family=family)
     used = history.filter(history["verdict"] != "rejected")["policy_id"]
     in_order = used.unique(maintain_order=True).to_list()
@@ -86,7 +86,7 @@ def roll_back(project: Project, target: Target, family: str) -> PolicySet:
 
 
 def unpin(project: Project, target: Target, heuristic: PolicySet) -> PolicySet:
-    with reading(project.home) as connection:
+    with connect_readonly(project.home) as connection:
         if heuristic.family not in queries.pinned_families(connection, target.name):
             raise TilewrightError(f"{heuristic.family} on {target.name} is not pinned.")
     return _record_manual_verdict(project, target, heuristic.family, heuristic.id, "unpinned")
@@ -95,8 +95,8 @@ def unpin(project: Project, target: Target, heuristic: PolicySet) -> PolicySet:
 def _record_manual_verdict(
     project: Project, target: Target, family: str, name: str, verdict: str
 ) -> PolicySet:
-    with locked(project.home.lock(f"training-{target.name}")):
-        with reading(project.home) as connection:
+    with file_lock(project.home.lock(f"training-{target.name}")):
+        with connect_readonly(project.home) as connection:
             document = queries.policy_document(connection, target.name, family, name)
         assert document is not None
         [current] = (h for h in current_policy_sets(project, target.name) if h.family == family)

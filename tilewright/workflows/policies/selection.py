@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.core.errors import TilewrightError, unknown
+from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.instances import Config
 from tilewright.core.log import log
 from tilewright.core.ops.base import Variant
-from tilewright.learning.timings import Sized
+from tilewright.learning.timings import ProblemLike
 from tilewright.policy.policy import NO_CAPS, PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.workflows.policies.history import warn_of_wrong_kernels
@@ -30,7 +30,7 @@ class VariantFilter:
         return all(value in (None, getattr(variant, name)) for name, value in vars(self).items())
 
 
-def check_agreement(problems: Sequence[Sized], wanted: VariantFilter) -> None:
+def check_agreement(problems: Sequence[ProblemLike], wanted: VariantFilter) -> None:
     """A problem states its own variant, and a flag that says otherwise must not go unnoticed."""
     for variant in {problem.variant: None for problem in problems}:
         for name, value in vars(wanted).items():
@@ -44,7 +44,9 @@ def check_agreement(problems: Sequence[Sized], wanted: VariantFilter) -> None:
 def of_family(heuristics: Sequence[PolicySet], family: str | None) -> list[PolicySet]:
     ours = [heuristic for heuristic in heuristics if family in (None, heuristic.family)]
     if family and not ours:
-        raise unknown("trained family", family, (heuristic.family for heuristic in heuristics))
+        raise unknown_name_error(
+            "trained family", family, (heuristic.family for heuristic in heuristics)
+        )
     return ours
 
 
@@ -104,7 +106,10 @@ def apply_caps(
 
 
 def policy_sets_for(
-    project: Project, heuristics: Sequence[PolicySet], problems: Sequence[Sized], limits: PolicyCaps
+    project: Project,
+    heuristics: Sequence[PolicySet],
+    problems: Sequence[ProblemLike],
+    limits: PolicyCaps,
 ) -> dict[Variant, PolicySet]:
     """The heuristic that answers for each of the problems' variants."""
     families = {v: _only_family(heuristics, v).family for v in {p.variant for p in problems}}
@@ -116,7 +121,7 @@ def policy_sets_for(
 def select(
     project: Project,
     heuristics: Mapping[Variant, PolicySet],
-    problems: Sequence[Sized],
+    problems: Sequence[ProblemLike],
     using: str,
     top: int,
     max_split_k: int | None,
@@ -145,16 +150,16 @@ def select(
 def _by_model(
     project: Project,
     heuristics: Mapping[Variant, PolicySet],
-    problems: Sequence[Sized],
+    problems: Sequence[ProblemLike],
     top: int,
     max_split_k: int | None,
 ) -> list[list[Config]]:
-    from tilewright.learning.training import Learned
+    from tilewright.learning.training import StoredModel
 
-    ranked: dict[Sized, list[Config]] = {}
+    ranked: dict[ProblemLike, list[Config]] = {}
     for variant, heuristic in heuristics.items():
-        model = Learned(heuristic.model_id, project.home.models(heuristic.target.name)).model
-        if variant not in model.menus:
+        model = StoredModel(heuristic.model_id, project.home.models(heuristic.target.name)).model
+        if variant not in model.candidates:
             raise TilewrightError(
                 f"The newest model has no {variant.name}. Leave out --using and --top."
             )

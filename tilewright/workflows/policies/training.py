@@ -7,22 +7,21 @@ from pathlib import Path
 
 import polars as pl
 
-from tilewright.core.errors import TilewrightError, unknown
-from tilewright.core.families.base import is_vendor
-from tilewright.core.files import locked
+from tilewright.core.errors import TilewrightError, unknown_name_error
+from tilewright.core.families import is_vendor
+from tilewright.core.files import file_lock
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.log import log
 from tilewright.core.targets import Target
-from tilewright.learning.evaluation.assessment import Evidence
-from tilewright.learning.evaluation.promotion import decide
-from tilewright.learning.evaluation.winners import with_measured_winners
-from tilewright.learning.timings import by_family
-from tilewright.learning.training import learn
+from tilewright.learning.evaluation.assessment import TrainingContext
+from tilewright.learning.evaluation.promotion import decide_promotion, with_measured_winners
+from tilewright.learning.timings import split_by_family
+from tilewright.learning.training import train_model
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, record
 from tilewright.warehouse.home import Home
-from tilewright.warehouse.reading import reading
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.policies.history import current_policy_sets, record_verdicts
 from tilewright.workflows.project import Project
 
@@ -30,13 +29,13 @@ _MODELS_KEPT_S = 86_400  # a younger one may be guiding a run that is still goin
 
 
 def stored_instances(home: Home, target: str) -> pl.DataFrame:
-    loads = frozenset(name for name in record.files(home) if not name.startswith("policies/"))
+    loads = frozenset(name for name in record.list_files(home) if not name.startswith("policies/"))
     return _stored_instances(home, target, loads)
 
 
 @lru_cache(maxsize=1)  # each asset of a training run asks for the same rows
 def _stored_instances(home: Home, target: str, loads: frozenset[str]) -> pl.DataFrame:
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         rows = queries.current_instances(connection, target)
         if left_out := queries.count_current_instances(connection, target) - len(rows):
             log.info(
@@ -52,35 +51,35 @@ def fit_models(
     target: Target,
     rows: pl.DataFrame | None = None,
     defaults: Mapping[str, Config] | None = None,
-) -> Iterator[Evidence]:
+) -> Iterator[TrainingContext]:
     """Fit a model for each family that has a choice to make, in `rows` or else in the warehouse."""
     home = project.home
     rows = stored_instances(home, target.name) if rows is None else rows
-    with reading(home) as connection:
+    with connect_readonly(home) as connection:
         calls = queries.call_counts(connection, target.name)
     vendors = [family for family in rows["family"].unique() if is_vendor(family)]
     vendor_rows = rows.filter(pl.col("family").is_in(vendors)).drop_nulls("time_us")
     vendor_us = dict(vendor_rows.group_by("problem").agg(pl.min("time_us")).iter_rows())
     earlier = {one.family: one.default for one in current_policy_sets(project, target.name)}
-    for timings in by_family(rows):
-        if learned := learn(timings, target, home.models(target.name)):
+    for timings in split_by_family(rows):
+        if learned := train_model(timings, target, home.models(target.name)):
             default = (defaults or {}).get(timings.family) or earlier.get(timings.family)
-            yield Evidence(target, timings, learned, calls, vendor_us, default)
+            yield TrainingContext(target, timings, learned, calls, vendor_us, default)
 
 
 def update_policies(
     project: Project, target: Target, defaults: Mapping[str, Config] | None = None
 ) -> list[PolicySet]:
     """Distil each family's policies, set them against the current ones, and record the verdicts."""
-    with locked(project.home.lock(f"training-{target.name}")):
+    with file_lock(project.home.lock(f"training-{target.name}")):
         current = {one.family: one for one in current_policy_sets(project, target.name)}
-        with reading(project.home) as connection:
+        with connect_readonly(project.home) as connection:
             pinned = queries.pinned_families(connection, target.name)
         decisions = [
             decision
             for evidence in fit_models(project, target, defaults=defaults)
             for family in [evidence.timings.family]
-            for decision in decide(evidence, current.get(family), family in pinned)
+            for decision in decide_promotion(evidence, current.get(family), family in pinned)
         ]
         record_verdicts(project, target.name, decisions)
         heuristics = current_policy_sets(project, target.name)
@@ -104,9 +103,11 @@ def capped_policy_sets(
     rows = stored_instances(project.home, target.name)
     capped = []
     for evidence in fit_models(project, target, rows.filter(rows["family"].is_in(list(by_name)))):
-        heuristic = evidence.capped(by_name[evidence.timings.family], limits)
-        menus = evidence.learned.model.menus
-        capped.append(with_measured_winners(heuristic, evidence.timings, menus, evidence.calls))
+        heuristic = evidence.with_caps(by_name[evidence.timings.family], limits)
+        menus = evidence.stored_model.model.candidates
+        capped.append(
+            with_measured_winners(heuristic, evidence.timings, menus, evidence.call_counts)
+        )
     return capped
 
 
@@ -116,7 +117,7 @@ def find_default(
     """The timed kernel that has the axes in `wanted`, for each family that has one."""
     timed = stored_instances(project.home, target.name).select("family", "config").unique()
     if family and family not in timed["family"]:
-        raise unknown("family", family, timed["family"].unique())
+        raise unknown_name_error("family", family, timed["family"].unique())
     fits: dict[str, set[Config]] = {}
     for name, key in timed.iter_rows():
         config = parse_config(key)

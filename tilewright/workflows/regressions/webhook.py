@@ -8,9 +8,9 @@ from http.client import HTTPException
 from typing import Any
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import locked, read_document, stamp, write_text
+from tilewright.core.files import atomic_write_text, file_lock, format_header, read_document
 from tilewright.workflows.project import Project
-from tilewright.workflows.regressions.regressions import describe, open_findings
+from tilewright.workflows.regressions.findings import describe_finding, open_findings
 
 WEBHOOK_VARIABLE = "TILEWRIGHT_WEBHOOK_URL"
 
@@ -26,13 +26,13 @@ def webhook_url(project: Project) -> str:
     return url.strip()
 
 
-def notify(project: Project) -> int:
+def notify_webhook(project: Project) -> int:
     """Returns how many findings were sent. Those that a failure leaves go with the next call."""
     if not (url := webhook_url(project)):
         return 0
     home = project.home
     path = home.root / "notified.json"
-    with locked(home.lock("webhook")):
+    with file_lock(home.lock("webhook")):
         sent = read_document(path, "notified", _VERSION).get("ids", []) if path.exists() else []
         # An id is a series and a date. Late history can move the date back; it is still no news.
         latest = {name.partition("-")[0]: name for name in sorted(sent)}
@@ -45,16 +45,18 @@ def notify(project: Project) -> int:
             batch = news[first : first + _IN_A_MESSAGE]
             _post(url, _message(batch))
             sent += [finding["id"] for finding in batch]
-            write_text(path, json.dumps({**stamp("notified", _VERSION), "ids": sent}, indent=1))
+            atomic_write_text(
+                path, json.dumps({**format_header("notified", _VERSION), "ids": sent}, indent=1)
+            )
     return len(news)
 
 
 def _message(findings: list[dict[str, Any]]) -> dict[str, Any]:
-    lines = [f"New regressions: {len(findings):,}", *map(describe, findings[:_IN_ITS_TEXT])]
+    lines = [f"New regressions: {len(findings):,}", *map(describe_finding, findings[:_IN_ITS_TEXT])]
     text = "\n".join(lines)
     for character, entity in {"&": "&amp;", "<": "&lt;", ">": "&gt;"}.items():
         text = text.replace(character, entity)  # or a chat service would take them for markup
-    return {**stamp("regressions", _VERSION), "text": text, "findings": findings}
+    return {**format_header("regressions", _VERSION), "text": text, "findings": findings}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

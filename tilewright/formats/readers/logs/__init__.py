@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.formats.problems import Defaults, Gaps
-from tilewright.formats.readers.collecting import collect
+from tilewright.formats.problems import ReadContext, ReadOptions
+from tilewright.formats.readers.assembly import collect_results
 from tilewright.formats.readers.logs import (
     blas_bench,
     miopen,
@@ -14,22 +14,22 @@ from tilewright.formats.readers.logs import (
     tensile_client,
     tunableop,
 )
-from tilewright.formats.results import Results
-from tilewright.formats.sources import Source
+from tilewright.formats.results import ParsedResults
+from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
-from tilewright.formats.tool_output import Reading, ck_tile, ckprofiler, rocfft_bench
+from tilewright.formats.tool_output import ToolResult, ck_tile, ckprofiler, rocfft_bench
 
-_SEARCHED_AT_ONCE = 1 << 20  # characters
+_SEARCH_BATCH_LENGTH = 1 << 20  # characters
 
 
 @dataclass(frozen=True)
-class Log:
+class LogFormat:
     """A file is in this format if one of its lines has any of `words` and matches `mark`."""
 
     name: str
     words: tuple[str, ...]  # in lower case. Finding them is far quicker than trying `mark`
     mark: str
-    parse: Callable[[Source, Gaps], Iterable[Reading]]
+    parse: Callable[[InputFile, ReadContext], Iterable[ToolResult]]
 
     def is_in(self, lower_text: str) -> bool:
         if not any(word in lower_text for word in self.words):
@@ -39,66 +39,66 @@ class Log:
 
 
 # No mark allows a quote before it: a table of results can hold these words in a cell.
-LOGS = (
-    Log(
+LOG_FORMATS = (
+    LogFormat(
         "ckProfiler log",
         (" tflops, ", " does not support this problem"),
         r"[^\"]{0,400}?(?<![,;\t|])(perf:|best perf for .{0,300} :) +\S+ ms, \S+ tflops, "
         r"|[^\",]{0,100}\b(device|gemm)\w*<[^\"]* does not support this problem\s*$",
-        lambda path, gaps: ckprofiler.parse(read_lines(path), gaps.defaults.dtype),
+        lambda path, gaps: ckprofiler.parse(read_lines(path), gaps.options.dtype),
     ),
-    Log(
+    LogFormat(
         "CK Tile Engine JSON",
         ('"perf_result"',),
         r'.*?(?<!\\)"perf_result"\s*:',
         lambda path, _: ck_tile.parse(read_lines(path)),
     ),
-    Log(
+    LogFormat(
         "rocfft-bench output",
         ("token: ", "execution gpu time:"),
         r"[^\",]{0,100}(token: (complex|real)_|execution gpu time:)",
         lambda path, _: rocfft_bench.parse(read_lines(path)),
     ),
-    Log(
+    LogFormat(
         "hipblaslt-bench or rocblas-bench output",
         ("gflops", "gb/s"),
         blas_bench.MARK,
         blas_bench.parse,
     ),
-    Log(
+    LogFormat(
         "Tensile client log",
         ("contraction_", "contraction,", "problem-progress"),
         tensile_client.MARK,
         tensile_client.parse,
     ),
-    Log("TunableOp results", ("tunableop_",), tunableop.MARK, tunableop.parse),
-    Log("MIOpen find-db", ("miopenconvolution",), miopen.MARK, miopen.parse),
-    Log("rocFFT .dat", ("_len_",), rocfft_dat.MARK, rocfft_dat.parse),
+    LogFormat("TunableOp results", ("tunableop_",), tunableop.MARK, tunableop.parse),
+    LogFormat("MIOpen find-db", ("miopenconvolution",), miopen.MARK, miopen.parse),
+    LogFormat("rocFFT .dat", ("_len_",), rocfft_dat.MARK, rocfft_dat.parse),
 )
 
 
-def found_in(lines: Iterable[str]) -> list[Log]:
+def detect_formats(lines: Iterable[str]) -> list[LogFormat]:
     """Every format that these lines hold: a job's log can have the output of several tools."""
-    found: list[Log] = []
-    for text in _joined(lines):
-        found += [log for log in LOGS if log not in found and log.is_in(text)]
+    found: list[LogFormat] = []
+    for text in _lowercase_batches(lines):
+        found += [log for log in LOG_FORMATS if log not in found and log.is_in(text)]
     return found
 
 
-def _joined(lines: Iterable[str]) -> Iterator[str]:
+def _lowercase_batches(lines: Iterable[str]) -> Iterator[str]:
     batch, size = [], 0
     for line in lines:
         batch.append(line)
-        if (size := size + len(line)) > _SEARCHED_AT_ONCE:
+        if (size := size + len(line)) > _SEARCH_BATCH_LENGTH:
             yield "\n".join(batch).lower()
             batch, size = [], 0
     yield "\n".join(batch).lower()
 
 
 def read(
-    path: Source, found: Sequence[Log], defaults: Defaults, ignore: Collection[str]
-) -> Results:
-    gaps = Gaps(defaults)
+    path: InputFile, found: Sequence[LogFormat], defaults: ReadOptions, ignore: Collection[str]
+) -> ParsedResults:
+    gaps = ReadContext(defaults)
     readings = itertools.chain.from_iterable(log.parse(path, gaps) for log in found)
     name = ", and ".join(log.name for log in found)
-    return replace(collect(path, readings, gaps, ignore), format=name)
+    return replace(collect_results(path, readings, gaps, ignore), format=name)

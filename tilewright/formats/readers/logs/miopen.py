@@ -7,10 +7,10 @@ from dataclasses import replace
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.status import Status
-from tilewright.formats.problems import Gaps
-from tilewright.formats.sources import Source
+from tilewright.formats.problems import ReadContext
+from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
-from tilewright.formats.tool_output.reading import PassedOver, Reading, microseconds
+from tilewright.formats.tool_output.result import OmittedResult, ToolResult, parse_ms_as_us
 
 MARK = r"\s*\d+-\d[-\w]+=.*miopenConvolution"
 
@@ -30,8 +30,8 @@ _DEVICE = re.compile(r"(gfx(?:1\d\d|[89]\d)[0-9a-f])(?:_(\d{1,2})|([0-9a-f]{2,3}
 _VERSION = re.compile(r"\.(?:HIP|OpenCL)\.(\d+)_(\d+)_(\d+)")
 
 
-def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
-    stated = Reading(0, "", family="miopen")
+def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
+    stated = ToolResult(0, "", family="miopen")
     if device := _DEVICE.search(path.name):
         stated.arch = device[1]
         stated.cu_count = int(device[2]) if device[2] else int(device[3], 16)
@@ -42,17 +42,17 @@ def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
             continue
         key, _, entries = line.strip().partition("=")
         whole = replace(stated, line=number)
-        with whole.filling():
+        with whole.capture_errors():
             whole.problem = _problem(key)
         for entry in entries.rstrip(";").split(";"):
             reading = replace(whole, text=f"{key}={entry}")
             if reading.problem:
-                with reading.filling():
-                    _fill(reading, entry)
+                with reading.capture_errors():
+                    _fill_result(reading, entry)
             yield reading
 
 
-def _fill(reading: Reading, entry: str) -> None:
+def _fill_result(reading: ToolResult, entry: str) -> None:
     name, _, rest = entry.partition(":")
     values = rest.split(",")
     if name.startswith("miopenConvolution"):  # older releases put the algorithm first
@@ -60,7 +60,7 @@ def _fill(reading: Reading, entry: str) -> None:
     if len(values) < 3:
         raise TilewrightError("the entry is cut off")
     reading.kernel, reading.axes = name, {"solver": name}
-    reading.time_us = microseconds(values[0])
+    reading.time_us = parse_ms_as_us(values[0])
     if reading.time_us < 0:
         reading.fail(Status.UNSUPPORTED, f"MIOpen gave {values[0]}: the solver did not run")
 
@@ -69,7 +69,7 @@ def _problem(key: str) -> ConvBwdWeight:
     if not (match := _KEY.fullmatch(key)):
         raise TilewrightError(f"{key[:80]!r} is not the key of a convolution")
     if kind := _OTHER_DIRECTIONS.get(match["direction"]):
-        raise PassedOver(kind)
+        raise OmittedResult(kind)
     layout, *other_layouts = set(match["layouts"].split("-"))
     if (
         other_layouts
@@ -77,7 +77,7 @@ def _problem(key: str) -> ConvBwdWeight:
         or match["dtype"] not in _DTYPES
         or match["casts"]
     ):
-        raise PassedOver("timings with mixed or packed types and layouts")
+        raise OmittedResult("timings with mixed or packed types and layouts")
     # The gradient of the output comes first, as it is this direction's input.
     first, second, window, stride, padding, dilation = (
         tuple(map(int, re.split("[-x]", match[name])))

@@ -11,13 +11,13 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import AxisValue
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.status import Status
-from tilewright.formats.problems import Gaps
-from tilewright.formats.readers import tensile_names
-from tilewright.formats.readers.logs import rows
+from tilewright.formats.problems import ReadContext
+from tilewright.formats.readers.logs import csv_lines
 from tilewright.formats.readers.tensile import FAMILY
-from tilewright.formats.sources import Source
+from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
-from tilewright.formats.tool_output.reading import PassedOver, Reading, count, number
+from tilewright.formats.tool_output import tensile_names
+from tilewright.formats.tool_output.result import OmittedResult, ToolResult, parse_float, parse_int
 
 _HEADER = re.compile(r'"?\brun"?([,;\t|]) ?"?problem.progress\W', re.IGNORECASE)
 _ROW = re.compile(r'"?\b\d{1,9}"?([,;\t|]) ?"?\d+/\d+"?\1 ?"?\d+/\d+"?\1')
@@ -35,32 +35,32 @@ _FAILURES = {
     "DID_NOT_SATISFY_ASSERTS": Status.UNSUPPORTED,
     "WRONG_HARDWARE": Status.UNSUPPORTED,
 }
-_PREFIX = 160  # characters: what a job runner puts before a line, and the first cells
+_PREFIX_LENGTH = 160  # characters: what a job runner puts before a line, and the first cells
 
 
-def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
+def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
     header: list[str] = []
     problem_of = lru_cache(maxsize=1 << 12)(lambda *cells: _problem(*cells, gaps=gaps))
     axes_of = lru_cache(maxsize=1 << 14)(_axes)
     for line_number, line in enumerate(read_lines(path), 1):
-        lead = line[:_PREFIX].lower()
+        lead = line[:_PREFIX_LENGTH].lower()
         if ("contraction" in lead or lead[:1].isdigit()) and (start := _ROW.search(lead)):
-            reading = Reading(line_number, line, family=FAMILY)
-            with reading.filling():
-                row = _named(header, rows.split(line[start.start() :], start[1]))
+            reading = ToolResult(line_number, line, family=FAMILY)
+            with reading.capture_errors():
+                row = _cells_by_name(header, csv_lines.split_cells(line[start.start() :], start[1]))
                 name = reading.kernel = row["solution"]
                 reading.problem = problem_of(
                     tensile_names.problem_type(name),
                     *(row.get(column) for column in ("operation", "problem_sizes", "bias_type")),
                 )
                 reading.axes = axes_of(name, row.get("activation_type", "").lower())
-                _fill(reading, row)
+                _fill_result(reading, row)
             yield reading
         elif "problem" in lead and (start := _HEADER.search(lead)):
-            header = rows.names(line[start.start() :], start[1])
+            header = csv_lines.header_names(line[start.start() :], start[1])
 
 
-def _named(header: list[str], cells: Sequence[str]) -> dict[str, str]:
+def _cells_by_name(header: list[str], cells: Sequence[str]) -> dict[str, str]:
     if not header:
         at = next((i for i, cell in enumerate(cells) if cell.startswith("Cijk_")), 0)
         between = ["bias_type", "", "activation_type"] if at == 8 else [""] * (at - 5)
@@ -79,10 +79,10 @@ def _axes(name: str, activation: str) -> Mapping[str, AxisValue]:
     return axes if activation in ("", "none") else axes | {"activation": activation}
 
 
-def _fill(reading: Reading, row: Mapping[str, str]) -> None:
+def _fill_result(reading: ToolResult, row: Mapping[str, str]) -> None:
     reading.arch = tensile_names.architecture(row["solution"])
     with contextlib.suppress(TilewrightError):
-        reading.cu_count = count(row.get("num_cus"), "num-cus") or None
+        reading.cu_count = parse_int(row.get("num_cus"), "num-cus") or None
     # A whole timestamp only: a line that is cut off must not give another day.
     if stamp := re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?", row.get("enqueue_time", "")):
         with contextlib.suppress(ValueError):
@@ -95,25 +95,29 @@ def _fill(reading: Reading, row: Mapping[str, str]) -> None:
         return
     if verdict not in ("PASSED", "NO_CHECK"):
         raise TilewrightError(f"cannot read validation {verdict[:40]!r}")
-    reading.time_us = number(row.get("time_us"), "time-us")
-    reading.stated_tflops = number(row.get("gflops"), "gflops") / 1e3
+    reading.time_us = parse_float(row.get("time_us"), "time-us")
+    reading.stated_tflops = parse_float(row.get("gflops"), "gflops") / 1e3
     if math.isnan(reading.time_us):  # with SkipSlowSolutionRatio
         reading.fail(Status.SKIPPED, "Tensile gave nan: it did not time this solution")
 
 
-def _problem(prefix: str, operation: str, sizes: str, bias: str | None, *, gaps: Gaps) -> Gemm:
+def _problem(
+    prefix: str, operation: str, sizes: str, bias: str | None, *, gaps: ReadContext
+) -> Gemm:
     orders = _OPERATION.fullmatch(operation or "")
     if not orders or (sizes or "").count("(") > 1:
-        raise PassedOver("results of grouped GEMMs and other contractions")
+        raise OmittedResult("results of grouped GEMMs and other contractions")
     if not (match := _SIZES.fullmatch(sizes or "")):
         raise TilewrightError(f"cannot read problem-sizes {(sizes or '')[:40]!r}")
     m, n, batch, k = map(int, match.groups())
     if "Cijk_" not in prefix:
-        return Gemm(m, n, k, gaps.dtype(None), tensile_names.layout(orders[1], orders[2]), batch)
+        return Gemm(
+            m, n, k, gaps.dtype(None), tensile_names.blas_layout(orders[1], orders[2]), batch
+        )
     try:
         named = tensile_names.variant_columns(prefix)
     except TilewrightError:
-        raise PassedOver("results with mixed or unknown input types") from None
+        raise OmittedResult("results with mixed or unknown input types") from None
     return Gemm(
         m,
         n,

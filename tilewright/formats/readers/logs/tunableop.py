@@ -7,11 +7,16 @@ from collections.abc import Iterator, Sequence
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.status import Status
-from tilewright.formats.problems import Gaps, plain_dtype
-from tilewright.formats.readers.logs import rows
-from tilewright.formats.sources import Source
+from tilewright.formats.problems import ReadContext, normalise_dtype
+from tilewright.formats.readers.logs import csv_lines
+from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
-from tilewright.formats.tool_output.reading import PassedOver, Reading, input_dtype, microseconds
+from tilewright.formats.tool_output.result import (
+    OmittedResult,
+    ToolResult,
+    input_dtype,
+    parse_ms_as_us,
+)
 
 MARK = r'\W{0,4}\w*TunableOp_[\w:<>]+"?\s*[,;\t|]'
 
@@ -28,39 +33,41 @@ _COMPLEX = {"c10::complex<float>": "complex64", "c10::complex<double>": "complex
 _VERSIONS = {"ROCM_VERSION": "rocm", "HIPBLASLT_VERSION": "hipblaslt", "PT_VERSION": "pytorch"}
 
 
-def parse(path: Source, gaps: Gaps) -> Iterator[Reading]:
+def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
     stated: dict[str, str] = {}
     for number, line in enumerate(read_lines(path), 1):
         if validator := _VALIDATOR.match(line):
             stated[validator[1].upper()] = validator[2]
         elif row := _ROW.match(line):
-            reading = Reading(number, line, family="tunableop", arch=stated.get("GCN_ARCH_NAME"))
+            reading = ToolResult(number, line, family="tunableop", arch=stated.get("GCN_ARCH_NAME"))
             versions = (f"{name}-{stated[key]}" for key, name in _VERSIONS.items() if key in stated)
             reading.version = next(versions, None)
-            with reading.filling():
-                _fill(reading, rows.split(line.lstrip("# |"), row[1] or row[2] or ","))
+            with reading.capture_errors():
+                _fill_result(
+                    reading, csv_lines.split_cells(line.lstrip("# |"), row[1] or row[2] or ",")
+                )
             yield reading
 
 
-def _fill(reading: Reading, cells: Sequence[str]) -> None:
+def _fill_result(reading: ToolResult, cells: Sequence[str]) -> None:
     if len(cells) == 2 or (len(cells) > 2 and cells[2].startswith(("BLAS_PARAMS", "- {"))):
-        raise PassedOver("GEMMs that have not been tuned")
+        raise OmittedResult("GEMMs that have not been tuned")
     if len(cells) < 4:
         raise TilewrightError("the row ends before its time")
     op, sizes, solution, milliseconds = cells[:4]
     reading.problem = _problem(op.lower(), sizes.lower())
     reading.kernel, reading.axes = solution, {"solution": solution}
-    reading.time_us = microseconds(milliseconds)
+    reading.time_us = parse_ms_as_us(milliseconds)
     if math.isinf(reading.time_us):
         reading.fail(Status.CRASHED, "TunableOp gave inf: no solution was timed")
 
 
 def _problem(op: str, sizes: str) -> Gemm:
     if not (kind := _OP.fullmatch(op)):
-        raise PassedOver("results of operations other than GEMM")
+        raise OmittedResult("results of operations other than GEMM")
     if not (match := _SIZES.fullmatch(sizes)) or match["layout"] != kind[3]:
         raise TilewrightError(f"cannot read {sizes[:60]!r} as {kind[3]}_<m>_<n>_<k>")
-    types = [plain_dtype(_COMPLEX.get(name, name)) for name in _TYPE.findall(kind[2])]
+    types = [normalise_dtype(_COMPLEX.get(name, name)) for name in _TYPE.findall(kind[2])]
     a, b, output = types if len(types) == 3 else ("_".join(types), "_".join(types), "")
     scaling = "rowwise" if match["rowwise"] == "1" else "tensor"
     m, n, k = (int(match[size]) for size in "mnk")

@@ -1,0 +1,126 @@
+"""Writes a `Separable` tensor on the device, and compares an output with one, in float64."""
+
+from typing import Any
+
+import numpy as np
+import triton
+import triton.language as tl
+from numpy.typing import NDArray
+
+from tilewright.core.ops.fft import Fft, FftOperand
+from tilewright.gpu_runner.kernels.launches import (
+    BuildSpec,
+    KernelArgument,
+    Launch,
+    integer,
+    pointer,
+    unpipelined,
+)
+from tilewright.gpu_runner.kernels.triton.check_products import groups_for, report, worse
+from tilewright.gpu_runner.references.separable import Separable
+
+_BLOCK = 512
+FIELDS = tl.constexpr(5)  # in a row of `axes`: length, stride, fine length, where each table is
+
+
+@triton.jit
+def times(real: tl.tensor, imaginary: tl.tensor, number: tl.tensor) -> tl.tuple:
+    x, y = tl.load(number), tl.load(number + 1)
+    return real * x - imaginary * y, real * y + imaginary * x
+
+
+@triton.jit
+def elements(index: tl.tensor, axes: tl.tensor, factors: tl.tensor, rank: tl.tensor) -> tl.tuple:
+    """The offset, the real part and the imaginary part of each element in `index`."""
+    offset = index * 0
+    real, imaginary = tl.full(index.shape, 1, tl.float64), tl.zeros(index.shape, tl.float64)
+    for axis in range(rank):
+        row = axes + axis * FIELDS
+        length, fine = tl.load(row), tl.load(row + 2)
+        along, index = index % length, index // length
+        offset += along * tl.load(row + 1)
+        real, imaginary = times(real, imaginary, factors + 2 * (tl.load(row + 3) + along // fine))
+        real, imaginary = times(real, imaginary, factors + 2 * (tl.load(row + 4) + along % fine))
+    return offset, real, imaginary
+
+
+@triton.jit
+def write_separable(
+    data: tl.tensor,
+    axes: tl.tensor,
+    factors: tl.tensor,
+    rank: tl.tensor,
+    parts: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    group = tl.program_id(0).to(tl.int64)
+    for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
+        index = first + tl.arange(0, BLOCK).to(tl.int64)
+        offset, real, imaginary = elements(index, axes, factors, rank)
+        at, live = data + offset * parts, index < count
+        tl.store(at, real.to(data.dtype.element_ty), live)
+        tl.store(at + 1, imaginary.to(data.dtype.element_ty), live & (parts == 2))
+
+
+@triton.jit
+def compare_separable(
+    data: tl.tensor,
+    axes: tl.tensor,
+    factors: tl.tensor,
+    maxima: tl.tensor,
+    rank: tl.tensor,
+    parts: tl.tensor,
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    group = tl.program_id(0).to(tl.int64)
+    worst = tl.zeros((BLOCK,), tl.float32)
+    largest = tl.zeros((BLOCK,), tl.float32)
+    for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
+        # An index past the end wraps round to an element that is there.
+        index = first + tl.arange(0, BLOCK).to(tl.int64)
+        offset, real, imaginary = elements(index, axes, factors, rank)
+        at = data + offset * parts
+        worst = worse(worst, tl.abs(tl.load(at).to(tl.float64) - real))
+        if parts == 2:
+            worst = worse(worst, tl.abs(tl.load(at + 1).to(tl.float64) - imaginary))
+        largest = tl.maximum(largest, tl.maximum(tl.abs(real), tl.abs(imaginary)).to(tl.float32))
+    report(maxima, worst, largest)
+
+
+def tables(tensor: Separable) -> dict[str, NDArray[Any]]:
+    """`axes` goes from the finest stride, so that neighbouring threads touch neighbouring data."""
+    rows, start = [], 0
+    for (length, stride), (coarse, fine) in zip(tensor.side.axes, tensor.factors, strict=True):
+        rows.append((length, stride, len(fine), start, start + len(coarse)))
+        start += len(coarse) + len(fine)
+    return {
+        "axes": np.array(sorted(rows, key=lambda row: row[1]), np.int64),
+        "factors": np.concatenate([table for factor in tensor.factors for table in factor]),
+    }
+
+
+def write_launch(side: FftOperand, dtype: str) -> Launch:
+    return _launch(write_separable, side, dtype)
+
+
+def compare_launch(side: FftOperand, dtype: str) -> Launch:
+    return _launch(compare_separable, side, dtype, pointer("maxima", "fp32"))
+
+
+def builds(dtype: str) -> list[BuildSpec]:
+    side = Fft.of((1,), dtype).input  # sizes are arguments, so any side gives the same builds
+    return [write_launch(side, dtype).build, compare_launch(side, dtype).build]
+
+
+def _launch(kernel: Any, side: FftOperand, dtype: str, *own: KernelArgument) -> Launch:
+    arguments = [
+        *(pointer("data", dtype), pointer("axes", "i64"), pointer("factors", "fp64"), *own),
+        integer("rank", len(side.axes)),
+        integer("parts", 2 if side.is_complex else 1),
+        integer("count", side.elements),
+    ]
+    return Launch.of(
+        kernel, groups_for(side.elements, _BLOCK), arguments, {"BLOCK": _BLOCK}, unpipelined(8)
+    )

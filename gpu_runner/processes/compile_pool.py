@@ -1,0 +1,187 @@
+"""A pool of compilers, each in a child process of low priority."""
+
+import errno
+import math
+import os
+import shutil
+import tempfile
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, Protocol, Self
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.status import Status
+from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, stop_checker
+
+_NICENESS = 10
+_DISK_FULL_HINT = (
+    "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."
+)
+_MIN_FREE_BYTES = 16 << 20
+_MAX_SINGLE_FAILURES = 8  # of a batch's jobs, one by one, before its command is taken to be broken
+
+
+class BuildJob(Protocol):
+    """One build. It can be sent to a child."""
+
+    def __hash__(self) -> int: ...
+    def is_built(self) -> bool: ...
+
+    def run(self) -> None:
+        """Fill a cache on disk. Raises CannotRun if the source does not compile."""
+
+
+class BatchedBuildJob(ABC):
+    """A job that is best done in one go with the others of its batch."""
+
+    @property
+    @abstractmethod
+    def batch(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def has_ever_worked(self) -> bool:
+        """Whether any job of the batch has been built, in this run or an earlier one."""
+
+    @abstractmethod
+    def joined(self, jobs: Sequence[Self]) -> Self: ...
+
+    @abstractmethod
+    def is_built(self) -> bool: ...
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+
+class BuildFailure(NamedTuple):
+    status: Status
+    reason: str
+
+
+class CompilePool:
+    """Leaving the block ends the builds that are under way, as does setting `stop`."""
+
+    def __init__(self, count: int, timeout_s: float, stop: threading.Event | None = None) -> None:
+        self._threads, self._count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
+        self._stop, self._left = stop or threading.Event(), threading.Event()
+        self._idle: list[ChildProcess] = []
+        self._one_batch = threading.Lock()
+        # A compiler that is killed cannot remove its own temporary files.
+        self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._left.set()
+        self._threads.shutdown(cancel_futures=True)
+        for child in self._idle:
+            child.close()
+        self._scratch.cleanup()
+
+    def submit(self, job: BuildJob) -> Future[BuildFailure | None]:
+        """The future raises TilewrightError if the fault is the host's and not the build's."""
+        return self._threads.submit(self._build, job, self._timeout_s)
+
+    def outcomes(self, jobs: Iterable[BuildJob]) -> Iterator[tuple[BuildJob, BuildFailure | None]]:
+        """Build `jobs`, about in their order, and yield each when it is done."""
+        batches: dict[object, list[Any]] = defaultdict(list)
+        for job in jobs:
+            batches[job.batch if isinstance(job, BatchedBuildJob) else job].append(job)
+        futures = [self._threads.submit(self._build_together, each) for each in batches.values()]
+        for future in as_completed(futures):
+            yield from future.result().items()
+
+    def _build_together(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
+        if not isinstance(jobs[0], BatchedBuildJob):
+            return {jobs[0]: self._build(jobs[0], self._timeout_s)}
+        with self._one_batch:  # each may use every core
+            return self._build_batch(jobs)
+
+    def _build_batch(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
+        """A batch that fails is tried again in halves, until only its bad jobs are left."""
+        first: BatchedBuildJob = jobs[0]
+        failures: dict[BuildJob, BuildFailure] = {}
+        waiting = [jobs]
+        while waiting and (len(failures) < _MAX_SINGLE_FAILURES or first.has_ever_worked):
+            if not (part := [job for job in waiting.pop() if not job.is_built()]):
+                continue
+            turns = math.ceil(len(part) / self._count)
+            if failure := self._build(first.joined(part), turns * self._timeout_s):
+                if len(part) == 1:
+                    failures[part[0]] = failure
+                else:
+                    waiting += [part[1::2], part[::2]]
+        if failures and not first.has_ever_worked:
+            raise TilewrightError(
+                f"The build command has made nothing, of any config that was tried: "
+                f"{next(iter(failures.values())).reason}. Mend it, and run the same command again."
+            )
+        return {job: failures.get(job) for job in jobs}
+
+    def _build(self, job: BuildJob, timeout_s: float) -> BuildFailure | None:
+        failure = self._attempt(job, timeout_s)
+        if failure and "SIGKILL" in failure.reason:  # another compiler may have taken the memory
+            failure = self._attempt(job, timeout_s)
+        if failure and (
+            os.strerror(errno.ENOSPC) in failure.reason
+            or shutil.disk_usage(self._scratch.name).free < _MIN_FREE_BYTES
+        ):
+            raise TilewrightError(
+                f"Cannot compile, as a disk is full: {failure.reason}. {_DISK_FULL_HINT}"
+            )
+        return failure
+
+    def _attempt(self, job: BuildJob, timeout_s: float) -> BuildFailure | None:
+        self._glance()
+        try:
+            child = self._idle.pop()
+        except IndexError:
+            child = ChildProcess(
+                _compiler_main, environment={"TMPDIR": self._scratch.name}, quiet=True
+            )
+        try:
+            child.send(job)
+            answer = child.receive(timeout_s, self._glance)
+        except BaseException as error:
+            child.close()
+            if isinstance(error, TimeoutError):
+                return BuildFailure(Status.TIMED_OUT, f"the compiler hung: {error}")
+            if isinstance(error, ChildDied):
+                return BuildFailure(Status.CRASHED, f"the compiler crashed: {error}")
+            raise
+        self._idle.append(child)
+        if isinstance(answer, TilewrightError):
+            raise answer
+        return answer and BuildFailure(*answer)
+
+    def _glance(self) -> None:
+        stop_checker(self._stop)()
+        stop_checker(self._left)()
+
+
+def _compiler_main(connection: Connection) -> None:
+    os.nice(_NICENESS)
+    while True:
+        connection.send(_run_job(connection.recv()))
+
+
+def _run_job(job: BuildJob) -> BuildFailure | TilewrightError | None:
+    try:
+        job.run()
+    except CannotRun as error:
+        return BuildFailure(error.status, f"it does not compile: {error}")
+    except TilewrightError as error:
+        return error
+    except OSError as error:
+        return TilewrightError(f"Cannot compile: {error}. {_DISK_FULL_HINT}")
+    except Exception as error:
+        return BuildFailure(
+            Status.CRASHED, f"the compiler crashed: {type(error).__name__}: {error}"
+        )
+    return None

@@ -1,0 +1,34 @@
+"""How long an instance, a build and a whole run may take, and what else stops a run."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+STOPPED_MESSAGE = "Stopped. What was timed is saved, and the same command times the rest."
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    timeout_s: float = 120.0  # for one instance
+    build_timeout_s: float = 300.0  # for one build of a kernel
+    deadline: float | None = None  # the value of time.monotonic() at which the run stops
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
+
+
+def deadline_in(minutes: float | None) -> float | None:
+    return None if minutes is None else time.monotonic() + 60 * minutes
+
+
+@contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """Make a scheduler's SIGTERM act as Ctrl-C does. For a command's main thread."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

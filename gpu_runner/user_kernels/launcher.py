@@ -1,0 +1,121 @@
+"""Turns a recorded launch into something that queues it on the device."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tilewright.gpu_runner.drivers.base import Dim3, Driver
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.kernels.compiler import BuildError, CodeObject, cached_code_object
+from tilewright.gpu_runner.user_kernels.recording import (
+    DeviceTensor,
+    KernelArgument,
+    KernelCall,
+    LaunchRecording,
+)
+
+LaunchStep = Callable[[Addresses], None]
+
+_MAX_THREADS = 1024
+_INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
+_FLOATS = {4: ctypes.c_float, 8: ctypes.c_double}
+
+
+class RecordingLauncher:
+    def __init__(self, driver: Driver, key_of: Callable[[KernelCall], str]) -> None:
+        self._driver, self._key_of = driver, key_of
+        self._loaded: dict[tuple[str, int], tuple[CodeObject, Any]] = {}
+
+    def prepare(self, recording: LaunchRecording) -> Kernel:
+        """Its occupancy is that of the first kernel."""
+        steps = [
+            self._calling(step) if isinstance(step, KernelCall) else self._zeroing(step)
+            for step in recording.steps
+        ]
+
+        def queue(addresses: Addresses) -> None:
+            for step in steps:
+                step(addresses)
+
+        binary, function = self._load(first := recording.calls[0])
+        threads = math.prod(_block(first, binary))
+        occupancy = self._driver.occupancy(function, threads, binary.shared_bytes)
+        return Kernel(queue, occupancy, recording.workspace_bytes)
+
+    def _load(self, call: KernelCall) -> tuple[CodeObject, Any]:
+        gpu, key = self._driver.gpu, self._key_of(call)
+        if (key, call.shared_bytes) not in self._loaded:
+            try:
+                binary = cached_code_object(key, gpu.arch, call.compile)
+            except BuildError as error:
+                raise CannotRun(f"it does not compile: {error}") from error
+            binary = replace(binary, shared_bytes=binary.shared_bytes + call.shared_bytes)
+            if binary.shared_bytes > gpu.shared_bytes:
+                raise CannotRun(
+                    f"needs {binary.shared_bytes:,} bytes of shared memory, "
+                    f"and the device has {gpu.shared_bytes:,}"
+                )
+            self._loaded[key, call.shared_bytes] = binary, self._driver.load(binary)
+        return self._loaded[key, call.shared_bytes]
+
+    def _zeroing(self, tensor: DeviceTensor) -> LaunchStep:
+        fill, slot, offset, size = self._driver.fill, tensor.slot, tensor.offset, tensor.nbytes
+        return lambda addresses: fill(addresses[slot] + offset, 0, size)
+
+    def _calling(self, call: KernelCall) -> LaunchStep:
+        binary, function = self._load(call)
+        block = _block(call, binary)
+        if math.prod(block) > _MAX_THREADS:
+            raise CannotRun(f"a block of {block} has over {_MAX_THREADS} threads")
+        most = [self._driver.max_workgroups(threads) for threads in block]
+        if self._driver.backend == "cuda":
+            most[1:] = 65_535, 65_535
+        if any(size > limit for size, limit in zip(call.grid, most, strict=True)):
+            raise CannotRun(f"a grid of {call.grid} is more than one launch can have")
+        values = pack_arguments(call, binary)
+        tensors = [
+            (tensor.slot, tensor.offset, pointer)
+            for tensor, pointer in zip(call.arguments, values, strict=True)
+            if isinstance(tensor, DeviceTensor)
+        ]
+        table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        table.referents = values  # type: ignore[attr-defined]  # they must live as long as it
+        queue, shape = self._driver.launch_grid, (call.grid, block, binary.shared_bytes)
+
+        def step(addresses: Addresses) -> None:
+            for slot, offset, pointer in tensors:
+                pointer.value = addresses[slot] + offset
+            queue(function, *shape, ctypes.addressof(table))
+
+        return step
+
+
+def _block(call: KernelCall, binary: CodeObject) -> Dim3:
+    return call.block or (binary.threads, 1, 1)
+
+
+def pack_arguments(call: KernelCall, binary: CodeObject) -> list[Any]:
+    """Each at the width that the compiled kernel gives it. The driver itself checks nothing."""
+    widths = binary.argument_bytes
+    if len(widths) != len(call.arguments):
+        raise CannotRun(f"{call.name} takes {len(widths)} arguments, not {len(call.arguments)}")
+    values = [_pack_argument(*pair) for pair in zip(call.arguments, widths, strict=True)]
+    for position, value in enumerate(values):
+        if value is None:
+            given = call.arguments[position]
+            raise CannotRun(
+                f"argument {position + 1} of {call.name} has {widths[position]} bytes, which "
+                f"cannot hold {'a tensor' if isinstance(given, DeviceTensor) else given}"
+            )
+    return values
+
+
+def _pack_argument(value: KernelArgument, width: int) -> Any:
+    if isinstance(value, DeviceTensor):
+        return ctypes.c_void_p() if width == 8 else None
+    if isinstance(value, float):
+        return _FLOATS[width](value) if width in _FLOATS else None
+    fits = width in _INTEGERS and -(2 ** (8 * width - 1)) <= value < 2 ** (8 * width)
+    return _INTEGERS[width](value) if fits else None

@@ -1,0 +1,118 @@
+"""Runs a job in this process, recorded in the home's Dagster instance where the UI finds it."""
+
+import os
+import shutil
+import socket
+import sqlite3
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import dagster as dg
+
+from tilewright.assets.partitions import TARGETS
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import file_lock
+from tilewright.pipelines.definitions import build_definitions
+from tilewright.warehouse.home import Home
+from tilewright.workflows.project import Project
+
+_OWNER_TAG = "tilewright/process"
+_INSTANCE_SETTINGS = """\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+# Progress stays on the terminal.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+"""
+
+
+def instance_folder(home: Home) -> Path:
+    """The instance is made whole beside its place, since a kill would leave it half migrated."""
+    with file_lock(home.lock("dagster")):
+        if not home.dagster.exists():
+            scratch = home.work / "dagster"
+            shutil.rmtree(scratch, ignore_errors=True)
+            _make_instance(scratch)
+            scratch.rename(home.dagster)
+    return home.dagster
+
+
+def _make_instance(folder: Path) -> None:
+    folder.mkdir()
+    (folder / "dagster.yaml").write_text(_INSTANCE_SETTINGS)
+    with dg.DagsterInstance.from_config(str(folder)) as instance:
+        instance.all_asset_keys()
+        instance.get_runs(limit=1)
+        instance.all_instigator_state()
+
+
+@contextmanager
+def _instance(home: Home) -> Iterator[dg.DagsterInstance]:
+    try:
+        with dg.DagsterInstance.from_config(str(instance_folder(home))) as instance:
+            yield instance
+    except Exception as error:
+        if not isinstance(error.__cause__, sqlite3.DatabaseError):
+            raise
+        raise TilewrightError(
+            f"Cannot use Dagster's log of runs: {error.__cause__}. If it is damaged, remove "
+            f"{home.dagster}. It holds no results or policies, but the schedule will be off again."
+        ) from error
+
+
+def launch(
+    project: Project,
+    job: str,
+    config: Mapping[str, Any] | None = None,
+    partition_key: str | None = None,
+    targets: Iterable[str] = (),
+) -> dg.ExecuteInProcessResult:
+    """Raises what an asset raised, or the reasons of a blocking check that failed."""
+    with _instance(project.home) as instance:
+        with file_lock(project.home.lock("dagster")):
+            instance.add_dynamic_partitions(str(TARGETS.name), list(targets))
+            _close_abandoned_runs(instance)
+        run_id = str(uuid.uuid4())
+        definition = build_definitions(project).resolve_job_def(job)
+        try:
+            return definition.execute_in_process(
+                {**(config or {}), "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+                instance,
+                partition_key,
+                run_id=run_id,
+                tags={_OWNER_TAG: f"{socket.gethostname()}:{os.getpid()}"},
+            )
+        except dg.DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except dg.DagsterError as error:
+            events = instance.all_logs(run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+            checks = (event.get_dagster_event().asset_check_evaluation_data for event in events)
+            if reasons := refusals(checks):
+                raise TilewrightError("\n".join(reasons)) from error
+            raise
+
+
+def refusals(checks: Iterable[dg.AssetCheckEvaluation]) -> list[str]:
+    """Why the checks that failed refused their loads."""
+    failed = (check.metadata for check in checks if not check.passed)
+    lists = (metadata["refusals"].value for metadata in failed if "refusals" in metadata)
+    return list(dict.fromkeys(reason for reasons in lists for reason in cast(list[str], reasons)))
+
+
+def _close_abandoned_runs(instance: dg.DagsterInstance) -> None:
+    """A killed command leaves its run open, and the UI would show it running for ever."""
+    for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
+        host, _, pid = run.tags.get(_OWNER_TAG, "").rpartition(":")
+        if host == socket.gethostname():
+            try:
+                os.kill(int(pid), 0)
+            except ProcessLookupError:
+                instance.report_run_failed(run, "The command was killed.")
+            except PermissionError:
+                continue  # alive, and another user's

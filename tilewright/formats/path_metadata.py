@@ -1,0 +1,68 @@
+"""What a path says of the results in it. The file's name wins, then the nearest folder."""
+
+import contextlib
+import datetime as dt
+import re
+from collections.abc import Mapping
+
+from tilewright.core.status import FIRST_DATE
+from tilewright.core.targets import Target, devices_named_in
+
+# 2026-03-02, 2026_03_02, 2026.03.02, folders 2026/03/02, and 20260302 with or without a time.
+_DATE = re.compile(
+    r"(?<![0-9])(?=(20\d\d)([-_./]?)(\d\d)\2(\d\d)(?:(?:[01]\d|2[0-3])(?:[0-5]\d){1,2})?(?![0-9]))"
+)
+_HEX_HASH = re.compile(r"(?<![0-9a-z])(?=[0-9]*[a-f])[0-9a-f]{12,}(?![0-9a-z])")
+_VERSION = re.compile(
+    r"(?<![a-z])(rocm|rocblas|hipblaslt|rocfft|miopen|tensile|ck|aiter|triton|cuda|cublas)"
+    r"[-_ =]?v?(\d{1,3}(?:\.\d{1,3}){1,3})(?!\d)"
+    r"|/(v?\d{1,3}(?:\.\d{1,3}){1,2})(?=/|\.[a-z])"  # bare: a whole name, and no IP address
+)
+# In b200_m64 and h100_w100, a batch and a height are likelier than a device.
+_SIZE_LIKE_DEVICE = re.compile(r"(?<![a-z0-9])(b200(?=[-_][mnkchs]\d)|h[12]00(?=[-_]w\d))")
+_ARCH = re.compile(
+    r"(?<![a-z0-9])(gfx[0-9]{2,3}[0-9a-f]|sm_[0-9]{2,3})(?![a-z0-9])(?:_(\d+)(cu)?)?"
+)
+
+
+def date_from_path(path: str) -> dt.date | None:
+    for year, _, month, day in reversed(_DATE.findall(_HEX_HASH.sub("", path))):
+        with contextlib.suppress(ValueError):
+            date = dt.date(int(year), int(month), int(day))
+            if FIRST_DATE <= date <= dt.date.today() + dt.timedelta(days=1):
+                return date
+    return None
+
+
+def version_from_path(path: str) -> str | None:
+    """`rocm_6.3.4` is `rocm-6.3.4`, and a folder `v1.2` stays so."""
+    for software, number, bare in reversed(_VERSION.findall(path.lower())):
+        return str(bare) or f"{software}-{number}"
+    return None
+
+
+def device_from_path(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:
+    """An architecture, and a CU count, which is 0 if the path leaves it open."""
+    return _find_device(_SIZE_LIKE_DEVICE.sub("", path.lower()), known) or _find_device(
+        path.lower(), known
+    )
+
+
+def _find_device(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:
+    arch = None
+    for part in reversed(path.split("/")):
+        devices = devices_named_in(part)
+        for name, count, unit in _ARCH.findall(part):
+            # In gfx942_80 the number counts CUs. In gfx942_2026 or gfx942_1 it does not.
+            if count and (unit or (16 <= int(count) <= 512 and int(count) % 2 == 0)):
+                devices.add((name, int(count)))
+            arch = arch or name
+        # A user's own target can have any name, so only a folder or a whole stem counts.
+        own = known.get(part) or known.get(part.partition(".")[0])
+        if own and own.name not in ("cpu", own.arch):
+            devices = {(own.arch, own.cu_count)}
+        if fitting := [device for device in devices if arch in (None, device[0])]:
+            if len({name for name, _ in fitting}) > 1:
+                return None
+            return fitting[0] if len(fitting) == 1 else (fitting[0][0], 0)
+    return (arch, 0) if arch else None

@@ -1,0 +1,67 @@
+"""Says what a file is, when it is one that lies beside results but holds none to import."""
+
+import re
+from collections.abc import Sequence
+
+from tilewright.formats.problems import ReadOptions
+from tilewright.formats.results import NotResultsError
+from tilewright.formats.shapes.call_log import has_call
+from tilewright.formats.sources import InputFile
+from tilewright.formats.tables import find_header
+
+_SUITE_HINT = "To time its problems, give it to `tilewright run --suite`."
+_FFT_TOKEN = r"(complex|real)_(forward|inverse)_len_"
+_METRIC_NAME = re.compile(r"time|lat|dur|elapsed|flop|perf|speed|sec|cycle|(^|_)[mun]?s(_|$)")
+_FRACTION = re.compile(r"(?<![\w.-])\d+\.\d+(?![\w.-])")
+# A pattern for the start of a file, and what to say of it. The first that matches counts.
+_FILE_KINDS = {
+    r'"tune_params(_keys)?"\s*:': (
+        "a Kernel Tuner cache, which does not say what problem its kernel solves. If that is a "
+        "GEMM, write its records to a CSV with m, n, k and time_ms, and import that."
+    ),
+    r'"(tile|trait)_config"\s*:': (
+        "a CK Tile Engine config, which has no timings. To sample its kernels, give it to "
+        "`tilewright sample --space`."
+    ),
+    r'"(M_[LG]EQ_\d+|any)"\s*:\s*\{\s*"\w+"': (
+        "an AITER Triton config, which has no timings. `tilewright export triton` writes these."
+    ),
+    r'"Problem"\s*:\s*\{\s*"arch"|"sol_node_type"': (
+        "a rocFFT solution map, which has no timings. Import rocfft-perf's .dat files."
+    ),
+    rf"(?m)^token\t(median|speedup).*\s+{_FFT_TOKEN}": (
+        "a summary by rocfft-perf. Import the .dat files that it was made from."
+    ),
+    r"(?i)\bmodel_dim\W+inter_dim\b": (
+        "AITER's table for a fused MoE kernel, which is none of Tilewright's ops. Import the "
+        "tuned CSV of a GEMM."
+    ),
+    r"(?m)^(\d+[-x]){12,}\w[-\w]*=\w+:": (
+        "a MIOpen perf-db, which has no timings. Import the find-db (.fdb.txt or .ufdb.txt)."
+    ),
+    r"\A(?:\s*+\d++(?:[,;\t x]++\d++){2,3}[ \t\r]*+(?:\n|\Z))++\s*\Z": (
+        f"a list of sizes with no header, so no column is known to be a time. {_SUITE_HINT}"
+    ),
+}
+
+
+def raise_if_recognised(path: InputFile, head: Sequence[str], defaults: ReadOptions) -> None:
+    """Raises if a file that starts with these lines is of a known kind."""
+    if kind := _describe_file(head, is_mapped=bool(defaults.columns)):
+        raise NotResultsError(f"{path} is {kind}")
+
+
+def _describe_file(head: Sequence[str], is_mapped: bool) -> str | None:
+    text = "".join(head)
+    if kind := next((kind for mark, kind in _FILE_KINDS.items() if re.search(mark, text)), None):
+        return kind
+    if any(map(has_call, head)):
+        return f"a log of calls, which has no timings. {_SUITE_HINT}"
+    # A column of fractions may be a time under any name, and that table's own message must stand.
+    if not is_mapped and not _FRACTION.search(text) and find_header(head, _is_only_sizes):
+        return f"a list of shapes, with no column of times (or name one with --map). {_SUITE_HINT}"
+    return None
+
+
+def _is_only_sizes(names: Sequence[str]) -> bool:
+    return {"m", "n", "k"} <= set(names) and not any(map(_METRIC_NAME.search, names))

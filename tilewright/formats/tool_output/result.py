@@ -1,0 +1,97 @@
+"""One result as a tool printed it."""
+
+import datetime as dt
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tilewright.core.dtypes import parse_dtype
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import AxisValue
+from tilewright.core.ops.base import Problem
+from tilewright.core.status import Status
+
+_MIXABLE_DTYPES = {"fp8", "bf8"}
+
+
+class OmittedResult(Exception):
+    """A sound result of a kind that is not stored. The message names the kind, in the plural."""
+
+
+@dataclass(slots=True)
+class ToolResult:
+    """A timing or a failure, unless it has a `fault` or is `passed_over`.
+
+    Whatever the tool did not print is None. So a failure can lack even its problem.
+    """
+
+    line: int
+    text: str  # as it was printed
+    problem: Problem | None = None
+    family: str | None = None
+    kernel: str | None = None
+    axes: Mapping[str, AxisValue] = field(default_factory=dict)
+    status: Status = Status.OK
+    error: str | None = None
+    time_us: float | None = None
+    samples_us: list[float] | None = None
+    stated_tflops: float | None = None
+    rel_error: float | None = None
+    method: str | None = None
+    measured_at: dt.datetime | None = None
+    device: str | None = None
+    arch: str | None = None
+    cu_count: int | None = None
+    host: str | None = None
+    version: str | None = None
+    assumed: tuple[str, ...] = ()  # notices of what had to be filled in
+    parse_error: str | None = None  # why it cannot be read
+    omitted: str | None = None  # what it is instead, in the plural
+
+    def fail(self, status: Status, error: str) -> None:
+        self.status, self.error = status, error.strip()
+
+    @contextmanager
+    def capture_errors(self) -> Iterator[None]:
+        """Keeps why the block could not finish this reading, so that the rest can be read."""
+        try:
+            yield
+        except OmittedResult as kind:
+            self.omitted = str(kind)
+        except TilewrightError as error:
+            self.parse_error = str(error).rstrip(".")
+
+
+def parse_float(text: str | None, name: str) -> float:
+    """C++ prints `inf` and `-nan` too, and both are read."""
+    try:
+        return float(text or "")
+    except ValueError:
+        raise _unreadable_error(text, name) from None
+
+
+def parse_ms_as_us(milliseconds: str | None) -> float:
+    """Rounded, so that 0.0236 ms is 23.6 and not 23.599999999999998."""
+    return round(parse_float(milliseconds, "the time") * 1e3, 9)
+
+
+def parse_int(text: str | None, name: str) -> int:
+    if match := re.fullmatch(r"\s*(-?[0-9]{1,18})(\.0+)?\s*", text or ""):
+        return int(match[1])
+    raise _unreadable_error(text, name)
+
+
+def _unreadable_error(text: str | None, name: str) -> TilewrightError:
+    return TilewrightError(f"cannot read {name} {text[:40]!r}" if text else f"{name} is missing")
+
+
+def input_dtype(a: str, b: str) -> str:
+    """The one dtype of a GEMM whose A and B have these."""
+    try:
+        a, b = parse_dtype(a), parse_dtype(b)
+    except TilewrightError:
+        raise OmittedResult(f"results with {a[:20]} and {b[:20]} inputs") from None
+    if a != b and {a, b} != _MIXABLE_DTYPES:
+        raise OmittedResult(f"results with {a} and {b} inputs")
+    return a if a == b else f"{a}_{b}"

@@ -1,0 +1,275 @@
+"""Speed-ups and verdicts for the pairs of two sides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tilewright.core.errors import TilewrightError
+from tilewright.warehouse import significance
+from tilewright.warehouse.regressions.tables import SOLUTION_AXIS
+from tilewright.warehouse.schema import Connection, fetch_frame
+
+# MERGED: What the two sides of a comparison are, and their times in pairs.
+
+_SHOWN = 12  # of the values that a message offers
+
+
+@dataclass(frozen=True)
+class ComparisonSides:
+    by: str  # date, version or target
+    a: str
+    b: str
+    only: Mapping[str, str]  # column -> the value that both sides must have
+
+
+def find_sides(
+    connection: Connection, a: str, b: str, by: str | None, only: Mapping[str, str]
+) -> ComparisonSides:
+    """With no `by`, it is whichever column has both values."""
+    known = {}
+    for column in [by] if by else ["date", "version", "target"]:
+        query = f"SELECT DISTINCT {column} FROM results WHERE {_has(only)} ORDER BY 1 DESC"
+        values = connection.execute(query, list(only.values())).fetchall()
+        known[column] = [str(value) for (value,) in values]
+        found = [_spelled(name, known[column], column) for name in (a, b)]
+        if found[0] and found[1]:
+            if found[0] == found[1]:
+                raise TilewrightError(f"Both sides are {found[0]}. Give two different {column}s.")
+            return ComparisonSides(column, found[0], found[1], only)
+    absent = [x for x in (a, b) if not any(_spelled(x, v, column) for column, v in known.items())]
+    among = "".join(f" with {column} {value}" for column, value in only.items())
+    cause = f"No results{among} are of {' or '.join(absent)}" if absent else "They are not alike"
+    offers = [
+        f"\n  {column}s: {', '.join(values[:_SHOWN])}{', ...' * (len(values) > _SHOWN)}"
+        for column, values in known.items()
+        if values
+    ]
+    cure = "Give two of one kind:" + "".join(offers) if offers else "Import or run some first."
+    raise TilewrightError(f"Cannot compare {a} with {b}. {cause}. {cure}")
+
+
+def _spelled(name: str, values: list[str], column: str) -> str | None:
+    """As it is stored: in any case, and a version also by its number alone (6.3.4, rocm-6.3.4)."""
+    if name in values:
+        return name
+    name = name.lower()
+    fits = [v for v in values if v.lower() == name] or [
+        v for v in values if column == "version" and v.lower().endswith((f"-{name}", f"_{name}"))
+    ]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _has(only: Mapping[str, str]) -> str:
+    return " AND ".join(f"{column} = ?" for column in only) or "true"
+
+
+def _create_compared_table(connection: Connection, sides: ComparisonSides) -> None:
+    """Make the table `compared`: each side's rows, at the version that last timed each problem."""
+    connection.execute(
+        f"""
+        CREATE OR REPLACE TEMP TABLE compared AS
+        SELECT {sides.by} = ? AS is_a, {"NULL::VARCHAR AS" * (sides.by == "target")} target,
+            family, problem, config, method, device, status, time_us, samples_us,
+            measured_at::DATE NOT BETWEEN date - 1 AND date + 1 AS is_late
+        FROM measurements
+        WHERE {sides.by} IN (?, ?) AND {_has(sides.only)}
+            AND quarantine_reason IS NULL AND disturbed IS NOT TRUE AND status <> 'skipped'
+        QUALIFY version IS NOT DISTINCT FROM
+            arg_max(version, (coalesce(measured_at, date), load_id, line))
+            OVER (PARTITION BY is_a, measurements.target, family, problem)
+        """,
+        [sides.a, sides.a, sides.b, *sides.only.values()],
+    )
+
+
+def _default_match(connection: Connection, sides: ComparisonSides) -> str:
+    """Instances, unless the sides' configs cannot be expected to be the same ones."""
+    [(has_solutions, shares_any, are_winners)] = connection.execute(
+        """
+        WITH instances AS (
+            SELECT target, family, problem, bool_or(is_a) AS in_a, bool_or(NOT is_a) AS in_b,
+                config, bool_or(method = 'cold') IS TRUE AS is_sampled
+            FROM compared GROUP BY ALL
+        ),
+        problems AS (
+            SELECT count(*) AS configs, greatest(count_if(in_a), count_if(in_b)) AS on_a_side
+            FROM instances GROUP BY target, family, problem
+        )
+        SELECT bool_or(regexp_matches(config, ?)), bool_or(in_a AND in_b),
+            NOT bool_or(is_sampled)
+                AND (SELECT max(on_a_side) = 1 AND max(configs) = 2 FROM problems)
+        FROM instances
+        """,
+        [SOLUTION_AXIS],
+    ).fetchall()
+    are_unlike = sides.by == "target" or has_solutions or are_winners or not shares_any
+    return "problem" if are_unlike else "instance"
+
+
+def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
+    """One row per instance, or per problem with each side's best. A side may be null."""
+    key = ["target", "family", "problem", *["config"] * (match == "instance")]
+    keys = ", ".join(key)
+    either = ", ".join(f"coalesce(a.{name}, b.{name}) AS {name}" for name in [*key, "method"])
+    same = " AND ".join(f"{{0}}.{name} IS NOT DISTINCT FROM {{1}}.{name}" for name in key)
+    return fetch_frame(
+        connection,
+        f"""
+        WITH instances AS (
+            SELECT is_a, target, family, problem, config, method, median(time_us) AS time_us,
+                flatten(list(coalesce(samples_us, [time_us]))) AS samples
+            FROM compared ANTI JOIN (
+                SELECT is_a AS side, target AS t, family AS f, problem AS p, config AS c
+                FROM compared WHERE status = 'wrong'  -- a fast wrong answer must never win
+            ) ON (is_a, family, problem, config) = (side, f, p, c) AND target IS NOT DISTINCT FROM t
+            WHERE status = 'ok' GROUP BY ALL
+        ),
+        best AS (
+            FROM instances
+            QUALIFY 1 = row_number()
+                OVER (PARTITION BY is_a, {keys}, method ORDER BY time_us, config)
+        ),
+        paired AS (
+            SELECT {either}, a.config AS config_a, b.config AS config_b,
+                a.time_us AS time_a_us, b.time_us AS time_b_us,
+                a.samples AS samples_a, b.samples AS samples_b
+            FROM (FROM best WHERE is_a) AS a FULL JOIN (FROM best WHERE NOT is_a) AS b
+                ON {same.format("a", "b")} AND a.method IS NOT DISTINCT FROM b.method
+        ),
+        failed AS (
+            SELECT {keys}, bool_or(is_a) AS failed_a, bool_or(NOT is_a) AS failed_b
+            FROM compared WHERE status <> 'ok' GROUP BY ALL
+        )
+        SELECT paired.*, failed_a, failed_b
+        FROM paired LEFT JOIN failed ON {same.format("paired", "failed")}
+        """,
+    )
+
+
+def _find_caveats(connection: Connection, sides: ComparisonSides) -> list[str]:
+    """What makes the two sides less alike than they seem."""
+    rows = connection.execute(
+        """
+        SELECT list_sort(list(DISTINCT coalesce(method, 'unknown'))),
+            list_sort(list(DISTINCT device) FILTER (device IS NOT NULL)), bool_or(is_late),
+            list_sort(list(DISTINCT family))
+        FROM compared WHERE status = 'ok' GROUP BY is_a ORDER BY is_a DESC
+        """
+    ).fetchall()
+    if len(rows) < 2:
+        return []
+    methods, devices, late, families = zip(*rows, strict=True)
+    notes = []
+    if set(families[0]).isdisjoint(families[1]):
+        named = " against ".join(map(", ".join, families))
+        notes.append(f"Different families are not matched: {named}.")
+    if methods[0] != methods[1]:
+        named = " against ".join(map(", ".join, methods))
+        notes.append(f"Timings of different methods are not matched: {named}.")
+    if sides.by != "target" and all(devices) and devices[0] != devices[1]:
+        notes.append(f"The devices differ: {' against '.join(map(', '.join, devices))}.")
+    if sides.by == "date" and any(late):
+        notes.append("Some rows were timed on another day than their date: see measured_at.")
+    return notes
+
+
+VERDICTS = (
+    "slower", "faster", "same", "too_few_samples", "untested",
+    "failed_in_a", "failed_in_b", "only_in_a", "only_in_b",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ComparisonCriteria:
+    test: str = "mood"
+    correction: str = "bonferroni"
+    alpha: float = 0.05
+    min_effect: float = 2.0  # percent
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sides: ComparisonSides
+    match: str
+    rows: pl.DataFrame  # slowest first. A `speedup` above 1 means that B is faster
+    caveats: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        ratios = self.rows["speedup"].drop_nulls()
+        changed = self.rows.filter(pl.col("verdict").is_in(["slower", "faster"]))["speedup"]
+        interval = significance.geomean_interval(ratios.to_numpy()) if len(ratios) > 1 else None
+        low, high = interval or (None, None)
+        counts = dict(self.rows["verdict"].value_counts().rows())
+        return {
+            "by": self.sides.by,
+            "a": self.sides.a,
+            "b": self.sides.b,
+            "match": self.match,
+            "matched": len(ratios),
+            "geomean_speedup": _geomean(ratios),
+            "interval_low": low,
+            "interval_high": high,
+            "geomean_of_significant": _geomean(changed),
+            **{verdict: counts.get(verdict, 0) for verdict in VERDICTS},
+        }
+
+
+def _geomean(ratios: pl.Series) -> float | None:
+    return float(np.exp(np.log(ratios.to_numpy()).mean())) if len(ratios) else None
+
+
+def compare(
+    connection: Connection, sides: ComparisonSides, match: str | None, criteria: ComparisonCriteria
+) -> Comparison:
+    _create_compared_table(connection, sides)
+    match = match or _default_match(connection, sides)
+    rows = _with_tests(_pair_times(connection, match), criteria)
+    speedup, effect = pl.col("speedup"), 1 + criteria.min_effect / 100
+    is_significant = pl.col("p_corrected") <= criteria.alpha
+    verdict = (
+        pl.when(pl.col("time_a_us").is_null())
+        .then(pl.when("failed_a").then(pl.lit("failed_in_a")).otherwise(pl.lit("only_in_b")))
+        .when(pl.col("time_b_us").is_null())
+        .then(pl.when("failed_b").then(pl.lit("failed_in_b")).otherwise(pl.lit("only_in_a")))
+        .when(pl.col("p_value").is_null())
+        .then(pl.lit("untested"))
+        .when(is_significant & (speedup > effect))
+        .then(pl.lit("faster"))
+        .when(is_significant & (speedup < 1 / effect))
+        .then(pl.lit("slower"))
+        .when(~is_significant & (pl.col("least_p") > criteria.alpha))
+        .then(pl.lit("too_few_samples"))
+        .otherwise(pl.lit("same"))
+    )
+    rows = rows.with_columns(speedup=pl.col("time_a_us") / pl.col("time_b_us")).select(
+        *("target", "family", "problem", "method", "config_a", "config_b"),
+        *("time_a_us", "time_b_us", "speedup"),
+        pl.col("samples_a", "samples_b").list.len(),
+        *("p_value", "p_corrected"),
+        verdict=verdict,
+    )
+    order = ("speedup", "verdict", "target", "family", "problem", "config_a", "config_b", "method")
+    return Comparison(
+        sides, match, rows.sort(order, nulls_last=True), _find_caveats(connection, sides)
+    )
+
+
+def _with_tests(rows: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
+    samples = pl.col("samples_a", "samples_b")
+    has_samples = rows.select(pl.all_horizontal(samples.list.len() >= 2).fill_null(False))
+    tested = has_samples.to_series().arg_true().to_numpy()
+    p, least = np.full((2, len(rows)), np.nan)
+    p[tested], least[tested] = significance.p_values(
+        criteria.test, rows[tested].select(samples).rows()
+    )
+    if criteria.correction == "bonferroni":
+        least = significance.correct_p_values(least, criteria.correction)
+    columns = {
+        "p_value": p,
+        "p_corrected": significance.correct_p_values(p, criteria.correction),
+        "least_p": least,
+    }
+    return rows.with_columns(pl.Series(*column, nan_to_null=True) for column in columns.items())

@@ -1,0 +1,56 @@
+"""Writes the HTML report of a home."""
+
+import datetime as dt
+from pathlib import Path
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import atomic_write_text, file_lock
+from tilewright.report.page import build_tab, render_page
+from tilewright.warehouse import record
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.project import Project
+
+REPORT_NAME = "report.html"
+
+
+def write_report(
+    project: Project,
+    output: Path | None = None,
+    target: str | None = None,
+    date: dt.date | None = None,
+) -> Path:
+    """Write the page, for one target or for all, to a file or a folder. The default is the home."""
+    targets = project.stored_targets()
+    if target:
+        name = project.target(target).name
+        if name not in targets:
+            cure = f"Give one of {', '.join(sorted(targets))}" if targets else "Leave out --target"
+            raise TilewrightError(f"{name} has no results in {project.home.root}. {cure}.")
+        targets = {name: targets[name]}
+    path = _destination(output) if output else project.home.root / REPORT_NAME
+    with connect_readonly(project.home) as connection:
+        tabs = [build_tab(connection, targets[name], date) for name in sorted(targets)]
+    tabs.sort(
+        key=lambda tab: (tab.latest, tab.timings), reverse=True
+    )  # the page opens on the first
+    try:
+        atomic_write_text(path, render_page(tabs, record.utc_now()))
+    except OSError as error:
+        raise TilewrightError(
+            f"Cannot write {path}: {error.strerror}. Give another place with -o."
+        ) from error
+    return path
+
+
+def refresh_report(project: Project) -> Path:
+    """One writer at a time, so that a slow one cannot replace the page with an older view."""
+    with file_lock(project.home.lock("report")):
+        return write_report(project)
+
+
+def _destination(output: Path) -> Path:
+    if output.is_dir() or not (output.suffix or output.exists()):
+        return output / REPORT_NAME
+    if output.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace other work
+        raise TilewrightError(f"The report is HTML, and {output} is not. End its name in .html.")
+    return output
