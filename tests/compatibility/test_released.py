@@ -124,20 +124,27 @@ def test_the_exports_keep_their_names_and_picks(release):
     assert all(name in header for name in (policy, "struct Config", "kKernels", "select("))
 
 
-def test_the_same_import_run_or_plan_adds_nothing(release):
+def test_stored_rows_are_recognised_when_imported_again(release):
+    release.run("import logs later.csv home/runs/cpu/2026-03-02/round-1.jsonl")
+    release.assert_views_unchanged("loads", "results")
+
+
+def test_a_manifest_is_resumed_or_extended_and_keeps_its_rounds(release):
     released = json.loads(Path("plan.json").read_text())
     with Path("tilewright.toml").open("a") as settings:  # this machine may have other cores
         settings.write(f'[targets.cpu]\narch = "cpu"\ncu_count = {released["target"]["cu_count"]}')
-    patterns = ("runs/*/*/chosen_instances.json", "runs/*/*/round-?.jsonl")
-    files = {path: path.read_bytes() for glob in patterns for path in release.home.glob(glob)}
+    manifests = {path: json.loads(path.read_text()) for path in release.home.glob("runs/*/*/ch*")}
+    pending, finished = sorted(manifests, reverse=True)
 
-    release.run("import logs later.csv")
-    release.run("run --target cpu --family bench --date 2026-03-02 --tier 40")
-    pending = release.run("plan --target cpu --family bench --date 2026-03-03 --tier 12")
+    plan = release.run("plan --target cpu --family bench --date 2026-03-03 --tier 12")
+    assert_keeps(json.loads(plan), released, "the pending round")
+    assert json.loads(pending.read_text()) == manifests[pending]
 
-    assert_keeps(json.loads(pending), released, "the pending round")
-    assert {path: path.read_bytes() for path in files} == files
-    release.assert_views_unchanged("loads", "results")
+    release.run("plan --target cpu --family bench --date 2026-03-02 --tier 12")
+    before, after = manifests[finished], json.loads(finished.read_text())
+    for key in ("rounds", "instances"):
+        assert len(after[key]) > len(before[key])
+        assert_keeps(after[key][: len(before[key])], before[key], key)
 
 
 def test_the_runner_times_a_released_plan_with_a_released_program(release, monkeypatch):
