@@ -1,15 +1,14 @@
-"""Files from elsewhere: one run and one publish, however many dates and targets they hold."""
+"""The assets of an import. It takes one run and one publish, however many dates it holds."""
 
 from dataclasses import asdict
 
 import dagster as dg
 
-from tilewright.assets.daily import CheckedResults, warehouse
 from tilewright.assets.partitions import TARGETS, day_key
-from tilewright.assets.resources import ProjectResource
+from tilewright.assets.resources import CheckedResults, ProjectResource
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.read_files import ImportOptions, read_import
-from tilewright.workflows.imports.summary import ROW_KINDS, ImportTally, added_counts
+from tilewright.workflows.imports.summary import ROW_KINDS, ImportTally, count_added
 
 
 class ImportConfig(dg.Config):
@@ -28,12 +27,12 @@ class ImportConfig(dg.Config):
     dates: list[str] = []  # noqa: RUF012
 
 
-def import_config(request: ImportOptions) -> dict[str, object]:
-    return {"ops": {"imported_files": {"config": asdict(request)}}}
+def import_config(options: ImportOptions) -> dict[str, object]:
+    return {"ops": {"imported_files": {"config": asdict(options)}}}
 
 
 def _staging_key(context: dg.AssetExecutionContext) -> str:
-    """A run that executes the second step again must find what the first one staged."""
+    """Return the first run's id, so that a retry of the second asset finds the staged loads."""
     return context.run.root_run_id or context.run.run_id
 
 
@@ -47,17 +46,17 @@ def _staging_key(context: dg.AssetExecutionContext) -> str:
 def imported_files(
     context: dg.AssetExecutionContext, place: ProjectResource, config: ImportConfig
 ) -> CheckedResults:
-    """The rows of the given files, each judged by Great Expectations. A bad file is left out."""
-    project, account = place.open(), ImportTally()
-    loads = read_import(project, ImportOptions(**config.model_dump()), account)
-    staging.stage(project.home, _staging_key(context), loads, account.endings)
-    refusals = account.refusals
+    """The rows of the given files, validated by Great Expectations. A bad file is left out."""
+    project, tally = place.open(), ImportTally()
+    loads = read_import(project, ImportOptions(**config.model_dump()), tally)
+    staging.stage(project.home, _staging_key(context), loads, tally.tails)
+    refusals = tally.refusals
     verdicts = {
-        "some_load_is_sound": bool(account.files) or not refusals,
+        "some_load_is_sound": bool(tally.files) or not refusals,
         "every_load_is_sound": not refusals,
     }
     yield dg.MaterializeResult(
-        metadata=account.counts,
+        metadata=tally.counts,
         check_results=[
             dg.AssetCheckResult(check_name=name, passed=passed, metadata={"refusals": refusals})
             for name, passed in verdicts.items()
@@ -69,18 +68,13 @@ def imported_files(
 def imported_results(
     context: dg.AssetExecutionContext, place: ProjectResource
 ) -> dg.MaterializeResult[None]:
-    """Those rows in the warehouse. Each partition that gained some is marked as materialized."""
+    """The imported rows in the warehouse. Each day that gained some is marked as materialized."""
     added = staging.store_staged(place.open().home, _staging_key(context))
-    placed = added.filter(added["timings"] + added["failures"] > 0)
-    context.instance.add_dynamic_partitions(str(TARGETS.name), placed["target"].unique().to_list())
-    for (date, target), rows in placed.group_by("date", "target"):
-        counts = {name: int(rows[name].sum()) for name in ROW_KINDS}
-        context.log_event(
-            dg.AssetMaterialization(warehouse.key, None, counts, day_key(date, target))
-        )
-    return dg.MaterializeResult(
-        metadata={
-            **added_counts(added),
-            "targets": sorted(placed["target"].unique()),
-        }
+    with_results = added.filter(added["timings"] + added["failures"] > 0)
+    context.instance.add_dynamic_partitions(
+        str(TARGETS.name), with_results["target"].unique().to_list()
     )
+    for (date, target), rows in with_results.group_by("date", "target"):
+        counts = {name: int(rows[name].sum()) for name in ROW_KINDS}
+        context.log_event(dg.AssetMaterialization("warehouse", None, counts, day_key(date, target)))
+    return dg.MaterializeResult(metadata=count_added(added))

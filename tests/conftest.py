@@ -1,6 +1,8 @@
-"""No test touches the user's own home, settings or build cache."""
+"""Keeps the tests away from the user's own home, settings and build cache."""
 
 import gc
+import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,11 +15,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    has_gpu = any(Path(node).exists() for node in ("/dev/kfd", "/dev/nvidiactl"))
+    if item.get_closest_marker("gpu") and not has_gpu:
+        pytest.skip("this machine has no GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_state(tmp_path_factory):
+    # The workers of one run share a build cache, which is keyed by content.
+    run_folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        run_folder = run_folder.parent
+    (cache := run_folder / "build-cache").mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv("TILEWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TILEWRIGHT_CACHE", str(cache))
         patch.setenv("TILEWRIGHT_LOCKS", str(tmp_path_factory.mktemp("locks")))
         for name in ("TILEWRIGHT_WEBHOOK_URL", "TILEWRIGHT_BROKER_URL"):
             patch.delenv(name, raising=False)

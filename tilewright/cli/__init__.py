@@ -1,37 +1,42 @@
-"""The `tilewright` command. Each command imports what it needs when it runs, so help is quick."""
+"""The `tilewright` command. Only the module of the command that runs is imported."""
 
 import errno
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from tilewright.cli import (
-    backfill,
-    compare,
-    compile,
-    doctor,
-    imports,
-    policy,
-    rebuild,
-    regressions,
-    report,
-    run,
-    sample,
-    select,
-    sql,
-    suites,
-    train,
-    ui,
-    worker,
-)
+from tilewright import __version__
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log_to_stderr
 
+# Each command, and the module of this package that defines it.
+_MODULES = {
+    "backfill": "backfill", "compare": "compare", "compile": "compile", "doctor": "doctor",
+    "export": "train", "import": "imports", "plan": "run", "policy": "policy",
+    "rebuild": "rebuild", "regressions": "regressions", "report": "report", "run": "run",
+    "sample": "sample", "select": "select", "sql": "sql", "suites": "suites", "train": "train",
+    "ui": "ui", "withdraw": "imports", "worker": "worker",
+}  # fmt: skip
+
 
 class _Commands(click.Group):
+    """Loads commands on demand, and shows a user's errors without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name every command is loaded, so that click can suggest a similar one.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            for value in vars(import_module(f"{__name__}.{_MODULES[name]}")).values():
+                if isinstance(value, click.Command) and value.name == name:
+                    self.add_command(value)
+        return self.commands.get(cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -41,42 +46,17 @@ class _Commands(click.Group):
             if error.errno == errno.EPIPE:  # the reader, such as `head`, has what it wanted
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 return None
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{place}{error.strerror or error}.") from error
+            path = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{path}{error.strerror or error}.") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tilewright")
+@click.version_option(__version__)
 def main() -> None:
     """Time a daily sample of GPU kernels, keep the results, and learn which one to launch.
 
     State lives in $TILEWRIGHT_HOME, or else in .tilewright/ in the current folder.
     """
-    # Dagster and Great Expectations make a million lasting objects, which need not be swept often.
+    # Importing Dagster makes many objects that stay alive, so frequent collections are wasted.
     gc.set_threshold(200_000, 20, 100)
     log_to_stderr()
-
-
-for _command in (
-    backfill.backfill,
-    compare.compare,
-    compile.compile_,
-    doctor.doctor,
-    policy.policy,
-    imports.import_,
-    imports.withdraw,
-    rebuild.rebuild,
-    regressions.regressions,
-    report.report,
-    run.plan,
-    run.run,
-    sample.sample,
-    select.select,
-    sql.sql,
-    suites.suites,
-    train.export,
-    train.train,
-    ui.ui,
-    worker.worker,
-):
-    main.add_command(_command)

@@ -1,18 +1,11 @@
-"""`import` and `withdraw`."""
+"""The `import` and `withdraw` commands."""
 
-import datetime as dt
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tilewright.cli import options
-from tilewright.core.errors import TilewrightError
-
-if TYPE_CHECKING:
-    from tilewright.workflows.imports.read_files import ImportOptions
-    from tilewright.workflows.project import Project
 
 
 def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -27,9 +20,9 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
     return pairs
 
 
-# How to read files, for `backfill --archive` too.
+# The flags that say how to read files. `backfill --archive` takes them too.
 reading_flags = options.combined(
-    click.option("--version", type=options.LABEL, help="What was timed, in place of the files'."),
+    click.option("--version", type=options.LABEL, help="The version, overriding the files'."),
     click.option(
         "--map",
         multiple=True,
@@ -37,13 +30,17 @@ reading_flags = options.combined(
         callback=_pairs,
         help="Name a column of your own table, as in time_ms=latency. Repeatable.",
     ),
-    click.option("--row-major", is_flag=True, help="Your table's transposes are not BLAS's."),
+    click.option(
+        "--row-major",
+        is_flag=True,
+        help="Your table's transpose flags describe row-major matrices.",
+    ),
     click.option(
         "--ignore",
         multiple=True,
         metavar="COLUMN",
         callback=_split,
-        help="Not an axis. Repeatable.",
+        help="A column that is not an axis of the config. Repeatable.",
     ),
 )
 _dry_run = click.option(
@@ -54,59 +51,35 @@ _dry_run = click.option(
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True)
 @click.option("--target", type=options.LABEL, help="The device, as MI300X or gfx942_80.")
-@click.option("--date", type=options.DATE, help="In place of the files' own.")
-@click.option("--family", type=options.LABEL, help="In place of the files' own.")
+@click.option("--date", type=options.DATE, help="The date, overriding the files'.")
+@click.option("--family", type=options.LABEL, help="The family, overriding the files'.")
 @options.file_defaults
 @reading_flags
 @_dry_run
-def import_(paths: tuple[str, ...], date: dt.date | None, dry_run: bool, **flags: Any) -> None:
-    """Validate and store files, folders or archives of results. Each format is told by its content.
+def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:
+    """Validate and store files, folders or archives of results, in any format that is known.
 
     Importing a row again adds nothing. This does not train.
     """
-    from tilewright.workflows.imports.read_files import ImportOptions
-    from tilewright.workflows.imports.summary import summary
-    from tilewright.workflows.project import Project
+    from tilewright.workspace import ImportRefusedError, Workspace
 
-    request = ImportOptions(list(paths), date=str(date) if date else None, **flags)
-    project = Project.open()
-    check_request(project, request)
-    if dry_run:
-        refusals = _preview(project, request)
-    else:
-        from tilewright.pipelines.importing import run_import
+    workspace = Workspace()
+    try:
+        summary = workspace.import_results(
+            *paths, columns=dict(p.split("=", 1) for p in map), **flags
+        )
+    except ImportRefusedError as error:
+        summary = error.summary
+    click.echo(summary)
+    for target in () if summary.dry_run else summary.targets:
+        from tilewright.warehouse.home import Home
         from tilewright.workflows.regressions.findings import regression_summary_lines
 
-        imported = run_import(project, request)
-        click.echo(summary(imported.counts))
-        for name in imported.targets:
-            for line in regression_summary_lines(project.home, name):
-                click.echo(line)
-            click.echo(f"Next: tilewright train --target {name}")
-        refusals = imported.refusals
-    if refusals:
-        raise TilewrightError("\n".join(refusals))
-
-
-def check_request(project: "Project", request: "ImportOptions") -> None:
-    """Refuse a slip on the command line before any run is recorded."""
-    for path in request.paths:
-        if not Path(path).exists():
-            raise TilewrightError(f"There is no file or folder {path}.")
-    if not request.files(project):
-        raise TilewrightError(f"There are no files in {', '.join(request.paths)}.")
-    request.overrides(project)
-
-
-def _preview(project: "Project", request: "ImportOptions") -> list[str]:
-    from tilewright.warehouse.store import preview_loads
-    from tilewright.workflows.imports.read_files import read_import
-    from tilewright.workflows.imports.summary import ImportTally, added_counts, summary
-
-    account = ImportTally()
-    added = preview_loads(project.home, read_import(project, request, account))
-    click.echo(summary(account.counts | added_counts(added), is_dry_run=True))
-    return account.refusals
+        for line in regression_summary_lines(Home(workspace.path), target):
+            click.echo(line)
+        click.echo(f"Next: tilewright train --target {target}")
+    if summary.refusals:
+        raise ImportRefusedError(summary)
 
 
 @click.command()
@@ -115,7 +88,7 @@ def _preview(project: "Project", request: "ImportOptions") -> list[str]:
 @_dry_run
 @options.table_format
 def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -> None:
-    """Take back an import, by the path that it was given or by a load_id. Prints what goes.
+    """Undo an import, named by its path or by a load_id, and list the loads removed.
 
     The rows leave every view. The record keeps them, and they can be imported again.
     """
@@ -133,6 +106,5 @@ def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -
     shown = loads.select("load_id", "source", "target", "date", *ROW_KINDS)
     print_table(shown.columns, shown.iter_rows(), style)
     rows = f"{sum(loads[kind].sum() for kind in ROW_KINDS):,} rows"
-    log.info(
-        f"Would withdraw {rows}." if dry_run else f"Withdrew {rows}. To unlearn them, train again."
-    )
+    done = f"Withdrew {rows}. Train again to remove them from the policies."
+    log.info(f"Would withdraw {rows}." if dry_run else done)

@@ -31,7 +31,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], style:
 
 
 def _for_spreadsheet(value: object) -> object:
-    """Text that starts like a formula would be run, so it gets the mark that says "text"."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and re.match(r"[=+\-@\t\r](?![0-9.]*$)", value):
@@ -56,7 +56,7 @@ def _for_people(value: object) -> str:
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:
-    """A join can give two columns one name, and a JSON object would lose the first."""
+    """Number repeated column names, since a JSON object would keep only the last."""
     return [
         f"{name}_{earlier}" if (earlier := list(columns[:index]).count(name)) else name
         for index, name in enumerate(columns)

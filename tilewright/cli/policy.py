@@ -1,4 +1,4 @@
-"""`policy list`, `policy pin`, `policy rollback` and `policy unpin`."""
+"""The `policy list`, `pin`, `rollback` and `unpin` commands."""
 
 from typing import TYPE_CHECKING
 
@@ -18,14 +18,14 @@ _family = click.option("--family", help="Needed only where the target has severa
 
 @click.group()
 def policy() -> None:
-    """See every policy and its verdict; hold one, or go back to one."""
+    """List every policy with its verdict, pin one, or go back to an earlier one."""
 
 
 @policy.command("list")
 @options.trained_target
 @options.table_format
 def list_(target: str | None, style: str) -> None:
-    """The verdicts, oldest first."""
+    """List the verdict on each policy, oldest first."""
     from tilewright.warehouse import queries
     from tilewright.warehouse.reading import connect_readonly
 
@@ -43,7 +43,7 @@ def pin(policy_id: str, target: str | None) -> None:
     from tilewright.workflows.policies import history
 
     project, found = _open(target)
-    _announce(project, history.pin(project, found, policy_id))
+    _export_and_print(project, history.pin(project, found, policy_id))
 
 
 @policy.command()
@@ -55,7 +55,7 @@ def rollback(target: str | None, family: str | None) -> None:
 
     project, found = _open(target)
     current = _current(project, found, family)
-    _announce(project, history.roll_back(project, found, current.family))
+    _export_and_print(project, history.roll_back(project, found, current.family))
 
 
 @policy.command()
@@ -66,9 +66,9 @@ def unpin(target: str | None, family: str | None) -> None:
     from tilewright.workflows.policies import history
 
     project, found = _open(target)
-    freed = history.unpin(project, found, _current(project, found, family))
+    unpinned = history.unpin(project, found, _current(project, found, family))
     click.echo(
-        f"{freed.family} on {found.name} still uses {freed.id}, until a better one is trained."
+        f"{unpinned.family} on {found.name} still uses {unpinned.id}, until a better one is trained."
     )
 
 
@@ -81,15 +81,14 @@ def _open(target: str | None) -> "tuple[Project, Target]":
 
 def _current(project: "Project", target: "Target", family: str | None) -> "PolicySet":
     from tilewright.workflows.policies.history import trained_policy_sets
-    from tilewright.workflows.policies.selection import of_family
 
-    fits = of_family(trained_policy_sets(project, target), family)
-    if len(fits) > 1:
-        raise TilewrightError(f"Give --family: one of {', '.join(one.family for one in fits)}.")
-    return fits[0]
+    matches = trained_policy_sets(project, target.name, family)
+    if len(matches) > 1:
+        raise TilewrightError(f"Give --family: one of {', '.join(m.family for m in matches)}.")
+    return matches[0]
 
 
-def _announce(project: "Project", pinned: "PolicySet") -> None:
+def _export_and_print(project: "Project", pinned: "PolicySet") -> None:
     from tilewright.workflows.policies.export import refresh_exports
 
     refresh_exports(project, pinned.target.name)

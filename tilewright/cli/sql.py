@@ -1,4 +1,4 @@
-"""`sql`."""
+"""The `sql` command."""
 
 import sys
 

@@ -1,19 +1,13 @@
-"""`train` and `export`."""
+"""The `train` and `export` commands."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from tilewright.cli import options
-from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
-from tilewright.core.log import log
-
-_SUITS = {
-    "tensile": "families imported from Tensile",
-    "aiter": "families imported from AITER",
-    "triton": "GEMM families with tile, warps and stages axes",
-}
+from tilewright.exports import EXPORTERS
 
 
 @click.command()
@@ -29,55 +23,28 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
     """Fit models to what is stored, then distil, score, promote and export their policies."""
     if family and not default:
         raise click.UsageError("--family says whose --default it is. Every family is trained.")
+    from tilewright.workspace import Workspace
+
+    policies = Workspace().train(target, default=default.axes if default else None, family=family)
+
+    from tilewright.workflows.daily.summary import training_report
     from tilewright.workflows.project import Project
 
-    project = Project.open()
-    found = project.target_with_results(target)
-
-    from tilewright.pipelines.jobs import training_job
-    from tilewright.pipelines.launch import launch
-    from tilewright.workflows.daily.summary import training_report
-    from tilewright.workflows.policies.history import current_policy_sets
-    from tilewright.workflows.policies.training import find_default
-
-    defaults = find_default(project, found, default, family) if default else {}
-    config = {"policy": {"config": {"defaults": {name: c.key for name, c in defaults.items()}}}}
-    launch(project, training_job.name, {"ops": config}, found.name, [found.name])
-    if not current_policy_sets(project, found.name):
-        raise TilewrightError(
-            f"{found.name} has results, but none to learn from: that takes valid timings of a "
-            "family with a config, and a kernel that never gave a wrong result."
-        )
-    click.echo(training_report(project, found.name))
+    click.echo(training_report(Project.open(), policies[0].target))
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["cpp", "python", "json", *_SUITS]))
+@click.argument("kind", type=click.Choice(list(EXPORTERS)))
 @options.trained_target
 @click.option("--family", help="Only this family.")
 @click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
 @options.policy_caps
-def export(
-    kind: str, target: str | None, family: str | None, output: Path, **caps: int | None
-) -> None:
+def export(kind: str, output: Path, **flags: Any) -> None:
     """Write a target's policies for a library to use.
 
     cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
     own format, and state their own efficiency.
     """
-    from tilewright.policy.policy import PolicyCaps
-    from tilewright.workflows.policies import export
-    from tilewright.workflows.policies.history import trained_policy_sets
-    from tilewright.workflows.policies.selection import apply_caps, of_family
-    from tilewright.workflows.project import Project
+    from tilewright.workspace import Workspace
 
-    project = Project.open()
-    trained = trained_policy_sets(project, project.target_with_results(target))
-    heuristics = apply_caps(project, of_family(trained, family), PolicyCaps(**caps))
-    written = export.export(project, kind, heuristics, output)
-    if not written.paths:
-        names = ", ".join(heuristic.family for heuristic in heuristics)
-        raise TilewrightError(f"The {kind} export is for {_SUITS[kind]}, not for {names}.")
-    for summary in written.summaries:
-        log.info(summary)
-    click.echo("\n".join(map(str, written.paths)))
+    click.echo("\n".join(map(str, Workspace().export(kind, output, **flags))))

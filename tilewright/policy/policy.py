@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from tilewright.core.errors import TilewrightError
 from tilewright.core.families import k_steps
 from tilewright.core.instances import Config, in_axis_order
 from tilewright.core.ops.base import Shape, Variant
@@ -22,6 +23,11 @@ class PolicyCaps:
 
     max_split_k: int | None = None
     max_configs: int | None = None  # distinct kernels: one serves every split
+
+    def __post_init__(self) -> None:
+        for name, cap in vars(self).items():
+            if cap is not None and not (isinstance(cap, int) and cap >= 1):
+                raise TilewrightError(f"{name} must be a whole number from 1, not {cap!r}.")
 
 
 NO_CAPS = PolicyCaps()

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from tilewright.core.files import check_format_header, format_header
-from tilewright.core.instances import Config
+from tilewright.core.instances import Config, parse_config
+from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
@@ -61,6 +62,9 @@ class PolicySet:
     default: Config | None = None  # what the user launches today
     findings: tuple[str, ...] = ()  # what the scores mean, in sentences
     limits: PolicyCaps = NO_CAPS
+    # For each library's export, the shapes and configs that it is built from. They are stored
+    # with the policy so that new timings cannot change the export of a pinned one.
+    library_inputs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def max_split_k(self) -> int | None:
@@ -70,6 +74,18 @@ class PolicySet:
         """Return the learned picks. Measured winners are left out, since they would score 1."""
         learned = {variant: policy.with_winners({}) for variant, policy in self.policies.items()}
         return {p: learned[p.variant].pick(p.shape) for p in problems if p.variant in learned}
+
+    def unsafe_variants(self, wrong: Iterable[tuple[str, str]]) -> set[Variant]:
+        """Return the variants that can pick a kernel which gave a wrong result for that variant.
+
+        `wrong` has the keys of the problem and the config of each wrong result.
+        """
+        pairs = {(parse_problem(p).variant, parse_config(config).kernel) for p, config in wrong}
+        return {
+            variant
+            for variant, kernel in pairs
+            if variant in self.policies and kernel in self.policies[variant].kernels
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -88,7 +104,9 @@ class PolicySet:
         }
 
     def to_text(self) -> str:
-        return json.dumps(self.to_json(), separators=(",", ":"))
+        """Return the stored form, which is the exported one plus `library_inputs`."""
+        inputs = {"library_inputs": self.library_inputs} if self.library_inputs else {}
+        return json.dumps(self.to_json() | inputs, separators=(",", ":"))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -110,4 +128,5 @@ class PolicySet:
             default=Config.of(document["default"]) if document["default"] else None,
             findings=tuple(document["findings"]),
             limits=PolicyCaps(**document["limits"]),
+            library_inputs=document.get("library_inputs", {}),
         )

@@ -1,12 +1,9 @@
-"""Judges each row of a load with Great Expectations, and the load as a whole."""
+"""The rules that each row must pass to be stored, and the rule that rejects a whole load."""
 
 import datetime as dt
 import itertools
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import polars as pl
@@ -14,22 +11,28 @@ import polars as pl
 from tilewright.core.status import FIRST_DATE, Status
 from tilewright.core.targets import peak_tflops
 from tilewright.formats.cells import map_distinct_rows
-
-# MERGED: How fast a device could possibly be. The limits catch a wrong unit, never a good kernel.
+from tilewright.warehouse.expectations import ExpectedRange, rows_out_of_range
 
 SPEED_COLUMNS = ("arch", "cu_count", "op", "dtype", "flops", "bytes_moved", "time_us")
+_MIN_TIME_US, _MAX_TIME_US = 1e-3, 1e11  # a nanosecond; more than a day
+_MIN_ROWS_TO_REJECT = 20
+# Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
+_MAX_TFLOPS_MISMATCH = 5
+_VALIDATED_COLUMNS = (
+    *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
+    "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
+)  # fmt: skip
 
+# The speed limits are generous: they must catch a wrong unit, and never a fast kernel.
 _CLOCK_HEADROOM = 1.25  # for clocks above the data sheet's
-_WINOGRAD_SAVING = (
-    4  # a convolution can take this many times fewer operations than it is credited with
-)
-# For one CU: a device that has no data sheet here, and a first-level cache of 128 B/cycle at 3 GHz.
+_WINOGRAD_SAVING = 4  # a convolution may do only a quarter of the operations that we count
+# The limits of one CU: a rate for unknown devices, and an L1 cache of 128 B a cycle at 3 GHz.
 _MAX_TFLOPS_PER_CU = 200.0
 _MAX_BYTES_PER_US_PER_CU = 128 * 3e3
 
 
 def fractions_of_peak(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each row's speed over its device's limit: `of_arithmetic`, and `of_bandwidth`."""
+    """Return each row's speed as fractions of its device's arithmetic and bandwidth limits."""
     keys = rows.select("arch", "cu_count", "op", "dtype")
     limit = map_distinct_rows(keys, _max_tflops, {"tflops": pl.Float64})["tflops"]
     return rows.select(
@@ -49,24 +52,14 @@ def _max_tflops(row: dict[str, Any]) -> dict[str, float | None]:
     return {"tflops": peak * _CLOCK_HEADROOM * (_WINOGRAD_SAVING if "conv" in row["op"] else 1)}
 
 
-_MIN_TIME_US, _MAX_TIME_US = 1e-3, 1e11  # a nanosecond; more than a day
-_MIN_ROWS_TO_REJECT = 20  # rows
-# Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
-_MAX_TFLOPS_MISMATCH = 5
-_VALIDATED_COLUMNS = (
-    *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
-    "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
-)  # fmt: skip
-
-
 @dataclass(frozen=True)
 class _Rule:
-    """A value worked out for each row must lie in a range. Null passes."""
+    """A value computed for each row, and the range that it must lie in. Null passes."""
 
     reason: str
     value: pl.Expr
-    least: float
-    most: float
+    minimum: float
+    maximum: float
 
 
 def _must_be_true(reason: str, condition: pl.Expr) -> _Rule:
@@ -104,59 +97,25 @@ def _rules(today: dt.date) -> Iterator[_Rule]:
         yield _Rule(f"{name} is before {FIRST_DATE.year} or in the future", days, 0, latest)
 
 
-def _great_expectations() -> Any:
-    os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    return import_module("great_expectations")
-
-
-def prepare_meanwhile() -> None:
-    """Great Expectations takes seconds to load, which can pass while a large file is read."""
-    import_module("pyarrow.parquet")  # first, so that two threads never import it at once
-    threading.Thread(target=_great_expectations).start()
-
-
 def quarantine_reasons(files: Sequence[pl.DataFrame]) -> list[pl.Series]:
-    """For each row of each file, the first rule that it breaks, or null."""
-    gx = _great_expectations()
+    """Return, for each row of each file, the first rule that it breaks, or null."""
     rows = pl.concat([file.select(_VALIDATED_COLUMNS) for file in files], how="vertical_relaxed")
     rows = rows.with_columns(*fractions_of_peak(rows))
-    rules = {f"rule_{index}": rule for index, rule in enumerate(_rules(dt.date.today()))}
-    values = rows.select(**{name: rule.value.cast(pl.Float64) for name, rule in rules.items()})
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = {"globally": False}
-    asset = context.data_sources.add_pandas("loads").add_dataframe_asset("load")
-    batch = asset.add_batch_definition_whole_dataframe("rows").get_batch(
-        {"dataframe": values.to_pandas()}
+    rules = list(_rules(dt.date.today()))
+    values = rows.select(**{rule.reason: rule.value.cast(pl.Float64) for rule in rules})
+    broken = rows_out_of_range(
+        {r.reason: ExpectedRange(values[r.reason].to_numpy(), r.minimum, r.maximum) for r in rules}
     )
-    expectations = [
-        gx.expectations.ExpectColumnValuesToBeBetween(
-            column=name, min_value=rule.least, max_value=rule.most, description=rule.reason
-        )
-        for name, rule in rules.items()
-    ]
-    report = batch.validate(gx.ExpectationSuite("results", expectations), result_format="COMPLETE")
-    broken = {
-        result.expectation_config.kwargs["column"]: _unexpected_rows(result)
-        for result in report.results
-    }
-
     reasons = pl.Series("quarantine_reason", [], pl.String).extend_constant(None, len(rows))
-    for name, rule in reversed(rules.items()):
-        reasons.scatter(broken[name], rule.reason)
+    for rule in reversed(rules):
+        reasons.scatter(broken[rule.reason], rule.reason)
     reasons = rows["fault"].fill_null(reasons).alias(reasons.name)
     ends = itertools.accumulate(map(len, files))
     return [reasons[end - len(file) : end] for file, end in zip(files, ends, strict=True)]
 
 
-def _unexpected_rows(result: Any) -> list[int]:
-    rows: list[int] = result.result.get("unexpected_index_list", [])
-    if not result.success and not rows:  # how an expectation that could not run reports it
-        raise RuntimeError(f"Great Expectations could not apply a rule: {result.exception_info}")
-    return rows
-
-
 def rejection_reason(load: pl.DataFrame) -> str | None:
-    """Why a judged load must not be stored at all, or None.
+    """Return why a validated load must not be stored at all, or None.
 
     When most rows are bad the file was probably misread, and the rest cannot be trusted either.
     """

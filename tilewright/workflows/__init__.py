@@ -1,1 +1,1 @@
-"""Plain functions that join the packages below. Assets and commands only call these."""
+"""Plain functions that join the other packages. Assets, commands and the API call these."""

@@ -1,4 +1,4 @@
-"""Looks over this machine, the settings, the fleet and the warehouse."""
+"""The checks of `doctor`: this machine, the settings, the fleet and the warehouse."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -24,12 +24,12 @@ from tilewright.gpu_runner.self_test import (
     describe_device,
     software_versions,
 )
+from tilewright.gpu_runner.settings_file import SETTINGS_NAME
 from tilewright.warehouse import record
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.daily.resolve import OP_WEIGHTS_NAME, read_op_weights
 from tilewright.workflows.project import Project, find_file
-from tilewright.workflows.settings import SETTINGS_NAME
 
 _NO_FILE = "the defaults apply"
 
@@ -47,13 +47,13 @@ def diagnose() -> Iterator[Diagnostic]:
     yield _op_weights(home)
     try:
         project = Project.open(home)
-        findings = [*_families(project), *_launchers(project), *_fleet(project)]
+        diagnostics = [*_families(project), *_launchers(project), *_fleet(project)]
     except TilewrightError as error:
         yield Diagnostic(SETTINGS_NAME, BROKEN, str(error))
     else:
         path = find_file(home, SETTINGS_NAME)
         yield Diagnostic(SETTINGS_NAME, OK if path else ABSENT, str(path or _NO_FILE))
-        yield from findings
+        yield from diagnostics
     yield _warehouse(home)
 
 
@@ -68,18 +68,22 @@ def _op_weights(home: Home) -> Diagnostic:
 
 
 def _families(project: Project) -> Iterator[Diagnostic]:
-    here = _backends_timed_here(project)
-    for name, own in project.families.providers.items():
+    local_backends = _backends_timed_here(project)
+    for name, provider in project.families.providers.items():
         try:
-            parts = [f"{own.family.op} on {', '.join(own.backends)}"]
-            parts += [f"version {own.version(each)}" for each in own.backends if each in here]
+            parts = [f"{provider.family.op} on {', '.join(provider.backends)}"]
+            parts += [
+                f"version {provider.version(each)}"
+                for each in provider.backends
+                if each in local_backends
+            ]
             yield Diagnostic(f"family {name}", OK, "; ".join(parts))
         except TilewrightError as error:
             yield Diagnostic(f"family {name}", BROKEN, str(error))
 
 
 def _backends_timed_here(project: Project) -> set[str]:
-    """Only for these need a user's program or compiler be on this machine."""
+    """Return the back ends that this machine times itself, and so needs users' programs for."""
     elsewhere = {
         project.target(name).backend
         for name, settings in project.settings.targets.items()
@@ -109,35 +113,35 @@ def _fleet(project: Project) -> Iterator[Diagnostic]:
         return
     try:
         broker = Broker.from_environment()
-        everyone = list_workers(broker)
+        workers = list_workers(broker)
     except TilewrightError as error:
         yield Diagnostic("broker", BROKEN, str(error))
         return
     yield Diagnostic("broker", OK, str(broker))
-    for name in sorted({*on_fleet, *(member.target for member in everyone)}):
-        present = [member for member in everyone if member.target == name]
+    for name in sorted({*on_fleet, *(worker.target for worker in workers)}):
+        present = [worker for worker in workers if worker.target == name]
         if not present:
             yield Diagnostic(f"workers of {name}", BROKEN, str(no_worker_error(broker, name, {})))
         elif name in on_fleet:
             yield from _workers(project, name, present)
         else:
             unused = f"unused until [targets.{name}] has fleet = true"
-            yield from (_worker(member, OK, unused) for member in present)
+            yield from (_worker(worker, OK, unused) for worker in present)
 
 
 def _workers(project: Project, name: str, present: Sequence[WorkerInfo]) -> Iterator[Diagnostic]:
     target = project.target(name)
-    terms = WorkerRequirements(target, family_definitions(project.families, target))
-    terms = replace(terms, versions=majority_versions(terms, present))
-    for member in present:
-        objection = terms.why_unsuitable(member)
-        state = objection or ("busy" if member.shard else "idle")
-        yield _worker(member, BROKEN if objection else OK, state)
+    requirements = WorkerRequirements(target, family_definitions(project.families, target))
+    requirements = replace(requirements, versions=majority_versions(requirements, present))
+    for worker in present:
+        mismatch = requirements.why_unsuitable(worker)
+        state = mismatch or ("busy" if worker.shard else "idle")
+        yield _worker(worker, BROKEN if mismatch else OK, state)
 
 
-def _worker(member: WorkerInfo, status: str, state: str) -> Diagnostic:
-    parts = (f"target {member.target}", member.device_summary, state)
-    return Diagnostic(f"worker {member.name}", status, "; ".join(filter(None, parts)))
+def _worker(worker: WorkerInfo, status: str, state: str) -> Diagnostic:
+    parts = (f"target {worker.target}", worker.device_summary, state)
+    return Diagnostic(f"worker {worker.name}", status, "; ".join(filter(None, parts)))
 
 
 def _warehouse(home: Home) -> Diagnostic:

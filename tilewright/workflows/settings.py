@@ -1,4 +1,4 @@
-"""`tilewright.toml`. Everything in it is optional, and so is the file."""
+"""The schema of `tilewright.toml`. Every setting is optional, and so is the file."""
 
 import zoneinfo
 from collections.abc import Callable
@@ -19,8 +19,7 @@ from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops import parse_op
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.family_registry import FamilyRegistry
-from tilewright.gpu_runner.settings_file import SETTINGS_NAME as SETTINGS_NAME
-from tilewright.gpu_runner.settings_file import read_toml
+from tilewright.gpu_runner.settings_file import SettingsFile
 from tilewright.sampling.budget import parse_tier
 
 T = TypeVar("T")
@@ -47,10 +46,18 @@ class _Section(BaseModel):
 
 
 class TargetSettings(_Section):
-    arch: str | None = None  # a built-in target needs neither this nor the count
-    cu_count: int | None = Field(default=None, gt=0, lt=2**20)
-    fleet: bool = False
-    launcher: list[str] = []
+    """A name for a device model, and how to reach it."""
+
+    arch: str | None = Field(
+        default=None, description="The architecture. A built-in target needs none."
+    )
+    cu_count: int | None = Field(
+        default=None, gt=0, lt=2**20, description="The number of CUs or SMs."
+    )
+    fleet: bool = Field(default=False, description="Time this target on the fleet's workers.")
+    launcher: list[str] = Field(
+        default=[], description="The command that submits a job, such as sbatch."
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -62,50 +69,78 @@ class TargetSettings(_Section):
 
 
 class ImportSettings(_Section):
-    inbox: str | None = None  # default: inbox/ in the home
+    inbox: str | None = Field(
+        default=None, description="The folder to watch. Default: the home's inbox/."
+    )
 
 
 class RegressionSettings(_Section):
-    webhook: str | None = None
+    webhook: str | None = Field(
+        default=None, description="The URL that each new finding is posted to."
+    )
 
 
 class SamplingSettings(_Section):
-    suites: list[str] = []
-    guided_rounds: int | None = Field(default=None, ge=0, le=20)
-    op_caps: dict[Annotated[str, _checked(parse_op)], Annotated[int, Field(ge=0)]] = {}
-    max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = {}
+    suites: list[str] = Field(
+        default=[], description="Suites or files of shapes. Default: all built-in."
+    )
+    guided_rounds: int | None = Field(
+        default=None,
+        ge=0,
+        le=20,
+        description="Rounds that the model guides. Default: 3; 1 up to 2,000.",
+    )
+    op_caps: dict[Annotated[str, _checked(parse_op)], Annotated[int, Field(ge=0)]] = Field(
+        default={}, description="For each op, the most instances in a day."
+    )
+    max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = Field(
+        default={}, description="For each family, the most builds in a day."
+    )
 
 
 class ScheduleSettings(_Section):
-    hour: int = Field(default=2, ge=0, le=23)
-    timezone: Annotated[str, _checked(_timezone)] = "UTC"
-    tier: Annotated[str, _checked(lambda text: parse_tier(text).name)] | PositiveInt = "daily"
-    targets: list[str] = []  # empty is this machine's device
+    hour: int = Field(default=2, ge=0, le=23, description="The hour at which the daily run starts.")
+    timezone: Annotated[str, _checked(_timezone)] = Field(
+        default="UTC", description="That hour's zone."
+    )
+    tier: Annotated[str, _checked(lambda text: parse_tier(text).name)] | PositiveInt = Field(
+        default="daily", description="smoke, daily, weekly, or a number of instances."
+    )
+    targets: list[str] = Field(
+        default=[],
+        description="Default: those with a fleet or a launcher, or else this machine's device.",
+    )
 
 
 class Settings(_Section):
-    version: Literal[1] = 1
+    version: Literal[1] = Field(default=1, description="The version of this file's format.")
     sampling: SamplingSettings = SamplingSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     imports: ImportSettings = ImportSettings()
     regressions: RegressionSettings = RegressionSettings()
     targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
-    families: dict[str, Any] = {}  # `FamilyRegistry` reads these, since a bare runner must too
+    # `FamilyRegistry` checks these, since a runner that has no Pydantic must read them too.
+    families: dict[str, Any] = Field(default={}, description="Your own kernels and programs.")
 
 
-def read_settings(path: Path) -> Settings:
-    families = FamilyRegistry(path)
+def read_settings(path: Path | None) -> tuple[Settings, FamilyRegistry]:
+    """Return the checked settings, and the families that they define. No file gives defaults."""
+    if path is None:
+        return Settings(), FamilyRegistry(None)
+    file = SettingsFile.read(path, unicode_only=False)
+    families = FamilyRegistry(file)
+    _ = families.providers  # checks each [families.NAME] table now, before any work starts
     try:
-        settings = Settings.model_validate(read_toml(path)[0])
+        settings = Settings.model_validate(file.tables)
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(part for part in map(str, fault["loc"]) if "[" not in part)
-        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
-        if fault["type"] == "extra_forbidden":
+        first = error.errors()[0]
+        key = ".".join(part for part in map(str, first["loc"]) if "[" not in part)
+        cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+        if first["type"] == "extra_forbidden":
             cause = "There is no such setting"
-        raise TilewrightError(f"{path}: {key}: {cause}. See docs/settings.md.") from error
+        raise TilewrightError(f"{path}: {key}: {cause}. See docs/reference/settings.md.") from error
     for name in settings.sampling.max_builds:
         if name not in families:
-            stranger = unknown_name_error("family", name, families)
-            raise TilewrightError(f"{path}: sampling.max_builds: {stranger}")
-    return settings
+            unknown = unknown_name_error("family", name, families)
+            raise TilewrightError(f"{path}: sampling.max_builds: {unknown}")
+    return settings, families

@@ -1,1 +1,1 @@
-"""Bringing results into the warehouse, and taking them out again."""
+"""Imports results into the warehouse, and withdraws them again."""

@@ -1,4 +1,4 @@
-"""Works out what a range of dates still lacks."""
+"""Finds the days and the archived files that a backfill has still to do."""
 
 import datetime as dt
 import fcntl
@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path, PurePath
 
 from tilewright.core.files import stable_hash
@@ -14,18 +15,19 @@ from tilewright.formats.sources import source_label
 from tilewright.warehouse import queries
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
-from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.measure import is_unfinished
+from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.imports.withdraw import stored_loads
 from tilewright.workflows.project import Project
 
-_FILES_A_RUN = 250  # the most that a kill can cost
+_FILES_PER_RUN = 250  # a kill loses at most this much work
 
 
 @contextmanager
 def backfill_lock(home: Home) -> Iterator[None]:
-    """Says that a backfill is under way, for as long as this process lives."""
+    """Hold a lock that tells the retraining sensor that a backfill is under way."""
     home.work.mkdir(parents=True, exist_ok=True)
     with home.lock("backfill").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
@@ -42,25 +44,25 @@ def is_backfilling(home: Home) -> bool:
 
 
 def filled_days(home: Home, first: dt.date, last: dt.date) -> set[tuple[str, dt.date]]:
-    """Each target and date of the range that has results."""
+    """Return each target and date of the range that has results."""
     loads = stored_loads(home)
     wanted = loads["date"].is_between(first, last) & (loads["timings"] + loads["failures"] > 0)
     return set(loads.filter(wanted).select("target", "date").iter_rows())
 
 
 def days_to_time(
-    project: Project, target: Target, first: dt.date, last: dt.date, request: RunOptions
+    project: Project, target: Target, first: dt.date, last: dt.date, options: RunOptions
 ) -> list[dt.date]:
-    """The days that have no results, and those that this request began and did not finish."""
+    """Return the days that have no results, and those that this run began and did not finish."""
     filled = filled_days(project.home, first, last)
+    run = cache(lambda: DailyRun(project, target, first, options, local=True))
 
     def is_missing(date: dt.date) -> bool:
         if (target.name, date) not in filled:
             return True
         if not project.home.run_folder(target.name, date).exists():
             return False
-        day = DailyRun(project, target, date, request, local=True)
-        return bool(day.unstored() or (day.rounds() and day.next_plan()))
+        return is_unfinished(run().on_date(date))
 
     dates = (first + dt.timedelta(days) for days in range((last - first).days + 1))
     return list(filter(is_missing, dates))
@@ -72,13 +74,16 @@ def untrained_targets(home: Home) -> set[str]:
 
 
 class ArchiveBackfill:
-    """The files under `request.paths`. A mark in `work/` says that one was taken as it now is."""
+    """The files of an archive. A marker in `work/` records each one that is imported.
 
-    def __init__(self, project: Project, request: ImportOptions) -> None:
-        self._request, self._marks = request, project.home.work / "backfilled"
-        flags = asdict(replace(request, paths=[]))
+    The marker is named by the file's size and time, so a file that changes is imported again.
+    """
+
+    def __init__(self, project: Project, options: ImportOptions) -> None:
+        self._options, self._marks = options, project.home.work / "backfilled"
+        flags = asdict(replace(options, paths=[]))
         self._keys = {
-            str(path): stable_hash(_state(path), flags) for path in request.files(project)
+            str(path): stable_hash(_state(path), flags) for path in options.files(project)
         }
         sources = map(PurePath, stored_loads(project.home)["source"].unique())
         stored = {str(path) for source in sources for path in (source, *source.parents)}
@@ -89,11 +94,11 @@ class ArchiveBackfill:
         ]
 
     def imports(self, jobs: int) -> list[ImportOptions]:
-        """The files that are not done, shared among at least `jobs` imports."""
+        """Divide the files that are not done among at least `jobs` imports."""
         paths = sorted(self._keys.keys() - set(self.done))
-        size = max(1, min(_FILES_A_RUN, math.ceil(len(paths) / jobs)))
+        size = max(1, min(_FILES_PER_RUN, math.ceil(len(paths) / jobs)))
         return [
-            replace(self._request, paths=paths[start : start + size])
+            replace(self._options, paths=paths[start : start + size])
             for start in range(0, len(paths), size)
         ]
 

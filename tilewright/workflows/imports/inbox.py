@@ -1,4 +1,4 @@
-"""Tells which files of the inbox are whole, and new or changed."""
+"""Finds the files of the inbox that are complete, and tells when they change."""
 
 import time
 from pathlib import Path
@@ -22,7 +22,7 @@ def inbox_folder(project: Project) -> Path:
 
 
 def settled_files(project: Project) -> dict[str, Path]:
-    """The files that no one is still writing, by a key that changes when they do."""
+    """Return the files that nobody is still writing, by a key that changes when the file does."""
     folder, found = inbox_folder(project), {}
     for path in list_files(folder, project.home.root) if folder.is_dir() else ():
         try:

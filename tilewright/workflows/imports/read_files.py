@@ -17,15 +17,15 @@ from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 from tilewright.formats.results import NotResultsError, ParsedResults
 from tilewright.formats.sources import InputFile, source_label
+from tilewright.warehouse.expectations import start_validator
 from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
-from tilewright.warehouse.validation import prepare_meanwhile
-from tilewright.workflows.imports.summary import ImportTally
+from tilewright.warehouse.store import preview_loads
+from tilewright.workflows.imports.summary import ImportSummary, ImportTally, count_added, summarise
 from tilewright.workflows.imports.truncated_files import FileTail
 from tilewright.workflows.project import Project
 
-# What one pass of validation takes in before it starts.
+# Files are validated together until there are this many rows or files, since each pass is slow.
 _BATCH_ROWS, _BATCH_FILES = 100_000, 250
-_LARGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,13 @@ class ImportOptions:
 
     def overrides(self, project: Project) -> ImportOverrides:
         columns = tuple(pair.partition("=")[::2] for pair in self.map)
+        try:
+            date = dt.date.fromisoformat(self.date) if self.date else None
+        except ValueError:
+            raise TilewrightError(f"{self.date!r} is not a date. Write YYYY-MM-DD.") from None
         return ImportOverrides(
             target=project.target(self.target) if self.target else None,
-            date=dt.date.fromisoformat(self.date) if self.date else None,
+            date=date,
             version=self.version,
             family=self.family,
             defaults=ReadOptions(self.dtype, self.layout, columns, self.row_major),
@@ -59,46 +63,61 @@ class ImportOptions:
         found = (f for path in self.paths for f in list_files(Path(path), project.home.root))
         return list(dict.fromkeys(found))
 
+    def check(self, project: Project) -> None:
+        """Refuse a wrong path or target before any Dagster run is recorded."""
+        for path in self.paths:
+            if not Path(path).exists():
+                raise TilewrightError(f"There is no file or folder {path}.")
+        if not self.files(project):
+            raise TilewrightError(f"There are no files in {', '.join(self.paths)}.")
+        self.overrides(project)
+
+
+def preview_import(project: Project, options: ImportOptions) -> ImportSummary:
+    """Read and validate the files, and count what an import would store."""
+    tally = ImportTally()
+    added = preview_loads(project.home, read_import(project, options, tally))
+    return summarise(tally.counts | count_added(added), tally.refusals, dry_run=True)
+
 
 def read_import(
-    project: Project, request: ImportOptions, account: ImportTally
+    project: Project, options: ImportOptions, tally: ImportTally
 ) -> Iterator[pl.DataFrame]:
-    """The validated load of each good file. `account` is told of every file and row."""
-    reader = _Reader(request, request.overrides(project), project.known_targets(), account)
+    """Yield the validated rows of each accepted file, and count every file and row in `tally`."""
+    reader = _FileReader(options, options.overrides(project), project.known_targets(), tally)
     batch: list[ParsedResults] = []
-    paths = request.files(project)
-    if any(path.is_file() and path.stat().st_size > _LARGE_BYTES for path in paths):
-        prepare_meanwhile()
-    for path in paths:
+    start_validator()
+    for path in options.files(project):
         for results in reader.read(path):
             batch.append(results)
             del results  # or it would be held while the next file is read
             if len(batch) == _BATCH_FILES or sum(len(r.frame) for r in batch) >= _BATCH_ROWS:
-                yield from _sound_loads(batch, account)
-    yield from _sound_loads(batch, account)
-    if not (account.files or account.refusals or request.dates):
-        account.refusals.append(f"There are no results in {', '.join(request.paths)}.")
+                yield from _accepted_loads(batch, tally)
+    yield from _accepted_loads(batch, tally)
+    if not (tally.files or tally.refusals or options.dates):
+        tally.refusals.append(f"There are no results in {', '.join(options.paths)}.")
 
 
-def _sound_loads(batch: list[ParsedResults], account: ImportTally) -> Iterator[pl.DataFrame]:
-    """Empties `batch`."""
-    names, loads = (
-        [str(results.table.path) for results in batch],
-        validate_loads(batch) if batch else [],
-    )
+def _accepted_loads(batch: list[ParsedResults], tally: ImportTally) -> Iterator[pl.DataFrame]:
+    """Validate the batch, empty it to free its memory, and yield the loads that are accepted."""
+    names = [str(results.table.path) for results in batch]
+    loads = validate_loads(batch) if batch else []
     batch.clear()
     for name, load in zip(names, loads, strict=True):
         if refusal := load.rejection_reason:
-            account.refusals.append(refusal)
+            tally.refusals.append(refusal)
         else:
-            account.add(name, load)
+            tally.add(name, load)
             yield load.rows
 
 
-def _read_or_pass_over(source: InputFile, labels: ImportOverrides) -> ParsedResults:
-    """Results count under any name. A script or a README that gives none is not a broken file."""
+def _read_or_pass_over(source: InputFile, overrides: ImportOverrides) -> ParsedResults:
+    """Read a file's results, whatever its name.
+
+    A script or a README that gives none is passed over, and does not count as a broken file.
+    """
     try:
-        results = read_results(source, labels.defaults, labels.ignore)
+        results = read_results(source, overrides.defaults, overrides.ignore)
     except TilewrightError as error:
         if isinstance(error, NotResultsError) or not is_auxiliary_file(source):
             raise
@@ -109,46 +128,46 @@ def _read_or_pass_over(source: InputFile, labels: ImportOverrides) -> ParsedResu
 
 
 @dataclass(frozen=True)
-class _Reader:
-    request: ImportOptions
-    labels: ImportOverrides
-    known: Mapping[str, Target]
-    account: ImportTally
+class _FileReader:
+    options: ImportOptions
+    overrides: ImportOverrides
+    known_targets: Mapping[str, Target]
+    tally: ImportTally
 
     def read(self, path: Path) -> Iterator[ParsedResults]:
-        with self._accounting_for(path), unpack_archive(path) as sources:
-            mark = stable_hash(source_label(path), asdict(replace(self.request, paths=[])))
-            self.account.endings[source_label(path)] = FileTail.of(path, mark)
+        with self._recording_errors(path), unpack_archive(path) as sources:
+            key = stable_hash(source_label(path), asdict(replace(self.options, paths=[])))
+            self.tally.tails[source_label(path)] = FileTail.of(path, key)
             yield from filter(None, map(self._read_one, sources))
 
     def _read_one(self, source: InputFile) -> ParsedResults | None:
-        with self._accounting_for(source):
-            results = _read_or_pass_over(source, self.labels)
-            return self._within_dates(apply_overrides(results, self.labels, self.known))
+        with self._recording_errors(source):
+            results = _read_or_pass_over(source, self.overrides)
+            return self._within_dates(apply_overrides(results, self.overrides, self.known_targets))
         return None
 
     @contextmanager
-    def _accounting_for(self, source: InputFile) -> Iterator[None]:
-        """Whatever goes wrong with one file, the others are still read."""
+    def _recording_errors(self, source: InputFile) -> Iterator[None]:
+        """Record any error with one file in the tally, so that the other files are still read."""
         try:
             yield
         except NotResultsError as error:
-            self.account.pass_over_file(str(error))
+            self.tally.pass_over_file(str(error))
         except (Exception, pl.exceptions.PanicException) as error:
-            if (date := date_from_path(source_label(source))) and not self._is_wanted(
-                pl.Series([date])
-            )[0]:
-                self.account.pass_over_file(f"{source} cannot be read, but is of another date.")
+            date = date_from_path(source_label(source))
+            if date and not self._is_wanted(pl.Series([date]))[0]:
+                self.tally.pass_over_file(f"{source} cannot be read, but is of another date.")
             elif isinstance(error, TilewrightError):
-                self.account.refusals.append(str(error))
+                self.tally.refusals.append(str(error))
             else:
-                self.account.refusals.append(f"Cannot read {source}: {error!r}.")
+                self.tally.refusals.append(f"Cannot read {source}: {error!r}.")
 
     def _is_wanted(self, dates: pl.Series) -> pl.Series:
-        first, last = map(dt.date.fromisoformat, self.request.dates or ("0001-01-01", "9999-12-31"))
+        first, last = map(dt.date.fromisoformat, self.options.dates or ("0001-01-01", "9999-12-31"))
         return dates.is_between(first, last)
 
     def _within_dates(self, results: ParsedResults) -> ParsedResults | None:
+        """Keep only the rows in a backfill's range of dates. Return None if there are none."""
         rows = results.frame
         wanted = self._is_wanted(rows["date"])
         # A row too damaged to have a date goes with the others of its file.
@@ -158,7 +177,7 @@ class _Reader:
             return results
         outside = {"rows of other dates": int((~wanted).sum())}
         if not wanted.any():
-            self.account.passed_over.update(outside)
+            self.tally.passed_over.update(outside)
             return None
         return replace(
             results,

@@ -1,4 +1,4 @@
-"""Hands validated loads from the asset that checks them to the asset that stores them."""
+"""Passes an import's validated loads from the asset that checks them to the one that stores them."""
 
 import contextlib
 import itertools
@@ -19,8 +19,8 @@ from tilewright.workflows.imports import truncated_files
 from tilewright.workflows.imports.truncated_files import FileTail
 
 _ABANDONED_AFTER_S = 7 * 86_400
-_MOST_ROWS = 1_000_000  # of a load, roughly
-_ENDINGS = "endings.json"
+_MAX_LOAD_ROWS = 1_000_000  # roughly
+_TAILS = "tails.json"
 
 
 def _folder(home: Home, key: str) -> Path:
@@ -31,35 +31,39 @@ def stage(
     home: Home,
     key: str,
     loads: Iterable[pl.DataFrame],
-    endings: Mapping[str, FileTail] | None = None,
+    tails: Mapping[str, FileTail] | None = None,
 ) -> None:
-    """Replaces whatever an unfinished run left under `key`. `endings` fills as `loads` is read."""
+    """Write the loads under `key`, replacing whatever an unfinished run left there.
+
+    The reader adds to `tails` as `loads` is consumed.
+    """
     folder = _folder(home, key)
     for other in folder.parent.glob("*"):
         with contextlib.suppress(FileNotFoundError):  # another run has just finished with it
             if other == folder or time.time() - other.stat().st_mtime > _ABANDONED_AFTER_S:
                 shutil.rmtree(other)
-    numbers, noted = itertools.count(), {}
+    numbers, saved = itertools.count(), {}
     for load in loads:
-        for rows in _parts(load):
+        for rows in _split_load(load):
             with (
                 atomic_write(folder / f"{next(numbers):08}.parquet") as path,
                 path.open("wb") as file,
             ):
                 rows.write_parquet(file)
-        if endings and (source := load["source"][0]) in endings:
+        if tails and (source := load["source"][0]) in tails:
             with contextlib.suppress(OSError):  # the file has been moved since it was read
-                noted[source] = asdict(endings[source].after(home, load))
-    with atomic_write(folder / _ENDINGS) as path:
-        path.write_text(json.dumps(noted))
+                saved[source] = asdict(tails[source].after(home, load))
+    with atomic_write(folder / _TAILS) as path:
+        path.write_text(json.dumps(saved))
 
 
-def _parts(load: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """A load is stored in one piece, so a huge file becomes several.
+def _split_load(load: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Split a huge load, since each load is held in memory while it is stored.
 
-    They are cut by problem: a timing that the file truly holds twice must stay in one of them.
+    It is split by problem, so that a timing that the file really holds twice stays in one part and
+    is not taken for a repeat.
     """
-    count = math.ceil(len(load) / _MOST_ROWS)
+    count = math.ceil(len(load) / _MAX_LOAD_ROWS)
     if count <= 1:
         yield load
         return
@@ -68,18 +72,18 @@ def _parts(load: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def store_staged(home: Home, key: str) -> pl.DataFrame:
-    """Store and publish. Returns the `loads` view's counts of the rows that were new."""
+    """Store and publish the staged loads. Return the `loads` view's counts of the new rows."""
 
     def staged() -> Iterator[pl.DataFrame]:
         for path in sorted(_folder(home, key).glob("*.parquet")):
             with path.open("rb") as file:
                 yield pl.read_parquet(file)
 
-    path = _folder(home, key) / _ENDINGS
-    noted = json.loads(path.read_text()) if path.exists() else {}
-    endings = {source: FileTail(**fields) for source, fields in noted.items()}
-    truncated_files.withdraw_truncated_loads(home, endings)
+    path = _folder(home, key) / _TAILS
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    tails = {source: FileTail(**fields) for source, fields in saved.items()}
+    truncated_files.withdraw_truncated_loads(home, tails)
     added = store.add_loads(home, staged())
-    truncated_files.save_tails(home, endings, added)
+    truncated_files.save_tails(home, tails, added)
     shutil.rmtree(_folder(home, key), ignore_errors=True)
     return added

@@ -1,31 +1,80 @@
-"""Says what became of every file and row of an import."""
+"""Counts what became of every file and row of an import, and puts that in words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, Self
 
 from tilewright.core.log import log
 from tilewright.core.status import Status
-from tilewright.warehouse.loads import Load
-from tilewright.workflows.imports.truncated_files import FileTail
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tilewright.warehouse.loads import Load
+    from tilewright.workflows.imports.truncated_files import FileTail
 
 ROW_KINDS = ("timings", "failures", "quarantined")  # as the `loads` view counts rows
 
 _AXES_SHOWN = 12
 
 
+@dataclass(frozen=True)
+class ImportSummary:
+    """What an import read and stored. `str()` gives the text that the command prints."""
+
+    files: int = 0  # that were accepted
+    files_passed_over: int = 0  # since they hold no results
+    rows: int = 0  # of the accepted files, less those passed over
+    rows_passed_over: int = 0
+    timings: int = 0  # this and the next two count only rows that were not stored already
+    failures: int = 0
+    quarantined: int = 0
+    refusals: tuple[str, ...] = ()  # for each file that was refused, why
+    targets: tuple[str, ...] = ()  # that gained timings or failures
+    dry_run: bool = False
+
+    def __add__(self, other: Self) -> Self:
+        totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        targets = tuple(sorted({*self.targets, *other.targets}))
+        return type(self)(**{**totals, "targets": targets, "dry_run": self.dry_run})
+
+    def __str__(self) -> str:
+        others = {"refused": len(self.refusals), "passed over": self.files_passed_over}
+        lines = [
+            f"Read {self.rows + self.rows_passed_over:,} rows in {self.files:,} files"
+            + "".join(f"; {what} {count:,} files" for what, count in others.items() if count)
+            + "."
+        ]
+        if new := self.timings + self.failures + self.quarantined:
+            verbs = ("Would store", "quarantine") if self.dry_run else ("Stored", "quarantined")
+            lines.append(
+                f"{verbs[0]} {self.timings:,} timings and {self.failures:,} failures; "
+                f"{verbs[1]} {self.quarantined:,} rows."
+            )
+        if repeats := self.rows - new:
+            lines.append(f"{'' if new else 'Nothing new: '}{repeats:,} rows were stored already.")
+        if self.rows_passed_over:
+            lines.append(f"Passed over {self.rows_passed_over:,} rows.")
+        if self.dry_run:
+            lines.append("This was a dry run: nothing was stored.")
+        elif self.quarantined:
+            lines.append('Why: tilewright sql "SELECT source, line, reason FROM quarantine"')
+        return "\n".join(lines)
+
+
 @dataclass
 class ImportTally:
-    files: int = 0  # that were accepted
-    rows: int = 0  # of those files, less what was passed over
-    passed_over: Counter[str] = field(default_factory=Counter)
+    """The running counts of an import that is being read. It logs each file as it is added."""
+
+    files: int = 0
+    rows: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)  # rows, by the reason
     files_passed_over: int = 0
     refusals: list[str] = field(default_factory=list)
-    endings: dict[str, FileTail] = field(default_factory=dict)  # of the files on disk, by source
+    tails: "dict[str, FileTail]" = field(default_factory=dict)  # of the files on disk, by source
 
-    def add(self, name: str, load: Load) -> None:
+    def add(self, name: str, load: "Load") -> None:
         rows, passed_over = load.rows, +Counter(load.passed_over)
         self.files += 1
         self.rows += len(rows)
@@ -55,6 +104,7 @@ class ImportTally:
 
     @property
     def counts(self) -> dict[str, int]:
+        """The counts under the names that the asset `imported_files` gives them."""
         return {
             "accepted": self.files,
             "refused": len(self.refusals),
@@ -64,32 +114,20 @@ class ImportTally:
         }
 
 
-def added_counts(added: pl.DataFrame) -> dict[str, int]:
-    return {kind: int(added[kind].sum()) for kind in ROW_KINDS}
+def count_added(added: "pl.DataFrame") -> dict[str, Any]:
+    """Count the rows that the `loads` view gained, and list the targets that gained results."""
+    with_results = added.filter(added["timings"] + added["failures"] > 0)
+    counts = {kind: int(added[kind].sum()) for kind in ROW_KINDS}
+    return {**counts, "targets": sorted(with_results["target"].unique())}
 
 
-def summary(counts: Mapping[str, int], is_dry_run: bool = False) -> str:
-    """`counts` holds an account's, and those of the rows that were new."""
-    new = sum(counts[kind] for kind in ROW_KINDS)
-    read = (
-        f"Read {counts['rows'] + counts['rows_passed_over']:,} rows in {counts['accepted']:,} files"
+def summarise(counts: Mapping[str, Any], refusals: Iterable[str], dry_run: bool) -> ImportSummary:
+    """Join `ImportTally.counts` and `count_added`, which are the two import assets' metadata."""
+    names = ("files_passed_over", "rows", "rows_passed_over", *ROW_KINDS)
+    return ImportSummary(
+        files=counts["accepted"],
+        refusals=tuple(refusals),
+        targets=tuple(counts["targets"]),
+        dry_run=dry_run,
+        **{name: counts[name] for name in names},
     )
-    others = {"refused": counts["refused"], "passed over": counts["files_passed_over"]}
-    lines = [read + "".join(f"; {what} {n:,} files" for what, n in others.items() if n) + "."]
-    if new:
-        store, quarantine = (
-            ("Would store", "quarantine") if is_dry_run else ("Stored", "quarantined")
-        )
-        lines.append(
-            f"{store} {counts['timings']:,} timings and {counts['failures']:,} failures; "
-            f"{quarantine} {counts['quarantined']:,} rows."
-        )
-    if repeats := counts["rows"] - new:
-        lines.append(f"{'' if new else 'Nothing new: '}{repeats:,} rows were stored already.")
-    if counts["rows_passed_over"]:
-        lines.append(f"Passed over {counts['rows_passed_over']:,} rows.")
-    if is_dry_run:
-        lines.append("This was a dry run: nothing was stored.")
-    elif counts["quarantined"]:
-        lines.append('Why: tilewright sql "SELECT source, line, reason FROM quarantine"')
-    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Finds the loads that a user names, to take them back."""
+"""Finds the loads that a user names for `withdraw`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ def stored_loads(home: Home) -> pl.DataFrame:
 
 
 def find_loads(home: Home, names: Sequence[str]) -> pl.DataFrame:
-    """A name is a load's id, or the path of a file, a folder, an archive or one of its members."""
+    """Return the named loads. A name is a load's id, or the path of a file, folder or archive."""
     loads = stored_loads(home)
     wanted = pl.repeat(False, len(loads), eager=True)
     for name in names:

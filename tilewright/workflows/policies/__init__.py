@@ -1,1 +1,1 @@
-"""Training policies, and putting them to use."""
+"""Trains, records, queries and exports the policies of a home."""

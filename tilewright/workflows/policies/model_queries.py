@@ -1,4 +1,4 @@
-"""Says why a config was picked."""
+"""The parts of `select` that ask the model: `--using model`, `--near` and `--explain`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,42 +7,66 @@ from tabulate import tabulate
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Variant
+from tilewright.core.ops.base import ProblemLike, Variant
 from tilewright.learning.baselines import xetla
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
 from tilewright.learning.candidates import cap_splits, legal_candidates
-from tilewright.learning.timings import ProblemLike
+from tilewright.learning.model import Model
 from tilewright.learning.training import StoredModel
 from tilewright.policy.policy_set import PolicySet
 from tilewright.workflows.project import Project
 
-# MERGED: `select --near`: XeTLA's way of choosing, which moves a requested tile to one that exists.
+_RUNNERS_UP = 4
+
+
+def _load_model(project: Project, policy_set: PolicySet) -> Model:
+    return StoredModel(policy_set.model_id, project.home.models(policy_set.target.name)).model
+
+
+def rank_by_model(
+    project: Project,
+    policy_sets: Mapping[Variant, PolicySet],
+    problems: Sequence[ProblemLike],
+    top: int,
+    max_split_k: int | None,
+) -> list[list[Config]]:
+    """Return the `top` configs that the model predicts to be fastest for each problem."""
+    ranked: dict[ProblemLike, list[Config]] = {}
+    for variant, policy_set in policy_sets.items():
+        model = _load_model(project, policy_set)
+        if variant not in model.candidates:
+            raise TilewrightError(
+                f"The newest model has no {variant.name}. Leave out --using and --top."
+            )
+        of_variant = list({problem: None for problem in problems if problem.variant == variant})
+        ranked |= zip(of_variant, model.rank(of_variant, top, max_split_k), strict=True)
+    return [ranked[problem] for problem in problems]
 
 
 def nearest_configs(
     project: Project,
-    heuristics: Mapping[Variant, PolicySet],
+    policy_sets: Mapping[Variant, PolicySet],
     problems: Sequence[ProblemLike],
     request: Mapping[str, int],
     max_split_k: int | None,
 ) -> list[Config]:
-    """The tile is the nearest that is known to work. The model chooses the other axes."""
-    folders = {one.model_id: project.home.models(one.target.name) for one in heuristics.values()}
-    models = {name: StoredModel(name, folder).model for name, folder in folders.items()}
+    """Return configs with the working tile nearest to `request`. The model sets the other axes."""
+    models = {variant: _load_model(project, each) for variant, each in policy_sets.items()}
     chosen = []
     for problem in problems:
-        model = models[heuristics[problem.variant].model_id]
+        model = models[problem.variant]
         if problem.variant not in model.candidates:
             raise TilewrightError(f"The newest model has no {problem.variant.name}.")
-        menu = cap_splits(model.candidates[problem.variant], max_split_k)
-        tile = xetla.nearest_kernel([kernel.config for kernel in menu], request).tile
-        menu = tuple(kernel for kernel in menu if kernel.config.tile == tile)
-        configs = legal_candidates(menu, problem.shape, model.encoder.cu_count)
+        kernels = cap_splits(model.candidates[problem.variant], max_split_k)
+        tile = xetla.nearest_kernel([kernel.config for kernel in kernels], request).tile
+        kernels = tuple(kernel for kernel in kernels if kernel.config.tile == tile)
+        configs = legal_candidates(kernels, problem.shape, model.encoder.cu_count)
         chosen.append(configs[int(np.argmin(model.predict_lists([problem], [configs])[0]))])
     return chosen
 
 
-def xetlas_own_tile(request: Mapping[str, int], local_ratio: int | None) -> xetla.XetlaTile:
+def xetla_tile(request: Mapping[str, int], local_ratio: int | None) -> xetla.XetlaTile:
+    """Return the tile of its own that XeTLA would use for the requested one."""
     if len(request) != len(xetla.XetlaTile._fields):
         raise TilewrightError(
             "With no sizes, --near answers from XeTLA's own tiles and needs its five numbers, as "
@@ -54,13 +78,11 @@ def xetlas_own_tile(request: Mapping[str, int], local_ratio: int | None) -> xetl
     return xetla.apply_policy(asked).tile
 
 
-_RUNNERS_UP = 4
-
-
-def explain(project: Project, heuristic: PolicySet, problem: ProblemLike, pick: Config) -> str:
-    model = StoredModel(heuristic.model_id, project.home.models(heuristic.target.name)).model
-    policy, shape = heuristic.policies[problem.variant], problem.shape
-    lines = [f"{'x'.join(map(str, shape[:3]))} {problem.variant.name}, policy {heuristic.id}"]
+def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick: Config) -> str:
+    """Describe a pick: the runners-up, the other rules' picks, and the model's features."""
+    model = _load_model(project, policy_set)
+    policy, shape = policy_set.policies[problem.variant], problem.shape
+    lines = [f"{'x'.join(map(str, shape[:3]))} {problem.variant.name}, policy {policy_set.id}"]
     if not policy.covers(shape):
         lines.append("It is outside the trained range, so the policy's safe rule applies.")
     elif pick == policy.pick(shape) != policy.with_winners({}).pick(shape):
@@ -75,7 +97,7 @@ def explain(project: Project, heuristic: PolicySet, problem: ProblemLike, pick: 
     named: Sequence[tuple[str, Config]] = [
         ("pick", pick),
         *(("runner-up", config) for config in others),
-        ("model's best", model.rank([problem], 1, heuristic.max_split_k)[0][0]),
+        ("model's best", model.rank([problem], 1, policy_set.max_split_k)[0][0]),
         ("CK's rule", rule),
     ]
     [times] = model.predict_lists([problem], [[config for _, config in named]])

@@ -1,37 +1,27 @@
-"""Finds the policy or model that answers a question, and asks it."""
+"""Finds the policy that answers each problem given to `select`, and asks it."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from pathlib import Path
 
-from tilewright.core.errors import TilewrightError, unknown_name_error
+from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.log import log
-from tilewright.core.ops.base import Variant
-from tilewright.learning.timings import ProblemLike
+from tilewright.core.ops.base import BareProblem, Problem, ProblemLike, Variant
+from tilewright.policy.lookup import (
+    VariantFilter,
+    filter_by_family,
+    matching_variants,
+    only_policy_set,
+)
 from tilewright.policy.policy import NO_CAPS, PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.workflows.policies.history import warn_of_wrong_kernels
 from tilewright.workflows.project import Project
 
 
-@dataclass(frozen=True)
-class VariantFilter:
-    """What the user says of the variant. What is None must follow from what is trained."""
-
-    op: str | None = None
-    dtype: str | None = None
-    layout: str | None = None
-    out_dtype: str | None = None
-    bias: bool | None = None
-    scaling: str | None = None
-
-    def admits(self, variant: Variant) -> bool:
-        return all(value in (None, getattr(variant, name)) for name, value in vars(self).items())
-
-
 def check_agreement(problems: Sequence[ProblemLike], wanted: VariantFilter) -> None:
-    """A problem states its own variant, and a flag that says otherwise must not go unnoticed."""
+    """Refuse a flag that contradicts the variant that a problem states itself."""
     for variant in {problem.variant: None for problem in problems}:
         for name, value in vars(wanted).items():
             if value not in (None, stated := getattr(variant, name)):
@@ -41,128 +31,92 @@ def check_agreement(problems: Sequence[ProblemLike], wanted: VariantFilter) -> N
                 )
 
 
-def of_family(heuristics: Sequence[PolicySet], family: str | None) -> list[PolicySet]:
-    ours = [heuristic for heuristic in heuristics if family in (None, heuristic.family)]
-    if family and not ours:
-        raise unknown_name_error(
-            "trained family", family, (heuristic.family for heuristic in heuristics)
-        )
-    return ours
-
-
-def matching_variants(heuristics: Sequence[PolicySet], wanted: VariantFilter) -> list[Variant]:
-    """The trained variants that fit. Plain GEMM, and then no suffix, stand for what is not said."""
-    trained = sorted({variant for heuristic in heuristics for variant in heuristic.policies})
-    fits = [variant for variant in trained if wanted.admits(variant)]
-    if not fits:
-        said = " ".join(str(value) for value in (wanted.op, wanted.dtype, wanted.layout) if value)
-        raise TilewrightError(
-            f"{heuristics[0].target.name} has no policy for {said or 'that variant'}. "
-            f"It has: {_listed(trained)}."
-        )
-    fits = [variant for variant in fits if variant.op == "gemm"] or fits
-    return [v for v in fits if v.name == f"{v.dtype}_{v.layout}"] or fits
-
-
-def only_variant(heuristics: Sequence[PolicySet], wanted: VariantFilter) -> Variant:
-    fits = matching_variants(heuristics, wanted)
-    if len(fits) > 1:
-        open_ = [name for name in vars(wanted) if len({getattr(v, name) for v in fits}) > 1]
-        flags = [f"--{name.replace('_', '-')}" for name in open_]
-        flags = [flag for flag in flags if flag != "--out-dtype" or "dtype" not in open_]
-        raise TilewrightError(f"Give {' and '.join(flags)}. Several fit: {_listed(fits)}.")
-    return fits[0]
-
-
-def _listed(variants: Sequence[Variant]) -> str:
-    by_op = defaultdict(list)
-    for variant in variants:
-        by_op[variant.op].append(variant.name)
-    return "; ".join(f"{op} {', '.join(names)}" for op, names in by_op.items())
-
-
-def _only_family(heuristics: Sequence[PolicySet], variant: Variant) -> PolicySet:
-    only_variant(heuristics, VariantFilter(**vars(variant)))
-    fits = [heuristic for heuristic in heuristics if variant in heuristic.policies]
-    if len(fits) > 1:
-        names = ", ".join(heuristic.family for heuristic in fits)
-        raise TilewrightError(f"Give --family. Several have {variant.op} {variant.name}: {names}.")
-    return fits[0]
-
-
 def apply_caps(
-    project: Project, heuristics: Sequence[PolicySet], limits: PolicyCaps
+    project: Project, policy_sets: Sequence[PolicySet], caps: PolicyCaps
 ) -> list[PolicySet]:
-    """The best policies within the caps. What the caps cost is said."""
-    if limits == NO_CAPS:
-        warn_of_wrong_kernels(project, heuristics)
-        return list(heuristics)
+    """Return the best policies within the caps, and log what the caps cost."""
+    if caps == NO_CAPS:
+        warn_of_wrong_kernels(project, policy_sets)
+        return list(policy_sets)
     from tilewright.workflows.policies.training import capped_policy_sets
 
-    capped = capped_policy_sets(project, heuristics, limits)
-    for heuristic in capped:
-        log.info(f"{heuristic.family}: {heuristic.findings[0]}.")
+    capped = capped_policy_sets(project, policy_sets, caps)
+    for policy_set in capped:
+        log.info(f"{policy_set.family}: {policy_set.findings[0]}.")
     return capped
 
 
 def policy_sets_for(
     project: Project,
-    heuristics: Sequence[PolicySet],
+    policy_sets: Sequence[PolicySet],
     problems: Sequence[ProblemLike],
-    limits: PolicyCaps,
+    caps: PolicyCaps,
 ) -> dict[Variant, PolicySet]:
-    """The heuristic that answers for each of the problems' variants."""
-    families = {v: _only_family(heuristics, v).family for v in {p.variant for p in problems}}
-    needed = [heuristic for heuristic in heuristics if heuristic.family in families.values()]
-    capped = apply_caps(project, needed, limits)
-    return {v: _only_family(of_family(capped, family), v) for v, family in families.items()}
+    """Return the policy set that answers for each of the problems' variants."""
+    families = {v: only_policy_set(policy_sets, v).family for v in {p.variant for p in problems}}
+    needed = [policy_set for policy_set in policy_sets if policy_set.family in families.values()]
+    capped = apply_caps(project, needed, caps)
+    return {
+        v: only_policy_set(filter_by_family(capped, family), v) for v, family in families.items()
+    }
 
 
 def select(
     project: Project,
-    heuristics: Mapping[Variant, PolicySet],
+    policy_sets: Mapping[Variant, PolicySet],
     problems: Sequence[ProblemLike],
     using: str,
     top: int,
     max_split_k: int | None,
 ) -> list[list[Config]]:
-    """The best `top` configs for each problem."""
-    policies = {variant: heuristic.policies[variant] for variant, heuristic in heuristics.items()}
+    """Return the best `top` configs for each problem."""
+    policies = {
+        variant: policy_set.policies[variant] for variant, policy_set in policy_sets.items()
+    }
     if outside := sum(not policies[problem.variant].covers(problem.shape) for problem in problems):
-        how = "the policy's safe rule picks" if using == "policy" else "the model is guessing"
-        log.info(
-            f"{outside:,} of {len(problems):,} sizes are outside the trained range; there {how}."
-        )
+        how = "the nearest leaf picks" if using == "policy" else "the model is guessing"
+        counts = f"{outside:,} of {len(problems):,}"
+        log.info(f"{counts} sizes are outside the trained range; there {how}.")
+
+    def by_model() -> list[list[Config]]:
+        from tilewright.workflows.policies.model_queries import rank_by_model
+
+        return rank_by_model(project, policy_sets, problems, top, max_split_k)
+
     if using == "model":
-        return _by_model(project, heuristics, problems, top, max_split_k)
+        return by_model()
     picks = [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
     if short := sum(len(configs) < top for configs in picks):
-        few = f"The policy weighs fewer than {top:,} configs for {short:,} of {len(picks):,} sizes"
+        shortage = (
+            f"The policy weighs fewer than {top:,} configs for {short:,} of {len(picks):,} sizes"
+        )
         if any(policy.limits.max_configs for policy in policies.values()):
-            log.info(f"{few}.")  # the model's would be kernels that are not shipped
+            log.info(f"{shortage}.")  # the model's would be kernels that are not shipped
             return picks
-        others = _by_model(project, heuristics, problems, top, max_split_k)
-        log.info(f"{few}; the model's best follow them.")
+        others = by_model()
+        log.info(f"{shortage}; the model's best follow them.")
         picks = [list(dict.fromkeys(a + b))[:top] for a, b in zip(picks, others, strict=True)]
     return picks
 
 
-def _by_model(
-    project: Project,
-    heuristics: Mapping[Variant, PolicySet],
-    problems: Sequence[ProblemLike],
-    top: int,
-    max_split_k: int | None,
-) -> list[list[Config]]:
-    from tilewright.learning.training import StoredModel
+def read_problems(
+    path: Path, policy_sets: Sequence[PolicySet], wanted: VariantFilter
+) -> list[ProblemLike]:
+    """Read a file of shapes. The filter, or the one trained variant, supplies what it omits."""
+    from tilewright.formats.problems import ReadOptions
+    from tilewright.formats.shapes import read_shapes
 
-    ranked: dict[ProblemLike, list[Config]] = {}
-    for variant, heuristic in heuristics.items():
-        model = StoredModel(heuristic.model_id, project.home.models(heuristic.target.name)).model
-        if variant not in model.candidates:
-            raise TilewrightError(
-                f"The newest model has no {variant.name}. Leave out --using and --top."
-            )
-        ours = list({problem: None for problem in problems if problem.variant == variant})
-        ranked |= zip(ours, model.rank(ours, top, max_split_k), strict=True)
-    return [ranked[problem] for problem in problems]
+    matches = matching_variants(policy_sets, wanted)
+    only = matches[0] if len(matches) == 1 else None
+    shapes = read_shapes(path, ReadOptions((only or wanted).dtype, (only or wanted).layout))
+    for notice in shapes.notices:
+        log.info(f"{path}: {notice}")
+
+    def completed(problem: Problem) -> ProblemLike:
+        stated = problem.variant
+        is_bare = stated.op == "gemm" and stated.name == f"{stated.dtype}_{stated.layout}"
+        if is_bare and only and (only.dtype, only.layout) == (stated.dtype, stated.layout):
+            return BareProblem(problem.shape, only)
+        return BareProblem(problem.shape, replace(stated, op=matches[0].op) if is_bare else stated)
+
+    return [completed(problem) for problem, _ in shapes.entries]

@@ -1,0 +1,194 @@
+"""`Workspace`, the Python API of a home. The commands of the same names call it.
+
+Each method imports what it needs, so that a query or a pick does not wait for Dagster.
+"""
+
+import datetime as dt
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from tilewright.core.dtypes import parse_dtype
+from tilewright.core.errors import TilewrightError
+from tilewright.core.installation import require_pipeline
+from tilewright.core.instances import Config
+from tilewright.core.log import log
+from tilewright.core.ops.gemm import parse_layout
+from tilewright.policy.loading import Policy, PolicyFilters, find_policy, flags_as_arguments
+from tilewright.policy.lookup import only_policy_set
+from tilewright.policy.policy import PolicyCaps
+from tilewright.warehouse.home import Home
+from tilewright.workflows.imports.summary import ImportSummary as ImportSummary
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tilewright.workflows.project import Project
+
+PathArgument = str | os.PathLike[str]
+
+
+class ImportRefusedError(TilewrightError):
+    """Some files of an import were refused. The others were stored, as `summary` tells."""
+
+    def __init__(self, summary: ImportSummary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary.refusals)
+
+
+class Workspace:
+    """A home: the folder that holds the results, models and policies.
+
+    `path` is by default $TILEWRIGHT_HOME, or else `.tilewright` in the current folder. Nothing is
+    created until something is stored. `target` may be left out while only one has results.
+    """
+
+    def __init__(self, path: PathArgument | None = None) -> None:
+        require_pipeline("tilewright.Workspace")
+        self._home = (
+            Home.from_environment() if path is None else Home(Path(path).expanduser().absolute())
+        )
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._home.root
+
+    def sql(self, query: str, *parameters: object) -> "pl.DataFrame":
+        """Run one read-only query on the views. Each `?` in it takes the next parameter."""
+        from tilewright.warehouse.reading import connect_readonly, run_query_as_frame
+
+        with connect_readonly(self._open().home) as connection:
+            return run_query_as_frame(connection, query, *parameters)
+
+    def import_results(
+        self,
+        *paths: PathArgument,
+        target: str | None = None,
+        date: dt.date | str | None = None,
+        version: str | None = None,
+        family: str | None = None,
+        dtype: str | None = None,
+        layout: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        ignore: str | Sequence[str] = (),
+        row_major: bool = False,
+        dry_run: bool = False,
+    ) -> ImportSummary:
+        """Validate and store files, folders or archives of results, as `tilewright import` does.
+
+        `columns` is that command's `--map`, as in `{"time_ms": "latency"}`. Rows that are stored
+        already add nothing. If a file is refused, the others are stored before the error is raised.
+        """
+        from tilewright.warehouse.expectations import start_validator
+
+        if not paths:
+            raise TilewrightError("Give at least one file, folder or archive to import.")
+        start_validator()
+        from tilewright.workflows.imports.read_files import ImportOptions, preview_import
+
+        options = ImportOptions(
+            paths=[str(Path(path).expanduser()) for path in paths],
+            target=target,
+            date=f"{date:%Y-%m-%d}" if isinstance(date, dt.date) else date,
+            version=version,
+            family=family,
+            dtype=parse_dtype(str(dtype)) if dtype else None,
+            layout=parse_layout(layout) if layout else None,
+            ignore=[ignore] if isinstance(ignore, str) else list(ignore),
+            map=[f"{ours}={theirs}" for ours, theirs in (columns or {}).items()],
+            row_major=row_major,
+        )
+        project = self._open()
+        options.check(project)
+        if dry_run:
+            summary = preview_import(project, options)
+        else:
+            from tilewright.pipelines.importing import run_import
+
+            summary = run_import(project, options)
+        if summary.refusals:
+            raise ImportRefusedError(summary)
+        return summary
+
+    def train(
+        self,
+        target: str | None = None,
+        *,
+        default: Mapping[str, Any] | None = None,
+        family: str | None = None,
+    ) -> list[Policy]:
+        """Train on what is stored, promote and export the better policies, and return those in use.
+
+        `default` is the config that you launch today, which is remembered and scored beside the
+        policy. `family` says whose config that is; every family is trained in any case.
+        """
+        if family and not default:
+            raise TilewrightError("family says whose default it is. Every family is trained.")
+        project = self._open()
+        found = project.target_with_results(target)
+
+        from tilewright.pipelines.jobs import training_job
+        from tilewright.pipelines.launch import launch
+        from tilewright.workflows.policies.history import current_policy_sets
+        from tilewright.workflows.policies.training import find_default
+
+        defaults = find_default(project, found, Config.of(default), family) if default else {}
+        config = {"policy": {"config": {"defaults": {name: c.key for name, c in defaults.items()}}}}
+        launch(project, training_job.name, {"ops": config}, found.name, [found.name])
+        if not (policy_sets := current_policy_sets(project, found.name)):
+            raise TilewrightError(
+                f"{found.name} has results, but none to learn from: that takes valid timings of a "
+                "family with a config, and a kernel that never gave a wrong result."
+            )
+        return [Policy(each, variant) for each in policy_sets for variant in each.policies]
+
+    def policy(
+        self,
+        target: str | None = None,
+        *,
+        max_split_k: int | None = None,
+        max_configs: int | None = None,
+        **filters: Unpack[PolicyFilters],
+    ) -> Policy:
+        """Return the policy in use, or the best one within the caps. See `load_policy`."""
+        from tilewright.workflows.policies.history import trained_policy_sets
+        from tilewright.workflows.policies.selection import apply_caps
+
+        project, caps = self._open(), PolicyCaps(max_split_k, max_configs)
+        with flags_as_arguments():
+            policy_set, variant = find_policy(trained_policy_sets(project, target), filters)
+        return Policy(only_policy_set(apply_caps(project, [policy_set], caps), variant), variant)
+
+    def export(
+        self,
+        kind: str,
+        folder: PathArgument = ".",
+        *,
+        target: str | None = None,
+        family: str | None = None,
+        max_split_k: int | None = None,
+        max_configs: int | None = None,
+    ) -> list[Path]:
+        """Write a target's policies as `tilewright export KIND` does, and return the files."""
+        from tilewright.workflows.policies.export import export_on_request
+
+        caps = PolicyCaps(max_split_k, max_configs)
+        written = export_on_request(
+            self._open(), kind, Path(folder).expanduser(), target, family, caps
+        )
+        for summary in written.summaries:
+            log.info(summary)
+        return written.paths
+
+    def _open(self) -> "Project":
+        """Return the home with its settings, which are read afresh for each call."""
+        from tilewright.workflows.project import Project
+
+        return Project.open(self._home)
