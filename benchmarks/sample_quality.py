@@ -42,7 +42,7 @@ def sample_randomly(
 
 
 def greedy_seconds(points: np.ndarray) -> float:
-    """CPU time of plain farthest-point selection: a yardstick that travels between machines."""
+    """Return the CPU time of plain farthest-point selection, to compare times across machines."""
     start = time.process_time()
     axes = np.ascontiguousarray(points.T, np.float32)
     gaps = np.full(len(points), np.inf, np.float32)
@@ -53,9 +53,9 @@ def greedy_seconds(points: np.ndarray) -> float:
 
 
 def measure(
-    sampler: Sampler, rows: pl.DataFrame, scorer: Any, seeds: Sequence[int], yardstick: float
+    sampler: Sampler, rows: pl.DataFrame, scorer: Any, seeds: Sequence[int], greedy_time_s: float
 ) -> dict[str, float]:
-    """Means over days with no history, and the median of their CPU times."""
+    """Return the mean quality and median CPU time of samples drawn with no history."""
     samples, seconds = [], []
     for seed in seeds:
         start = time.process_time()
@@ -67,7 +67,7 @@ def measure(
         "farthest row": summary["cover_max"],
         "closest pair": summary["min_pair_distance"],
         "CPU seconds": statistics.median(seconds),
-        "CPU time / greedy's": statistics.median(seconds) / yardstick,
+        "CPU time / greedy's": statistics.median(seconds) / greedy_time_s,
     }
 
 
@@ -85,10 +85,10 @@ def compare(tool: dict[str, Any], days: int) -> list[list[object]]:
         print(f"Sampling the {name} space", file=sys.stderr)
         space = tool["reference_space"](name)
         rows, scorer = pl.DataFrame(space), tool["Scorer"](space)
-        yardstick = greedy_seconds(scorer.coords)
+        greedy_time_s = greedy_seconds(scorer.coords)
         columns = []
         for sampler in (sample_randomly, sample_table):
-            figures = measure(sampler, rows, scorer, seeds, yardstick)
+            figures = measure(sampler, rows, scorer, seeds, greedy_time_s)
             if name == "small":
                 figures["% seen, excluding earlier days"] = percent_seen(
                     sampler, rows, scorer, seeds

@@ -1,1 +1,1 @@
-"""Chooses what to time: budgets, space-filling and guided choice, and manifests."""
+"""Chooses the instances to time: budgets, space-filling and model-guided sampling, manifests."""

@@ -1,4 +1,4 @@
-"""Composable Kernel's `chosen_instances.json`, so that its scripts and ours read each other's."""
+"""Reads and writes `chosen_instances.json` in the format of Composable Kernel (CK)."""
 
 import datetime
 import hashlib
@@ -13,8 +13,8 @@ VERSION = "1.0"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Header:
-    """What CK states at the top of a manifest, and again in every entry."""
+class CkHeader:
+    """The fields that CK writes at the top of a manifest, and again in every entry."""
 
     op: str
     dtype: str
@@ -27,23 +27,23 @@ class Header:
 
 
 def daily_seed(date: datetime.date, arch: str, dtype: str, layout: str) -> int:
-    """The low 32 bits of SHA-256 of `date:arch:dtype:layout`."""
+    """Return CK's seed for a day: the low 32 bits of the SHA-256 of `date:arch:dtype:layout`."""
     digest = hashlib.sha256(f"{date:%Y-%m-%d}:{arch}:{dtype}:{layout}".encode()).digest()
     return int.from_bytes(digest[-4:], "big")
 
 
 def instance_hash(axes: Mapping[str, Any]) -> str:
-    """The first 16 hex digits of SHA-256 of the axes alone, as JSON with sorted keys."""
+    """Return CK's id for an instance: 16 hex digits of the SHA-256 of its axes as sorted JSON."""
     text = json.dumps(dict(axes), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def manifest_entry(axes: Mapping[str, Any], header: Header) -> dict[str, Any]:
-    """One instance. An axis named like one of CK's keys keeps its own value."""
+def manifest_entry(axes: Mapping[str, Any], header: CkHeader) -> dict[str, Any]:
+    """Return one instance's entry. If an axis has the name of one of CK's keys, the axis wins."""
     return {"instance_hash": instance_hash(axes), **vars(header), **axes}
 
 
-def manifest(rows: Iterable[Mapping[str, Any]], header: Header) -> dict[str, Any]:
+def manifest(rows: Iterable[Mapping[str, Any]], header: CkHeader) -> dict[str, Any]:
     instances = [manifest_entry(row, header) for row in rows]
     return {
         "version": VERSION,
@@ -54,12 +54,14 @@ def manifest(rows: Iterable[Mapping[str, Any]], header: Header) -> dict[str, Any
 
 
 def manifest_rows(document: object, axes: Sequence[str], origin: object) -> list[dict[str, Any]]:
-    """The values of `axes` in each instance of a manifest, ours or CK's, that came from `origin`.
+    """Return the values of `axes` for each instance of a manifest. `origin` names it in errors.
 
-    The caller names the axes because an entry cannot tell an axis called `dtype` from CK's key.
+    The caller names the axes, because in an entry an axis called `dtype` looks like CK's key.
     """
     instances = document.get("instances") if isinstance(document, Mapping) else None
-    if not isinstance(instances, list) or not all(isinstance(one, Mapping) for one in instances):
+    if not isinstance(instances, list) or not all(
+        isinstance(entry, Mapping) for entry in instances
+    ):
         raise TilewrightError(
             f"{origin} is not a manifest: it has no list of objects under 'instances'. "
             "Give a chosen_instances.json written by tilewright sample or by Composable Kernel."

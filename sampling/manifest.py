@@ -1,4 +1,4 @@
-"""`chosen_instances.json`: a day's rounds, under Composable Kernel's keys for its scripts."""
+"""Stores a day's rounds in `chosen_instances.json`, with the keys that CK's scripts expect."""
 
 import datetime as dt
 import json
@@ -15,16 +15,19 @@ from tilewright.sampling import ck_manifest
 
 MANIFEST_NAME = "chosen_instances.json"
 MANIFEST_VERSION = 1
+_ROUND_FIELDS = ("versions", "kind", "tier", "seed", "shares")
 
 
 @dataclass(frozen=True)
 class Round:
-    spec_id: str  # identifies the request that it belongs to
+    """The instances that are chosen, timed and stored together, each with its role."""
+
+    spec_id: str  # the id of the `SamplingSpec` that drew it; stored under the key "order"
     versions: Mapping[str, str]
     kind: str  # explore, guided, audit or sweep
     tier: str
     seed: int
-    shares: Mapping[str, int]  # of each op, over all of the request's rounds
+    shares: Mapping[str, int]  # each op's budget, over all of the spec's rounds
     roles: Mapping[Instance, str]  # sentinel, explore, guided, audit or sweep
 
     @property
@@ -40,19 +43,20 @@ def read_rounds(path: Path) -> list[Round]:
         roles: list[dict[Instance, str]] = [{} for _ in document["rounds"]]
         for entry in document["instances"]:
             roles[entry["round"] - 1][Instance.from_json(entry)] = entry["role"]
-        fields = ("versions", "kind", "tier", "seed", "shares")
         return [
-            Round(entry["order"], **{name: entry[name] for name in fields}, roles=ours)
-            for entry, ours in zip(document["rounds"], roles, strict=True)
+            Round(
+                entry["order"], **{name: entry[name] for name in _ROUND_FIELDS}, roles=round_roles
+            )
+            for entry, round_roles in zip(document["rounds"], roles, strict=True)
         ]
     except (KeyError, IndexError, TypeError) as error:
         raise TilewrightError(f"{path} is damaged ({error!r}). Remove it to plan anew.") from error
 
 
 def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Round]) -> None:
-    """One instance a line, so that a sweep of millions is never held as one text."""
-    variants = {instance.problem.variant for one in rounds for instance in one.instances}
-    header = ck_manifest.Header(
+    """Write the manifest one instance per line, so that a sweep of millions is never one string."""
+    variants = {instance.problem.variant for round_ in rounds for instance in round_.instances}
+    header = ck_manifest.CkHeader(
         op=";".join(sorted({variant.op for variant in variants})),
         dtype=";".join(sorted({variant.dtype for variant in variants})),
         layout=";".join(sorted({variant.layout for variant in variants})),
@@ -60,22 +64,27 @@ def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Rou
         seed=rounds[0].seed,
         tier=rounds[0].tier,
     )
-    audited = {i.problem.key for one in rounds for i, role in one.roles.items() if role == "audit"}
+    audited = {
+        instance.problem.key
+        for round_ in rounds
+        for instance, role in round_.roles.items()
+        if role == "audit"
+    }
     head = {
         **format_header("manifest", MANIFEST_VERSION),
         "version": ck_manifest.VERSION,
         **vars(header),
         "date": str(date),
         "target": target.name,
-        "instance_count": sum(len(one.roles) for one in rounds),
+        "instance_count": sum(len(round_.roles) for round_ in rounds),
         "rounds": [
-            {"round": number, "instance_count": len(one.roles), "order": one.spec_id}
-            | {name: getattr(one, name) for name in ("versions", "kind", "tier", "seed", "shares")}
-            for number, one in enumerate(rounds, 1)
+            {"round": number, "instance_count": len(round_.roles), "order": round_.spec_id}
+            | {name: getattr(round_, name) for name in _ROUND_FIELDS}
+            for number, round_ in enumerate(rounds, 1)
         ],
         "audit_problems": sorted(audited),
     }
-    with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with atomic_write(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(json.dumps(head, indent=1).removesuffix("\n}") + ',\n "instances": [')
         for index, entry in enumerate(_entries(rounds, target)):
             file.write(("," if index else "") + "\n  " + json.dumps(entry))
@@ -83,16 +92,16 @@ def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Rou
 
 
 def _entries(rounds: Sequence[Round], target: Target) -> Iterator[dict[str, Any]]:
-    for number, one in enumerate(rounds, 1):
-        for instance, role in one.roles.items():
+    for number, round_ in enumerate(rounds, 1):
+        for instance, role in round_.roles.items():
             variant = instance.problem.variant
-            header = ck_manifest.Header(
+            header = ck_manifest.CkHeader(
                 op=variant.op,
                 dtype=variant.dtype,
                 layout=variant.layout,
                 arch=target.arch,
-                seed=one.seed,
-                tier=one.tier,
+                seed=round_.seed,
+                tier=round_.tier,
             )
             yield {
                 **ck_manifest.manifest_entry(instance.config.axes, header),

@@ -1,4 +1,4 @@
-"""What is still open to choose today, for one op."""
+"""Tracks which candidates are still available today, given the history and the cap on builds."""
 
 import itertools
 from collections import defaultdict
@@ -21,15 +21,14 @@ from tilewright.sampling.daily.op_space import (
 )
 from tilewright.sampling.space_filling import spread
 
-# MERGED: What earlier days timed.
-
 _COLUMNS = {"problem": pl.String, "family": pl.String, "config": pl.String, "date": pl.Date}
+_PROBLEMS_PER_VARIANT = 8  # whose candidates are listed, to learn which builds a variant has
 
 
 class TimingHistory:
-    """Built on a frame of `problem, family, config, date`: when each instance was last timed.
+    """Tells when each instance was last timed, from a frame of `problem, family, config, date`.
 
-    A year has millions of rows, so they become Python objects only for the problems asked about.
+    A year has millions of rows, so only those of the problems asked about become Python objects.
     """
 
     def __init__(self, rows: pl.DataFrame | None = None) -> None:
@@ -40,31 +39,28 @@ class TimingHistory:
         self._spans = dict(zip(runs["problem"], zip(starts, runs["len"], strict=True), strict=True))
 
     def count(self, problem: Problem) -> int:
+        """Return how many instances of the problem have been timed."""
         return self._spans.get(problem.key, (0, 0))[1] if self._spans else 0
 
-    def days(self, problem: Problem) -> dict[tuple[str, str], int]:
-        """The day number on which each of a problem's (family, config) pairs was last timed."""
+    def last_timed(self, problem: Problem) -> dict[tuple[str, str], int]:
+        """Return the day number on which each (family, config) of a problem was last timed."""
         if not self.count(problem):
             return {}
         rows = self._rows.slice(*self._spans[problem.key])
-        return dict(
-            zip(zip(rows["family"], rows["config"], strict=True), rows["date"], strict=True)
-        )
+        return {row[:2]: row[2] for row in rows.select("family", "config", "date").iter_rows()}
 
 
-# MERGED: The cap on a day's builds. Compiling can cost more than timing, so configs are chosen first.
-
-_PROBLEMS_ASKED = 8  # of each variant, to learn which kernels it has
-
-
-class Build(NamedTuple):
+class BuildKey(NamedTuple):
     family: str
     variant: Variant
     axes: tuple[tuple[str, AxisValue], ...]
 
 
 class BuildCap:
-    """The builds that today's instances may use, for the families that have a cap."""
+    """Limits the builds that today's instances may use, for the families that have a cap.
+
+    Compiling can cost more than timing, so builds are chosen before problems.
+    """
 
     def __init__(self, caps: Mapping[str, int], families: Mapping[str, Family]) -> None:
         self._axes = {
@@ -74,105 +70,114 @@ class BuildCap:
             and (names := {axis.name for axis in families[family].axes if axis.build_time})
         }
         self._caps = caps
-        self._admitted: dict[str, set[Build]] = {family: set() for family in self._axes}
+        self._admitted: dict[str, set[BuildKey]] = {family: set() for family in self._axes}
 
-    def _build(self, variant: Variant, choice: Candidate) -> Build:
-        names = self._axes[choice.family]
-        return Build(choice.family, variant, tuple(i for i in choice.config.items if i[0] in names))
+    def _build(self, variant: Variant, candidate: Candidate) -> BuildKey:
+        names = self._axes[candidate.family]
+        axes = tuple(item for item in candidate.config.items if item[0] in names)
+        return BuildKey(candidate.family, variant, axes)
 
-    def allows(self, variant: Variant, choice: Candidate) -> bool:
-        admitted = self._admitted.get(choice.family)
-        return admitted is None or self._build(variant, choice) in admitted
+    def is_admitted(self, variant: Variant, candidate: Candidate) -> bool:
+        admitted = self._admitted.get(candidate.family)
+        return admitted is None or self._build(variant, candidate) in admitted
 
-    def admit(self, variant: Variant, choice: Candidate) -> bool:
-        """Whether the choice may be timed, adding its build if there is still room."""
-        admitted = self._admitted.get(choice.family)
-        if admitted is not None and len(admitted) < self._caps[choice.family]:
-            admitted.add(self._build(variant, choice))
-        return self.allows(variant, choice)
+    def admit(self, variant: Variant, candidate: Candidate) -> bool:
+        """Add the candidate's build if there is room, and return whether it may be timed."""
+        admitted = self._admitted.get(candidate.family)
+        if admitted is not None and len(admitted) < self._caps[candidate.family]:
+            admitted.add(self._build(variant, candidate))
+        return self.is_admitted(variant, candidate)
 
-    def widen(
+    def admit_spread(
         self, share: float, space: OpSearchSpace, history: TimingHistory, rng: np.random.Generator
     ) -> None:
-        """Admit well-spread builds up to a share of each cap, first those never timed."""
+        """Admit well-spread builds up to `share` of each cap, preferring those never timed."""
         if not self._axes:
             return
-        on_offer: dict[Build, None] = {}
-        timed = set()
+        possible: dict[BuildKey, None] = {}
+        timed: set[BuildKey] = set()
         for weights in by_variant(space.weights).values():
-            for problem in itertools.islice(weights, _PROBLEMS_ASKED):
-                on_offer |= dict.fromkeys(self._builds(problem, list(space.candidates(problem))))
+            for problem in itertools.islice(weights, _PROBLEMS_PER_VARIANT):
+                possible |= dict.fromkeys(self._builds(problem, space.candidates(problem)))
             for problem in filter(history.count, weights):
-                days = history.days(problem)
-                timed |= {
-                    *self._builds(problem, [c for c in space.candidates(problem) if c.key in days])
-                }
+                last_timed = history.last_timed(problem)
+                tried = (c for c in space.candidates(problem) if c.key in last_timed)
+                timed.update(self._builds(problem, tried))
         for family, admitted in self._admitted.items():
-            ours = [build for build in on_offer if build.family == family and build not in admitted]
-            for builds in ([b for b in ours if b not in timed], [b for b in ours if b in timed]):
+            left_over = [key for key in possible if key.family == family and key not in admitted]
+            for was_timed in (False, True):
+                builds = [key for key in left_over if (key in timed) == was_timed]
                 room = max(1, round(share * self._caps[family])) - len(admitted)
-                points = coordinates([{**dict(b.axes), "@": b.variant.name} for b in builds])
+                points = coordinates([{**dict(key.axes), "@": key.variant.name} for key in builds])
                 admitted.update(builds[i] for i in spread(points, max(room, 0), new_seed(rng)))
 
-    def _builds(self, problem: Problem, choices: list[Candidate]) -> list[Build]:
+    def _builds(self, problem: Problem, candidates: Iterable[Candidate]) -> list[BuildKey]:
         variant = problem.variant
-        return [self._build(variant, choice) for choice in choices if choice.family in self._axes]
+        return [self._build(variant, c) for c in candidates if c.family in self._axes]
 
 
 class CandidatePool:
+    """The candidates of one op, less those that today's rounds have already planned."""
+
     def __init__(
         self,
         space: OpSearchSpace,
         history: TimingHistory,
-        cap: BuildCap,
+        build_cap: BuildCap,
         planned: Iterable[Instance] = (),
     ) -> None:
-        self.space, self.history, self.cap = space, history, cap
+        self.space, self.history, self.build_cap = space, history, build_cap
         self._planned: dict[Problem, set[tuple[str, str]]] = defaultdict(set)
         for instance in planned:
-            choice = Candidate(instance.family, instance.config)
-            cap.admit(instance.problem.variant, choice)
-            self._planned[instance.problem].add(choice.key)
+            candidate = Candidate(instance.family, instance.config)
+            build_cap.admit(instance.problem.variant, candidate)
+            self._planned[instance.problem].add(candidate.key)
 
-    def open(self, problem: Problem, repeats: bool = False) -> list[Candidate]:
-        """Offers that are not planned today and were never timed.
+    def available(self, problem: Problem, repeats: bool = False) -> list[Candidate]:
+        """Return the candidates that are not planned today and have never been timed.
 
-        With `repeats`, those timed on other days too, the longest ago first.
+        With `repeats`, also return those timed on other days, least recently timed first.
         """
         if not (repeats or self.space.is_tunable) and self.history.count(problem):
-            return []  # its one instance; this keeps a search of 150,000 FFTs quick
-        days, variant = self.history.days(problem), problem.variant
-        barred = self._planned.get(problem, set()) | (set() if repeats else days.keys())
-        choices = [
-            choice
-            for choice in self.space.candidates(problem)
-            if not (barred and choice.key in barred) and self.cap.allows(variant, choice)
+            return []  # its only instance is timed; this keeps a search of 150,000 FFTs fast
+        last_timed, variant = self.history.last_timed(problem), problem.variant
+        excluded = self._planned.get(problem, set()) | (set() if repeats else last_timed.keys())
+        candidates = [
+            candidate
+            for candidate in self.space.candidates(problem)
+            if not (excluded and candidate.key in excluded)
+            and self.build_cap.is_admitted(variant, candidate)
         ]
-        return sorted(choices, key=lambda c: days.get(c.key, 0)) if repeats and days else choices
+        if repeats and last_timed:
+            candidates.sort(key=lambda candidate: last_timed.get(candidate.key, 0))
+        return candidates
 
-    def capacity(self, weights: Weights, enough: int) -> int:
-        """How many instances these problems still offer, counted no further than `enough`."""
+    def capacity(self, weights: Weights, limit: int) -> int:
+        """Return how many instances these problems can still supply, up to `limit`."""
         total = 0
         for problem in weights:
-            if total >= enough:
+            if total >= limit:
                 break
-            total += len(self.open(problem, repeats=True))
-        return min(total, enough)
+            total += len(self.available(problem, repeats=True))
+        return min(total, limit)
 
-    def take(self, problem: Problem, choices: Iterable[Candidate], most: int) -> list[Instance]:
-        """Plan the first `most` of `choices` that are new today and within the cap on builds."""
+    def plan(self, problem: Problem, candidates: Iterable[Candidate], limit: int) -> list[Instance]:
+        """Plan and return up to `limit` candidates that are new today and within the build cap."""
         planned, taken = self._planned[problem], list[Instance]()
-        for choice in choices:
-            if len(taken) >= most:
+        for candidate in candidates:
+            if len(taken) >= limit:
                 break
-            if choice.key not in planned and self.cap.admit(problem.variant, choice):
-                planned.add(choice.key)
-                taken.append(Instance(problem, *choice))
+            if candidate.key not in planned and self.build_cap.admit(problem.variant, candidate):
+                planned.add(candidate.key)
+                taken.append(Instance(problem, *candidate))
         return taken
 
-    def timeable(self, problem: Problem, picks: Iterable[Candidate]) -> list[Candidate]:
-        """A pick may lie off the sampled levels. A device can time it; a recorded table cannot."""
+    def runnable(self, problem: Problem, picks: Iterable[Candidate]) -> list[Candidate]:
+        """Return the picks that can be timed.
+
+        A pick may lie between the sampled levels. A device can time it; a recorded table cannot.
+        """
         if not self.space.candidates_only:
             return [pick for pick in picks if self.space.is_runnable(problem, pick)]
-        offered = set(self.space.candidates(problem))
-        return [pick for pick in picks if pick in offered]
+        recorded = set(self.space.candidates(problem))
+        return [pick for pick in picks if pick in recorded]

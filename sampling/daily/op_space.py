@@ -1,4 +1,4 @@
-"""What is on offer for one op. Problems are listed; configs only for the problems in hand."""
+"""Describes what can be timed for one op. Problems are listed; configs are made on demand."""
 
 import math
 from collections import defaultdict
@@ -19,6 +19,8 @@ from tilewright.suites.base import Suite
 
 
 class Candidate(NamedTuple):
+    """A config of one family that could be timed on a problem."""
+
     family: str
     config: Config
 
@@ -32,28 +34,28 @@ Weights = Mapping[Problem, float]
 
 @dataclass(frozen=True)
 class OpSearchSpace:
+    """The weighted problems of one op, and the candidates of each."""
+
     weights: Weights
     candidates: Callable[[Problem], Sequence[Candidate]]
     is_tunable: bool  # whether there is anything to choose, and so to learn and to audit
-    candidates_only: bool = False  # whether only the offers can be timed, as in a recorded table
+    candidates_only: bool = False  # whether nothing else can be timed, as in a recorded table
     families: Mapping[str, Family] = field(default_factory=lambda: BUILT_IN_FAMILIES)
-    is_runnable: Callable[[Problem, Candidate], bool] = lambda problem, pick: (
-        True
-    )  # a pick off the offers
+    # Whether a pick may be timed, even if it is not among the candidates.
+    is_runnable: Callable[[Problem, Candidate], bool] = lambda problem, pick: True
 
     @cached_property
     def for_audit(self) -> Weights:
-        return {
-            p: weight for p, weight in self.weights.items() if self.is_tunable and p.shape.is_audit
-        }
+        """The weights of the problems that are held out for scoring."""
+        return {p: w for p, w in self.weights.items() if self.is_tunable and p.shape.is_audit}
 
     @cached_property
     def for_training(self) -> Weights:
-        return {p: weight for p, weight in self.weights.items() if p not in self.for_audit}
+        return {p: w for p, w in self.weights.items() if p not in self.for_audit}
 
 
 def mix_suites(suites: Iterable[Suite]) -> dict[str, dict[Problem, float]]:
-    """Each op's problems. Within an op every suite weighs the same, however long it is."""
+    """Return each op's problem weights. Every suite of an op has the same total weight."""
     mixed: dict[str, dict[Problem, float]] = defaultdict(dict)
     for suite in suites:
         totals: dict[str, float] = defaultdict(float)
@@ -61,40 +63,41 @@ def mix_suites(suites: Iterable[Suite]) -> dict[str, dict[Problem, float]]:
             totals[problem.op] += weight
         for problem, weight in suite.weights.items():
             if weight > 0:
-                ours = mixed[problem.op]
-                ours[problem] = ours.get(problem, 0.0) + weight / totals[problem.op]
+                op_weights = mixed[problem.op]
+                op_weights[problem] = op_weights.get(problem, 0.0) + weight / totals[problem.op]
     return dict(mixed)
 
 
 def by_variant(weights: Weights) -> dict[Variant, dict[Problem, float]]:
-    strata: dict[Variant, dict[Problem, float]] = defaultdict(dict)
+    groups: dict[Variant, dict[Problem, float]] = defaultdict(dict)
     for problem, weight in weights.items():
-        strata[problem.variant][problem] = weight
-    return dict(strata)
+        groups[problem.variant][problem] = weight
+    return dict(groups)
 
 
 def drawn_by_weight(weights: Weights, rng: np.random.Generator) -> Iterator[Problem]:
-    """Every problem once, in a random order in which heavy ones tend to come first."""
+    """Yield every problem once, in a random order in which heavier ones tend to come first."""
     problems = list(weights)
-    delays = rng.exponential(size=len(problems)) / np.fromiter(weights.values(), float)
-    return (problems[index] for index in np.argsort(delays, kind="stable"))
+    arrival_times = rng.exponential(size=len(problems)) / np.fromiter(weights.values(), float)
+    return (problems[index] for index in np.argsort(arrival_times, kind="stable"))
 
 
-def tunable(choices: Iterable[Candidate]) -> list[Candidate]:
-    return [choice for choice in choices if not is_vendor(choice.family)]
+def without_vendors(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if not is_vendor(candidate.family)]
 
 
 def coordinates(rows: Sequence[Mapping[str, AxisValue]]) -> NDArray[np.float64]:
-    """Rows as points. Sizes and tiles grow by factors, so numbers are placed by their logarithm."""
+    """Convert rows to points. Numbers are placed by logarithm, since sizes grow by factors."""
 
-    def place(value: AxisValue) -> float:
+    def position(value: AxisValue) -> float:
         if isinstance(value, str):
             return float(int(stable_hash(value), 16) % 2**20)
         return math.copysign(math.log2(1 + abs(value)), value)
 
-    places = {value: place(value) for value in {value for row in rows for value in row.values()}}
+    distinct = {value for row in rows for value in row.values()}
+    positions = {value: position(value) for value in distinct}
     names = sorted({name for row in rows for name in row})
-    points = [[places[row[name]] if name in row else 0.0 for name in names] for row in rows]
+    points = [[positions[row[name]] if name in row else 0.0 for name in names] for row in rows]
     return np.array(points, float).reshape(len(rows), len(names))
 
 

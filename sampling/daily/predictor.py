@@ -1,4 +1,4 @@
-"""What sampling asks of the learner. It is passed in, so sampling knows nothing of models."""
+"""Defines what the sampler needs from trained models, so that it need not import the learner."""
 
 import math
 from collections import Counter
@@ -11,24 +11,24 @@ from tilewright.sampling.daily.op_space import Candidate
 
 class Predictor(Protocol):
     def predict(
-        self, problems: Sequence[Problem], choices: Sequence[Sequence[Candidate]]
+        self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
     ) -> Sequence[Sequence[float]]:
-        """The expected microseconds of each problem's choices; NaN where there is no model."""
+        """Return the predicted microseconds of each problem's candidates; NaN with no model."""
 
     def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
-        """What is scored: the picks of the old and new policies, the model and the baselines."""
+        """Return the picks of the old and new policies, the model and the baselines."""
 
     def current_picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
-        """The picks of the policies that are in use now."""
+        """Return the picks of the policies that are in use now."""
 
 
 class NullPredictor:
-    """For when nothing has been learned."""
+    """Predicts and picks nothing. It is used when no model has been trained."""
 
     def predict(
-        self, problems: Sequence[Problem], choices: Sequence[Sequence[Candidate]]
+        self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
     ) -> Sequence[Sequence[float]]:
-        return [[math.nan] * len(ours) for ours in choices]
+        return [[math.nan] * len(problem_candidates) for problem_candidates in candidates]
 
     def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         return {}
@@ -37,12 +37,12 @@ class NullPredictor:
         return {}
 
 
-def most_promising(choices: Sequence[Candidate], times: Sequence[float]) -> list[Candidate]:
-    """Fastest first, taking the families in turn: each of them needs a policy of its own."""
-    known = sorted((time, index) for index, time in enumerate(times) if not math.isnan(time))
-    seen: Counter[str] = Counter()
-    turns = []
-    for _, index in known:
-        seen[choices[index].family] += 1
-        turns.append((seen[choices[index].family], choices[index]))
-    return [choice for _, choice in sorted(turns, key=lambda turn: turn[0])]
+def most_promising(candidates: Sequence[Candidate], times: Sequence[float]) -> list[Candidate]:
+    """Sort candidates fastest first, alternating between families, since each needs a policy."""
+    predicted = sorted((time, index) for index, time in enumerate(times) if not math.isnan(time))
+    ranks: Counter[str] = Counter()
+    ranked = []
+    for _, index in predicted:
+        ranks[candidates[index].family] += 1
+        ranked.append((ranks[candidates[index].family], candidates[index]))
+    return [candidate for _, candidate in sorted(ranked, key=lambda entry: entry[0])]

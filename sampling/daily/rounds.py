@@ -11,30 +11,35 @@ from tilewright.core.files import stable_hash
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import allocate
-from tilewright.sampling.daily.audits import audit, audit_budget
 from tilewright.sampling.daily.candidate_pool import BuildCap, CandidatePool, TimingHistory
-from tilewright.sampling.daily.explore import explore
-from tilewright.sampling.daily.guided import guided
 from tilewright.sampling.daily.op_space import OpSearchSpace
 from tilewright.sampling.daily.predictor import Predictor
-from tilewright.sampling.daily.sentinels import fixed_sentinels, take_sentinels
+from tilewright.sampling.daily.strategies import (
+    audit,
+    audit_budget,
+    explore,
+    fixed_sentinels,
+    guided,
+    plan_sentinels,
+)
 from tilewright.sampling.manifest import Round
 
-_SENTINEL_SHARE, _GUIDED_SHARE = 0.10, 0.61  # of the op; of what its audit leaves
-# Of a cap on builds. The rest is kept for picks, which are known only in later rounds.
-_SENTINEL_BUILDS, _EXPLORED_BUILDS = 0.25, 0.75
+_SENTINEL_SHARE = 0.10  # of an op's budget
+_GUIDED_SHARE = 0.61  # of an op's budget less its audit
+# Cumulative shares of a cap on builds. The rest is kept for picks, which later rounds add.
+_SENTINEL_BUILD_SHARE, _EXPLORED_BUILD_SHARE = 0.25, 0.75
 
 
 @dataclass(frozen=True)
 class SamplingSpec:
-    """What one request asks of a day. Another request for that day adds rounds of its own."""
+    """Describes what one run samples on a day. Another spec for that day adds its own rounds."""
 
     id: str
     versions: Mapping[str, str]  # of each family; empty when the device is elsewhere
     date: dt.date
     target: Target
     tier: str
-    budget: int | None  # None is every instance
+    budget: int | None  # None means every instance
     seed: int
     guided_rounds: int
     op_weights: Mapping[str, float]
@@ -52,101 +57,103 @@ class SamplingSpec:
 
 
 def next_round(
-    order: SamplingSpec,
+    spec: SamplingSpec,
     spaces: Mapping[str, OpSearchSpace],
     earlier: Sequence[Round],
     history: TimingHistory,
-    advisor: Predictor,
+    predictor: Predictor,
 ) -> Round:
-    """The round of `order` that follows `earlier`, the day's rounds at this version."""
-    ours = [one for one in earlier if one.spec_id == order.id]
-    kind = order.round_kinds[len(ours)]
-    stocks = {
-        op: CandidatePool(
-            space,
-            history,
-            BuildCap(order.build_caps, space.families),
-            (i for one in earlier for i in one.instances if i.problem.op == op),
-        )
-        for op, space in spaces.items()
-    }
+    """Draw the spec's next round. `earlier` holds the day's rounds at the same versions."""
+    drawn = [round_ for round_ in earlier if round_.spec_id == spec.id]
+    kind = spec.round_kinds[len(drawn)]
+    pools = {}
+    for op, space in spaces.items():
+        planned = (i for round_ in earlier for i in round_.instances if i.problem.op == op)
+        build_cap = BuildCap(spec.build_caps, space.families)
+        pools[op] = CandidatePool(space, history, build_cap, planned)
     if kind == "sweep":
-        roles = _sweep(order, stocks)
+        roles = _sweep(spec, pools)
         shares = dict(Counter(instance.problem.op for instance in roles))
     elif kind == "explore":
-        shares, roles = _first_round(order, stocks, advisor)
+        shares, roles = _first_round(spec, pools, predictor)
     else:
-        shares, roles = dict(ours[0].shares), {}
-        spent = Counter(instance.problem.op for one in ours for instance in one.instances)
-        for op, stock in stocks.items():
+        shares, roles = dict(drawn[0].shares), {}
+        spent = Counter(instance.problem.op for round_ in drawn for instance in round_.instances)
+        for op, pool in pools.items():
             share = shares.get(op, 0)
-            roles |= _later_round(order, len(ours), stock, share, share - spent[op], advisor)
-    return Round(order.id, order.versions, kind, order.tier, order.seed, shares, roles)
+            roles |= _later_round(spec, len(drawn), pool, share, share - spent[op], predictor)
+    return Round(spec.id, spec.versions, kind, spec.tier, spec.seed, shares, roles)
 
 
-def _sweep(order: SamplingSpec, stocks: Mapping[str, CandidatePool]) -> dict[Instance, str]:
+def _sweep(spec: SamplingSpec, pools: Mapping[str, CandidatePool]) -> dict[Instance, str]:
     chosen: list[Instance] = []
-    for op, stock in stocks.items():
-        rng = order.rng(order.date, op)
-        stock.cap.widen(1.0, stock.space, stock.history, rng)
-        if op in order.op_caps:
-            chosen += explore(stock, stock.space.weights, order.op_caps[op], rng)
+    for op, pool in pools.items():
+        rng = spec.rng(spec.date, op)
+        pool.build_cap.admit_spread(1.0, pool.space, pool.history, rng)
+        if op in spec.op_caps:
+            chosen += explore(pool, pool.space.weights, spec.op_caps[op], rng)
             continue
-        for problem in stock.space.weights:
-            choices = stock.open(problem, repeats=True)
-            chosen += stock.take(problem, choices, len(choices))
+        for problem in pool.space.weights:
+            candidates = pool.available(problem, repeats=True)
+            chosen += pool.plan(problem, candidates, len(candidates))
     return dict.fromkeys(chosen, "sweep")
 
 
 def _first_round(
-    order: SamplingSpec, stocks: Mapping[str, CandidatePool], advisor: Predictor
+    spec: SamplingSpec, pools: Mapping[str, CandidatePool], predictor: Predictor
 ) -> tuple[dict[str, int], dict[Instance, str]]:
-    assert order.budget is not None
-    steady = {op: BuildCap(order.build_caps, stock.space.families) for op, stock in stocks.items()}
-    most = {}
-    for op, stock in stocks.items():
-        for cap in (steady[op], stock.cap):
-            cap.widen(_SENTINEL_BUILDS, stock.space, TimingHistory(), order.rng("builds", op))
-        stock.cap.widen(_EXPLORED_BUILDS, stock.space, stock.history, order.rng(order.date, op))
-        enough = min(order.budget, order.op_caps.get(op, order.budget))
-        most[op] = stock.capacity(stock.space.weights, enough)
-    shares = allocate(order.budget, {op: order.op_weights[op] for op in stocks}, most)
+    assert spec.budget is not None
+    sentinel_caps, limits = {}, {}
+    for op, pool in pools.items():
+        space = pool.space
+        sentinel_caps[op] = BuildCap(spec.build_caps, space.families)
+        for cap in (sentinel_caps[op], pool.build_cap):
+            cap.admit_spread(_SENTINEL_BUILD_SHARE, space, TimingHistory(), spec.rng("builds", op))
+        rng = spec.rng(spec.date, op)
+        pool.build_cap.admit_spread(_EXPLORED_BUILD_SHARE, space, pool.history, rng)
+        limit = min(spec.budget, spec.op_caps.get(op, spec.budget))
+        limits[op] = pool.capacity(pool.space.weights, limit)
+    shares = allocate(spec.budget, {op: spec.op_weights[op] for op in pools}, limits)
 
     roles: dict[Instance, str] = {}
-    for op, stock in stocks.items():
+    for op, pool in pools.items():
         share = shares[op]
-        for_training = share - _for_audit(stock, share)
+        for_training = share - _audit_count(pool, share)
         count = min(round(_SENTINEL_SHARE * share), for_training)
-        fixed = fixed_sentinels(stock.space, steady[op], count, order.rng("sentinels", op))
-        sentinels = take_sentinels(stock, fixed, count, advisor)
-        is_guided = stock.space.is_tunable and order.guided_rounds > 0
-        later = round(_GUIDED_SHARE * for_training) if is_guided else 0
-        count = max(0, for_training - later - len(sentinels))
-        explored = explore(stock, stock.space.for_training, count, order.rng(order.date, op, 0))
+        fixed = fixed_sentinels(pool.space, sentinel_caps[op], count, spec.rng("sentinels", op))
+        sentinels = plan_sentinels(pool, fixed, count, predictor)
+        is_guided = pool.space.is_tunable and spec.guided_rounds > 0
+        guided_count = round(_GUIDED_SHARE * for_training) if is_guided else 0
+        count = max(0, for_training - guided_count - len(sentinels))
+        explored = explore(pool, pool.space.for_training, count, spec.rng(spec.date, op, 0))
         roles |= dict.fromkeys(sentinels, "sentinel") | dict.fromkeys(explored, "explore")
     return shares, roles
 
 
-def _for_audit(stock: CandidatePool, share: int) -> int:
-    return stock.capacity(stock.space.for_audit, audit_budget(share))
+def _audit_count(pool: CandidatePool, share: int) -> int:
+    return pool.capacity(pool.space.for_audit, audit_budget(share))
 
 
 def _later_round(
-    order: SamplingSpec, index: int, stock: CandidatePool, share: int, left: int, advisor: Predictor
+    spec: SamplingSpec,
+    index: int,
+    pool: CandidatePool,
+    share: int,
+    remaining: int,
+    predictor: Predictor,
 ) -> dict[Instance, str]:
-    """What the model cannot place is spread instead, so the op's whole share is spent."""
-    if left <= 0:
+    """Draw a guided or audit round. Space-filling spends whatever the model leaves over."""
+    if remaining <= 0:
         return {}
-    space = stock.space
-    rng = order.rng(order.date, next(iter(space.weights)).op, index)
-    stock.cap.widen(_EXPLORED_BUILDS, space, stock.history, rng)
-    if order.round_kinds[index] == "guided":
-        count = max(0, left - _for_audit(stock, share)) // (order.guided_rounds + 1 - index)
-        roles = dict.fromkeys(guided(stock, count, advisor, rng), "guided")
+    space = pool.space
+    rng = spec.rng(spec.date, next(iter(space.weights)).op, index)
+    pool.build_cap.admit_spread(_EXPLORED_BUILD_SHARE, space, pool.history, rng)
+    if spec.round_kinds[index] == "guided":
+        count = max(0, remaining - _audit_count(pool, share)) // (spec.guided_rounds + 1 - index)
+        roles = dict.fromkeys(guided(pool, count, predictor, rng), "guided")
     else:
-        count = left
-        roles = dict.fromkeys(audit(stock, count, advisor, rng), "audit")
-        roles |= dict.fromkeys(explore(stock, space.for_audit, count - len(roles), rng), "audit")
-    return roles | dict.fromkeys(
-        explore(stock, space.for_training, count - len(roles), rng), "explore"
-    )
+        count = remaining
+        roles = dict.fromkeys(audit(pool, count, predictor, rng), "audit")
+        roles |= dict.fromkeys(explore(pool, space.for_audit, count - len(roles), rng), "audit")
+    explored = explore(pool, space.for_training, count - len(roles), rng)
+    return roles | dict.fromkeys(explored, "explore")

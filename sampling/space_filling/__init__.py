@@ -1,4 +1,4 @@
-"""The space-filling sampler: scrambled Sobol, Latin-hypercube cover, then maximin."""
+"""The space-filling sampler: scrambled Sobol, Latin-hypercube coverage, then maximin."""
 
 from tilewright.sampling.space_filling.stages import spread
 from tilewright.sampling.space_filling.table import sample_table

@@ -1,4 +1,4 @@
-"""The sampler on a table whose columns are axes, with a memory of earlier samples."""
+"""Samples a table whose columns are axes, avoiding rows that were sampled before."""
 
 import numpy as np
 import polars as pl
@@ -13,10 +13,10 @@ Seen = pl.DataFrame | pl.Series | NDArray[np.bool_]
 def sample_table(
     rows: pl.DataFrame, budget: int, seed: int, seen: Seen | None = None
 ) -> pl.DataFrame:
-    """`budget` different rows that lie far apart, in the table's order; all if there are fewer.
+    """Return `budget` distinct rows that lie far apart, in table order; all if there are fewer.
 
-    `seen` is a mask over `rows`, or a frame of rows sampled earlier. They are chosen only to fill
-    a budget that the others cannot.
+    `seen` is a mask over `rows`, or a frame of rows sampled earlier. Those rows are chosen only if
+    the others cannot fill the budget.
     """
     if budget < 0:
         raise TilewrightError(f"The budget is {budget}. Give a number of rows, 0 or more.")
@@ -26,16 +26,16 @@ def sample_table(
         seen = rows.filter(pl.Series(seen))
     rows = rows.unique(maintain_order=True)
     points = np.column_stack([_as_numbers(axis) for axis in rows])
-    old = np.zeros(len(rows), np.bool_) if seen is None else is_seen(rows, seen)
+    was_seen = np.zeros(len(rows), np.bool_) if seen is None else is_seen(rows, seen)
 
-    fresh, stale = np.flatnonzero(~old), np.flatnonzero(old)
-    first = fresh[spread(points[fresh], budget, seed)]
-    rest = stale[spread(points[stale], budget - len(first), seed)]
+    new_rows, seen_rows = np.flatnonzero(~was_seen), np.flatnonzero(was_seen)
+    first = new_rows[spread(points[new_rows], budget, seed)]
+    rest = seen_rows[spread(points[seen_rows], budget - len(first), seed)]
     return rows[np.union1d(first, rest)]
 
 
 def is_seen(rows: pl.DataFrame, seen: pl.DataFrame) -> NDArray[np.bool_]:
-    """For each of `rows`, whether `seen` holds it. Further columns of `seen` play no part."""
+    """Return whether each of `rows` occurs in `seen`. Extra columns of `seen` are ignored."""
     found = np.zeros(len(rows), np.bool_)
     if seen.is_empty():
         return found
@@ -44,7 +44,7 @@ def is_seen(rows: pl.DataFrame, seen: pl.DataFrame) -> NDArray[np.bool_]:
             f"The rows to exclude have no {', '.join(missing)}. "
             "Exclude only samples of a space with the same axes."
         )
-    # Numbered names leave "row" free, whatever the axes are called.
+    # Number the key columns, so that none can clash with "row", whatever the axes are called.
     keys = {str(i): _comparable(axis, rows, seen) for i, axis in enumerate(rows.columns)}
     numbered = rows.select(**keys).with_row_index("row")
     matches = numbered.join(seen.select(**keys), on=list(keys), how="semi", nulls_equal=True)
@@ -53,7 +53,7 @@ def is_seen(rows: pl.DataFrame, seen: pl.DataFrame) -> NDArray[np.bool_]:
 
 
 def _comparable(axis: str, rows: pl.DataFrame, seen: pl.DataFrame) -> pl.Expr:
-    """An axis in a type that both frames share: a trip through a file can change its own."""
+    """Cast an axis to a type that both frames share, since storing it in a file can change it."""
     types = {rows.schema[axis], seen.schema[axis]}
     column = pl.selectors.by_name(axis).as_expr()
     if len(types) == 1:
@@ -67,7 +67,7 @@ def _comparable(axis: str, rows: pl.DataFrame, seen: pl.DataFrame) -> pl.Expr:
 
 
 def _as_numbers(axis: pl.Series) -> NDArray[np.float64]:
-    """Numbers stay as they are. Other values, and numbers with gaps, are spaced evenly in order."""
+    """Return an axis as numbers. Text, and numbers with missing values, are replaced by rank."""
     if axis.dtype.is_nested():
         raise TilewrightError(
             f"Axis {axis.name} holds lists or records. Give each of their parts its own column."

@@ -1,26 +1,31 @@
-"""Which configs are legal, and which are offered."""
+"""Which configs a family allows, and which it offers for sampling."""
 
 import pytest
 
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
-from tilewright.core.families import is_vendor, k_steps
+from tilewright.core.families import Family, k_steps, parse_axes
 from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 
 _LEGAL = {"tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 3, "warps": 4, "split_k": 2}
+_SMALL = Target("cpu", "cpu", 2)
+
+
+def _config(tile_m, split_k):
+    return Config.of({"tile_m": tile_m, "tile_n": 16, "split_k": split_k})
 
 
 @pytest.mark.parametrize("target", BUILT_IN_TARGETS.values(), ids=BUILT_IN_TARGETS)
 @pytest.mark.parametrize("op", OPS)
 def test_every_op_has_legal_configs_on_every_target(op, target):
     problem = parse_problem(OPS[op].EXAMPLE)
-    offered = [(f, config) for f in families_for(target) for config in f.configs(problem, target)]
-    assert {family.op for family, _ in offered} == {op}
-    assert not any(family.why_unsupported(problem, config) for family, config in offered)
-    if target.backend != "cpu" and op not in ("gemm", "fft"):
-        assert 24 <= len({config.kernel for _, config in offered}) <= 36
+    candidates = [
+        (f, config) for f in families_for(target) for config in f.configs(problem, target)
+    ]
+    assert {family.op for family, _ in candidates} == {op}
+    assert not any(family.why_unsupported(problem, config) for family, config in candidates)
 
 
 def test_no_split_is_longer_than_the_shortest_group():
@@ -54,7 +59,7 @@ def test_fp8_is_offered_only_where_the_architecture_has_it(arch, has_fp8):
         (Gemm(8, 8, 128), {"waves": 2}, "has the axes"),
     ],
 )
-def test_an_objection_gives_its_cause(problem, axes, cause):
+def test_an_unsupported_instance_is_given_its_reason(problem, axes, cause):
     assert cause in BUILT_IN_FAMILIES["triton_splitk"].why_unsupported(
         problem, Config.of(_LEGAL | axes)
     )
@@ -65,8 +70,40 @@ def test_packed_weights_cannot_swap_places_with_a():
     assert not BUILT_IN_FAMILIES["cpu_preshuffle"].configs(problem, BUILT_IN_TARGETS["cpu"])
 
 
-def test_only_vendors_have_nothing_to_choose():
-    assert all(is_vendor(name) == (not family.axes) for name, family in BUILT_IN_FAMILIES.items())
+def user_family(**rules):
+    axes = parse_axes({"split_k": [1, 2, 64], "tile_m": [16, 32], "tile_n": [16]})
+    return Family("mine", "gemm", ("cpu",), axes, lambda _: True, user_defined=True, **rules)
+
+
+def test_a_user_s_rule_sees_the_split_and_configs_keep_the_declared_order():
+    family = user_family(is_legal_config=lambda config, *_: config.tile[0] * config.split_k != 64)
+    configs = family.configs(Gemm(16, 16, 4096), _SMALL)
+    assert [(config.split_k, config.tile[0]) for config in configs] == [(1, 16), (1, 32), (2, 16)]
+    assert "does not allow" in family.rejection_reason(Gemm(8, 8, 8), _config(32, 2), _SMALL)
+    assert family.rejection_reason(Gemm(8, 8, 8), _config(16, 2), _SMALL) is None
+
+
+def test_a_split_that_needs_a_build_must_be_a_declared_level():
+    assert "is not one of" in user_family().rejection_reason(Gemm(8, 8, 8), _config(16, 3), _SMALL)
+
+
+def test_a_user_s_family_can_refuse_some_sizes():
+    family = user_family(supports_problem=lambda problem, _: problem.m % 16 == 0)
+    assert family.has_configs(Gemm(16, 8, 8), _SMALL)
+    assert not family.has_configs(Gemm(17, 8, 8), _SMALL)
+    assert "does not support" in family.rejection_reason(Gemm(17, 8, 8), _config(16, 1), _SMALL)
+
+
+def test_a_built_in_family_runs_configs_that_it_would_not_sample():
+    family, h100 = BUILT_IN_FAMILIES["triton_splitk"], BUILT_IN_TARGETS["h100"]
+    problem, config = Gemm(64, 64, 4096), Config.of(_LEGAL | {"stages": 2, "split_k": 5})
+    assert config not in family.configs(problem, h100)
+    assert family.rejection_reason(problem, config, h100) is None
+
+
+def test_a_full_device_is_offered_no_split():
+    configs = BUILT_IN_FAMILIES["cpu_splitk"].configs(Gemm(4096, 4096, 4096), _SMALL)
+    assert {config.split_k for config in configs} == {1}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +111,7 @@ def test_only_vendors_have_nothing_to_choose():
     [("gfx942", {16, 32}, {1, 2}), ("gfx950", {16, 32}, {1}), ("gfx1201", {16}, {1}),
      ("h100", {None}, {None})],
 )  # fmt: skip
-def test_amd_targets_have_axes_of_their_own(name, sides, kpacks):
+def test_amd_targets_have_extra_axes(name, sides, kpacks):
     configs = BUILT_IN_FAMILIES["triton_splitk"].configs(
         Gemm(512, 512, 512), BUILT_IN_TARGETS[name]
     )

@@ -110,7 +110,7 @@ def test_shape_variant_and_costs():
     assert problem.bytes_moved == 3 * (64 * 8 + 4 * 9 * 16)
 
 
-def test_sides_of_a_real_transform():
+def test_operands_of_a_real_transform():
     forward = Fft.from_token(REAL_100)
     real, hermitian = forward.input, forward.output
     assert (real.lengths, real.is_complex, real.span) == ((100,), False, 6 * 102 + 100)
@@ -145,8 +145,8 @@ def test_layouts(options, reason):
 
 def test_a_nested_layout_never_overlaps():
     for outer, inner, distance in itertools.product(range(1, 10), repeat=3):
-        side = Fft.of((2, 3), batch=2, ostride=(outer, inner), odist=distance).output
-        steps = (range(0, length * stride, stride) for length, stride in side.axes)
+        operand = Fft.of((2, 3), batch=2, ostride=(outer, inner), odist=distance).output
+        steps = (range(0, length * stride, stride) for length, stride in operand.axes)
         offsets = set(map(sum, itertools.product(*steps)))
-        assert side.span == max(offsets) + 1
-        assert not side.is_nested or len(offsets) == side.elements
+        assert operand.span == max(offsets) + 1
+        assert not operand.is_nested or len(offsets) == operand.elements

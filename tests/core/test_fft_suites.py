@@ -10,6 +10,7 @@ from tilewright.core.ops.fft import Fft
 from tilewright.suites.fft import (
     COLUMNS,
     FFT_SUITES,
+    count_fft_problems,
     fft_rows,
     fft_suite,
     fft_table,
@@ -17,6 +18,8 @@ from tilewright.suites.fft import (
 )
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared" / "fft" / "problems.csv.gz"
+
+pytestmark = pytest.mark.xdist_group("fft_suites")
 
 # The rows and the distinct problems of each suite, in rocFFT's order.
 COUNTS = {
@@ -64,38 +67,55 @@ def rows():
     return {name: list(fft_rows(name)) for name in FFT_SUITES}
 
 
-def test_counts(rows):
-    counts = {name: (len(its), len({row.problem for row in its})) for name, its in rows.items()}
+def test_each_suite_has_rocfft_s_counts(rows):
+    counts = {
+        name: (len(suite_rows), count_fft_problems(name)) for name, suite_rows in rows.items()
+    }
     assert list(counts.items()) == list(COUNTS.items())
 
 
-def test_totals(rows):
+def test_counting_rows_agrees_with_building_their_problems():
+    for name in ("qa", "batched_1d", "all"):  # the suites that repeat problems
+        assert count_fft_problems(name) == len(fft_suite(name).weights)
+
+
+def test_a_row_s_problem_has_the_row_s_sizes_and_strides(rows):
+    for row in rows["batched_1d"] + rows["md"]:
+        fft = row.problem
+        assert (fft.dtype, fft.inverse, fft.in_place, fft.real) == row.kind
+        assert (fft.lengths, fft.batch) == (row.lengths, row.batch)
+        if row.strides:
+            assert (*fft.istride, *fft.ostride, fft.idist, fft.odist) == (*row.strides, 1, 1)
+
+
+def test_the_suites_overlap_as_rocfft_s_do(rows):
     every = list(itertools.chain.from_iterable(rows.values()))
-    assert len(every) == 159_456
-    assert len({row.problem for row in every}) == 149_888
+    assert len({(row.kind, row.lengths, row.batch, row.strides) for row in every}) == 149_888
     assert len({row.tag for row in every}) == 520
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="rocFFT's own list of problems is absent")
 def test_every_row_equals_rocffts(rows):
-    ours = (list(row.columns(name).values()) for name, its in rows.items() for row in its)
+    generated = (
+        list(row.columns(name).values()) for name, suite_rows in rows.items() for row in suite_rows
+    )
     with gzip.open(REFERENCE, "rt", newline="") as file:
-        theirs = csv.reader(file)
-        assert tuple(next(theirs)) == COLUMNS
-        for found, expected in zip(ours, theirs, strict=True):
+        reference = csv.reader(file)
+        assert tuple(next(reference)) == COLUMNS
+        for found, expected in zip(generated, reference, strict=True):
             assert found == expected
 
 
 def test_tokens_round_trip(rows):
-    for its in rows.values():
-        for row in its[:: len(its) // 50 + 1]:
+    for suite_rows in rows.values():
+        for row in suite_rows[:: len(suite_rows) // 50 + 1]:
             assert Fft.from_token(row.problem.token) == row.problem
 
 
 def test_only_the_strided_real_rows_of_batched_1d_are_invalid(rows):
     for row in rows["batched_1d"]:
         assert not row.problem.inverse
-        assert bool(row.problem.why_invalid()) == (row.states_layout and row.problem.real)
+        assert bool(row.problem.why_invalid()) == bool(row.strides and row.problem.real)
 
 
 def test_a_suite_weighs_a_repeated_problem_once():
@@ -113,7 +133,7 @@ def test_a_table_is_spelled_as_rocfft_spells_it():
     )
 
 
-def test_an_unknown_suite():
+def test_an_unknown_suite_gets_a_suggestion():
     with pytest.raises(TilewrightError, match="Did you mean fft/prime"):
         fft_suite("fft/primes")
 

@@ -88,13 +88,13 @@ def test_a_variant_names_only_what_is_not_the_default():
     assert Gemm(1, 2, 3, "fp8", out_dtype="fp8").variant.name == "fp8_rcr_out_fp8"
 
 
-def test_a_column_major_output_turns_the_problem():
+def test_a_column_major_output_transposes_the_problem():
     assert Gemm(1, 2, 3, layout="rrc").with_row_major_c() == Gemm(2, 1, 3, layout="ccr")
-    turned = GroupedGemm(((1, 2, 3),), layout="rcc").with_row_major_c()
-    assert turned == GroupedGemm(((2, 1, 3),), layout="rcr")
+    transposed = GroupedGemm(((1, 2, 3),), layout="rcc").with_row_major_c()
+    assert transposed == GroupedGemm(((2, 1, 3),), layout="rcr")
 
 
-def test_a_grouped_shape_is_typical_and_its_flops_are_exact():
+def test_a_grouped_shape_is_the_mean_group_and_its_flops_are_exact():
     problem = GroupedGemm(((1, 8, 64), (4, 8, 512)))
     assert problem.shape == Shape(3, 8, 64, 2)
     assert problem.flops == 2 * (8 * 64 + 4 * 8 * 512)

@@ -1,9 +1,12 @@
 """The built-in suites. `test_fft_suites` compares the FFT suites with rocFFT's."""
 
+import csv
 from functools import cache
 
 import pytest
+from click.testing import CliRunner
 
+from tilewright.cli import main
 from tilewright.core.built_in_families import families_for
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
@@ -13,23 +16,27 @@ _NAMES = [name for name in SUITES if not name.startswith("fft/")] + ["fft/genera
 
 
 @cache
+def _suite(name):
+    return SUITES[name]()
+
+
 def _problems(op):
-    return [problem for name in _NAMES for problem in SUITES[name]().weights if problem.op == op]
+    return [problem for name in _NAMES for problem in _suite(name).weights if problem.op == op]
 
 
 @pytest.mark.parametrize("name", _NAMES)
 def test_every_problem_has_a_key_and_a_kernel_on_every_target(name):
-    suite = SUITES[name]()
+    suite = _suite(name)
     assert suite.name == name
     assert all(parse_problem(problem.key) == problem for problem in suite.weights)
     for problem in {problem.variant: problem for problem in suite.weights}.values():
         for target in BUILT_IN_TARGETS.values():
-            assert any(family.configs(problem, target) for family in families_for(target))
+            assert any(family.has_configs(problem, target) for family in families_for(target))
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_every_op_has_enough_small_shapes_for_a_cpu(op):
-    small = {each.shape for each in _problems(op) if each.flops < 60e6 and each.bytes_moved < 3e6}
+    small = {p.shape for p in _problems(op) if p.flops < 60e6 and p.bytes_moved < 3e6}
     assert len(small) >= 80
 
 
@@ -41,7 +48,7 @@ def test_variants_are_few_since_each_needs_its_own_builds(op):
 def test_resnet50_has_its_53_layers_and_its_known_cost():
     layers = {
         conv: count
-        for conv, count in SUITES["resnet50"]().weights.items()
+        for conv, count in _suite("resnet50").weights.items()
         if (conv.batch, conv.dtype) == (1, "fp16")
     }
     assert sum(layers.values()) == 53
@@ -50,9 +57,16 @@ def test_resnet50_has_its_53_layers_and_its_known_cost():
 
 
 def test_expert_routing_is_uneven_and_fixed():
-    keys = {problem.key for problem in SUITES["moe"]().weights}
+    keys = {problem.key for problem in _suite("moe").weights}
     assert "grouped_gemm:bf16:rcr:434+248+188+154x1024x1024" in keys
 
 
-def test_all_36_fft_suites_are_registered():
-    assert sum(name.startswith("fft/") for name in SUITES) == 36
+def test_suites_list_counts_what_suites_show_prints():
+    def table(*arguments):
+        result = CliRunner().invoke(main, ["suites", *arguments, "--format", "csv"])
+        return list(csv.DictReader(result.stdout.splitlines()))
+
+    listed = {row["name"]: row for row in table("list")}
+    assert list(listed) == list(SUITES)
+    for name, op in (("resnet50", "conv_bwd_weight"), ("fft/misc2d", "fft")):
+        assert (listed[name]["op"], int(listed[name]["problems"])) == (op, len(table("show", name)))

@@ -1,4 +1,4 @@
-"""One home: a fortnight of a busy target, and a small target for each special case."""
+"""Builds one home: a fortnight of results on one target, and a target for each special case."""
 
 import datetime as dt
 import itertools

@@ -1,4 +1,4 @@
-"""What the tests' home holds."""
+"""Constants that describe the synthetic home of the report's tests."""
 
 import datetime as dt
 

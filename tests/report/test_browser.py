@@ -10,11 +10,14 @@ from tilewright.report.page import render_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-PATIENCE_MS = 180_000  # for a busy machine
+TIMEOUT_MS = 180_000  # for a busy machine
 MARKS = ".point, .hm image"  # a dot, a bar or a map
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-expect.set_options(timeout=PATIENCE_MS)
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH"),
+    pytest.mark.xdist_group("report"),
+]
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +26,11 @@ def opened(tabs, tmp_path_factory):
     path.write_text(render_page([tabs["toy"], tabs["ffts"]], dt.datetime(2026, 1, 14)), "utf-8")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        seen = SimpleNamespace(page=browser.new_page(offline=True), complaints=[], requests=[])
-        seen.page.set_default_timeout(PATIENCE_MS)
+        seen = SimpleNamespace(page=browser.new_page(offline=True), errors=[], requests=[])
+        seen.page.set_default_timeout(TIMEOUT_MS)
         # What the page's own security policy blocks is reported on the console.
-        seen.page.on("console", lambda message: seen.complaints.append(message.text))
-        seen.page.on("pageerror", seen.complaints.append)
+        seen.page.on("console", lambda message: seen.errors.append(message.text))
+        seen.page.on("pageerror", seen.errors.append)
         seen.page.on("request", lambda request: seen.requests.append(request.url))
         seen.page.goto(path.as_uri())
         seen.page.wait_for_selector("body[data-drawn]")
@@ -38,7 +41,7 @@ def opened(tabs, tmp_path_factory):
 @pytest.fixture
 def page(opened):
     yield opened.page
-    assert opened.complaints == []
+    assert opened.errors == []
     assert len([url for url in opened.requests if not url.startswith("data:")]) == 1
 
 

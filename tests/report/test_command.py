@@ -8,6 +8,8 @@ from tilewright.assets.resources import ProjectResource
 from tilewright.assets.training import report
 from tilewright.cli import main
 
+pytestmark = pytest.mark.xdist_group("report")
+
 
 @pytest.fixture
 def run(project, tmp_path, monkeypatch):
@@ -39,7 +41,7 @@ def test_the_asset_writes_every_target_into_the_home_newest_first(project):
     assert names == ["toy", "throttled", "broken", "winners", "ffts"]
 
 
-def test_the_flags_choose_the_place_the_target_and_the_day(run):
+def test_the_flags_choose_the_output_the_target_and_the_day(run):
     result = run("-o", "new/folder", "--target", "ffts", "--date", "2026-01-03")
     assert result.stdout == "new/folder/report.html\n"
     assert written(result).count("<article") == 1
@@ -59,7 +61,7 @@ def test_an_empty_home_gets_a_page_that_says_how_to_start(run, tmp_path):
         (["--target", "ffts", "-o", "results.csv/report.html"], "Give another place with -o"),
     ],
 )
-def test_a_mistake_gets_its_cure_and_harms_nothing(run, arguments, words):
+def test_a_mistake_is_explained_and_overwrites_nothing(run, arguments, words):
     Path("results.csv").write_text("mine")
     assert words in run(*arguments, status=1).stderr
     assert Path("results.csv").read_text() == "mine"

@@ -6,34 +6,36 @@ from plotly.graph_objects import Figure
 from tests.report.made_up import CRASHES, DAYS, HOSTILE, SLOW, SLOW_FROM
 from tilewright.policy.policy_set import Score
 from tilewright.report import cells, charts
-from tilewright.report.blocks import Beside, Chart, Choice, Note, Table
+from tilewright.report.blocks import Chart, Dropdown, Note, SideBySide, Table
 from tilewright.report.page import build_tab
 from tilewright.report.sections import roofline
 from tilewright.report.trainings import Training, efficiency_chart
 from tilewright.warehouse.reading import connect_readonly
 
+pytestmark = pytest.mark.xdist_group("report")
+
 
 def flattened(blocks):
     for block in blocks:
-        if isinstance(block, Beside):
+        if isinstance(block, SideBySide):
             yield from flattened(block.blocks)
-        elif isinstance(block, Choice):
+        elif isinstance(block, Dropdown):
             yield from flattened(inner for _, view in block.views for inner in view)
         else:
             yield block
 
 
 def section(tab, name):
-    [found] = (one for one in tab.sections if one.name == name)
+    [found] = (item for item in tab.sections if item.name == name)
     return found
 
 
 def blocks(tab, name, kind):
-    return [one for one in flattened(section(tab, name).blocks) if isinstance(one, kind)]
+    return [item for item in flattened(section(tab, name).blocks) if isinstance(item, kind)]
 
 
 def table(tab, name, title=""):
-    [found] = (one for one in blocks(tab, name, Table) if one.title == title)
+    [found] = (item for item in blocks(tab, name, Table) if item.title == title)
     return [[cell.text for cell in row] for row in found.rows]
 
 
@@ -52,12 +54,12 @@ def on(project):
 
 def test_a_day_is_counted_and_compared_without_disturbed_or_hot_timings(tabs):
     toy = tabs["toy"]
-    ours, new = table(toy, "changes")
-    assert ours[:4] == ["toy", HOSTILE, "22", "1"]
-    assert abs(float(ours[4].rstrip("%"))) < 0.3
-    assert ours[5] == "19 instances of 2026-01-13"
+    toy_row, new = table(toy, "changes")
+    assert toy_row[:4] == ["toy", HOSTILE, "22", "1"]
+    assert abs(float(toy_row[4].rstrip("%"))) < 0.3
+    assert toy_row[5] == "19 instances of 2026-01-13"
     assert new[0] == HOSTILE and new[5] == "No earlier day"
-    assert table(toy, "changes", "Largest moves") == []
+    assert table(toy, "changes", "Largest changes") == []
     [record] = table(toy, "changes", "New best times")
     assert (record[0], record[2]) == ("gemm:fp16:rcr:70x64x64", "5.00 µs")
     assert section(toy, "changes").headline.detail == "of 21 problems, 2 new"
@@ -67,8 +69,8 @@ def test_a_day_is_counted_and_compared_without_disturbed_or_hot_timings(tabs):
 def test_an_earlier_day_shows_its_own_changes_and_nothing_later(on):
     tab = on(SLOW_FROM)
     [[_, version, *_]] = blocks(tab, "changes", Table)[0].rows
-    assert (version.text, version.detail) == (HOSTILE, "New. It was 1.0")
-    [move] = table(tab, "changes", "Largest moves")
+    assert (version.text, version.detail) == (HOSTILE, "New version; previously 1.0")
+    [move] = table(tab, "changes", "Largest changes")
     assert move[0] == SLOW and float(move[3].rstrip("%")) == pytest.approx(25, abs=1)
     assert [row[1] for row in table(tab, "regressions", "Slower (1)")] == [SLOW]
     assert table(tab, "regressions", "Used to pass (0)") == []
@@ -108,7 +110,7 @@ def test_what_was_measured_after_midnight_in_utc_is_not_hidden(tabs):
     assert tabs["throttled"].date == dt.date(2026, 1, 13)
 
 
-def test_efficiency_follows_the_policy_in_use_and_says_what_it_rests_on(tabs):
+def test_efficiency_follows_the_policy_in_use_and_says_what_it_is_scored_on(tabs):
     [row] = table(tabs["toy"], "efficiency")
     assert row[:4] == [HOSTILE, "0.950", "0.600, CK's rule", "7 of 9 audit problems"]
     [chart] = blocks(tabs["toy"], "efficiency", Chart)
@@ -142,7 +144,7 @@ def test_the_roof_is_the_best_measured_and_says_so(tabs):
 
 
 def test_a_thinned_roofline_keeps_its_fastest_point_and_says_so(on, monkeypatch):
-    monkeypatch.setattr(roofline, "_MOST_POINTS", 5)
+    monkeypatch.setattr(roofline, "_MAX_POINTS", 5)
     [chart] = blocks(on(None), "roofline", Chart)
     speeds = [y for trace in chart.figure["data"][:-1] for y in trace["y"]]
     assert len(speeds) == 5 and max(speeds) == 20
@@ -169,7 +171,7 @@ def test_failures_are_grouped_by_cause_and_sources_lose_their_folders(tabs):
         ("ffts", "efficiency", "nothing to pick"),
         ("ffts", "maps", "No timing here has a tile"),
         ("toy", "efficiency", "No policy is trained yet for toy. tilewright train --target toy"),
-        ("winners", "maps", "only one config"),
+        ("winners", "maps", "Only one config"),
         ("broken", "efficiency", "no valid timing"),
         ("broken", "roofline", "no valid timing"),
     ],
@@ -180,7 +182,7 @@ def test_a_section_with_nothing_to_show_says_why(tabs, target, name, words):
 
 def test_winners_alone_get_no_score(tabs):
     [[_, score, _, basis, *_]] = blocks(tabs["winners"], "efficiency", Table)[0].rows
-    assert score.text == cells.NONE and "only winners" in basis.detail
+    assert score.text == cells.NONE and "only each problem's winning config" in basis.detail
 
 
 def test_a_first_training_is_drawn_as_bars_best_first():
@@ -191,8 +193,8 @@ def test_a_first_training_is_drawn_as_bars_best_first():
 
 
 def test_every_figure_is_one_that_plotly_knows(tabs):
-    for one in tabs["toy"].sections:
-        for chart in blocks(tabs["toy"], one.name, Chart)[:1]:
+    for item in tabs["toy"].sections:
+        for chart in blocks(tabs["toy"], item.name, Chart)[:1]:
             assert Figure(chart.figure).data  # plotly.js would ignore a misspelt key
 
 

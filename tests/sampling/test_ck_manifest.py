@@ -7,7 +7,7 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.sampling.ck_manifest import (
-    Header,
+    CkHeader,
     daily_seed,
     instance_hash,
     manifest,
@@ -15,7 +15,7 @@ from tilewright.sampling.ck_manifest import (
 )
 from tilewright.sampling.space_filling import sample_table
 
-HEADER = Header(op="gemm", dtype="fp16", layout="rcr", arch="gfx942", seed=7, tier="daily")
+HEADER = CkHeader(op="gemm", dtype="fp16", layout="rcr", arch="gfx942", seed=7, tier="daily")
 SHARED_KEYS = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}
 
 

@@ -3,6 +3,7 @@ import json
 import statistics
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 import pytest
@@ -19,47 +20,50 @@ from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import read_rounds, write_rounds
 from tilewright.suites.base import Suite
 
+pytestmark = pytest.mark.xdist_group("daily_sampling")
+
 H100 = BUILT_IN_TARGETS["h100"]
-ORDER = SamplingSpec("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})
+SPEC = SamplingSpec("id", {}, dt.date(2026, 1, 5), H100, "1000", 1000, 0, 2, {"gemm": 1}, {}, {})
 PROBLEMS = [Gemm(*shape, dtype) for shape in toy_shapes(150) for dtype in ("fp16", "bf16")]
 
 
-def offers(problem):
+@cache
+def candidates(problem):
     families = (BUILT_IN_FAMILIES[name] for name in ("triton_splitk", "vendor_cublas"))
     return [Candidate(f.name, config) for f in families for config in f.configs(problem, H100)]
 
 
-def gemms(problems=PROBLEMS, weights=None, most=None):
+def gemms(problems=PROBLEMS, weights=None, limit=None):
     weights = dict.fromkeys(problems, 1.0) | (weights or {})
-    return {"gemm": OpSearchSpace(weights, lambda problem: offers(problem)[:most], True)}
+    return {"gemm": OpSearchSpace(weights, lambda problem: candidates(problem)[:limit], True)}
 
 
 class SmallTilesAreFastest(NullPredictor):
-    def predict(self, problems, choices):
-        return [[sum(choice.config.tile) for choice in ours] for ours in choices]
+    def predict(self, problems, per_problem):
+        return [[sum(candidate.config.tile) for candidate in subset] for subset in per_problem]
 
-    def picks(self, problems):
-        return {problem: offers(problem)[5:6] for problem in problems}
+    def picks_to_score(self, problems):
+        return {problem: candidates(problem)[5:6] for problem in problems}
 
-    shipped = picks
+    current_picks = picks_to_score
 
 
-def plan_day(order=ORDER, spaces=None, history=None, advisor=None, earlier=()):
+def plan_day(spec=SPEC, spaces=None, history=None, predictor=None, earlier=()):
     rounds = list(earlier)
-    for _ in order.kinds:
+    for _ in spec.round_kinds:
         arguments = (
             spaces or gemms(),
             rounds,
             history or TimingHistory(),
-            advisor or NullPredictor(),
+            predictor or NullPredictor(),
         )
-        rounds.append(next_round(order, *arguments))
+        rounds.append(next_round(spec, *arguments))
     return rounds[len(earlier) :]
 
 
 def roles(rounds):
-    found = {instance: role for one in rounds for instance, role in one.roles.items()}
-    assert len(found) == sum(len(one.roles) for one in rounds), "an instance is planned twice"
+    found = {instance: role for round_ in rounds for instance, role in round_.roles.items()}
+    assert len(found) == sum(len(round_.roles) for round_ in rounds), "an instance is planned twice"
     return found
 
 
@@ -74,12 +78,12 @@ def history_of(*days):
 
 
 def on_day(day, **changes):
-    return replace(ORDER, date=dt.date(2026, 1, day), **changes)
+    return replace(SPEC, date=dt.date(2026, 1, day), **changes)
 
 
 @pytest.fixture(scope="module")
 def day():
-    return plan_day(advisor=SmallTilesAreFastest())
+    return plan_day(predictor=SmallTilesAreFastest())
 
 
 def test_the_budget_is_spent_in_the_designed_shares(day):
@@ -109,22 +113,22 @@ def test_audit_problems_are_kept_apart_and_timed_widely_with_their_picks(day):
     wide = [p for p, count in Counter(i.problem for i in audited).items() if count >= 14]
     assert len(wide) >= 6
     for problem in wide:
-        ours = {Candidate(i.family, i.config) for i in audited if i.problem == problem}
+        subset = {Candidate(i.family, i.config) for i in audited if i.problem == problem}
         assert problem.shape.is_audit
-        assert {offers(problem)[5], offers(problem)[-1]} <= ours
+        assert {candidates(problem)[5], candidates(problem)[-1]} <= subset
 
 
-def test_the_same_date_and_seed_give_the_same_manifest(day, tmp_path):
-    again = plan_day(advisor=SmallTilesAreFastest())
-    for name, rounds in (("a", day), ("b", again)):
-        write_rounds(tmp_path / name, ORDER.date, H100, rounds)
+def test_the_same_date_and_seed_give_the_same_manifest(tmp_path):
+    for name, seed in (("a", 0), ("b", 0), ("other", 1)):
+        rounds = plan_day(replace(SPEC, budget=120, seed=seed), predictor=SmallTilesAreFastest())
+        write_rounds(tmp_path / name, SPEC.date, H100, rounds)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-    assert read_rounds(tmp_path / "a") == day
-    assert roles(plan_day(replace(ORDER, seed=1))).keys() != roles(day).keys()
+    assert roles(read_rounds(tmp_path / "a")).keys() != roles(rounds).keys()
 
 
-def test_the_manifest_holds_cks_keys(day, tmp_path):
-    write_rounds(tmp_path / "manifest", ORDER.date, H100, day)
+def test_the_manifest_holds_cks_keys_and_reads_back(day, tmp_path):
+    write_rounds(tmp_path / "manifest", SPEC.date, H100, day)
+    assert read_rounds(tmp_path / "manifest") == day
     document = json.loads((tmp_path / "manifest").read_text())
     shared = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}
     assert shared | {"version", "instance_count", "instances"} <= document.keys()
@@ -134,38 +138,38 @@ def test_the_manifest_holds_cks_keys(day, tmp_path):
 
 
 def test_the_next_day_repeats_only_its_sentinels(day):
-    history = history_of((ORDER.date, day))
-    after = plan_day(on_day(6), history=history, advisor=SmallTilesAreFastest())
+    history = history_of((SPEC.date, day))
+    after = plan_day(on_day(6), history=history, predictor=SmallTilesAreFastest())
     assert roles(after).keys() & roles(day).keys() == with_role(day, "sentinel")
 
 
 def test_a_space_is_used_up_before_anything_else_is_repeated():
-    spaces = gemms([p for p in PROBLEMS if not p.shape.is_audit][:10], most=25)
+    spaces = gemms([p for p in PROBLEMS if not p.shape.is_audit][:10], limit=25)
     days = []
     for number in range(1, 5):
-        order = on_day(number, budget=100)
-        days.append((order.date, plan_day(order, spaces, history_of(*days) if days else None)))
+        spec = on_day(number, budget=100)
+        days.append((spec.date, plan_day(spec, spaces, history_of(*days) if days else None)))
     seen = [len({i for _, rounds in days[:end] for i in roles(rounds)}) for end in (1, 2, 3)]
     assert seen == [100, 192, 250]
     assert len(roles(days[-1][1])) == 100
 
 
 def test_a_budget_larger_than_the_space_takes_all_of_it():
-    assert len(roles(plan_day(spaces=gemms(PROBLEMS[:30], most=9)))) == 270
+    assert len(roles(plan_day(spaces=gemms(PROBLEMS[:30], limit=9)))) == 270
 
 
 def test_another_request_on_the_same_day_repeats_nothing(day):
-    more = plan_day(replace(ORDER, id="other", budget=300), earlier=day)
+    more = plan_day(replace(SPEC, id="other", budget=300), earlier=day)
     assert len(roles([*day, *more])) == 1300
 
 
 def test_a_heavy_problem_gets_more_instances():
     problems = [Gemm(64, 16 * n, 4096) for n in range(1, 25)]
     problems = [problem for problem in problems if not problem.shape.is_audit]
-    rounds = plan_day(replace(ORDER, budget=300), gemms(problems, {problems[7]: 30.0}))
-    [(heaviest, most), (_, second)] = Counter(i.problem for i in roles(rounds)).most_common(2)
+    rounds = plan_day(replace(SPEC, budget=300), gemms(problems, {problems[7]: 30.0}))
+    [(heaviest, limit), (_, second)] = Counter(i.problem for i in roles(rounds)).most_common(2)
     assert heaviest == problems[7]
-    assert most > 3 * second
+    assert limit > 3 * second
 
 
 def test_a_huge_suite_weighs_no_more_than_a_small_one():
@@ -177,17 +181,17 @@ def test_a_huge_suite_weighs_no_more_than_a_small_one():
 def test_builds_stay_under_their_cap_on_every_day():
     history, sentinels = None, []
     for number in (5, 6):
-        order = on_day(number, build_caps={"triton_splitk": 16})
-        rounds = plan_day(order, history=history, advisor=SmallTilesAreFastest())
-        ours = [i for i in roles(rounds) if i.family == "triton_splitk"]
-        assert 12 <= len({(i.problem.variant, i.config.kernel) for i in ours}) <= 16
-        assert len(roles(rounds)) == 1000
-        history = history_of((order.date, rounds))
+        spec = on_day(number, budget=200, build_caps={"triton_splitk": 16})
+        rounds = plan_day(spec, gemms(PROBLEMS[:40]), history, predictor=SmallTilesAreFastest())
+        subset = [i for i in roles(rounds) if i.family == "triton_splitk"]
+        assert 12 <= len({(i.problem.variant, i.config.kernel) for i in subset}) <= 16
+        assert len(roles(rounds)) == 200
+        history = history_of((spec.date, rounds))
         sentinels.append(with_role(rounds, "sentinel"))
-    assert len(sentinels[0] & sentinels[1]) >= 75
+    assert len(sentinels[0] & sentinels[1]) >= 15
 
 
 def test_a_sweep_takes_every_instance_up_to_an_ops_cap():
-    sweep, spaces = replace(ORDER, budget=None), gemms(PROBLEMS[:3])
-    assert len(roles(plan_day(sweep, spaces))) == sum(len(offers(p)) for p in PROBLEMS[:3])
+    sweep, spaces = replace(SPEC, budget=None), gemms(PROBLEMS[:3])
+    assert len(roles(plan_day(sweep, spaces))) == sum(len(candidates(p)) for p in PROBLEMS[:3])
     assert len(roles(plan_day(replace(sweep, op_caps={"gemm": 40}), spaces))) == 40

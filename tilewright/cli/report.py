@@ -1,4 +1,4 @@
-"""`report`."""
+"""The `report` command."""
 
 import datetime as dt
 from pathlib import Path
@@ -15,7 +15,7 @@ from tilewright.cli import options
     type=options.FILE,
     help="An .html file, or a folder.  [default: report.html in the home]",
 )
-@click.option("--target", type=options.LABEL, help="Only this target.  [default: all]")
+@click.option("--target", type=options.LABEL, help="Report on this target only.  [default: all]")
 @click.option(
     "--date", type=options.DATE, help="The day to describe.  [default: each target's latest]"
 )

@@ -1,4 +1,4 @@
-"""`suites list` and `suites show`."""
+"""The `suites list` and `suites show` commands."""
 
 import click
 
@@ -9,20 +9,16 @@ from tilewright.core.log import log
 
 @click.group()
 def suites() -> None:
-    """The built-in lists of problems, and yours."""
+    """List the built-in suites, or show the problems of one."""
 
 
 @suites.command("list")
 @options.table_format
 def list_(style: str) -> None:
-    """Each built-in suite, with its count of distinct problems."""
-    from tilewright.suites import SUITES
+    """List each built-in suite, with its number of distinct problems."""
+    from tilewright.suites import summarise_suites
 
-    rows = (
-        (one.name, ", ".join({p.op: None for p in one.weights}), len(one.weights), one.description)
-        for one in (make() for make in SUITES.values())
-    )
-    print_table(["name", "op", "problems", "description"], rows, style)
+    print_table(["name", "op", "problems", "description"], summarise_suites(), style)
 
 
 @suites.command()
@@ -30,7 +26,7 @@ def list_(style: str) -> None:
 @options.file_defaults
 @options.table_format
 def show(name: str, dtype: str | None, layout: str | None, style: str) -> None:
-    """The problems of a built-in suite, or of a file of shapes as it would be read."""
+    """Show the problems of a built-in suite, or of a file of shapes as it would be read."""
     from tilewright.formats.problems import ReadOptions
     from tilewright.suites import fft
     from tilewright.workflows.suites import find_suite
@@ -41,8 +37,8 @@ def show(name: str, dtype: str | None, layout: str | None, style: str) -> None:
     if source.name.startswith(fft.FFT_PREFIX):
         print_table(fft.COLUMNS, (list(row.values()) for row in fft.fft_table(source.name)), style)
         return
-    rows = (
-        (p.op, p.variant.dtype, p.variant.layout, *p.shape, int(w) if w == int(w) else w, p.key)
-        for p, w in source.load().weights.items()
-    )
+    rows = []
+    for problem, weight in source.load().weights.items():
+        variant, count = problem.variant, int(weight) if weight == int(weight) else weight
+        rows.append((problem.op, variant.dtype, variant.layout, *problem.shape, count, problem.key))
     print_table(["op", "dtype", "layout", "m", "n", "k", "batch", "weight", "problem"], rows, style)

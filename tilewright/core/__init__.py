@@ -1,1 +1,1 @@
-"""The words that every other package shares: problems, families, configs, targets and plans."""
+"""The types that all packages share: problems, families, configs, targets and plans."""

@@ -1,4 +1,4 @@
-"""Element types, and the names that other tools give them."""
+"""Names the element types, and parses the names that other tools give them."""
 
 from tilewright.core.errors import unknown_name_error
 
@@ -19,7 +19,7 @@ _ALIASES = {
 
 
 def parse_dtype(text: str) -> str:
-    """Tilewright's name for a type: `torch.float16`, `f16_r` and `FP16` are all `fp16`."""
+    """Return Tilewright's name for a type: `torch.float16`, `f16_r` and `FP16` are all `fp16`."""
     name = text.strip().lower().removeprefix("torch.").removesuffix("_r")
     name = _ALIASES.get(name, name)
     if name not in _BYTES:
@@ -32,5 +32,5 @@ def element_bytes(dtype: str) -> float:
 
 
 def default_out_dtype(dtype: str) -> str:
-    """The type of a product's output where none is stated. An 8-bit float cannot hold a sum."""
+    """Return a GEMM's default output type: the input's, or bf16, since fp8 cannot hold a sum."""
     return "bf16" if dtype.endswith(("fp8", "bf8")) else dtype

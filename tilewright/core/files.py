@@ -1,4 +1,4 @@
-"""Stored files that survive a kill at any moment, and that say which format they are in."""
+"""Locates the home, and writes files that survive a kill and that state their format."""
 
 import fcntl
 import hashlib
@@ -11,33 +11,32 @@ from typing import Any
 
 from tilewright.core.errors import TilewrightError
 
-# MERGED: Where the home and the settings are. The pipeline and a bare runner must agree on both.
-
 
 def home_folder() -> Path:
+    """Return `$TILEWRIGHT_HOME`, or else `.tilewright` in the current folder."""
     return Path(os.environ.get("TILEWRIGHT_HOME") or ".tilewright").expanduser().absolute()
 
 
 def find_settings_file(home: Path, name: str) -> Path | None:
-    """In the current folder, or else in the home."""
+    """Return the file called `name` in the current folder, or else in the home, or None."""
     return next((path for path in (Path.cwd() / name, home / name) if path.exists()), None)
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write. It becomes `path`, whole, only if the block finishes."""
+    """Yield a temporary path to write, and rename it to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
-        yield scratch
-        _flush(scratch)
-        scratch.replace(path)
-        _flush(path.parent)
+        yield temporary
+        _fsync(temporary)
+        temporary.replace(path)
+        _fsync(path.parent)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -46,8 +45,8 @@ def _flush(path: Path) -> None:
 
 
 def atomic_write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    with atomic_write(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 @contextmanager
@@ -65,18 +64,18 @@ def file_lock(path: Path, on_wait: Callable[[], None] | None = None) -> Iterator
 
 
 def stable_hash(*parts: object) -> str:
-    """Sixteen hex digits that identify `parts`, the same in every process and release."""
+    """Return 16 hex digits that identify `parts`, the same in every process and release."""
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def format_header(kind: str, version: int) -> dict[str, Any]:
-    """The keys that open every JSON document that Tilewright stores."""
+    """Return the first keys of a stored JSON document, which give its format and version."""
     return {"format": f"tilewright-{kind}", "format_version": version}
 
 
 def check_format_header(document: object, kind: str, version: int, origin: object) -> None:
-    """Refuse a document of another kind, or from a release newer than this one."""
+    """Raise if a document is of another kind, or was written by a newer release."""
     if not isinstance(document, Mapping) or document.get("format") != f"tilewright-{kind}":
         raise TilewrightError(f"{origin} is not a Tilewright {kind} file.")
     found = document.get("format_version")
@@ -88,7 +87,7 @@ def check_format_header(document: object, kind: str, version: int, origin: objec
 
 
 def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read a JSON document that opens with `stamp(kind, version)` or an older one."""
+    """Read a JSON document, checking that it is of this kind and no newer than `version`."""
     try:
         document: dict[str, Any] = json.loads(path.read_bytes())
     except OSError as error:

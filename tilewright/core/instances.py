@@ -1,4 +1,4 @@
-"""Configs, and instances: a problem with one config of one family."""
+"""Defines configs, and instances: a problem together with one config of one family."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ SPLIT_AXIS = "split_k"
 
 
 def in_axis_order(names: Iterable[str]) -> list[str]:
-    """The order in which axes are always shown: the tile, the rest by name, then the split."""
+    """Sort axis names for display: the tile first, then the rest by name, then the split."""
     rank = {"tile_m": 0, "tile_n": 1, "tile_k": 2, SPLIT_AXIS: 4}
     return sorted(names, key=lambda name: (rank.get(name, 3), name))
 
@@ -37,30 +37,30 @@ class Config:
 
     @cached_property
     def key(self) -> str:
-        """The text form: compact JSON, which identifies the config wherever it is stored."""
+        """The config as compact JSON, which identifies it wherever it is stored."""
         return json.dumps(self.axes, separators=(",", ":"), ensure_ascii=False)
 
     def get_int(self, axis: str) -> int:
-        """The value of an axis that counts something, such as a tile size; 1 if it is absent."""
+        """Return the value of an integer axis, such as a tile size, or 1 if it is absent."""
         return int(self.axes.get(axis, 1))
 
-    @property
+    @cached_property
     def tile(self) -> tuple[int, int, int]:
         return self.get_int("tile_m"), self.get_int("tile_n"), self.get_int("tile_k")
 
-    @property
+    @cached_property
     def split_k(self) -> int:
         return self.get_int(SPLIT_AXIS)
 
     @cached_property
     def kernel(self) -> "Config":
-        """This config less its split: one kernel serves every split."""
+        """This config without its split, since one kernel serves every split."""
         return Config(tuple(item for item in self.items if item[0] != SPLIT_AXIS))
 
     def transposed(self) -> "Config":
-        """The config that cuts C^T as this one cuts C."""
-        other = {"tile_m": "tile_n", "tile_n": "tile_m"}
-        return Config.of({other.get(name, name): value for name, value in self.items})
+        """Return the config that tiles C^T in the way that this one tiles C."""
+        swapped = {"tile_m": "tile_n", "tile_n": "tile_m"}
+        return Config.of({swapped.get(name, name): value for name, value in self.items})
 
     def with_split(self, split_k: int) -> "Config":
         return Config((*self.kernel.items, (SPLIT_AXIS, split_k)))
@@ -68,12 +68,14 @@ class Config:
 
 @lru_cache(maxsize=1 << 16)
 def parse_config(key: str) -> Config:
-    """The inverse of `Config.key`."""
+    """Return the config whose `Config.key` is `key`."""
     return Config.of(json.loads(key))
 
 
 @dataclass(frozen=True)
 class Instance:
+    """A problem with one config of one family. It is the unit that is timed."""
+
     problem: Problem
     family: str
     config: Config

@@ -1,4 +1,4 @@
-"""The `tilewright` logger, and the handler that the commands use to show its messages."""
+"""Provides the `tilewright` logger and a progress display, with only the standard library."""
 
 import logging
 import sys
@@ -6,6 +6,9 @@ import time
 from typing import Self
 
 log = logging.getLogger("tilewright")
+
+_TERMINAL_INTERVAL_S = 0.2  # between updates of a progress line
+_LOG_INTERVAL_S = 10.0
 
 
 class _StderrHandler(logging.Handler):
@@ -31,24 +34,18 @@ def logs_to_terminal() -> bool:
     return _STDERR in log.handlers and sys.stderr.isatty()
 
 
-# MERGED: Shows progress and the time left. A GPU host may have no library for this.
-
-_TERMINAL_INTERVAL_S = 0.2
-_LOG_INTERVAL_S = 10.0
-
-
 def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
 class Progress:
-    """Rewrites one line on a terminal; in a log, adds a line now and then."""
+    """Shows progress and the time left: as one redrawn line on a terminal, or else in the log."""
 
     def __init__(self, label: str, total: int) -> None:
         self._label, self._total, self._done = label, total, 0
         self._on_terminal = logs_to_terminal()
-        self._started = self._shown = time.monotonic()
+        self._started = self._last_shown = time.monotonic()
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -64,12 +61,12 @@ class Progress:
         self._done += count
         now = time.monotonic()
         interval = _TERMINAL_INTERVAL_S if self._on_terminal else _LOG_INTERVAL_S
-        if now - self._shown >= interval and 0 < self._done < self._total:
-            left = (now - self._started) * (self._total - self._done) / self._done
-            self._show(f", about {format_duration(left)} left")
+        if now - self._last_shown >= interval and 0 < self._done < self._total:
+            remaining_s = (now - self._started) * (self._total - self._done) / self._done
+            self._show(f", about {format_duration(remaining_s)} left")
 
     def _show(self, suffix: str) -> None:
-        self._shown = time.monotonic()
+        self._last_shown = time.monotonic()
         line = f"{self._label}: {self._done:,} of {self._total:,}{suffix}"
         if self._on_terminal:
             print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)

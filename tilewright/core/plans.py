@@ -1,4 +1,4 @@
-"""A plan: the instances that a runner is asked to time. It holds data, never a command."""
+"""Defines a plan: the instances that a runner is asked to time. It holds data, never a command."""
 
 import datetime as dt
 import json
@@ -19,10 +19,9 @@ class Plan:
     date: dt.date
     target: Target
     instances: tuple[Instance, ...]
-    notes: Mapping[str, str] = field(default_factory=dict)  # for the rows of some problems, by key
-    last_good_instance: Instance | None = (
-        None  # one that has worked, and so can test a device that is in doubt
-    )
+    notes: Mapping[str, str] = field(default_factory=dict)  # for result rows, by problem key
+    # An instance that has worked, with which the runner can test a device that may be faulty.
+    last_good_instance: Instance | None = None
 
     def to_text(self) -> str:
         head = {

@@ -1,17 +1,15 @@
-"""What can come of timing an instance."""
+"""Defines a result's status, and the constants that writers and readers of results share."""
 
 import datetime as dt
 from enum import StrEnum
 
-# MERGED: The dates that results can have.
-
-FIRST_DATE = dt.date(2010, 1, 1)  # early enough for any GPU library's history
-
-
+FIRST_DATE = dt.date(2010, 1, 1)  # the earliest date of a result; before any GPU library's history
 RESULTS_VERSION = 1  # of the JSON Lines that the runner writes and `import` reads
 
 
 class Status(StrEnum):
+    """The outcome of an attempt to time an instance."""
+
     OK = "ok"
     WRONG = "wrong"  # the output failed its check
     UNSUPPORTED = "unsupported"  # the config does not build for, or fit, the device

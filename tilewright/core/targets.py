@@ -1,51 +1,21 @@
-"""Targets: the device models that results belong to."""
+"""Defines targets, the device models that results belong to, and facts about known devices."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.errors import TilewrightError, unknown_name_error
-
-# MERGED: The dense arithmetic rates of devices, from their makers' data sheets.
-
-# The boost clock in GHz, then what one CU does in a cycle: operations on elements of 8, 4, 2 and 1
-# bytes, and on narrower ones. The rate for 4 bytes is tf32's where the device has it, since
-# libraries time that under the name of fp32.
-_RATES = {
-    "gfx900": (1.6, 8, 128, 256, 512, 512),
-    "gfx906": (1.8, 64, 128, 256, 512, 1024),
-    "gfx908": (1.502, 64, 256, 1024, 1024, 1024),
-    "gfx90a": (1.7, 256, 256, 1024, 1024, 1024),
-    "gfx942": (2.1, 256, 1024, 2048, 4096, 4096),
-    "gfx950": (2.4, 128, 2048, 4096, 8192, 16384),
-    "gfx1100": (2.5, 8, 256, 512, 512, 1024),
-    "gfx1201": (2.97, 8, 256, 1024, 2048, 4096),
-    "sm_70": (1.6, 64, 128, 1024, 1024, 1024),
-    "sm_80": (1.41, 128, 1024, 2048, 4096, 8192),
-    "sm_90": (1.98, 256, 2048, 4096, 8192, 8192),
-}
-_WIDTHS = (8, 4, 2, 1, 0.5)
-
-
-def peak_tflops(arch: str, cu_count: int, dtype: str) -> float | None:
-    """The most that the device can do with inputs of `dtype`, or None if that is not known."""
-    if arch not in _RATES:
-        return None
-    ghz, *per_cycle = _RATES[arch]
-    width = element_bytes(dtype) / (2 if dtype.startswith("complex") else 1)
-    column = next((i for i, least in enumerate(_WIDTHS) if width >= least), -1)
-    return per_cycle[column] * cu_count * ghz / 1e3
-
 
 _MAX_CPU_THREADS = 8  # past this, waking the threads takes longer than a small kernel
 
 # Shared memory (LDS) that one workgroup may use, where it is not 64 KiB.
 _SHARED_KIB = {"gfx950": 160, "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "sm_100": 227}
 
-# Marketing names, with the architecture and CUs of what one process sees: an MI250X is one die.
-_MODELS = {
+# Marketing names, with the architecture and CUs that one process sees (of an MI250X, one die).
+_DEVICES = {
     "mi25": ("gfx900", 64), "mi50": ("gfx906", 60), "mi60": ("gfx906", 64),
     "mi100": ("gfx908", 120),
     "mi210": ("gfx90a", 104), "mi250": ("gfx90a", 104), "mi250x": ("gfx90a", 110),
@@ -58,19 +28,30 @@ _MODELS = {
     "h100": ("sm_90", 132), "h200": ("sm_90", 132), "gh200": ("sm_90", 132),
     "h100pcie": ("sm_90", 114), "b200": ("sm_100", 148),
 }  # fmt: skip
-# Longest first, and with any separator where digits meet letters: MI-300X, RX 9070 XT.
-_MODEL = re.compile(
-    "(?<![a-z0-9])({})(?![a-z0-9])".format(
-        "|".join(
-            "[-_ ]?".join(re.findall("[a-z]+|[0-9]+", name))
-            for name in sorted(_MODELS, key=len, reverse=True)
-        )
-    )
-)
+
+# Dense peak rates from the makers' data sheets: the boost clock in GHz, then one CU's operations
+# per cycle on elements of 8, 4, 2 and 1 bytes, and on narrower ones. The rate for 4 bytes is that
+# of tf32 where the device has it, since libraries time tf32 under the name fp32.
+_PEAK_RATES = {
+    "gfx900": (1.6, 8, 128, 256, 512, 512),
+    "gfx906": (1.8, 64, 128, 256, 512, 1024),
+    "gfx908": (1.502, 64, 256, 1024, 1024, 1024),
+    "gfx90a": (1.7, 256, 256, 1024, 1024, 1024),
+    "gfx942": (2.1, 256, 1024, 2048, 4096, 4096),
+    "gfx950": (2.4, 128, 2048, 4096, 8192, 16384),
+    "gfx1100": (2.5, 8, 256, 512, 512, 1024),
+    "gfx1201": (2.97, 8, 256, 1024, 2048, 4096),
+    "sm_70": (1.6, 64, 128, 1024, 1024, 1024),
+    "sm_80": (1.41, 128, 1024, 2048, 4096, 8192),
+    "sm_90": (1.98, 256, 2048, 4096, 8192, 8192),
+}
+_RATE_WIDTHS = (8, 4, 2, 1, 0.5)
 
 
 @dataclass(frozen=True)
 class Target:
+    """A device model: its name, its architecture and its number of compute units (CUs)."""
+
     name: str
     arch: str
     cu_count: int
@@ -100,6 +81,7 @@ class Target:
 
     @property
     def shared_bytes(self) -> int:
+        """The shared memory (LDS) that one workgroup may use."""
         return _SHARED_KIB.get(self.arch, 64) * 1024
 
 
@@ -122,7 +104,7 @@ BUILT_IN_TARGETS: Mapping[str, Target] = {
 def identify_target(
     arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS
 ) -> Target:
-    """The target of a device. One that matches none of `known` is named `<arch>_<CUs>`."""
+    """Return a device's target. A device that matches none of `known` is named `<arch>_<CUs>`."""
     if arch == "cpu":
         return Target("cpu", arch, cu_count)
     for target in known.values():
@@ -131,27 +113,47 @@ def identify_target(
     return Target(f"{arch}_{cu_count}", arch, cu_count)
 
 
+@cache
+def _device_pattern() -> re.Pattern[str]:
+    """Match the longest marketing name, with optional separators, as in MI-300X or RX 9070 XT."""
+    names = sorted(_DEVICES, key=len, reverse=True)
+    spellings = ("[-_ ]?".join(re.findall("[a-z]+|[0-9]+", name)) for name in names)
+    return re.compile(f"(?<![a-z0-9])({'|'.join(spellings)})(?![a-z0-9])")
+
+
 def cu_counts_by_device(arch: str) -> dict[str, int]:
-    """The marketing names of an architecture's devices, with their CU counts."""
-    return {name.upper(): count for name, (own, count) in _MODELS.items() if own == arch}
+    """Return the CU count of each known device of an architecture, by marketing name."""
+    return {name.upper(): cus for name, (found, cus) in _DEVICES.items() if found == arch}
 
 
 def devices_named_in(text: str) -> set[tuple[str, int]]:
-    """The architecture and CU count of each device that `text` names, as in `Instinct MI300X`."""
-    return {_MODELS[re.sub("[-_ ]", "", name)] for name in _MODEL.findall(text.lower())}
+    """Return the (architecture, CU count) of each device named in `text`, as `Instinct MI300X`."""
+    names = _device_pattern().findall(text.lower())
+    return {_DEVICES[re.sub("[-_ ]", "", name)] for name in names}
 
 
 def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
-    """The target that a user names: one of `known`, `<arch>_<CUs>`, or a marketing name."""
+    """Return the target that a user names: one of `known`, `<arch>_<CUs>` or a marketing name."""
     name = text.strip().lower()
     if name in known:
         return known[name]
     if match := re.fullmatch(r"(gfx[0-9a-f]+|sm_[0-9]+)_([0-9]{1,6})", name):
         return identify_target(match[1], int(match[2]), known)
-    # The whole text must be the name: h100-lab is a target of the user's own, or a slip.
-    if match := _MODEL.fullmatch(re.sub(r"^((amd|nvidia|instinct|radeon|pro|ai)[-_ ])+", "", name)):
+    # The whole text must match: h100-lab is either a user's own target or a typing mistake.
+    unbranded = re.sub(r"^((amd|nvidia|instinct|radeon|pro|ai)[-_ ])+", "", name)
+    if match := _device_pattern().fullmatch(unbranded):
         return identify_target(*devices_named_in(match[0]).pop(), known)
     raise TilewrightError(
-        f"{unknown_name_error('target', text, known)} Name any other device by its model, as in MI308X, "
-        "or as <arch>_<CUs>, as in gfx942_80."
+        f"{unknown_name_error('target', text, known)} Name any other device by its model, as in "
+        "MI308X, or as <arch>_<CUs>, as in gfx942_80."
     )
+
+
+def peak_tflops(arch: str, cu_count: int, dtype: str) -> float | None:
+    """Return the device's peak dense rate for inputs of `dtype`, or None if it is not known."""
+    if arch not in _PEAK_RATES:
+        return None
+    ghz, *per_cycle = _PEAK_RATES[arch]
+    width = element_bytes(dtype) / (2 if dtype.startswith("complex") else 1)
+    column = next((i for i, min_width in enumerate(_RATE_WIDTHS) if width >= min_width), -1)
+    return per_cycle[column] * cu_count * ghz / 1e3

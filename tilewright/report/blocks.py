@@ -1,4 +1,4 @@
-"""What a page is made of. Every string here is plain text, which the template escapes."""
+"""Defines the blocks of a page. Every string is plain text, which the template escapes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ class Cell:
     text: str
     kind: Literal["text", "number", "code", "badge", "bar"] = "text"
     tone: Tone = "plain"
-    detail: str = ""  # in small print, below
-    share: float = 0.0  # how long a bar is, from 0 to 1
+    detail: str = ""  # shown below, in small print
+    share: float = 0.0  # the length of a bar, from 0 to 1
 
 
 @dataclass(frozen=True)
 class Table:
-    """Left out of the page if it has no rows."""
+    """A table, which is left out of the page if it has no rows."""
 
     title: str
     columns: Sequence[str]
@@ -41,26 +41,26 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Beside:
-    """Side by side, where the window is wide enough."""
+class SideBySide:
+    """Blocks that are shown side by side if the window is wide enough."""
 
     blocks: Sequence["Block"]
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One view at a time, picked from a list by its name."""
+class Dropdown:
+    """Named views, of which a drop-down list shows one at a time."""
 
     label: str
     views: Sequence[tuple[str, Sequence["Block"]]]
 
 
-Block: TypeAlias = Table | Chart | Note | Beside | Choice
+Block: TypeAlias = Table | Chart | Note | SideBySide | Dropdown
 
 
 @dataclass(frozen=True)
 class Headline:
-    """A section's one figure, for the top of the page."""
+    """A section's main figure, which is shown at the top of the page."""
 
     label: str
     value: str
@@ -70,7 +70,7 @@ class Headline:
 
 @dataclass(frozen=True)
 class Section:
-    name: str  # its anchor
+    name: str  # the section's anchor in the page
     title: str
     intro: str
     blocks: Sequence[Block]

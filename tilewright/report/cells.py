@@ -1,4 +1,4 @@
-"""How figures and names are written, in tables and in sentences."""
+"""Formats numbers and names for tables and sentences."""
 
 from pathlib import PurePath
 
@@ -8,28 +8,30 @@ from tilewright.report.blocks import Cell, Tone
 NONE = "\N{EN DASH}"
 BY = "\N{MULTIPLICATION SIGN}"
 
-_LONGEST_TEXT = 240
+_MAX_TEXT_LENGTH = 240
 
 
-def clip(words: str, most: int = _LONGEST_TEXT) -> str:
-    return words if len(words) <= most else f"{words[: most - 1]}…"
+def clip(value: str, max_length: int = _MAX_TEXT_LENGTH) -> str:
+    """Shorten text to `max_length`, ending it with an ellipsis."""
+    return value if len(value) <= max_length else f"{value[: max_length - 1]}…"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralise(count: int, noun: str) -> str:
+    """Return a count with its noun, in the plural if needed."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def rounded(value: float) -> str:
-    """Three figures or the whole number, and no exponent for what is large."""
+def format_number(value: float) -> str:
+    """Format with three significant figures, or as a whole number from 100 up."""
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def micros(time_us: float) -> str:
-    return f"{rounded(time_us)} µs"
+def format_us(time_us: float) -> str:
+    return f"{format_number(time_us)} µs"
 
 
-def change(ratio: float) -> str:
-    """A ratio of times, new over old, as the change in time."""
+def format_change(ratio: float) -> str:
+    """Format a ratio of times, new over old, as a percentage change."""
     return f"{ratio - 1:+z,.1%}"
 
 
@@ -39,14 +41,14 @@ def config_text(key: str) -> str:
     return " ".join([*tile, *(f"{name}={value}" for name, value in axes.items())])
 
 
-def place(source: str, line: int | None) -> str:
-    """A file without its folders, which say nothing to those who are sent the page."""
+def source_location(source: str, line: int | None) -> str:
+    """Return a file's name and line. Its folders mean nothing to those who are sent the page."""
     return PurePath(source).name + (f", line {line}" if line else "")
 
 
-def left_out(shown: int, total: int, view: str) -> str:
-    """The end of a caption, if a list was cut short."""
-    return f" {shown:,} of {total:,} are shown; the view {view} has them all." * (shown < total)
+def truncation_note(shown: int, total: int, view: str) -> str:
+    """Return a sentence for the end of a caption if a list was cut short, or else nothing."""
+    return f" {shown:,} of {total:,} are shown; the SQL view {view} has them all." * (shown < total)
 
 
 def text(value: object, detail: str = "") -> Cell:
@@ -67,7 +69,9 @@ def badge(value: str, tone: Tone = "plain", detail: str = "") -> Cell:
 
 
 def share(part: float, whole: float) -> Cell:
-    """0% is none and 100% is all: nothing is rounded to either."""
+    """Return a bar for a fraction. Only none is shown as 0%, and only all as 100%."""
     fraction = part / whole if whole else 0.0
-    words = "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
-    return Cell(words, "bar", share=fraction)
+    percentage = (
+        "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
+    )
+    return Cell(percentage, "bar", share=fraction)

@@ -1,7 +1,7 @@
-"""Figures, as the plain data that plotly.js draws.
+"""Builds figures as the plain data that plotly.js draws.
 
-Plotly reads a few HTML tags, links among them, in every label and hover. So all text reaches it
-through `label`.
+Plotly interprets some HTML tags, including links, in every label and hover text. All text must
+therefore pass through `label`.
 """
 
 import datetime as dt
@@ -18,37 +18,40 @@ INK, MUTED, GREY, GRID = "#1c2430", "#66707e", "#aab2bd", "#e9ecf1"
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED, "#7a6a00", "#555555")
 
-# Fixed, since Plotly finds margins by drawing again and again, and does not always settle.
+# The margins are fixed, because Plotly finds them by redrawing and does not always converge.
 MARGIN = {"l": 72, "r": 24, "t": 10, "b": 46}
 
-_LONGEST_LABEL = 90
+_MAX_LABEL_LENGTH = 90
 _FONT = '-apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 
 
 def label(*lines: object) -> str:
-    return "<br>".join(html.escape(clip(str(x), _LONGEST_LABEL), quote=False) for x in lines if x)
+    """Escape and shorten lines of text, and join them for Plotly."""
+    return "<br>".join(
+        html.escape(clip(str(x), _MAX_LABEL_LENGTH), quote=False) for x in lines if x
+    )
 
 
-def trace(kind: str, name: str, hovers: Sequence[Sequence[object]] = (), **rest: Any) -> Trace:
-    """A hover is a few lines of text for each point."""
+def trace(kind: str, name: str, hovers: Sequence[Sequence[object]] = (), **options: Any) -> Trace:
+    """Return a Plotly trace. `hovers` has a few lines of text for each point."""
     hover: Trace = {"hoverinfo": "skip"}
     if hovers:
         hover = {"hoverinfo": "text", "hovertext": [label(*lines) for lines in hovers]}
-    return {"type": kind, "name": label(clip(name, 40)), **hover, **rest}
+    return {"type": kind, "name": label(clip(name, 40)), **hover, **options}
 
 
-def axis(title: str = "", **rest: Any) -> dict[str, Any]:
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
     return {
         "title": {"text": label(title), "standoff": 8},
         "gridcolor": GRID,
         "linecolor": GRID,
         "zeroline": False,
-        **rest,
+        **options,
     }
 
 
 def date_axis(dates: Sequence[dt.date]) -> dict[str, Any]:
-    """Whole days, and at least a week of them: left alone, Plotly cuts a short span into hours."""
+    """Return an axis of at least a week, since Plotly would divide a shorter one into hours."""
     day = dt.timedelta(days=1)
     first, last = min(*dates, max(dates) - 6 * day), max(dates)
     margin = max(day, (last - first) // 40)

@@ -1,4 +1,4 @@
-"""The rows of one day, set against those before it."""
+"""Queries one day's results and compares them with earlier days'."""
 
 import datetime as dt
 from typing import NamedTuple
@@ -7,9 +7,9 @@ import polars as pl
 
 from tilewright.report.scope import Scope
 
-# More than a day apart, since a date is local and `measured_at` is UTC.
-_LATE = "abs(measured_at::DATE - date) > 1"
-_ON_TIME = f"({_LATE}) IS NOT TRUE"
+# One day's difference is allowed, since `date` is local and `measured_at` is UTC.
+_MISDATED = "abs(measured_at::DATE - date) > 1"
+_WELL_DATED = f"({_MISDATED}) IS NOT TRUE"
 _TRUSTED = "target = $target AND NOT date_assumed AND NOT disturbed"
 
 _FAMILIES = f"""
@@ -23,7 +23,7 @@ today AS (
     SELECT family, list(DISTINCT version ORDER BY version) AS versions,
         count(*) FILTER (is_timed) AS timings, count(*) FILTER (NOT is_timed) AS failures,
         count(*) FILTER (disturbed) AS disturbed, count(*) FILTER (date_assumed) AS assumed,
-        count(*) FILTER ({_LATE}) AS late
+        count(*) FILTER ({_MISDATED}) AS late
     FROM attempts WHERE date = $date GROUP BY family
 ),
 earlier AS (
@@ -42,7 +42,7 @@ WITH medians AS (
         median(time_us) FILTER (date = $date) AS time_us,
         median(time_us) FILTER (date < $date) AS earlier_us
     FROM results
-    WHERE {_TRUSTED} AND {_ON_TIME} AND date BETWEEN $since AND $date AND (
+    WHERE {_TRUSTED} AND {_WELL_DATED} AND date BETWEEN $since AND $date AND (
         date = $date OR (family, date) IN (SELECT (unnest($families), unnest($dates)))
     )
     GROUP BY family, problem, config, device, method
@@ -53,7 +53,7 @@ SELECT *, time_us / earlier_us AS ratio FROM medians WHERE ratio IS NOT NULL ORD
 _PROBLEMS = f"""
 WITH today AS (
     SELECT family, problem, device, method,
-        min((time_us, config)) FILTER ({_TRUSTED} AND {_ON_TIME}) AS fastest
+        min((time_us, config)) FILTER ({_TRUSTED} AND {_WELL_DATED}) AS fastest
     FROM results WHERE target = $target AND date = $date GROUP BY ALL
 ),
 earlier AS MATERIALIZED (
@@ -72,21 +72,21 @@ ORDER BY ALL
 """
 
 
-class Day(NamedTuple):
-    families: pl.DataFrame  # each with its counts, its versions, and its day before
-    repeats: pl.DataFrame  # instances that were also timed on their family's day before
-    problems: pl.DataFrame  # each one's fastest timing in a family, and its fastest before
+class DayRows(NamedTuple):
+    families: pl.DataFrame  # each family's counts, versions, and previous day with results
+    repeats: pl.DataFrame  # instances that were also timed on their family's previous day
+    problems: pl.DataFrame  # each problem's fastest timing in a family, on this day and before
 
 
-def read_day(scope: Scope) -> Day:
-    families = scope.ask(_FAMILIES, date=scope.date)
+def read_day(scope: Scope) -> DayRows:
+    families = scope.query(_FAMILIES, date=scope.date)
     earlier = families.drop_nulls("earlier_date")
     dates: list[dt.date] = earlier["earlier_date"].to_list()
-    repeats = scope.ask(
+    repeats = scope.query(
         _REPEATS,
         date=scope.date,
         since=min(dates, default=scope.date),
         families=earlier["family"].to_list(),
         dates=dates,
     )
-    return Day(families, repeats, scope.ask(_PROBLEMS, date=scope.date))
+    return DayRows(families, repeats, scope.query(_PROBLEMS, date=scope.date))

@@ -1,4 +1,4 @@
-"""Puts each target's sections into one HTML file that needs nothing else."""
+"""Renders every target's sections into one self-contained HTML file."""
 
 import base64
 import datetime as dt
@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 
 from tilewright.core.targets import Target
 from tilewright.report.blocks import Section
-from tilewright.report.cells import counted
+from tilewright.report.cells import pluralise
 from tilewright.report.scope import Scope
 from tilewright.report.sections import SECTIONS
 from tilewright.warehouse.schema import Connection
@@ -24,6 +24,8 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 @dataclass(frozen=True)
 class Tab:
+    """The part of the page about one target."""
+
     target: Target
     date: dt.date
     latest: dt.date
@@ -33,18 +35,23 @@ class Tab:
 
 
 def build_tab(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
-    """The sections of a target that has results, on `date` or else on its latest day."""
+    """Build the tab of a target that has results, for `date` or else for its latest day."""
     scope = Scope(connection, target, date)
-    timings, sections = int(scope.days["timings"].sum()), [make(scope) for make in SECTIONS]
+    timings, sections = (
+        int(scope.days["timings"].sum()),
+        [build_section(scope) for build_section in SECTIONS],
+    )
     return Tab(target, scope.date, scope.latest, timings, len(scope.days), sections)
 
 
 def render_page(tabs: Sequence[Tab], now: dt.datetime) -> str:
-    """`now` is in UTC."""
-    own = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    scripts = [get_plotlyjs(), own] if tabs else [own]
+    """Return the page's HTML. `now` is in UTC."""
+    page_script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
+    scripts = [get_plotlyjs(), page_script] if tabs else [page_script]
     # The page's security policy lets only these scripts run, and lets nothing be fetched.
-    hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
+    hashes = [
+        base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
+    ]
     return _template().render(
         tabs=tabs, now=now, release=version("tilewright"), scripts=scripts, hashes=hashes
     )
@@ -60,6 +67,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "default": str}
-    environment.filters["counted"] = counted
+    environment.filters["pluralise"] = pluralise
     environment.filters["kind"] = lambda block: type(block).__name__
     return environment.get_template("report.html")

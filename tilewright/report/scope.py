@@ -1,4 +1,4 @@
-"""What one tab of the report is about: a target, and a day."""
+"""Defines the scope of one tab of the report: a target and a day."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -16,16 +16,16 @@ class Scope:
     target: Target
     asked_date: dt.date | None = None
 
-    def ask(self, query: str, **values: object) -> pl.DataFrame:
-        """The rows of a query, in which `$target` is this target."""
+    def query(self, sql: str, **values: object) -> pl.DataFrame:
+        """Run a query in which `$target` is this target's name."""
         values["target"] = self.target.name
-        frame: pl.DataFrame = self.connection.sql(query, params=values).pl()
+        frame: pl.DataFrame = self.connection.sql(sql, params=values).pl()
         return frame
 
     @cached_property
     def days(self) -> pl.DataFrame:
-        """What each day brought, oldest first."""
-        return self.ask(
+        """Each day's counts of timings, failures and quarantined rows, oldest first."""
+        return self.query(
             """
             SELECT date, sum(timings)::BIGINT AS timings, sum(failures)::BIGINT AS failures,
                 sum(quarantined)::BIGINT AS quarantined
@@ -41,7 +41,7 @@ class Scope:
 
     @property
     def last_shown(self) -> dt.date:
-        """Findings and policies bear the day of their making, which can be after the latest day."""
+        """The last date of findings and policies to show. They can be newer than any result."""
         return self.asked_date or dt.date.max
 
     @property
@@ -51,12 +51,12 @@ class Scope:
 
     @cached_property
     def best(self) -> pl.DataFrame:
-        """`best_configs`, read once for the sections that share it.
+        """The rows of `best_configs`, read once for all sections.
 
-        Timings of two methods are never pooled, so `name` is the family, with the method where it
-        has several.
+        Timings taken by different methods are never pooled. The added column `name` is therefore
+        the family, followed by the method if the family has several.
         """
-        best = self.ask(
+        best = self.query(
             """
             SELECT op, family, method, dtype, layout, m, n, k, batch, problem, config, tile_m,
                 tile_n, split_k, time_us, candidates, flops, bytes_moved

@@ -1,4 +1,4 @@
-"""A family's trainings, and the chart of their scores."""
+"""Charts the scores of a family's trainings."""
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from tilewright.policy.policy_set import Score
 from tilewright.report import charts
 from tilewright.report.blocks import Chart
-from tilewright.report.cells import counted
+from tilewright.report.cells import pluralise
 
-_MOST_TRAININGS = 90  # in a chart
+_MAX_TRAININGS = 90  # in a chart
 METHODS = {
     "policy": "Policy",
     "model": "Model",
@@ -37,7 +37,7 @@ class Training(NamedTuple):
 
 
 def _first_chart(training: Training) -> Chart:
-    scores = {name: one.geomean for name, one in training.ranked if one.geomean}
+    scores = {name: score.geomean for name, score in training.ranked if score.geomean}
     bars = charts.trace(
         "bar",
         "Efficiency",
@@ -48,24 +48,22 @@ def _first_chart(training: Training) -> Chart:
     )
     y = charts.axis(autorange="reversed", showgrid=False, ticksuffix=" ")
     figure = charts.figure([bars], charts.axis("Efficiency"), y, margin=charts.MARGIN | {"l": 130})
-    return Chart("The first training", figure, "From the second on, this shows them over time.")
+    return Chart("The first training", figure, "Later trainings will be plotted over time.")
 
 
 def efficiency_chart(history: Sequence[Training]) -> Chart:
     if len(history) == 1:
         return _first_chart(history[0])
-    shown = history[-_MOST_TRAININGS:]
+    shown = history[-_MAX_TRAININGS:]
     lines = [line for name in METHODS if (line := _line(name, shown))]
     # Trainings are evenly spaced, since a backfill makes many in a minute and then none for a day.
     ticks = range(len(shown) - 1, -1, -max(1, -(-len(shown) // 6)))
-    is_daily = len({one.at.date() for one in shown}) > len(shown) / 2
+    is_daily = len({training.at.date() for training in shown}) > len(shown) / 2
     names = [f"{shown[i].at:%b %d}" + f"<br>{shown[i].at:%H:%M}" * (not is_daily) for i in ticks]
     x = charts.axis("Training (UTC)", tickvals=list(ticks), ticktext=names, showgrid=False)
-    caption = (
-        "The policy in use after each training. Audit problems add up, so the test changes too."
-    )
+    caption = "Scores of the policy in use after each training. The audit set grows over time."
     if len(shown) < len(history):
-        caption += f" The last {len(shown)} of {len(history):,} trainings."
+        caption += f" The last {len(shown)} of {len(history):,} trainings are shown."
     layout = {"legend": {"y": 1}, "margin": charts.MARGIN | {"b": 62}}
     figure = charts.figure(lines, x, charts.axis("Efficiency"), **layout)
     return Chart("Over time", figure, caption)
@@ -73,21 +71,21 @@ def efficiency_chart(history: Sequence[Training]) -> Chart:
 
 def _line(name: str, history: Sequence[Training]) -> charts.Trace | None:
     points = [
-        (index, one, score)
-        for index, one in enumerate(history)
-        if (score := one.scores.get(name)) and score.geomean
+        (index, training, score)
+        for index, training in enumerate(history)
+        if (score := training.scores.get(name)) and score.geomean
     ]
     if not points:
         return None
     hovers = [
         (
-            f"{METHODS[name]}: {score.geomean:.3f} on {counted(score.scored, 'problem')}",
-            f"{one.at:%Y-%m-%d %H:%M}, {one.verdict}",
+            f"{METHODS[name]}: {score.geomean:.3f} on {pluralise(score.scored, 'problem')}",
+            f"{training.at:%Y-%m-%d %H:%M}, {training.verdict}",
         )
-        for _, one, score in points
+        for _, training, score in points
     ]
-    is_ours = name == "policy"
-    style: dict[str, Any] = {"color": _COLOURS[name], "width": 3 if is_ours else 1.3}
+    is_policy = name == "policy"
+    style: dict[str, Any] = {"color": _COLOURS[name], "width": 3 if is_policy else 1.3}
     return charts.trace(
         "scatter",
         METHODS[name],
@@ -96,6 +94,6 @@ def _line(name: str, history: Sequence[Training]) -> charts.Trace | None:
         y=[score.geomean for _, _, score in points],
         mode="lines+markers",
         line=style,
-        marker={"size": (9 if is_ours else 6) if len(history) < 30 else 3},
-        zorder=int(is_ours),
+        marker={"size": (9 if is_policy else 6) if len(history) < 30 else 3},
+        zorder=int(is_policy),
     )

@@ -1,4 +1,4 @@
-"""A suite: a named, weighted list of problems."""
+"""Defines a suite: a named, weighted list of problems."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Suite:
 
     @classmethod
     def of(cls, name: str, description: str, entries: Iterable[tuple[Problem, float]]) -> Self:
-        """A problem that is listed twice weighs the sum of its entries."""
+        """Build a suite from (problem, weight) pairs. A repeated problem's weights are added."""
         weights: dict[Problem, float] = {}
         for problem, weight in entries:
             weights[problem] = weights.get(problem, 0.0) + weight

@@ -1,4 +1,4 @@
-"""The weight gradients of convolutional networks."""
+"""Suites of the weight gradients of convolutional networks."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -10,12 +10,12 @@ from tilewright.suites.base import Suite
 
 def resnet50() -> Suite:
     description = "ResNet-50's convolutions, weighted by how often each occurs"
-    return _suite("resnet50", description, _bottlenecks(), (1, 32, 128))
+    return _suite("resnet50", description, _resnet50_layers(), (1, 32, 128))
 
 
 def convolutions() -> Suite:
     description = "Grouped, depthwise, dilated, 1D and 3D convolutions"
-    layers = [*_grouped(), *_dilated(), *_audio(), *_volumes()]
+    layers = [*_grouped(), *_dilated(), *_audio(), *_video()]
     return _suite("convolutions", description, layers, (1, 8, 32))
 
 
@@ -34,20 +34,23 @@ def _layer(
     inputs: int,
     outputs: int,
     size: Sizes,
-    taps: int,
+    filter_size: int,
     stride: int = 1,
     dilation: int = 1,
     groups: int = 1,
 ) -> ConvBwdWeight:
-    """A layer that is padded to keep its size. The channels are those of all the groups."""
-    spatial = ((each,) * len(size) for each in (taps, stride, dilation * (taps // 2), dilation))
+    """Return a layer that is padded to keep its size. Channels are counted over all groups."""
+    spatial = (
+        (value,) * len(size)
+        for value in (filter_size, stride, dilation * (filter_size // 2), dilation)
+    )
     window, strides, padding, dilations = spatial
     channels = inputs // groups, outputs // groups
     return ConvBwdWeight(1, *channels, size, window, strides, padding, dilations, groups)
 
 
-def _bottlenecks() -> Iterator[ConvBwdWeight]:
-    """Version 1.5, where a stage's 3x3 layer is the one that halves the image."""
+def _resnet50_layers() -> Iterator[ConvBwdWeight]:
+    """Yield the layers of ResNet-50 v1.5, in which each stage's 3x3 layer halves the image."""
     yield _layer(3, 64, (224, 224), 7, stride=2)
     inputs, side = 64, 56
     for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
@@ -70,7 +73,7 @@ def _grouped() -> Iterator[ConvBwdWeight]:
 
 
 def _dilated() -> Iterator[ConvBwdWeight]:
-    """DeepLabv3: the last stage, then the pyramid."""
+    """Yield the last stage of DeepLabv3, then its pyramid pooling layers."""
     yield _layer(512, 512, (33, 33), 3, dilation=2)
     for dilation in (6, 12, 18):
         yield _layer(2048, 256, (33, 33), 3, dilation=dilation)
@@ -80,12 +83,12 @@ def _audio() -> Iterator[ConvBwdWeight]:
     for width in (384, 1280):  # Whisper's stem
         yield _layer(80, width, (3000,), 3)
         yield _layer(width, width, (3000,), 3, stride=2)
-    for taps, dilation in ((3, 1), (7, 3), (11, 5)):  # HiFi-GAN
-        yield _layer(128, 128, (2048,), taps, dilation=dilation)
+    for filter_size, dilation in ((3, 1), (7, 3), (11, 5)):  # HiFi-GAN
+        yield _layer(128, 128, (2048,), filter_size, dilation=dilation)
 
 
-def _volumes() -> Iterator[ConvBwdWeight]:
-    """C3D."""
+def _video() -> Iterator[ConvBwdWeight]:
+    """Yield the 3D layers of C3D."""
     for inputs, outputs, frames, side in ((64, 128, 16, 56), (128, 256, 8, 28), (256, 512, 4, 14)):
         yield _layer(inputs, outputs, (frames, side, side), 3)
     yield _layer(512, 512, (2, 7, 7), 3)

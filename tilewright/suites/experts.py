@@ -1,4 +1,4 @@
-"""Mixtures of experts. The widths are the models' own; the routing is drawn, and uneven."""
+"""The suite of mixture-of-experts layers, with real models' widths and simulated routing."""
 
 import itertools
 import random
@@ -10,25 +10,25 @@ from tilewright.core.ops.grouped_gemm import GroupedGemm
 from tilewright.suites.base import Suite
 
 
-class _Model(NamedTuple):
+class _MoeModel(NamedTuple):
     hidden: int
     ffn: int  # of one expert
     experts: int
-    active: int  # for each token
-    devices: tuple[int, ...]  # that the experts are spread over
+    active: int  # experts used by each token
+    devices: tuple[int, ...]  # the numbers of devices that the experts are spread over
 
 
 _MODELS = {
-    "Mixtral 8x7B": _Model(4096, 14336, 8, 2, (1, 4)),
-    "OLMoE 1B-7B": _Model(2048, 1024, 64, 8, (1, 8)),
-    "Granite 3.0 1B-A400M": _Model(1024, 512, 32, 8, (1, 8)),
-    "Qwen3 30B-A3B": _Model(2048, 768, 128, 8, (1, 8)),
-    "gpt-oss 120B": _Model(2880, 2880, 128, 4, (8,)),
-    "DeepSeek-V3": _Model(7168, 2048, 256, 8, (8, 32)),
+    "Mixtral 8x7B": _MoeModel(4096, 14336, 8, 2, (1, 4)),
+    "OLMoE 1B-7B": _MoeModel(2048, 1024, 64, 8, (1, 8)),
+    "Granite 3.0 1B-A400M": _MoeModel(1024, 512, 32, 8, (1, 8)),
+    "Qwen3 30B-A3B": _MoeModel(2048, 768, 128, 8, (1, 8)),
+    "gpt-oss 120B": _MoeModel(2880, 2880, 128, 4, (8,)),
+    "DeepSeek-V3": _MoeModel(7168, 2048, 256, 8, (8, 32)),
 }
 # The feed-forward layers of small encoders, each copied into experts as in sparse upcycling.
 _UPCYCLED = [
-    _Model(hidden, ffn, experts, 2, (1,))
+    _MoeModel(hidden, ffn, experts, 2, (1,))
     for hidden, ffn in ((64, 256), (96, 384), (128, 512), (144, 288), (192, 768))
     for experts in (4, 8)
 ]
@@ -43,8 +43,8 @@ def moe() -> Suite:
     return Suite.of("moe", description, ((problem, 1.0) for problem in problems))
 
 
-def _layers(model: _Model, token_counts: tuple[int, ...]) -> Iterator[GroupedGemm]:
-    """The fused gate and up layer, and the down layer, on one of the devices."""
+def _layers(model: _MoeModel, token_counts: tuple[int, ...]) -> Iterator[GroupedGemm]:
+    """Yield the fused gate and up layer, and the down layer, as one of the devices runs them."""
     weights = (2 * model.ffn, model.hidden), (model.hidden, model.ffn)
     for devices, tokens in itertools.product(model.devices, token_counts):
         rows = _route(model.experts // devices, max(1, tokens * model.active // devices))
@@ -53,9 +53,10 @@ def _layers(model: _Model, token_counts: tuple[int, ...]) -> Iterator[GroupedGem
 
 
 def _route(experts: int, rows: int) -> list[int]:
-    """Rows for each expert, the first being the most popular.
+    """Return the number of rows routed to each expert. The first expert is the most popular.
 
-    Only `random()` is used: Python keeps its sequence from release to release, so keys stay put.
+    Only `random()` is used, since Python keeps its sequence the same from release to release. The
+    problems' keys therefore never change.
     """
     rng = random.Random(experts * 1_000_003 + rows)
     draws = (rng.random() for _ in range(rows))

@@ -1,4 +1,4 @@
-"""Writes the HTML report of a home."""
+"""Writes the HTML report for a home."""
 
 import datetime as dt
 from pathlib import Path
@@ -19,20 +19,21 @@ def write_report(
     target: str | None = None,
     date: dt.date | None = None,
 ) -> Path:
-    """Write the page, for one target or for all, to a file or a folder. The default is the home."""
+    """Write the report for one target or all to `output`, or else the home; return its path."""
     targets = project.stored_targets()
     if target:
         name = project.target(target).name
         if name not in targets:
-            cure = f"Give one of {', '.join(sorted(targets))}" if targets else "Leave out --target"
-            raise TilewrightError(f"{name} has no results in {project.home.root}. {cure}.")
+            advice = (
+                f"Give one of {', '.join(sorted(targets))}" if targets else "Leave out --target"
+            )
+            raise TilewrightError(f"{name} has no results in {project.home.root}. {advice}.")
         targets = {name: targets[name]}
     path = _destination(output) if output else project.home.root / REPORT_NAME
     with connect_readonly(project.home) as connection:
         tabs = [build_tab(connection, targets[name], date) for name in sorted(targets)]
-    tabs.sort(
-        key=lambda tab: (tab.latest, tab.timings), reverse=True
-    )  # the page opens on the first
+    # The page opens on the first tab.
+    tabs.sort(key=lambda tab: (tab.latest, tab.timings), reverse=True)
     try:
         atomic_write_text(path, render_page(tabs, record.utc_now()))
     except OSError as error:
@@ -43,7 +44,7 @@ def write_report(
 
 
 def refresh_report(project: Project) -> Path:
-    """One writer at a time, so that a slow one cannot replace the page with an older view."""
+    """Rewrite the home's report under a lock, so that a slow writer cannot replace a newer page."""
     with file_lock(project.home.lock("report")):
         return write_report(project)
 
@@ -51,6 +52,6 @@ def refresh_report(project: Project) -> Path:
 def _destination(output: Path) -> Path:
     if output.is_dir() or not (output.suffix or output.exists()):
         return output / REPORT_NAME
-    if output.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot replace other work
+    if output.suffix.lower() not in (".html", ".htm"):  # so that a typo cannot overwrite other work
         raise TilewrightError(f"The report is HTML, and {output} is not. End its name in .html.")
     return output

@@ -1,4 +1,4 @@
-"""The sampler alone: a space in, Composable Kernel's manifest out."""
+"""Samples a table or a CK config and writes CK's manifest, with no warehouse and no device."""
 
 import datetime as dt
 import json
@@ -20,7 +20,7 @@ from tilewright.sampling.space_filling import sample_table
 from tilewright.sampling.space_filling.table import is_seen
 
 SAMPLE_VERSION = 1
-_POOL_ROWS = 250_000
+_MIN_POOL_ROWS = 250_000
 
 
 def sample_space(
@@ -36,10 +36,11 @@ def sample_space(
     layout: str,
     folder: Path,
 ) -> Path:
+    """Sample `budget` rows of the file `space`, write a manifest in `folder`, return its path."""
     arch = target and _architecture(target)
     seed = ck_manifest.daily_seed(date, arch or "any", dtype, layout) if seed is None else seed
     if _is_ck_config(space):
-        pool = max(_POOL_ROWS, 4 * budget)
+        pool = max(_MIN_POOL_ROWS, 4 * budget)
         feasible = read_ck_config(space, arch, dtype, seed=seed, pool_rows=pool)
         rows, count = feasible.rows, feasible.count
         if not arch:
@@ -56,7 +57,7 @@ def sample_space(
     log.info(f"Chose {len(chosen):,} of {count:,} feasible rows.")
     if seen is not None and (repeats := int(is_seen(chosen, seen).sum())):
         log.info(f"The space is used up, so {repeats:,} of them are in the excluded manifests too.")
-    header = ck_manifest.Header(
+    header = ck_manifest.CkHeader(
         op=op, dtype=dtype, layout=layout, arch=arch or "any", seed=seed, tier=str(budget)
     )
     document = format_header("sample", SAMPLE_VERSION) | ck_manifest.manifest(
@@ -67,7 +68,7 @@ def sample_space(
 
 
 def _architecture(target: str) -> str:
-    """CK's rules depend on the architecture alone, so one with no built-in target will do."""
+    """Return a target's architecture. CK's rules need no more, so a bare `gfx90a` is accepted."""
     name = target.strip().lower()
     is_bare = name.startswith("gfx") and name.isalnum() and name not in BUILT_IN_TARGETS
     return name if is_bare else find_target(name).arch
@@ -75,7 +76,7 @@ def _architecture(target: str) -> str:
 
 def _is_ck_config(path: Path) -> bool:
     with open_bytes(path) as file:
-        head = file.read(1 << 16).replace(b"\0", b"")  # so that UTF-16 is seen too
+        head = file.read(1 << 16).replace(b"\0", b"")  # so that UTF-16 matches too
     return b'"tile_config"' in head or b'"trait_config"' in head
 
 

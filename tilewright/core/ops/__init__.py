@@ -1,4 +1,4 @@
-"""The ops, one file each, and the text form of their problems."""
+"""Lists the ops, and parses the text form of their problems."""
 
 from functools import lru_cache
 
@@ -10,7 +10,8 @@ from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 
 OPS: dict[str, type[Problem]] = {
-    kind.op: kind for kind in (Gemm, GemmPreshuffle, GemmMultiD, GroupedGemm, ConvBwdWeight, Fft)
+    problem_type.op: problem_type
+    for problem_type in (Gemm, GemmPreshuffle, GemmMultiD, GroupedGemm, ConvBwdWeight, Fft)
 }
 
 _ALIASES = {"gemm_universal": "gemm"}
@@ -26,7 +27,7 @@ def parse_op(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def parse_problem(text: str) -> Problem:
-    """The inverse of `Problem.key`."""
+    """Return the problem whose `Problem.key` is `text`, in any case and with any alias."""
     op, *fields = text.strip().lower().split(":")
     if not fields:
         example = OPS.get(op, Gemm).EXAMPLE

@@ -1,4 +1,4 @@
-"""The weight gradient of a grouped convolution, in one to three dimensions."""
+"""Defines the weight gradient of a grouped convolution in one to three dimensions."""
 
 import math
 import re
@@ -13,20 +13,20 @@ from tilewright.core.ops.base import Problem, Shape, Variant, check_sizes
 
 Sizes = tuple[int, ...]  # one for each spatial dimension, the outermost first
 
-_USUAL = {"stride": 1, "padding": 0, "dilation": 1}  # each is also the least allowed
+_DEFAULTS = {"stride": 1, "padding": 0, "dilation": 1}  # each is also the minimum
 
 _NUMBER = "[0-9]{1,30}"
 _SIZES = f"{_NUMBER}(?:x{_NUMBER})*"
-_FIELDS = re.compile(
+_KEY_PATTERN = (
     rf"(\w+):batch=({_NUMBER}):in=({_NUMBER}):out=({_NUMBER}):input=({_SIZES}):filter=({_SIZES})"
-    + "".join(f"(?::{name}=({_SIZES}))?" for name in _USUAL)
+    + "".join(f"(?::{name}=({_SIZES}))?" for name in _DEFAULTS)
     + f"(?::groups=({_NUMBER}))?(:channels_first)?"
 )
 
 
 @dataclass(frozen=True)
 class ConvBwdWeight(Problem):
-    """Channels are those of one group. An empty stride, padding or dilation is the usual one."""
+    """Channels are counted per group. An empty stride, padding or dilation means the default."""
 
     op: ClassVar[str] = "conv_bwd_weight"
     EXAMPLE: ClassVar[str] = (
@@ -50,14 +50,14 @@ class ConvBwdWeight(Problem):
         if not 1 <= rank <= 3:
             raise TilewrightError(f"A convolution cannot have {rank} dimensions. Give 1, 2 or 3.")
         object.__setattr__(self, "dtype", parse_dtype(self.dtype))
-        for name, usual in _USUAL.items():
-            object.__setattr__(self, name, getattr(self, name) or (usual,) * rank)
-        for name, least in {"input": 1, "filter": 1, **_USUAL}.items():
+        for name, default in _DEFAULTS.items():
+            object.__setattr__(self, name, getattr(self, name) or (default,) * rank)
+        for name, minimum in {"input": 1, "filter": 1, **_DEFAULTS}.items():
             sizes = getattr(self, name)
-            if len(sizes) != rank or min(sizes) < least:
+            if len(sizes) != rank or min(sizes) < minimum:
                 raise TilewrightError(
                     f"A {rank}D convolution cannot have {name} {_join(sizes)}. Give one size "
-                    f"of {least} or more for each dimension."
+                    f"of {minimum} or more for each dimension."
                 )
         for name in ("batch", "in_channels", "out_channels", "groups"):
             if (count := getattr(self, name)) < 1:
@@ -71,20 +71,20 @@ class ConvBwdWeight(Problem):
 
     @classmethod
     def parse(cls, fields: Sequence[str]) -> Self:
-        match = _FIELDS.fullmatch(":".join(fields))
+        match = re.fullmatch(_KEY_PATTERN, ":".join(fields))
         if not match:
             raise TilewrightError(
                 f"{':'.join([cls.op, *fields])!r} is not a convolution. Write one like "
                 f"{cls.EXAMPLE}. After the filter come any of :stride=, :padding=, :dilation=, "
                 ":groups= and :channels_first, in that order."
             )
-        dtype, batch, in_channels, out_channels, *lists, groups, first = match.groups()
+        dtype, batch, in_channels, out_channels, *lists, groups, channels_first = match.groups()
         size, window, stride, padding, dilation = (
             tuple(map(int, text.split("x"))) if text else () for text in lists
         )
         counts = int(batch), int(in_channels), int(out_channels)
         geometry = size, window, stride, padding, dilation
-        return cls(*counts, *geometry, int(groups or 1), dtype, bool(first))
+        return cls(*counts, *geometry, int(groups or 1), dtype, bool(channels_first))
 
     @cached_property
     def key(self) -> str:
@@ -92,8 +92,8 @@ class ConvBwdWeight(Problem):
             f"{self.op}:{self.dtype}:batch={self.batch}:in={self.in_channels}",
             f"out={self.out_channels}:input={_join(self.input)}:filter={_join(self.filter)}",
         ]
-        for name, usual in _USUAL.items():
-            if set(sizes := getattr(self, name)) != {usual}:
+        for name, default in _DEFAULTS.items():
+            if set(sizes := getattr(self, name)) != {default}:
                 fields.append(f"{name}={_join(sizes)}")
         fields += [f"groups={self.groups}"] * (self.groups != 1)
         return ":".join(fields + ["channels_first"] * self.channels_first)
@@ -101,19 +101,21 @@ class ConvBwdWeight(Problem):
     @cached_property
     def output(self) -> Sizes:
         return tuple(
-            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-            for size, taps, stride, padding, dilation in zip(
+            (size + 2 * padding - dilation * (filter_size - 1) - 1) // stride + 1
+            for size, filter_size, stride, padding, dilation in zip(
                 self.input, self.filter, self.stride, self.padding, self.dilation, strict=True
             )
         )
 
     def geometry(self) -> dict[str, int]:
-        """Every spatial size as a 3D convolution would have it: `input_z` to `dilation_x`."""
-        absent = 3 - len(self.input)
+        """Return every spatial size as if the convolution were 3D: `input_z` to `dilation_x`."""
+        missing_dimensions = 3 - len(self.input)
         return {
             f"{name}_{axis}": size
-            for name, usual in {"input": 1, "output": 1, "filter": 1, **_USUAL}.items()
-            for axis, size in zip("zyx", (usual,) * absent + getattr(self, name), strict=True)
+            for name, default in {"input": 1, "output": 1, "filter": 1, **_DEFAULTS}.items()
+            for axis, size in zip(
+                "zyx", (default,) * missing_dimensions + getattr(self, name), strict=True
+            )
         }
 
     @property
@@ -124,7 +126,7 @@ class ConvBwdWeight(Problem):
 
     @property
     def variant(self) -> Variant:
-        # Channels are the m of dY^T and the n of X. They lie side by side, unless they are first.
+        # The channels are the m of dY^T and the n of X. They are contiguous unless they come first.
         layout = "rcr" if self.channels_first else "crr"
         return Variant(self.op, self.dtype, layout, default_out_dtype(self.dtype))
 
@@ -135,7 +137,7 @@ class ConvBwdWeight(Problem):
     @property
     def bytes_moved(self) -> float:
         m, n, k, groups = self.shape
-        # A stride longer than the filter passes over some of the input.
+        # A stride longer than the filter skips some of the input.
         image = min(self.batch * math.prod(self.input) * self.in_channels, k * n)
         inputs = (m * k + image) * element_bytes(self.dtype)
         return float(groups * (inputs + m * n * element_bytes(self.variant.out_dtype)))

@@ -1,4 +1,4 @@
-"""FFT: `batch` transforms of one to three dimensions, identified by rocFFT's token."""
+"""Defines FFT problems: batches of 1D to 3D transforms, identified by rocFFT's token."""
 
 import math
 import re
@@ -17,7 +17,7 @@ PRECISIONS = {"fp16": "half", "fp32": "single", "fp64": "double"}
 
 _NUMBER = "[0-9]{1,30}"
 _LIST = f"{_NUMBER}(?:_{_NUMBER})*"
-_TOKEN = re.compile(
+_TOKEN = (
     f"(?P<domain>complex|real)_(?P<direction>forward|inverse)_len_(?P<lengths>{_LIST})"
     f"_(?P<precision>half|single|double)_(?P<placement>ip|op)_batch_(?P<batch>{_NUMBER})"
     f"_istride_(?P<istride>{_LIST})_(?P<itype>r|[ch][ip])"
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
 
 
 class FftOperand(NamedTuple):
-    """The input or the output of a transform. An element is a real number or a complex one."""
+    """The memory layout of a transform's input or output, in real or complex elements."""
 
     lengths: Sizes
     strides: Sizes
@@ -49,7 +49,7 @@ class FftOperand(NamedTuple):
 
     @property
     def span(self) -> int:
-        """The elements from the first to the last, with the gaps between them."""
+        """The number of elements from the first to the last, including the gaps."""
         return 1 + sum((length - 1) * stride for length, stride in self.axes)
 
     @property
@@ -58,17 +58,17 @@ class FftOperand(NamedTuple):
 
     @property
     def is_nested(self) -> bool:
-        """Whether each axis steps over all the finer ones, so that no elements can overlap."""
-        reach = 1
+        """Whether each axis's stride clears all the finer axes, so that no elements overlap."""
+        extent = 1
         for length, stride in sorted(self.axes, key=lambda axis: axis[1]):
-            if length > 1 and stride < reach:
+            if length > 1 and stride < extent:
                 return False
-            reach += (length - 1) * stride
+            extent += (length - 1) * stride
         return True
 
 
 class FftExtras(NamedTuple):
-    """What a token can say and no suite does. It keeps imported results apart from plain ones."""
+    """Token options that no suite uses. They keep imported results apart from plain FFTs."""
 
     planar_input: bool = False
     planar_output: bool = False
@@ -84,7 +84,7 @@ NO_EXTRAS = FftExtras()
 
 @dataclass(frozen=True)
 class Fft(Problem):
-    """Every stride and distance is explicit, as in the token. `Fft.of` fills in the defaults."""
+    """A batch of transforms with explicit strides and distances. `Fft.of` fills in defaults."""
 
     op: ClassVar[str] = "fft"
     EXAMPLE: ClassVar[str] = (
@@ -135,17 +135,21 @@ class Fft(Problem):
         idist: int | None = None,
         odist: int | None = None,
     ) -> Self:
-        """A transform whose data is packed, but for the strides and distances that are given."""
-        istride, ispan = _layout(lengths, istride, real and inverse, real and in_place)
-        ostride, ospan = _layout(lengths, ostride, real and not inverse, real and in_place)
+        """Return a transform whose data is packed, except for the given strides and distances."""
+        istride, ispan = _strides_and_distance(
+            lengths, istride, real and inverse, real and in_place
+        )
+        ostride, ospan = _strides_and_distance(
+            lengths, ostride, real and not inverse, real and in_place
+        )
         idist = ispan if idist is None else idist
         odist = ospan if odist is None else odist
         return cls(lengths, dtype, inverse, real, in_place, batch, istride, ostride, idist, odist)
 
     @classmethod
     def from_token(cls, token: str) -> Self:
-        """The inverse of `token`, in upper or lower case."""
-        match = _TOKEN.fullmatch(token.strip().lower())
+        """Parse a rocFFT token, in upper or lower case."""
+        match = re.fullmatch(_TOKEN, token.strip().lower())
         if not match:
             raise TilewrightError(
                 f"{token!r} is not a rocFFT token. Copy one from the `Token:` line of "
@@ -218,36 +222,38 @@ class Fft(Problem):
 
     @property
     def flops(self) -> float:
-        """The customary count, that of a radix-2 transform, whatever the lengths are."""
+        """The conventional count: that of a radix-2 transform, whatever the lengths are."""
         points = math.prod(self.lengths)
         return (2.5 if self.real else 5.0) * self.batch * points * math.log2(points)
 
     @property
     def bytes_moved(self) -> float:
-        return float(sum(side.elements * side.element_bytes for side in (self.input, self.output)))
+        return float(
+            sum(operand.elements * operand.element_bytes for operand in (self.input, self.output))
+        )
 
     @property
     def input(self) -> FftOperand:
-        return self._side(self.istride, self.idist, is_complex=not self.real or self.inverse)
+        return self._operand(self.istride, self.idist, is_complex=not self.real or self.inverse)
 
     @property
     def output(self) -> FftOperand:
-        return self._side(self.ostride, self.odist, is_complex=not (self.real and self.inverse))
+        return self._operand(self.ostride, self.odist, is_complex=not (self.real and self.inverse))
 
     @property
     def buffer_bytes(self) -> Sizes:
-        """The sizes to allocate: the input's and the output's, or the one that they share."""
+        """The sizes to allocate: the input's and the output's, or one size if in place."""
         spans = self.input.span_bytes, self.output.span_bytes
         return (max(spans),) if self.in_place else spans
 
     def why_invalid(self) -> str | None:
-        """Why these strides and distances cannot be run, if they cannot."""
-        for name, side in (("output", self.output), ("input", self.input)):
-            if not side.is_nested:
+        """Return why these strides and distances cannot be run, or None."""
+        for name, operand in (("output", self.output), ("input", self.input)):
+            if not operand.is_nested:
                 return (
-                    f"{name} elements overlap or interleave: lengths {_join(side.lengths, 'x')}, "
-                    f"strides {_join(side.strides, ',')}, batch {side.batch}, "
-                    f"distance {side.distance}"
+                    f"{name} elements overlap or interleave: "
+                    f"lengths {_join(operand.lengths, 'x')}, strides {_join(operand.strides, ',')},"
+                    f" batch {operand.batch}, distance {operand.distance}"
                 )
         if not self.in_place:
             return None
@@ -266,8 +272,8 @@ class Fft(Problem):
                 )
         return None
 
-    def _side(self, strides: Sizes, distance: int, *, is_complex: bool) -> FftOperand:
-        lengths = _hermitian(self.lengths) if self.real and is_complex else self.lengths
+    def _operand(self, strides: Sizes, distance: int, *, is_complex: bool) -> FftOperand:
+        lengths = _hermitian_lengths(self.lengths) if self.real and is_complex else self.lengths
         size = int(element_bytes(self.dtype)) * (2 if is_complex else 1)
         return FftOperand(lengths, strides, distance, self.batch, is_complex, size)
 
@@ -280,23 +286,23 @@ class Fft(Problem):
         return (itype, "R") if self.inverse else ("R", otype)
 
 
-def _hermitian(lengths: Sizes) -> Sizes:
+def _hermitian_lengths(lengths: Sizes) -> Sizes:
     return (*lengths[:-1], lengths[-1] // 2 + 1)
 
 
 @lru_cache(maxsize=1 << 15)  # the suites ask for each length in 16 kinds of transform
-def _layout(
+def _strides_and_distance(
     lengths: Sizes, strides: Sizes | None, hermitian: bool, padded: bool
 ) -> tuple[Sizes, int]:
-    """One side's strides, packed unless given, and the distance that clears one transform."""
+    """Return an operand's strides, packed unless given, and the distance between transforms."""
     _check_rank(lengths)
     if hermitian:
-        lengths = _hermitian(lengths)
+        lengths = _hermitian_lengths(lengths)
     elif padded:
-        lengths = (*lengths[:-1], 2 * _hermitian(lengths)[-1])
+        lengths = (*lengths[:-1], 2 * _hermitian_lengths(lengths)[-1])
     if strides is None:
         strides = tuple(math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
-    # Not strict: `Fft` has the message for strides of the wrong rank.
+    # The zip is not strict, because `Fft` reports strides of the wrong rank.
     return strides, max((n * step for n, step in zip(lengths, strides, strict=False)), default=1)
 
 

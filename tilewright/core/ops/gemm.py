@@ -1,4 +1,4 @@
-"""GEMM: C[m, n] = A[m, k] B[k, n], for each of `batch` sets of operands."""
+"""Defines GEMM problems: plain, with preshuffled weights, and with a fused epilogue."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _OTHER_ORDER = {"r": "c", "c": "r"}
 
 
 def parse_layout(text: str) -> str:
-    """Three of `r` and `c`, for A, B and C. A BLAS pair such as `TN` is accepted too."""
+    """Parse a layout: `r` or `c` for each of A, B and C, or a BLAS pair such as `TN`."""
     name = text.strip().lower()
     name = _BLAS_LAYOUTS.get(name, name)
     if not re.fullmatch("[rc]{3}", name):
@@ -27,7 +27,7 @@ def parse_layout(text: str) -> str:
 
 
 def transposed_layout(layout: str) -> str:
-    """The layout of C^T = B^T A^T, on the same memory."""
+    """Return the layout of C^T = B^T A^T on the same memory."""
     a, b, c = (_OTHER_ORDER[order] for order in layout)
     return b + a + c
 
@@ -43,6 +43,8 @@ def parse_shape(text: str) -> Shape:
 
 @dataclass(frozen=True)
 class Gemm(Problem):
+    """C[m, n] = A[m, k] B[k, n], for each of `batch` sets of operands."""
+
     op: ClassVar[str] = "gemm"
     EXAMPLE: ClassVar[str] = "gemm:fp16:rcr:128x4096x4096"
 
@@ -87,9 +89,9 @@ class Gemm(Problem):
 
     @cached_property
     def key(self) -> str:
-        return ":".join(self._fields())
+        return ":".join(self._key_fields())
 
-    def _fields(self) -> list[str]:
+    def _key_fields(self) -> list[str]:
         fields = [self.op, self.dtype, self.layout, f"{self.m}x{self.n}x{self.k}"]
         if self.batch != 1:
             fields.append(f"batch={self.batch}")
@@ -111,8 +113,8 @@ class Gemm(Problem):
 
     @property
     def flops(self) -> float:
-        each = 8.0 if self.dtype.startswith("complex") else 2.0
-        return each * self.batch * self.m * self.n * self.k
+        flops_per_product = 8.0 if self.dtype.startswith("complex") else 2.0
+        return flops_per_product * self.batch * self.m * self.n * self.k
 
     @property
     def bytes_moved(self) -> float:
@@ -120,33 +122,31 @@ class Gemm(Problem):
         return float(self.batch * (inputs + self.m * self.n * element_bytes(self.out_dtype)))
 
     def with_row_major_c(self) -> Self:
-        """The same work on the same memory with C row-major, through C^T = B^T A^T."""
+        """Return the equivalent problem with a row-major C, using C^T = B^T A^T."""
         if self.layout[2] == "r":
             return self
-        dtype = "_".join(reversed(self.dtype.split("_")))  # if A and B differ, they change places
+        dtype = "_".join(reversed(self.dtype.split("_")))  # mixed input types swap places too
         return replace(self, m=self.n, n=self.m, dtype=dtype, layout=transposed_layout(self.layout))
 
 
-# MERGED: A GEMM with a fused epilogue: C = (A B) * D0 * D1 ..., element by element.
-
-_USUAL_D_TENSORS = 2
-_MOST_D_TENSORS = 8
+_DEFAULT_D_TENSORS = 2
+_MAX_D_TENSORS = 8
 
 
 @dataclass(frozen=True)
 class GemmMultiD(Gemm):
-    """Each D has the sizes, the layout and the type of C."""
+    """C = (A B) * D0 * D1 ..., element by element. Each D has the sizes, layout and type of C."""
 
     op: ClassVar[str] = "gemm_multi_d"
     EXAMPLE: ClassVar[str] = "gemm_multi_d:fp16:rcr:128x4096x4096:d=1"
 
-    d_tensors: int = _USUAL_D_TENSORS
+    d_tensors: int = _DEFAULT_D_TENSORS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 1 <= self.d_tensors <= _MOST_D_TENSORS:
+        if not 1 <= self.d_tensors <= _MAX_D_TENSORS:
             raise TilewrightError(
-                f"A GEMM cannot have {self.d_tensors} D tensors. Give 1 to {_MOST_D_TENSORS}, "
+                f"A GEMM cannot have {self.d_tensors} D tensors. Give 1 to {_MAX_D_TENSORS}, "
                 "or use the op gemm for none."
             )
 
@@ -158,21 +158,23 @@ class GemmMultiD(Gemm):
                 return replace(super().parse(rest), d_tensors=int(match[1]))
         return super().parse(fields)
 
-    def _fields(self) -> list[str]:
-        return super()._fields() + [f"d={self.d_tensors}"] * (self.d_tensors != _USUAL_D_TENSORS)
+    def _key_fields(self) -> list[str]:
+        return super()._key_fields() + [f"d={self.d_tensors}"] * (
+            self.d_tensors != _DEFAULT_D_TENSORS
+        )
 
     @property
     def bytes_moved(self) -> float:
-        each = self.batch * self.m * self.n * element_bytes(self.out_dtype)
-        return super().bytes_moved + self.d_tensors * each
-
-
-# MERGED: A GEMM whose B holds weights, packed once into the order in which the kernel reads them.
+        d_tensor_bytes = self.batch * self.m * self.n * element_bytes(self.out_dtype)
+        return super().bytes_moved + self.d_tensors * d_tensor_bytes
 
 
 @dataclass(frozen=True)
 class GemmPreshuffle(Gemm):
-    """The layout gives B as it lay before packing, which is never part of the time."""
+    """A GEMM whose weights B are packed in advance, in the order in which the kernel reads them.
+
+    The layout describes B before packing. Packing is never part of the measured time.
+    """
 
     op: ClassVar[str] = "gemm_preshuffle"
     EXAMPLE: ClassVar[str] = "gemm_preshuffle:fp8:rcr:16x4096x4096"

@@ -1,4 +1,4 @@
-"""Several GEMMs of different sizes in one launch, as in a mixture of experts."""
+"""Defines grouped GEMM: several GEMMs of different sizes in one launch."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ _RUN = rf"{_NUMBER}(?:\+{_NUMBER})*x{_NUMBER}x{_NUMBER}"
 
 @dataclass(frozen=True)
 class GroupedGemm(Problem):
-    """In the key, neighbours that share n and k are written once: `12+40x512x256,3x64x64`."""
+    """The key writes n and k once for neighbours that share them: `12+40x512x256,3x64x64`."""
 
     op: ClassVar[str] = "grouped_gemm"
     EXAMPLE: ClassVar[str] = "grouped_gemm:bf16:rcr:96+7+310+99x4096x1024"
@@ -39,7 +39,7 @@ class GroupedGemm(Problem):
     def of_experts(
         cls, rows: Iterable[int], n: int, k: int, dtype: str = "fp16", layout: str = "rcr"
     ) -> Self:
-        """Groups that differ only in their rows. An expert with no rows is not launched."""
+        """Return groups that differ only in their rows, leaving out experts with no rows."""
         return cls(tuple((m, n, k) for m in rows if m), dtype, layout)
 
     @classmethod
@@ -63,7 +63,7 @@ class GroupedGemm(Problem):
 
     @property
     def shape(self) -> Shape:
-        """A batch of typical groups. Its k is the smallest, so that any split of it suits all."""
+        """The mean m and n, and the smallest k, so that a split of this k suits every group."""
         rows, columns, depths = zip(*self.groups, strict=True)
         count = len(self.groups)
         return Shape(-(-sum(rows) // count), -(-sum(columns) // count), min(depths), count)

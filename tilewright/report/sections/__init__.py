@@ -1,4 +1,4 @@
-"""The report's sections, a module each, in the order of the page."""
+"""The report's sections, one module each, in page order."""
 
 from tilewright.report.sections import (
     changes,

@@ -1,4 +1,4 @@
-"""How much has been timed, how deeply, and how much of each suite."""
+"""The section on how many problems and configs have been timed, and how much of each suite."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -8,22 +8,25 @@ import polars as pl
 
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
-from tilewright.report.blocks import Beside, Block, Cell, Chart, Headline, Section, Table
-from tilewright.report.cells import code, counted, left_out, number, share, text
+from tilewright.report.blocks import Block, Cell, Chart, Headline, Section, SideBySide, Table
+from tilewright.report.cells import code, number, pluralise, share, text, truncation_note
 from tilewright.report.scope import Scope
 from tilewright.suites import SUITES
 from tilewright.suites.fft import FFT_PREFIX as FFT_PREFIX
 
-_MOST_FAMILIES = 40
-_MOST_DAYS = 90
+_MAX_FAMILIES = 40
+_MAX_DAYS = 90
 _DAY_MS = 86_400_000
-_INTRO = "What has a valid timing at the versions in use, which is what training learns from."
+_INTRO = "Counts the valid timings at the current versions, which are the data for training."
 
 
 def section(scope: Scope) -> Section:
     problems = scope.best["problem"].n_unique()
-    instances = counted(int(scope.best["candidates"].sum()), "instance")
-    blocks: list[Block] = [_families(scope.best), Beside([_activity(scope.days), _suites(scope)])]
+    instances = pluralise(int(scope.best["candidates"].sum()), "instance")
+    blocks: list[Block] = [
+        _families(scope.best),
+        SideBySide([_activity(scope.days), _suites(scope)]),
+    ]
     headline = Headline("Problems covered", f"{problems:,}", f"by {instances}")
     return Section("coverage", "Coverage", _INTRO, blocks, headline)
 
@@ -40,30 +43,32 @@ def _families(best: pl.DataFrame) -> Table:
     families = families.sort("instances", "name", "op", descending=[True, False, False])
     rows = [
         [
-            *(code(one["name"]), text(one["op"])),
-            *(number(one[name], ",.0f") for name in ("problems", "instances", "median")),
-            _width(one),
+            *(code(family["name"]), text(family["op"])),
+            *(number(family[name], ",.0f") for name in ("problems", "instances", "median")),
+            _share_timed_widely(family),
         ]
-        for one in families.head(_MOST_FAMILIES).iter_rows(named=True)
+        for family in families.head(_MAX_FAMILIES).iter_rows(named=True)
     ]
     columns = ["Family", "Op", "Problems", "Instances", "Median configs", "Timed widely"]
     caption = (
         f"Timed widely is the share of problems with {MIN_TIMED_CONFIGS} configs or more timed. "
         "With fewer, the true best was probably never timed."
     )
-    return Table("", columns, rows, caption + left_out(len(rows), len(families), "best_configs"))
+    return Table(
+        "", columns, rows, caption + truncation_note(len(rows), len(families), "best_configs")
+    )
 
 
-def _width(family: Mapping[str, Any]) -> Cell:
+def _share_timed_widely(family: Mapping[str, Any]) -> Cell:
     if not family["has_choice"]:
         return text("No configs to choose from")
     if family["instances"] == family["problems"]:
-        return text("One config each, as in a file of winners")
+        return text("One config each, as in a tuner's list of winners")
     return share(family["wide"], family["problems"])
 
 
 def _activity(days: pl.DataFrame) -> Chart:
-    shown = days.tail(_MOST_DAYS)
+    shown = days.tail(_MAX_DAYS)
     dates = shown["date"].to_list()
     bars = [
         charts.trace(
@@ -77,28 +82,28 @@ def _activity(days: pl.DataFrame) -> Chart:
         )
         for name, colour in (("timings", charts.BLUE), ("failures", charts.RED))
     ]
-    caption = f"The last {len(shown)} of {len(days):,} days with results." * (
-        len(shown) < len(days)
-    )
+    caption = ""
+    if len(shown) < len(days):
+        caption = f"The last {len(shown)} of {len(days):,} days with results are shown."
     figure = charts.figure(bars, charts.date_axis(dates), charts.axis(), barmode="stack")
     return Chart("Rows each day", figure, caption)
 
 
 def _suites(scope: Scope) -> Table:
     timed = set(scope.best["problem"])
-    own = scope.ask(
+    user_suites = scope.query(
         "SELECT suite, problem, calls FROM call_counts WHERE target = $target ORDER BY suite"
     )
     rows = [
         _suite(name, dict(entries.select("problem", "calls").iter_rows()), timed)
-        for (name,), entries in own.group_by("suite", maintain_order=True)
+        for (name,), entries in user_suites.group_by("suite", maintain_order=True)
     ]
     if scope.best["op"].ne("fft").any():
         built_in = _built_in_suites().items()
         rows += [_suite(name, weights, timed) for name, weights in built_in if timed & {*weights}]
     caption = (
-        "Problems timed by any family. Your own suites come first, then each built-in one that "
-        "was touched. The FFT suites, which are slow to list, are not counted."
+        "Counts problems timed by any family. Your suites come first, then each built-in one that "
+        "has a timed problem. The FFT suites are left out because they are slow to list."
     )
     return Table("Suites", ["Suite", "Problems timed", "By weight"], rows, caption)
 
@@ -112,7 +117,7 @@ def _suite(name: str, weights: Mapping[str, float], timed: set[str]) -> list[Cel
 @cache
 def _built_in_suites() -> dict[str, dict[str, float]]:
     return {
-        name: {problem.key: weight for problem, weight in make().weights.items()}
-        for name, make in SUITES.items()
+        name: {problem.key: weight for problem, weight in generate().weights.items()}
+        for name, generate in SUITES.items()
         if not name.startswith(FFT_PREFIX)
     }

@@ -1,4 +1,4 @@
-"""How well each family's policy picks, beside the baselines, at each training."""
+"""The section on how well each family's policy picks, compared with the baselines."""
 
 import json
 from collections.abc import Mapping, Sequence, Set
@@ -10,34 +10,43 @@ from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
-from tilewright.report.blocks import Beside, Block, Cell, Choice, Headline, Note, Section, Table
-from tilewright.report.cells import clip, code, counted, number, text
+from tilewright.report.blocks import (
+    Block,
+    Cell,
+    Dropdown,
+    Headline,
+    Note,
+    Section,
+    SideBySide,
+    Table,
+)
+from tilewright.report.cells import clip, code, number, pluralise, text
 from tilewright.report.scope import Scope
 from tilewright.report.trainings import METHODS, Training, efficiency_chart
 
 _NOT_BASELINES = ("policy", "model", "vendor")
 _INTRO = (
-    "Efficiency is the best time measured for a problem over the time of a pick: 1 means that "
-    "nothing timed was faster. It is scored on audit problems, which are never trained on. "
-    "The best of a few configs can be slower than the best of all, so it is an upper estimate."
+    "Efficiency is a problem's best measured time divided by the time of the picked config, so 1 "
+    "means that no timed config was faster. It is scored on audit problems, which are never "
+    "trained on. It is an upper estimate, since a config that was not timed may be faster still."
 )
 
 
 def section(scope: Scope) -> Section:
     histories = _histories(scope)
     views = [
-        (clip(family), [Beside([efficiency_chart(history), _scores(history[-1])])])
+        (clip(family), [SideBySide([efficiency_chart(history), _scores(history[-1])])])
         for family, history in histories.items()
-        if any(one.scores["policy"].geomean for one in history)
+        if any(training.scores["policy"].geomean for training in history)
     ]
-    blocks: list[Block] = [_summary(scope, histories), Choice("Family", views)]
+    blocks: list[Block] = [_summary(scope, histories), Dropdown("Family", views)]
     blocks += _without_policy(scope, histories.keys())
     return Section("efficiency", "Policy efficiency", _INTRO, blocks, _headline(histories))
 
 
 def _histories(scope: Scope) -> dict[str, list[Training]]:
-    """The policy in use after each training, for each family. Those with most data come first."""
-    rows = scope.ask(
+    """Return each family's trainings that were not rejected, the families with most data first."""
+    rows = scope.query(
         """
         SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR
         FROM heuristic_history WHERE target = $target AND verdict <> 'rejected' ORDER BY 2, 1
@@ -52,9 +61,9 @@ def _histories(scope: Scope) -> dict[str, list[Training]]:
 
 def _without_policy(scope: Scope, trained: Set[str]) -> list[Note]:
     with_configs = scope.best.filter(pl.col("config") != "{}")["family"]
-    if due := sorted(name for name in {*with_configs} - trained if not is_vendor(name)):
+    if untrained := sorted(name for name in {*with_configs} - trained if not is_vendor(name)):
         command = f"tilewright train --target {scope.target.name}"
-        return [Note(f"No policy is trained yet for {clip(', '.join(due))}.", command)]
+        return [Note(f"No policy is trained yet for {clip(', '.join(untrained))}.", command)]
     if trained:
         return []
     if scope.best.is_empty():
@@ -65,7 +74,7 @@ def _without_policy(scope: Scope, trained: Set[str]) -> list[Note]:
 def _headline(histories: Mapping[str, Sequence[Training]]) -> Headline:
     for family, history in histories.items():
         if (score := history[-1].scores["policy"]).geomean:
-            detail = f"{clip(family, 40)}, on {counted(score.scored, 'problem')}"
+            detail = f"{clip(family, 40)}, on {pluralise(score.scored, 'problem')}"
             return Headline("Policy efficiency", f"{score.geomean:.3f}", detail)
     return Headline("Policy efficiency", cells.NONE, "not scored" if histories else "no policy")
 
@@ -74,41 +83,45 @@ def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table
     rows = []
     for family, history in histories.items():
         last = history[-1]
-        ours = last.scores["policy"]
-        rivals = {
+        policy_score = last.scores["policy"]
+        baselines = {
             METHODS.get(name, name): score.geomean
             for name, score in last.scores.items()
             if score.geomean and name not in _NOT_BASELINES
         }
-        rival = max(rivals, key=rivals.__getitem__, default=None)
-        is_beaten = bool(rival and ours.geomean and rivals[rival] > ours.geomean + 0.001)
+        best_baseline = max(baselines, key=baselines.__getitem__, default=None)
+        is_beaten = bool(
+            best_baseline
+            and policy_score.geomean
+            and baselines[best_baseline] > policy_score.geomean + 0.001
+        )
         rows.append(
             [
                 code(family),
-                number(ours.geomean, ".3f", "warn" if is_beaten else "plain"),
-                text(rival and f"{rivals[rival]:.3f}, {rival}"),
-                _basis(scope, family, ours),
+                number(policy_score.geomean, ".3f", "warn" if is_beaten else "plain"),
+                text(best_baseline and f"{baselines[best_baseline]:.3f}, {best_baseline}"),
+                _scored_on(scope, family, policy_score),
                 number(last.rows),
                 cells.badge(last.verdict, detail=f"{last.at:%Y-%m-%d}: {last.reason}"),
             ]
         )
     columns = ["Family", "Policy", "Best baseline", "Scored on", "Training rows", "Latest verdict"]
     caption = (
-        f"Geometric means. A problem is scored if {MIN_TIMED_CONFIGS} configs or more were timed, "
-        f"the pick among them, and a score needs {MIN_SCORED_PROBLEMS} such problems. Amber marks a "
-        "policy that a baseline outscores."
+        f"Scores are geometric means. A problem counts if {MIN_TIMED_CONFIGS} or more configs were "
+        f"timed, including the pick, and a score needs {MIN_SCORED_PROBLEMS} such problems. Amber "
+        "marks a policy that scores lower than a baseline."
     )
     return Table("", columns, rows, caption)
 
 
-def _basis(scope: Scope, family: str, score: Score) -> Cell:
-    total = counted(score.scored + score.unscored, "audit problem")
+def _scored_on(scope: Scope, family: str, score: Score) -> Cell:
+    total = pluralise(score.scored + score.unscored, "audit problem")
     if score.geomean:
         return text(f"{score.scored:,} of {total}")
     instances = pl.col("problem").repeat_by("candidates").explode()
     if holds_only_winners(family, scope.best.filter(family=family).select(instances)):
-        return text("Not scored", "The data holds only winners, with no losers to compare.")
-    return text("Not scored yet", f"{score.scored} of {total} qualify; they add up over the days.")
+        return text("Not scored", "The data has only each problem's winning config.")
+    return text("Not scored yet", f"{score.scored} of {total} qualify; each day adds more.")
 
 
 def _scores(training: Training) -> Table:
@@ -120,9 +133,11 @@ def _scores(training: Training) -> Table:
         ]
         for name, score in training.ranked
     ]
-    caption = "Each is scored on the problems where its own pick was timed."
+    caption = "Each method is scored on the problems where its pick was timed."
     if timed := training.scores["policy"].median_candidates:
-        caption += f" The policy's have a median of {timed:,} configs timed."
+        caption += f" The policy's problems have a median of {timed:,} configs timed."
     if "vendor" in training.scores:
-        caption += " Above 1, the vendor's library beats the family's best config."
+        caption += (
+            " A score above 1 means that the vendor's library beats the family's best config."
+        )
     return Table("Now", ["Picked by", "Geomean", "p10", "Worst", "Problems"], rows, caption)

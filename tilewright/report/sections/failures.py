@@ -1,36 +1,45 @@
-"""What gave no timing, and what was set aside, grouped by cause."""
+"""The section on failed attempts and quarantined rows, grouped by cause."""
 
 import datetime as dt
 
 from tilewright.core.status import Status
 from tilewright.report.blocks import Block, Headline, Note, Section, Table, Tone
-from tilewright.report.cells import badge, code, config_text, counted, left_out, number, place, text
+from tilewright.report.cells import (
+    badge,
+    code,
+    config_text,
+    number,
+    pluralise,
+    source_location,
+    text,
+    truncation_note,
+)
 from tilewright.report.scope import Scope
 
-_DAYS = 30
-_MOST_CAUSES = 20
-# The rest, `unsupported` and `skipped`, say only that an instance does not fit.
+_MAX_DAYS = 30
+_MAX_CAUSES = 20
+# The other statuses, `unsupported` and `skipped`, mean only that an instance does not fit.
 _FAULTS = (Status.WRONG.value, Status.CRASHED.value, Status.TIMED_OUT.value)
 _ANY_NUMBER = "'0x[0-9a-fA-F]+|[0-9]+(\\.[0-9]+)?(e[-+]?[0-9]+)?', '#', 'g'"
 
 
 def section(scope: Scope) -> Section:
-    # Days with results, since imported history can have months between them.
+    # Count only days with results, since imported history can have gaps of months.
     dates = scope.days["date"]
-    since = min(dates.filter(dates <= scope.date).tail(_DAYS), default=scope.date)
+    since = min(dates.filter(dates <= scope.date).tail(_MAX_DAYS), default=scope.date)
     span = f"on {since}" if since == scope.date else f"from {since} to {scope.date}"
     causes = _causes(scope, since)
-    none = Note(f"No failure is stored {span}.", tone="good")
-    blocks: list[Block] = [causes if causes.rows else none, _quarantine(scope)]
+    no_failures = Note(f"No failure is stored {span}.", tone="good")
+    blocks: list[Block] = [causes if causes.rows else no_failures, _quarantine(scope)]
     intro = (
-        f"Attempts that gave no timing, {span}. Wrong results, crashes and hangs come first. "
-        "Unsupported and skipped instances only did not fit."
+        f"Lists the attempts that failed {span}. Wrong results, crashes and hangs come first. "
+        "Unsupported and skipped instances are not faults: they did not fit the device."
     )
     return Section("failures", "Failures", intro, blocks, _headline(scope))
 
 
 def _headline(scope: Scope) -> Headline:
-    counts = scope.ask(
+    counts = scope.query(
         """
         SELECT status, count(*) FROM failures WHERE target = $target AND date = $date
         GROUP BY 1 ORDER BY 2 DESC, 1
@@ -38,19 +47,19 @@ def _headline(scope: Scope) -> Headline:
         date=scope.date,
     )
     by_status = dict(counts.iter_rows())
-    detail = ", ".join(f"{count:,} {_words(status)}" for status, count in by_status.items())
+    detail = ", ".join(f"{count:,} {_status_text(status)}" for status, count in by_status.items())
     tone: Tone = "bad" if by_status.keys() & {*_FAULTS} else "plain"
     return Headline(
         "Failures this day", f"{sum(by_status.values()):,}", detail or "none is stored", tone
     )
 
 
-def _words(status: str) -> str:
+def _status_text(status: str) -> str:
     return status.replace("_", " ")
 
 
 def _causes(scope: Scope, since: dt.date) -> Table:
-    causes = scope.ask(
+    causes = scope.query(
         f"""
         SELECT status, family, count(*) AS rows, count(*) FILTER (date = $date) AS today,
             min(date) AS first, count(*) OVER () AS causes,
@@ -61,7 +70,7 @@ def _causes(scope: Scope, since: dt.date) -> Table:
         GROUP BY status, family, regexp_replace(left(error, 200), {_ANY_NUMBER})
         ORDER BY list_position($faults, status) NULLS LAST, today DESC, rows DESC, family,
             min(error)
-        LIMIT {_MOST_CAUSES}
+        LIMIT {_MAX_CAUSES}
         """,
         since=since,
         date=scope.date,
@@ -69,39 +78,43 @@ def _causes(scope: Scope, since: dt.date) -> Table:
     )
     rows = [
         [
-            badge(_words(one["status"]), "bad" if one["status"] in _FAULTS else "plain"),
-            code(one["family"]),
-            text(one["error"] or "No reason was given"),
-            code(one["problem"], config_text(one["config"])),
-            *(number(one["today"]), number(one["rows"]), number(str(one["first"]))),
+            badge(_status_text(row["status"]), "bad" if row["status"] in _FAULTS else "plain"),
+            code(row["family"]),
+            text(row["error"] or "No reason was given"),
+            code(row["problem"], config_text(row["config"])),
+            *(number(row["today"]), number(row["rows"]), number(str(row["first"]))),
         ]
-        for one in causes.iter_rows(named=True)
+        for row in causes.iter_rows(named=True)
     ]
     columns = ["Status", "Family", "Error", "Latest example", "This day", "In all", "Since"]
     caption = "Errors that differ only in their numbers count as one cause."
     total = max(causes["causes"], default=0)
-    return Table("", columns, rows, caption + left_out(len(rows), total, "failures"))
+    return Table("", columns, rows, caption + truncation_note(len(rows), total, "failures"))
 
 
 def _quarantine(scope: Scope) -> Table:
-    # A row may be here because its target or date could not be read, so neither can be required.
-    reasons = scope.ask(
+    # A row may be quarantined for an unreadable target or date, so neither can be required.
+    reasons = scope.query(
         f"""
         SELECT count(*) AS rows, count(*) OVER () AS reasons,
             sum(count(*)) OVER ()::BIGINT AS total,
             unnest(arg_max({{'reason': reason, 'source': source, 'line': line}}, (load_id, -line)))
         FROM quarantine WHERE coalesce(target, $target) = $target
         GROUP BY regexp_replace(left(reason, 200), {_ANY_NUMBER})
-        ORDER BY rows DESC, min(reason) LIMIT {_MOST_CAUSES}
+        ORDER BY rows DESC, min(reason) LIMIT {_MAX_CAUSES}
         """
     )
     rows = [
-        [text(one["reason"]), code(place(one["source"], one["line"])), number(one["rows"])]
-        for one in reasons.iter_rows(named=True)
+        [
+            text(row["reason"]),
+            code(source_location(row["source"], row["line"])),
+            number(row["rows"]),
+        ]
+        for row in reasons.iter_rows(named=True)
     ]
     caption = (
-        f"{counted(max(reasons['total'], default=0), 'row')} of any date, from this target or "
-        "from none that is known, failed validation. Nothing else on this page uses them."
+        f"{pluralise(max(reasons['total'], default=0), 'row')} of any date, from this target or "
+        "an unknown one, failed validation. Nothing else on this page uses them."
     )
-    caption += left_out(len(rows), max(reasons["reasons"], default=0), "quarantine")
+    caption += truncation_note(len(rows), max(reasons["reasons"], default=0), "quarantine")
     return Table("Quarantine", ["Reason", "Latest example", "Rows"], rows, caption)

@@ -1,4 +1,4 @@
-"""Which tile and which split won, over the sizes that were timed."""
+"""The section that maps the fastest tile and split over the problem sizes."""
 
 import math
 from collections.abc import Callable
@@ -9,31 +9,31 @@ import polars as pl
 
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
-from tilewright.report.blocks import Beside, Block, Chart, Choice, Note, Section
-from tilewright.report.cells import BY, clip, counted
+from tilewright.report.blocks import Block, Chart, Dropdown, Note, Section, SideBySide
+from tilewright.report.cells import BY, clip, pluralise
 from tilewright.report.scope import Scope
 
-_MOST_VIEWS = 40
-_LEAST_CELLS, _MOST_CELLS = 4, 10  # along an axis; to keep to it, a cell spans more powers of two
+_MAX_VIEWS = 40
+_MIN_CELLS, _MAX_CELLS = 4, 10  # per axis; a cell spans as many powers of two as this needs
 _INTRO = (
-    "The fastest config that was timed for each problem. Problems of like size share a cell, "
+    "Maps the fastest timed config of each problem. Problems of similar size share a cell, "
     "which shows the choice that won most often."
 )
 
 
-class _Map(NamedTuple):
+class _MapSpec(NamedTuple):
     title: str
-    needs: tuple[str, ...]
+    columns: tuple[str, ...]
     x: tuple[str, pl.Expr]
     y: tuple[str, pl.Expr]
     choice: pl.Expr
-    size: pl.Expr  # of the choice; it sets the shade
+    size: pl.Expr  # the choice's size, which sets the shade
     colours: tuple[str, str]
 
 
 _M, _N, _K, _BATCH = (pl.col(name).cast(pl.Float64) for name in ("m", "n", "k", "batch"))
 _MAPS = (
-    _Map(
+    _MapSpec(
         f"Tile (m {BY} n)",
         ("tile_m", "tile_n"),
         ("m", _M),
@@ -42,8 +42,8 @@ _MAPS = (
         pl.col("tile_m").cast(pl.Float64) * pl.col("tile_n"),
         ("#e8f3fa", "#3f9bd1"),
     ),
-    # A split pays where the output has too few tiles to fill the device, and K is deep.
-    _Map(
+    # A split helps where K is deep and the output has too few tiles to fill the device.
+    _MapSpec(
         "Split-K",
         ("split_k",),
         (f"Output elements (m {BY} n {BY} batch)", _M * _N * _BATCH),
@@ -57,15 +57,15 @@ _MAPS = (
 
 def section(scope: Scope) -> Section:
     tiled = scope.best.filter(
-        pl.any_horizontal(pl.all_horizontal(pl.col(one.needs).is_not_null()) for one in _MAPS)
+        pl.any_horizontal(pl.all_horizontal(pl.col(spec.columns).is_not_null()) for spec in _MAPS)
     )
     groups = tiled.partition_by("name", "dtype", "layout", as_dict=True)
     ranked = sorted(groups.items(), key=lambda item: -int(item[1]["candidates"].sum()))
     views = [
-        (f"{clip(family, 60)}, {dtype} {layout}: {counted(len(rows), 'problem')}", _view(rows))
-        for (family, dtype, layout), rows in ranked[:_MOST_VIEWS]
+        (f"{clip(family, 60)}, {dtype} {layout}: {pluralise(len(rows), 'problem')}", _view(rows))
+        for (family, dtype, layout), rows in ranked[:_MAX_VIEWS]
     ]
-    blocks: list[Block] = [Choice("Kernel", views)]
+    blocks: list[Block] = [Dropdown("Kernel", views)]
     if not views:
         blocks = [
             Note(
@@ -78,25 +78,25 @@ def section(scope: Scope) -> Section:
 
 
 def _view(rows: pl.DataFrame) -> list[Block]:
-    are_lone = bool((rows["candidates"] == 1).all())  # as in a tuner's file of winners
+    only_winners = bool((rows["candidates"] == 1).all())  # as in a tuner's list of winners
     drawn = [
-        _chart(one, known, are_lone)
-        for one in _MAPS
-        if not (known := rows.drop_nulls(one.needs)).is_empty()
+        _chart(spec, known, only_winners)
+        for spec in _MAPS
+        if not (known := rows.drop_nulls(spec.columns)).is_empty()
     ]
-    blocks: list[Block] = [Beside(drawn)]
-    if are_lone:
-        blocks.append(Note("Each problem has only one config here, with no rival to beat."))
+    blocks: list[Block] = [SideBySide(drawn)]
+    if only_winners:
+        blocks.append(Note("Only one config was timed for each of these problems."))
     return blocks
 
 
-def _chart(one: _Map, rows: pl.DataFrame, are_lone: bool) -> Chart:
+def _chart(spec: _MapSpec, rows: pl.DataFrame, only_winners: bool) -> Chart:
     points = rows.select(
         "candidates",
-        x=one.x[1].log(2).add(1e-9).floor().cast(pl.Int64),
-        y=one.y[1].log(2).add(1e-9).floor().cast(pl.Int64),
-        choice=one.choice,
-        shade=one.size.log(2).round(2),
+        x=spec.x[1].log(2).add(1e-9).floor().cast(pl.Int64),
+        y=spec.y[1].log(2).add(1e-9).floor().cast(pl.Int64),
+        choice=spec.choice,
+        shade=spec.size.log(2).round(2),
     )
     xs, ys = _edges(points["x"]), _edges(points["y"])
     grid = (
@@ -108,31 +108,33 @@ def _chart(one: _Map, rows: pl.DataFrame, are_lone: bool) -> Chart:
         .group_by("x", "y", maintain_order=True)
         .agg(pl.first("choice", "shade", "wins"), pl.median("candidates"), problems=pl.len())
     )
-    caption = f"{counted(len(rows), 'problem')}."
-    if not are_lone:
-        caption += f" The median one had {counted(median_low(rows['candidates']), 'config')} timed."
+    caption = f"{pluralise(len(rows), 'problem')}."
+    if not only_winners:
+        caption += (
+            f" The median problem had {pluralise(median_low(rows['candidates']), 'config')} timed."
+        )
     is_wide = grid["candidates"] >= MIN_TIMED_CONFIGS
-    if not are_lone and not is_wide.all():
+    if not only_winners and not is_wide.all():
         caption += (
             f" Only cells in bold had {MIN_TIMED_CONFIGS} or more: elsewhere the true best may "
             "never have been timed."
         )
-    heatmap = _heatmap(one, grid.with_columns(is_wide=is_wide), len(xs), len(ys))
-    x, y = _axis(one.x[0], xs), _axis(one.y[0], ys)
-    return Chart(one.title, charts.figure([heatmap], x, y, height=360), caption)
+    heatmap = _heatmap(spec, grid.with_columns(is_wide=is_wide), len(xs), len(ys))
+    x, y = _axis(spec.x[0], xs), _axis(spec.y[0], ys)
+    return Chart(spec.title, charts.figure([heatmap], x, y, height=360), caption)
 
 
 def _edges(powers: pl.Series) -> range:
-    """The power of two at which each cell starts."""
+    """Return the power of two at which each cell starts."""
     low = min(powers)
-    high = max(*powers, low + _LEAST_CELLS - 1)
-    return range(low, high + 1, math.ceil((high - low + 1) / _MOST_CELLS))
+    high = max(*powers, low + _MIN_CELLS - 1)
+    return range(low, high + 1, math.ceil((high - low + 1) / _MAX_CELLS))
 
 
-def _heatmap(one: _Map, grid: pl.DataFrame, width: int, height: int) -> charts.Trace:
+def _heatmap(spec: _MapSpec, grid: pl.DataFrame, width: int, height: int) -> charts.Trace:
     cells = {(cell["x"], cell["y"]): cell for cell in grid.iter_rows(named=True)}
 
-    def each(value: Callable[[dict[str, Any]], object], blank: str | None = "") -> object:
+    def matrix(value: Callable[[dict[str, Any]], object], blank: str | None = "") -> object:
         return [
             [value(cells[x, y]) if (x, y) in cells else blank for x in range(width)]
             for y in range(height)
@@ -141,14 +143,14 @@ def _heatmap(one: _Map, grid: pl.DataFrame, width: int, height: int) -> charts.T
     lightest = min(grid["shade"])
     return {
         "type": "heatmap",
-        "z": each(lambda cell: cell["shade"], None),
-        "text": each(
+        "z": matrix(lambda cell: cell["shade"], None),
+        "text": matrix(
             lambda cell: ("<b>{}</b>" if cell["is_wide"] else "{}").format(cell["choice"])
         ),
-        "hovertext": each(_hover),
+        "hovertext": matrix(_hover),
         "texttemplate": "%{text}",
         "textfont": {"size": 11, "color": charts.INK},
-        "colorscale": list(enumerate(one.colours)),
+        "colorscale": list(enumerate(spec.colours)),
         "zmin": lightest,
         "zmax": max(*grid["shade"], lightest + 1),
         "showscale": False,
@@ -161,7 +163,7 @@ def _heatmap(one: _Map, grid: pl.DataFrame, width: int, height: int) -> charts.T
 
 def _hover(cell: dict[str, Any]) -> str:
     return charts.label(
-        f"{cell['choice']} won {cell['wins']:,} of {counted(cell['problems'], 'problem')}",
+        f"{cell['choice']} won {cell['wins']:,} of {pluralise(cell['problems'], 'problem')}",
         f"Configs timed for each: {cell['candidates']:,.0f} (median)",
     )
 

@@ -1,33 +1,42 @@
-"""What got slower or began to fail, with the history of each finding."""
+"""The section on slowdowns and new failures, with the history of each finding."""
 
+import datetime as dt
 from typing import Any
 
 import polars as pl
 
-from tilewright.report import cells
+from tilewright.report import cells, charts
 from tilewright.report.blocks import (
-    Beside,
     Block,
     Chart,
-    Choice,
+    Dropdown,
     Headline,
     Note,
     Section,
+    SideBySide,
     Table,
     Tone,
 )
-from tilewright.report.cells import NONE, change, clip, code, counted, left_out, micros, text
-from tilewright.report.history import history_figure
+from tilewright.report.cells import (
+    NONE,
+    clip,
+    code,
+    format_change,
+    format_us,
+    pluralise,
+    text,
+    truncation_note,
+)
 from tilewright.report.scope import Scope
 from tilewright.warehouse.schema import fetch_frame
 
-_MOST_FINDINGS = 50  # in each table
-_IN_VIEW = 2  # histories; the rest are picked from a list
-_POINTS_A_SIDE = 60  # of the day on which a finding began
+_MAX_FINDINGS = 50  # in each table
+_HISTORIES_SHOWN = 2  # the rest are chosen from a drop-down list
+_MAX_POINTS_PER_SIDE = 60  # before and after the day on which a finding began
 _TONES: dict[str, Tone] = {"open": "bad", "waiting": "warn", "recovered": "good"}
 _INTRO = (
-    "Slowdowns that a second measurement confirmed, and instances that used to pass and now fail. "
-    "Each series is judged against its own history and noise."
+    "Lists slowdowns that a second measurement confirmed, and instances that used to pass and now "
+    "fail. Each series of timings is compared with its own history and noise."
 )
 
 Finding = dict[str, Any]
@@ -38,23 +47,25 @@ def section(scope: Scope) -> Section:
     waiting = _findings(scope, "(FROM suspects WHERE status = 'waiting')")
     is_failure = pl.col("kind") == "failure"
     slower = found.filter(~is_failure)
-    histories = _histories(scope, slower.head(_MOST_FINDINGS).to_dicts())
-    order = "Open ones first, and a whole device before its parts; then the newest."
-    doubt = "Seen once. The next measurement confirms or clears each."
+    histories = _histories(scope, slower.head(_MAX_FINDINGS).to_dicts())
+    order_caption = (
+        "Open findings come first, starting with whole devices; the rest are newest first."
+    )
+    suspects_caption = "Each was seen once. The next measurement will confirm or clear it."
     blocks: list[Block] = [
-        *_verdict(scope, found, len(waiting)),
-        Beside(histories[:_IN_VIEW]),
-        _table("Slower", slower, order, "regressions"),
-        Choice("History of", [(one.title, [one]) for one in histories[_IN_VIEW:]]),
+        *_summary_note(scope, found, len(waiting)),
+        SideBySide(histories[:_HISTORIES_SHOWN]),
+        _table("Slower", slower, order_caption, "regressions"),
+        Dropdown("History of", [(chart.title, [chart]) for chart in histories[_HISTORIES_SHOWN:]]),
         _table("Used to pass", found.filter(is_failure), "", "regressions"),
-        _table("Suspects", waiting, doubt, "suspects"),
+        _table("Suspects", waiting, suspects_caption, "suspects"),
     ]
     headline = _headline(scope, found.filter(status="open"), len(waiting))
     return Section("regressions", "Regressions", _INTRO, blocks, headline)
 
 
 def _findings(scope: Scope, view: str) -> pl.DataFrame:
-    return scope.ask(
+    return scope.query(
         f"""
         FROM {view} WHERE target = $target AND date <= $date
         ORDER BY status <> 'open', status = 'open' AND problem IS NOT NULL, date DESC,
@@ -64,87 +75,128 @@ def _findings(scope: Scope, view: str) -> pl.DataFrame:
     )
 
 
-def _headline(scope: Scope, open_: pl.DataFrame, suspects: int) -> Headline:
+def _headline(scope: Scope, open_findings: pl.DataFrame, suspects: int) -> Headline:
     label = "Open regressions"
-    if len(open_):
-        return Headline(label, f"{len(open_):,}", f"the newest began {max(open_['date'])}", "bad")
+    if len(open_findings):
+        return Headline(
+            label,
+            f"{len(open_findings):,}",
+            f"the newest began {max(open_findings['date'])}",
+            "bad",
+        )
     if len(scope.days) == 1 and not suspects:
         return Headline(label, NONE, "no history to judge by yet")
     tone: Tone = "warn" if suspects else "good"
-    return Headline(label, "0", f"{counted(suspects, 'suspect')} waiting", tone)
+    return Headline(label, "0", f"{pluralise(suspects, 'suspect')} waiting", tone)
 
 
-def _verdict(scope: Scope, found: pl.DataFrame, suspects: int) -> list[Note]:
+def _summary_note(scope: Scope, found: pl.DataFrame, suspects: int) -> list[Note]:
     if "open" in found["status"]:
-        cure = "A finding stays open until it recovers. To take one as the new baseline:"
-        return [Note(cure, "tilewright regressions accept ID")]
+        advice = "A finding stays open until it recovers. To accept one as the new baseline, run:"
+        return [Note(advice, "tilewright regressions accept ID")]
     if len(found):
-        return [Note("None is open. These were accepted, or have recovered.", tone="good")]
+        return [Note("No regression is open. These were accepted, or have recovered.", tone="good")]
     if suspects:
-        return [Note("None is confirmed.")]
+        return [Note("No regression is confirmed.")]
     if len(scope.days) == 1:
         return [Note("There is one day of results so far. A regression needs several.")]
-    return [Note("None was found. Only what is timed on several days can show one.", tone="good")]
+    return [Note("No regression was found among the instances timed on several days.", tone="good")]
 
 
-def _subject(one: Finding) -> tuple[str, str]:
-    """What the finding is about, and the details."""
-    if one["problem"] is None:
-        where = [name for name in (one["device"], one["family"]) if name]
-        return "The whole device", ", ".join([f"{one['series']:,} series", *where])
-    config = "at its best time" if one["kind"] == "problem" else cells.config_text(one["config"])
-    device = one["device"] and f"on {one['device']}"
-    return one["problem"], " ".join(filter(None, [one["family"], config, device]))
+def _subject(finding: Finding) -> tuple[str, str]:
+    """Return what a finding is about, and a line of details."""
+    if finding["problem"] is None:
+        where = [name for name in (finding["device"], finding["family"]) if name]
+        return "The whole device", ", ".join([f"{finding['series']:,} series", *where])
+    config = (
+        "at its best time" if finding["kind"] == "problem" else cells.config_text(finding["config"])
+    )
+    device = finding["device"] and f"on {finding['device']}"
+    return finding["problem"], " ".join(filter(None, [finding["family"], config, device]))
 
 
 def _table(title: str, findings: pl.DataFrame, caption: str, view: str) -> Table:
     rows = [
         [
-            cells.badge(one["status"], _TONES.get(one["status"], "plain"), one["id"]),
-            code(*_subject(one)),
-            text(*_effect(one)),
-            code(one["last_good_version"] or NONE, str(one["last_good_date"] or "")),
-            code(one["first_bad_version"] or NONE, str(one["date"])),
+            cells.badge(finding["status"], _TONES.get(finding["status"], "plain"), finding["id"]),
+            code(*_subject(finding)),
+            text(*_effect(finding)),
+            code(finding["last_good_version"] or NONE, str(finding["last_good_date"] or "")),
+            code(finding["first_bad_version"] or NONE, str(finding["date"])),
         ]
-        for one in findings.head(_MOST_FINDINGS).iter_rows(named=True)
+        for finding in findings.head(_MAX_FINDINGS).iter_rows(named=True)
     ]
     columns = ["State", "Series", "Change", "Last good", "First bad"]
     return Table(
         f"{title} ({len(findings):,})",
         columns,
         rows,
-        caption + left_out(len(rows), len(findings), view),
+        caption + truncation_note(len(rows), len(findings), view),
     )
 
 
-def _effect(one: Finding) -> tuple[str, str]:
-    if one["kind"] == "failure":
-        return "Fails", one["error"] or ""
-    times = [micros(one[name]) for name in ("baseline_us", "time_us") if one[name]]
-    return change(one["slowdown"]), " to ".join(times)
+def _effect(finding: Finding) -> tuple[str, str]:
+    if finding["kind"] == "failure":
+        return "Fails", finding["error"] or ""
+    times = [format_us(finding[name]) for name in ("baseline_us", "time_us") if finding[name]]
+    return format_change(finding["slowdown"]), " to ".join(times)
 
 
 def _histories(scope: Scope, findings: list[Finding]) -> list[Chart]:
     if not findings:
         return []
     query = "FROM finding_history WHERE id IN (SELECT unnest(?)) ORDER BY date"
-    points = fetch_frame(scope.connection, query, [one["id"] for one in findings])
+    points = fetch_frame(scope.connection, query, [finding["id"] for finding in findings])
     return [
-        _history(one, series)
-        for one in findings
-        if not (series := points.filter(id=one["id"])).is_empty()
+        _history(finding, series)
+        for finding in findings
+        if not (series := points.filter(id=finding["id"])).is_empty()
     ]
 
 
-def _history(one: Finding, series: pl.DataFrame) -> Chart:
-    is_after = pl.col("date") >= one["date"]
-    before = series.filter(~is_after).tail(_POINTS_A_SIDE)
-    shown = pl.concat([before, series.filter(is_after).head(_POINTS_A_SIDE)])
-    subject, details = _subject(one)
-    caption = f"{clip(details)}. Finding {one['id']}, {one['status']}."
+def _history(finding: Finding, series: pl.DataFrame) -> Chart:
+    is_after = pl.col("date") >= finding["date"]
+    before = series.filter(~is_after).tail(_MAX_POINTS_PER_SIDE)
+    shown = pl.concat([before, series.filter(is_after).head(_MAX_POINTS_PER_SIDE)])
+    subject, details = _subject(finding)
+    caption = f"{clip(details)}. Finding {finding['id']}, {finding['status']}."
     if len(shown) < len(series):
-        caption += f" {len(shown)} of {len(series):,} days are drawn, those around its start."
-    figure = history_figure(shown, one["date"], one["recovered_date"])
+        caption += f" {len(shown)} of {len(series):,} days are drawn, around the finding's start."
+    figure = _history_figure(shown, finding["date"], finding["recovered_date"])
     return Chart(
-        f"{clip(subject, 60)}: {change(one['slowdown'])} from {one['date']}", figure, caption
+        f"{clip(subject, 60)}: {format_change(finding['slowdown'])} from {finding['date']}",
+        figure,
+        caption,
+    )
+
+
+def _history_figure(
+    points: pl.DataFrame, began: dt.date, recovered: dt.date | None
+) -> dict[str, Any]:
+    """Plot rows of `finding_history`, oldest first, with the slow days in red."""
+    dates = points["date"].to_list()
+    rows = points.select("date", "version", "time_us", "slowdown").iter_rows()
+    hovers = [
+        (f"{date}: {format_change(slowdown)}", time_us and format_us(time_us), version)
+        for date, version, time_us, slowdown in rows
+    ]
+    end = recovered or dt.date.max
+    line = charts.trace(
+        "scatter",
+        "Time",
+        hovers,
+        x=dates,
+        y=(points["slowdown"] - 1).round(4).to_list(),
+        mode="lines+markers",
+        line={"color": charts.GREY, "width": 1},
+        marker={"color": [charts.RED if began <= day < end else charts.BLUE for day in dates]},
+    )
+    onset = {"type": "line", "x0": began, "x1": began, "yref": "paper", "y0": 0, "y1": 1}
+    y = charts.axis("Against the baseline", tickformat="+.1~%", zerolinecolor=charts.GREY)
+    return charts.figure(
+        [line],
+        charts.date_axis([*dates, began]),
+        y | {"zeroline": True},
+        shapes=[onset | {"line": {"color": charts.RED, "width": 1, "dash": "dot"}}],
+        height=240,
     )

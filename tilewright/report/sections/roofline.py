@@ -1,4 +1,4 @@
-"""Each problem's best speed against its arithmetic intensity, under the best that was measured."""
+"""The section that plots each problem's best speed against its arithmetic intensity."""
 
 import math
 from collections.abc import Sequence
@@ -7,15 +7,15 @@ from typing import Any
 import polars as pl
 
 from tilewright.report import charts
-from tilewright.report.blocks import Block, Chart, Choice, Note, Section
-from tilewright.report.cells import clip, counted, micros, rounded
+from tilewright.report.blocks import Block, Chart, Dropdown, Note, Section
+from tilewright.report.cells import clip, format_number, format_us, pluralise
 from tilewright.report.scope import Scope
 
-_MOST_POINTS = 1_000  # for each dtype
+_MAX_POINTS = 1_000  # for each dtype
 _INTRO = (
-    "Each problem at its best time in each family. Intensity counts every input read once and "
-    "every output written once. A point far below the roof has room to gain, or is too small to "
-    "fill the device."
+    "Plots each problem at its best time in each family. Intensity assumes that every input is "
+    "read once and every output written once. A point far below the roof could be faster, or is "
+    "too small to fill the device."
 )
 
 Point = dict[str, Any]
@@ -25,17 +25,17 @@ def section(scope: Scope) -> Section:
     points = _points(scope.best)
     blocks: list[Block] = [Note("There is no valid timing to draw yet.")]
     if not points.is_empty():
-        widest = points.row(points["gbps"].arg_max(), named=True)
+        best_bandwidth = points.row(points["gbps"].arg_max(), named=True)
         families = points.group_by("name").agg(pl.sum("candidates"))
         families = families.sort("candidates", "name", descending=[True, False])
         colours = dict(zip(families["name"], charts.PALETTE, strict=False))
         groups = sorted(points.partition_by("dtype"), key=lambda rows: -rows["candidates"].sum())
         views = [
-            (f"{rows['dtype'][0]}: {counted(rows['problem'].n_unique(), 'problem')}", [chart])
+            (f"{rows['dtype'][0]}: {pluralise(rows['problem'].n_unique(), 'problem')}", [chart])
             for rows in groups
-            for chart in [_chart(rows, widest, colours)]
+            for chart in [_chart(rows, best_bandwidth, colours)]
         ]
-        blocks = [Choice("Input type", views)]
+        blocks = [Dropdown("Input type", views)]
     return Section("roofline", "Roofline", _INTRO, blocks)
 
 
@@ -46,11 +46,12 @@ def _points(best: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _chart(rows: pl.DataFrame, widest: Point, colours: dict[str, str]) -> Chart:
+def _chart(rows: pl.DataFrame, best_bandwidth: Point, colours: dict[str, str]) -> Chart:
     fastest = rows.row(rows["tflops"].arg_max(), named=True)
-    # Every so many in order of speed, from the fastest: the sample has the spread of the whole.
+    # Take evenly spaced ranks in speed, starting with the fastest, to keep the spread of the
+    # points.
     shown = rows.sort("tflops", descending=True, maintain_order=True)
-    count = min(len(rows), _MOST_POINTS)
+    count = min(len(rows), _MAX_POINTS)
     shown = shown[[rank * len(rows) // count for rank in range(count)]]
     traces = [
         _dots(family, dots, colour)
@@ -59,18 +60,18 @@ def _chart(rows: pl.DataFrame, widest: Point, colours: dict[str, str]) -> Chart:
     ]
     if not (others := shown.filter(~pl.col("name").is_in(list(colours)))).is_empty():
         traces.append(_dots("other families", others, charts.GREY))
-    traces.append(_roof(rows["intensity"], fastest["tflops"], widest["gbps"]))
+    traces.append(_roof(rows["intensity"], fastest["tflops"], best_bandwidth["gbps"]))
     caption = (
-        "The roofs are the best measured on this target, not a data sheet's: "
-        f"{rounded(fastest['tflops'])} TFLOPS ({_named(fastest)}), and "
-        f"{rounded(widest['gbps'])} GB/s ({_named(widest)})."
+        "The roofs are the best measured on this target, not data-sheet peaks: "
+        f"{format_number(fastest['tflops'])} TFLOPS ({_describe(fastest)}), and "
+        f"{format_number(best_bandwidth['gbps'])} GB/s ({_describe(best_bandwidth)})."
     )
-    if widest["method"] != "cold":
+    if best_bandwidth["method"] != "cold":
         caption += " That timing may have had a warm cache, which can beat the memory's bandwidth."
     if len(shown) < len(rows):
         caption += f" {len(shown):,} of {len(rows):,} points are drawn, evenly by rank in speed."
-    x = _axis("Arithmetic intensity (FLOP per byte)", [x for one in traces for x in one["x"]])
-    y = _axis("TFLOPS", [y for one in traces for y in one["y"]])
+    x = _axis("Arithmetic intensity (FLOP per byte)", [x for trace in traces for x in trace["x"]])
+    y = _axis("TFLOPS", [y for trace in traces for y in trace["y"]])
     return Chart("", charts.figure(traces, x, y, height=420), caption)
 
 
@@ -81,15 +82,19 @@ def _axis(title: str, values: Sequence[float]) -> dict[str, Any]:
     return charts.axis(title, type="log", dtick=1, range=span, tickformat=",~r")
 
 
-def _named(point: Point) -> str:
+def _describe(point: Point) -> str:
     return f"{clip(point['name'], 60)} on {clip(point['problem'], 50)}"
 
 
 def _dots(name: str, rows: pl.DataFrame, colour: str) -> charts.Trace:
-    facts = rows.select("problem", "name", "tflops", "gbps", "time_us").iter_rows()
+    points = rows.select("problem", "name", "tflops", "gbps", "time_us").iter_rows()
     hovers = [
-        (problem, family, f"{rounded(tflops)} TFLOPS, {rounded(gbps)} GB/s, {micros(time_us)}")
-        for problem, family, tflops, gbps, time_us in facts
+        (
+            problem,
+            family,
+            f"{format_number(tflops)} TFLOPS, {format_number(gbps)} GB/s, {format_us(time_us)}",
+        )
+        for problem, family, tflops, gbps, time_us in points
     ]
     x, y = (rows[column].round_sig_figs(4).to_list() for column in ("intensity", "tflops"))
     marker = {"color": colour, "size": 6, "opacity": 0.65}
@@ -100,6 +105,6 @@ def _roof(intensities: pl.Series, tflops: float, gbps: float) -> charts.Trace:
     ridge = tflops * 1e3 / gbps
     x = [min(ridge, *intensities) / 1.5, ridge, max(ridge, *intensities) * 1.5]
     y = [x[0] * gbps / 1e3, tflops, tflops]
-    name = f"Roof: {rounded(gbps)} GB/s, {rounded(tflops)} TFLOPS"
+    name = f"Roof: {format_number(gbps)} GB/s, {format_number(tflops)} TFLOPS"
     line = {"color": charts.INK, "width": 1.5}
     return charts.trace("scatter", name, x=x, y=y, mode="lines", line=line)

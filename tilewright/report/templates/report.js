@@ -1,4 +1,4 @@
-// Shows one target and one view of each choice, and draws a chart when it is first shown.
+// Shows one target and one view of each drop-down list, and draws a chart when it is first shown.
 "use strict";
 
 const DAY_MS = 86_400_000;
@@ -20,14 +20,14 @@ async function drawShown() {
 
 async function showTarget() {
   const articles = [...document.querySelectorAll("article")];
-  const place = document.getElementById(location.hash.slice(1));
-  const shown = place?.closest("article") ?? articles[0];
+  const anchor = document.getElementById(location.hash.slice(1));
+  const shown = anchor?.closest("article") ?? articles[0];
   for (const article of articles) article.hidden = article !== shown;
   for (const link of document.querySelectorAll("header a")) {
     link.ariaCurrent = link.hash === `#${shown.id}` ? "page" : null;
   }
   await drawShown();
-  place?.scrollIntoView();
+  anchor?.scrollIntoView();
 }
 
 for (const select of document.querySelectorAll(".choice select")) {
@@ -38,7 +38,7 @@ for (const select of document.querySelectorAll(".choice select")) {
   });
 }
 
-// If the daily run has stopped, nothing rewrites the page to say so.
+// If the daily run has stopped, the page is not rewritten, so compute its age in the browser.
 const written = document.querySelector("header time");
 const days = Math.round((Date.now() - Date.parse(written.dateTime)) / DAY_MS);
 if (days > 1) {

@@ -1,4 +1,4 @@
-"""The lengths that rocFFT's suites name. A bare integer is a 1D length."""
+"""The transform lengths of rocFFT's suites. A bare integer is a 1D length."""
 
 import math
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ _GENERATED_WITH_LARGER_FACTORS = (
 
 
 def generated(limit: int = 4096) -> list[int]:
-    """The lengths up to `limit` for which rocFFT has a kernel built in."""
+    """Return the lengths up to `limit` for which rocFFT has a built-in kernel."""
     return [
         length
         for length in range(2, limit + 1)
@@ -84,13 +84,13 @@ def generated(limit: int = 4096) -> list[int]:
 
 
 def non_supported() -> list[int]:
-    """The composites below 2048 that rocFFT has no radix for, and so gives to Bluestein."""
+    """Return the composites below 2048 for which rocFFT has no radix, and so uses Bluestein."""
     radices, prime = primes(2, 18), set(primes(2, 2048))
     return [n for n in range(2, 2048) if n not in prime and not _is_product_of(radices, n)]
 
 
 def primes(start: int, stop: int) -> list[int]:
-    """The primes in `range(start, stop)`."""
+    """Return the primes in `range(start, stop)`."""
     composites = {
         multiple
         for factor in range(2, math.isqrt(stop) + 1)
@@ -99,10 +99,10 @@ def primes(start: int, stop: int) -> list[int]:
     return [n for n in range(max(start, 2), stop) if n not in composites]
 
 
-def powers(bases: Sequence[int], least: int, most: int) -> list[int]:
-    """The powers of any of `bases` from `least` to `most`, in ascending order."""
-    candidates = {base**exponent for base in bases for exponent in range(most.bit_length())}
-    return sorted(power for power in candidates if least <= power <= most)
+def powers(bases: Sequence[int], minimum: int, maximum: int) -> list[int]:
+    """Return the powers of any of `bases` from `minimum` to `maximum`, in ascending order."""
+    candidates = {base**exponent for base in bases for exponent in range(maximum.bit_length())}
+    return sorted(power for power in candidates if minimum <= power <= maximum)
 
 
 def _is_product_of(factors: Sequence[int], number: int) -> bool:

@@ -9,8 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from tilewright.core.errors import TilewrightError
 from tilewright.sampling.space_filling import sample_table, spread, stages
-from tilewright.sampling.space_filling.selection import Selection
-from tilewright.sampling.space_filling.space import FAR, Space
+from tilewright.sampling.space_filling.points import MAX_DISTANCE, ChosenRows, PointSet
 
 SCORER = Path(__file__).resolve().parents[3] / "shared" / "tools" / "sample_quality.py"
 
@@ -76,30 +75,32 @@ def test_no_pair_is_closer_than_the_widest_hole():
     assert pdist(chosen, "cityblock").min() >= cdist(points, chosen, "cityblock").min(1).max()
 
 
-@pytest.mark.parametrize("stage", ["scatter", "cover", "fill", "exchange"])
+@pytest.mark.parametrize(
+    "stage", ["add_sobol_rows", "cover_strata", "add_farthest_rows", "move_crowded_rows"]
+)
 def test_every_stage_changes_the_sample(stage, monkeypatch):
     real, changed = getattr(stages, stage), []
 
-    def watched(chosen, *arguments):
+    def recording_stage(chosen, *arguments):
         before = set(chosen.rows)
         real(chosen, *arguments)
         changed.append(set(chosen.rows) != before)
 
-    monkeypatch.setattr(stages, stage, watched)
+    monkeypatch.setattr(stages, stage, recording_stage)
     spread(grid(16, 5, 5, 3), 40, 0)
     assert changed == [True]
 
 
 @pytest.mark.parametrize("size", [60, 5000])
 def test_gaps_stay_exact_as_rows_come_and_go(size):
-    space = Space(np.random.default_rng(0).integers(0, 4, (size, 5)).astype(float))
-    chosen = Selection(space)
+    space = PointSet(np.random.default_rng(0).integers(0, 4, (size, 5)).astype(float))
+    chosen = ChosenRows(space)
     for row in range(12):
         chosen.add(row)
     for row in range(0, 12, 2):
         chosen.remove(row)
     distances = cdist(space.coordinates.T, space.coordinates.T[chosen.rows], "cityblock")
-    distances[chosen.rows, range(6)] = FAR
+    distances[chosen.rows, range(6)] = MAX_DISTANCE
     assert chosen.gaps.tolist() == distances.min(axis=1).tolist()
 
 

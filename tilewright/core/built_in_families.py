@@ -1,0 +1,198 @@
+"""Defines the built-in families' axes and legality rules. Their kernels are in the runner."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from tilewright.core.dtypes import default_out_dtype, element_bytes
+from tilewright.core.families import Axis, Family
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import Variant
+from tilewright.core.targets import Target
+
+_WIDE_FLOATS = ("fp16", "bf16", "fp32")
+_NARROW_FLOATS = ("fp8", "bf8")
+_GPU_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+# Options of Triton's AMD compiler.
+AMD_AXES = (
+    Axis("matrix_instr_nonkdim", (16, 32), backend="hip"),  # the side of a matrix instruction
+    Axis("waves_per_eu", (0, 2, 4), backend="hip"),  # spill until so many waves fit; 0 never does
+    Axis("kpack", (1, 2), backend="hip"),  # instructions fed by one read of shared memory
+)
+_NARROW_FLOAT_ARCHS = r"gfx942|gfx950|gfx12\w\w|sm_(89|90|1\d\d)"
+
+_WIDE_TILES = (
+    (16, 32), (16, 64), (32, 64), (32, 128), (64, 64), (64, 128), (128, 64), (128, 128), (128, 256),
+)  # fmt: skip
+_MULTI_D_TILES = (
+    (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (64, 128), (128, 64), (128, 128),
+)  # fmt: skip
+_CONV_TILES = ((16, 16), (16, 64), (32, 32), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+_CONV_SPLITS = (*_GPU_SPLITS, 256)  # a weight gradient often has one tile and a very long sum
+
+
+def _is_plain(variant: Variant, dtypes: Sequence[str] = _WIDE_FLOATS + _NARROW_FLOATS) -> bool:
+    """Return whether a variant is in one of `dtypes`, with the default output and nothing fused."""
+    return (
+        variant.dtype in dtypes
+        and variant.out_dtype == default_out_dtype(variant.dtype)
+        and not variant.bias
+        and variant.scaling == "none"
+    )
+
+
+def _is_plain_and_wide(variant: Variant) -> bool:
+    return _is_plain(variant, _WIDE_FLOATS)
+
+
+def _is_legal_in_triton(kernel: Config, variant: Variant, target: Target) -> bool:
+    tile_m, tile_n, tile_k = kernel.tile
+    warps, stages = kernel.get_int("warps"), kernel.get_int("stages")
+    area = tile_m * tile_n
+    on_amd = target.backend == "hip"
+    buffers = stages - 1 if on_amd else stages  # AMD's last stage lives in registers
+    shared_bytes = (tile_m + tile_n) * tile_k * element_bytes(variant.dtype) * buffers
+    depths: tuple[int, ...]
+    if variant.dtype == "fp32":
+        # Full-precision products may be unrolled FMAs: deep or large tiles spill.
+        depths, max_area = (32,), 128 * 128
+    elif variant.dtype in _NARROW_FLOATS:
+        # Each step's sum needs registers of its own before it is added in fp32.
+        has_fp8 = re.fullmatch(_NARROW_FLOAT_ARCHS, target.arch)
+        depths, max_area = (64, 128) if has_fp8 else (), 128 * 128
+    else:
+        # Small tiles need depth to hide the loads; large ones have no room for it.
+        depths, max_area = (64, 128) if area < 128 * 128 else (32, 64), 128 * 256
+    return (
+        shared_bytes <= target.shared_bytes
+        and stages in ((2, 3) if on_amd else (3, 5))
+        and tile_k in depths
+        and area <= max_area
+        and max(tile_m, tile_n) <= 4 * min(tile_m, tile_n)
+        and (area >= 64 * 128 if warps == 8 else area <= 128 * 128)
+    )
+
+
+def _is_legal_on_amd(kernel: Config, variant: Variant, target: Target) -> bool:
+    """Allow an AMD option only where it changes the code, so that no kernel is built twice."""
+    if target.backend != "hip":
+        return True
+    side, waves, kpack = (kernel.get_int(axis.name) for axis in AMD_AXES)
+    tile_m, tile_n, _ = kernel.tile
+    accumulators_per_lane = tile_m * tile_n // (64 * kernel.get_int("warps"))
+    has_mfma = target.arch.startswith("gfx9")
+    return (
+        (side == 16 or (has_mfma and min(tile_m, tile_n) >= 64))
+        and (kpack == 1 or (has_mfma and target.arch != "gfx950" and variant.dtype != "fp32"))
+        and waves
+        in (0, 2 if accumulators_per_lane >= 64 else 4 if accumulators_per_lane >= 32 else 0)
+    )
+
+
+def _triton_family(
+    name: str,
+    op: str,
+    tiles: Sequence[tuple[int, int]],
+    supports_variant: Callable[[Variant], bool] = _is_plain,
+    splits: tuple[int, ...] = _GPU_SPLITS,
+) -> Family:
+    """Return a family with only `tiles`, each at one warp count, so that it needs few builds."""
+
+    def is_legal_config(kernel: Config, variant: Variant, target: Target) -> bool:
+        tile_m, tile_n, _ = kernel.tile
+        return (
+            (tile_m, tile_n) in tiles
+            and kernel.get_int("warps") == (8 if tile_m * tile_n >= 128 * 128 else 4)
+            and _is_legal_in_triton(kernel, variant, target)
+        )
+
+    axes = (
+        Axis("tile_m", tuple(sorted({rows for rows, _ in tiles}))),
+        Axis("tile_n", tuple(sorted({columns for _, columns in tiles}))),
+        Axis("tile_k", (32, 64, 128)),
+        Axis("stages", (2, 3, 5)),
+        Axis("warps", (4, 8)),
+        Axis("split_k", splits, build_time=False),
+    )
+    return Family(name, op, ("hip", "cuda"), axes, supports_variant, is_legal_config)
+
+
+def _cpu_family(
+    name: str,
+    op: str,
+    supports_variant: Callable[[Variant], bool] = _is_plain,
+    depths: tuple[int, ...] = (16, 64, 256),
+) -> Family:
+    axes = (
+        Axis("tile_m", (16, 64, 256), build_time=False),
+        Axis("tile_n", (16, 64, 256), build_time=False),
+        Axis("tile_k", depths, build_time=False),
+        Axis("split_k", (1, 2, 4, 8), build_time=False),
+    )
+    return Family(name, op, ("cpu",), axes, supports_variant)
+
+
+def _supports_preshuffle(variant: Variant) -> bool:
+    # A column-major C is computed by swapping A and B, but only B is packed.
+    return _is_plain(variant) and variant.layout[2] == "r"
+
+
+def _supports_conv(variant: Variant) -> bool:
+    return _is_plain_and_wide(variant) and variant.layout == "crr"  # channels last
+
+
+def _supports_fft(variant: Variant) -> bool:
+    return variant.dtype in ("fp32", "fp64")
+
+
+_TRITON_SPLITK = Family(
+    name="triton_splitk",
+    op="gemm",
+    backends=("hip", "cuda"),
+    axes=(
+        Axis("tile_m", (16, 32, 64, 128, 256)),
+        Axis("tile_n", (16, 32, 64, 128, 256)),
+        Axis("tile_k", (32, 64, 128)),
+        Axis("stages", (2, 3, 5)),
+        Axis("warps", (4, 8)),
+        *AMD_AXES,
+        Axis("split_k", _GPU_SPLITS, build_time=False),
+    ),
+    supports_variant=_is_plain,
+    is_legal_config=lambda *args: _is_legal_in_triton(*args) and _is_legal_on_amd(*args),
+)
+# The vendors' fp8 GEMMs are in other libraries, cuBLASLt and hipBLASLt.
+VENDOR_CUBLAS = Family("vendor_cublas", "gemm", ("cuda",), (), _is_plain_and_wide)
+VENDOR_HIPBLAS = Family("vendor_hipblas", "gemm", ("hip",), (), _is_plain_and_wide)
+# FFTs have only the vendors' libraries. They are timed to find regressions, not to be tuned.
+VENDOR_CUFFT = Family("vendor_cufft", "fft", ("cuda",), (), _supports_fft)
+VENDOR_HIPFFT = Family("vendor_hipfft", "fft", ("hip",), (), _supports_fft)
+VENDOR_SCIPY_FFT = Family("vendor_scipy_fft", "fft", ("cpu",), (), _supports_fft)
+
+BUILT_IN_FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in (
+        _cpu_family("cpu_splitk", "gemm"),
+        _TRITON_SPLITK,
+        VENDOR_CUBLAS,
+        VENDOR_HIPBLAS,
+        # A K step must be a whole number of packed blocks, which are 32 deep.
+        _cpu_family("cpu_preshuffle", "gemm_preshuffle", _supports_preshuffle, (32, 64, 256)),
+        _triton_family("triton_preshuffle", "gemm_preshuffle", _WIDE_TILES, _supports_preshuffle),
+        _cpu_family("cpu_multi_d", "gemm_multi_d"),
+        _triton_family("triton_multi_d", "gemm_multi_d", _MULTI_D_TILES),
+        _cpu_family("cpu_grouped", "grouped_gemm"),
+        _triton_family("triton_grouped", "grouped_gemm", _WIDE_TILES),
+        _cpu_family("cpu_conv_bwd_weight", "conv_bwd_weight", _supports_conv),
+        _triton_family(
+            "triton_conv_bwd_weight", "conv_bwd_weight", _CONV_TILES, _supports_conv, _CONV_SPLITS
+        ),
+        VENDOR_SCIPY_FFT,
+        VENDOR_CUFFT,
+        VENDOR_HIPFFT,
+    )
+}
+
+
+def families_for(target: Target) -> list[Family]:
+    """Return the built-in families that the target's back end can run."""
+    return [family for family in BUILT_IN_FAMILIES.values() if target.backend in family.backends]
