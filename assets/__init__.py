@@ -1,1 +1,1 @@
-"""Dagster's assets and checks. Each is a few lines over a function of `flows`."""
+"""Dagster's assets and checks. Each is a thin wrapper over a function of `workflows`."""

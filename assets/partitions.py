@@ -1,4 +1,4 @@
-"""Date x target up to the warehouse; target alone after it."""
+"""Defines the partitions: date x target up to the warehouse, and target alone after it."""
 
 import datetime as dt
 
@@ -7,7 +7,7 @@ import dagster as dg
 from tilewright.core.status import FIRST_DATE
 
 TARGETS = dg.DynamicPartitionsDefinition(name="targets")
-# Today counts, and so does UTC's tomorrow, which is today east of Greenwich.
+# The offset includes today and UTC's tomorrow, which is already today east of Greenwich.
 DATES = dg.DailyPartitionsDefinition(start_date=str(FIRST_DATE), end_offset=2)
 DAYS = dg.MultiPartitionsDefinition({"date": DATES, "target": TARGETS})
 

@@ -1,9 +1,7 @@
-"""The regression check, after a day's run and after an import. It warns, and blocks nothing."""
+"""Defines the regression check that follows a run or an import. It warns and blocks nothing."""
 
 import dagster as dg
 
-from tilewright.assets.daily import warehouse
-from tilewright.assets.imports import imported_results
 from tilewright.assets.partitions import split_day_key
 from tilewright.assets.resources import ProjectResource
 from tilewright.core.errors import TilewrightError
@@ -12,25 +10,25 @@ from tilewright.workflows.regressions.findings import describe_finding, open_fin
 from tilewright.workflows.regressions.webhook import notify_webhook
 
 _NAME = "no_open_regression"
-_LISTED = 50
+_MAX_LISTED = 50
 
 
 def _check(place: ProjectResource, target: str | None) -> dg.AssetCheckResult:
     project = place.open()
-    found = open_findings(project.home, target)
+    findings = open_findings(project.home, target)
     try:
         webhook = f"{notify_webhook(project):,} sent"
     except TilewrightError as error:
         log.info(webhook := str(error))
-    listed = [describe_finding(one) for one in found.head(_LISTED).to_dicts()]
+    listed = [describe_finding(finding) for finding in findings.head(_MAX_LISTED).to_dicts()]
     return dg.AssetCheckResult(
-        passed=found.is_empty(),
+        passed=findings.is_empty(),
         severity=dg.AssetCheckSeverity.WARN,
-        metadata={"open": len(found), "findings": listed, "webhook": webhook},
+        metadata={"open": len(findings), "findings": listed, "webhook": webhook},
     )
 
 
-@dg.asset_check(asset=warehouse, name=_NAME)
+@dg.asset_check(asset="warehouse", name=_NAME)
 def regressions_after_day(
     context: dg.AssetCheckExecutionContext, place: ProjectResource
 ) -> dg.AssetCheckResult:
@@ -39,10 +37,7 @@ def regressions_after_day(
     return _check(place, split_day_key(key)[1] if key else None)
 
 
-@dg.asset_check(asset=imported_results, name=_NAME)
+@dg.asset_check(asset="imported_results", name=_NAME)
 def regressions_after_import(place: ProjectResource) -> dg.AssetCheckResult:
     """No target has an open regression. New findings go to the webhook, if one is set."""
     return _check(place, None)
-
-
-CHECKS = [regressions_after_day, regressions_after_import]

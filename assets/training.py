@@ -1,22 +1,24 @@
-"""From the warehouse to exported policies, for one target."""
+"""Defines the assets from the warehouse to one target's exported policies, and the report."""
 
 from dataclasses import asdict
 
 import dagster as dg
 
-from tilewright.assets.daily import warehouse
-from tilewright.assets.imports import imported_results
 from tilewright.assets.partitions import TARGETS
-from tilewright.assets.resources import PolicyConfig, ProjectResource
+from tilewright.assets.resources import ProjectResource
 from tilewright.core.instances import parse_config
-from tilewright.exports import APPROXIMATE, EXACT
+from tilewright.exports import EXPORTERS
 from tilewright.workflows.policies.export import export_to_home
 
 Context = dg.AssetExecutionContext
 
 
+class PolicyConfig(dg.Config):
+    defaults: dict[str, str] = {}  # noqa: RUF012  # each family's config in use today, as JSON
+
+
 # Dagster maps a target to all of its days by itself, since both use the same dimension.
-@dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=[warehouse, imported_results])
+@dg.asset(partitions_def=TARGETS, group_name="heuristics", deps=["warehouse", "imported_results"])
 def model(context: Context, place: ProjectResource) -> dg.MaterializeResult[None]:
     """A model for each family. It is fitted again only if its training rows changed."""
     from tilewright.workflows.policies.training import fit_models
@@ -25,9 +27,9 @@ def model(context: Context, place: ProjectResource) -> dg.MaterializeResult[None
     fitted = list(fit_models(project, project.target_with_results(context.partition_key)))
     return dg.MaterializeResult(
         metadata={
-            "training_rows": sum(len(one.timings.training) for one in fitted),
-            "audit_rows": sum(len(one.timings.audit) for one in fitted),
-            "models": {one.timings.family: one.stored_model.id for one in fitted},
+            "training_rows": sum(len(fit.timings.training) for fit in fitted),
+            "audit_rows": sum(len(fit.timings.audit) for fit in fitted),
+            "models": {fit.timings.family: fit.stored_model.id for fit in fitted},
         }
     )
 
@@ -45,12 +47,9 @@ def policy(
     current = update_policies(project, target, defaults)
     return dg.MaterializeResult(
         metadata={
-            **{f"efficiency/{one.family}": one.scores["policy"].geomean for one in current},
-            "current": {one.family: one.id for one in current},
-            "scores": {
-                one.family: {method: asdict(score) for method, score in one.scores.items()}
-                for one in current
-            },
+            **{f"efficiency/{p.family}": p.scores["policy"].geomean for p in current},
+            "current": {p.family: p.id for p in current},
+            "scores": {p.family: {n: asdict(s) for n, s in p.scores.items()} for p in current},
         }
     )
 
@@ -72,10 +71,7 @@ def _export_asset(kind: str) -> dg.AssetsDefinition:
     return exported
 
 
-exports = [_export_asset(kind) for kind in (*EXACT, *APPROXIMATE)]
-
-
-# MERGED: The HTML report of every target.
+exports = [_export_asset(kind) for kind in EXPORTERS]
 
 
 # Not partitioned, since one page holds every target. Training any of them writes it again.

@@ -1,10 +1,10 @@
-"""Time and memory of `tilewright plan` for a daily tier on a year of history, and on none.
+"""Measures the time and memory of `tilewright plan` on a year of history, and on none.
 
     python -m benchmarks.plan_on_history [--days 365]
 
 The history is a year of random legal instances, stored as skipped: planning needs to know only
 what was tried, so no timing is made up. With no guided rounds, the round that is planned is all of
-the tier but its audits.
+the daily tier but its audits.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, split_by_weight
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import ImportOverrides, read_load
-from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.project import Project
 
@@ -35,13 +35,15 @@ TARGET, DAILY = BUILT_IN_TARGETS["gfx942"], 8_000
 
 def store_history(home: Home, days: int) -> None:
     today, rng = dt.date.today(), random.Random(0)
-    day = DailyRun(Project.open(home), TARGET, today, RunOptions(tier="daily"), local=False)
+    run = DailyRun(Project.open(home), TARGET, today, RunOptions(tier="daily"), local=False)
     rows = []
     for op, share in split_by_weight(DAILY * days, DEFAULT_OP_WEIGHTS).items():
-        space = day.search_space.spaces[op]
+        space = run.search_space.spaces[op]
         for problem, count in split_by_weight(share, dict.fromkeys(space.weights, 1)).items():
-            for choice in rng.choices(space.candidates(problem), k=count):
-                rows.append((today - dt.timedelta(rng.randint(1, days)), problem.key, *choice.key))
+            for candidate in rng.choices(space.candidates(problem), k=count):
+                rows.append(
+                    (today - dt.timedelta(rng.randint(1, days)), problem.key, *candidate.key)
+                )
     table = pl.DataFrame(rows, ["date", "problem", "family", "config"], orient="row")
     table = table.with_columns(status=pl.lit("skipped"), time_us=pl.lit(None, pl.Float64))
     path = home.root.with_suffix(".parquet")
@@ -51,7 +53,7 @@ def store_history(home: Home, days: int) -> None:
 
 
 def plan(home: Home) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak GB."""
+    """Run the command, and return its wall seconds, CPU seconds and peak GB."""
     command = [str(Path(sys.executable).with_name("tilewright")), "plan", "--target", TARGET.name]
     command += ["--tier", "daily", "--guided-rounds", "0", "-o", f"{home.root}.json"]
     started = time.monotonic()

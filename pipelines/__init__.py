@@ -1,1 +1,1 @@
-"""The ways in: Dagster's definitions, and the command line."""
+"""Dagster's jobs, schedule and sensors, and the code that runs a job for a command."""

@@ -1,4 +1,4 @@
-"""What starts by itself: the daily schedule, imports from the inbox, and retraining."""
+"""Defines the daily schedule, and the sensors that import from the inbox and retrain."""
 
 import json
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from tilewright.pipelines.jobs import daily_job, import_job, training_job
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.daily.executors import family_versions
+from tilewright.workflows.daily.journals import is_being_timed
 from tilewright.workflows.imports.backfill import is_backfilling
 from tilewright.workflows.imports.inbox import inbox_folder, settled_files
 from tilewright.workflows.imports.read_files import ImportOptions
@@ -30,12 +31,14 @@ def daily_schedule(project: Project) -> dg.ScheduleDefinition:
     )
     def daily(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Times the day's budget on each target that has a runner."""
-        remote = [n for n, one in project.settings.targets.items() if one.fleet or one.launcher]
+        remote = [
+            n for n, entry in project.settings.targets.items() if entry.fleet or entry.launcher
+        ]
         targets = [project.target(name) for name in settings.targets or remote]
         runnable, reasons = [], []
         for target in targets or [project.local_target()]:
             try:
-                # Asking a fleet can outlast a tick. Its run asks, and is seen to fail.
+                # Surveying a fleet can outlast a tick, so the run does it, and fails visibly.
                 if target.name not in remote:
                     family_versions(project, target)
                 runnable.append(target.name)
@@ -61,19 +64,21 @@ def retraining_sensor(project: Project) -> dg.SensorDefinition:
             return dg.SensorResult(skip_reason="Waiting for a backfill to end.")
         with connect_readonly(project.home) as connection:
             stale = {name: str(at) for name, at in queries.untrained_loads(connection).items()}
-        asked = json.loads(context.cursor or "{}")
-        due = sorted(name for name in stale if asked.get(name) != stale[name])
+        # A run stores round by round, and a policy promoted midway would change its later picks.
+        stale = {name: at for name, at in stale.items() if not is_being_timed(project.home, name)}
+        requested = json.loads(context.cursor or "{}")
+        due = sorted(name for name in stale if requested.get(name) != stale[name])
         return dg.SensorResult(
             run_requests=[dg.RunRequest(f"{n}@{stale[n]}", partition_key=n) for n in due],
             dynamic_partitions_requests=[TARGETS.build_add_request(due)] if due else [],
-            cursor=json.dumps(asked | stale),
+            cursor=json.dumps(requested | stale),
         )
 
     return retrain
 
 
 def _dagster_is_backfilling(instance: dg.DagsterInstance) -> bool:
-    """A backfill stays `REQUESTED` until all of its runs have ended."""
+    """Return whether a backfill is `REQUESTED`, as it stays until all of its runs have ended."""
     unfinished = BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])
     return bool(instance.get_backfills(unfinished, limit=1))
 
@@ -82,9 +87,9 @@ def inbox_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(job=import_job, default_status=dg.DefaultSensorStatus.RUNNING)
     def inbox(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Imports the files that have appeared or changed in the inbox, and leaves them there."""
-        files, taken = settled_files(project), set(json.loads(context.cursor or "[]"))
+        files, imported = settled_files(project), set(json.loads(context.cursor or "[]"))
         cursor = json.dumps(sorted(files))
-        if not (paths := [str(path) for key, path in files.items() if key not in taken]):
+        if not (paths := [str(path) for key, path in files.items() if key not in imported]):
             reason = f"Nothing is new in {inbox_folder(project)}."
             return dg.SensorResult(skip_reason=reason, cursor=cursor)
         request = dg.RunRequest(run_config=import_config(ImportOptions(paths)))

@@ -1,4 +1,4 @@
-"""Fills a range of dates, several runs at a time, and then trains once."""
+"""Fills a range of dates by importing or timing them, in several processes at a time."""
 
 import datetime as dt
 import multiprocessing
@@ -8,18 +8,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
-from tilewright.assets.partitions import day_key
 from tilewright.core.errors import TilewrightError
-from tilewright.core.log import log
+from tilewright.core.log import log, log_to_stderr
 from tilewright.pipelines.importing import Imported, run_import
-from tilewright.pipelines.jobs import daily_job
-from tilewright.pipelines.launch import launch
+from tilewright.pipelines.launch import launch_day
 from tilewright.warehouse.home import Home
-from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.options import RunOptions, TimingOptions
+from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.imports.backfill import ArchiveBackfill
 from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
@@ -29,45 +28,51 @@ Result = TypeVar("Result")
 
 
 def import_archive(home: Home, archive: ArchiveBackfill, jobs: int) -> Imported:
+    """Import the archive's remaining files in batches, and mark each batch as it is done."""
     counts, refusals = Counter[str](), []
-    requests = archive.imports(jobs)
-    for request, imported in zip(
-        requests, _map_in_processes(partial(_import, home), requests, jobs), strict=True
+    batches = archive.imports(jobs)
+    for options, imported in zip(
+        batches, _map_in_processes(partial(_import, home), batches, jobs), strict=True
     ):
-        archive.mark_done(request.paths, imported.refusals)
+        archive.mark_done(options.paths, imported.refusals)
         counts += imported.counts
         refusals += imported.refusals
     return Imported(counts, refusals)
 
 
-def _import(home: Home, request: ImportOptions) -> Imported:
+def _import(home: Home, options: ImportOptions) -> Imported:
     try:
-        return run_import(Project.open(home), request)
+        return run_import(Project.open(home), options)
     except TilewrightError as error:
         return Imported(refusals=[str(error)])
 
 
 def time_days(
-    home: Home, target: str, dates: Sequence[dt.date], request: RunOptions, jobs: int
+    home: Home, target: str, dates: Sequence[dt.date], options: RunOptions, jobs: int
 ) -> list[str]:
-    """Returns why each day that failed did so. One that fails does not stop the others."""
-    failures = []
-    outcomes = _map_in_processes(partial(_time_day, home, target, request), dates, jobs)
-    for number, (date, failure) in enumerate(zip(dates, outcomes, strict=True), 1):
-        log.info(
-            f"{date} {'failed' if failure else 'is stored'}: {number:,} of {len(dates):,} days."
-        )
-        failures += [f"{date}: {failure}"] if failure else []
+    """Time the dates, and return why any failed. One that fails does not stop the others."""
+    numbered = list(enumerate(dates, 1))
+    shares = [numbered[job::jobs] for job in range(min(jobs, len(dates)))]
+    work = partial(_time_share, home, target, options, len(dates))
+    return sorted(chain.from_iterable(_map_in_processes(work, shares, jobs)))
+
+
+def _time_share(
+    home: Home, target: str, options: RunOptions, total: int, share: list[tuple[int, dt.date]]
+) -> list[str]:
+    """Time one process's share of the dates in turn, resolving the options once for all."""
+    project, failures = Project.open(home), []
+    run: DailyRun | None = None
+    for number, date in share:
+        try:
+            run = run or DailyRun(project, project.target(target), date, options, local=True)
+            run = run.on_date(date)
+            launch_day(run, TimingOptions())
+            log.info(f"{date} is stored: day {number:,} of {total:,}.")
+        except TilewrightError as error:
+            log.info(f"{date} failed: day {number:,} of {total:,}.")
+            failures.append(f"{date}: {error}")
     return failures
-
-
-def _time_day(home: Home, target: str, request: RunOptions, date: dt.date) -> str | None:
-    config = {"resources": {"request": {"config": asdict(request)}}}
-    try:
-        launch(Project.open(home), daily_job.name, config, day_key(date, target), [target])
-    except TilewrightError as error:
-        return str(error)
-    return None
 
 
 def _map_in_processes(
@@ -77,7 +82,7 @@ def _map_in_processes(
         yield from map(work, tasks)
         return
     context = multiprocessing.get_context("spawn")  # Polars and DuckDB have threads
-    pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _exit_with_parent)
+    pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _start_worker)
     try:
         yield from pool.map(work, tasks)
     except BrokenExecutor as error:
@@ -93,14 +98,15 @@ def _map_in_processes(
         pool.shutdown(cancel_futures=True)
 
 
-def _exit_with_parent() -> None:
-    """Or a backfill that was killed would leave its jobs running."""
+def _start_worker() -> None:
+    """Set up a worker process to log, and to exit if the backfill is killed."""
 
-    def watch() -> None:
+    def exit_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os._exit(1)
 
+    log_to_stderr()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -1,36 +1,20 @@
-"""What `workspace.yaml` and `tilewright ui` load."""
+"""Holds `defs`, the Dagster definitions that `workspace.yaml` and `tilewright ui` load."""
 
 import dagster as dg
 
-from tilewright.assets.regressions import CHECKS
-from tilewright.assets.resources import ProjectResource, RunOptionsResource
 from tilewright.core.log import log_to_stderr
-from tilewright.pipelines import automation, jobs
+from tilewright.pipelines import automation
+from tilewright.pipelines.jobs import job_definitions
 from tilewright.workflows.project import Project
-
-# MERGED: Puts the assets, jobs, schedule and sensors together, for one home.
 
 
 def build_definitions(project: Project) -> dg.Definitions:
-    return dg.Definitions(
-        assets=[*jobs.DAILY_ASSETS, *jobs.IMPORT_ASSETS, *jobs.TRAINING_ASSETS],
-        asset_checks=CHECKS,
-        jobs=[jobs.daily_job, jobs.import_job, jobs.training_job],
+    sensors = (automation.inbox_sensor, automation.retraining_sensor, automation.targets_sensor)
+    triggers = dg.Definitions(
         schedules=[automation.daily_schedule(project)],
-        sensors=[
-            automation.inbox_sensor(project),
-            automation.retraining_sensor(project),
-            automation.targets_sensor(project),
-        ],
-        resources={
-            "place": ProjectResource(home=str(project.home.root)),
-            "request": RunOptionsResource.configure_at_launch(),
-            # Assets pass nothing in memory or by pickle: all that they share is in the home.
-            "io_manager": dg.mem_io_manager,
-        },
-        # The steps form a chain, and a process for each would import everything again.
-        executor=dg.in_process_executor,
+        sensors=[sensor(project) for sensor in sensors],
     )
+    return dg.Definitions.merge(job_definitions(project), triggers)
 
 
 log_to_stderr()

@@ -1,4 +1,4 @@
-"""Runs a job in this process, recorded in the home's Dagster instance where the UI finds it."""
+"""Runs a job in this process, and records it in the home's Dagster instance for the UI."""
 
 import os
 import shutil
@@ -7,17 +7,22 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import dagster as dg
 
-from tilewright.assets.partitions import TARGETS
+from tilewright.assets.partitions import TARGETS, day_key
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import file_lock
-from tilewright.pipelines.definitions import build_definitions
+from tilewright.pipelines.jobs import daily_job, job_definitions
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
+
+if TYPE_CHECKING:
+    from tilewright.workflows.daily.options import TimingOptions
+    from tilewright.workflows.daily.run import DailyRun
 
 _OWNER_TAG = "tilewright/process"
 _INSTANCE_SETTINGS = """\
@@ -33,7 +38,10 @@ compute_logs:
 
 
 def instance_folder(home: Home) -> Path:
-    """The instance is made whole beside its place, since a kill would leave it half migrated."""
+    """Return the folder of the home's Dagster instance, creating it if need be.
+
+    It is built elsewhere and then renamed, since a kill would leave it half migrated.
+    """
     with file_lock(home.lock("dagster")):
         if not home.dagster.exists():
             scratch = home.work / "dagster"
@@ -72,14 +80,18 @@ def launch(
     config: Mapping[str, Any] | None = None,
     partition_key: str | None = None,
     targets: Iterable[str] = (),
+    run: "DailyRun | None" = None,
 ) -> dg.ExecuteInProcessResult:
-    """Raises what an asset raised, or the reasons of a blocking check that failed."""
+    """Run the named job to its end, after registering `targets` as partitions.
+
+    Raises what an asset or a resource raised, or the reasons why a blocking check failed.
+    """
     with _instance(project.home) as instance:
         with file_lock(project.home.lock("dagster")):
             instance.add_dynamic_partitions(str(TARGETS.name), list(targets))
             _close_abandoned_runs(instance)
         run_id = str(uuid.uuid4())
-        definition = build_definitions(project).resolve_job_def(job)
+        definition = job_definitions(project, job, run).resolve_job_def(job)
         try:
             return definition.execute_in_process(
                 {**(config or {}), "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
@@ -90,6 +102,8 @@ def launch(
             )
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
+        except dg.DagsterResourceFunctionError as error:
+            raise error.user_exception from None
         except dg.DagsterError as error:
             events = instance.all_logs(run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
             checks = (event.get_dagster_event().asset_check_evaluation_data for event in events)
@@ -98,15 +112,27 @@ def launch(
             raise
 
 
+def launch_day(run: "DailyRun", timing: "TimingOptions") -> int:
+    """Run the daily job for a resolved run, and return how many instances it timed."""
+    config = {
+        "resources": {"request": {"config": asdict(run.options)}},
+        "ops": {"measurements": {"config": asdict(timing)}},
+    }
+    target = run.target.name
+    result = launch(run.project, daily_job.name, config, day_key(run.date, target), [target], run)
+    [measured] = result.asset_materializations_for_node("measurements")
+    return cast(int, measured.metadata["timed_now"].value)
+
+
 def refusals(checks: Iterable[dg.AssetCheckEvaluation]) -> list[str]:
-    """Why the checks that failed refused their loads."""
+    """Return why the failed checks rejected their loads."""
     failed = (check.metadata for check in checks if not check.passed)
     lists = (metadata["refusals"].value for metadata in failed if "refusals" in metadata)
     return list(dict.fromkeys(reason for reasons in lists for reason in cast(list[str], reasons)))
 
 
 def _close_abandoned_runs(instance: dg.DagsterInstance) -> None:
-    """A killed command leaves its run open, and the UI would show it running for ever."""
+    """Mark the runs of killed commands as failed, or the UI would show them running for ever."""
     for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
         host, _, pid = run.tags.get(_OWNER_TAG, "").rpartition(":")
         if host == socket.gethostname():
@@ -115,4 +141,4 @@ def _close_abandoned_runs(instance: dg.DagsterInstance) -> None:
             except ProcessLookupError:
                 instance.report_run_failed(run, "The command was killed.")
             except PermissionError:
-                continue  # alive, and another user's
+                continue  # the process is alive, and belongs to another user

@@ -11,7 +11,6 @@ from click.testing import CliRunner
 from tilewright.cli import main
 from tilewright.learning.learner import ensemble
 from tilewright.pipelines import launch
-from tilewright.warehouse import schema
 
 _make_instance = launch._make_instance
 
@@ -42,7 +41,6 @@ class Cli:
             patch.chdir(self.folder)
             patch.delenv("TILEWRIGHT_HOME")
             patch.setattr(launch, "_make_instance", _copy_instance)
-            patch.setattr(schema, "comment_on_columns", lambda _: None)
             if not self.learns_well:
                 patch.setattr(ensemble, "_MIN_STEPS", 40)
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)

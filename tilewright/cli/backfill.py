@@ -1,4 +1,4 @@
-"""`backfill`."""
+"""Defines the `backfill` command."""
 
 import datetime as dt
 from dataclasses import fields
@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tilewright.cli import imports, options, run
+from tilewright.cli import imports, options
+from tilewright.cli.run import sampling_flags
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
+from tilewright.workflows.daily.options import RunOptions
 
 if TYPE_CHECKING:
     from tilewright.workflows.project import Project
@@ -22,8 +24,7 @@ _DAYS_SHOWN = 10
 @click.option("--to", "last", type=options.DATE, required=True, help="The last day.")
 @click.option("--archive", metavar="DIR", help="A folder, tar or zip of dated files.")
 @click.option("--jobs", type=click.IntRange(1, 64), default=1, help="How many runs at a time.")
-@options.run_options
-@options.yes_flag
+@sampling_flags
 @imports.reading_flags
 def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **flags: Any) -> None:
     """Fill the missing days of a range, from an archive or else by timing them now. Then train.
@@ -32,13 +33,14 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     """
     if first > last:
         raise click.UsageError(f"--from {first} is after --to {last}.")
-    from tilewright.workflows.daily.resolve import RunOptions
     from tilewright.workflows.imports.backfill import backfill_lock, filled_days, untrained_targets
     from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.project import Project
 
     usable = {field.name for field in fields(ImportOptions if archive else RunOptions)}
-    flags = _only(flags, usable | ({"target", "yes"} if not archive else set()), bool(archive))
+    flags = _usable_flags(
+        flags, usable | ({"target", "yes"} if not archive else set()), bool(archive)
+    )
     project = Project.open()
     home, name = project.home, flags["target"]
     if name or not archive:
@@ -55,26 +57,23 @@ def backfill(first: dt.date, last: dt.date, archive: str | None, jobs: int, **fl
     before = filled()
     with backfill_lock(home):
         if archive:
-            faults = _import(project, archive, [str(first), str(last)], jobs, flags)
+            errors = _import_archive(project, archive, [str(first), str(last)], jobs, flags)
         else:
-            faults = _time(project, first, last, jobs, flags | {"target": name})
+            errors = _time_days(project, first, last, jobs, flags | {"target": name})
         after = filled()
         click.echo(_summary(first, last, before, after))
         for target in sorted(untrained_targets(home) & {target for target, _ in after}):
             launch(project, training_job.name, partition_key=target, targets=[target])
             trained = "Trained" if current_policy_sets(project, target) else "Nothing to learn for"
             click.echo("\n".join([f"{trained} {target}.", *regression_summary_lines(home, target)]))
-    if not (after or faults):
-        faults = [f"{archive} has no results from {first} to {last}. Check the dates."]
-    if faults:
-        raise TilewrightError("\n".join(faults))
+    if not (after or errors):
+        errors = [f"{archive} has no results from {first} to {last}. Check the dates."]
+    if errors:
+        raise TilewrightError("\n".join(errors))
 
 
-# A backfill has its range in place of `--date`.
-backfill.params = [option for option in backfill.params if option.name != "date"]
-
-
-def _only(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str, Any]:
+def _usable_flags(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str, Any]:
+    """Return the flags that this kind of backfill uses, and report any other that was given."""
     context = click.get_current_context()
     for option in context.command.params:
         is_given = context.get_parameter_source(str(option.name)) is not ParameterSource.DEFAULT
@@ -85,7 +84,7 @@ def _only(flags: dict[str, Any], usable: set[str], is_archive: bool) -> dict[str
     return {name: value for name, value in flags.items() if name in usable}
 
 
-def _import(
+def _import_archive(
     project: "Project", folder: str, dates: list[str], jobs: int, flags: dict[str, Any]
 ) -> list[str]:
     from tilewright.pipelines.backfill import import_archive
@@ -93,9 +92,9 @@ def _import(
     from tilewright.workflows.imports.read_files import ImportOptions
     from tilewright.workflows.imports.summary import summary
 
-    request = ImportOptions([folder], dates=dates, **flags)
-    imports.check_request(project, request)
-    archive = ArchiveBackfill(project, request)
+    import_options = ImportOptions([folder], dates=dates, **flags)
+    imports.check_request(project, import_options)
+    archive = ArchiveBackfill(project, import_options)
     imported = import_archive(project.home, archive, jobs)
     if archive.done:
         click.echo(f"Skipped {len(archive.done):,} files that were done already.")
@@ -104,24 +103,25 @@ def _import(
     return imported.refusals
 
 
-def _time(
+def _time_days(
     project: "Project", first: dt.date, last: dt.date, jobs: int, flags: dict[str, Any]
 ) -> list[str]:
     from tilewright.pipelines.backfill import time_days
-    from tilewright.workflows.daily.resolve import RunOptions
+    from tilewright.workflows.daily.run import prepare_run
     from tilewright.workflows.imports.backfill import days_to_time
 
     name, yes = flags.pop("target"), flags.pop("yes")
-    request = RunOptions(**flags)
-    dates = days_to_time(project, project.target(name), first, last, request)
+    run_options = RunOptions(**flags)
+    dates = days_to_time(project, project.target(name), first, last, run_options)
     if dates:
-        run.open_day(dates[0], name, request, local=True, yes=yes)
-    return time_days(project.home, name, dates, request, jobs)
+        prepare_run(project, name, dates[0], run_options, local=True, yes=yes)
+    return time_days(project.home, name, dates, run_options, jobs)
 
 
 def _summary(
     first: dt.date, last: dt.date, before: set[tuple[str, dt.date]], after: set[tuple[str, dt.date]]
 ) -> str:
+    """Return a line for each target, from the days that had results before and after."""
     days = [first + dt.timedelta(offset) for offset in range((last - first).days + 1)]
     lines = []
     for target in sorted({target for target, _ in after}):

@@ -1,4 +1,4 @@
-"""`ui`."""
+"""Defines the `ui` command."""
 
 import json
 import os

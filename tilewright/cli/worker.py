@@ -1,4 +1,4 @@
-"""`worker`."""
+"""Defines the `worker` command."""
 
 import click
 

@@ -1,1 +1,1 @@
-"""Choosing and timing one date on one target."""
+"""Chooses, times and stores the instances of one date on one target."""

@@ -1,4 +1,4 @@
-"""Builds a tier's code objects with no device, and copies them where they can be inspected."""
+"""Compiles a run's kernels with no device, and writes the code objects out for inspection."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,6 @@ from tilewright.core.files import atomic_write_text, format_header
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.kernel import CannotRun
-from tilewright.gpu_runner.kernels import builds_for
 from tilewright.gpu_runner.kernels.compiler import (
     CodeObject,
     Compilation,
@@ -24,6 +23,7 @@ from tilewright.gpu_runner.kernels.compiler import (
     compiler_version,
 )
 from tilewright.gpu_runner.processes.compile_pool import BuildJob
+from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
 from tilewright.gpu_runner.user_kernels.providers import KernelProvider
 from tilewright.gpu_runner.user_kernels.recording import KernelCall
@@ -34,7 +34,7 @@ from tilewright.sampling.manifest import Round
 from tilewright.workflows.daily.run import DailyRun
 
 BUILDS_VERSION = 1
-_EXTRAS = {
+_BACKENDS = {  # the package's extra, the code objects' suffix, and the modules that are needed
     "hip": ("rocm", ".hsaco", ("triton", "msgpack")),
     "cuda": ("cuda", ".cubin", ("triton",)),
 }
@@ -42,45 +42,48 @@ _EXTRAS = {
 
 class _Build(NamedTuple):
     job: BuildJob
-    stem: str  # of its file
-    entry: dict[str, Any]  # what the index says of it besides the facts of its code
+    stem: str  # of the code object's file name
+    entry: dict[str, Any]  # its fields in builds.json, apart from those read from the code
     load: Callable[[], CodeObject]
 
 
-def compile_tier(day: DailyRun, folder: Path) -> str:
-    """Returns a summary. The sample is that of a first day, and nothing is stored in the home."""
-    target = day.target
-    if target.backend not in _EXTRAS:
+def compile_tier(run: DailyRun, folder: Path) -> str:
+    """Compile the run's sample into `folder`, and return a summary.
+
+    The sample is drawn as if there were no history, and nothing is stored in the home.
+    """
+    target = run.target
+    if target.backend not in _BACKENDS:
         raise TilewrightError(f"{target.name} has no code objects. Give a GPU, as --target gfx942.")
-    extra, suffix, modules = _EXTRAS[target.backend]
+    extra, suffix, modules = _BACKENDS[target.backend]
     if not all(map(find_spec, modules)):
         raise TilewrightError(
             f"Compiling needs Tilewright's {extra} extra: pip install '.[{extra}]'."
         )
     rounds: list[Round] = []
-    for _ in day.spec.round_kinds:
+    for _ in run.spec.round_kinds:
         rounds.append(
-            next_round(day.spec, day.search_space.spaces, rounds, TimingHistory(), NullPredictor())
+            next_round(run.spec, run.search_space.spaces, rounds, TimingHistory(), NullPredictor())
         )
-    instances = [instance for one in rounds for instance in one.instances]
-    wanted = {each.job: each for each in _list_builds(day, instances)}
+    instances = [instance for round_ in rounds for instance in round_.instances]
+    builds = {build.job: build for build in _list_builds(run, instances)}
     folder.mkdir(parents=True, exist_ok=True)
-    failures = build_all(list(wanted), target.arch)
+    failures = build_all(list(builds), target.arch)
 
-    entries = [_save(each, failures.get(job), folder, suffix) for job, each in wanted.items()]
+    entries = [_save(build, failures.get(job), folder, suffix) for job, build in builds.items()]
     index = folder / "builds.json"
-    head = {
+    header = {
         **format_header("builds", BUILDS_VERSION),
         "arch": target.arch,
         "compiler": compiler_version(),
     }
-    atomic_write_text(index, json.dumps({**head, "builds": entries}, indent=1) + "\n")
+    atomic_write_text(index, json.dumps({**header, "builds": entries}, indent=1) + "\n")
     built = [entry for entry in entries if "error" not in entry]
-    matrix = sum(bool(entry["matrix_instructions"]) for entry in built)
-    large = sum(entry["shared_bytes"] > target.shared_bytes for entry in built)
+    use_matrix = sum(bool(entry["matrix_instructions"]) for entry in built)
+    too_large = sum(entry["shared_bytes"] > target.shared_bytes for entry in built)
     summary = (
-        f"{len(built):,} code objects for {target.arch}: {matrix:,} use matrix "
-        f"instructions, {large:,} need too much shared memory. See {index}"
+        f"{len(built):,} code objects for {target.arch}: {use_matrix:,} use matrix "
+        f"instructions, {too_large:,} need too much shared memory. See {index}"
     )
     if failed := [entry for entry in entries if "error" in entry]:
         first = f"{failed[0]['function']}: {failed[0]['error'].rstrip('.')}"
@@ -88,10 +91,10 @@ def compile_tier(day: DailyRun, folder: Path) -> str:
     return summary
 
 
-def _list_builds(day: DailyRun, instances: Sequence[Instance]) -> Iterator[_Build]:
-    target, specs = day.target, builds_for(instances, day.target.arch)
+def _list_builds(run: DailyRun, instances: Sequence[Instance]) -> Iterator[_Build]:
+    target, specs = run.target, builds_for(instances, run.target.arch)
     for instance in instances:
-        kernel = day.project.families.providers.get(instance.family)
+        kernel = run.project.families.providers.get(instance.family)
         if isinstance(kernel, KernelProvider):
             specs += kernel.check_builds(instance.problem, target)
             yield from _user_kernel_builds(kernel, instance, target)
@@ -108,24 +111,24 @@ def _user_kernel_builds(
     kernel: KernelProvider, instance: Instance, target: Target
 ) -> Iterator[_Build]:
     def load(key: str, call: KernelCall) -> CodeObject:
-        binary = cached_code_object(key, target.arch, call.compile)
-        pack_arguments(call, binary)  # raises unless the launch suits the kernel
-        return binary
+        code_object = cached_code_object(key, target.arch, call.compile)
+        pack_arguments(call, code_object)  # raises unless the launch suits the kernel
+        return code_object
 
-    about = {"family": instance.family, "compiler": kernel.compiler(str(target.backend))}
+    family_facts = {"family": instance.family, "compiler": kernel.compiler(str(target.backend))}
     for job, call in kernel.builds(instance, target).items():
-        entry = {**about, "function": call.name, **call.facts}
+        entry = {**family_facts, "function": call.name, **call.facts}
         stem = f"{instance.family}_{job.key}"
         yield _Build(job, stem, entry, partial(load, job.key, call))
 
 
-def _save(wanted: _Build, failure: str | None, folder: Path, suffix: str) -> dict[str, Any]:
-    """Write a code object, and give its entry in the index."""
+def _save(build: _Build, failure: str | None, folder: Path, suffix: str) -> dict[str, Any]:
+    """Write a code object, and return its entry in builds.json."""
     if failure:
-        return wanted.entry | {"error": failure}
+        return build.entry | {"error": failure}
     try:
-        facts = asdict(wanted.load())
+        facts = asdict(build.load())
     except CannotRun as error:
-        return wanted.entry | {"error": str(error)}
-    (folder / (name := wanted.stem + suffix)).write_bytes(facts.pop("code"))
-    return {"file": name, **wanted.entry, **facts}
+        return build.entry | {"error": str(error)}
+    (folder / (name := build.stem + suffix)).write_bytes(facts.pop("code"))
+    return {"file": name, **build.entry, **facts}

@@ -1,12 +1,8 @@
-"""Chooses, times and checks a day's rounds in turn."""
+"""Chooses, times, validates and stores each round of a run in turn, then retimes its suspects."""
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
-import polars as pl
-
-from tilewright.core.files import file_lock
 from tilewright.core.log import log
 from tilewright.core.plans import Plan, read_plan
 from tilewright.gpu_runner.timeouts import Timeouts, deadline_in
@@ -14,75 +10,80 @@ from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.regressions.tables import RETIMED_NOTE
 from tilewright.warehouse.regressions.update import instances_to_retime
 from tilewright.workflows.daily.executors import time_plan
+from tilewright.workflows.daily.journals import (
+    count_rows,
+    store_journals,
+    timing_lock,
+    unstored_journals,
+)
+from tilewright.workflows.daily.options import TimingOptions
 from tilewright.workflows.daily.run import DailyRun
 
-# MERGED: A run's last step on the device: timing its suspects once more, before any is raised.
-
-_SHARE, _LEAST = 0.1, 30  # of the request's instances, so that a bad day cannot double the run
-
-
-def suspects_journal(day: DailyRun) -> Path:
-    return day.folder / f"round-again-{day.spec.id}.jsonl"
+# Retiming is capped at the larger of these, so that a bad day cannot double the run.
+_RETIMED_SHARE, _RETIMED_COUNT = 0.1, 30
 
 
-def plan_suspects(day: DailyRun, unstored: list[pl.DataFrame]) -> Plan | None:
-    """For a request whose rounds are all timed. None if it has no suspects, or they are done.
+def measure(run: DailyRun, timing: TimingOptions) -> Counter[str]:
+    """Time and store what the run lacks, and return how many instances got each status.
 
-    They are chosen once, so that a rerun times only those that a kill left out.
+    `max_minutes` counts from the first timing, so that even a short run makes progress.
+    A round that fails validation ends the work, since later rounds would be guided by it.
     """
-    path, journal = suspects_journal(day).with_suffix(".plan.json"), suspects_journal(day)
-    if not path.exists():
-        _choose(day, unstored).write(path)
-    plan = read_plan(path)
-    done = journal.read_bytes().count(b"\n") if journal.exists() else 0
-    return plan if done < len(plan.instances) else None
-
-
-def _choose(day: DailyRun, unstored: list[pl.DataFrame]) -> Plan:
-    ours = {instance.key: instance for one in day.rounds().values() for instance in one.instances}
-    with connect_readonly(day.project.home, unstored) as connection:
-        keys = instances_to_retime(connection, day.target.name, day.date)
-    chosen = [ours[key] for key in keys if key in ours][: max(_LEAST, int(_SHARE * len(ours)))]
-    notes = {instance.problem.key: RETIMED_NOTE for instance in chosen}
-    return Plan(day.date, day.target, tuple(chosen), notes)
-
-
-def measure(day: DailyRun, limits: Timeouts, max_minutes: float | None = None) -> Counter[str]:
-    """Time what the day lacks. Returns the count of each status.
-
-    The minutes count from the first timing, so that even a short run gets somewhere.
-    A round that validation would refuse ends the work: later rounds would be guided by it.
-    """
-    statuses: Counter[str] = Counter()
-    name = day.target.name
-    lock = day.project.home.lock(f"measuring-{name}")
-    with file_lock(lock, lambda: log.info(f"Another run is timing {name}. Waiting...")):
-        while not limits.expired:
-            loads = day.unstored()
-            if any(load.rejection_reason for load in loads):
+    home, statuses = run.project.home, Counter[str]()
+    timeouts = Timeouts(timing.timeout, timing.build_timeout)
+    with timing_lock(home, run.target.name):
+        # The first pass stores what an interrupted run left; each later one, the last round.
+        while not store_journals(home, run.target, run.date) and not timeouts.expired:
+            untimed = run.next_plan()
+            deadline = timeouts.deadline or deadline_in(timing.max_minutes)
+            timeouts = replace(timeouts, deadline=deadline)
+            if not untimed:
+                _retime_suspects(run, timeouts)
                 break
-            # A kill can tear a journal's last line. The runner mends it, so it does not count here.
-            rows = [load.rows.filter(load.rows["problem"].is_not_null()) for load in loads]
-            work = day.next_plan(rows)
-            limits = replace(limits, deadline=limits.deadline or deadline_in(max_minutes))
-            if not work:
-                _time_suspects_again(day, rows, limits)
-                break
-            number, plan = work
-            log.info(day.describe_round(number))
-            journal = day.journal(number)
-            if day.recording:
-                timed = day.recording.play(plan, journal)
+            number, plan = untimed
+            log.info(run.describe_round(number))
+            journal = run.journal(number)
+            if run.recording:
+                timed = run.recording.play(plan, journal)
             else:
-                timed = time_plan(day.project, plan, journal, day.spec.versions, limits)
-            if not timed:  # all are in the journal, yet validation could not tell which they are
+                timed = time_plan(run.project, plan, journal, run.spec.versions, timeouts)
+            if not timed:  # the journal has them all, but its stored rows do not identify them
                 break
             statuses += timed
     return statuses
 
 
-def _time_suspects_again(day: DailyRun, unstored: list[pl.DataFrame], limits: Timeouts) -> None:
-    """These are outside the manifest and the budget, so they are not counted."""
-    if not day.recording and (plan := plan_suspects(day, unstored)):
+def _retime_suspects(run: DailyRun, timeouts: Timeouts) -> None:
+    """Time suspected regressions once more, outside the budget, so that no spike is reported."""
+    if not run.recording and (plan := plan_suspects(run)):
         log.info(f"Timing {len(plan.instances):,} suspected regressions again")
-        time_plan(day.project, plan, suspects_journal(day), day.spec.versions, limits)
+        time_plan(run.project, plan, run.suspects_journal, run.spec.versions, timeouts)
+        store_journals(run.project.home, run.target, run.date)
+
+
+def plan_suspects(run: DailyRun) -> Plan | None:
+    """Return the suspects of a run whose rounds are all stored, or None if none is left to time.
+
+    They are chosen once and saved, so that a rerun times only those that a kill left out.
+    """
+    if not run.suspects_plan.exists():
+        instances = {instance.key: instance for instance in run.instances()}
+        with connect_readonly(run.project.home) as connection:
+            keys = instances_to_retime(connection, run.target.name, run.date)
+        limit = max(_RETIMED_COUNT, int(_RETIMED_SHARE * len(instances)))
+        suspects = [instances[key] for key in keys if key in instances][:limit]
+        notes = {instance.problem.key: RETIMED_NOTE for instance in suspects}
+        Plan(run.date, run.target, tuple(suspects), notes).write(run.suspects_plan)
+    plan = read_plan(run.suspects_plan)
+    return plan if count_rows(run.suspects_journal) < len(plan.instances) else None
+
+
+def is_unfinished(run: DailyRun) -> bool:
+    """Return whether the run's day has unstored rows, or the run has begun and has work left."""
+    if unstored_journals(run.project.home, run.target.name, run.date):
+        return True
+    if not run.rounds():
+        return False
+    if len(run.rounds()) < len(run.spec.round_kinds) or run.next_plan():
+        return True
+    return not run.recording and (not run.suspects_plan.exists() or bool(plan_suspects(run)))

@@ -1,4 +1,4 @@
-"""Lends the learner to sampling. Models are fitted only when a round asks for them."""
+"""Gives the sampler predicted times and picks from the trained models."""
 
 import math
 from collections import defaultdict
@@ -20,73 +20,86 @@ if TYPE_CHECKING:  # the learner takes a second to import, and a first round nee
 
 
 class ModelPredictor:
+    """Implements the sampler's `Predictor`. It fits the models only if a round needs them."""
+
     def __init__(
         self,
         project: Project,
         target: Target,
         families: Sequence[str],
-        instances: Callable[[], pl.DataFrame],
+        training_rows: Callable[[], pl.DataFrame],
     ) -> None:
         self._project, self._target, self._families = project, target, families
-        self._instances = instances
+        self._training_rows = training_rows
 
     @cached_property
-    def _evidence(self) -> dict[str, "Evidence"]:
+    def _contexts(self) -> dict[str, "TrainingContext"]:
         from tilewright.workflows.policies.training import fit_models
 
-        rows = self._instances().filter(pl.col("family").is_in(self._families))
-        found = fit_models(self._project, self._target, rows)
-        return {evidence.timings.family: evidence for evidence in found}
+        rows = self._training_rows().filter(pl.col("family").is_in(self._families))
+        contexts = fit_models(self._project, self._target, rows)
+        return {context.timings.family: context for context in contexts}
 
     @cached_property
-    def _current(self) -> list[PolicySet]:
-        heuristics = current_policy_sets(self._project, self._target.name)
-        return [heuristic for heuristic in heuristics if heuristic.family in self._families]
+    def _policy_sets(self) -> list[PolicySet]:
+        policy_sets = current_policy_sets(self._project, self._target.name)
+        return [policy_set for policy_set in policy_sets if policy_set.family in self._families]
 
     def predict(
-        self, problems: Sequence[Problem], choices: Sequence[Sequence[Candidate]]
+        self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
     ) -> list[list[float]]:
-        times = [[math.nan] * len(ours) for ours in choices]
-        for family, evidence in self._evidence.items():
-            model = evidence.stored_model.model
-            asked = {
+        times = [[math.nan] * len(row_candidates) for row_candidates in candidates]
+        for family, context in self._contexts.items():
+            model = context.stored_model.model
+            columns_by_row = {
                 row: columns
-                for row, ours in enumerate(choices)
-                if (columns := [i for i, choice in enumerate(ours) if choice.family == family])
+                for row, row_candidates in enumerate(candidates)
+                if (
+                    columns := [
+                        i
+                        for i, candidate in enumerate(row_candidates)
+                        if candidate.family == family
+                    ]
+                )
                 and problems[row].variant in model.candidates
             }
-            if not asked:
+            if not columns_by_row:
                 continue
             predicted = model.predict_lists(
-                [problems[row] for row in asked],
-                [[choices[row][i].config for i in columns] for row, columns in asked.items()],
+                [problems[row] for row in columns_by_row],
+                [
+                    [candidates[row][i].config for i in columns]
+                    for row, columns in columns_by_row.items()
+                ],
             )
-            for (row, columns), values in zip(asked.items(), predicted, strict=True):
+            for (row, columns), values in zip(columns_by_row.items(), predicted, strict=True):
                 for column, value in zip(columns, values.tolist(), strict=True):
                     times[row][column] = value
         return times
 
     def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         picks: dict[Problem, list[Candidate]] = defaultdict(list)
-        # The current policies come first: no new one can be judged without them.
-        methods = [
-            (one.family, one.learned_picks(_problems_of_op(one.op, problems)))
-            for one in self._current
+        # The current policies come first: a new policy cannot be compared without their picks.
+        pickers = [
+            (policy_set.family, policy_set.learned_picks(_problems_of_op(policy_set.op, problems)))
+            for policy_set in self._policy_sets
         ]
-        for family, evidence in self._evidence.items() if problems else ():
-            if ours := _problems_of_op(evidence.timings.op, problems):
-                methods += [(family, method) for method in evidence.picks(ours).values()]
-        for family, method in methods:
-            for problem, config in method.items():
+        for family, context in self._contexts.items() if problems else ():
+            if op_problems := _problems_of_op(context.timings.op, problems):
+                pickers += [(family, configs) for configs in context.picks(op_problems).values()]
+        for family, configs in pickers:
+            for problem, config in configs.items():
                 picks[problem].append(Candidate(family, config))
         return dict(picks)
 
     def current_picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         return {
             problem: [
-                Candidate(one.family, one.policies[problem.variant].pick(problem.shape))
-                for one in self._current
-                if problem.variant in one.policies
+                Candidate(
+                    policy_set.family, policy_set.policies[problem.variant].pick(problem.shape)
+                )
+                for policy_set in self._policy_sets
+                if problem.variant in policy_set.policies
             ]
             for problem in problems
         }

@@ -1,9 +1,8 @@
-"""Stands a recorded table in for a device, to try samplers and learners with no GPU."""
+"""Replays a recorded table in place of a device, to try samplers and learners with no GPU."""
 
 import hashlib
 import json
 from collections import Counter
-from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -31,12 +30,12 @@ _INSTANCE = ["problem", "family", "config"]
 
 
 class Recording:
-    """One outcome for each instance of a table: its median time, or else its failure."""
+    """Holds one outcome for each instance of a table: its median time, or else its failure."""
 
     def __init__(self, path: Path, target: Target) -> None:
         load = read_load(path, ImportOverrides(target=target))
-        if refusal := load.rejection_reason:
-            raise TilewrightError(refusal)
+        if reason := load.rejection_reason:
+            raise TilewrightError(reason)
         self.path = path
         with path.open("rb") as file:
             self.digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -50,34 +49,33 @@ class Recording:
         parts = outcomes.sort(_INSTANCE).partition_by("problem")
         self._by_problem = {parse_problem(part["problem"][0]): part for part in parts}
 
-    def offer(self, selection: ProblemFilter) -> SearchSpace:
-        """The table's problems, or those of them that are in the suites that the user named."""
-        suites = (
-            [source.load() for source in selection.suites] if selection.suites_are_named else []
-        )
-        suites = suites or [Suite("table", "", dict.fromkeys(self._by_problem, 1.0))]
+    def search_space(self, problem_filter: ProblemFilter) -> SearchSpace:
+        """Return the table's problems, limited to the suites that the user named, if any."""
+        suites = [Suite("table", "", dict.fromkeys(self._by_problem, 1.0))]
+        if problem_filter.suites_are_named:
+            suites = [source.load() for source in problem_filter.suites]
 
-        def offers(problem: Problem) -> list[Candidate]:
+        def candidates(problem: Problem) -> list[Candidate]:
             rows = self._by_problem[problem].select("family", "config").iter_rows()
-            wanted = (row for row in rows if selection.family in (None, row[0]))
+            wanted = (row for row in rows if problem_filter.family in (None, row[0]))
             return [Candidate(family, parse_config(config)) for family, config in wanted]
 
         spaces = {}
         for op, weights in mix_suites(suites).items():
             recorded = {p: weight for p, weight in weights.items() if p in self._by_problem}
             families = {f for p in recorded for f in self._by_problem[p]["family"].unique()}
-            families &= {selection.family or name for name in families}
-            if families and op in selection.ops:
+            families &= {problem_filter.family or name for name in families}
+            if families and op in problem_filter.ops:
                 spaces[op] = OpSearchSpace(
-                    recorded, offers, not all(map(is_vendor, families)), candidates_only=True
+                    recorded, candidates, not all(map(is_vendor, families)), candidates_only=True
                 )
         if not spaces:
             raise TilewrightError(f"{self.path} has no rows for the suites, op and family asked.")
         return SearchSpace(spaces, {}, {})
 
     def play(self, plan: Plan, journal: Path) -> Counter[str]:
-        """Write what the runner would have: the recorded outcome of each instance."""
-        shared = {
+        """Append each instance's recorded outcome to the journal, and count them by status."""
+        constants = {
             **format_header("results", RESULTS_VERSION),
             "date": str(plan.date),
             "target": plan.target.name,
@@ -90,7 +88,7 @@ class Recording:
         recorded = pl.concat(self._by_problem[p] for p in {i.problem for i in plan.instances})
         rows = wanted.join(recorded, _INSTANCE, maintain_order="left")
         lines = (
-            json.dumps({**shared, "version": self.versions[row["family"]], **row}) + "\n"
+            json.dumps({**constants, "version": self.versions[row["family"]], **row}) + "\n"
             for row in rows.iter_rows(named=True)
         )
         atomic_write_text(
@@ -99,19 +97,15 @@ class Recording:
         return Counter(rows["status"])
 
 
-@lru_cache(maxsize=1)  # the command, then each asset, asks for the same one
-def _recording(path: Path, changed_ns: int, target: Target) -> Recording:
-    return Recording(path, target)
-
-
 def open_recording(project: Project, path: Path, target: Target) -> Recording:
+    """Read a table to replay. Raises if the target has real timings, which it would pollute."""
     with connect_readonly(project.home) as connection:
-        others = queries.count_other_methods(connection, target.name, REPLAYED)
-    if others:
+        measured_rows = queries.count_other_methods(connection, target.name, REPLAYED)
+    if measured_rows:
         raise TilewrightError(
-            f"{target.name} holds {others:,} rows that were not replayed, and a replay would be "
-            "mixed up with them. Set TILEWRIGHT_HOME to another folder for it."
+            f"{target.name} holds {measured_rows:,} rows that were not replayed, and a replay "
+            "would be mixed up with them. Set TILEWRIGHT_HOME to another folder for it."
         )
     if not path.is_file():
         raise TilewrightError(f"There is no file {path} to replay.")
-    return _recording(path, path.stat().st_mtime_ns, target)
+    return Recording(path, target)

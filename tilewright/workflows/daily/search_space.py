@@ -1,23 +1,28 @@
-"""From suites to what sampling may choose from, and an account of what is left out."""
+"""Builds a run's search space from its suites, and counts the problems that are left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import Family, UserFamily, is_vendor
+from tilewright.core.families import Family, is_vendor
 from tilewright.core.instances import Instance
+from tilewright.core.log import log
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import exceeds_memory, rough_time_us
 from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
+from tilewright.sampling.daily.rounds import SamplingSpec
 from tilewright.suites.base import Suite
 from tilewright.suites.fft import FFT_PREFIX, one_device_note
 from tilewright.workflows.suites import SuiteSource
 
-# Someone who brings a suite wants those very problems timed, so they may cost much more.
+# A user who supplies a suite wants those exact problems timed, so they may cost much more.
 _USER_SUITE_COST_FACTOR = 100
+_SWEEP_LAUNCHES = 8  # for one instance, on average, allowing for configs slower than the best
+_SWEEP_OVERHEAD_US = 2_000.0  # for one instance
+_MAX_SWEEP_INSTANCES = 10_000_000  # a round is held in memory
+_DAY_S = 86_400
 _NO_KERNEL = "have no kernel"
 _NO_KERNEL_HINT = (
     " Time those with their own library and `tilewright import` the results, or list only their "
@@ -31,88 +36,97 @@ _USER_FAMILY_HINT = (
 
 @dataclass(frozen=True)
 class ProblemFilter:
+    """Says which problems of which suites a run may time."""
+
     target: Target
     suites: tuple[SuiteSource, ...]
     suites_are_named: bool  # whether the user chose the suites
     ops: tuple[str, ...]
     family: str | None
-    families: tuple[Family, ...] = field(compare=False)
-    fingerprints: tuple[str, ...]  # stand for users' families, which each project reads anew
-    max_us: float
-    strict: bool  # whether `most_us` is the user's own, and so holds for their suites too
+    families: tuple[Family, ...]
+    max_us: float  # the longest that one launch may be expected to take
+    max_us_is_explicit: bool  # whether the user set it; it then applies to their suites too
+
+    @property
+    def user_family(self) -> Family | None:
+        """The run's only family, if `--family` names one of the user's."""
+        family = self.families[0] if self.family else None
+        return family if family and family.user_defined else None
 
 
 @dataclass(frozen=True)
 class SearchSpace:
-    spaces: Mapping[str, OpSearchSpace]
-    left_out: Mapping[str, int]  # problems, by reason
-    notes: Mapping[str, str]  # for the rows of some problems, by key
+    spaces: Mapping[str, OpSearchSpace]  # by op
+    left_out: Mapping[str, int]  # the number of problems, by reason
+    notes: Mapping[str, str]  # stored with a problem's rows, by its key
 
 
-@lru_cache(maxsize=1)  # the command, then each asset, asks for the same one
-def build_search_space(selection: ProblemFilter) -> SearchSpace:
-    target, families = selection.target, selection.families
+def build_search_space(problem_filter: ProblemFilter) -> SearchSpace:
+    """List the problems that pass the filter, for each op. Raises if there are none."""
+    target, families = problem_filter.target, problem_filter.families
     left_out: Counter[str] = Counter()
     suites = []
     notes: dict[str, str] = {}
-    for source in selection.suites:
-        if source.name.startswith(FFT_PREFIX) and "fft" not in selection.ops:
+    for source in problem_filter.suites:
+        if source.name.startswith(FFT_PREFIX) and "fft" not in problem_filter.ops:
             continue
-        suite = _filter_suite(source, selection, families, left_out)
+        suite = _filter_suite(source, problem_filter, left_out)
         suites.append(suite)
         if note := one_device_note(source.name):
             notes |= {problem.key: note for problem in suite.weights}
     mixed = mix_suites(suites)
     for family in families:
-        if isinstance(family, UserFamily):
+        if family.user_defined:
             _dry_run_family(family, mixed.get(family.op, {}), target)
     spaces = {
         op: _op_search_space(mixed[op], [family for family in families if family.op == op], target)
-        for op in selection.ops
+        for op in problem_filter.ops
         if op in mixed
     }
     if not spaces:
         causes = "; ".join(f"{count:,} {reason}" for reason, count in left_out.items())
-        cure = _NO_KERNEL_HINT if _NO_KERNEL in causes else ""
-        if selection.family and selection.fingerprints:
-            cure = _USER_FAMILY_HINT
+        hint = _NO_KERNEL_HINT if _NO_KERNEL in causes else ""
+        if problem_filter.user_family:
+            hint = _USER_FAMILY_HINT
         raise TilewrightError(
             f"No problem can be timed on {target.name}: "
-            f"{causes or 'the suites have none for ' + ' or '.join(selection.ops)}.{cure}"
+            f"{causes or 'the suites have none for ' + ' or '.join(problem_filter.ops)}.{hint}"
         )
     return SearchSpace(spaces, dict(left_out), notes)
 
 
 def _filter_suite(
-    source: SuiteSource,
-    selection: ProblemFilter,
-    families: Sequence[Family],
-    left_out: Counter[str],
+    source: SuiteSource, problem_filter: ProblemFilter, left_out: Counter[str]
 ) -> Suite:
-    target, most_us = selection.target, selection.max_us
-    if source.entries is not None and not selection.strict:
-        most_us *= _USER_SUITE_COST_FACTOR
-    too_long = f"would take over {most_us / 1e3:g} ms a launch (--max-problem-ms raises that)"
+    """Return the suite's problems that can be timed, and count the others in `left_out`."""
+    families = problem_filter.families
+    target, max_us = problem_filter.target, problem_filter.max_us
+    if source.entries is not None and not problem_filter.max_us_is_explicit:
+        max_us *= _USER_SUITE_COST_FACTOR
+    too_long = f"would take over {max_us / 1e3:g} ms a launch (--max-problem-ms raises that)"
     suite = source.load()
-    runnable: dict[Variant, bool] = {}
-    # Only a user's family can take some sizes of a variant and not others.
-    own = [family for family in families if isinstance(family, UserFamily)]
-    built_in = [family for family in families if not isinstance(family, UserFamily)]
+    has_kernel: dict[Variant, bool] = {}
+    # A built-in family supports all sizes of a variant or none, so it is asked once for each.
+    user_families = [family for family in families if family.user_defined]
+    built_in = [family for family in families if not family.user_defined]
     kept = {}
     for problem, weight in suite.weights.items():
-        if problem.op not in selection.ops:
+        if problem.op not in problem_filter.ops:
             if source.entries is not None:
                 left_out[f"are {problem.op}, which gets no budget"] += 1
             continue
-        if (variant := problem.variant) not in runnable:
-            runnable[variant] = any(
+        if (variant := problem.variant) not in has_kernel:
+            has_kernel[variant] = any(
                 family.configs(problem, target) for family in built_in if family.op == problem.op
             )
-        if not (runnable[variant] or any(family.has_configs(problem, target) for family in own)):
-            left_out[_why_no_kernel(problem, selection)] += 1
-        # Skipping costs no time, and its stored reason tells the user what became of the problem.
-        elif rough_time_us(problem, target) <= most_us or (
-            selection.suites_are_named and exceeds_memory(problem, target)
+        if not (
+            has_kernel[variant]
+            or any(family.has_configs(problem, target) for family in user_families)
+        ):
+            left_out[_why_no_kernel(problem, problem_filter)] += 1
+        # A named problem that is too large is kept: skipping it is free, and stores the reason.
+        elif rough_time_us(problem, target) <= max_us or (
+            problem_filter.suites_are_named and exceeds_memory(problem, target)
         ):
             kept[problem] = weight
         else:
@@ -120,37 +134,67 @@ def _filter_suite(
     return Suite(suite.name, suite.description, kept)
 
 
-def _why_no_kernel(problem: Problem, selection: ProblemFilter) -> str:
-    if selection.family and selection.fingerprints:  # a user's family has few of all the variants
-        if selection.families[0].supports_variant(problem.variant):
-            return f"are refused by {selection.family} on {selection.target.name}"
-        if not selection.suites_are_named:
-            return f"are of a dtype, layout or scaling that {selection.family} lacks"
+def _why_no_kernel(problem: Problem, problem_filter: ProblemFilter) -> str:
+    if family := problem_filter.user_family:  # it supports few variants, so do not list the rest
+        if family.supports_variant(problem.variant):
+            return f"are refused by {family.name} on {problem_filter.target.name}"
+        if not problem_filter.suites_are_named:
+            return f"are of a dtype, layout or scaling that {family.name} lacks"
     return f"{_NO_KERNEL} ({problem.op} {problem.variant.name})"
 
 
-def _dry_run_family(family: UserFamily, problems: Iterable[Problem], target: Target) -> None:
-    """A mistake that would fail every instance is better met now than after a night of failures."""
-    ours = (problem for problem in problems if family.has_configs(problem, target))
-    if problem := min(ours, key=lambda problem: problem.bytes_moved, default=None):
+def _dry_run_family(family: Family, problems: Iterable[Problem], target: Target) -> None:
+    """Try the family's smallest problem with no device, to report a mistake before any timing."""
+    runnable = (problem for problem in problems if family.has_configs(problem, target))
+    if problem := min(runnable, key=lambda problem: problem.bytes_moved, default=None):
         family.dry_run(Instance(problem, family.name, family.configs(problem, target)[0]), target)
 
 
 def _op_search_space(
     weights: Mapping[Problem, float], families: Sequence[Family], target: Target
 ) -> OpSearchSpace:
-    def offers(problem: Problem) -> list[Candidate]:
-        choices = [
+    def candidates(problem: Problem) -> list[Candidate]:
+        found = [
             Candidate(f.name, config) for f in families for config in f.configs(problem, target)
         ]
-        return choices[:1] if exceeds_memory(problem, target) else choices
+        return found[:1] if exceeds_memory(problem, target) else found
 
-    def accepts(problem: Problem, pick: Candidate) -> bool:
+    def is_runnable(problem: Problem, pick: Candidate) -> bool:
         family = by_name.get(pick.family)
         return not (
-            isinstance(family, UserFamily) and family.rejection_reason(problem, pick.config, target)
+            family and family.user_defined and family.rejection_reason(problem, pick.config, target)
         )
 
     by_name = {family.name: family for family in families}
     is_tunable = any(family.axes and not is_vendor(family.name) for family in families)
-    return OpSearchSpace(weights, offers, is_tunable, families=by_name, is_runnable=accepts)
+    return OpSearchSpace(weights, candidates, is_tunable, families=by_name, is_runnable=is_runnable)
+
+
+def check_sweep(spec: SamplingSpec, search_space: SearchSpace, yes: bool) -> None:
+    """Log the size of a run with no budget. Raises if too large, or too long without `yes`."""
+    target, instances, seconds = spec.target, 0, 0.0
+    for op, space in search_space.spaces.items():
+        count, total_us = 0, 0.0
+        for problem in space.weights:
+            configs = len(space.candidates(problem))
+            launch_us = 0 if exceeds_memory(problem, target) else rough_time_us(problem, target)
+            count += configs
+            total_us += configs * (_SWEEP_LAUNCHES * launch_us + _SWEEP_OVERHEAD_US)
+        timed = min(count, spec.op_caps.get(op, count))
+        instances += timed
+        seconds += total_us / 1e6 * timed / count
+    log.info(
+        f"The {spec.tier} tier on {target.name} is {instances:,} instances, which should take "
+        f"roughly {_rough_duration(seconds)} plus compiling."
+    )
+    if instances > _MAX_SWEEP_INSTANCES:
+        raise TilewrightError("That is too many for one run. Narrow it with --suite or --op.")
+    if seconds > _DAY_S and not yes:
+        raise TilewrightError("That is over a day. Add --yes, or narrow it with --suite or --op.")
+    log.info("Listing them all in the manifest, which takes about a minute for each million.")
+
+
+def _rough_duration(seconds: float) -> str:
+    units = (("days", _DAY_S), ("hours", 3600), ("minutes", 60))
+    name, length = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+    return f"{max(seconds / length, 2):,.0f} {name}"

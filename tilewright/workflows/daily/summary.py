@@ -1,4 +1,4 @@
-"""What `run` and `train` say when they finish."""
+"""Formats the summaries that `run` and `train` print when they finish."""
 
 import os
 from collections import Counter
@@ -33,42 +33,41 @@ def _display_path(path: Path) -> str:
     return min(os.path.relpath(path), str(path), key=len)
 
 
-def day_summary(day: DailyRun, timed_now: int, seconds: float) -> str:
-    rounds = day.rounds().values()
-    ops = Counter(instance.problem.op for one in rounds for instance in one.instances)
-    keys = [instance.key for one in rounds for instance in one.instances]
+def day_summary(run: DailyRun, timed_now: int, seconds: float) -> str:
+    """Return what the run has timed, what failed or is left, and how good the policies are."""
+    project, target, instances = run.project, run.target.name, run.instances()
+    ops = Counter(instance.problem.op for instance in instances)
+    keys = [instance.key for instance in instances]
     columns = dict.fromkeys(("problem", "family", "config"), pl.String)
-    ours = day.outcomes().join(pl.DataFrame(keys, columns, orient="row"), list(columns), "semi")
-    ours = ours.unique(list(columns), keep="first", maintain_order=True)  # suspects are timed twice
+    timed = run.outcomes().join(pl.DataFrame(keys, columns, orient="row"), list(columns), "semi")
+    timed = timed.unique(list(columns), keep="first", maintain_order=True)  # suspects occur twice
     lines = [
-        f"{day.date} on {day.target}, in {format_duration(seconds)}",
+        f"{run.date} on {run.target}, in {format_duration(seconds)}",
         f"Timed      {timed_now:,} instances now, of {len(keys):,}: "
         + ", ".join(f"{count:,} {op}" for op, count in ops.items()),
     ]
-    failed = ours.filter(pl.col("status") != "ok")
+    failed = timed.filter(pl.col("status") != "ok")
     for (status,), rows in failed.sort("status").group_by("status", maintain_order=True):
         example = f", such as: {rows['error'][0]}" if rows["error"][0] else ""
         lines.append(f"Failed     {len(rows):,} {status}{example}")
     if failed.is_empty():
-        # A program may check nothing, and we cannot tell.
-        own = day.project.families.providers
-        unchecked = day.recording or any(
-            isinstance(own.get(name), ProgramProvider) for _, name, _ in keys
+        # Whether a user's program or a replayed table checked its outputs is unknown.
+        providers = project.families.providers
+        unchecked = run.recording or any(
+            isinstance(providers.get(name), ProgramProvider) for _, name, _ in keys
         )
         lines.append(
             "Failed     none" + ("" if unchecked or not keys else "; every output was checked")
         )
-    undrawn = len(day.spec.round_kinds) - len(rounds)
-    if (untimed := len(set(keys)) - len(ours)) or undrawn:
+    undrawn = len(run.spec.round_kinds) - len(run.rounds())
+    if (untimed := len(set(keys)) - len(timed)) or undrawn:
         more = f", and {undrawn} more round{'s' * (undrawn > 1)}" * bool(undrawn)
         lines.append(f"Left       {untimed:,} instances{more}: the same command times them")
-    elif (budget := day.spec.budget) and len(keys) < budget:
+    elif (budget := run.spec.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
-    lines += regression_summary_lines(day.project.home, day.target.name)
-    lines.append(f"Manifest   {_display_path(day.manifest)}")
-    lines += _output_lines(day.project, day.target.name) + _efficiencies(
-        day.project, day.target.name
-    )
+    lines += regression_summary_lines(project.home, target)
+    lines.append(f"Manifest   {_display_path(run.manifest)}")
+    lines += _output_lines(project, target) + _efficiencies(project, target)
     return "\n".join(lines)
 
 
@@ -103,50 +102,52 @@ def _scored_count(score: Score) -> str:
     return f"{score.scored} of {score.scored + score.unscored}"
 
 
-def _footnote(heuristics: Sequence[PolicySet]) -> list[str]:
-    unscored = (one for one in heuristics if one.scores["policy"].geomean is None)
-    return [_TOO_LITTLE_DATA] * any(ONLY_WINNERS not in one.findings for one in unscored)
+def _footnote(policy_sets: Sequence[PolicySet]) -> list[str]:
+    unscored = (
+        policy_set for policy_set in policy_sets if policy_set.scores["policy"].geomean is None
+    )
+    return [_TOO_LITTLE_DATA] * any(
+        ONLY_WINNERS not in policy_set.findings for policy_set in unscored
+    )
 
 
 def _efficiencies(project: Project, target: str) -> list[str]:
-    """One row for each family."""
-    if not (heuristics := current_policy_sets(project, target)):
+    """Return a table of each family's scores and verdict, as lines."""
+    if not (policy_sets := current_policy_sets(project, target)):
         return []
     verdicts = _verdicts(project, target)
     rows = [
         (
-            *(one.family, one.data.rows, policy.geomean, policy.p10),
-            *(one.scores["ck_rule"].geomean, _scored_count(policy), verdicts[one.family][0]),
+            *(policy_set.family, policy_set.data.rows, policy.geomean, policy.p10),
+            *(
+                policy_set.scores["ck_rule"].geomean,
+                _scored_count(policy),
+                verdicts[policy_set.family][0],
+            ),
         )
-        for one in heuristics
-        for policy in [one.scores["policy"]]
+        for policy_set in policy_sets
+        for policy in [policy_set.scores["policy"]]
     ]
     headers = ("family", "trained on", "policy", "p10", "CK's rule", "scored", "verdict")
-    return ["", _EFFICIENCY_NOTE, _table(rows, headers), *_footnote(heuristics)]
+    return ["", _EFFICIENCY_NOTE, _table(rows, headers), *_footnote(policy_sets)]
 
 
 def training_report(project: Project, target: str) -> str:
-    """Each family's verdict, and its policy beside every baseline."""
-    heuristics, verdicts = current_policy_sets(project, target), _verdicts(project, target)
+    """Return each family's verdict, and its policy's scores beside every baseline's."""
+    policy_sets, verdicts = current_policy_sets(project, target), _verdicts(project, target)
     lines = [_EFFICIENCY_NOTE]
-    for one in heuristics:
+    for policy_set in policy_sets:
+        family, data = policy_set.family, policy_set.data
         rows = [
-            (
-                name,
-                score.geomean,
-                score.p10,
-                score.worst,
-                _scored_count(score),
-                score.median_candidates,
-            )
-            for name, score in one.scores.items()
-            if score.geomean or name == "policy"
+            (name, s.geomean, s.p10, s.worst, _scored_count(s), s.median_candidates)
+            for name, s in policy_set.scores.items()
+            if s.geomean or name == "policy"
         ]
         lines += [
             "",
-            f"{one.family}: policy {one.id}, {': '.join(verdicts[one.family])}.",
-            f"Trained on {one.data.rows:,} timings of {one.data.problems:,} problems.",
+            f"{family}: policy {policy_set.id}, {': '.join(verdicts[family])}.",
+            f"Trained on {data.rows:,} timings of {data.problems:,} problems.",
             _table(rows, ("picked by", "geomean", "p10", "worst", "scored", "configs timed")),
-            *(f"{finding}." for finding in one.findings),
+            *(f"{finding}." for finding in policy_set.findings),
         ]
-    return "\n".join([*lines, *_footnote(heuristics), "", *_output_lines(project, target)])
+    return "\n".join([*lines, *_footnote(policy_sets), "", *_output_lines(project, target)])
