@@ -1,1 +1,1 @@
-"""Readers of users' files: tables of results, and lists of shapes."""
+"""Reads users' files: tables and logs of results, lists of shapes, and kernel configs."""

@@ -1,7 +1,7 @@
-"""Turns columns of text into values. A cell that cannot be read becomes null.
+"""Parses columns of text into typed values. A cell that cannot be parsed becomes null.
 
-A spelling that could mean two things (1,234 or 01/02/2026) is settled by the rest of its column.
-If the column does not settle it, reading stops with a message: nothing is guessed.
+An ambiguous spelling (1,234 or 01/02/2026) is resolved from the rest of its column. If the column
+does not resolve it, reading stops with an error: nothing is guessed.
 """
 
 import datetime as dt
@@ -28,17 +28,21 @@ _SPREADSHEET_EPOCH = dt.datetime(1899, 12, 30)
 
 
 def _ambiguity_error(
-    table: TextTable, name: str, suspects: pl.Series, doubt: str
+    table: TextTable, name: str, suspects: pl.Series, advice: str
 ) -> TilewrightError:
     row = suspects.arg_true()[0]
-    return TilewrightError(f"{table.location(row)}: {name} is {table.column(name)[row]!r}. {doubt}")
+    return TilewrightError(
+        f"{table.location(row)}: {name} is {table.column(name)[row]!r}. {advice}"
+    )
 
 
 def _without_group_spaces(text: pl.Series) -> pl.Series:
+    """Remove spaces and apostrophes between groups of digits, and replace a Unicode minus."""
     return text.str.replace_all("[ \u00a0\u202f'\u2019]([0-9]{3})", "$1").str.replace("\u2212", "-")
 
 
 def parse_floats(table: TextTable, name: str) -> pl.Series:
+    """Parse a column as floats. In CSV-like files, decimal commas and digit groups are allowed."""
     text = table.column(name)
     if table.locale_numbers:
         text = _without_group_spaces(text)
@@ -48,20 +52,23 @@ def parse_floats(table: TextTable, name: str) -> pl.Series:
 
 
 def _with_decimal_point(table: TextTable, name: str, text: pl.Series) -> pl.Series:
+    """Rewrite numbers with a decimal point and no group marks, judging by the whole column."""
+
     def marks_decimals(mark: str, other: str) -> bool:
         not_a_group = rf"[{mark}](\d{{1,2}}|\d{{4,}}|\d+[eE].*)$|^-?(0|\d{{4,}})[{mark}]\d+$"
         return bool(text.str.contains(rf"{not_a_group}|[{other}]\d{{3}}[.,]").any())
 
     comma, point = marks_decimals(",", "."), marks_decimals(".", ",")
     if comma == point:
-        doubt = "Its comma could mark decimals or thousands. Write plain numbers, as in 1234.5."
-        raise _ambiguity_error(table, name, text.str.contains(r",|\..*\."), doubt)
+        advice = "Its comma could mark decimals or thousands. Write plain numbers, as in 1234.5."
+        raise _ambiguity_error(table, name, text.str.contains(r",|\..*\."), advice)
     if comma:
         return text.str.replace_all(r"\.", "").str.replace(",", ".")
     return text.str.replace_all(",", "")
 
 
 def parse_integers(table: TextTable, name: str) -> pl.Series:
+    """Parse a column as integers. `8.0` and, in CSV-like files, `1,024` are allowed."""
     text = table.column(name)
     plain = text.cast(pl.Int64, strict=False)
     if plain.null_count() == text.null_count():
@@ -69,11 +76,11 @@ def parse_integers(table: TextTable, name: str) -> pl.Series:
     if table.locale_numbers:
         text = _without_group_spaces(text)
         grouped = text.str.contains(r"^[1-9]\d{0,2}((,\d{2,3})*,\d{3}|(\.\d{3})+)$")
-        either = grouped & text.str.contains(r"^\d+\.000$")
+        ambiguous = grouped & text.str.contains(r"^\d+\.000$")
         if text.str.contains(r"^\d{4,}\.000$").any():
-            grouped &= ~either
-        elif either.any() and not (grouped & ~either).any():
-            raise _ambiguity_error(table, name, either, "Write whole numbers in plain digits.")
+            grouped &= ~ambiguous
+        elif ambiguous.any() and not (grouped & ~ambiguous).any():
+            raise _ambiguity_error(table, name, ambiguous, "Write whole numbers in plain digits.")
         text = text.str.replace_all("[.,]", "").zip_with(grouped, text).str.replace(",", ".")
     real = text.cast(pl.Float64, strict=False)
     whole = real.set(~((real == real.floor()) & (real.abs() < 2**53)).fill_null(False), None)
@@ -86,22 +93,24 @@ def parse_booleans(table: TextTable, name: str) -> pl.Series:
 
 
 def parse_timestamps(table: TextTable, name: str, as_utc: bool = True) -> pl.Series:
-    """Dates and times. Those with a zone are moved to UTC if `as_utc`, or else left as written."""
+    """Parse dates and times. One with a zone is converted to UTC, unless `as_utc` is false."""
     text = table.column(name)
     distinct = text.drop_nulls().unique().to_list()
     day_first = _is_day_first(table, name, distinct)
-    read = {cell: _parse_timestamp(cell, day_first, as_utc) for cell in distinct}
-    return text.replace_strict(read, default=None, return_dtype=pl.Datetime("us")).cast(pl.Datetime)
+    parsed = {cell: _parse_timestamp(cell, day_first, as_utc) for cell in distinct}
+    return text.replace_strict(parsed, default=None, return_dtype=pl.Datetime("us")).cast(
+        pl.Datetime
+    )
 
 
 def _is_day_first(table: TextTable, name: str, distinct: Sequence[str]) -> bool:
     matches = [match for match in map(_DAY_AND_MONTH.match, distinct) if match]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in matches)
     month_first = any(int(match[3]) > 12 for match in matches)
-    unsure = [match.string for match in matches if int(match[1]) != int(match[3])]
-    if day_first == month_first and unsure:
-        doubt = "Either the day or the month could be first. Write dates as YYYY-MM-DD."
-        raise _ambiguity_error(table, name, table.column(name).is_in(unsure), doubt)
+    ambiguous = [match.string for match in matches if int(match[1]) != int(match[3])]
+    if day_first == month_first and ambiguous:
+        advice = "Either the day or the month could be first. Write dates as YYYY-MM-DD."
+        raise _ambiguity_error(table, name, table.column(name).is_in(ambiguous), advice)
     return day_first
 
 
@@ -113,21 +122,21 @@ def _parse_timestamp(text: str, day_first: bool, as_utc: bool) -> dt.datetime | 
         return dt.datetime(1970, 1, 1) + dt.timedelta(seconds=seconds)
     try:
         try:
-            moment = dt.datetime.fromisoformat(text)
+            timestamp = dt.datetime.fromisoformat(text)
         except ValueError:
             day_first &= bool(_DAY_AND_MONTH.match(text))
             # The parser fills in what is missing, so a partial date differs between two defaults.
-            moment, other = (
+            timestamp, other = (
                 date_parser.parse(text, default=default, dayfirst=day_first, tzinfos=_zone_offset)
                 for default in (dt.datetime(2000, 1, 1), dt.datetime(2001, 3, 2))
             )
-            if moment != other:
+            if timestamp != other:
                 return None
-        if moment.tzinfo and as_utc:
-            moment = moment.astimezone(dt.UTC)
+        if timestamp.tzinfo and as_utc:
+            timestamp = timestamp.astimezone(dt.UTC)
     except (ValueError, ArithmeticError):
         return None
-    return moment.replace(tzinfo=None)
+    return timestamp.replace(tzinfo=None)
 
 
 def _zone_offset(name: str | None, offset: int | None) -> int | None:
@@ -137,7 +146,7 @@ def _zone_offset(name: str | None, offset: int | None) -> int | None:
 
 
 def parse_axis_column(table: TextTable, name: str) -> pl.Series:
-    """A column as booleans, integers or floats if all its cells are such, and else as text."""
+    """Parse a column as booleans, integers or floats if every cell is one; else keep the text."""
     text = table.column(name)
     levels = text.drop_nulls().unique()
     if levels.str.to_lowercase().is_in(["true", "false"]).all():
@@ -150,7 +159,7 @@ def parse_axis_column(table: TextTable, name: str) -> pl.Series:
 
 
 def parse_axis_value(text: str) -> AxisValue:
-    """One cell of an axis. Text that only looks like a number, such as 007, stays text."""
+    """Parse one value of an axis. Text that only looks like a number, such as 007, stays text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.0+)?", text):
@@ -165,9 +174,9 @@ def map_distinct_rows(
     derive: Callable[[dict[str, Any]], Mapping[str, object]],
     schema: Mapping[str, Any],
 ) -> pl.DataFrame:
-    """`derive` of every row of `keys`, worked out once for each distinct row.
+    """Apply `derive` to each row of `keys`, calling it only once for each distinct row.
 
-    Where it raises `TilewrightError`, the row is null but for the message, in `fault`.
+    Where it raises `TilewrightError`, the row is null except for the message, in `fault`.
     """
 
     def attempt(row: dict[str, Any]) -> Mapping[str, object]:

@@ -1,7 +1,7 @@
-"""Lists the members of tar and zip archives, and of the archives inside them.
+"""Lists the files in a folder, and the members of tar and zip archives, nested ones included.
 
-All members go into one scratch file that has no name. So a member's name cannot decide where
-anything is written, and a kill leaves nothing behind.
+All of an archive's members are copied into one unnamed scratch file. So a member's name cannot
+decide where anything is written, and a killed process leaves nothing behind.
 """
 
 import datetime as dt
@@ -35,6 +35,12 @@ _ARCHIVE_ERRORS = (
     ValueError,
 )
 
+_AUXILIARY_NAME = re.compile(
+    r"(?i)^(readme|licen[cs]e|makefile|specs)(\.txt)?$|_solution_map\.dat$"
+    r"|\.(md|rst|html?|pdf|png|jpe?g|svg|py|ipynb|sh|ya?ml|toml|[ch](pp)?|s|o|so|co|hsaco|cubin)$"
+    r"|\.[ms]dat$"  # rocfft-perf's summaries of its .dat files
+)
+
 
 def _is_hidden(parts: Iterable[str]) -> bool:
     return any(part.startswith(".") or part == "__MACOSX" for part in parts)
@@ -42,12 +48,17 @@ def _is_hidden(parts: Iterable[str]) -> bool:
 
 @contextmanager
 def unpack_archive(path: Path) -> Iterator[list[InputFile]]:
-    """The files in `path`, or itself if it is no archive. Refuses one that passes a limit."""
+    """Yield the files in the archive `path`, or `path` itself if it is not an archive.
+
+    Raises `InputLimitError` for one that is too large or too deeply nested.
+    """
     with tempfile.TemporaryFile() as scratch:
         yield _Unpacker(path, scratch).files(path, depth=0)
 
 
 class _Unpacker:
+    """Unpacks one archive and those inside it, and holds their total to the limits."""
+
     def __init__(self, outermost: Path, scratch: IO[bytes]) -> None:
         self._outermost, self._scratch = outermost, scratch
         self._bytes = self._members = 0
@@ -60,7 +71,7 @@ class _Unpacker:
         elif is_tar(head):
             entries = _tar_entries(source)
         else:
-            if is_compressed(source):  # measured now, before a reader fills memory with it
+            if is_compressed(source):  # check its size before a reader loads it
                 with open_bytes(source) as file:
                     while block := file.read(_BLOCK_BYTES):
                         self._count(len(block))
@@ -81,11 +92,11 @@ class _Unpacker:
         except sources.InputLimitError:
             raise
         except TilewrightError:
-            return [member]  # only damaged, as its reader will say
+            return [member]  # it is damaged, which its reader will report
 
     def _copy(self, archive: InputFile, entries: Iterator[_ArchiveEntry]) -> list[ArchiveMember]:
         contents: dict[PurePosixPath, ScratchExtent] = {}
-        for name, size, changed, stream in entries:
+        for name, size, modified, stream in entries:
             self._count(size, members=1)
             start = self._scratch.seek(0, os.SEEK_END)
             shutil.copyfileobj(stream, self._scratch, _BLOCK_BYTES)
@@ -93,30 +104,31 @@ class _Unpacker:
             if inside in contents:  # an archive that was appended to can hold a name twice
                 inside = inside.with_name(f"{inside.name}~{len(contents)}")
             contents[inside] = ScratchExtent(
-                self._scratch, start, self._scratch.tell() - start, changed
+                self._scratch, start, self._scratch.tell() - start, modified
             )
         self._scratch.flush()
-        shown = (inside for inside in sorted(contents) if not _is_hidden(inside.parts))
-        return [ArchiveMember(archive, inside, contents) for inside in shown]
+        visible = (inside for inside in sorted(contents) if not _is_hidden(inside.parts))
+        return [ArchiveMember(archive, inside, contents) for inside in visible]
 
     def _count(self, size: int, members: int = 0) -> None:
         self._bytes, self._members = self._bytes + size, self._members + members
         sources.check_unpacked_size(self._outermost, self._outermost.stat().st_size, self._bytes)
         if self._members > sources.MAX_ARCHIVE_MEMBERS:
             raise sources.InputLimitError(
-                f"{self._outermost} holds over {sources.MAX_ARCHIVE_MEMBERS:,} files, which is the limit. "
-                "Unpack it first."
+                f"{self._outermost} holds over {sources.MAX_ARCHIVE_MEMBERS:,} files, "
+                "which is the limit. Unpack it first."
             )
 
 
 def _safe_member_path(name: str) -> PurePosixPath:
+    """Return a member's name as a relative path, with no `..` or unprintable characters."""
     printable = "".join(c if c.isprintable() else "?" for c in name[-4096:])
     parts = [part for part in re.split(r"[/\\]", printable) if part.strip(".")]
     return PurePosixPath(*parts or ["unnamed"])
 
 
 class _CheckedTarInfo(tarfile.TarInfo):
-    """Left alone, `tarfile` takes a cut or damaged header for the archive's end."""
+    """Raises for a truncated or damaged header, which `tarfile` takes for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -129,7 +141,7 @@ class _CheckedTarInfo(tarfile.TarInfo):
 
 
 def _tar_entries(source: InputFile) -> Iterator[_ArchiveEntry]:
-    """Links and devices hold no results of their own, and are never followed."""
+    """Yield the regular files. Links and devices hold no results, and are never followed."""
     with open_bytes(source) as file:
         with tarfile.open(fileobj=file, mode="r|", tarinfo=_CheckedTarInfo) as archive:
             for member in archive:
@@ -149,26 +161,17 @@ def _zip_entries(source: InputFile) -> Iterator[_ArchiveEntry]:
                 raise ValueError(f"{member.filename!r} is not deflated. Unpack it first")
             if not member.filename.endswith("/"):
                 try:
-                    changed = dt.datetime(*member.date_time).timestamp()
+                    modified = dt.datetime(*member.date_time).timestamp()
                 except ValueError:
-                    changed = modification_time(source)
+                    modified = modification_time(source)
                 with archive.open(member) as stream:
-                    yield member.filename, member.file_size, changed, stream
-
-
-# MERGED: Lists the files of a folder, and tells those that were never meant to hold results.
-
-_AUXILIARY_NAME = re.compile(
-    r"(?i)^(readme|licen[cs]e|makefile|specs)(\.txt)?$|_solution_map\.dat$"
-    r"|\.(md|rst|html?|pdf|png|jpe?g|svg|py|ipynb|sh|ya?ml|toml|[ch](pp)?|s|o|so|co|hsaco|cubin)$"
-    r"|\.[ms]dat$"  # rocfft-perf's summaries of its .dat files
-)
+                    yield member.filename, member.file_size, modified, stream
 
 
 def list_files(path: Path, but: Path) -> Iterator[Path]:
-    """`path`, or the files below it that are not hidden and not in the folder `but`.
+    """Yield `path`, or the files below it that are not hidden and not in the folder `but`.
 
-    A folder that cannot be listed is given as if it were a file, so that reading it says why.
+    A folder that cannot be listed is yielded as if it were a file, so that reading it reports why.
     """
     if not path.is_dir():
         yield path
@@ -185,7 +188,7 @@ def list_files(path: Path, but: Path) -> Iterator[Path]:
 
 
 def is_auxiliary_file(source: InputFile) -> bool:
-    """Whether a file that no reader took is a script, a picture, a list of names or the like."""
+    """Return whether a file with no results is a script, a picture, a solution list or the like."""
     if _AUXILIARY_NAME.search(source.name):
         return True
     return "solutions" in source.name and read_solution_list(source) is not None

@@ -1,4 +1,4 @@
-"""The native table of results, as CSV, Parquet or JSON Lines. The runner's output is one."""
+"""Reads the native table of results, as CSV, Parquet or JSON, and users' tables mapped onto it."""
 
 import json
 import math
@@ -9,36 +9,36 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import check_format_header
-from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, in_axis_order
+from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config
 from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.formats import cells
-from tilewright.formats.custom_tables import MICROSECONDS_PER_UNIT, translate_table
+from tilewright.formats.custom_tables import US_PER_UNIT, translate_table
 from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
-from tilewright.formats.results import CONFIG_COLUMNS, PROBLEM_COLUMNS, TEXT_COLUMNS, ParsedResults
+from tilewright.formats.results import (
+    CONFIG_COLUMNS,
+    DETAIL_COLUMNS,
+    PROBLEM_COLUMNS,
+    TEXT_COLUMNS,
+    ParsedResults,
+    axis_names,
+)
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import LINE, PARSE_ERROR, TextTable
 
 _INTEGER_AXES = (*TILE_AXES, SPLIT_AXIS)
 _TFLOPS_PER_UNIT = {"tflops": 1.0, "gflops": 1e-3}
-_STORED = {
-    "date": pl.Date(),
-    "measured_at": pl.Datetime("us"),
-    **dict.fromkeys(("cu_count", "occupancy"), pl.Int64()),
-    "rel_error": pl.Float64(),
-    "disturbed": pl.Boolean(),
-    "samples_us": pl.List(pl.Float64),
-}
+_STORED = {**DETAIL_COLUMNS, "disturbed": pl.Boolean()}
 _COLUMN_PARSERS: Mapping[str, Callable[[TextTable, str], pl.Series]] = {
     "date": lambda table, name: cells.parse_timestamps(table, name, as_utc=False).dt.date(),
     "measured_at": cells.parse_timestamps,
     **dict.fromkeys(("cu_count", "occupancy"), cells.parse_integers),
-    **dict.fromkeys(("rel_error", *MICROSECONDS_PER_UNIT, *_TFLOPS_PER_UNIT), cells.parse_floats),
+    **dict.fromkeys(("rel_error", *US_PER_UNIT, *_TFLOPS_PER_UNIT), cells.parse_floats),
     "disturbed": cells.parse_booleans,
     "samples_us": lambda table, name: _parse_samples(table.column(name)),
 }
 _NON_AXIS_COLUMNS = {
     *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, "config", "status",
-    # Worked out again, or given by the import.
+    # These are recomputed, or set by the import.
     "time_error_us", "source", "line", "load_id", "date_assumed", "format", "format_version",
 }  # fmt: skip
 _STATUS_ALIASES = {
@@ -50,14 +50,14 @@ _STATUS_ALIASES = {
 
 
 def read_native(
-    path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()
+    path: InputFile, options: ReadOptions, ignore: Collection[str] = ()
 ) -> ParsedResults:
-    """Reads a table of anyone's own too, once its columns have been given our names."""
-    gaps = ReadContext(defaults)
-    translated = translate_table(path, gaps, ignore)
-    table = translated.ours
+    """Read a native table, or a user's own table after renaming its columns to the native ones."""
+    context = ReadContext(options)
+    translated = translate_table(path, context, ignore)
+    table = translated.native
     _check_format(table)
-    problems = read_problems(table, gaps)
+    problems = read_problems(table, context)
     configs = _read_configs(table)
     values = {
         name: read(table, name) for name, read in _COLUMN_PARSERS.items() if name in table.columns
@@ -77,41 +77,44 @@ def read_native(
             table.frame[PARSE_ERROR], problems["fault"], configs["fault"], *unreadable
         ),
     ).with_columns(*timings)
-    axes = {name for key in configs["config"].drop_nulls().unique() for name in json.loads(key)}
-    notices = (*table.notices, *gaps.notices)
-    return ParsedResults(
-        frame, translated.theirs, tuple(in_axis_order(axes)), notices, gaps.omitted
-    )
+    axes, notices = axis_names(configs["config"]), (*table.notices, *context.notices)
+    return ParsedResults(frame, translated.original, axes, notices, context.omitted)
 
 
 def _time_and_status(
     table: TextTable, values: Mapping[str, pl.Series], flops: pl.Series, is_native: bool
 ) -> pl.DataFrame:
-    def first(scales: Mapping[str, float]) -> pl.Expr:
-        """Tables that were joined may give some rows in one unit, and the rest in another."""
+    """Return `time_us`, `stated_tflops`, `status` and `error` for each row."""
+
+    def first_filled(scales: Mapping[str, float]) -> pl.Expr:
+        """Return the first of these columns that a row fills, scaled: joined tables mix units."""
         scaled = (values[name] * scale for name, scale in scales.items() if name in values)
         return pl.coalesce(*scaled, pl.lit(None, pl.Float64))
 
-    time_us, stated, written = (
-        first(MICROSECONDS_PER_UNIT),
-        first(_TFLOPS_PER_UNIT),
-        MICROSECONDS_PER_UNIT,
+    time_us, stated, given_units = (
+        first_filled(US_PER_UNIT),
+        first_filled(_TFLOPS_PER_UNIT),
+        US_PER_UNIT,
     )
-    if MICROSECONDS_PER_UNIT.keys().isdisjoint(values):
-        time_us, stated, written = flops / stated / 1e6, pl.lit(None, pl.Float64), _TFLOPS_PER_UNIT
+    if US_PER_UNIT.keys().isdisjoint(values):
+        time_us, stated, given_units = (
+            flops / stated / 1e6,
+            pl.lit(None, pl.Float64),
+            _TFLOPS_PER_UNIT,
+        )
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
     status = status.replace(_STATUS_ALIASES)
-    # The native table has a column for failures. Other people mark one in place of the time.
-    mark = first(dict.fromkeys(written, 1.0))
-    is_marked = ((mark == -1) | mark.is_infinite()) & (not is_native) & status.is_null()
+    # The native table has a status column. Other tables write -1 or inf in place of the time.
+    sentinel = first_filled(dict.fromkeys(given_units, 1.0))
+    is_failure = ((sentinel == -1) | sentinel.is_infinite()) & (not is_native) & status.is_null()
     return table.frame.select(
         time_us=time_us,
         stated_tflops=stated,
-        status=pl.when(is_marked)
+        status=pl.when(is_failure)
         .then(pl.lit(Status.CRASHED.value))
         .otherwise(status.fill_null(Status.OK.value)),
         error=pl.coalesce(
-            table.column("error"), pl.when(is_marked).then(pl.format("the file gave {}", mark))
+            table.column("error"), pl.when(is_failure).then(pl.format("the file gave {}", sentinel))
         ),
     )
 
@@ -125,12 +128,12 @@ def _check_format(table: TextTable) -> None:
 def _parse_samples(text: pl.Series) -> pl.Series:
     parts = text.str.strip_chars("[] ").str.split(",")
     samples = parts.list.eval(pl.element().str.strip_chars().cast(pl.Float64, strict=False))
-    is_whole = samples.list.drop_nulls().list.len() == samples.list.len()
-    return pl.select(pl.when(is_whole).then(samples)).to_series()
+    all_parsed = samples.list.drop_nulls().list.len() == samples.list.len()
+    return pl.select(pl.when(all_parsed).then(samples)).to_series()
 
 
 def _read_configs(table: TextTable) -> pl.DataFrame:
-    """`CONFIG_COLUMNS` and `fault` for each row. Axes come from `config` and from other columns."""
+    """Return `CONFIG_COLUMNS` and `fault`. Axes come from `config` and from unknown columns."""
     axes = [
         (cells.parse_integers if name in _INTEGER_AXES else cells.parse_axis_column)(table, name)
         .cast(pl.String)
@@ -139,12 +142,22 @@ def _read_configs(table: TextTable) -> pl.DataFrame:
         if name not in _NON_AXIS_COLUMNS
     ]
     keys = pl.DataFrame([table.column("config"), *axes])
-    return cells.map_distinct_rows(keys, _config_columns, CONFIG_COLUMNS)
+    return cells.map_distinct_rows(keys, _config_of_row, CONFIG_COLUMNS)
 
 
-def _config_columns(row: dict[str, Any]) -> dict[str, object]:
+def _config_of_row(row: dict[str, Any]) -> dict[str, object]:
     axes = _parse_config_cell(row.pop("config"))
     axes |= {name: cells.parse_axis_value(text) for name, text in row.items() if text is not None}
+    return config_columns(axes)
+
+
+def config_columns(config: dict[str, Any] | str | None) -> dict[str, object]:
+    """Return `CONFIG_COLUMNS` for a JSON object of axes, or for its text."""
+    stated = config if isinstance(config, dict) else _parse_config_cell(config)
+    axes = {name: value for name, value in stated.items() if value is not None}
+    for name, value in axes.items():
+        if isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value)):
+            axes[name] = json.dumps(value)
     for name in _INTEGER_AXES:
         if name in axes and (type(axes[name]) is not int or abs(axes[name]) >= 2**31):
             raise TilewrightError(f"{name} is {axes[name]!r}, not a whole number below 2^31")
@@ -152,15 +165,12 @@ def _config_columns(row: dict[str, Any]) -> dict[str, object]:
 
 
 def _parse_config_cell(text: str | None) -> dict[str, Any]:
-    """A `config` cell is a JSON object of axes, or else a label."""
+    """Return the axes in a `config` cell, which holds a JSON object or else a plain label."""
     if text is None or not text.startswith("{"):
         return {"config": text} if text else {}
     try:
-        axes = {name: value for name, value in json.loads(text).items() if value is not None}
-        json.dumps(axes, ensure_ascii=False).encode()  # refuses half a surrogate pair
+        axes: dict[str, Any] = json.loads(text)
+        json.dumps(axes, ensure_ascii=False).encode()  # raises for a lone surrogate
     except (ValueError, RecursionError):
         raise TilewrightError(f"config is not valid JSON: {text[:80]}") from None
-    for name, value in axes.items():
-        if isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value)):
-            axes[name] = json.dumps(value)
     return axes

@@ -1,4 +1,4 @@
-"""What a path says of the results in it. The file's name wins, then the nearest folder."""
+"""Finds a date, a version or a device in a path. The file name wins, then the nearest folder."""
 
 import contextlib
 import datetime as dt
@@ -18,7 +18,7 @@ _VERSION = re.compile(
     r"[-_ =]?v?(\d{1,3}(?:\.\d{1,3}){1,3})(?!\d)"
     r"|/(v?\d{1,3}(?:\.\d{1,3}){1,2})(?=/|\.[a-z])"  # bare: a whole name, and no IP address
 )
-# In b200_m64 and h100_w100, a batch and a height are likelier than a device.
+# In b200_m64 and h100_w100, b200 is more likely a batch and h100 a height than a device.
 _SIZE_LIKE_DEVICE = re.compile(r"(?<![a-z0-9])(b200(?=[-_][mnkchs]\d)|h[12]00(?=[-_]w\d))")
 _ARCH = re.compile(
     r"(?<![a-z0-9])(gfx[0-9]{2,3}[0-9a-f]|sm_[0-9]{2,3})(?![a-z0-9])(?:_(\d+)(cu)?)?"
@@ -26,6 +26,7 @@ _ARCH = re.compile(
 
 
 def date_from_path(path: str) -> dt.date | None:
+    """Return the last plausible date in the path. Digits inside a hash do not count."""
     for year, _, month, day in reversed(_DATE.findall(_HEX_HASH.sub("", path))):
         with contextlib.suppress(ValueError):
             date = dt.date(int(year), int(month), int(day))
@@ -35,14 +36,14 @@ def date_from_path(path: str) -> dt.date | None:
 
 
 def version_from_path(path: str) -> str | None:
-    """`rocm_6.3.4` is `rocm-6.3.4`, and a folder `v1.2` stays so."""
+    """Return the last version in the path: `rocm_6.3.4` gives `rocm-6.3.4`, and `v1.2/` `v1.2`."""
     for software, number, bare in reversed(_VERSION.findall(path.lower())):
         return str(bare) or f"{software}-{number}"
     return None
 
 
 def device_from_path(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:
-    """An architecture, and a CU count, which is 0 if the path leaves it open."""
+    """Return the architecture and CU count that the path names. The count is 0 if unknown."""
     return _find_device(_SIZE_LIKE_DEVICE.sub("", path.lower()), known) or _find_device(
         path.lower(), known
     )
@@ -58,11 +59,11 @@ def _find_device(path: str, known: Mapping[str, Target]) -> tuple[str, int] | No
                 devices.add((name, int(count)))
             arch = arch or name
         # A user's own target can have any name, so only a folder or a whole stem counts.
-        own = known.get(part) or known.get(part.partition(".")[0])
-        if own and own.name not in ("cpu", own.arch):
-            devices = {(own.arch, own.cu_count)}
-        if fitting := [device for device in devices if arch in (None, device[0])]:
-            if len({name for name, _ in fitting}) > 1:
+        target = known.get(part) or known.get(part.partition(".")[0])
+        if target and target.name not in ("cpu", target.arch):
+            devices = {(target.arch, target.cu_count)}
+        if matching := [device for device in devices if arch in (None, device[0])]:
+            if len({name for name, _ in matching}) > 1:
                 return None
-            return fitting[0] if len(fitting) == 1 else (fitting[0][0], 0)
+            return matching[0] if len(matching) == 1 else (matching[0][0], 0)
     return (arch, 0) if arch else None

@@ -1,9 +1,9 @@
-"""Reads each row's problem: from a `problem` column, or from its sizes."""
+"""Reads each row's problem from a `problem` column or from its sizes, and fills in defaults."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -14,7 +14,7 @@ from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats import cells
 from tilewright.formats.results import PROBLEM_COLUMNS, problem_columns
-from tilewright.formats.tables import TextTable
+from tilewright.formats.tables import PARSE_ERROR, TextTable
 
 DEFAULT_DTYPE, DEFAULT_LAYOUT = "fp16", "rcr"
 
@@ -30,27 +30,37 @@ _NARROW_FLOATS = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user gave for rows that leave it out, and how to read a table of their own."""
+    """The user's defaults for rows that leave something out, and how to read a custom table."""
 
     dtype: str | None = None
     layout: str | None = None
-    columns: tuple[tuple[str, str], ...] = ()  # our name, and the file's
-    row_major: bool = False  # what its transposes describe
+    columns: tuple[tuple[str, str], ...] = ()  # pairs of a native name and the file's name
+    row_major: bool = False  # whether the file's transposes refer to row-major matrices
 
 
 @dataclass
 class ReadContext:
-    """Fills in what one file leaves out, and keeps a notice of whatever had to be assumed."""
+    """Supplies defaults while one file is read, and records assumptions and omitted rows."""
 
     options: ReadOptions
     omitted: Counter[str] = field(default_factory=Counter)  # rows left out, by kind
     _notices: dict[str, None] = field(default_factory=dict)
 
-    def dtype(self, stated: str | None, usual: str = DEFAULT_DTYPE) -> str:
-        return normalise_dtype(stated or self.options.dtype or self._assume("dtype", usual))
+    def dtype(self, stated: str | None, default: str = DEFAULT_DTYPE) -> str:
+        return normalise_dtype(stated or self.options.dtype or self._assume("dtype", default))
 
-    def layout(self, stated: str | None, usual: str = DEFAULT_LAYOUT) -> str:
-        return stated or self.options.layout or self._assume("layout", usual)
+    def layout(self, stated: str | None, default: str = DEFAULT_LAYOUT) -> str:
+        return stated or self.options.layout or self._assume("layout", default)
+
+    def omit_rows(self, table: TextTable, unwanted: pl.Series, kind: str) -> TextTable:
+        """Return the table without the `unwanted` rows, and count them. Unreadable rows stay."""
+        unwanted = unwanted.fill_null(False) & table.frame[PARSE_ERROR].is_null()
+        if not unwanted.any():
+            return table
+        if unwanted.all():
+            raise TilewrightError(f"{table.path} has only {kind}, so there is nothing to import.")
+        self.omitted[kind] += int(unwanted.sum())
+        return replace(table, frame=table.frame.filter(~unwanted))
 
     def note(self, notice: str) -> None:
         self._notices[notice] = None
@@ -59,16 +69,19 @@ class ReadContext:
     def notices(self) -> tuple[str, ...]:
         return tuple(self._notices)
 
-    def _assume(self, name: str, usual: str) -> str:
-        self.note(f"Where it gives no {name}, {usual} is assumed. --{name} sets another.")
-        return usual
+    def _assume(self, name: str, default: str) -> str:
+        self.note(f"Where it gives no {name}, {default} is assumed. --{name} sets another.")
+        return default
 
 
 def normalise_dtype(text: str) -> str:
-    """`torch.float8_e4m3fnuz` is `fp8`. Other names are left for `parse_dtype`."""
+    """Map a vendor's name for a narrow float to ours: `torch.float8_e4m3fnuz` gives `fp8`.
+
+    Other names are returned unchanged, for `parse_dtype`.
+    """
     name = text.lower().removeprefix("torch.")
     return next(
-        (ours for ours, theirs in _NARROW_FLOATS.items() if re.fullmatch(theirs, name)), text
+        (dtype for dtype, pattern in _NARROW_FLOATS.items() if re.fullmatch(pattern, name)), text
     )
 
 
@@ -76,8 +89,8 @@ def has_problem_columns(names: Sequence[str]) -> bool:
     return "problem" in names or {"m", "n", "k"} <= set(names)
 
 
-def read_problems(table: TextTable, gaps: ReadContext) -> pl.DataFrame:
-    """`PROBLEM_COLUMNS` and `fault` for each row."""
+def read_problems(table: TextTable, context: ReadContext) -> pl.DataFrame:
+    """Return `PROBLEM_COLUMNS` and `fault` for each row."""
     keys = pl.DataFrame(
         [
             *(table.column(name) for name in _TEXT_FIELDS),
@@ -87,34 +100,35 @@ def read_problems(table: TextTable, gaps: ReadContext) -> pl.DataFrame:
         ]
     )
     return cells.map_distinct_rows(
-        keys, lambda row: problem_columns(_problem_from_row(row, gaps)), PROBLEM_COLUMNS
+        keys, lambda row: problem_columns(_problem_from_row(row, context)), PROBLEM_COLUMNS
     )
 
 
-def _problem_from_row(row: dict[str, Any], gaps: ReadContext) -> Problem:
+def _problem_from_row(row: dict[str, Any], context: ReadContext) -> Problem:
     for name in (*_SIZE_FIELDS, "bias"):
         if row[name] is None and (text := row[f"{name} text"]):
-            wanted = "true or false" if name == "bias" else "a whole number below 2^63"
-            raise TilewrightError(f"{name} is {text!r}, not {wanted}")
+            expected = "true or false" if name == "bias" else "a whole number below 2^63"
+            raise TilewrightError(f"{name} is {text!r}, not {expected}")
     if row["problem"]:
         problem = parse_problem(row["problem"])
         for name, size in problem.shape._asdict().items():
             if row[name] not in (None, size):
                 raise TilewrightError(f"{name} is {row[name]}, but the problem is {problem.key}")
         return problem
-    kind = OPS[parse_op(row["op"] or Gemm.op)]
-    if not issubclass(kind, Gemm):
+    op_type = OPS[parse_op(row["op"] or Gemm.op)]
+    if not issubclass(op_type, Gemm):
         raise TilewrightError(
-            f"m, n and k do not describe a {kind.op}. Give a problem column, as in {kind.EXAMPLE}"
+            f"m, n and k do not describe a {op_type.op}. "
+            f"Give a problem column, as in {op_type.EXAMPLE}"
         )
     if missing := [name for name in "mnk" if row[name] is None]:
         raise TilewrightError(f"{missing[0]} is missing")
-    return kind(
+    return op_type(
         row["m"],
         row["n"],
         row["k"],
-        dtype=gaps.dtype(row["dtype"]),
-        layout=gaps.layout(row["layout"]),
+        dtype=context.dtype(row["dtype"]),
+        layout=context.layout(row["layout"]),
         batch=1 if row["batch"] is None else row["batch"],
         out_dtype=normalise_dtype(row["out_dtype"] or ""),
         bias=bool(row["bias"]),

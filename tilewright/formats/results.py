@@ -1,11 +1,13 @@
-"""What every reader of results gives: one row for each row of the file, in these columns."""
+"""Defines the columns that every reader of results returns, with one row for each result."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import in_axis_order
 from tilewright.core.ops.base import Problem
 from tilewright.formats.tables import TextTable
 
@@ -24,12 +26,21 @@ TEXT_COLUMNS = (
     "target", "arch", "device", "host", "driver", "compiler", "version", "family",
     "error", "method", "notes",
 )  # fmt: skip
+DETAIL_COLUMNS = pl.Schema(
+    {
+        "date": pl.Date,
+        "measured_at": pl.Datetime("us"),
+        **dict.fromkeys(("cu_count", "occupancy"), pl.Int64),
+        "rel_error": pl.Float64,
+        "samples_us": pl.List(pl.Float64),
+    }
+)
 # `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
 OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
 
 
 class NotResultsError(TilewrightError):
-    """A sound file of another kind, such as a list of shapes. In a folder it is passed over."""
+    """The file is valid but of another kind, such as a list of shapes. A folder import skips it."""
 
 
 def problem_columns(problem: Problem) -> dict[str, object]:
@@ -42,13 +53,19 @@ def problem_columns(problem: Problem) -> dict[str, object]:
     }
 
 
+def axis_names(configs: pl.Series) -> tuple[str, ...]:
+    """Return every axis that a `config` column uses, in the usual order."""
+    names = {name for key in configs.drop_nulls().unique() for name in json.loads(key)}
+    return tuple(in_axis_order(names))
+
+
 @dataclass(frozen=True)
 class ParsedResults:
-    """A file of results, read but not yet judged.
+    """The results of one file, parsed but not yet validated.
 
-    Besides the columns above, `frame` has `line`, `date`, `measured_at`, `cu_count`, `status`,
-    `time_us`, `samples_us`, `rel_error`, `occupancy`, and `fault`: why a row could not be read.
-    What the file does not state is null. It may also have `OPTIONAL_COLUMNS`.
+    `frame` has `line`, `PROBLEM_COLUMNS`, `CONFIG_COLUMNS`, `TEXT_COLUMNS`, `DETAIL_COLUMNS`,
+    `status`, `time_us` and `fault`, which says why a row could not be parsed. It may also have
+    `OPTIONAL_COLUMNS`. Whatever the file does not state is null.
     """
 
     frame: pl.DataFrame
@@ -56,4 +73,4 @@ class ParsedResults:
     axes: tuple[str, ...]
     notices: tuple[str, ...]  # what was assumed, for the user to see
     omitted: Mapping[str, int] = field(default_factory=dict)  # rows not in `frame`, by kind
-    format: str = "table"  # as a message names it
+    format: str = "table"  # the format's name, for messages

@@ -1,4 +1,7 @@
-"""What a reader reads: a file on disk, or a member of an archive."""
+"""Defines an input file, on disk or inside an archive, and the limits on its size.
+
+The limits exist because a few kilobytes can unpack to more than any disk or memory holds.
+"""
 
 import io
 import os
@@ -9,22 +12,21 @@ from typing import IO, Any, Literal, Self
 
 from tilewright.core.errors import TilewrightError
 
-# MERGED: How much an input may hold. A few kilobytes can unpack to more than any disk or memory.
-
 MAX_LINE_LENGTH = 64 << 20  # characters: Tensile's header names every solution, in some 30 million
 MAX_ARCHIVE_MEMBERS = 100_000  # of an archive, with those of the archives inside it
 MAX_ARCHIVE_DEPTH = 3  # archives, one inside another
 
 _MAX_UNPACKED_BYTES = 8 << 30  # bytes
 _ALWAYS_ALLOWED_BYTES = 64 << 20
-_MAX_COMPRESSION_RATIO = 250  # real results pack to between a 3rd and an 80th
+_MAX_COMPRESSION_RATIO = 250  # real results compress by a factor of 3 to 80
 
 
 class InputLimitError(TilewrightError):
-    """Stops a whole archive, where a member that is only damaged does not."""
+    """An input is past a limit. This refuses a whole archive, unlike one damaged member."""
 
 
 def check_unpacked_size(origin: object, packed: int, unpacked: int) -> None:
+    """Raise `InputLimitError` if `packed` bytes have unpacked to a suspicious size."""
     if unpacked > _MAX_UNPACKED_BYTES:
         excess = f"{_MAX_UNPACKED_BYTES >> 30} GiB"
     elif unpacked > max(_ALWAYS_ALLOWED_BYTES, _MAX_COMPRESSION_RATIO * packed):
@@ -38,7 +40,7 @@ def check_unpacked_size(origin: object, packed: int, unpacked: int) -> None:
 
 @dataclass(frozen=True)
 class ScratchExtent:
-    """Where a member's bytes are, in the one nameless file that its archive was unpacked into."""
+    """Where a member's bytes lie in the scratch file that its archive was unpacked into."""
 
     scratch: IO[bytes]
     start: int
@@ -47,6 +49,8 @@ class ScratchExtent:
 
 
 class _ExtentReader(io.RawIOBase):
+    """Reads one extent of the scratch file as if it were a file of its own."""
+
     def __init__(self, extent: ScratchExtent) -> None:
         self._extent, self._position = extent, 0
 
@@ -71,7 +75,10 @@ class _ExtentReader(io.RawIOBase):
 
 @dataclass(frozen=True)
 class ArchiveMember:
-    """Has the few methods of a path that readers use. Its name is only ever a label."""
+    """A file inside an archive, with the few methods of `Path` that the readers use.
+
+    Its name is only a label, and is never used as a path on disk.
+    """
 
     archive: "InputFile"
     inside: PurePosixPath
@@ -101,11 +108,12 @@ InputFile = Path | ArchiveMember
 
 
 def modification_time(source: InputFile) -> float:
+    """Return when the file was last modified, in Unix seconds."""
     if isinstance(source, ArchiveMember):
         return source.contents[source.inside].modified
     return source.stat().st_mtime
 
 
 def source_label(source: InputFile) -> str:
-    """What the `source` column holds: a whole path, which goes on into an archive."""
+    """Return the `source` column's value: an absolute path, which may go on inside an archive."""
     return os.path.normpath(str(source.absolute())).encode(errors="replace").decode()

@@ -116,8 +116,8 @@ def read_lines(path: InputFile, unicode_only: bool = False) -> Iterator[str]:
                 return
             if len(line) > sources.MAX_LINE_LENGTH:
                 raise TilewrightError(
-                    f"{path}, line {number} has over {sources.MAX_LINE_LENGTH:,} characters, which is "
-                    "the limit. Write one row on each line."
+                    f"{path}, line {number} has over {sources.MAX_LINE_LENGTH:,} characters, "
+                    "which is the limit. Write one row on each line."
                 )
             yield _cleaned(line)
 

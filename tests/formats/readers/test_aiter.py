@@ -89,7 +89,7 @@ def test_every_row_is_accounted_for(read):
     assert results.frame["status"].to_list()[:3] == ["wrong", "unsupported", "crashed"]
     assert results.frame["fault"][3] == "cannot read us 'slow'"
     assert "splitK is 99" in results.frame["fault"][4]
-    assert results.passed_over == {"rows with no time": 1}
+    assert results.omitted == {"rows with no time": 1}
 
 
 def test_an_unknown_family_is_not_guessed(read):

@@ -39,7 +39,7 @@ def test_solutions_and_their_winner(read):
     first, second = map(parse_config, results.frame["config"])
     assert (first.tile, first.split_k, first.axes["solution_index"]) == ((64, 32, 16), 3, "302")
     assert second.axes == {"heuristic_index": "1", "split_k": 5}
-    assert results.passed_over == {"repeats of a winner": 1}
+    assert results.omitted == {"repeats of a winner": 1}
     assert len(read("Winner:", bench(), "Winner:", bench()).frame) == 2
 
 
@@ -87,7 +87,7 @@ def test_the_time_is_the_devices(read):
 )
 def test_other_work_is_never_read_as_a_gemm(read, text):
     results = read(text)
-    assert (len(results.frame), sum(results.passed_over.values())) == (0, 1)
+    assert (len(results.frame), sum(results.omitted.values())) == (0, 1)
 
 
 def test_failed_checks_and_damaged_lines(read, write):

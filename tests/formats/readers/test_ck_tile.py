@@ -60,12 +60,12 @@ def test_failures_that_exit_0(text, statuses):
 def test_a_failure_is_stored_if_its_problem_is_known(read):
     results = read(tile_json(), FAILED, "Shape 2: M=1 N=2 K=3 dtype=fp16", FAILED)
     assert results.frame.select("problem", "status").row(1) == ("gemm:fp16:rcr:1x2x3", "wrong")
-    assert results.passed_over == {"failures that name no problem": 1}
+    assert results.omitted == {"failures that name no problem": 1}
 
 
 def test_a_summary_is_not_read_twice(read):
     results = read(tile_json(), f"The best kernel instance is: {tile_json()}")
-    assert (len(results.frame), results.passed_over) == (1, {"repeats of a winner": 1})
+    assert (len(results.frame), results.omitted) == (1, {"repeats of a winner": 1})
 
 
 def test_other_ops(read):
@@ -81,4 +81,4 @@ def test_other_ops(read):
         "gemm_multi_d:fp16:rcr:100x200x500:d=1",
     ]
     assert "missing" in results.frame["fault"][2]
-    assert sum(results.passed_over.values()) == 2
+    assert sum(results.omitted.values()) == 2

@@ -26,7 +26,7 @@ def test_a_block(read):
         (6, "unsupported", 128, None, None),
     ]
     assert set(results.frame["problem"]) == {"gemm:fp16:rcr:100x200x500"}
-    assert (results.passed_over, results.notices) == ({"repeats of a winner": 1}, ())
+    assert (results.omitted, results.notices) == ({"repeats of a winner": 1}, ())
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_the_bytes_moved_tell_the_inputs_type(read):
     narrow = read(CK_TENSORS, ck_perf(widths=(1, 1, 2)), ck_best())
     assert narrow.frame["problem"].to_list() == ["gemm:fp8:rcr:100x200x500:out=fp16"]
     mixed = read(CK_TENSORS, ck_perf(widths=(1, 2, 2)), ck_best())
-    assert mixed.passed_over["results whose A and B have different types"] == 1
+    assert mixed.omitted["results whose A and B have different types"] == 1
 
 
 def test_a_block_that_is_cut_off_says_what_it_assumes(read):
@@ -96,7 +96,7 @@ def test_a_weight_gradient(read):
 def test_other_operations_are_counted(read, lines):
     results = read(*lines)
     assert results.frame.is_empty()
-    assert any("other than GEMM" in kind for kind in results.passed_over)
+    assert any("other than GEMM" in kind for kind in results.omitted)
 
 
 @pytest.mark.parametrize(

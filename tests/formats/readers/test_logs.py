@@ -26,7 +26,7 @@ def test_a_client_log(read, header):
 
 def test_other_contractions_are_counted(read):
     results = read(CLIENT_HEADER, client_row().replace("_l_Alik", "_lm_Almik"))
-    assert results.passed_over == {"results of grouped GEMMs and other contractions": 1}
+    assert results.omitted == {"results of grouped GEMMs and other contractions": 1}
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_tunableop_rows(read):
     )  # fmt: skip
     assert frame["arch"][0].startswith("gfx90a")
     assert (frame["status"][1], frame["fault"][2]) == ("crashed", "the row ends before its time")
-    assert results.passed_over == {"GEMMs that have not been tuned": 1}
+    assert results.omitted == {"GEMMs that have not been tuned": 1}
 
 
 def test_a_find_db(read):
@@ -76,7 +76,7 @@ def test_a_find_db(read):
         (3, f"conv_bwd_weight:{third}", "gemm", 3000),
     ]
     assert "does not follow" in results.frame["fault"][3]
-    assert results.passed_over == {"forward timings": 2}
+    assert results.omitted == {"forward timings": 2}
 
 
 @pytest.mark.parametrize(
@@ -112,4 +112,4 @@ def test_ffts_that_were_not_timed(read):
     token = f"Token: {TOKEN}"
     results = read(token, "SKIPPED: Problem size (9) raw data too large", token, token)
     assert results.frame["status"].to_list() == ["skipped", "crashed"]
-    assert sum(results.passed_over.values()) == 1
+    assert sum(results.omitted.values()) == 1

@@ -54,7 +54,7 @@ def test_every_cell_is_accounted_for(read):
         "cannot read gflops 'fast'",
         *["the row ends before its last solution"] * 2,
     ]
-    assert results.passed_over == {"cells of solutions never launched": 1}
+    assert results.omitted == {"cells of solutions never launched": 1}
 
 
 @pytest.mark.parametrize(

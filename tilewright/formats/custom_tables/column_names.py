@@ -1,4 +1,7 @@
-"""The other names that people give the native table's columns."""
+"""Recognises other names for the native columns, and the columns that hold times.
+
+A time's unit is never guessed.
+"""
 
 import re
 from collections.abc import Sequence
@@ -41,45 +44,18 @@ _ALIASES = {
     "gflops": ("gflop_s", "gflops_s"),
     "unit": ("units", "time_unit"),
 }
-# Ours, by any spelling less its underscores: splitK is split_k.
+# The native name for each spelling without its underscores, so splitK gives split_k.
 _NATIVE_NAMES = {
-    spelling.replace("_", ""): ours
-    for ours, others in _ALIASES.items()
-    for spelling in (*others, ours)
+    spelling.replace("_", ""): native
+    for native, others in _ALIASES.items()
+    for spelling in (*others, native)
 } | {"dtype": "dtype"}
 _METRIC_NAME = re.compile(
     r"(^|_)(gbs|gbps|[gt]b_s|bw|bandwidth|[gt]?flops|throughput|gain|speedup|efficiency|std|stddev"
     r"|err|reps|repeats|iters|iterations|warmup|clk|clock|power|temp|flag|nsol|nrot|comments?|remarks?)(_|$)"
 )
 
-
-def native_name(column: str) -> str:
-    # hipBLASLt's d_type is that of D, the output.
-    return "out_dtype" if column == "d_type" else _NATIVE_NAMES.get(column.replace("_", ""), column)
-
-
-def native_renames(columns: Sequence[str], taken: Sequence[str] = ()) -> dict[str, str]:
-    """Our name for each column that has one, unless another column has that name already."""
-    found: dict[str, str] = {}
-    for column in columns:
-        if (ours := native_name(column)) not in (*columns, *taken, *found.values()):
-            found[column] = ours
-    return found
-
-
-def has_sizes(columns: Sequence[str]) -> bool:
-    ours = [native_name(column) for column in columns]
-    return has_problem_columns(ours) or "shape" in ours
-
-
-def is_metric(column: str) -> bool:
-    """Whether a column tells how a run went or was timed, and not which config it ran."""
-    return bool(_METRIC_NAME.search(column))
-
-
-# MERGED: Finds the columns that hold times, and their units. A unit is never guessed.
-
-MICROSECONDS_PER_UNIT = {"time_us": 1.0, "time_ms": 1e3, "time_s": 1e6, "time_ns": 1e-3}
+US_PER_UNIT = {"time_us": 1.0, "time_ms": 1e3, "time_s": 1e6, "time_ns": 1e-3}
 
 _UNITS = {
     spelling: f"time_{unit}"
@@ -97,7 +73,7 @@ _GENERIC_WORDS = {
     "execution",
     "run",
 }
-_GENERIC_WORDS |= {"in", "per", "call", "iter"}
+
 # Of several statistics of one timing, the first of these is taken.
 _STATISTICS = ("", "median", "p50", "mean", "avg", "average", "best", "min")
 _BASELINES = ("def", "default", "baseline")
@@ -107,14 +83,43 @@ _JOINED_WORD = re.compile(
 _RATE_NAME = re.compile(r"(^|_)([kmgt]i?b|[gt]?flops?|[gt]ops|bytes|tokens|per)_(s|sec|second)$")
 
 
+def native_name(column: str) -> str:
+    """Return the native name of a column, or its own name if it has none."""
+    # hipBLASLt's d_type is that of D, the output.
+    return "out_dtype" if column == "d_type" else _NATIVE_NAMES.get(column.replace("_", ""), column)
+
+
+def native_renames(columns: Sequence[str], taken: Sequence[str] = ()) -> dict[str, str]:
+    """Map each column to its native name, unless another column already has that name."""
+    renames: dict[str, str] = {}
+    for column in columns:
+        if (native := native_name(column)) not in (*columns, *taken, *renames.values()):
+            renames[column] = native
+    return renames
+
+
+def has_sizes(columns: Sequence[str]) -> bool:
+    native = [native_name(column) for column in columns]
+    return has_problem_columns(native) or "shape" in native
+
+
+def is_metric(column: str) -> bool:
+    """Return whether a column describes a run, such as its bandwidth, and so is not an axis."""
+    return bool(_METRIC_NAME.search(column))
+
+
+_GENERIC_WORDS |= {"in", "per", "call", "iter"}
+
+
 @dataclass(frozen=True)
 class TimeColumn:
     column: str
-    unit: str | None  # one of `MICROSECONDS_PER_UNIT`, if the name gives it
-    stem: str  # what tells it from the other times of its row: `best` in `best_ms`
+    unit: str | None  # one of `US_PER_UNIT`, if the name gives it
+    stem: str  # distinguishes it from the row's other times: `best` in `best_ms`
 
 
 def as_time_column(column: str) -> TimeColumn | None:
+    """Return the unit and stem in a column's name, or None if it does not name a time."""
     words = _JOINED_WORD.sub(r"\1_", column).split("_")
     units = [_UNITS[word] for word in words if word in _UNITS and (word != "s" or words[1:])]
     if _RATE_NAME.search(column) or not (
@@ -134,10 +139,10 @@ def find_time_columns(columns: Sequence[str]) -> list[TimeColumn]:
 
 
 def choose_time_columns(table: TextTable, found: Sequence[TimeColumn]) -> list[TimeColumn]:
-    """The one column that is plainly the time, or a best time with the default's beside it."""
+    """Return the column that is clearly the time, or a best time and its baselines."""
     found = [timed for timed in found if timed.unit] or found
     stems = [timed.stem for timed in found]
-    if "best" in stems and (baselines := [one for one in found if one.stem in _BASELINES]):
+    if "best" in stems and (baselines := [timed for timed in found if timed.stem in _BASELINES]):
         return [found[stems.index("best")], *baselines]
     for statistic in _STATISTICS:
         if stems.count(statistic) == 1:
@@ -152,7 +157,7 @@ def choose_time_columns(table: TextTable, found: Sequence[TimeColumn]) -> list[T
 
 
 def native_time_columns(table: TextTable, timed: TimeColumn) -> dict[str, pl.Series]:
-    """The native columns for a time. Its unit is in its name, its cells, or a `unit` column."""
+    """Return the native time columns. The unit is in the name, the cells or a `unit` column."""
     text = table.column(timed.column)
     parts = text.str.extract_groups(r"^(.*\d)\s*(\p{L}+)$").struct.unnest()
     in_cells = _parse_units(parts["2"])
@@ -165,9 +170,9 @@ def native_time_columns(table: TextTable, timed: TimeColumn) -> dict[str, pl.Ser
             f"guessed. Give it, as in --map time_ms={timed.column} or --map time_us={timed.column}."
         )
     numbers = parts["1"].zip_with(in_cells.is_not_null(), text)
-    lacking = pl.when(units.is_null() & text.is_not_null()).then(pl.lit("the time has no unit"))
+    no_unit = pl.when(units.is_null() & text.is_not_null()).then(pl.lit("the time has no unit"))
     return {
-        PARSE_ERROR: pl.select(pl.coalesce(table.frame[PARSE_ERROR], lacking)).to_series(),
+        PARSE_ERROR: pl.select(pl.coalesce(table.frame[PARSE_ERROR], no_unit)).to_series(),
         **{unit: numbers.set(units.ne_missing(unit), None) for unit in units.drop_nulls().unique()},
     }
 

@@ -1,4 +1,7 @@
-"""The ways to write a problem that tables of results and tables of shapes share."""
+"""Derives native columns from other ones: shapes, transposes, routine names and kernel names.
+
+Tables of results and tables of shapes share these rules.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,76 +16,15 @@ from tilewright.formats import cells
 from tilewright.formats.problems import ReadContext, normalise_dtype
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import PARSE_ERROR, TextTable, read_table
-
-# MERGED: What a kernel's name says, whether it is in the table or in a list of names beside it.
+from tilewright.formats.tool_output.tensile_names import VARIANT_FIELDS, variant_columns
 
 _KERNEL_NAME_COLUMNS = ("kernel_name", "kernel", "solution", "name", "tile")
-# Tensile's, a count of threads and then the tile as CK has it, and the first three sizes.
+# In order: Tensile's macro tile, CK's thread count and tile, any three sizes, and just two sizes.
 _TILE_PATTERNS = [
     pattern.replace("#", r"(\d{1,4})")
     for pattern in (r"_MT#x#x#", r"\d+x#x#x#", r"(?:^|\D)#x#x#", r"^#x#$")
 ]
 _SPLIT_PATTERN = r"(?i)(?:_GSU|split_?k[_=]?)([1-9]\d{0,4})"
-_VARIANT = dict.fromkeys(("dtype", "out_dtype", "layout", "bias", "scaling"), pl.String)
-
-
-def _is_solution_list_header(names: Sequence[str]) -> bool:
-    return sorted(names) == ["name", "solution_id"]
-
-
-def read_solution_list(path: InputFile) -> TextTable | None:
-    """The table, if it has just the columns `solution_id` and `name`."""
-    try:
-        return read_table(path, _is_solution_list_header, "solution_id and name")
-    except TilewrightError:
-        return None
-
-
-def with_axes_from_kernel_names(table: TextTable, gaps: ReadContext) -> TextTable:
-    """Fills in the tile, the split and Tensile's types from each row's kernel name."""
-    names = _kernel_names(table, gaps)
-    if names is None:
-        return table
-    distinct = names.drop_nulls().unique().alias("name").to_frame()
-    read = distinct.with_columns(
-        **{
-            axis: pl.coalesce(pl.col("name").str.extract(tile, group) for tile in _TILE_PATTERNS)
-            for group, axis in enumerate(TILE_AXES, 1)
-        },
-        **{SPLIT_AXIS: pl.col("name").str.extract(_SPLIT_PATTERN)},
-    )
-    if (prefixes := distinct["name"].str.extract("^(Cijk_.*?)_MT")).is_not_null().any():
-        variants = cells.map_distinct_rows(prefixes.to_frame(), _tensile_variant, _VARIANT)
-        read = read.with_columns(*variants.drop("fault"))
-    read = names.alias("name").to_frame().join(read, "name", "left", maintain_order="left")
-    stated = (column for column in read.drop("name") if column.is_not_null().any())
-    return table.with_columns(**{c.name: table.column(c.name).fill_null(c) for c in stated})
-
-
-def _tensile_variant(row: dict[str, Any]) -> dict[str, str | None]:
-    from tilewright.formats.tool_output.tensile_names import (
-        variant_columns,  # `readers` imports this package
-    )
-
-    return variant_columns(row["name"]) if row["name"] else {}
-
-
-def _kernel_names(table: TextTable, gaps: ReadContext) -> pl.Series | None:
-    for column in _KERNEL_NAME_COLUMNS:
-        if column in table.columns:
-            return table.column(column)
-    # The list for x_timings.csv is x_solutions.csv.
-    beside = re.sub("timings|results", "solutions", table.path.name)
-    if "solution_id" not in table.columns or beside == table.path.name:
-        return None
-    path = table.path.with_name(beside)
-    if not (path.is_file() and (listed := read_solution_list(path))):
-        return None
-    gaps.note(f"The names of its solutions are in {beside}.")
-    rows = listed.frame.drop_nulls("solution_id").unique("solution_id", keep="first")
-    ids = table.column("solution_id")
-    return ids.replace_strict(rows["solution_id"], rows["name"], default=None)
-
 
 SHAPE_PATTERN = r"\s*[xX\u00d7]\s*".join([r"([0-9]{1,30})"] * 3)
 
@@ -90,8 +32,65 @@ _TRANSPOSES = {"true": "t", "false": "n", "1": "t", "0": "n", "c": "t"}
 _ROW_MAJOR = {"nn": "rrr", "nt": "rcr", "tn": "crr", "tt": "ccr"}
 
 
+def _is_solution_list_header(names: Sequence[str]) -> bool:
+    return sorted(names) == ["name", "solution_id"]
+
+
+def read_solution_list(path: InputFile) -> TextTable | None:
+    """Return the table if it has just the columns `solution_id` and `name`, or else None."""
+    try:
+        return read_table(path, _is_solution_list_header, "solution_id and name")
+    except TilewrightError:
+        return None
+
+
+def with_axes_from_kernel_names(table: TextTable, context: ReadContext) -> TextTable:
+    """Fill in the tile, the split and Tensile's types from each row's kernel name."""
+    names = _kernel_names(table, context)
+    if names is None:
+        return table
+    distinct = names.drop_nulls().unique().alias("name").to_frame()
+    parsed = distinct.with_columns(
+        **{
+            axis: pl.coalesce(pl.col("name").str.extract(tile, group) for tile in _TILE_PATTERNS)
+            for group, axis in enumerate(TILE_AXES, 1)
+        },
+        **{SPLIT_AXIS: pl.col("name").str.extract(_SPLIT_PATTERN)},
+    )
+    if (prefixes := distinct["name"].str.extract("^(Cijk_.*?)_MT")).is_not_null().any():
+        variants = cells.map_distinct_rows(
+            prefixes.to_frame(), _tensile_variant, dict.fromkeys(VARIANT_FIELDS, pl.String)
+        )
+        parsed = parsed.with_columns(*variants.drop("fault"))
+    parsed = names.alias("name").to_frame().join(parsed, "name", "left", maintain_order="left")
+    stated = (column for column in parsed.drop("name") if column.is_not_null().any())
+    return table.with_columns(**{c.name: table.column(c.name).fill_null(c) for c in stated})
+
+
+def _tensile_variant(row: dict[str, Any]) -> dict[str, str | None]:
+    return variant_columns(row["name"]) if row["name"] else {}
+
+
+def _kernel_names(table: TextTable, context: ReadContext) -> pl.Series | None:
+    """Return each row's kernel name, from the table or from a solution list beside it."""
+    for column in _KERNEL_NAME_COLUMNS:
+        if column in table.columns:
+            return table.column(column)
+    # The list for x_timings.csv is x_solutions.csv.
+    list_name = re.sub("timings|results", "solutions", table.path.name)
+    if "solution_id" not in table.columns or list_name == table.path.name:
+        return None
+    path = table.path.with_name(list_name)
+    if not (path.is_file() and (listed := read_solution_list(path))):
+        return None
+    context.note(f"The names of its solutions are in {list_name}.")
+    rows = listed.frame.drop_nulls("solution_id").unique("solution_id", keep="first")
+    ids = table.column("solution_id")
+    return ids.replace_strict(rows["solution_id"], rows["name"], default=None)
+
+
 def with_sizes(table: TextTable) -> TextTable:
-    """A `shape` or `problem` cell may be MxNxK."""
+    """Fill in m, n and k from a `shape` or `problem` cell of the form MxNxK."""
     text = table.column("problem").fill_null(table.column("shape"))
     sizes = text.str.extract_groups(f"^{SHAPE_PATTERN}$").struct.unnest()
     is_shape = sizes.to_series().is_not_null()
@@ -103,23 +102,23 @@ def with_sizes(table: TextTable) -> TextTable:
     )
 
 
-def with_layout(table: TextTable, gaps: ReadContext, cure: str) -> TextTable:
-    """The layout from `trans_a` and `trans_b`. `cure` says how to have them read as row-major."""
+def with_layout(table: TextTable, context: ReadContext, advice: str) -> TextTable:
+    """Fill in the layout from `trans_a` and `trans_b`. `advice` says how to ask for row-major."""
     a, b = (table.column(f"trans_{x}").str.to_lowercase().replace(_TRANSPOSES) for x in "ab")
     pair = (a.fill_null("") + b.fill_null("")).replace("", None)
     layout = table.column("layout").fill_null(pair)
-    if gaps.options.row_major:
+    if context.options.row_major:
         layout = layout.str.to_lowercase().replace(_ROW_MAJOR)
     elif (pair.is_not_null() & table.column("layout").is_null()).any():
-        gaps.note(
+        context.note(
             "Its transposes are read as in BLAS, with column-major matrices: NT is crc. "
-            f"For row-major ones, {cure}."
+            f"For row-major ones, {advice}."
         )
     return table.with_columns(layout=layout)
 
 
 def with_combined_dtype(table: TextTable) -> TextTable:
-    """A problem has one type for both inputs, unless they are the two 8-bit floats."""
+    """Merge `dtype` and `b_dtype`. They must be equal, or be the two 8-bit floats."""
     a, b = (
         table.column(name).replace(
             {t: _dtype_or_text(t) for t in table.column(name).drop_nulls().unique()}
@@ -131,8 +130,10 @@ def with_combined_dtype(table: TextTable) -> TextTable:
     mixed = pl.when((a != b) & ~is_known).then(
         pl.format("the inputs are of two types, {} and {}", a, b)
     )
-    fault = pl.select(pl.coalesce(table.frame[PARSE_ERROR], mixed)).to_series()
-    return table.with_columns(dtype=pair.zip_with(is_known, a.fill_null(b)), **{PARSE_ERROR: fault})
+    errors = pl.select(pl.coalesce(table.frame[PARSE_ERROR], mixed)).to_series()
+    return table.with_columns(
+        dtype=pair.zip_with(is_known, a.fill_null(b)), **{PARSE_ERROR: errors}
+    )
 
 
 def _dtype_or_text(text: str) -> str:
@@ -143,13 +144,14 @@ def _dtype_or_text(text: str) -> str:
 
 
 def is_other_routine(names: pl.Series) -> pl.Series:
-    """Whether each name is that of a routine such as SYRK, or a complex GEMM."""
+    """Return whether each name is a routine other than a real GEMM, such as SYRK or ZGEMM."""
     lower = names.str.to_lowercase()
     is_gemm = lower.str.contains(r"gemm([^t]|$)|matmul") & ~lower.str.contains(r"(^|_)[cz]gemm")
     return (~is_gemm).fill_null(False)
 
 
 def with_dtype_from_routine(table: TextTable) -> TextTable:
+    """Fill in the dtype from a routine's name, as in sgemm."""
     names = table.column("function").str.extract(r"(?i)(?:^|_|blas)([sdh])gemm").str.to_lowercase()
     implied = names.replace({"s": "fp32", "d": "fp64", "h": "fp16"})
     return table.with_columns(dtype=table.column("dtype").fill_null(implied))

@@ -1,4 +1,4 @@
-"""Files of results, told apart by content. Each tool's format has one module here."""
+"""Detects the format of a file of results from its content. Each tool's has a module here."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from tilewright.core.errors import TilewrightError
+from tilewright.formats.journal import is_journal, read_journal
 from tilewright.formats.native import read_native
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import aiter, ck_tile_csv, logs, non_results, tensile
@@ -14,17 +15,19 @@ from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import HEADER_SEARCH_LINES
 from tilewright.formats.text import is_parquet, read_lines
 
-_DETECTION_LINE_LENGTH = 10_000  # characters of a line
+_HEAD_WIDTH = 10_000  # how many characters of each line are searched for a header
 
 
 class TableReader(Protocol):
+    """A module that reads one tool's tables."""
+
     NAME: str
 
     def recognises(self, head: Sequence[str]) -> bool:
-        """Whether a file that starts with these lines is in this format."""
+        """Return whether a file that starts with these lines is in this format."""
 
     def read(
-        self, path: InputFile, defaults: ReadOptions, ignore: Collection[str]
+        self, path: InputFile, options: ReadOptions, ignore: Collection[str]
     ) -> ParsedResults: ...
 
 
@@ -32,25 +35,24 @@ _TABLE_READERS: tuple[TableReader, ...] = (tensile, aiter, ck_tile_csv)
 
 
 def read_results(
-    path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()
+    path: InputFile, options: ReadOptions, ignore: Collection[str] = ()
 ) -> ParsedResults:
-    """A file that no tool's reader recognises is read as a table of the user's own."""
+    """Read a file of results in any format. One that no tool wrote is read as a user's table."""
     if is_parquet(path):
-        return read_native(path, defaults, ignore)
-    head = [
-        line[:_DETECTION_LINE_LENGTH]
-        for line in itertools.islice(read_lines(path), HEADER_SEARCH_LINES)
-    ]
+        return read_native(path, options, ignore)
+    head = [line[:_HEAD_WIDTH] for line in itertools.islice(read_lines(path), HEADER_SEARCH_LINES)]
+    if is_journal(head) and not (options.columns or ignore):
+        return read_journal(path, keep_unfinished=True)
     for reader in _TABLE_READERS:
         if reader.recognises(head):
-            return replace(reader.read(path, defaults, ignore), format=reader.NAME)
+            return replace(reader.read(path, options, ignore), format=reader.NAME)
     if logs.detect_formats(head):
-        return logs.read(path, logs.detect_formats(read_lines(path)), defaults, ignore)
+        return logs.read(path, logs.detect_formats(read_lines(path)), options, ignore)
     try:
-        return read_native(path, defaults, ignore)
+        return read_native(path, options, ignore)
     except TilewrightError:
-        # A log's first result can follow any amount of build output. Only now is it worth a search.
+        # A log's first result can follow any amount of build output, so search the whole file.
         if not (found := logs.detect_formats(read_lines(path))):
-            non_results.raise_if_recognised(path, head, defaults)
+            non_results.raise_if_recognised(path, head, options)
             raise
-    return logs.read(path, found, defaults, ignore)
+    return logs.read(path, found, options, ignore)

@@ -1,4 +1,4 @@
-"""AITER's tuned CSV: the winning kernel of each problem. Its columns have grown since 2024."""
+"""Reads AITER's tuned CSV: the winning kernel of each problem, in any generation's columns."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -36,7 +36,7 @@ _TILE_PATTERNS = [
     for pattern in (
         r"_MT(?P<tile_n>#)x(?P<tile_m>#)x(?P<tile_k>#)",  # hipBLASLt is column-major
         r"cktile.*?_(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",
-        r"_#x(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",  # after the count of threads
+        r"_#x(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",  # after the thread count
         r"_t?(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",
         r"_(?P<tile_m>#)x(?P<tile_n>#)(_|E?$)",
     )
@@ -54,13 +54,13 @@ def recognises(head: Sequence[str]) -> bool:
     return candidates and find_header(head, _is_header) is not None
 
 
-def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
-    gaps = ReadContext(defaults)
+def read(path: InputFile, options: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
+    context = ReadContext(options)
     table = read_table(path, _is_header, _REQUIRED_COLUMNS)
     table = _with_current_columns(table)
-    is_whole = table.column("kernelname").is_not_null()
-    table = assembly.omit_rows(
-        table, is_whole & table.column("us").is_null(), "rows with no time", gaps
+    names_kernel = table.column("kernelname").is_not_null()
+    table = context.omit_rows(
+        table, names_kernel & table.column("us").is_null(), "rows with no time"
     )
 
     family = _detect_family(table)
@@ -74,12 +74,14 @@ def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -
         }
     )
     configs = assembly.read_configs(table, keys, lambda row: _axes(row, family, id_column), ignore)
-    problems = read_problems(_with_variant(table, family, gaps), gaps)
-    return assembly.assemble_results(table, gaps, problems, configs, _result_columns(table, family))
+    problems = read_problems(_with_variant(table, family, context), context)
+    return assembly.assemble_results(
+        table, context, problems, configs, _result_columns(table, family)
+    )
 
 
 def _with_current_columns(table: TextTable) -> TextTable:
-    """Generations differ in spelling: errRatio or err_ratio, us or soltimes."""
+    """Rename older generations' columns: errRatio or err_ratio, us or soltimes."""
     spelled = {name.replace("_", ""): table.column(name) for name in table.columns}
     if spelled.keys() == _ASSEMBLY_ONLY:
         implied = {"libtype": "asm", "kernelid": "0", "kernelname": "a8w8_asm"}
@@ -89,7 +91,7 @@ def _with_current_columns(table: TextTable) -> TextTable:
 
 
 def _detect_family(table: TextTable) -> str:
-    """The names of the kernels say it too, so a file that was renamed is still understood."""
+    """Return the family from the file's name and its kernels' names, so a renamed file works."""
     if "solidx" in table.columns:
         return "bf16"
     names = " ".join([table.path.name.lower(), *table.column("kernelname").drop_nulls().unique()])
@@ -111,11 +113,11 @@ def _detect_family(table: TextTable) -> str:
     )
 
 
-def _with_variant(table: TextTable, family: str, gaps: ReadContext) -> TextTable:
+def _with_variant(table: TextTable, family: str, context: ReadContext) -> TextTable:
     dtype = table.column("q_dtype_w").fill_null(table.column("dtype"))
     if dtype.has_nulls():
         implied = {"a4w4": "fp4", "bf16": "bf16"}.get(family[:4], "fp8" * ("scale" in family))
-        dtype = dtype.fill_null(gaps.dtype(implied, "int8"))
+        dtype = dtype.fill_null(context.dtype(implied, "int8"))
     scaling = "block" if "scale" in family else "rowwise" if "a8w8" in family else None
     is_preshuffled = cells.parse_booleans(table, "bpreshuffle").fill_null("bpreshuffle" in family)
     return table.with_columns(
@@ -131,7 +133,7 @@ def _with_variant(table: TextTable, family: str, gaps: ReadContext) -> TextTable
 
 
 def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisValue]:
-    """`split_as` says how the file wrote the split, so that an export can write it the same."""
+    """Return a row's axes. `split_as` records how the split was written, for exports to match."""
     libtype, name, written = row["libtype"], row["kernelname"] or "", row["split"] or 0
     if not (libtype or name):
         raise TilewrightError("it names no kernel")
@@ -142,7 +144,9 @@ def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisVal
     is_log2 = libtype in (None, "ck", "cktile") or family.startswith("a4w4")
     if written > (_MAX_LOG2_SPLIT if is_log2 else 2**_MAX_LOG2_SPLIT):
         raise TilewrightError(f"splitK is {written}, which is more slices than any kernel has")
-    is_dropped = libtype in (None, "ck") and "blockscale_bpreshuffle" in family  # by the tuner
+    is_dropped = (
+        libtype in (None, "ck") and "blockscale_bpreshuffle" in family
+    )  # the tuner ignores it
     if is_dropped or written < (0 if is_log2 else 1):
         split_as, split_k = "zero", 1
     else:

@@ -1,4 +1,4 @@
-"""CK Tile Engine's CSV, to which each run of a benchmark program appends its best kernel."""
+"""Reads CK Tile Engine's CSV, to which each run of a benchmark program appends its best kernel."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -27,11 +27,11 @@ def recognises(head: Sequence[str]) -> bool:
     return candidates and find_header(head, _is_header) is not None
 
 
-def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
+def read(path: InputFile, options: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
     return collect_results(
         path,
         _parse_rows(read_table(path, _is_header, _REQUIRED_COLUMNS)),
-        ReadContext(defaults),
+        ReadContext(options),
         ignore,
     )
 
@@ -47,12 +47,12 @@ def _parse_rows(table: TextTable) -> Iterator[ToolResult]:
     )
     for row in plain.frame.iter_rows(named=True):
         text = ",".join(row[name] or "" for name in table.columns)
-        reading = ToolResult(row.pop(LINE), text, parse_error=row.pop(PARSE_ERROR))
+        result = ToolResult(row.pop(LINE), text, parse_error=row.pop(PARSE_ERROR))
         fields = {name: cell for name, cell in row.items() if cell is not None}
         device, version = fields.get("device_name", ""), fields.get("rocm_version", "")
         if arch := re.match(r"gfx[0-9a-f]+", device.lower()):
-            reading.arch = arch[0]
+            result.arch = arch[0]
         else:
-            reading.device = device or None
-        reading.version = f"rocm-{version}" if version[:1].isdigit() else None
-        yield reading if reading.parse_error else ck_tile.fill_result(reading, fields, _DECIMALS)
+            result.device = device or None
+        result.version = f"rocm-{version}" if version[:1].isdigit() else None
+        yield result if result.parse_error else ck_tile.fill_result(result, fields, _DECIMALS)

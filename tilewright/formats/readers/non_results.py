@@ -1,4 +1,4 @@
-"""Says what a file is, when it is one that lies beside results but holds none to import."""
+"""Recognises files that often lie beside results but hold none, to tell the user what they are."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _SUITE_HINT = "To time its problems, give it to `tilewright run --suite`."
 _FFT_TOKEN = r"(complex|real)_(forward|inverse)_len_"
 _METRIC_NAME = re.compile(r"time|lat|dur|elapsed|flop|perf|speed|sec|cycle|(^|_)[mun]?s(_|$)")
 _FRACTION = re.compile(r"(?<![\w.-])\d+\.\d+(?![\w.-])")
-# A pattern for the start of a file, and what to say of it. The first that matches counts.
+# A pattern for the start of a file, and what to say of it. The first match is used.
 _FILE_KINDS = {
     r'"tune_params(_keys)?"\s*:': (
         "a Kernel Tuner cache, which does not say what problem its kernel solves. If that is a "
@@ -45,9 +45,9 @@ _FILE_KINDS = {
 }
 
 
-def raise_if_recognised(path: InputFile, head: Sequence[str], defaults: ReadOptions) -> None:
-    """Raises if a file that starts with these lines is of a known kind."""
-    if kind := _describe_file(head, is_mapped=bool(defaults.columns)):
+def raise_if_recognised(path: InputFile, head: Sequence[str], options: ReadOptions) -> None:
+    """Raise `NotResultsError` if a file that starts with these lines is of a known other kind."""
+    if kind := _describe_file(head, is_mapped=bool(options.columns)):
         raise NotResultsError(f"{path} is {kind}")
 
 
@@ -57,7 +57,7 @@ def _describe_file(head: Sequence[str], is_mapped: bool) -> str | None:
         return kind
     if any(map(has_call, head)):
         return f"a log of calls, which has no timings. {_SUITE_HINT}"
-    # A column of fractions may be a time under any name, and that table's own message must stand.
+    # A column of fractions may be a time under an unknown name, so the table reader's error stays.
     if not is_mapped and not _FRACTION.search(text) and find_header(head, _is_only_sizes):
         return f"a list of shapes, with no column of times (or name one with --map). {_SUITE_HINT}"
     return None

@@ -1,4 +1,4 @@
-"""Tensile's benchmark CSV: a row for each problem, a column for each solution, in GFLOP/s."""
+"""Reads Tensile's benchmark CSV: a row for each problem, a column of GFLOP/s for each solution."""
 
 import csv
 import itertools
@@ -30,7 +30,6 @@ FAMILY = "tensile"
 
 _SIZES = {"sizei": "m", "sizej": "n", "sizek": "batch", "sizel": "k", "totalflops": "total_flops"}
 _HEADER_WORDS = [re.compile(rf"(?i)\b{words}\b") for words in ("Size.?I", "Total.?Flops")]
-_VARIANT = dict.fromkeys(("dtype", "out_dtype", "layout", "bias", "scaling"), pl.String)
 _FLOPS_TOLERANCE = 0.01  # a spreadsheet keeps three digits of TotalFlops
 
 
@@ -42,28 +41,28 @@ def _is_header(line: str) -> bool:
     return all(words.search(line) for words in _HEADER_WORDS)
 
 
-def read(path: InputFile, defaults: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
-    gaps = ReadContext(defaults)
+def read(path: InputFile, options: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
+    context = ReadContext(options)
     table = _read_unpivoted(path)
     speed = cells.parse_floats(table, "gflops")
     never_launched = (speed == 0) | table.column("gflops").is_null()
-    table = assembly.omit_rows(table, never_launched, "cells of solutions never launched", gaps)
+    table = context.omit_rows(table, never_launched, "cells of solutions never launched")
 
     names = table.frame.select("solution")
     if not names["solution"].str.contains(r"_GSUn?\d").all():
-        gaps.note("Where a name has no GSU, split_k is taken as 1.")
+        context.note("Where a name has no GSU, split_k is taken as 1.")
     variants = cells.map_distinct_rows(
         names.select(pl.col("solution").str.replace("_MT.*", "")),
         lambda row: tensile_names.variant_columns(row["solution"]),
-        _VARIANT,
+        dict.fromkeys(tensile_names.VARIANT_FIELDS, pl.String),
     )
-    problems = read_problems(table.with_columns(**variants.drop("fault").to_dict()), gaps)
+    problems = read_problems(table.with_columns(**variants.drop("fault").to_dict()), context)
     configs = assembly.read_configs(
         table, names, lambda row: tensile_names.solution_axes(row["solution"]), ignore
     )
     timings = _result_columns(table, problems["flops"])
     return assembly.assemble_results(
-        table, gaps, variants.select("fault"), problems, configs, timings
+        table, context, variants.select("fault"), problems, configs, timings
     )
 
 
@@ -85,7 +84,7 @@ def _result_columns(table: TextTable, flops: pl.Series) -> pl.DataFrame:
 
 
 def _read_unpivoted(path: InputFile) -> TextTable:
-    """`read_table` would make a column of each solution, and there can be tens of thousands."""
+    """Read one row for each cell, since there can be tens of thousands of solution columns."""
     header = _read_header(path)
     names = [column_name(cell).replace("_", "") for cell in header.cells]
     solutions = {i: cell for i, cell in enumerate(header.cells) if cell.lower().startswith("cij")}
@@ -102,19 +101,19 @@ def _read_unpivoted(path: InputFile) -> TextTable:
         )
     solution = pl.Series("solution", solutions.values())
     frames = []
-    for line, fault, *row in delimited.split_rows(read_lines(path), header, path):
+    for line, error, *row in delimited.split_rows(read_lines(path), header, path):
         text = pl.Series(values=row, dtype=pl.String).str.strip_chars().replace("", None)
         if text.null_count() == len(text):
             continue
         if text[max(solutions)] is None:  # so its last number may have lost digits too
-            fault = fault or "the row ends before its last solution"
-        sizes = {ours: text[names.index(theirs)] for theirs, ours in _SIZES.items()}
+            error = error or "the row ends before its last solution"
+        sizes = {native: text[names.index(original)] for original, native in _SIZES.items()}
         frames.append(
             pl.DataFrame([solution, text.gather(list(solutions)).alias("gflops")]).with_columns(
                 pl.lit(line, pl.Int64).alias(LINE),
                 *(
                     pl.lit(v, pl.String).alias(name)
-                    for name, v in {**sizes, PARSE_ERROR: fault}.items()
+                    for name, v in {**sizes, PARSE_ERROR: error}.items()
                 ),
             )
         )

@@ -1,4 +1,4 @@
-"""A user's own suite: a table, a list or a log of shapes, told apart by content."""
+"""Reads a user's own suite from a table, a list or a log of shapes, detected by content."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -18,18 +18,18 @@ _ShapeReader = Callable[[Path, ReadContext], Iterable[tuple[Problem, float]]]
 @dataclass(frozen=True)
 class WeightedProblems:
     entries: tuple[tuple[Problem, float], ...]  # each problem once, in the order of the file
-    notices: tuple[str, ...]  # what was assumed or passed over, for the user to see
+    notices: tuple[str, ...]  # what was assumed or left out, for the user to see
 
 
-def read_shapes(path: Path, defaults: ReadOptions) -> WeightedProblems:
-    """A problem weighs the sum of its counts, and 1 for each mention that has no count."""
-    gaps = ReadContext(defaults)
+def read_shapes(path: Path, options: ReadOptions) -> WeightedProblems:
+    """Return each problem with its weight: the sum of its counts, or 1 for each bare mention."""
+    context = ReadContext(options)
     weights: dict[Problem, float] = {}
-    for problem, weight in _choose_reader(path)(path, gaps):
+    for problem, weight in _choose_reader(path)(path, context):
         weights[problem] = weights.get(problem, 0.0) + weight
     if not any(weights.values()):
         raise TilewrightError(f"{path}: every count is 0. Give at least one shape a count.")
-    return WeightedProblems(tuple(weights.items()), gaps.notices)
+    return WeightedProblems(tuple(weights.items()), context.notices)
 
 
 def _choose_reader(path: Path) -> _ShapeReader:

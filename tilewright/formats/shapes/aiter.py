@@ -1,6 +1,6 @@
-"""AITER's CSV files of shapes, and the lines in which it logs a shape while serving.
+"""Reads AITER's CSV files of shapes, and the lines in which it logs a shape while serving.
 
-Both state C[M, N] = A[M, K] W[N, K]^T, row-major, and leave the types to a family's name.
+Both state C[M, N] = A[M, K] W[N, K]^T, row-major. The types follow from the family's name.
 """
 
 import re
@@ -23,11 +23,11 @@ _FAMILY_FILE = re.compile(r"(?i)[\w.-]*(a8w8|a4w4|a16w16|bf16\w*tuned)[\w.-]*")
 
 @dataclass(frozen=True)
 class _AiterFamily:
-    """What a name such as `a8w8_blockscale_untuned_gemm.csv` says."""
+    """The types and scaling that a name such as `a8w8_blockscale_untuned_gemm.csv` implies."""
 
     name: str = ""
     dtype: str | None = None
-    usual_dtype: str = "fp16"
+    default_dtype: str = "fp16"
     out_dtype: str | None = None
     scaling: str | None = None
 
@@ -50,16 +50,18 @@ def _parse_family(text: str) -> _AiterFamily:
     return _AiterFamily(name, "bf16" if "bf16" in name else None, "bf16")
 
 
-def with_native_columns(table: TextTable, gaps: ReadContext) -> TextTable:
-    """The table with AITER's columns and family put into ours. Any other table is unchanged."""
+def with_native_columns(table: TextTable, context: ReadContext) -> TextTable:
+    """Map AITER's columns and family onto the native columns. Any other table is unchanged."""
     family = _parse_family(table.path.name)
     if not family.name and set(COLUMNS).isdisjoint(table.columns):
         return table
     stated = table.column("q_dtype_w").fill_null(table.column("dtype"))
     if stated.has_nulls():
-        stated = stated.fill_null(gaps.dtype(family.dtype, family.usual_dtype))
+        stated = stated.fill_null(context.dtype(family.dtype, family.default_dtype))
     if family.scaling or (family.dtype and table.column("dtype").has_nulls()):
-        gaps.note("The types and scaling that it leaves out are those of the family in its name.")
+        context.note(
+            "The types and scaling that it leaves out are those of the family in its name."
+        )
     is_preshuffled = _boolean_column(table, "bpreshuffle").fill_null(family.is_preshuffled)
     scaling = pl.when(_boolean_column(table, "scaleab")).then(pl.lit("tensor"))
     op = pl.when(is_preshuffled).then(pl.lit(GemmPreshuffle.op))
@@ -74,15 +76,15 @@ def with_native_columns(table: TextTable, gaps: ReadContext) -> TextTable:
 
 def _boolean_column(table: TextTable, name: str) -> pl.Series:
     values = cells.parse_booleans(table, name)
-    faults = f"{name} is '" + table.column(name) + "'"
-    table.raise_first_error(faults.set(values.is_not_null(), None), "Write True or False.")
+    errors = f"{name} is '" + table.column(name) + "'"
+    table.raise_first_error(errors.set(values.is_not_null(), None), "Write True or False.")
     return values
 
 
-def read_call(text: str, gaps: ReadContext) -> LoggedCall:
-    """`shape is M:96, N:2688, K:6144, not found tuned config in a8w8_tuned_gemm.csv`."""
+def read_call(text: str, context: ReadContext) -> LoggedCall:
+    """Parse `shape is M:96, N:2688, K:6144, not found tuned config in a8w8_tuned_gemm.csv`."""
     fields = CallArguments.from_pairs(text)
-    # A hit names its kernel too, and only the file of configs names the family.
+    # A line for a tuned shape also names its kernel. Only the CSV's name gives the family.
     family = _parse_family(" ".join(re.findall(r"[\w.-]{1,200}\.csv", text)))
     m, n, k = (fields.size(name) for name in "mnk")
     is_preshuffled = family.is_preshuffled or fields.is_on("bpreshuffle")
@@ -90,9 +92,11 @@ def read_call(text: str, gaps: ReadContext) -> LoggedCall:
         m,
         n,
         k,
-        dtype=gaps.dtype(fields.text("q_dtype_w", "dtype") or family.dtype, family.usual_dtype),
-        layout=gaps.layout(None, _LAYOUT),
-        batch=fields.size("b", usual=1),
+        dtype=context.dtype(
+            fields.text("q_dtype_w", "dtype") or family.dtype, family.default_dtype
+        ),
+        layout=context.layout(None, _LAYOUT),
+        batch=fields.size("b", default=1),
         out_dtype=normalise_dtype(fields.text("otype", "outdtype") or family.out_dtype or ""),
         bias=fields.is_on("bias"),
         scaling=family.scaling or ("tensor" if fields.is_on("scaleab") else "none"),

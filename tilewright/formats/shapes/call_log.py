@@ -1,4 +1,4 @@
-"""Finds the calls in a log or a script, whichever tools wrote it, and counts what is left."""
+"""Finds the library calls in a log or a script, and counts the lines that hold none."""
 
 import re
 from collections import Counter
@@ -33,6 +33,8 @@ _REASONS_SHOWN = 6
 
 @dataclass
 class _OmittedLines:
+    """Counts the lines that gave no shape, by reason."""
+
     counts: Counter[str] = field(default_factory=Counter)
     first_lines: dict[str, int] = field(default_factory=dict)
 
@@ -53,54 +55,58 @@ def has_call(line: str) -> bool:
     return not line.lstrip().startswith("#") and bool(_MARKS.search(line))
 
 
-def read(path: Path, gaps: ReadContext) -> Iterable[tuple[Problem, float]]:
-    passed_over, stand_ins = _OmittedLines(), _OmittedLines()
+def read(path: Path, context: ReadContext) -> Iterable[tuple[Problem, float]]:
+    omitted, fallbacks = _OmittedLines(), _OmittedLines()
     counts: Counter[tuple[Problem, bool]] = Counter()
-    for number, call, repeats in _parse_calls(path, gaps, passed_over):
+    for number, call, repeats in _parse_calls(path, context, omitted):
         counts[call.problem, call.is_fallback] += call.count * repeats
         if call.is_fallback:
-            stand_ins.add("a convolution that is not a weight gradient", number)
+            fallbacks.add("a convolution that is not a weight gradient", number)
     if not counts:
         raise TilewrightError(
-            f"{path} has no usable shape. {passed_over} "
+            f"{path} has no usable shape. {omitted} "
             "Give a log of GEMM or convolution calls, or a table with m, n and k."
         )
     # A training log has each layer in three directions, which would count it three times.
-    if any(isinstance(problem, ConvBwdWeight) and not stands_in for problem, stands_in in counts):
+    if any(
+        isinstance(problem, ConvBwdWeight) and not is_fallback for problem, is_fallback in counts
+    ):
         counts = Counter({key: count for key, count in counts.items() if not key[1]})
-        passed_over.counts += stand_ins.counts
-        passed_over.first_lines |= stand_ins.first_lines
-    elif stand_ins.counts:
-        gaps.note("It has no weight-gradient command, so its other convolutions' shapes are taken.")
-    if passed_over.counts:
-        gaps.note(str(passed_over))
+        omitted.counts += fallbacks.counts
+        omitted.first_lines |= fallbacks.first_lines
+    elif fallbacks.counts:
+        context.note(
+            "It has no weight-gradient command, so its other convolutions' shapes are taken."
+        )
+    if omitted.counts:
+        context.note(str(omitted))
     return [(problem, count) for (problem, _), count in counts.items()]
 
 
 def _parse_calls(
-    path: Path, gaps: ReadContext, passed_over: _OmittedLines
+    path: Path, context: ReadContext, omitted: _OmittedLines
 ) -> Iterator[tuple[int, LoggedCall, int]]:
-    """Each call, between the number of its line and how often the line says it was made."""
+    """Yield each call as its line number, the call, and how many times it was made."""
 
     @lru_cache(maxsize=1 << 14)  # a log repeats a few calls a million times
-    def parse(reader: _CallParser, text: str) -> LoggedCall:
-        return reader(text, gaps)
+    def parse(parser: _CallParser, text: str) -> LoggedCall:
+        return parser(text, context)
 
     for number, statement in _statements(read_lines(path)):
         if not has_call(statement):
-            passed_over.add("a comment" if statement.lstrip()[:1] == "#" else "no call", number)
+            omitted.add("a comment" if statement.lstrip()[:1] == "#" else "no call", number)
             continue
         if counted := _UNIQ_COUNT.match(statement):
-            gaps.note("The number before a call is taken as its count, as `uniq -c` writes it.")
-        for reader, text in _split_calls(statement):
+            context.note("The number before a call is taken as its count, as `uniq -c` writes it.")
+        for parser, text in _split_calls(statement):
             try:
-                yield number, parse(reader, text), int(counted[1]) if counted else 1
+                yield number, parse(parser, text), int(counted[1]) if counted else 1
             except TilewrightError as error:
-                passed_over.add(str(error).partition(". ")[0].rstrip(".")[:80], number)
+                omitted.add(str(error).partition(". ")[0].rstrip(".")[:80], number)
 
 
 def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Lines that are not blank, with a command's or a YAML entry's further lines joined on."""
+    """Yield the lines that are not blank, joining those of one command or YAML entry."""
     first, parts = 0, [""]
     for number, raw in enumerate(lines, 1):
         line = raw.rstrip()
@@ -117,11 +123,11 @@ def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 def _split_calls(statement: str) -> Iterator[tuple[_CallParser, str]]:
-    """The reader and the text of each call. Processes that share a log can share a line."""
+    """Yield the parser and text of each call. Processes that share a log can share a line."""
     marks = list(_MARKS.finditer(statement))
     ends = [*(mark.start() for mark in marks[1:]), len(statement)]
     for mark, end in zip(marks, ends, strict=True):
-        reader, start = list(_CALL_PARSERS.values())[(mark.lastindex or 1) - 1], mark.start()
-        if reader is calls.read_profile_entry:  # its fields come in any order
+        parser, start = list(_CALL_PARSERS.values())[(mark.lastindex or 1) - 1], mark.start()
+        if parser is calls.read_profile_entry:  # its fields come in any order
             start = max(statement.rfind("{", 0, start), 0)
-        yield reader, statement[start:end]
+        yield parser, statement[start:end]

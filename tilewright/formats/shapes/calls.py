@@ -1,4 +1,4 @@
-"""A call in a log, and its arguments: the flags of a command, or `name: value` pairs."""
+"""Parses logged calls: rocBLAS and hipBLASLt commands and profiles, and MIOpenDriver commands."""
 
 import re
 from collections.abc import Mapping
@@ -17,23 +17,51 @@ _PAIR = re.compile(r"""\b(\w+)["']?\s*[:=]\s*["']?([\w.+-]+(?:,\d{3}\b)*)""")
 _END_OF_COMMAND = re.compile(r"\s(?:#|\d?>|&&|\|)|;")
 _PUNCTUATION = "\"'`,()[]{}"
 
+ROCBLAS_MARK = r"\brocblas-bench\b"
+HIPBLASLT_MARK = r"\bhipblaslt-bench\b"
+PROFILE_MARK = r"""\brocblas_function["']?\s*:|\bfunction["']?\s*:\s*["']?matmul\b"""
+
+GEMM_FUNCTION = re.compile(
+    r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?"
+)
+BLAS_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
+
+MIOPEN_MARK = r"\bMIOpenDriver\b"
+
+_MIOPEN_DTYPES = {
+    "conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16",
+    "convint8": "int8", "convfp8": "fp8", "convbfp8": "bf8",
+}  # fmt: skip
+_WEIGHT_GRADIENT = 4  # a bit of -F, where 0 stands for every direction
+# Each has the long flags' stem, the short flags for depth, height and width, and the default.
+_SPATIAL_FLAGS = (
+    ("in_", "!HW", None),
+    ("fil_", "@yx", None),
+    ("conv_stride_", "#uv", 1),
+    ("pad_", "$pq", 0),
+    ("dilation_", "^lj", 1),
+)
+
 
 @dataclass(frozen=True)
 class LoggedCall:
     problem: Problem
     count: int = 1
-    is_fallback: bool = False  # its shape is wanted only if the file holds nothing better
+    is_fallback: bool = False  # used only if the file has no weight-gradient call
 
 
 @dataclass(frozen=True)
 class CallArguments:
-    """Each method takes all the spellings of one argument. A message uses the first."""
+    """The arguments of a call, from command flags or `name: value` pairs.
+
+    Each method takes all the spellings of one argument. Error messages use the first.
+    """
 
     values: Mapping[str, str]
 
     @classmethod
     def from_flags(cls, command: str) -> Self:
-        """Reads `-m 8`, `-m8`, `--sizem 8` and `--sizem=8`. A flag with no value has ''."""
+        """Parse `-m 8`, `-m8`, `--sizem 8` and `--sizem=8`. A flag with no value gets ''."""
         values: dict[str, str] = {}
         awaiting = None
         for spelled in _END_OF_COMMAND.split(command)[0].split():
@@ -48,7 +76,7 @@ class CallArguments:
 
     @classmethod
     def from_pairs(cls, text: str) -> Self:
-        """Names are put in lower case. The first mention counts."""
+        """Parse `name: value` pairs, with names in lower case. Of repeats, the first is used."""
         return cls({name.lower(): value for name, value in reversed(_PAIR.findall(text))})
 
     def text(self, *names: str) -> str | None:
@@ -58,10 +86,10 @@ class CallArguments:
         text = self.text(*names)
         return text is not None and text.lower() not in ("0", "false", "no", "none")
 
-    def size(self, *names: str, usual: int | None = None) -> int:
+    def size(self, *names: str, default: int | None = None) -> int:
         text = self.text(*names)
-        if text is None and usual is not None:
-            return usual
+        if text is None and default is not None:
+            return default
         if not text:
             raise TilewrightError(f"{names[0]} is missing")
         if not re.fullmatch("[0-9]{1,19}", text):
@@ -69,38 +97,26 @@ class CallArguments:
         return int(text)
 
 
-# MERGED: GEMM calls as rocBLAS and hipBLASLt log them: bench commands, and entries of a profile.
-
-ROCBLAS_MARK = r"\brocblas-bench\b"
-HIPBLASLT_MARK = r"\bhipblaslt-bench\b"
-PROFILE_MARK = r"""\brocblas_function["']?\s*:|\bfunction["']?\s*:\s*["']?matmul\b"""
-
-GEMM_FUNCTION = re.compile(
-    r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?"
-)
-BLAS_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
-
-
-def read_rocblas_command(text: str, gaps: ReadContext) -> LoggedCall:
+def read_rocblas_command(text: str, context: ReadContext) -> LoggedCall:
     flags = CallArguments.from_flags(text)
-    return LoggedCall(_rocblas_gemm(flags.text("f", "function"), flags, gaps))
+    return LoggedCall(_rocblas_gemm(flags.text("f", "function"), flags, context))
 
 
-def read_hipblaslt_command(text: str, gaps: ReadContext) -> LoggedCall:
+def read_hipblaslt_command(text: str, context: ReadContext) -> LoggedCall:
     flags = CallArguments.from_flags(text)
-    return LoggedCall(_hipblaslt_gemm(flags.text("f", "function"), flags, gaps))
+    return LoggedCall(_hipblaslt_gemm(flags.text("f", "function"), flags, context))
 
 
-def read_profile_entry(text: str, gaps: ReadContext) -> LoggedCall:
+def read_profile_entry(text: str, context: ReadContext) -> LoggedCall:
     if text.count("{") > text.count("}"):
         raise TilewrightError("the entry is cut short")
     fields = CallArguments.from_pairs(text)
     read = _hipblaslt_gemm if fields.text("function") == "matmul" else _rocblas_gemm
-    problem = read(fields.text("rocblas_function", "function"), fields, gaps)
-    return LoggedCall(problem, fields.size("call_count", usual=1))
+    problem = read(fields.text("rocblas_function", "function"), fields, context)
+    return LoggedCall(problem, fields.size("call_count", default=1))
 
 
-def _rocblas_gemm(function: str | None, fields: CallArguments, gaps: ReadContext) -> Gemm:
+def _rocblas_gemm(function: str | None, fields: CallArguments, context: ReadContext) -> Gemm:
     if not function:
         raise TilewrightError("no function is named")
     match = GEMM_FUNCTION.fullmatch(function.lower())
@@ -108,30 +124,30 @@ def _rocblas_gemm(function: str | None, fields: CallArguments, gaps: ReadContext
         raise TilewrightError(f"{function} is not a GEMM")
     letter, is_batched, has_mixed_types = match.groups()
     precision = letter or fields.text("r", "precision")
-    # As in rocblas-bench, only the functions that take these arguments heed them.
+    # As in rocblas-bench, these arguments are ignored by functions that do not take them.
     ignored = [] if is_batched else ["batch_count", "batch"]
     if precision and not has_mixed_types:
         ignored += ["a_type", "b_type", "c_type", "d_type"]
-    heeded = {name: value for name, value in fields.values.items() if name not in ignored}
-    return _gemm(CallArguments(heeded), precision, "fp32", gaps)
+    used = {name: value for name, value in fields.values.items() if name not in ignored}
+    return _gemm(CallArguments(used), precision, "fp32", context)
 
 
-def _hipblaslt_gemm(function: str | None, fields: CallArguments, gaps: ReadContext) -> Gemm:
+def _hipblaslt_gemm(function: str | None, fields: CallArguments, context: ReadContext) -> Gemm:
     if function not in (None, "matmul"):
         raise TilewrightError(f"{function} is not a GEMM")
     if fields.is_on("grouped_gemm"):
         raise TilewrightError("a grouped GEMM, which is read only as a problem's text")
-    return _gemm(fields, fields.text("r", "precision"), "fp16", gaps)
+    return _gemm(fields, fields.text("r", "precision"), "fp16", context)
 
 
 def _gemm(
-    fields: CallArguments, precision: str | None, usual_dtype: str, gaps: ReadContext
+    fields: CallArguments, precision: str | None, default_dtype: str, context: ReadContext
 ) -> Gemm:
     m, n, k = (fields.size(name, f"size{name}") for name in "mnk")
     a, b = (_blas_dtype(fields.text(f"{x}_type") or precision) for x in "ab")
     if a and b and a != b:
         raise TilewrightError(f"A is {a} but B is {b}")
-    dtype = gaps.dtype(a or b, usual_dtype)
+    dtype = context.dtype(a or b, default_dtype)
     if dtype == "fp32" and "xf32" in (fields.text("compute_type") or ""):
         dtype = "tf32"
     return Gemm(
@@ -139,8 +155,8 @@ def _gemm(
         n,
         k,
         dtype=dtype,
-        layout=gaps.layout(blas_transposes(fields), "NN"),
-        batch=fields.size("batch_count", "batch", usual=1),
+        layout=context.layout(blas_transposes(fields), "NN"),
+        batch=fields.size("batch_count", "batch", default=1),
         out_dtype=_blas_dtype(fields.text("d_type", "c_type") or precision) or "",
         bias=fields.is_on("bias_vector"),
         scaling=blas_scaling(fields),
@@ -157,6 +173,7 @@ def _blas_dtype(text: str | None) -> str | None:
 
 
 def blas_transposes(fields: CallArguments) -> str | None:
+    """Return the transposes of A and B, such as `NT`, or None if neither is given."""
     pair = [fields.text(f"trans{x}", f"transpose{x}", f"trans{x.lower()}") for x in "AB"]
     if pair == [None, None]:
         return None
@@ -167,7 +184,7 @@ def blas_transposes(fields: CallArguments) -> str | None:
 
 
 def blas_scaling(fields: CallArguments) -> str:
-    """A's mode, or else B's: 1 is one scale, 2 a vector, and each higher number a kind of block."""
+    """Return the scaling from A's mode, or else B's: 1 is a scalar, 2 a vector, more a block."""
     for names in (("scaleA", "scalea"), ("scaleB", "scaleb")):
         if fields.is_on(*names):
             mode = fields.text(*names) or ""
@@ -177,33 +194,15 @@ def blas_scaling(fields: CallArguments) -> str:
     return "none"
 
 
-# MERGED: MIOpenDriver's convolution commands, as weight gradients.
-
-MIOPEN_MARK = r"\bMIOpenDriver\b"
-
-_MIOPEN_DTYPES = {
-    "conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16",
-    "convint8": "int8", "convfp8": "fp8", "convbfp8": "bf8",
-}  # fmt: skip
-_WEIGHT_GRADIENT = 4  # a bit of -F, where 0 stands for every direction
-# The long flags, less their last letter; the short ones for depth, height and width; the default.
-_SPATIAL_FLAGS = (
-    ("in_", "!HW", None),
-    ("fil_", "@yx", None),
-    ("conv_stride_", "#uv", 1),
-    ("pad_", "$pq", 0),
-    ("dilation_", "^lj", 1),
-)
-
-
-def read_miopen_command(text: str, gaps: ReadContext) -> LoggedCall:
+def read_miopen_command(text: str, context: ReadContext) -> LoggedCall:
+    """Parse a convolution command as the weight gradient of its layer."""
     match = re.search(rf"""{MIOPEN_MARK}(?:\.exe)?[\s"',]+(\w+)""", text)
     if not match or match[1] not in _MIOPEN_DTYPES:
         raise TilewrightError(f"{match[1] if match else 'the command'} is not a convolution")
     flags = CallArguments.from_flags(text[match.end() :])
     if flags.text("m", "mode") not in (None, "conv"):
         raise TilewrightError("a transposed convolution")
-    groups = flags.size("group_count", "g", usual=1)
+    groups = flags.size("group_count", "g", default=1)
     channels = flags.size("in_channels", "c"), flags.size("out_channels", "k")
     if not groups or any(count % groups for count in channels):
         raise TilewrightError("the groups do not divide the channels")
@@ -221,18 +220,21 @@ def read_miopen_command(text: str, gaps: ReadContext) -> LoggedCall:
         _MIOPEN_DTYPES[match[1]],
     )
     if not (flags.text("in_layout", "I", "out_layout", "O") or "").endswith("C"):
-        gaps.note("Its channels-first convolutions are taken with channels last.")
-    directions = flags.size("forw", "F", usual=0)
+        context.note("Its channels-first convolutions are taken with channels last.")
+    directions = flags.size("forw", "F", default=0)
     return LoggedCall(problem, is_fallback=bool(directions) and not directions & _WEIGHT_GRADIENT)
 
 
 def _spatial_sizes(flags: CallArguments) -> list[tuple[int, ...]]:
-    rank = flags.size("spatial_dim", "_", usual=2)
+    rank = flags.size("spatial_dim", "_", default=2)
     if rank not in (2, 3):
         raise TilewrightError("spatial_dim is neither 2 nor 3")
     if flags.text("pad_mode", "z") not in (None, "default"):
         raise TilewrightError("the padding is given only as a pad_mode")
     return [
-        tuple(flags.size(stem + "dhw"[axis], short[axis], usual=usual) for axis in range(3)[-rank:])
-        for stem, short, usual in _SPATIAL_FLAGS
+        tuple(
+            flags.size(stem + "dhw"[axis], short[axis], default=default)
+            for axis in range(3)[-rank:]
+        )
+        for stem, short, default in _SPATIAL_FLAGS
     ]

@@ -1,4 +1,4 @@
-"""One shape (`128x256x512`) or one problem's text on each line, with an optional count after."""
+"""Reads a list with one shape (`128x256x512`) or problem on each line, and an optional count."""
 
 import re
 from collections.abc import Iterator
@@ -19,25 +19,25 @@ _ENTRY = re.compile(
 
 
 def is_entry(line: str) -> bool:
-    """Whether the line is meant as an entry, sound or not."""
+    """Return whether the line is meant as an entry, even a malformed one."""
     return bool(re.match(rf"""\s*["']?({SHAPE_PATTERN}|(?i:\w*(gemm|conv|fft)\w*):\w)""", line))
 
 
-def read(path: Path, gaps: ReadContext) -> Iterator[tuple[Problem, float]]:
+def read(path: Path, context: ReadContext) -> Iterator[tuple[Problem, float]]:
     has_begun = False
     for number, line in enumerate(read_lines(path), 1):
         text = line.partition("#")[0].strip().strip(",;\x1a")
         has_begun |= is_entry(text) or text[:1].isdigit()
         if text and not has_begun:
-            gaps.note(f"Passed over line {number}, above the list.")
+            context.note(f"Passed over line {number}, above the list.")
         elif text:
             try:
-                yield _parse_entry(text, gaps)
+                yield _parse_entry(text, context)
             except TilewrightError as error:
                 raise TilewrightError(f"{path}, line {number}: {error}") from error
 
 
-def _parse_entry(text: str, gaps: ReadContext) -> tuple[Problem, float]:
+def _parse_entry(text: str, context: ReadContext) -> tuple[Problem, float]:
     match = _ENTRY.fullmatch(text)
     if not match:
         raise TilewrightError(
@@ -48,4 +48,4 @@ def _parse_entry(text: str, gaps: ReadContext) -> tuple[Problem, float]:
     if match["problem"]:
         return parse_problem(match["problem"]), count
     m, n, k = map(int, match.groups()[:3])
-    return Gemm(m, n, k, gaps.dtype(None), gaps.layout(None)), count
+    return Gemm(m, n, k, context.dtype(None), context.layout(None)), count

@@ -1,4 +1,4 @@
-"""A table of shapes: m, n and k (or `problem`), with optional dtype, layout and counts."""
+"""Reads a table of shapes: m, n and k (or `problem`), with optional dtype, layout and counts."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,40 +30,48 @@ _USED_COLUMNS = {"problem", "op", "layout", "bias", "scaling", *aiter.COLUMNS, *
 
 
 def has_header(head: Sequence[str], within: int) -> bool:
-    """Whether one of the first `within` lines is the header."""
+    """Return whether one of the first `within` lines is the header."""
     header = find_header(head, has_sizes)
     return header is not None and header.rows_from <= within
 
 
-def read(path: Path, gaps: ReadContext) -> Iterable[tuple[Problem, float]]:
+def read(path: Path, context: ReadContext) -> Iterable[tuple[Problem, float]]:
     table = read_table(path, has_sizes, _REQUIRED_COLUMNS, _HEADERLESS_COLUMNS, _OTHER_FORMATS_HINT)
     weight = next(
         (name for name in (*_WEIGHT_COLUMNS, *_COUNT_COLUMNS) if name in table.columns), "weight"
     )
     for notice in table.notices:
-        gaps.note(notice)
+        context.note(notice)
     if unused := [
         table.headers[c]
         for c in table.columns
         if not {c, native_name(c)} & {*_USED_COLUMNS, weight}
     ]:
-        gaps.note(f"These columns are not used: {', '.join(unused)}.")
+        context.note(f"These columns are not used: {', '.join(unused)}.")
     table.raise_first_error(table.frame[PARSE_ERROR])
-    table = with_layout(with_sizes(_with_native_names(table)), gaps, "add a layout column")
-    table = aiter.with_native_columns(table, gaps)
+    table = with_layout(with_sizes(_with_native_names(table)), context, "add a layout column")
+    table = aiter.with_native_columns(table, context)
     _refuse_other_routines(table)
-    problems = read_problems(table, gaps)
+    problems = read_problems(table, context)
     table.raise_first_error(problems["fault"])
-    return zip(map(parse_problem, problems["problem"]), _weights(table, weight, gaps), strict=True)
+    return zip(
+        map(parse_problem, problems["problem"]), _weights(table, weight, context), strict=True
+    )
 
 
 def _with_native_names(table: TextTable) -> TextTable:
     spellings = {
-        ours: sorted((name for name in table.columns if native_name(name) == ours), key=ours.__ne__)
-        for ours in PROBLEM_ALIASES
+        native: sorted(
+            (name for name in table.columns if native_name(name) == native), key=native.__ne__
+        )
+        for native in PROBLEM_ALIASES
     }
     return table.with_columns(
-        **{ours: pl.coalesce(map(table.column, them)) for ours, them in spellings.items() if them}
+        **{
+            native: pl.coalesce(map(table.column, columns))
+            for native, columns in spellings.items()
+            if columns
+        }
     )
 
 
@@ -75,7 +83,7 @@ def _refuse_other_routines(table: TextTable) -> None:
         )
 
 
-def _weights(table: TextTable, name: str, gaps: ReadContext) -> list[float]:
+def _weights(table: TextTable, name: str, context: ReadContext) -> list[float]:
     text = table.column(name)
     read_cells = cells.parse_floats if name in _WEIGHT_COLUMNS else cells.parse_integers
     weights = read_cells(table, name).cast(pl.Float64)
@@ -85,5 +93,5 @@ def _weights(table: TextTable, name: str, gaps: ReadContext) -> list[float]:
         (f"{name} is '" + text + "'").set(usable, None), f"Give {kind}, 0 or more."
     )
     if name in table.columns and text.has_nulls():
-        gaps.note(f"Rows with no {name} weigh 1.")
+        context.note(f"Rows with no {name} weigh 1.")
     return weights.fill_null(1.0).to_list()

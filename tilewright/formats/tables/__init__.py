@@ -1,4 +1,4 @@
-"""Tables in CSV, JSON Lines, a JSON array or Parquet, read into columns of text."""
+"""Reads a table in CSV, JSON Lines, a JSON array or Parquet into columns of text."""
 
 from tilewright.formats.tables.delimited import HEADER_SEARCH_LINES, column_name, find_header
 from tilewright.formats.tables.reader import LINE, PARSE_ERROR, TextTable, read_table

@@ -27,7 +27,7 @@ _NO_SEPARATOR = "\x1f"
 _NUMBER = re.compile(r"[-+]?\d[\d.,' ]*([eE][-+]?\d+)?")
 _MAX_HEADER_LENGTH = 100_000  # the csv module refuses a cell much longer
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #REF! is a cell
-_FILLER = f'{_SEPARATORS}"-=+:\x1a\r\n'  # all there is in an empty row, a ruled line or DOS's end
+_FILLER = f'{_SEPARATORS}"-=+:\x1a\r\n'  # makes up an empty row, a rule or DOS's end-of-file mark
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class TableHeader:
 
 
 def column_name(header: str) -> str:
-    """`Time (µs)` and `time_us` are the same column."""
+    """Normalise a header, so that `Time (µs)` and `time_us` name the same column."""
     return re.sub(r"[\W_]+", "_", re.sub("[µμ]", "u", header.lower())).strip("_")
 
 
 def find_header(head: Sequence[str], is_header: HeaderTest) -> TableHeader | None:
-    """The first line that passes for a header, unless a later one fits its rows better."""
+    """Return the first line that passes `is_header`, unless a later one fits its rows better."""
     best: TableHeader | None = None
-    best_doubts = (True, True, True, True)
+    best_penalties = (True, True, True, True)
     for index, line in enumerate(head):
         for separator in _SEPARATORS:
             cells = _split_line(line.lstrip("# "), separator)
@@ -55,27 +55,34 @@ def find_header(head: Sequence[str], is_header: HeaderTest) -> TableHeader | Non
             below = next(
                 (_split_line(row, separator) for row in head[index + 1 :] if _is_row(row)), []
             )
-            fits = len(below) == len(cells)
+            matches_rows = len(below) == len(cells)
             # A title or a comment can hold the words of a header, so it must match exactly.
             if separator != " " and _is_row(line):
-                fits |= 1 < len(below) <= len(cells) or _count_filled(below) == _count_filled(cells)
-            elif not fits:
+                matches_rows |= 1 < len(below) <= len(cells) or _count_filled(
+                    below
+                ) == _count_filled(cells)
+            elif not matches_rows:
                 continue
-            doubts = (_count_filled(cells) == 1, not fits, separator == " ", not _is_row(line))
+            penalties = (
+                _count_filled(cells) == 1,
+                not matches_rows,
+                separator == " ",
+                not _is_row(line),
+            )
             is_repeat = best is not None and cells == best.cells and index >= best.rows_from
-            if best is None or (doubts < best_doubts and not is_repeat):
-                between = separator if len(cells) > 1 else _NO_SEPARATOR
-                best, best_doubts = (
-                    TableHeader(cells, between, index + 1, _title_lines(head[:index])),
-                    doubts,
+            if best is None or (penalties < best_penalties and not is_repeat):
+                delimiter = separator if len(cells) > 1 else _NO_SEPARATOR
+                best, best_penalties = (
+                    TableHeader(cells, delimiter, index + 1, _title_lines(head[:index])),
+                    penalties,
                 )
-            if not any(best_doubts):
+            if not any(best_penalties):
                 return best
     return best
 
 
 def infer_header(head: Sequence[str], names: Sequence[str]) -> TableHeader | None:
-    """The first three or more of `names`, for a file whose rows are numbers under no header."""
+    """Return a header of the first three or more `names`, if the file has only rows of numbers."""
     for (index, line), separator in itertools.product(enumerate(head), _SEPARATORS):
         cells = _split_line(line, separator)
         if _count_filled(cells) < 3 or not all(map(_NUMBER.fullmatch, filter(None, cells))):
@@ -83,7 +90,7 @@ def infer_header(head: Sequence[str], names: Sequence[str]) -> TableHeader | Non
         for number in reversed(_title_lines(head[:index])):
             above = _split_line(head[number - 1], separator)
             if sum(bool(_NUMBER.fullmatch(cell)) for cell in above) >= 2:
-                index = number - 1  # a damaged row, which must not pass for a title
+                index = number - 1  # a damaged row, not a title
             elif _count_filled(above) == _count_filled(cells) and number == index:
                 return None  # a header with other names, so the order of its columns is unknown
         if _count_filled(cells) > len(names):
@@ -95,6 +102,7 @@ def infer_header(head: Sequence[str], names: Sequence[str]) -> TableHeader | Non
 
 
 def split_rows(lines: Iterable[str], header: TableHeader, path: InputFile) -> Iterator[SplitRow]:
+    """Yield each row below the header, skipping comments, rules and repeats of the header."""
     reader = _csv_reader(itertools.islice(lines, header.rows_from, None), header.separator)
     width, number = len(header.cells), header.rows_from + 1
     try:
@@ -117,7 +125,10 @@ def split_rows(lines: Iterable[str], header: TableHeader, path: InputFile) -> It
 
 
 def split_plain(lines: Sequence[str], header: TableHeader) -> pl.DataFrame | None:
-    """Numbered columns, five times quicker than `split_rows`. None if any line needs its care."""
+    """Split simple lines into numbered columns, five times faster than `split_rows`.
+
+    Returns None if any line has quotes, a comment or the wrong number of cells.
+    """
     if header.separator in (" ", _NO_SEPARATOR):
         return None
     width, line = len(header.cells), pl.col("line")
@@ -136,12 +147,17 @@ def split_plain(lines: Sequence[str], header: TableHeader) -> pl.DataFrame | Non
 
 def _has_unclosed_quote(cells: Sequence[str], header: TableHeader) -> bool:
     cut_short = len(cells) < len(header.cells)
-    least = max(len(header.cells) - 1, 1)
-    return cut_short or any("\n" in c and c.count(header.separator) >= least for c in cells)
+    min_separators = max(len(header.cells) - 1, 1)
+    return cut_short or any(
+        "\n" in c and c.count(header.separator) >= min_separators for c in cells
+    )
 
 
 def _cell_count_error(cells: Sequence[str], header: TableHeader) -> str | None:
-    """Editors add and drop empty cells at the end. Between spaces, any cell could be missing."""
+    """Return an error if a row of the wrong width cannot be padded or trimmed safely.
+
+    Editors add and drop empty cells at the end. With spaces as separators, any cell may be missing.
+    """
     width = len(header.cells)
     if any(cell.strip() for cell in cells[width:]) or header.separator == " ":
         return f"{len(cells)} cells in a table of {width} columns"

@@ -1,4 +1,4 @@
-"""Tells a table's format from its content, and names its columns."""
+"""Detects a table's format from its content, and reads it into named columns of text."""
 
 import contextlib
 import io
@@ -19,8 +19,6 @@ from tilewright.formats.tables import delimited
 from tilewright.formats.tables.delimited import HEADER_SEARCH_LINES, HeaderTest, column_name
 from tilewright.formats.text import is_parquet, open_bytes, read_lines
 
-# MERGED: Reads JSON objects, one a line or in one array, as rows.
-
 # An object's line number, why it is unreadable (or None), and its cells by name.
 JsonRecord = tuple[int, str | None, dict[str, object]]
 
@@ -28,9 +26,23 @@ _ENCODER = json.JSONEncoder(default=str)
 _BETWEEN_OBJECTS = re.compile(r"[\s,]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
+LINE, PARSE_ERROR = "@line", "@parse_error"  # no header can give these names
+
+NULL_WORDS = ["null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "\\N"]
+
+_CHUNK_ROWS = 20_000
+_CELL_BYTES = 4  # about a cell's size in CSV; Parquet packs a million equal cells into a few bytes
+_ROW_METADATA = pl.Schema({LINE: pl.Int64, PARSE_ERROR: pl.String})
+_PARQUET_ERRORS = (
+    OSError, ValueError, TypeError, NotImplementedError,  # the bases of Arrow's errors
+    pl.exceptions.PolarsError, pl.exceptions.PanicException,
+)  # fmt: skip
+
+T = TypeVar("T")
+
 
 def _json_text_column(name: str, values: Sequence[object]) -> pl.Series:
-    """A column of JSON's values. All but text is spelled as JSON has it."""
+    """Return JSON values as a text column. Anything but a string is written as JSON."""
     # A column of one plain type is converted whole, which is ten times quicker.
     if set(map(type, values)) - {type(None)} in ({str}, {bool}, {int}):
         with contextlib.suppress(OverflowError, TypeError):  # an integer past 64 bits
@@ -40,6 +52,7 @@ def _json_text_column(name: str, values: Sequence[object]) -> pl.Series:
 
 
 def parse_json_lines(lines: Iterable[str]) -> Iterator[JsonRecord]:
+    """Yield a record for each line that is not blank or a comment. A bad line gives an error."""
     for number, line in enumerate(lines, 1):
         text = line.strip().rstrip(",\x1a")
         if text and not text.startswith(("#", "//")):
@@ -50,7 +63,7 @@ def parse_json_lines(lines: Iterable[str]) -> Iterator[JsonRecord]:
 
 
 def _parse_json_array(text: str, path: InputFile) -> Iterator[JsonRecord]:
-    """Decodes one element at a time, so that each keeps the number of its line."""
+    """Yield a record for each element. They are decoded one by one to keep their line numbers."""
     decoder = json.JSONDecoder()
     number, counted, end = 1, 0, text.index("[") + 1
     while not text.startswith("]", start := _next_element(text, end)):
@@ -76,26 +89,22 @@ def _next_element(text: str, position: int) -> int:
 def _json_record(number: int, value: object, source: str) -> JsonRecord:
     if not isinstance(value, dict):
         return number, f"not a JSON object: {source[:200]}", {}
-    if _SURROGATE_ESCAPE.search(source):  # JSON can spell a lone surrogate; a frame cannot hold it
+    if _SURROGATE_ESCAPE.search(source):  # JSON allows a lone surrogate, and Polars does not
         value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return number, None, value
 
 
-# MERGED: A table as its file had it, whatever the format.
-
-LINE, PARSE_ERROR = "@line", "@fault"  # no header can give these names
-
-_NULL_WORDS = ["null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "\\N"]
-
-
 @dataclass(frozen=True)
 class TextTable:
-    """Every cell is text or null. `LINE` says where a row was; `PARSE_ERROR`, why it was unreadable."""
+    """A table whose every cell is text or null.
+
+    The column `LINE` has each row's line number, and `PARSE_ERROR` says why a row is unreadable.
+    """
 
     path: InputFile
     frame: pl.DataFrame
     headers: Mapping[str, str]  # each column's name as the file spelled it
-    locale_numbers: bool = False  # so numbers may be spelled as a locale has them
+    locale_numbers: bool = False  # whether numbers may be written as 1.234,5 or 1 234
     notices: tuple[str, ...] = ()
 
     @property
@@ -103,62 +112,55 @@ class TextTable:
         return [name for name in self.frame.columns if name not in (LINE, PARSE_ERROR)]
 
     def column(self, name: str) -> pl.Series:
-        """Null where a cell is empty or says so, and throughout if there is no such column."""
-        if name in self._with_words_for_nothing:
-            return self.frame[name].replace(_NULL_WORDS, None)
+        """Return a column, with null for words such as N/A. An absent column is all null."""
+        if name in self._columns_with_null_words:
+            return self.frame[name].replace(NULL_WORDS, None)
         if name in self.frame.columns:
             return self.frame[name]
         return pl.Series(name, [None], pl.String).new_from_index(0, len(self.frame))
 
     @cached_property
-    def _with_words_for_nothing(self) -> set[str]:
-        found = self.frame.select(pl.col(pl.String).is_in(_NULL_WORDS).any())
+    def _columns_with_null_words(self) -> set[str]:
+        found = self.frame.select(pl.col(pl.String).is_in(NULL_WORDS).any())
         return {column.name for column in found if column[0]}
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> Self:
         return replace(self, frame=self.frame.with_columns(**columns))
 
+    def rows_as_json(self, selected: pl.Series) -> pl.Series:
+        """Return each selected row as a JSON object of its cells. Quarantine stores this text."""
+        return self.frame.filter(selected).select(self.columns).to_struct().struct.json_encode()
+
     def location(self, row: int) -> str:
         return f"{self.path}, line {self.frame[LINE][row]}"
 
     def raise_first_error(
-        self, faults: pl.Series, cure: str = "Correct or remove that row."
+        self, errors: pl.Series, advice: str = "Correct or remove that row."
     ) -> None:
-        """Raise for the first row that has a fault."""
-        for row in faults.is_not_null().arg_true()[:1]:
-            raise TilewrightError(f"{self.location(row)}: {faults[row]}. {cure}")
-
-
-_CHUNK_ROWS = 20_000
-_CELL_BYTES = 4  # about what one takes in CSV. Parquet can hold a million like ones in a few
-_ROW_METADATA = pl.Schema({LINE: pl.Int64, PARSE_ERROR: pl.String})
-_PARQUET_ERRORS = (
-    OSError, ValueError, TypeError, NotImplementedError,  # the bases of Arrow's errors
-    pl.exceptions.PolarsError, pl.exceptions.PanicException,
-)  # fmt: skip
-
-T = TypeVar("T")
+        """Raise `TilewrightError` for the first row that has an error."""
+        for row in errors.is_not_null().arg_true()[:1]:
+            raise TilewrightError(f"{self.location(row)}: {errors[row]}. {advice}")
 
 
 def read_table(
     path: InputFile,
     is_header: HeaderTest,
     needs: str,
-    unheaded: Sequence[str] = (),
-    cure: str = "Add one.",
+    headerless_columns: Sequence[str] = (),
+    advice: str = "Add one.",
 ) -> TextTable:
-    """`needs` describes the header, and `cure` says what to do, for a file that lacks it.
+    """Read a table whose header passes `is_header`.
 
-    With `unheaded`, rows of numbers under no header have those columns.
+    If it has no such header, the error says that it `needs` one and ends with `advice`. With
+    `headerless_columns`, a file of numbers with no header is read as having those columns.
     """
-    lacking = f"has no header with {needs}. {cure}"
+    no_header_message = f"has no header with {needs}. {advice}"
     table = (
         _read_parquet(path)
         if is_parquet(path)
-        else _read_text_table(path, is_header, unheaded, lacking)
+        else _read_text_table(path, is_header, headerless_columns, no_header_message)
     )
-    frame = table.frame.with_columns(pl.col(table.columns).str.strip_chars().replace("", None))
-    frame = frame.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    frame = table.frame.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
     if not table.columns:
         table.raise_first_error(table.frame[PARSE_ERROR], "Write one object for each row.")
     if not is_header(table.columns):
@@ -170,7 +172,10 @@ def read_table(
 
 
 def _read_text_table(
-    path: InputFile, is_header: HeaderTest, unheaded: Sequence[str], lacking: str
+    path: InputFile,
+    is_header: HeaderTest,
+    headerless_columns: Sequence[str],
+    no_header_message: str,
 ) -> TextTable:
     rest = read_lines(path)
     head = list(itertools.islice(rest, HEADER_SEARCH_LINES))
@@ -180,16 +185,16 @@ def _read_text_table(
         raise TilewrightError(f"{path} is empty.")
     first = next((line for line in filled if not line.startswith(("#", "//"))), filled[0])
     if first.startswith("{"):
-        return _table_from_records(path, parse_json_lines(lines))
+        return table_from_records(path, parse_json_lines(lines))
     if re.match(r"\[\s*($|[{\]])", first):
-        return _table_from_records(path, _parse_json_array("".join(lines), path))
+        return table_from_records(path, _parse_json_array("".join(lines), path))
     notices = []
     header = delimited.find_header(head, is_header)
-    if not header and (header := delimited.infer_header(head, unheaded)):
+    if not header and (header := delimited.infer_header(head, headerless_columns)):
         names = ", ".join(filter(None, header.cells))
         notices.append(f"It has no header, so its columns are taken as {names}.")
     if not header:
-        raise TilewrightError(f"{path} {lacking} It starts: {first[:80]!r}.")
+        raise TilewrightError(f"{path} {no_header_message} It starts: {first[:80]!r}.")
     if header.titles:
         numbers = ", ".join(map(str, header.titles))
         notices.append(f"Passed over what is above the table, on line {numbers}.")
@@ -197,8 +202,8 @@ def _read_text_table(
     return replace(table, locale_numbers=True, notices=tuple(notices))
 
 
-def _chunks(rows: Iterator[T]) -> Iterator[list[T]]:
-    """Python's objects take ten times the memory of a frame, so few are held at once."""
+def chunks(rows: Iterator[T]) -> Iterator[list[T]]:
+    """Yield the rows in batches, since Python objects take ten times the memory of a frame."""
     while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
         yield chunk
 
@@ -210,28 +215,28 @@ def _read_delimited_rows(
     schema = pl.Schema(
         [*_ROW_METADATA.items(), *((position, pl.String()) for position in positions)]
     )
-    frames, done = [], header.rows_from
-    lines = itertools.islice(lines, done, None)
-    for chunk in _chunks(lines):
+    frames, lines_read = [], header.rows_from
+    lines = itertools.islice(lines, lines_read, None)
+    for chunk in chunks(lines):
         if (plain := delimited.split_plain(chunk, header)) is None:
-            rest = itertools.chain(itertools.repeat("", done), chunk, lines)
-            rows = delimited.split_rows(rest, replace(header, rows_from=done), path)
-            frames += [pl.DataFrame(some, schema, orient="row") for some in _chunks(rows)]
+            rest = itertools.chain(itertools.repeat("", lines_read), chunk, lines)
+            rows = delimited.split_rows(rest, replace(header, rows_from=lines_read), path)
+            frames += [pl.DataFrame(batch, schema, orient="row") for batch in chunks(rows)]
             break
-        numbers = pl.int_range(done + 1, done + len(chunk) + 1).alias(LINE)
+        numbers = pl.int_range(lines_read + 1, lines_read + len(chunk) + 1).alias(LINE)
         frames.append(plain.select(numbers, pl.lit(None, pl.String).alias(PARSE_ERROR), *positions))
-        done += len(chunk)
+        lines_read += len(chunk)
     # A spreadsheet would run a cell that starts like a formula, so writers put ' before it.
     unguarded = pl.col(positions).str.replace(r"^'([=+\-@])", "$1")
     return pl.concat([schema.to_frame(), *frames]).with_columns(unguarded)
 
 
-def _table_from_records(path: InputFile, records: Iterator[JsonRecord]) -> TextTable:
+def table_from_records(path: InputFile, records: Iterator[JsonRecord]) -> TextTable:
     positions: dict[str, str] = {}
     frames = [_ROW_METADATA.to_frame()]
-    for chunk in _chunks(records):
-        numbers, faults, rows = zip(*chunk, strict=True)
-        columns = [pl.Series(LINE, numbers, pl.Int64), pl.Series(PARSE_ERROR, faults, pl.String)]
+    for chunk in chunks(records):
+        numbers, errors, rows = zip(*chunk, strict=True)
+        columns = [pl.Series(LINE, numbers, pl.Int64), pl.Series(PARSE_ERROR, errors, pl.String)]
         for key in dict.fromkeys(itertools.chain.from_iterable(rows)):
             position = positions.setdefault(key, str(len(positions)))
             columns.append(_json_text_column(position, [row.get(key) for row in rows]))
@@ -266,7 +271,7 @@ def _read_parquet(path: InputFile) -> TextTable:
 
 
 def _with_column_names(path: InputFile, frame: pl.DataFrame, headers: Sequence[str]) -> TextTable:
-    """Names numbered columns. One with no name is a row number or a trailing separator."""
+    """Name the numbered columns, and drop unnamed ones: row numbers or a trailing separator."""
     spellings: dict[str, str] = {}
     columns = []
     for position, header in enumerate(headers):
@@ -275,5 +280,5 @@ def _with_column_names(path: InputFile, frame: pl.DataFrame, headers: Sequence[s
             raise TilewrightError(f"{path} has two columns named {name}. Rename or remove one.")
         if not re.fullmatch(r"|unnamed_\d+|index_level_\d+", name):
             spellings[name] = header
-            columns.append(frame[str(position)].alias(name))
+            columns.append(frame[str(position)].str.strip_chars().replace("", None).alias(name))
     return TextTable(path, pl.DataFrame([*columns, frame[LINE], frame[PARSE_ERROR]]), spellings)

@@ -1,6 +1,6 @@
-"""What a benchmark program of CK Tile Engine prints: objects, among other text.
+"""Parses the output of CK Tile Engine's benchmark programs. Its CSV has the same fields.
 
-Some releases print objects that are not valid JSON, so keys and values are picked out by pattern.
+Some releases print objects that are not valid JSON, so keys and values are found by pattern.
 """
 
 import math
@@ -21,8 +21,6 @@ from tilewright.formats.tool_output.result import (
     parse_ms_as_us,
 )
 
-# MERGED: The fields of one result of CK Tile Engine, which its JSON and its CSV share.
-
 _ResultFields = Mapping[str, str]
 
 _TIME_TOLERANCE = 1e-3  # the rounding of a time, as a share of it
@@ -37,17 +35,24 @@ _TRAITS = re.compile(
 _SIZES = re.compile("_" + "_".join([r"(\d{1,5})x(\d{1,5})x(\d{1,5})"] * 3) + "(?:_(.+))?$")
 _SIZE_AXES = [f"{part}_{axis}" for part in ("tile", "warp", "warp_tile") for axis in "mnk"]
 
+_DECIMALS = 2
+_PAIR = re.compile(r'"(\w+)(?:\([\w/]+\))?"\s*:\s*"?([^",{}\[\r\n]*)')
+_FAILURE = re.compile(r"(?:Verification failed, skip kernel: *(\S*)|Benchmark failed:).*")
+_CHECK_FAILED = re.compile(r"verification result is: ?fail")
+_SHAPE = re.compile(r"\bM=(\d+),? N=(\d+),? K=(\d+)")  # the scripts that drive the programs
+_SUMMARY = re.compile(r"(best kernel instance|kernel performance) is:")
 
-def fill_result(reading: ToolResult, fields: _ResultFields, decimals: int) -> ToolResult:
-    """`fields` are named without their units. The figures were printed with `decimals`."""
-    with reading.capture_errors():
-        problem = _set_instance(reading, fields)
-        _set_time(reading, problem, fields, 0.5 * 10**-decimals)
-    return reading
+
+def fill_result(result: ToolResult, fields: _ResultFields, decimals: int) -> ToolResult:
+    """Fill in a result from `fields`, named without units and printed with `decimals` places."""
+    with result.capture_errors():
+        problem = _set_instance(result, fields)
+        _set_time(result, problem, fields, 0.5 * 10**-decimals)
+    return result
 
 
 def _fields_from_name(name: str) -> dict[str, str]:
-    """The types and layouts that a kernel's name states. Eight-bit floats give fp16."""
+    """Return the types and layouts in a kernel's name. Eight-bit float inputs give fp16 output."""
     if not (match := _VARIANT.search(name)):
         return {}
     dtype, *orders = match.groups()
@@ -56,21 +61,21 @@ def _fields_from_name(name: str) -> dict[str, str]:
     return {"name": name, "dtype_a": dtype, "dtype_b": dtype, "dtype_c": output, **layouts}
 
 
-def _set_instance(reading: ToolResult, fields: _ResultFields) -> Gemm:
-    name = reading.kernel = _required_field(fields, "name").removeprefix("benchmark_")
+def _set_instance(result: ToolResult, fields: _ResultFields) -> Gemm:
+    name = result.kernel = _required_field(fields, "name").removeprefix("benchmark_")
     if _OTHER_OPS.search(name.lower()) or fields.keys() & {"dtype_aq", "dtype_bq", "group_count"}:
         raise OmittedResult("results of quantised, grouped and other operations")
     if fields.get("structured_sparsity", "").lower() in ("1", "true"):
         raise OmittedResult("results with structured sparsity")
-    reading.problem = problem = _problem(name.lower(), fields)
-    reading.family = f"ck_tile_{problem.op}"
+    result.problem = problem = _problem(name.lower(), fields)
+    result.family = f"ck_tile_{problem.op}"
     split = {SPLIT_AXIS: parse_int(fields[SPLIT_AXIS], SPLIT_AXIS)} if SPLIT_AXIS in fields else {}
-    reading.axes = kernel_axes(name) | split
+    result.axes = kernel_axes(name) | split
     return problem
 
 
 def kernel_axes(name: str) -> dict[str, AxisValue]:
-    """The axes of a Tile Engine config. A name of another form is kept whole, as a label."""
+    """Return the axes in a kernel's name. A name of another form is kept whole, as a label."""
     sizes, traits = _SIZES.search(name.lower()), _TRAITS.search(name.lower())
     axes: dict[str, AxisValue] = {}
     if sizes:
@@ -104,56 +109,51 @@ def _problem(name: str, fields: _ResultFields) -> Gemm:
     return next((kind for word, kind in kinds.items() if word in name), Gemm)(*arguments)
 
 
-def _set_time(reading: ToolResult, problem: Gemm, fields: _ResultFields, rounding: float) -> None:
-    """4.3 us can print as 0.00 ms. The speeds then narrow it down, if they agree with it."""
+def _set_time(result: ToolResult, problem: Gemm, fields: _ResultFields, rounding: float) -> None:
+    """Set the time, refined by the printed speeds if they agree: 4.3 us can print as 0.00 ms."""
     tflops, bandwidth = (parse_float(fields.get(key), key) for key in ("tflops", "bandwidth"))
-    time_us, doubt = parse_ms_as_us(fields.get("latency")), rounding * 1e3
+    time_us, uncertainty = parse_ms_as_us(fields.get("latency")), rounding * 1e3
     for work, speed in ((problem.flops / 1e6, tflops), (problem.bytes_moved / 1e3, bandwidth)):
-        if doubt > _TIME_TOLERANCE * time_us and rounding < speed < math.inf:
-            implied, its_doubt = work / speed, work / (speed - rounding) - work / speed
-            if its_doubt < doubt and abs(implied - time_us) <= doubt + its_doubt:
-                time_us, doubt = implied, its_doubt
-    reading.time_us = time_us
+        if uncertainty > _TIME_TOLERANCE * time_us and rounding < speed < math.inf:
+            implied, implied_uncertainty = work / speed, work / (speed - rounding) - work / speed
+            if (
+                implied_uncertainty < uncertainty
+                and abs(implied - time_us) <= uncertainty + implied_uncertainty
+            ):
+                time_us, uncertainty = implied, implied_uncertainty
+    result.time_us = time_us
     if rounding < _TFLOPS_TOLERANCE * tflops:
-        reading.stated_tflops = tflops
-
-
-_DECIMALS = 2
-_PAIR = re.compile(r'"(\w+)(?:\([\w/]+\))?"\s*:\s*"?([^",{}\[\r\n]*)')
-_FAILURE = re.compile(r"(?:Verification failed, skip kernel: *(\S*)|Benchmark failed:).*")
-_CHECK_FAILED = re.compile(r"verification result is: ?fail")
-_SHAPE = re.compile(r"\bM=(\d+),? N=(\d+),? K=(\d+)")  # the scripts that drive the programs
-_SUMMARY = re.compile(r"(best kernel instance|kernel performance) is:")
+        result.stated_tflops = tflops
 
 
 @dataclass
 class _PrintedObject:
-    reading: ToolResult
+    result: ToolResult
     is_summary: bool
     awaits_check: bool  # with -log=1 an object is printed before its check, and else only after
     fields: dict[str, str] = field(default_factory=dict)
 
 
 def parse(lines: Iterable[str]) -> Iterator[ToolResult]:
-    """A reading for each object, and for each failure. The program exits 0 after either."""
+    """Yield a result for each object and each failure. The program exits with 0 after either."""
     shown: list[dict[str, str]] = []  # with -log=1, the summary repeats one of these
     for item in _scan_objects(lines):
         if isinstance(item, ToolResult):
             yield item
         elif item.is_summary and item.fields in shown:
-            item.reading.omitted = "repeats of a winner"
-            yield item.reading
+            item.result.omitted = "repeats of a winner"
+            yield item.result
         elif item.fields.keys() & {"split_k", "stride_a", "latency"}:
             shown = [] if item.is_summary else [*shown[-9999:], item.fields]
-            item.reading.text = ", ".join(map("=".join, item.fields.items()))
-            yield fill_result(item.reading, item.fields, _DECIMALS)
+            item.result.text = ", ".join(map("=".join, item.fields.items()))
+            yield fill_result(item.result, item.fields, _DECIMALS)
 
 
 def _scan_objects(lines: Iterable[str]) -> Iterator[_PrintedObject | ToolResult]:
     current: _PrintedObject | None = None
     sizes: tuple[str, ...] = ()
     is_summary = is_logged = is_explained = False
-    refuted = ""  # a failed check that the program has not yet put down to a kernel
+    failed_check = ""  # one that the program has not yet attributed to a kernel
     for line_number, line in enumerate(lines, 1):
         is_summary |= bool(_SUMMARY.search(line))
         is_logged = (is_logged or "Launching kernel" in line) and not is_summary
@@ -161,39 +161,39 @@ def _scan_objects(lines: Iterable[str]) -> Iterator[_PrintedObject | ToolResult]
             sizes = shape.groups()
         if failure := _FAILURE.search(line):
             if current and current.awaits_check and current.fields["name"] == failure[1]:
-                current.reading.fail(Status.WRONG, failure[0])
+                current.result.fail(Status.WRONG, failure[0])
                 current.awaits_check = False
             elif not (is_explained and "Empty instances" in line):
                 yield from filter(None, [current])
                 current = None
                 yield _failure_result(ToolResult(line_number, line), failure, sizes)
-            is_explained, refuted = bool(failure[1]), ""
+            is_explained, failed_check = bool(failure[1]), ""
         elif _CHECK_FAILED.search(line):
-            refuted = line
+            failed_check = line
         elif current and not current.fields["name"] and re.fullmatch(r"\w+", line.strip()):
             current.fields["name"] = line.strip()  # on a line of its own, in the first releases
         for key, value in _PAIR.findall(line):
             if key == "name":
                 yield from filter(None, [current])
                 current = _PrintedObject(ToolResult(line_number, line), is_summary, is_logged)
-                if refuted:
-                    current.reading.fail(Status.WRONG, refuted)
-                is_summary, is_logged, refuted = False, False, ""
+                if failed_check:
+                    current.result.fail(Status.WRONG, failed_check)
+                is_summary, is_logged, failed_check = False, False, ""
             if current:
                 current.fields.setdefault(key, value.strip())
     yield from filter(None, [current])
 
 
 def _failure_result(
-    reading: ToolResult, failure: re.Match[str], sizes: tuple[str, ...]
+    result: ToolResult, failure: re.Match[str], sizes: tuple[str, ...]
 ) -> ToolResult:
     if not failure[1]:
-        is_refused = "not supported" in failure[0].lower()
-        reading.fail(Status.UNSUPPORTED if is_refused else Status.CRASHED, failure[0])
-        return reading
-    reading.fail(Status.WRONG, failure[0])
-    reading.kernel = failure[1]
+        is_unsupported = "not supported" in failure[0].lower()
+        result.fail(Status.UNSUPPORTED if is_unsupported else Status.CRASHED, failure[0])
+        return result
+    result.fail(Status.WRONG, failure[0])
+    result.kernel = failure[1]
     if sizes and (named := _fields_from_name(failure[1])):
-        with reading.capture_errors():
-            _set_instance(reading, named | dict(zip("mnk", sizes, strict=True)))
-    return reading
+        with result.capture_errors():
+            _set_instance(result, named | dict(zip("mnk", sizes, strict=True)))
+    return result

@@ -1,4 +1,4 @@
-"""The problem of one run of ckProfiler, which prints only part of it.
+"""Infers the problem of a ckProfiler run, which prints only part of it, and parses kernel names.
 
 No input type is printed. But a kernel's GB/s and time give the bytes that it counted, and so the
 width of the elements.
@@ -18,10 +18,8 @@ from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats.tool_output.result import OmittedResult, ToolResult
 
-# MERGED: What the name of one of Composable Kernel's device operations says.
-
 _TILE_SIZE = r"(\d{1,5})"
-# Each gives M, N, and K either whole or as K0 and K1. The first that matches counts.
+# Each gives M, N, and K either whole or as K0 and K1. The first match is used.
 _TILE_PATTERNS = [
     re.compile(pattern.replace("#", _TILE_SIZE))
     for pattern in (
@@ -38,19 +36,6 @@ _PLAIN_GEMM = re.compile(
     r"(Device)?(Batched)?Gemm_?(Xdl|Wmma|Dl|Dpp)|DeviceBatchedGemmMultipleD_Dl"
 )
 
-
-def tile_axes(name: str) -> dict[str, int]:
-    match = next(filter(None, (pattern.search(name) for pattern in _TILE_PATTERNS)), None)
-    sizes = list(map(int, match.groups())) if match else []
-    if len(sizes) > len(TILE_AXES):
-        sizes[2:] = [sizes[2] * sizes[3]]
-    return dict(zip(TILE_AXES, sizes, strict=False))
-
-
-def _is_plain_gemm(name: str) -> bool:
-    return bool(_PLAIN_GEMM.match(name))
-
-
 _SUMMARY = re.compile(
     r"(?:datatype = (\w+))? ALayout = +(\w)\w+ BLayout = +(\w)\w+ "
     r"M = (\d{1,18}) N = (\d{1,18}) K = (\d{1,18}) StrideA "
@@ -64,54 +49,67 @@ _TOLERANCES = (3e-5, 2e-3)  # six digits are printed, but logs get rounded
 _Problem = Gemm | ConvBwdWeight
 
 
+def tile_axes(name: str) -> dict[str, int]:
+    """Return the tile sizes in the name of one of Composable Kernel's device operations."""
+    match = next(filter(None, (pattern.search(name) for pattern in _TILE_PATTERNS)), None)
+    sizes = list(map(int, match.groups())) if match else []
+    if len(sizes) > len(TILE_AXES):
+        sizes[2:] = [sizes[2] * sizes[3]]
+    return dict(zip(TILE_AXES, sizes, strict=False))
+
+
+def _is_plain_gemm(name: str) -> bool:
+    return bool(_PLAIN_GEMM.match(name))
+
+
 class TensorDescriptor(NamedTuple):
     lengths: tuple[int, ...]
     strides: tuple[int, ...]
 
 
 class KernelTraffic(NamedTuple):
-    """One timed kernel of the run."""
+    """One timed kernel of the run, and the bytes that its GB/s was computed from."""
 
     kernel: str
     counted_bytes: float  # 0 if unknown
 
 
 def infer_problem(
-    whole: ToolResult,
+    shared: ToolResult,
     tensors: Mapping[str, TensorDescriptor],
     summary: str,
-    measured: KernelTraffic | None,
+    traffic: KernelTraffic | None,
     dtype: str | None,
-    earlier: str | None,
+    previous_dtype: str | None,
 ) -> str:
-    """Gives `whole` its problem, and returns its dtype. `earlier` is that of the run before."""
+    """Set the problem of `shared`, and return its dtype. The run before had `previous_dtype`."""
     problem: _Problem
     stated = _SUMMARY.search(summary)
-    if tuple(tensors) == _CONV_TENSORS and (not measured or "BwdWeight" in measured.kernel):
+    if tuple(tensors) == _CONV_TENSORS and (not traffic or "BwdWeight" in traffic.kernel):
         problem = _convolution(*tensors.values())
-        whole.assumed = (
+        shared.assumed = (
             "Stride and padding are not printed, so the usual ones that fit are taken.",
         )
-    elif measured and "BwdWeight" in measured.kernel:
+    elif traffic and "BwdWeight" in traffic.kernel:
         raise TilewrightError("the input, weight and output lines of its problem are missing")
-    elif measured and not _is_plain_gemm(measured.kernel):
+    elif traffic and not _is_plain_gemm(traffic.kernel):
         raise OmittedResult(_OTHER_OPERATIONS)
     else:
         problem = _gemm(tensors, stated)
     output = parse_dtype(stated[1]) if stated and stated[1] else None
     given = dtype and parse_dtype(dtype)
-    names = [given] if given and not output else [output, given, earlier, *_COMMON_DTYPES]
+    names = [given] if given and not output else [output, given, previous_dtype, *_COMMON_DTYPES]
     choices = [_with_dtype(problem, name, output) for name in names if name]
-    problem = _match_byte_count(choices, measured.counted_bytes if measured else 0, output)
+    problem = _match_byte_count(choices, traffic.counted_bytes if traffic else 0, output)
     if problem.dtype not in (given, output):
         notice = f"Where it gives no dtype, {problem.dtype} is assumed. --dtype sets another."
-        whole.assumed += (notice,)
-    whole.problem, whole.family = problem, f"ck_{problem.op}"
+        shared.assumed += (notice,)
+    shared.problem, shared.family = problem, f"ck_{problem.op}"
     return problem.dtype
 
 
 def _match_byte_count(choices: Sequence[_Problem], counted: float, output: str | None) -> _Problem:
-    """The first that moves the bytes that were counted, or else the very first."""
+    """Return the first choice that moves the counted bytes, or else the first of all."""
     mixed = _mixed_bytes(choices[0]) if output and isinstance(choices[0], Gemm) else []
     for tolerance in _TOLERANCES:
         for choice in choices:
@@ -158,22 +156,22 @@ def _gemm(tensors: Mapping[str, TensorDescriptor], stated: re.Match[str] | None)
 
 
 def _convolution(
-    image: TensorDescriptor, weight: TensorDescriptor, result: TensorDescriptor
+    image: TensorDescriptor, weight: TensorDescriptor, output: TensorDescriptor
 ) -> ConvBwdWeight:
-    if not 3 < len(image.lengths) == len(weight.lengths) == len(result.lengths):
+    if not 3 < len(image.lengths) == len(weight.lengths) == len(output.lengths):
         raise TilewrightError("its input, weight and output do not have the same dimensions")
     groups, batch, channels, *size = image.lengths
     _, filters, _, *window = weight.lengths
-    stride, padding = zip(*map(_stride_and_padding, size, window, result.lengths[3:]), strict=True)
+    stride, padding = zip(*map(_stride_and_padding, size, window, output.lengths[3:]), strict=True)
     sizes = batch, channels, filters, tuple(size), tuple(window), stride, padding
     return ConvBwdWeight(*sizes, groups=groups, channels_first=image.strides[2:3] != (1,))
 
 
 def _stride_and_padding(size: int, taps: int, outputs: int) -> tuple[int, int]:
-    """The stride and padding of one dimension. Half the filter and none are the usual paddings."""
+    """Return the stride and padding of one dimension, trying half the filter and none first."""
     for padding in ((taps - 1) // 2, 0, *range(1, min(taps + 1, 64))):
         reach = size + 2 * padding - taps
-        stride = reach // max(outputs, 1) + 1  # the least that gives no more outputs
+        stride = reach // max(outputs, 1) + 1  # the smallest that gives no more than `outputs`
         if reach >= 0 and reach // stride + 1 == outputs:
             return stride, padding
     raise TilewrightError(f"no stride and padding turn {size} inputs into {outputs} outputs")

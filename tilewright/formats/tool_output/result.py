@@ -1,4 +1,4 @@
-"""One result as a tool printed it."""
+"""Defines one result as a tool printed it, and parses the values in it."""
 
 import datetime as dt
 import re
@@ -16,14 +16,14 @@ _MIXABLE_DTYPES = {"fp8", "bf8"}
 
 
 class OmittedResult(Exception):
-    """A sound result of a kind that is not stored. The message names the kind, in the plural."""
+    """A valid result of a kind that is not stored. The message names the kind, in the plural."""
 
 
 @dataclass(slots=True)
 class ToolResult:
-    """A timing or a failure, unless it has a `fault` or is `passed_over`.
+    """A timing or a failure, unless `parse_error` or `omitted` is set.
 
-    Whatever the tool did not print is None. So a failure can lack even its problem.
+    Whatever the tool did not print is None, so a failure can lack even its problem.
     """
 
     line: int
@@ -46,15 +46,15 @@ class ToolResult:
     host: str | None = None
     version: str | None = None
     assumed: tuple[str, ...] = ()  # notices of what had to be filled in
-    parse_error: str | None = None  # why it cannot be read
-    omitted: str | None = None  # what it is instead, in the plural
+    parse_error: str | None = None
+    omitted: str | None = None  # why it is not stored: its kind, in the plural
 
     def fail(self, status: Status, error: str) -> None:
         self.status, self.error = status, error.strip()
 
     @contextmanager
     def capture_errors(self) -> Iterator[None]:
-        """Keeps why the block could not finish this reading, so that the rest can be read."""
+        """Record an error of the block in this result, so that the rest of the file is read."""
         try:
             yield
         except OmittedResult as kind:
@@ -64,7 +64,7 @@ class ToolResult:
 
 
 def parse_float(text: str | None, name: str) -> float:
-    """C++ prints `inf` and `-nan` too, and both are read."""
+    """Parse a number, including the `inf` and `-nan` that C++ prints."""
     try:
         return float(text or "")
     except ValueError:
@@ -72,7 +72,7 @@ def parse_float(text: str | None, name: str) -> float:
 
 
 def parse_ms_as_us(milliseconds: str | None) -> float:
-    """Rounded, so that 0.0236 ms is 23.6 and not 23.599999999999998."""
+    """Convert ms to us, rounded so that 0.0236 gives 23.6 and not 23.599999999999998."""
     return round(parse_float(milliseconds, "the time") * 1e3, 9)
 
 
@@ -87,7 +87,7 @@ def _unreadable_error(text: str | None, name: str) -> TilewrightError:
 
 
 def input_dtype(a: str, b: str) -> str:
-    """The one dtype of a GEMM whose A and B have these."""
+    """Return the dtype of a GEMM whose A and B have these types."""
     try:
         a, b = parse_dtype(a), parse_dtype(b)
     except TilewrightError:

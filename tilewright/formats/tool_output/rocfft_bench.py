@@ -1,4 +1,4 @@
-"""rocfft-bench's output: a token, then the time of each trial in ms."""
+"""Parses rocfft-bench's output: a token, then the time of each trial in ms."""
 
 import re
 import statistics
@@ -15,7 +15,7 @@ _LINE = re.compile(r"(Token|SKIPPED|Execution gpu time|Execution gflops):(.*)")
 
 
 def parse(lines: Iterable[str]) -> Iterator[ToolResult]:
-    """A reading for each token. dyna-rocfft-bench gives one for each library that it compares."""
+    """Yield a result for each token. dyna-rocfft-bench gives one for each library it compares."""
     token, run = "", list[ToolResult]()
     for line_number, line in enumerate(lines, 1):
         if not (match := _LINE.search(line)):
@@ -30,15 +30,15 @@ def parse(lines: Iterable[str]) -> Iterator[ToolResult]:
             if run and (speeds := re.findall(r"\d+(?:\.\d+)?(?:e[-+]\d+)?", rest)):
                 run[-1].stated_tflops = statistics.median(map(float, speeds)) / 1e3
             continue
-        reading = _new_result(line_number, line, token)
+        result = _new_result(line_number, line, token)
         if label == "SKIPPED":
-            reading.fail(Status.SKIPPED, rest)
+            result.fail(Status.SKIPPED, rest)
         else:
-            with reading.capture_errors():
+            with result.capture_errors():
                 if not rest.endswith(" ms"):
                     raise TilewrightError("the line of times does not end in ms")
-                set_times(reading, rest.split()[:-1])
-        run = [*(earlier for earlier in run if earlier.status != Status.CRASHED), reading]
+                set_times(result, rest.split()[:-1])
+        run = [*(earlier for earlier in run if earlier.status != Status.CRASHED), result]
     if run and run[-1].status == Status.CRASHED:  # it may still be running
         run[-1].omitted = "a last problem whose time is not there yet"
     yield from _label_libraries(run)
@@ -46,16 +46,16 @@ def parse(lines: Iterable[str]) -> Iterator[ToolResult]:
 
 def _label_libraries(run: list[ToolResult]) -> list[ToolResult]:
     if len(run) > 1:
-        for position, reading in enumerate(run):
-            reading.axes = {"library": f"lib{position}"}
+        for position, result in enumerate(run):
+            result.axes = {"library": f"lib{position}"}
     return run
 
 
 def _new_result(line_number: int, line: str, token: str) -> ToolResult:
-    reading = ToolResult(line_number, line, family=FAMILY)
-    with reading.capture_errors():
-        reading.problem = parse_token(token)
-    return reading
+    result = ToolResult(line_number, line, family=FAMILY)
+    with result.capture_errors():
+        result.problem = parse_token(token)
+    return result
 
 
 def parse_token(token: str) -> Fft:
@@ -66,9 +66,9 @@ def parse_token(token: str) -> Fft:
     return Fft.from_token(token)
 
 
-def set_times(reading: ToolResult, milliseconds: Sequence[str]) -> None:
-    """The time is the median, as the first trial is often slow."""
+def set_times(result: ToolResult, milliseconds: Sequence[str]) -> None:
+    """Set the samples, and the time to their median, since the first trial is often slow."""
     samples = [parse_ms_as_us(text) for text in milliseconds]
     if not samples or not all(0 < sample < float("inf") for sample in samples):
         raise TilewrightError("its times are not all positive, finite numbers")
-    reading.samples_us, reading.time_us = samples, statistics.median(samples)
+    result.samples_us, result.time_us = samples, statistics.median(samples)

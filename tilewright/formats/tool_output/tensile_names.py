@@ -1,10 +1,12 @@
-"""What the name of a Tensile solution says: the problem's types, and the kernel's parameters."""
+"""Parses the name of a Tensile solution into the problem's types and the kernel's parameters."""
 
 import re
 from functools import lru_cache
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, AxisValue
+
+VARIANT_FIELDS = ("dtype", "out_dtype", "layout", "bias", "scaling")
 
 _DTYPES = {
     "4xi8": "int8", "I8": "int8", "F8N": "fp8", "F8": "fp8", "B8N": "bf8", "B8": "bf8", "F4": "fp4",
@@ -25,12 +27,12 @@ _NUMBER = re.compile(r"(?<!\d)(0|[1-9]\d{0,8})(?!\d)")
 
 
 def problem_type(name: str) -> str:
-    """The part of a name that comes before its parameters."""
+    """Return the part of a name that comes before its parameters."""
     return name.partition("_MT")[0]
 
 
 def variant_columns(prefix: str) -> dict[str, str | None]:
-    """The native table's columns for a problem type. Tensile's C is column-major."""
+    """Return `VARIANT_FIELDS` for a problem type. Tensile's C is column-major."""
     match = _GEMM_TYPE.match(prefix)
     if not match:
         raise TilewrightError(f"{prefix[:60]} is not a GEMM of known types")
@@ -47,27 +49,27 @@ def variant_columns(prefix: str) -> dict[str, str | None]:
 
 
 def blas_layout(a: str, b: str) -> str:
-    """The BLAS pair for A and B with these indices."""
+    """Return the BLAS transposes, such as `nt`, for A and B with these indices."""
     return ("n" if a == "ilk" else "t") + ("n" if b == "ljk" else "t")
 
 
 def architecture(name: str) -> str | None:
-    """The one that a solution was built for. gfx90a is written as 90a, or as 9010."""
+    """Return the architecture that a solution was built for. gfx90a is written 90a or 9010."""
     match = re.search(r"_ISA([1-9][0-9a-f]{2,3})(?:_|$)", name)
     return f"gfx{match[1].replace('9010', '90a')}" if match else None
 
 
 def solution_axes(name: str) -> dict[str, AxisValue]:
-    """An axis for each number in the name, and `solution`: the name with `{axis}` in its place.
+    """Return an axis for each number in the name, and `solution`: the name as a template.
 
-    So solutions that differ in one parameter differ in one axis, which lets a model generalise,
+    Solutions that differ in one parameter then differ in one axis, which lets a model generalise,
     and `solution.format_map(axes)` gives back the exact name.
     """
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise TilewrightError(f"{name[:60]!r} is not the name of a solution")
     axes: dict[str, AxisValue] = {}
 
-    def lifted(parameter: re.Match[str]) -> str:
+    def to_placeholders(parameter: re.Match[str]) -> str:
         pattern, names, values = _parse_parameter(*parameter.groups())
         fields = []
         for stem, value in zip(names, values, strict=True):
@@ -79,13 +81,13 @@ def solution_axes(name: str) -> dict[str, AxisValue]:
         return pattern % tuple(fields)
 
     prefix = problem_type(name)
-    solution = prefix + _PARAMETER.sub(lifted, name.removeprefix(prefix))
+    solution = prefix + _PARAMETER.sub(to_placeholders, name.removeprefix(prefix))
     return {SPLIT_AXIS: 1, **axes, "solution": solution}
 
 
 @lru_cache(maxsize=1 << 12)  # tens of thousands of names are made of a few hundred of these
 def _parse_parameter(digit: str, letters: str, numbers: str) -> tuple[str, list[str], list[int]]:
-    """Its text with a place for each axis's name, then those names and their values."""
+    """Return a parameter's text with a placeholder for each axis, the axes, and their values."""
     if (letters, numbers) == ("GSU", "0"):  # Stream-K, which has no count of slices
         return digit + letters + numbers, [], []
     values = list(map(int, _NUMBER.findall(numbers)))

@@ -1,4 +1,4 @@
-"""Formats that are read line by line. Their results may lie anywhere, among any other text."""
+"""Detects and reads tools' logs, whose results may lie anywhere among other text."""
 
 import itertools
 import re
@@ -24,7 +24,7 @@ _SEARCH_BATCH_LENGTH = 1 << 20  # characters
 
 @dataclass(frozen=True)
 class LogFormat:
-    """A file is in this format if one of its lines has any of `words` and matches `mark`."""
+    """A tool's log. A file is one if some line has any of `words` and matches `mark`."""
 
     name: str
     words: tuple[str, ...]  # in lower case. Finding them is far quicker than trying `mark`
@@ -38,14 +38,14 @@ class LogFormat:
         return any(map(re.compile(self.mark, re.IGNORECASE).match, lines))
 
 
-# No mark allows a quote before it: a table of results can hold these words in a cell.
+# No pattern allows a quote before it, because a table of results can hold these words in a cell.
 LOG_FORMATS = (
     LogFormat(
         "ckProfiler log",
         (" tflops, ", " does not support this problem"),
         r"[^\"]{0,400}?(?<![,;\t|])(perf:|best perf for .{0,300} :) +\S+ ms, \S+ tflops, "
         r"|[^\",]{0,100}\b(device|gemm)\w*<[^\"]* does not support this problem\s*$",
-        lambda path, gaps: ckprofiler.parse(read_lines(path), gaps.options.dtype),
+        lambda path, context: ckprofiler.parse(read_lines(path), context.options.dtype),
     ),
     LogFormat(
         "CK Tile Engine JSON",
@@ -78,10 +78,14 @@ LOG_FORMATS = (
 
 
 def detect_formats(lines: Iterable[str]) -> list[LogFormat]:
-    """Every format that these lines hold: a job's log can have the output of several tools."""
+    """Return every format that these lines hold, since a job's log can mix several tools."""
     found: list[LogFormat] = []
     for text in _lowercase_batches(lines):
-        found += [log for log in LOG_FORMATS if log not in found and log.is_in(text)]
+        found += [
+            log_format
+            for log_format in LOG_FORMATS
+            if log_format not in found and log_format.is_in(text)
+        ]
     return found
 
 
@@ -96,9 +100,9 @@ def _lowercase_batches(lines: Iterable[str]) -> Iterator[str]:
 
 
 def read(
-    path: InputFile, found: Sequence[LogFormat], defaults: ReadOptions, ignore: Collection[str]
+    path: InputFile, found: Sequence[LogFormat], options: ReadOptions, ignore: Collection[str]
 ) -> ParsedResults:
-    gaps = ReadContext(defaults)
-    readings = itertools.chain.from_iterable(log.parse(path, gaps) for log in found)
+    context = ReadContext(options)
+    results = itertools.chain.from_iterable(log.parse(path, context) for log in found)
     name = ", and ".join(log.name for log in found)
-    return replace(collect_results(path, readings, gaps, ignore), format=name)
+    return replace(collect_results(path, results, context, ignore), format=name)

@@ -1,4 +1,4 @@
-"""The cells of one line of a log, even if the log has been through a spreadsheet."""
+"""Splits single CSV lines of a log, even one that was saved again from a spreadsheet."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})")
 
 
 def split_cells(line: str, separator: str) -> list[str]:
-    """Less the empty cells at the end."""
+    """Return a line's cells, without the empty ones at the end."""
     try:
         row = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True), [])
     except csv.Error as error:
@@ -23,7 +23,7 @@ def split_cells(line: str, separator: str) -> list[str]:
 
 
 def _normalise_number(cell: str) -> str:
-    """No tool groups digits, so a lone comma was a decimal point."""
+    """Undo a spreadsheet's number format. No tool groups digits, so one comma is a decimal mark."""
     if _GROUPED.fullmatch(cell):
         return cell.replace(",", "")
     return cell.replace(".", "").replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
@@ -37,5 +37,5 @@ def header_names(header: str, separator: str) -> list[str]:
 
 
 def cells_by_name(header: list[str], cells: list[str]) -> dict[str, str]:
-    """Of two columns with one name, the first counts."""
+    """Map column names to cells. If two columns share a name, the first is used."""
     return dict(reversed(list(zip(header, cells, strict=False))))

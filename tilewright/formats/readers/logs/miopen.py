@@ -1,4 +1,4 @@
-"""MIOpen's find-db: a line for each convolution, with the time of each solver in ms."""
+"""Reads MIOpen's find-db: a line for each convolution, with the time of each solver in ms."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _DEVICE = re.compile(r"(gfx(?:1\d\d|[89]\d)[0-9a-f])(?:_(\d{1,2})|([0-9a-f]{2,3}
 _VERSION = re.compile(r"\.(?:HIP|OpenCL)\.(\d+)_(\d+)_(\d+)")
 
 
-def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
+def parse(path: InputFile, context: ReadContext) -> Iterator[ToolResult]:
     stated = ToolResult(0, "", family="miopen")
     if device := _DEVICE.search(path.name):
         stated.arch = device[1]
@@ -41,28 +41,28 @@ def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
         if not _ENTRY.match(line):
             continue
         key, _, entries = line.strip().partition("=")
-        whole = replace(stated, line=number)
-        with whole.capture_errors():
-            whole.problem = _problem(key)
+        shared = replace(stated, line=number)
+        with shared.capture_errors():
+            shared.problem = _problem(key)
         for entry in entries.rstrip(";").split(";"):
-            reading = replace(whole, text=f"{key}={entry}")
-            if reading.problem:
-                with reading.capture_errors():
-                    _fill_result(reading, entry)
-            yield reading
+            result = replace(shared, text=f"{key}={entry}")
+            if result.problem:
+                with result.capture_errors():
+                    _fill_result(result, entry)
+            yield result
 
 
-def _fill_result(reading: ToolResult, entry: str) -> None:
+def _fill_result(result: ToolResult, entry: str) -> None:
     name, _, rest = entry.partition(":")
     values = rest.split(",")
     if name.startswith("miopenConvolution"):  # older releases put the algorithm first
         name, *values = values
     if len(values) < 3:
         raise TilewrightError("the entry is cut off")
-    reading.kernel, reading.axes = name, {"solver": name}
-    reading.time_us = parse_ms_as_us(values[0])
-    if reading.time_us < 0:
-        reading.fail(Status.UNSUPPORTED, f"MIOpen gave {values[0]}: the solver did not run")
+    result.kernel, result.axes = name, {"solver": name}
+    result.time_us = parse_ms_as_us(values[0])
+    if result.time_us < 0:
+        result.fail(Status.UNSUPPORTED, f"MIOpen gave {values[0]}: the solver did not run")
 
 
 def _problem(key: str) -> ConvBwdWeight:

@@ -1,4 +1,4 @@
-"""The .dat files of rocfft-perf: a token, a count, and that many times in ms."""
+"""Reads rocfft-perf's .dat files: on each line a token, a count, and that many times in ms."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,30 +21,30 @@ _DAMAGED_ROW = re.compile(r"[^#\t][^\t]*(\t)\d+(?:\t\d*\.\d+)+\s*$")
 _SPEC = re.compile(r"\s*(hostname|rocm version|device):\s*(\S.*)")
 
 
-def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
+def parse(path: InputFile, context: ReadContext) -> Iterator[ToolResult]:
     stated = _read_specs(path.with_name("specs.txt"))
     for number, line in enumerate(read_lines(path), 1):
         if row := _ROW.match(line) or _DAMAGED_ROW.match(line):
-            reading = replace(stated, line=number, text=line)
-            with reading.capture_errors():
-                _fill_result(reading, csv_lines.split_cells(line, row[1] or " "))
-            yield reading
+            result = replace(stated, line=number, text=line)
+            with result.capture_errors():
+                _fill_result(result, csv_lines.split_cells(line, row[1] or " "))
+            yield result
 
 
-def _fill_result(reading: ToolResult, cells: Sequence[str]) -> None:
+def _fill_result(result: ToolResult, cells: Sequence[str]) -> None:
     token, *numbers = cells or [""]
-    reading.problem = rocfft_bench.parse_token(token)
-    promised, times = parse_int("".join(numbers[:1]), "the count of times"), numbers[1:]
-    if promised != len(times):
-        raise TilewrightError(f"it says that it has {promised} times, but has {len(times)}")
+    result.problem = rocfft_bench.parse_token(token)
+    expected, times = parse_int("".join(numbers[:1]), "the count of times"), numbers[1:]
+    if expected != len(times):
+        raise TilewrightError(f"it says that it has {expected} times, but has {len(times)}")
     if times:
-        rocfft_bench.set_times(reading, times)
+        rocfft_bench.set_times(result, times)
     else:
-        reading.fail(Status.SKIPPED, "rocfft-perf recorded no time")
+        result.fail(Status.SKIPPED, "rocfft-perf recorded no time")
 
 
 def _read_specs(path: InputFile) -> ToolResult:
-    """What rocfft-perf says of the machine, in a file beside its results."""
+    """Return a template result with the host, device and version in rocfft-perf's specs.txt."""
     lines = read_lines(path) if path.is_file() else ()
     specs = {match[1]: match[2].strip() for match in map(_SPEC.match, lines) if match}
     device, version = specs.get("device"), specs.get("rocm version", "")

@@ -1,4 +1,4 @@
-"""The log of Tensile's client: a CSV line for each problem and solution, among build output."""
+"""Reads the Tensile client's log: a CSV line for each problem and solution, amid build output."""
 
 import contextlib
 import datetime as dt
@@ -38,24 +38,24 @@ _FAILURES = {
 _PREFIX_LENGTH = 160  # characters: what a job runner puts before a line, and the first cells
 
 
-def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
+def parse(path: InputFile, context: ReadContext) -> Iterator[ToolResult]:
     header: list[str] = []
-    problem_of = lru_cache(maxsize=1 << 12)(lambda *cells: _problem(*cells, gaps=gaps))
+    problem_of = lru_cache(maxsize=1 << 12)(lambda *cells: _problem(*cells, context=context))
     axes_of = lru_cache(maxsize=1 << 14)(_axes)
     for line_number, line in enumerate(read_lines(path), 1):
         lead = line[:_PREFIX_LENGTH].lower()
         if ("contraction" in lead or lead[:1].isdigit()) and (start := _ROW.search(lead)):
-            reading = ToolResult(line_number, line, family=FAMILY)
-            with reading.capture_errors():
+            result = ToolResult(line_number, line, family=FAMILY)
+            with result.capture_errors():
                 row = _cells_by_name(header, csv_lines.split_cells(line[start.start() :], start[1]))
-                name = reading.kernel = row["solution"]
-                reading.problem = problem_of(
+                name = result.kernel = row["solution"]
+                result.problem = problem_of(
                     tensile_names.problem_type(name),
                     *(row.get(column) for column in ("operation", "problem_sizes", "bias_type")),
                 )
-                reading.axes = axes_of(name, row.get("activation_type", "").lower())
-                _fill_result(reading, row)
-            yield reading
+                result.axes = axes_of(name, row.get("activation_type", "").lower())
+                _fill_result(result, row)
+            yield result
         elif "problem" in lead and (start := _HEADER.search(lead)):
             header = csv_lines.header_names(line[start.start() :], start[1])
 
@@ -79,30 +79,30 @@ def _axes(name: str, activation: str) -> Mapping[str, AxisValue]:
     return axes if activation in ("", "none") else axes | {"activation": activation}
 
 
-def _fill_result(reading: ToolResult, row: Mapping[str, str]) -> None:
-    reading.arch = tensile_names.architecture(row["solution"])
+def _fill_result(result: ToolResult, row: Mapping[str, str]) -> None:
+    result.arch = tensile_names.architecture(row["solution"])
     with contextlib.suppress(TilewrightError):
-        reading.cu_count = parse_int(row.get("num_cus"), "num-cus") or None
+        result.cu_count = parse_int(row.get("num_cus"), "num-cus") or None
     # A whole timestamp only: a line that is cut off must not give another day.
     if stamp := re.match(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?", row.get("enqueue_time", "")):
         with contextlib.suppress(ValueError):
-            reading.measured_at = dt.datetime.fromisoformat(stamp[0])
-    if row.get("enqueue_time") and not reading.measured_at:
-        reading.assumed = ("An enqueue-time that is not YYYY-MM-DD HH:MM:SS is not used.",)
+            result.measured_at = dt.datetime.fromisoformat(stamp[0])
+    if row.get("enqueue_time") and not result.measured_at:
+        result.assumed = ("An enqueue-time that is not YYYY-MM-DD HH:MM:SS is not used.",)
     verdict = row["validation"].upper()
     if verdict in _FAILURES:
-        reading.fail(_FAILURES[verdict], f"Tensile gave {verdict}")
+        result.fail(_FAILURES[verdict], f"Tensile gave {verdict}")
         return
     if verdict not in ("PASSED", "NO_CHECK"):
         raise TilewrightError(f"cannot read validation {verdict[:40]!r}")
-    reading.time_us = parse_float(row.get("time_us"), "time-us")
-    reading.stated_tflops = parse_float(row.get("gflops"), "gflops") / 1e3
-    if math.isnan(reading.time_us):  # with SkipSlowSolutionRatio
-        reading.fail(Status.SKIPPED, "Tensile gave nan: it did not time this solution")
+    result.time_us = parse_float(row.get("time_us"), "time-us")
+    result.stated_tflops = parse_float(row.get("gflops"), "gflops") / 1e3
+    if math.isnan(result.time_us):  # with SkipSlowSolutionRatio
+        result.fail(Status.SKIPPED, "Tensile gave nan: it did not time this solution")
 
 
 def _problem(
-    prefix: str, operation: str, sizes: str, bias: str | None, *, gaps: ReadContext
+    prefix: str, operation: str, sizes: str, bias: str | None, *, context: ReadContext
 ) -> Gemm:
     orders = _OPERATION.fullmatch(operation or "")
     if not orders or (sizes or "").count("(") > 1:
@@ -112,7 +112,7 @@ def _problem(
     m, n, batch, k = map(int, match.groups())
     if "Cijk_" not in prefix:
         return Gemm(
-            m, n, k, gaps.dtype(None), tensile_names.blas_layout(orders[1], orders[2]), batch
+            m, n, k, context.dtype(None), tensile_names.blas_layout(orders[1], orders[2]), batch
         )
     try:
         named = tensile_names.variant_columns(prefix)

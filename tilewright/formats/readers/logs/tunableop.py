@@ -1,4 +1,4 @@
-"""PyTorch TunableOp's results: the library versions, then the winner of each GEMM, in ms."""
+"""Reads PyTorch TunableOp's results: library versions, then each GEMM's winner and time in ms."""
 
 import math
 import re
@@ -33,33 +33,33 @@ _COMPLEX = {"c10::complex<float>": "complex64", "c10::complex<double>": "complex
 _VERSIONS = {"ROCM_VERSION": "rocm", "HIPBLASLT_VERSION": "hipblaslt", "PT_VERSION": "pytorch"}
 
 
-def parse(path: InputFile, gaps: ReadContext) -> Iterator[ToolResult]:
+def parse(path: InputFile, context: ReadContext) -> Iterator[ToolResult]:
     stated: dict[str, str] = {}
     for number, line in enumerate(read_lines(path), 1):
         if validator := _VALIDATOR.match(line):
             stated[validator[1].upper()] = validator[2]
         elif row := _ROW.match(line):
-            reading = ToolResult(number, line, family="tunableop", arch=stated.get("GCN_ARCH_NAME"))
+            result = ToolResult(number, line, family="tunableop", arch=stated.get("GCN_ARCH_NAME"))
             versions = (f"{name}-{stated[key]}" for key, name in _VERSIONS.items() if key in stated)
-            reading.version = next(versions, None)
-            with reading.capture_errors():
+            result.version = next(versions, None)
+            with result.capture_errors():
                 _fill_result(
-                    reading, csv_lines.split_cells(line.lstrip("# |"), row[1] or row[2] or ",")
+                    result, csv_lines.split_cells(line.lstrip("# |"), row[1] or row[2] or ",")
                 )
-            yield reading
+            yield result
 
 
-def _fill_result(reading: ToolResult, cells: Sequence[str]) -> None:
+def _fill_result(result: ToolResult, cells: Sequence[str]) -> None:
     if len(cells) == 2 or (len(cells) > 2 and cells[2].startswith(("BLAS_PARAMS", "- {"))):
         raise OmittedResult("GEMMs that have not been tuned")
     if len(cells) < 4:
         raise TilewrightError("the row ends before its time")
     op, sizes, solution, milliseconds = cells[:4]
-    reading.problem = _problem(op.lower(), sizes.lower())
-    reading.kernel, reading.axes = solution, {"solution": solution}
-    reading.time_us = parse_ms_as_us(milliseconds)
-    if math.isinf(reading.time_us):
-        reading.fail(Status.CRASHED, "TunableOp gave inf: no solution was timed")
+    result.problem = _problem(op.lower(), sizes.lower())
+    result.kernel, result.axes = solution, {"solution": solution}
+    result.time_us = parse_ms_as_us(milliseconds)
+    if math.isinf(result.time_us):
+        result.fail(Status.CRASHED, "TunableOp gave inf: no solution was timed")
 
 
 def _problem(op: str, sizes: str) -> Gemm:

@@ -92,7 +92,7 @@ def test_failures_and_other_routines(read):
     )
     assert results.frame["status"].to_list() == ["ok", "crashed", "crashed", "wrong"]
     assert set(results.frame["dtype"]) == {"fp32"}
-    assert results.passed_over == {"other routines": 2}
+    assert results.omitted == {"other routines": 2}
 
 
 def test_names_of_solutions_in_a_file_beside_it(read, write):

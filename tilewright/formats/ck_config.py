@@ -1,4 +1,9 @@
-"""Composable Kernel's Tile Engine config: a JSON file with the values of sixteen axes."""
+"""Reads a Composable Kernel (CK) Tile Engine config, and lists the combinations CK can build.
+
+The config is a JSON file with the values of sixteen axes. The feasible set is held as factors:
+independent tables whose cross product may be too large to list. CK makes further checks for vector
+loads and for single ops, so it may still refuse a row.
+"""
 
 import json
 import math
@@ -16,7 +21,46 @@ import polars as pl
 from tilewright.core.dtypes import element_bytes, parse_dtype
 from tilewright.core.errors import TilewrightError, unknown_name_error
 
-# MERGED: A feasible set held as independent tables, whose cross product may be too large to list.
+_AxisValues = Mapping[str, Sequence[Any]]  # each axis's values, in ascending order
+_Mnk = tuple[int, int, int]
+
+_FREE_AXES = ("epilogue", "pad_m", "pad_n", "pad_k", "persistent")
+_INTRAWAVE_ONLY = ("compv3", "compv4")
+_DOUBLE_BUFFERED = ("compv4", "preshufflev2")
+_MAX_TILINGS = 20_000_000
+
+_GFX9_WARPS = ((1, 4, 1), (2, 2, 1), (4, 1, 1))
+_GFX12_WARPS = ((2, 4, 1), (1, 8, 1), (8, 1, 1), (4, 2, 1))
+_HALF = ((32, 32, 8), (16, 16, 16), (32, 32, 16), (16, 16, 32), (64, 4, 16))
+_BYTE_90A = ((32, 32, 16), (32, 32, 32))
+_BYTE_942 = (*_BYTE_90A, (16, 16, 32), (16, 16, 64))
+_BYTE_950 = (*_BYTE_942, (16, 16, 128), (32, 32, 64))
+
+# LDS in KiB, warp layouts, and the warp tiles of each dtype.
+_ARCHITECTURES: Mapping[str, tuple[int, Sequence[_Mnk], Mapping[str, Sequence[_Mnk]]]] = {
+    "gfx90a": (64, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_90A, "bf8": _BYTE_90A}),
+    "gfx942": (64, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_942, "bf8": _BYTE_942}),
+    "gfx950": (
+        160, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_950, "bf8": _BYTE_950},
+    ),
+    "gfx1201": (64, _GFX12_WARPS, {"fp16": ((16, 16, 16),)}),
+}  # fmt: skip
+
+_SECTIONS: Mapping[str, Mapping[str, type]] = {
+    "tile_config": {f"{part}_{x}": int for part in ("tile", "warp", "warp_tile") for x in "mnk"},
+    "trait_config": {
+        "pipeline": str, "epilogue": str, "scheduler": str,
+        "pad_m": bool, "pad_n": bool, "pad_k": bool, "persistent": bool,
+    },
+}  # fmt: skip
+CK_AXES = tuple(axis for section in _SECTIONS.values() for axis in section)
+
+_MAX_SIZE = 2**20
+_EXPECTED_VALUE: Mapping[type, str] = {
+    int: f"a whole number from 1 to {_MAX_SIZE:,}",
+    str: "a name in quotes",
+    bool: "true or false, without quotes",
+}
 
 
 def _count_rows(factors: Sequence[pl.DataFrame]) -> int:
@@ -24,9 +68,9 @@ def _count_rows(factors: Sequence[pl.DataFrame]) -> int:
 
 
 def _sample_rows(factors: Sequence[pl.DataFrame], size: int, seed: int) -> pl.DataFrame:
-    """`size` different rows of the product, and one more for each level that those miss.
+    """Return `size` distinct rows of the product, plus one for each axis value that those miss.
 
-    The product is cut into `size` equal runs and each gives a row, so no region is left out.
+    The product is cut into `size` equal ranges and each gives one row, so no region is left out.
     """
     count = _count_rows(factors)
     if size >= count:
@@ -65,40 +109,9 @@ def _rows_of_missing_levels(
                 yield number + (position - number // stride % len(factor)) * stride
 
 
-# MERGED: Which combinations of a Tile Engine config's values Composable Kernel can build.
-# MERGED:
-# MERGED: CK makes further checks for vector loads and for single ops, so it may still refuse a row.
-
-_AxisValues = Mapping[str, Sequence[Any]]
-"""The values of each axis, rising."""
-_Mnk = tuple[int, int, int]
-
-_FREE_AXES = ("epilogue", "pad_m", "pad_n", "pad_k", "persistent")
-_INTRAWAVE_ONLY = ("compv3", "compv4")
-_DOUBLE_BUFFERED = ("compv4", "preshufflev2")
-_MAX_TILINGS = 20_000_000
-
-_GFX9_WARPS = ((1, 4, 1), (2, 2, 1), (4, 1, 1))
-_GFX12_WARPS = ((2, 4, 1), (1, 8, 1), (8, 1, 1), (4, 2, 1))
-_HALF = ((32, 32, 8), (16, 16, 16), (32, 32, 16), (16, 16, 32), (64, 4, 16))
-_BYTE_90A = ((32, 32, 16), (32, 32, 32))
-_BYTE_942 = (*_BYTE_90A, (16, 16, 32), (16, 16, 64))
-_BYTE_950 = (*_BYTE_942, (16, 16, 128), (32, 32, 64))
-
-# LDS in KiB, warp layouts, and the warp tiles of each dtype.
-_ARCHITECTURES: Mapping[str, tuple[int, Sequence[_Mnk], Mapping[str, Sequence[_Mnk]]]] = {
-    "gfx90a": (64, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_90A, "bf8": _BYTE_90A}),
-    "gfx942": (64, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_942, "bf8": _BYTE_942}),
-    "gfx950": (
-        160, _GFX9_WARPS, {"fp16": _HALF, "bf16": _HALF, "fp8": _BYTE_950, "bf8": _BYTE_950},
-    ),
-    "gfx1201": (64, _GFX12_WARPS, {"fp16": ((16, 16, 16),)}),
-}  # fmt: skip
-
-
 @dataclass(frozen=True)
 class _ArchLimits:
-    """What one architecture allows for one dtype."""
+    """The LDS size, warp layouts and warp tiles that one architecture allows for one dtype."""
 
     arch: str
     dtype: str
@@ -128,7 +141,7 @@ def _arch_limits(arch: str, dtype: str) -> _ArchLimits:
 
 
 def _feasible_factors(axes: _AxisValues, limits: _ArchLimits | None) -> list[pl.DataFrame]:
-    """Tables whose cross product is the feasible set. Raises if a rule leaves nothing."""
+    """Return tables whose cross product is the feasible set. Raises if a rule leaves no row."""
     free = [pl.DataFrame({axis: axes[axis]}) for axis in _FREE_AXES]
     schedules = _schedules(axes)
     if limits is None:
@@ -152,7 +165,7 @@ def _schedules(axes: _AxisValues) -> pl.DataFrame:
 
 
 def _tilings(axes: _AxisValues, x: str) -> pl.DataFrame:
-    """The ways in which warps and warp tiles divide the tiles along dimension `x`."""
+    """Return each way in which warps and warp tiles divide a tile along dimension `x`."""
     tile, warp, warp_tile = names = f"tile_{x}", f"warp_{x}", f"warp_tile_{x}"
     if len(axes[tile]) * len(axes[warp]) * len(axes[warp_tile]) > _MAX_TILINGS:
         raise TilewrightError(
@@ -160,21 +173,21 @@ def _tilings(axes: _AxisValues, x: str) -> pl.DataFrame:
             "Raise a step or lower a max."
         )
     tiles, warps, warp_tiles = (pl.LazyFrame({name: axes[name]}) for name in names)
-    splits = (
+    tilings = (
         tiles.join(warps.join(warp_tiles, how="cross"), how="cross")
         .filter(pl.col(tile) % (pl.col(warp) * pl.col(warp_tile)) == 0)
         .sort(names)
         .collect()
     )
-    if splits.is_empty():
+    if tilings.is_empty():
         raise _infeasible_error(
             f"no {tile} is a multiple of {warp} * {warp_tile}", "Add one that is"
         )
-    return splits
+    return tilings
 
 
 def _geometry(axes: _AxisValues, pipelines: Sequence[str], limits: _ArchLimits) -> pl.DataFrame:
-    """Tiles, warps, warp tiles and pipelines. LDS keeps these few, whatever the config lists."""
+    """Return the legal tiles, warps, warp tiles and pipelines. The LDS limit keeps them few."""
     parts = []
     for warps, warp_tile in product(
         _allowed_shapes(axes, "warp", limits.warps, limits),
@@ -234,31 +247,15 @@ def _as_axes(part: str, shape: _Mnk) -> dict[str, Any]:
     return {f"{part}_{x}": value for x, value in zip("mnk", shape, strict=True)}
 
 
-def _infeasible_error(rule: str, cure: str) -> TilewrightError:
-    return TilewrightError(f"no row is feasible, because {rule}. {cure}.")
-
-
-_SECTIONS: Mapping[str, Mapping[str, type]] = {
-    "tile_config": {f"{part}_{x}": int for part in ("tile", "warp", "warp_tile") for x in "mnk"},
-    "trait_config": {
-        "pipeline": str, "epilogue": str, "scheduler": str,
-        "pad_m": bool, "pad_n": bool, "pad_k": bool, "persistent": bool,
-    },
-}  # fmt: skip
-CK_AXES = tuple(axis for section in _SECTIONS.values() for axis in section)
-
-_MAX_SIZE = 2**20
-_EXPECTED_VALUE: Mapping[type, str] = {
-    int: f"a whole number from 1 to {_MAX_SIZE:,}",
-    str: "a name in quotes",
-    bool: "true or false, without quotes",
-}
+def _infeasible_error(rule: str, advice: str) -> TilewrightError:
+    return TilewrightError(f"no row is feasible, because {rule}. {advice}.")
 
 
 @dataclass(frozen=True)
 class FeasibleRows:
+    """Every feasible row, or a sample if `count` is larger. Each of `CK_AXES` is a column."""
+
     rows: pl.DataFrame
-    """One column for each of `CK_AXES`. Every feasible row, or a pool of them if `count` is more."""
     count: int
 
 
@@ -271,9 +268,9 @@ def read_ck_config(
     max_rows: int = 1_000_000,
     pool_rows: int = 250_000,
 ) -> FeasibleRows:
-    """The rows that CK's rules allow; with no `arch`, the rules that hold on every device.
+    """Return the rows that CK's rules allow. With no `arch`, only the common rules apply.
 
-    A feasible set of over `max_rows` gives a pool of at least `pool_rows`, drawn with `seed`.
+    A feasible set of over `max_rows` gives a sample of at least `pool_rows`, drawn with `seed`.
     """
     limits = None if arch is None else _arch_limits(arch, dtype)
     try:

@@ -112,7 +112,8 @@ def test_names_and_links_write_nothing_and_lose_nothing(contents, tmp_path):
     ids=range(7),
 )
 def test_limits(contents, monkeypatch, data, message):
-    for name, value in {"_ALWAYS_ALLOWED": 2**16, "MOST_MEMBERS": 5, "LONGEST_LINE": 100}.items():
+    limits = {"_ALWAYS_ALLOWED_BYTES": 2**16, "MAX_ARCHIVE_MEMBERS": 5, "MAX_LINE_LENGTH": 100}
+    for name, value in limits.items():
         monkeypatch.setattr(sources, name, value)
     with pytest.raises(TilewrightError, match=message):
         contents(data)
