@@ -1,4 +1,4 @@
-"""Real faults on this machine's GPU: of ten instances, the third and the fifth go wrong.
+"""Injects real faults on this machine's GPU: of ten instances, the third and the fifth fail.
 
     python -m benchmarks.faults
 
@@ -35,10 +35,10 @@ __global__ void gemm(const float* x, const float* w, float* out, int m, int n, i
 #if CASE == 100
     out += 1LL << 40;
 #elif CASE == 101
-    // Half a minute: far past the timeout, yet it frees a device on which a kill would not.
+    // Half a minute: far past the timeout, but finite, in case a kill does not free the device.
     for (long long started = clock64(); clock64() - started < 50000000000LL;) {}
 #elif CASE == 102
-    // The driver sets this aside for every thread that the device can hold.
+    // The driver reserves this for every thread that the device can hold.
     volatile char stack[500000];
     stack[column * k] = 0;
     sum += stack[row * k] * 0.0f;
@@ -79,7 +79,7 @@ def main() -> int:
     device, _ = local_device()
     if device.backend == "cpu":
         sys.exit("This needs a GPU.")
-    target, all_held = identify_target(device.arch, device.cu_count), True
+    target, all_passed = identify_target(device.arch, device.cu_count), True
     with tempfile.TemporaryDirectory() as home:
         os.environ["TILEWRIGHT_HOME"] = home
         files = {"tilewright.toml": SETTINGS, "faulty.cpp": SOURCE, "faulty.py": DESCRIPTION}
@@ -95,8 +95,8 @@ def main() -> int:
             failed = {row["config"]["case"]: row for row in rows if row["status"] != "ok"}
             for case, row in failed.items():
                 print(f"  case {case}: {row['status']}: {row['error']}")
-            all_held &= statuses["ok"] == 8 and set(failed) == set(faults)
-    return 0 if all_held else 1
+            all_passed &= statuses["ok"] == 8 and set(failed) == set(faults)
+    return 0 if all_passed else 1
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""What the fleet itself costs for one plan: everything but the timing.
+"""Measures the fleet's overhead for one plan: everything but the timing of kernels.
 
     python -m benchmarks.fleet_dispatch [--instances 8000] [--workers 2] [--rows-a-reply 30]
 
 It starts `redis-server` on loopback, and real Celery workers. Their devices are stand-ins that
 answer at once with made-up rows of the real size, which go into a scratch journal and nowhere else.
-The peer is the same stand-in writing to the journal directly, in this process.
+The baseline is the same stand-in writing to the journal directly, in this process.
 """
 
 import argparse
@@ -41,38 +41,45 @@ from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.timing import Outcome
 
 TARGET, FAMILY = BUILT_IN_TARGETS["gfx942"], BUILT_IN_FAMILIES["triton_splitk"]
-TERMS = WorkerRequirements(TARGET, {}, {FAMILY.name: "synthetic"})
+REQUIREMENTS = WorkerRequirements(TARGET, {}, {FAMILY.name: "synthetic"})
 DEVICE = DeviceInfo(
-    "hip", "Stand-in", TARGET.arch, TARGET.cu_count, 0, "none", "none", TERMS.versions
+    "hip", "Stand-in", TARGET.arch, TARGET.cu_count, 0, "none", "none", REQUIREMENTS.versions
 )
-EMPTY = Plan(dt.date(2026, 1, 1), TARGET, ())
-MADE_UP = Outcome(Status.OK, None, (101.234, 102.345, 103.456), 1e-4, 2)
-CONFIGS_A_PROBLEM, REPEATS = 16, 5
+EMPTY_PLAN = Plan(dt.date(2026, 1, 1), TARGET, ())
+FAKE_OUTCOME = Outcome(Status.OK, None, (101.234, 102.345, 103.456), 1e-4, 2)
+CONFIGS_PER_PROBLEM, REPEATS = 16, 5
 
 
-class InstantDeputy:
+class InstantProcess:
+    """Stands in for a `WorkerProcess`, and returns made-up rows at once."""
+
     def __init__(self, rows_a_reply: int, *_: object) -> None:
         self._step = rows_a_reply
 
-    def survey(self) -> dict[str, Any]:
-        facts = {"arch": TARGET.arch, "cu_count": TARGET.cu_count, "versions": TERMS.versions}
+    def probe_host(self) -> dict[str, Any]:
+        facts = {
+            "arch": TARGET.arch,
+            "cu_count": TARGET.cu_count,
+            "versions": REQUIREMENTS.versions,
+        }
         return {"devices": [DEVICE.name], **facts}
 
-    def time(self, plan: str, limits: Timeouts) -> Iterator[list[Row]]:
+    def time_plan(self, plan: str, timeouts: Timeouts) -> Iterator[list[Row]]:
         instances = list(map(Instance.from_json, json.loads(plan)["instances"]))
-        for at in range(0, len(instances), self._step):
+        for start in range(0, len(instances), self._step):
             yield [
-                journal_row(EMPTY, DEVICE, one, MADE_UP) for one in instances[at : at + self._step]
+                journal_row(EMPTY_PLAN, DEVICE, instance, FAKE_OUTCOME)
+                for instance in instances[start : start + self._step]
             ]
 
     def close(self) -> None:
         pass
 
 
-def work(url: str, rows_a_reply: int) -> None:
+def run_instant_worker(url: str, rows_a_reply: int) -> None:
     os.environ[BROKER_URL_VARIABLE] = url
     with patch(
-        "tilewright.gpu_runner.fleet.worker.WorkerProcess", partial(InstantDeputy, rows_a_reply)
+        "tilewright.gpu_runner.fleet.worker.WorkerProcess", partial(InstantProcess, rows_a_reply)
     ):
         run_worker(TARGET.name)
 
@@ -87,18 +94,18 @@ def fleet(workers: int, rows_a_reply: int) -> Iterator[Broker]:
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
         stack.callback(server.terminate)
-        await_members(broker, 0)
+        wait_for_workers(broker, 0)
         for _ in range(workers):
             worker = multiprocessing.get_context("spawn").Process(
-                None, work, args=(url, rows_a_reply)
+                None, run_instant_worker, args=(url, rows_a_reply)
             )
             worker.start()
             stack.callback(worker.kill)
-        await_members(broker, workers)
+        wait_for_workers(broker, workers)
         yield broker
 
 
-def await_members(broker: Broker, count: int) -> None:
+def wait_for_workers(broker: Broker, count: int) -> None:
     for _ in range(1200):
         with suppress(BrokerError):
             if len(list_workers(broker)) == count:
@@ -112,19 +119,19 @@ def sample_plan(count: int) -> Plan:
     while len(instances) < count:
         sizes = "x".join(str(rng.randrange(512, 8192, 64)) for _ in "mnk")
         problem = parse_problem(f"gemm:fp16:rcr:{sizes}")
-        for config in rng.sample(FAMILY.configs(problem, TARGET), CONFIGS_A_PROBLEM):
+        for config in rng.sample(FAMILY.configs(problem, TARGET), CONFIGS_PER_PROBLEM):
             instances[Instance(problem, FAMILY.name, config)] = None
-    return Plan(EMPTY.date, TARGET, tuple(instances)[:count])
+    return Plan(EMPTY_PLAN.date, TARGET, tuple(instances)[:count])
 
 
-def directly(plan: Plan, rows_a_reply: int, output: Path) -> None:
-    with open_journal(output, plan, TERMS.versions) as journal:
-        for rows in InstantDeputy(rows_a_reply).time(plan.to_text(), Timeouts()):
+def write_directly(plan: Plan, rows_a_reply: int, output: Path) -> None:
+    with open_journal(output, plan, REQUIREMENTS.versions) as journal:
+        for rows in InstantProcess(rows_a_reply).time_plan(plan.to_text(), Timeouts()):
             journal.append_rows(rows)
 
 
 def median_cost(run: Callable[[Path], object], count: int) -> tuple[float, float]:
-    """Seconds of wall time, and of this process's CPU."""
+    """Return the wall seconds of the median run, and this process's CPU seconds in it."""
     costs = []
     for _ in range(REPEATS):
         with tempfile.TemporaryDirectory() as scratch:
@@ -146,10 +153,10 @@ def main() -> None:
         parser.add_argument(flag, type=int, default=default)
     arguments = parser.parse_args()
     plan = sample_plan(count := arguments.instances)
-    local_s, _ = median_cost(partial(directly, plan, arguments.rows_a_reply), count)
+    local_s, _ = median_cost(partial(write_directly, plan, arguments.rows_a_reply), count)
     with fleet(arguments.workers, arguments.rows_a_reply) as broker:
         before = redis_totals(broker)
-        run = partial(run_on_fleet, broker, plan, terms=TERMS, limits=Timeouts())
+        run = partial(run_on_fleet, broker, plan, requirements=REQUIREMENTS, timeouts=Timeouts())
         fleet_s, cpu_s = median_cost(run, count)
         pairs = zip(before, redis_totals(broker), strict=True)
         redis_s, traffic = ((after - start) / REPEATS for start, after in pairs)

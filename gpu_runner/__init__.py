@@ -1,1 +1,1 @@
-"""Checks and times a plan's instances. Needs only NumPy and what one back end imports."""
+"""Checks and times a plan's instances. It needs only NumPy and the packages of one back end."""

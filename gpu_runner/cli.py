@@ -1,4 +1,4 @@
-"""`tilewright-runner`: time a plan on this machine's devices, appending JSON Lines."""
+"""The `tilewright-runner` command, which times a plan on this machine's devices."""
 
 import argparse
 import sys
@@ -36,11 +36,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "-o", "--output", type=Path, help="JSON Lines to append to (default: PLAN.results.jsonl)"
     )
-    for flag, default, what in (
+    for flag, default, subject in (
         ("--timeout", Timeouts.timeout_s, "one instance"),
         ("--build-timeout", Timeouts.build_timeout_s, "one build of a kernel"),
     ):
-        text = f"give up on {what} after this long (default: %(default)g)"
+        text = f"give up on {subject} after this long (default: %(default)g)"
         parser.add_argument(
             flag, type=_positive_number, default=default, metavar="SECONDS", help=text
         )
@@ -53,14 +53,14 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     log_to_stderr()
     arguments = _parser().parse_args(argv)
-    limits = Timeouts(
+    timeouts = Timeouts(
         arguments.timeout, arguments.build_timeout, deadline_in(arguments.max_minutes)
     )
     try:
         with sigterm_as_interrupt():
             plan = read_plan(arguments.plan)
             output = arguments.output or arguments.plan.with_suffix(".results.jsonl")
-            statuses = run_plan(plan, output, limits)
+            statuses = run_plan(plan, output, timeouts)
     except (TilewrightError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\n{STOPPED_MESSAGE}", file=sys.stderr)
         return 1
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    if limits.expired:
+    if timeouts.expired:
         summary = f"{counts or 'Nothing was timed'}. Time is up; the same command times any rest"
     else:
         summary = counts or "Nothing was left to time"

@@ -1,9 +1,9 @@
-"""What each kind of own family provides."""
+"""The interface that users' kernels and users' programs both implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from tilewright.core.families import UserFamily
+from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.backends.base import Backend
@@ -13,30 +13,33 @@ from tilewright.gpu_runner.timing import TimingUpdate
 
 
 class FamilyProvider(ABC):
-    """Making one checks its table, and neither reads nor runs any other file of the user's."""
+    """Describes, builds and times one family from the settings.
+
+    The constructor checks the family's table. It reads and runs none of the user's other files.
+    """
 
     backends: tuple[str, ...]
 
-    def __init__(self, entry: FamilySettings) -> None:
-        self.entry = entry
+    def __init__(self, settings: FamilySettings) -> None:
+        self.settings = settings
 
     @property
     @abstractmethod
-    def family(self) -> UserFamily:
-        """Its axes and legality. This needs no device."""
+    def family(self) -> Family:
+        """The family's axes and legality rules. This needs no device."""
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of its description, which is the same on every host that has the same one."""
+        """A hash of the family's definition, equal on all hosts that have the same definition."""
 
     @abstractmethod
     def version(self, backend: str) -> str:
-        """The software that this host would time on that back end."""
+        """Return the version of the software that this host would time on `backend`."""
 
     @abstractmethod
     def jobs(self, instances: Sequence[Instance], target: Target) -> Sequence[BuildJob]:
-        """What must be built before `instances` are timed."""
+        """Return the builds that `instances` need before they can be timed."""
 
     @abstractmethod
     def time_problem(

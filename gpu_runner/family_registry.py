@@ -1,92 +1,98 @@
-"""Every family that a host knows: the built-in ones, and those of its settings.
+"""Looks up families by name: the built-in ones, and those that the settings declare.
 
-Nothing is registered or cached outside a `FamilyRegistry`, so two workspaces never see each other's.
+There is no global registry, so two workspaces never see each other's families. Listing names
+imports no NumPy and no back end, which keeps the read-only commands quick to start.
 """
 
 from collections.abc import Container, Iterator, Mapping
 from copy import copy
-from importlib import import_module
-from pathlib import Path
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
 from tilewright.core.errors import unknown_name_error
 from tilewright.core.families import Family
-from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
-from tilewright.gpu_runner.family_provider import FamilyProvider
-from tilewright.gpu_runner.settings_file import FamilySettings, find_settings, read_family_settings
+from tilewright.gpu_runner.settings_file import FamilySettings, SettingsFile
 
-_KINDS = {
-    "triton": ("tilewright.gpu_runner.user_kernels.providers", "TritonProvider"),
-    "source": ("tilewright.gpu_runner.user_kernels.providers", "SourceProvider"),
-    "program": ("tilewright.gpu_runner.programs.provider", "ProgramProvider"),
-}
+if TYPE_CHECKING:
+    from tilewright.gpu_runner.family_provider import FamilyProvider
+
+_KINDS = ("triton", "source", "program")
 
 
 class FamilyRegistry(Mapping[str, Family]):
-    """A user's file runs only when its family is first looked up, and names need no look-up."""
+    """Maps names to families. A user's Python file runs only when its family is looked up."""
 
-    def __init__(self, settings: Path | None) -> None:
-        entries = read_family_settings(settings) if settings else []
-        self.providers: Mapping[str, FamilyProvider] = {
-            entry.name: _open_provider(entry) for entry in entries
-        }
+    def __init__(self, settings_file: SettingsFile | None) -> None:
+        self.settings_file = settings_file
+        declared = settings_file.families() if settings_file else []
+        self._declared = {settings.name: settings for settings in declared}
+
+    @cached_property
+    def providers(self) -> Mapping[str, "FamilyProvider"]:
+        """The provider of each of the user's families. The first use checks all their tables."""
+        return {name: _open_provider(settings) for name, settings in self._declared.items()}
 
     def __getitem__(self, name: str) -> Family:
-        return self.providers[name].family if name in self.providers else BUILT_IN_FAMILIES[name]
+        return self.providers[name].family if name in self._declared else BUILT_IN_FAMILIES[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.providers or name in BUILT_IN_FAMILIES
+        return name in self._declared or name in BUILT_IN_FAMILIES
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*BUILT_IN_FAMILIES, *self.providers])
+        return iter([*BUILT_IN_FAMILIES, *self._declared])
 
     def __len__(self) -> int:
-        return len(BUILT_IN_FAMILIES) + len(self.providers)
+        return len(BUILT_IN_FAMILIES) + len(self._declared)
 
     def parse(self, text: str) -> str:
+        """Return the name of the family that the user typed, or raise if there is none."""
         if (name := text.strip().lower()) not in self:
             raise unknown_name_error("family", text, self)
         return name
 
     def restricted_to(self, names: Container[str]) -> Self:
-        """Without the user's other families, whose edits and mistakes then cannot touch a run."""
-        fewer = copy(self)
-        fewer.providers = {name: own for name, own in self.providers.items() if name in names}
-        return fewer
+        """Return a copy without the user's other families, whose files then cannot affect a run."""
+        subset = copy(self)
+        subset.providers = {name: self.providers[name] for name in self.providers if name in names}
+        subset._declared = {name: self._declared[name] for name in subset.providers}
+        return subset
 
     def names_on(self, target: Target) -> list[str]:
-        return [*(family.name for family in families_for(target)), *self._own_on(target.backend)]
+        """Return the names of the families that `target`'s back end runs."""
+        built_in = (family.name for family in families_for(target))
+        return [*built_in, *self._providers_on(target.backend)]
 
     def fingerprints(self, backend: str | None) -> dict[str, str]:
-        return {name: own.fingerprint for name, own in self._own_on(backend).items()}
+        """Return the fingerprint of each of the user's families that runs on `backend`."""
+        providers = self._providers_on(backend)
+        return {name: provider.fingerprint for name, provider in providers.items()}
 
     def user_versions(self, backend: str) -> dict[str, str]:
-        return {name: own.version(backend) for name, own in self._own_on(backend).items()}
+        """Return this host's version of each of the user's families that runs on `backend`."""
+        providers = self._providers_on(backend)
+        return {name: provider.version(backend) for name, provider in providers.items()}
 
-    def refusal(self, instance: Instance, target: Target) -> str | None:
-        """Why this host must not run the instance on `target`, or None."""
-        if own := self._own_on(target.backend).get(instance.family):
-            return own.family.rejection_reason(instance.problem, instance.config, target)
-        if family := BUILT_IN_FAMILIES.get(instance.family):
-            return family.why_unsupported(instance.problem, instance.config)
-        return f"this runner has no family {instance.family}"
-
-    def _own_on(self, backend: str | None) -> dict[str, FamilyProvider]:
-        return {name: own for name, own in self.providers.items() if backend in own.backends}
+    def _providers_on(self, backend: str | None) -> dict[str, "FamilyProvider"]:
+        providers = self.providers.items()
+        return {name: provider for name, provider in providers if backend in provider.backends}
 
 
 def host_families() -> FamilyRegistry:
-    """The families of this process's folder and home, which its children share. Read afresh."""
-    return FamilyRegistry(find_settings())
+    """Read the families from the settings in the current folder or the home. Nothing is cached."""
+    return FamilyRegistry(SettingsFile.of_host())
 
 
-def _open_provider(entry: FamilySettings) -> FamilyProvider:
-    if (kind := entry.table.get("kind")) is None:
-        raise entry.error(f"It needs a kind: one of {', '.join(_KINDS)}")
-    if str(kind) not in _KINDS:
-        raise entry.error(unknown_name_error("kind", str(kind), _KINDS), "kind")
-    module, name = _KINDS[kind]
-    own: FamilyProvider = getattr(import_module(module), name)(entry)
-    return own
+def _open_provider(settings: FamilySettings) -> "FamilyProvider":
+    if (kind := settings.table.get("kind")) is None:
+        raise settings.error(f"It needs a kind: one of {', '.join(_KINDS)}")
+    if kind not in _KINDS:
+        raise settings.error(unknown_name_error("kind", str(kind), _KINDS), "kind")
+    if kind == "program":
+        from tilewright.gpu_runner.programs.provider import ProgramProvider
+
+        return ProgramProvider(settings)
+    from tilewright.gpu_runner.user_kernels.providers import SourceProvider, TritonProvider
+
+    return TritonProvider(settings) if kind == "triton" else SourceProvider(settings)

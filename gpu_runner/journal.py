@@ -1,4 +1,7 @@
-"""The runner's output: JSON Lines in the native table's columns, appended as results come."""
+"""The runner's output: a JSON Lines file in the native table's columns, with one row per instance.
+
+Rows are appended as they come, from this host's devices or from a remote runner's journal.
+"""
 
 import fcntl
 import json
@@ -24,7 +27,7 @@ from tilewright.gpu_runner.timing import Outcome
 
 _HEADER = format_header("results", RESULTS_VERSION)
 _LINE_PREFIX = json.dumps(_HEADER)[:-1].encode()
-_SYNC_INTERVAL_S = 10.0  # a write outlives its process; only a power cut needs the sync
+_SYNC_INTERVAL_S = 10.0  # writes survive a kill; the sync guards only against a power cut
 
 Row = dict[str, Any]
 
@@ -57,32 +60,34 @@ def journal_row(plan: Plan, device: DeviceInfo, instance: Instance, outcome: Out
 
 
 class Journal:
+    """An open, locked journal. Get one from `open_journal`."""
+
     def __init__(self, file: FileIO, plan: Plan, versions: Mapping[str, str]) -> None:
-        self._file, self._synced = file, time.monotonic()
-        self._held: set[tuple[str, str, str]] = set()
-        proven = None
+        self._file, self._synced_at = file, time.monotonic()
+        self._keys: set[tuple[str, str, str]] = set()
+        last_good_row = None
         for row, key in _recover_rows(file):
             if (row["date"], row["target"]) == (str(plan.date), plan.target.name) and (
                 not versions or row["version"] == versions.get(row["family"])
             ):
-                self._held.add(key)
-                proven = row if row["status"] == Status.OK else proven
-        self.proven = Instance.from_json(proven) if proven else None  # the latest that worked
+                self._keys.add(key)
+                last_good_row = row if row["status"] == Status.OK else last_good_row
+        self.last_good_instance = Instance.from_json(last_good_row) if last_good_row else None
 
     def contains(self, instance: Instance) -> bool:
-        """Whether the file had this instance, for this date and version, when it was opened."""
-        return instance.key in self._held
+        """Return whether the file had the instance, for this date and version, when opened."""
+        return instance.key in self._keys
 
     def append_rows(self, rows: Iterable[Row]) -> None:
-        """If the disk fills, the file keeps the whole lines that fitted."""
+        """Append the rows. If the disk fills, keep the whole lines that fitted, and raise."""
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()
         size, written = self._file.seek(0, os.SEEK_END), 0
         try:
             while written < len(data):
                 written += self._file.write(data[written:])
-            if time.monotonic() - self._synced > _SYNC_INTERVAL_S:
+            if time.monotonic() - self._synced_at > _SYNC_INTERVAL_S:
                 os.fsync(self._file.fileno())
-                self._synced = time.monotonic()
+                self._synced_at = time.monotonic()
         except OSError as error:
             with suppress(OSError):
                 self._file.truncate(size + data.rfind(b"\n", 0, written) + 1)
@@ -94,7 +99,7 @@ class Journal:
 
 @contextmanager
 def open_journal(path: Path, plan: Plan, versions: Mapping[str, str]) -> Iterator[Journal]:
-    """Only rows of `versions` count as done, or any if that is empty."""
+    """Open and lock a journal. Only rows of `versions` count as done, or all if it is empty."""
     if path.exists() and not path.is_file():
         raise TilewrightError(f"{path} is not a plain file, which a rerun must read. Name one.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -109,8 +114,12 @@ def open_journal(path: Path, plan: Plan, versions: Mapping[str, str]) -> Iterato
         os.fsync(file.fileno())
 
 
+def _instance_key(row: Row) -> tuple[str, str, str]:
+    return row["problem"], row["family"], Config.of(row["config"]).key
+
+
 def _recover_rows(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
-    """The rows already written, with their keys. A last line that a kill cut short is removed."""
+    """Return the existing rows with their keys, and remove a last line that a kill cut short."""
     file.seek(0)
     *lines, tail = file.readall().split(b"\n")
     rows = []
@@ -120,7 +129,7 @@ def _recover_rows(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
             check_format_header(row, "results", RESULTS_VERSION, file.name)
             if not row.keys() >= {"date", "target", "version", "status"}:
                 raise ValueError
-            rows.append((row, (row["problem"], row["family"], Config.of(row["config"]).key)))
+            rows.append((row, _instance_key(row)))
         if not _LINE_PREFIX.startswith(tail[: len(_LINE_PREFIX)]):
             raise ValueError
     except (ValueError, KeyError, TypeError):
@@ -131,19 +140,17 @@ def _recover_rows(file: FileIO) -> list[tuple[Row, tuple[str, str, str]]]:
     return rows
 
 
-# MERGED: Brings rows that another process timed into a journal, each instance once.
-
-
 class ResultCollector:
+    """Appends rows that another process timed to a journal, each instance once."""
+
     def __init__(self, journal: Journal, missing: list[Instance], progress: Progress) -> None:
         self._journal, self._progress = journal, progress
         self.missing = {instance.key: instance for instance in missing}
         self.statuses: Counter[str] = Counter()
 
     def add_rows(self, rows: Iterable[Row]) -> None:
-        """Work that was given up for lost may yet come back, so the first row wins."""
-        keyed = (((r["problem"], r["family"], Config.of(r["config"]).key), r) for r in rows)
-        if new := [row for key, row in keyed if self.missing.pop(key, None)]:
+        """Append the rows that are still missing. A worker presumed lost may send duplicates."""
+        if new := [row for row in rows if self.missing.pop(_instance_key(row), None)]:
             self._journal.append_rows(new)
             self.statuses.update(row["status"] for row in new)
             self._progress.advance(len(new))
@@ -160,18 +167,19 @@ def open_collector(
 
 
 class JournalTail:
-    """Reads a runner's output while it grows."""
+    """Reads the journal of another process while it grows."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
 
     def new_rows(self) -> list[Row]:
+        """Return the complete rows that were written since the last call."""
         try:
             with self._path.open("rb") as file:  # NFS shows new data only to a new open
                 file.seek(self._offset)
                 data = file.read()
         except FileNotFoundError:
             return []
-        whole = data[: data.rfind(b"\n") + 1]
-        self._offset += len(whole)
-        return [json.loads(line) for line in whole.splitlines()]
+        complete = data[: data.rfind(b"\n") + 1]
+        self._offset += len(complete)
+        return [json.loads(line) for line in complete.splitlines()]

@@ -1,4 +1,4 @@
-"""How long an instance, a build and a whole run may take, and what else stops a run."""
+"""Time limits for an instance, a build and a whole run, and stopping a run on SIGTERM."""
 
 import signal
 import time
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-STOPPED_MESSAGE = "Stopped. What was timed is saved, and the same command times the rest."
+RESUME_HINT = "What was timed is saved, and the same command times the rest."
+STOPPED_MESSAGE = f"Stopped. {RESUME_HINT}"
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Timeouts:
 
     @property
     def expired(self) -> bool:
+        """Whether the run's deadline has passed."""
         return self.deadline is not None and time.monotonic() >= self.deadline
 
 
@@ -26,9 +28,9 @@ def deadline_in(minutes: float | None) -> float | None:
 
 @contextmanager
 def sigterm_as_interrupt() -> Iterator[None]:
-    """Make a scheduler's SIGTERM act as Ctrl-C does. For a command's main thread."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Make a scheduler's SIGTERM raise KeyboardInterrupt. Use it only in the main thread."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous)

@@ -1,1 +1,1 @@
-"""Timing on other machines: workers on a Celery queue, and jobs behind a launcher."""
+"""Times plans on other machines: workers take shards from Celery queues on a Redis server."""

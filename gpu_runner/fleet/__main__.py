@@ -1,4 +1,4 @@
-"""`python -m gpu_runner.fleet`: `tilewright worker` for a host with only the runner's packages."""
+"""`python -m gpu_runner.fleet`: runs `tilewright worker` with only the runner's packages."""
 
 import argparse
 import sys

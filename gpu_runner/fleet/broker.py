@@ -1,4 +1,4 @@
-"""The Redis server that joins a coordinator to its workers, and the secret in its URL."""
+"""Connects to the Redis server that a fleet shares, and keeps its password out of messages."""
 
 import os
 import re
@@ -23,12 +23,12 @@ _TIMEOUTS = {"socket_connect_timeout": 3, "socket_timeout": 5, "socket_keepalive
 
 
 class BrokerError(TilewrightError):
-    """The broker cannot be reached, or turned a request down."""
+    """The broker cannot be reached, or refused a request."""
 
 
 @dataclass(frozen=True)
 class Broker:
-    """The URL is taken apart here, so no library is ever given one that it could log."""
+    """A Redis server's address and credentials. No library gets the URL, which it might log."""
 
     host: str
     port: int
@@ -49,7 +49,7 @@ class Broker:
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """No message quotes the URL: in one that is malformed, any part may be the password."""
+        """Parse a URL. Errors never quote it, since any part of a bad one may be the password."""
         try:
             parts = urlsplit(url)
             port = 6379 if parts.port is None else parts.port
@@ -60,8 +60,8 @@ class Broker:
                 raise ValueError
         except ValueError:
             raise TilewrightError(
-                f"{BROKER_URL_VARIABLE} is not of the form {_URL_FORM}. In a password, write / as %2F, "
-                "? as %3F, # as %23 and @ as %40."
+                f"{BROKER_URL_VARIABLE} is not of the form {_URL_FORM}. In a password, write "
+                "/ as %2F, ? as %3F, # as %23 and @ as %40."
             ) from None
         if options and parts.scheme == "redis":
             raise TilewrightError(
@@ -82,7 +82,7 @@ class Broker:
 
     @cached_property
     def client(self) -> Any:
-        """A connection to Redis itself. Use it inside `reached`."""
+        """A Redis client. Use it inside `translating_errors`."""
         from redis import Redis
         from redis.backoff import NoBackoff
         from redis.retry import Retry
@@ -99,11 +99,11 @@ class Broker:
         )
 
     def celery(self) -> Any:
-        """An app that takes JSON only, and no remote control."""
+        """Return a Celery app that accepts only JSON and has remote control turned off."""
         from celery import Celery
 
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
-            del os.environ[name]  # another project's broker would outrank the settings below
+            del os.environ[name]  # another project's broker would override the settings below
         app = Celery("tilewright", broker=str(self), set_as_current=False, fixups=[])
         app.conf.update(
             broker_user=self.user,
@@ -120,7 +120,7 @@ class Broker:
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
-        """Turn the libraries' errors into one that says what to do, and holds no password."""
+        """Turn Redis and Celery errors into a BrokerError, with advice and no password."""
         from kombu.exceptions import OperationalError
         from redis import AuthenticationError, RedisError
 
@@ -131,29 +131,29 @@ class Broker:
             if self.password:
                 cause = cause.replace(self.password, "...")
             if isinstance(error.__cause__ or error, AuthenticationError):
-                cure = f"Check the user and the password in {BROKER_URL_VARIABLE}"
+                advice = f"Check the user and the password in {BROKER_URL_VARIABLE}"
             elif "CERTIFICATE_VERIFY_FAILED" in cause:
-                cure = f"Name the host as its certificate does, and add ?{_TLS_FILES[0]}=FILE"
+                advice = f"Name the host as its certificate does, and add ?{_TLS_FILES[0]}=FILE"
             else:
-                cure = (
+                advice = (
                     f"Check that Redis runs there, and the scheme and port in {BROKER_URL_VARIABLE}"
                 )
-            raise BrokerError(f"Cannot use the broker at {self}: {cause}. {cure}.") from None
+            raise BrokerError(f"Cannot use the broker at {self}: {cause}. {advice}.") from None
 
 
 def _tls_options(options: dict[str, str]) -> dict[str, Any]:
-    """The server's certificate and name are checked unless the URL says not to."""
-    check = _CERTIFICATE_MODES.get(
+    """Return the TLS options. The server's certificate and name are checked by default."""
+    mode = _CERTIFICATE_MODES.get(
         options.pop("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     )
-    if check is None or options.keys() - _TLS_FILES:
+    if mode is None or options.keys() - _TLS_FILES:
         raise TilewrightError(
-            f"{BROKER_URL_VARIABLE} takes only the options {', '.join(_TLS_FILES)} and ssl_cert_reqs, "
-            "which is required or none."
+            f"{BROKER_URL_VARIABLE} takes only the options {', '.join(_TLS_FILES)} and "
+            "ssl_cert_reqs, which is required or none."
         )
     for name, path in options.items():
         if not (Path(path).is_file() and os.access(path, os.R_OK)):
             raise TilewrightError(
                 f"Cannot read the file that {name} names in {BROKER_URL_VARIABLE}."
             )
-    return {**options, "ssl_cert_reqs": check, "ssl_check_hostname": check == ssl.CERT_REQUIRED}
+    return {**options, "ssl_cert_reqs": mode, "ssl_check_hostname": mode == ssl.CERT_REQUIRED}

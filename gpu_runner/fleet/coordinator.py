@@ -1,6 +1,7 @@
-"""The coordinator's side: hands out a plan's shards, and sees that each is done."""
+"""Splits a plan into shards, sends them to workers, and resends whatever is lost."""
 
 import heapq
+import math
 import time
 import uuid
 from collections import Counter, defaultdict, deque
@@ -10,42 +11,42 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import ceil_div
 from tilewright.core.instances import Instance
 from tilewright.core.log import log
 from tilewright.core.ops.base import Problem
 from tilewright.core.plans import Plan
+from tilewright.gpu_runner.fleet import protocol
 from tilewright.gpu_runner.fleet.broker import Broker
 from tilewright.gpu_runner.fleet.discovery import WorkerRequirements, no_worker_error
-from tilewright.gpu_runner.fleet.protocol import (
-    HEARTBEAT_S,
-    HEARTBEAT_TIMEOUT_S,
-    PROTOCOL_VERSION,
-    TIME_TASK,
-    Reply,
-    RunChannel,
-    TaskSender,
-    WorkerInfo,
-    list_workers,
-    target_queue,
-    worker_queue,
-)
+from tilewright.gpu_runner.fleet.protocol import Reply, RunChannel, TaskSender, WorkerInfo
 from tilewright.gpu_runner.journal import ResultCollector, open_collector
-from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.gpu_runner.timeouts import RESUME_HINT, Timeouts
 
-# MERGED: Cuts a plan into the pieces that workers take.
-
-_MAX_SHARD_INSTANCES = 10_000  # instances: a message of about 2 MB
+_SHARDS_PER_WORKER = 2  # more would balance better, but each shard restarts the devices
+_MAX_SHARD_INSTANCES = 10_000  # on average; a message of about 2 MB
+_MAX_LOSSES = 3
+_NO_WORKER_S = protocol.HEARTBEAT_TIMEOUT_S  # long enough for a worker's service to be restarted
+# The time allowed from a shard's leaving a queue to its appearing in a worker's record.
+_IN_TRANSIT_S = 2 * protocol.HEARTBEAT_S
 
 
 @dataclass
 class Shard:
+    """The part of a plan that one worker times in one task."""
+
     instances: list[Instance]
-    losses: int = 0  # how often a worker took it and fell silent
+    losses: int = 0  # how many workers have disappeared while timing it
+
+
+@dataclass
+class _SentShard:
+    shard: Shard
+    worker: str | None  # None if it went to the queue that the target's workers share
+    seen_at: float  # when it was last known to be in a queue or on a worker
 
 
 def split_into_shards(instances: Sequence[Instance], count: int) -> list[Shard]:
-    """About `count` shards of like size.
+    """Split the instances into about `count` shards of similar size.
 
     A problem's instances stay together: they share a reference, and are ranked against each
     other, which is only fair on one device.
@@ -53,7 +54,7 @@ def split_into_shards(instances: Sequence[Instance], count: int) -> list[Shard]:
     by_problem: dict[Problem, list[Instance]] = defaultdict(list)
     for instance in instances:
         by_problem[instance.problem].append(instance)
-    count = min(max(count, ceil_div(len(instances), _MAX_SHARD_INSTANCES)), len(by_problem))
+    count = min(max(count, math.ceil(len(instances) / _MAX_SHARD_INSTANCES)), len(by_problem))
     shards = [Shard([]) for _ in range(count)]
     sizes = [(0, position) for position in range(count)]
     for group in sorted(by_problem.values(), key=len, reverse=True):
@@ -63,142 +64,135 @@ def split_into_shards(instances: Sequence[Instance], count: int) -> list[Shard]:
     return shards
 
 
-_SHARDS_PER_WORKER = 2  # more would balance better, but each starts the devices anew
-_MAX_LOSSES = 3
-_RESUME_HINT = "What was timed is saved, and the same command times the rest."
-_IN_TRANSIT_S = 2 * HEARTBEAT_S  # from leaving a queue to being claimed in the roster
-
-
-@dataclass
-class _SentShard:
-    shard: Shard
-    addressee: str | None  # None is any worker of the target
-    seen_at: float  # when it was last known to be in a queue or in a worker's hands
-
-
 def run_on_fleet(
-    broker: Broker, plan: Plan, output: Path, terms: WorkerRequirements, limits: Timeouts
+    broker: Broker, plan: Plan, output: Path, requirements: WorkerRequirements, timeouts: Timeouts
 ) -> Counter[str]:
-    """As `run_plan`, on the workers that meet `terms`."""
+    """Do what `run_plan` does, on the workers that meet `requirements`."""
     with (
-        open_collector(output, plan, terms.versions) as intake,
-        closing(TaskSender(broker)) as queues,
+        open_collector(output, plan, requirements.versions) as collector,
+        closing(TaskSender(broker)) as sender,
     ):
         try:
             with RunChannel(broker, uuid.uuid4().hex) as channel:
-                _Coordinator(broker, queues, channel, intake, plan, terms, limits).run()
+                _Coordinator(broker, sender, channel, collector, plan, requirements, timeouts).run()
         except TilewrightError as error:
-            raise TilewrightError(f"{error}\n{_RESUME_HINT}") from None
-    return intake.statuses
+            raise TilewrightError(f"{error}\n{RESUME_HINT}") from None
+    return collector.statuses
 
 
 @dataclass
 class _Coordinator:
     broker: Broker
-    queues: TaskSender
+    sender: TaskSender
     channel: RunChannel
-    intake: ResultCollector
+    collector: ResultCollector
     plan: Plan
-    terms: WorkerRequirements
-    limits: Timeouts
+    requirements: WorkerRequirements
+    timeouts: Timeouts
 
     def __post_init__(self) -> None:
-        self._waiting: deque[Shard] = deque()
+        self._unsent: deque[Shard] = deque()
         self._sent: dict[str, _SentShard] = {}
-        self._refusals: dict[str, str] = {}
-        self._present: list[WorkerInfo] = []
-        self._called_at = self._staffed_at = time.monotonic()
+        self._excluded: dict[str, str] = {}  # the reason for each worker that gets no more shards
+        self._workers: list[WorkerInfo] = []
+        self._refreshed_at = self._had_worker_at = time.monotonic()
 
     def run(self) -> None:
-        self._call_roll()
-        count = _SHARDS_PER_WORKER * len(self._fit())
-        self._waiting += split_into_shards(list(self.intake.missing.values()), max(1, count))
-        while self._waiting or self._sent:
-            if self.limits.expired:
+        self._refresh_workers()
+        count = max(1, _SHARDS_PER_WORKER * len(self._usable_workers()))
+        self._unsent += split_into_shards(list(self.collector.missing.values()), count)
+        while self._unsent or self._sent:
+            if self.timeouts.expired:
                 return
-            self.channel.renew()
-            self._send()
-            for reply in self.channel.receive(HEARTBEAT_S / 2):
-                self._handle(reply)
-            if time.monotonic() - self._called_at >= HEARTBEAT_S:
-                self._call_roll()
-        if left := [*self.intake.missing.values()]:
+            self.channel.renew_lease()
+            self._send_shards()
+            for reply in self.channel.receive(protocol.HEARTBEAT_S / 2):
+                self._handle_reply(reply)
+            if time.monotonic() - self._refreshed_at >= protocol.HEARTBEAT_S:
+                self._refresh_workers()
+        if untimed := [*self.collector.missing.values()]:
             raise TilewrightError(
                 f"Workers were lost {_MAX_LOSSES} times while they held the same instances, "
-                f"{len(left):,} in all, such as {' '.join(left[0].key)}. "
+                f"{len(untimed):,} in all, such as {' '.join(untimed[0].key)}. "
                 "See the workers' logs: a host may have run out of memory."
             )
 
-    def _fit(self) -> list[str]:
-        return [member.name for member in self._present if member.name not in self._refusals]
+    def _usable_workers(self) -> list[str]:
+        return [worker.name for worker in self._workers if worker.name not in self._excluded]
 
-    def _call_roll(self) -> None:
-        self._present = list_workers(self.broker, self.plan.target.name)
-        self._called_at = now = time.monotonic()
-        for member in self._present:
-            if objection := self.terms.why_unsuitable(member):
-                self._bar(member.name, objection)
-        if self._fit():
-            self._staffed_at = now
-        elif (
-            now - self._staffed_at > HEARTBEAT_TIMEOUT_S
-        ):  # time enough for a service to be restarted
-            raise no_worker_error(self.broker, self.plan.target.name, self._refusals)
-        self._reclaim(now)
+    def _refresh_workers(self) -> None:
+        """List the workers again. Raise if none has been usable for a while."""
+        self._workers = protocol.list_workers(self.broker, self.plan.target.name)
+        self._refreshed_at = now = time.monotonic()
+        for worker in self._workers:
+            if reason := self.requirements.why_unsuitable(worker):
+                self._exclude(worker.name, reason)
+        if self._usable_workers():
+            self._had_worker_at = now
+        elif now - self._had_worker_at > _NO_WORKER_S:
+            raise no_worker_error(self.broker, self.plan.target.name, self._excluded)
+        self._requeue_lost_shards(now)
 
-    def _reclaim(self, now: float) -> None:
-        """Celery would redeliver a dead worker's task after an hour, and then for ever."""
-        held = {member.shard for member in self._present}
-        listening = {None, *(member.name for member in self._present)}
-        addressees = {sent.addressee for sent in self._sent.values()} & listening
-        backed_up = {one for one in addressees if self.queues.length(self._queue(one))}
-        for name, sent in list(self._sent.items()):
-            if name in held or sent.addressee in backed_up:
+    def _requeue_lost_shards(self, now: float) -> None:
+        """Requeue the shards that are neither in a queue nor on a live worker.
+
+        Celery's redelivery is no use here: it waits an hour, and then retries without limit.
+        """
+        in_progress = {worker.shard for worker in self._workers}
+        live = {None, *(worker.name for worker in self._workers)}
+        recipients = {sent.worker for sent in self._sent.values()} & live
+        backlogged = {name for name in recipients if self.sender.queue_length(self._queue(name))}
+        for shard_id, sent in list(self._sent.items()):
+            if shard_id in in_progress or sent.worker in backlogged:
                 sent.seen_at = now
             elif now - sent.seen_at > _IN_TRANSIT_S:
-                self._take_back(name, lost=True)
+                self._requeue_untimed(shard_id, lost=True)
 
-    def _handle(self, reply: Reply) -> None:
-        self.intake.add_rows(reply.rows)
+    def _handle_reply(self, reply: Reply) -> None:
+        self.collector.add_rows(reply.rows)
         if reply.refusal:
-            self._bar(reply.worker, reply.refusal)
+            self._exclude(reply.worker, reply.refusal)
         if reply.last and reply.shard in self._sent:
-            self._take_back(reply.shard, lost=not reply.refusal)
+            self._requeue_untimed(reply.shard, lost=not reply.refusal)
 
-    def _bar(self, worker: str, reason: str) -> None:
-        if worker not in self._refusals:
-            self._refusals[worker] = reason
+    def _exclude(self, worker: str, reason: str) -> None:
+        if worker not in self._excluded:
+            self._excluded[worker] = reason
             log.info(f"Going on without worker {worker}. {reason}")
 
-    def _take_back(self, name: str, lost: bool) -> None:
-        shard = self._sent.pop(name).shard
-        if rest := [one for one in shard.instances if one.key in self.intake.missing]:
+    def _requeue_untimed(self, shard_id: str, lost: bool) -> None:
+        """Stop waiting for a shard, and make a new one of its instances that have no row yet."""
+        shard = self._sent.pop(shard_id).shard
+        if untimed := [i for i in shard.instances if i.key in self.collector.missing]:
             if lost:
-                log.info(f"A worker was lost with {len(rest):,} instances still to time.")
+                log.info(f"A worker was lost with {len(untimed):,} instances still to time.")
             if shard.losses + lost < _MAX_LOSSES:
-                self._waiting.appendleft(Shard(rest, shard.losses + lost))
+                self._unsent.appendleft(Shard(untimed, shard.losses + lost))
 
-    def _send(self) -> None:
-        fit = self._fit()
-        while self._waiting and len(self._sent) < _SHARDS_PER_WORKER * len(fit):
-            addressee = None
-            if len(fit) < len(self._present):  # who refuses is always free, and would take all
-                loads = Counter(sent.addressee for sent in self._sent.values())
-                addressee = min(fit, key=loads.__getitem__)
-            shard, name = self._waiting.popleft(), uuid.uuid4().hex
+    def _send_shards(self) -> None:
+        usable = self._usable_workers()
+        while self._unsent and len(self._sent) < _SHARDS_PER_WORKER * len(usable):
+            worker = None
+            # An excluded worker is always idle, so it would take every shard of the shared queue.
+            if len(usable) < len(self._workers):
+                shard_counts = Counter(sent.worker for sent in self._sent.values())
+                worker = min(usable, key=shard_counts.__getitem__)
+            shard, shard_id = self._unsent.popleft(), uuid.uuid4().hex
             problems = {instance.problem.key for instance in shard.instances}
             notes = {key: note for key, note in self.plan.notes.items() if key in problems}
-            order = {
-                "protocol": PROTOCOL_VERSION,
+            request = {
+                "protocol": protocol.PROTOCOL_VERSION,
                 "channel": self.channel.name,
-                "shard": name,
-                "terms": asdict(self.terms),
-                "timeout_s": self.limits.timeout_s,
-                "build_timeout_s": self.limits.build_timeout_s,
+                "shard": shard_id,
+                "terms": asdict(self.requirements),
+                "timeout_s": self.timeouts.timeout_s,
+                "build_timeout_s": self.timeouts.build_timeout_s,
                 "plan": replace(self.plan, instances=tuple(shard.instances), notes=notes).to_text(),
             }
-            self.queues.send(self._queue(addressee), TIME_TASK, order)
-            self._sent[name] = _SentShard(shard, addressee, time.monotonic())
+            self.sender.send(self._queue(worker), protocol.TIME_TASK, request)
+            self._sent[shard_id] = _SentShard(shard, worker, time.monotonic())
 
-    def _queue(self, addressee: str | None) -> str:
-        return worker_queue(addressee) if addressee else target_queue(self.plan.target.name)
+    def _queue(self, worker: str | None) -> str:
+        if worker:
+            return protocol.worker_queue(worker)
+        return protocol.target_queue(self.plan.target.name)

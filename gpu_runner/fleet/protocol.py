@@ -1,4 +1,8 @@
-"""Which workers are alive, and what each has."""
+"""Everything that a coordinator and its workers exchange through Redis.
+
+Workers register themselves with a heartbeat. A coordinator sends them tasks and holds a lease, and
+they send replies. Task names, Redis keys and the fields of the classes here are the wire format.
+"""
 
 import json
 from collections.abc import Mapping
@@ -8,33 +12,22 @@ from typing import Any, Self
 
 from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
 
-# Of everything that passes through the broker. Every version keeps the keys' names, a member's
-# first three fields, and the envelope of a shard and of a reply, so that any two can disagree.
+# So that any two versions can report their mismatch, every version must keep the Redis keys, the
+# first three fields of WorkerInfo, and the outer fields of a timing request and of a reply.
 PROTOCOL_VERSION = 1
 
+TIME_TASK, PROBE_TASK = "tilewright.time", "tilewright.survey"
+
 HEARTBEAT_S = 1.0
-HEARTBEAT_TIMEOUT_S = (
-    5.0  # after this long without a beat, a worker or a coordinator counts as gone
-)
+HEARTBEAT_TIMEOUT_S = 5.0  # after this long without one, a worker or a coordinator counts as gone
 
+_REPLY_EXPIRY_S = 600  # drops the unread replies to a coordinator that was killed
 _WORKER_NAMES_KEY = "tilewright:workers"
-
-
-def target_queue(target: str) -> str:
-    return f"tilewright.{target}"
-
-
-def worker_queue(worker: str) -> str:
-    return f"tilewright.worker:{worker}"
-
-
-def _worker_key(worker: str) -> str:
-    return f"tilewright:worker:{worker}"
 
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """What a worker says of itself."""
+    """A worker's devices, software and state, as it publishes them with each heartbeat."""
 
     name: str
     target: str
@@ -42,24 +35,36 @@ class WorkerInfo:
     devices: list[str] = field(default_factory=list)
     arch: str = ""
     cu_count: int = 0
-    definitions: Mapping[str, str] = field(default_factory=dict)
+    definitions: Mapping[str, str] = field(default_factory=dict)  # see `family_definitions`
     versions: Mapping[str, str] = field(default_factory=dict)
-    fault: str | None = None  # why it can time nothing
-    surveys: int = 0  # how often it has looked at its devices and its software
-    shard: str | None = None  # the one in hand
+    fault: str | None = None  # why it cannot time anything
+    surveys: int = 0  # how many times it has probed its devices and software
+    shard: str | None = None  # the shard that it is timing
 
     @property
     def device_summary(self) -> str:
+        """The devices for a message, such as `8 x MI300X`."""
         counts = {name: self.devices.count(name) for name in self.devices}
         return ", ".join(f"{count} x {name}" for name, count in counts.items())
 
 
-def register_worker(broker: Broker, member: WorkerInfo) -> None:
+@dataclass(frozen=True)
+class Reply:
+    """Some of a shard's rows, from the worker that timed them."""
+
+    shard: str
+    worker: str
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    last: bool = False
+    refusal: str | None = None  # why this worker cannot do, or finish, any shard of the plan
+
+
+def register_worker(broker: Broker, worker: WorkerInfo) -> None:
+    """Send one heartbeat. The worker's record expires unless another follows."""
     with broker.translating_errors(), broker.client.pipeline() as batch:
-        batch.set(
-            _worker_key(member.name), json.dumps(asdict(member)), px=int(1e3 * HEARTBEAT_TIMEOUT_S)
-        )
-        batch.sadd(_WORKER_NAMES_KEY, member.name).execute()
+        expiry_ms = int(1e3 * HEARTBEAT_TIMEOUT_S)
+        batch.set(_worker_key(worker.name), json.dumps(asdict(worker)), px=expiry_ms)
+        batch.sadd(_WORKER_NAMES_KEY, worker.name).execute()
 
 
 def unregister_worker(broker: Broker, name: str) -> None:
@@ -68,39 +73,45 @@ def unregister_worker(broker: Broker, name: str) -> None:
 
 
 def list_workers(broker: Broker, target: str | None = None) -> list[WorkerInfo]:
-    """The workers that have been heard from lately, by name. No target is every target."""
+    """Return the live workers of `target`, or of all targets, sorted by name."""
     with broker.translating_errors():
         names = sorted(name.decode() for name in broker.client.smembers(_WORKER_NAMES_KEY))
-        texts = broker.client.mget(list(map(_worker_key, names))) if names else []
-        if gone := [name for name, text in zip(names, texts, strict=True) if text is None]:
+        records = broker.client.mget(list(map(_worker_key, names))) if names else []
+        if gone := [name for name, record in zip(names, records, strict=True) if record is None]:
             broker.client.srem(_WORKER_NAMES_KEY, *gone)
-    found = (_parse_worker_info(json.loads(text)) for text in texts if text)
-    return [member for member in found if target in (None, member.target)]
+    workers = (_parse_worker_info(json.loads(record)) for record in records if record)
+    return [worker for worker in workers if target in (None, worker.target)]
 
 
-def _parse_worker_info(entry: Mapping[str, Any]) -> WorkerInfo:
-    known = fields(WorkerInfo) if entry["protocol"] == PROTOCOL_VERSION else fields(WorkerInfo)[:3]
-    return WorkerInfo(**{each.name: entry[each.name] for each in known})
+def _parse_worker_info(record: Mapping[str, Any]) -> WorkerInfo:
+    names = [attribute.name for attribute in fields(WorkerInfo)]
+    readable = names if record["protocol"] == PROTOCOL_VERSION else names[:3]
+    return WorkerInfo(**{name: record[name] for name in readable})
 
 
-# MERGED: What passes between a coordinator and its workers: tasks and a lease, and replies.
-
-TIME_TASK, PROBE_TASK = "tilewright.time", "tilewright.survey"
-
-_REPLY_EXPIRY_S = 600  # after which the replies to a coordinator that was killed are dropped
+def _worker_key(name: str) -> str:
+    return f"tilewright:worker:{name}"
 
 
-@dataclass(frozen=True)
-class Reply:
-    shard: str
-    worker: str
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    last: bool = False
-    refusal: str | None = None  # why this worker cannot do, or finish, any shard of the plan
+def target_queue(target: str) -> str:
+    """Return the name of the queue that all workers of a target share."""
+    return f"tilewright.{target}"
+
+
+def worker_queue(name: str) -> str:
+    """Return the name of the queue that only one worker reads."""
+    return f"tilewright.worker:{name}"
+
+
+def celery_queue(name: str) -> Any:
+    """Return a queue that is a plain Redis list. Only the coordinator ever resends lost work."""
+    from kombu import Queue
+
+    return Queue(name, no_ack=True, no_declare=True)
 
 
 class TaskSender:
-    """The sending end of Celery."""
+    """Sends Celery tasks over one connection."""
 
     def __init__(self, broker: Broker) -> None:
         self._broker, self._app = broker, broker.celery()
@@ -117,7 +128,7 @@ class TaskSender:
                 argsrepr="...",
             )
 
-    def length(self, queue: str) -> int:
+    def queue_length(self, queue: str) -> int:
         with self._broker.translating_errors():
             return int(self._broker.client.llen(queue))
 
@@ -125,15 +136,8 @@ class TaskSender:
         self._connection.collect()  # `release` would wait for a broker that no longer answers
 
 
-def celery_queue(name: str) -> Any:
-    """A plain list in Redis. Nothing is redelivered: the coordinator knows what is left to do."""
-    from kombu import Queue
-
-    return Queue(name, no_ack=True, no_declare=True)
-
-
 class RunChannel:
-    """The lease and the replies of one plan."""
+    """The Redis keys of one run: the coordinator's lease, and the list of workers' replies."""
 
     def __init__(self, broker: Broker, name: str) -> None:
         self._broker, self.name = broker, name
@@ -147,12 +151,13 @@ class RunChannel:
             with suppress(BrokerError), self._broker.translating_errors():
                 self._broker.client.delete(self._lease, self._replies)
 
-    def renew(self) -> None:
-        """Workers go on only while the coordinator keeps calling this."""
+    def renew_lease(self) -> None:
+        """Keep the run alive. Workers drop its shards unless this is called regularly."""
         with self._broker.translating_errors():
             self._broker.client.set(self._lease, 1, px=int(1e3 * HEARTBEAT_TIMEOUT_S))
 
     def is_open(self) -> bool:
+        """Return whether the coordinator still holds its lease."""
         with self._broker.translating_errors():
             return bool(self._broker.client.exists(self._lease))
 
@@ -162,7 +167,7 @@ class RunChannel:
             batch.expire(self._replies, _REPLY_EXPIRY_S).execute()
 
     def receive(self, wait_s: float) -> list[Reply]:
-        """Every reply that is waiting, or else the first to come within `wait_s`."""
+        """Return all queued replies, after waiting up to `wait_s` for the first."""
         with self._broker.translating_errors(), self._broker.client.pipeline() as batch:
             if not (first := self._broker.client.blpop([self._replies], wait_s)):
                 return []

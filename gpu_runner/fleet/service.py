@@ -1,4 +1,4 @@
-"""Runs a worker under Celery, until it is told to stop."""
+"""Runs a `Worker` as a Celery consumer until it is stopped."""
 
 import logging
 import os
@@ -24,26 +24,26 @@ from tilewright.gpu_runner.fleet.protocol import (
     worker_queue,
 )
 from tilewright.gpu_runner.fleet.worker import Worker
-from tilewright.gpu_runner.settings_file import find_settings, read_toml
+from tilewright.gpu_runner.settings_file import SettingsFile
 from tilewright.gpu_runner.timeouts import sigterm_as_interrupt
 
 
 def run_worker(target_name: str | None) -> None:
-    """Returns after Ctrl-C or SIGTERM. With no name, the target is this host's device."""
+    """Run a worker until Ctrl-C or SIGTERM. The default target is this host's device."""
     broker = Broker.from_environment()
     del os.environ[BROKER_URL_VARIABLE]  # no kernel, program or build needs the password
-    list_workers(broker)  # a wrong URL fails before the slow look at the devices
+    list_workers(broker)  # fail on a wrong URL before the slow probe of the devices
     with (
         sigterm_as_interrupt(),
         suppress(KeyboardInterrupt),
         closing(Worker(broker, _resolve_target(target_name))) as worker,
     ):
-        worker.survey()
-        if (member := worker.member).fault:
-            raise TilewrightError(member.fault)
-        worker.join()
+        worker.probe()
+        if (info := worker.info).fault:
+            raise TilewrightError(info.fault)
+        worker.register()
         log.info(
-            f"Worker {member.name} is ready for {member.target} on {broker}: {member.device_summary}"
+            f"Worker {info.name} is ready for {info.target} on {broker}: {info.device_summary}"
         )
         _consume(broker, worker)
     log.info("The worker has stopped.")
@@ -59,47 +59,48 @@ def _resolve_target(name: str | None) -> Target:
             raise TilewrightError(
                 f"{error} A name of your own needs its [targets] table on this host too."
             ) from error
-    device, passed_over = local_device()
-    if passed_over:  # unattended, it would stand in the wrong queue for ever
-        raise TilewrightError(f"{passed_over[0]} To offer the CPU instead, give --target cpu.")
+    device, unusable_gpus = local_device()
+    if unusable_gpus:  # falling back would leave an unattended worker on the wrong queue
+        raise TilewrightError(f"{unusable_gpus[0]} To offer the CPU instead, give --target cpu.")
     return identify_target(device.arch, device.cu_count, known)
 
 
 def _configured_targets() -> dict[str, Target]:
-    """Those of this host's settings. A bare host has no pydantic to read them with."""
-    if not (path := find_settings()):
+    """Return the targets in this host's settings, read without Pydantic for a bare host."""
+    if not (file := SettingsFile.of_host()):
         return {}
     try:
         return {
             name: Target(name, table["arch"].lower(), table["cu_count"])
-            for name, table in read_toml(path)[0].get("targets", {}).items()
+            for name, table in file.tables.get("targets", {}).items()
             if "arch" in table
         }
     except (AttributeError, KeyError, TypeError) as error:
         raise TilewrightError(
-            f"{path}: targets: Give each an arch, as a string, and a cu_count, as a number."
+            f"{file.path}: targets: Give each an arch, as a string, and a cu_count, as a number."
         ) from error
 
 
 def _consume(broker: Broker, worker: Worker) -> None:
+    """Run Celery's consumer in this thread until a signal stops it."""
     from celery.exceptions import WorkerTerminate
 
     def stop(number: int, frame: FrameType | None) -> NoReturn:
-        raise WorkerTerminate(0)  # the one exception that passes through a running task
+        raise WorkerTerminate(0)  # Celery catches any other exception inside a running task
 
-    member, app = worker.member, broker.celery()
-    queues = target_queue(member.target), worker_queue(member.name)
+    info, app = worker.info, broker.celery()
+    queues = target_queue(info.target), worker_queue(info.name)
     app.conf.update(
         task_queues=list(map(celery_queue, queues)),
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=True,
     )
-    for name, task in ((PROBE_TASK, worker.survey), (TIME_TASK, worker.time)):
+    for name, task in ((PROBE_TASK, worker.probe), (TIME_TASK, worker.time_shard)):
         app.task(task, name=name, shared=False)
     app.set_current()
     _log_errors()
     controller = app.WorkController(
-        hostname=member.name,
+        hostname=info.name,
         pool_cls="solo",
         concurrency=1,
         consumer_cls=_reconnecting_consumer(broker),
@@ -115,7 +116,7 @@ def _consume(broker: Broker, worker: Worker) -> None:
 
 
 def _log_errors() -> None:
-    """All of Celery's, but for its tracebacks of a lost broker, which is said in one line."""
+    """Log Celery's errors, except the tracebacks of a lost broker, which gets one line."""
     from redis import RedisError
 
     handler = logging.StreamHandler()
@@ -124,7 +125,10 @@ def _log_errors() -> None:
 
 
 def _reconnecting_consumer(broker: Broker) -> type:
-    """Celery's own retries back off to half a minute, while the roster would show it ready."""
+    """Return a consumer class that tries to reconnect at every heartbeat.
+
+    Celery's retries back off to half a minute, during which the worker would be listed as ready.
+    """
     from celery.worker.consumer import Consumer
 
     def ensure_connected(consumer: object, connection: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A worker: says what its host has, and times the shards that suit it."""
+"""A fleet worker: publishes its host's devices and software, and times the shards sent to it."""
 
 import socket
 import tempfile
@@ -17,56 +17,150 @@ from tilewright.core.plans import read_plan
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.devices import require_devices
 from tilewright.gpu_runner.family_registry import host_families
+from tilewright.gpu_runner.fleet import protocol
 from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
 from tilewright.gpu_runner.fleet.discovery import (
     WorkerRequirements,
     family_definitions,
     protocol_mismatch,
 )
-from tilewright.gpu_runner.fleet.protocol import (
-    HEARTBEAT_S,
-    PROTOCOL_VERSION,
-    Reply,
-    RunChannel,
-    WorkerInfo,
-    register_worker,
-    unregister_worker,
-)
+from tilewright.gpu_runner.fleet.protocol import Reply, RunChannel, WorkerInfo
 from tilewright.gpu_runner.journal import JournalTail, Row
 from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess
 from tilewright.gpu_runner.runner import run_plan
 from tilewright.gpu_runner.supervision.device_process import START_TIMEOUT_S
 from tilewright.gpu_runner.timeouts import Timeouts
 
-# MERGED: The child process that does a worker's work.
-# MERGED:
-# MERGED: Replacing it is how a worker stops timing at once, and how it sees software that has changed.
-
 _POLL_S = 0.25
 
 
+class Worker:
+    """Runs the tasks `probe` and `time_shard`, one at a time, on all of the host's devices."""
+
+    def __init__(self, broker: Broker, target: Target) -> None:
+        self._broker, self._target = broker, target
+        # The suffix is random because two containers can have the same host name and process id.
+        self.info = WorkerInfo(f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}", target.name)
+        self._process: WorkerProcess | None = None
+        self._failures: dict[str, str] = {}  # why the last run that failed here did, by channel
+        self._stopping = threading.Event()
+        self._heartbeat = threading.Thread(target=self._send_heartbeats, daemon=True)
+
+    def register(self) -> None:
+        """Make the worker visible to coordinators until `close`."""
+        protocol.register_worker(self._broker, self.info)
+        self._heartbeat.start()
+
+    def close(self) -> None:
+        self._stop_process()
+        self._stopping.set()
+        if self._heartbeat.is_alive():
+            self._heartbeat.join()
+            with suppress(BrokerError):
+                protocol.unregister_worker(self._broker, self.info.name)
+
+    def probe(self) -> None:
+        """Start a new child process, and publish the devices and versions that it finds."""
+        self._stop_process()
+        self._process = WorkerProcess(self._target)
+        self._update_info(**self._process.probe_host(), surveys=self.info.surveys + 1)
+
+    def time_shard(self, request: Mapping[str, Any]) -> None:
+        """Time the shard in a coordinator's request, or reply with the reason for refusing it."""
+        channel = RunChannel(self._broker, request["channel"])
+        reply = Reply(request["shard"], self.info.name)
+        try:
+            if not channel.is_open():
+                return
+            self._update_info(shard=reply.shard)
+            if reason := self._why_unsuitable(request) or self._run(request, channel, reply):
+                log.info(f"Refused a shard. {reason}")
+            channel.send(replace(reply, last=True, refusal=reason))
+        except BrokerError as error:
+            log.info(f"Dropped a shard. {error}")
+            self._stop_process()
+        finally:
+            self._update_info(shard=None)
+
+    def _why_unsuitable(self, request: Mapping[str, Any]) -> str | None:
+        if request["protocol"] != protocol.PROTOCOL_VERSION:
+            return protocol_mismatch(protocol.PROTOCOL_VERSION, request["protocol"])
+        if failure := self._failures.get(request["channel"]):
+            return failure
+        if self._process is None:
+            self.probe()
+        return WorkerRequirements.from_json(request["terms"]).why_unsuitable(self.info)
+
+    def _run(self, request: Mapping[str, Any], channel: RunChannel, reply: Reply) -> str | None:
+        """Time a shard and send its rows. Return why this host must leave the run, or None."""
+        assert self._process
+        requirements = WorkerRequirements.from_json(request["terms"])
+        timeouts = Timeouts(float(request["timeout_s"]), float(request["build_timeout_s"]))
+        try:
+            with closing(self._process.time_plan(request["plan"], timeouts)) as batches:
+                for rows in batches:
+                    if not channel.is_open():
+                        log.info("Dropped a shard, since its run has ended.")
+                        self._stop_process()
+                        break
+                    if rows:
+                        requirements.check_rows(rows)
+                        channel.send(replace(reply, rows=rows))
+        except BrokerError:
+            raise
+        except (ChildDied, ConnectionError) as error:
+            log.info(f"Dropped a shard: {error}.")
+            self._stop_process()
+        except (TilewrightError, OSError) as error:
+            self._failures = {channel.name: str(error)}
+            self._stop_process()
+        return self._failures.get(channel.name)
+
+    def _stop_process(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
+
+    def _update_info(self, **changes: Any) -> None:
+        self.info = replace(self.info, **changes)
+        if self._heartbeat.is_alive():
+            self._publish_info()
+
+    def _send_heartbeats(self) -> None:
+        while not self._stopping.wait(protocol.HEARTBEAT_S):
+            self._publish_info()
+
+    def _publish_info(self) -> None:
+        with suppress(BrokerError):  # the next heartbeat tries again
+            protocol.register_worker(self._broker, self.info)
+
+
 class WorkerProcess:
+    """The child process in which a worker runs plans.
+
+    The worker replaces it in order to stop timing at once, or to load software that has changed.
+    """
+
     def __init__(self, target: Target) -> None:
         self._child = ChildProcess(_worker_main, target)
 
-    def survey(self) -> dict[str, Any]:
-        """What this host has, as fields of a `Member`. Ask once, before any plan."""
+    def probe_host(self) -> dict[str, Any]:
+        """Return the host's devices and software as fields of `WorkerInfo`. Call it once, first."""
         try:
-            found: dict[str, Any] = self._child.receive(2 * START_TIMEOUT_S)
+            return dict(self._child.receive(2 * START_TIMEOUT_S))
         except (ChildDied, TimeoutError) as error:
-            return {"fault": f"It could not look at its devices: {error}."}
-        return found
+            return {"fault": f"It could not probe its devices: {error}."}
 
-    def time(self, plan: str, limits: Timeouts) -> Generator[list[Row], None, None]:
-        """The new rows, if any, several times a second. Raises ChildLost if the child dies."""
+    def time_plan(self, plan_text: str, timeouts: Timeouts) -> Generator[list[Row], None, None]:
+        """Yield the new rows, if any, several times a second. Raise ChildDied if the child dies."""
         with tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as name:
-            source, output = Path(name, "plan.json"), Path(name, "results.jsonl")
-            source.write_text(plan, encoding="utf-8")
-            follower = JournalTail(output)
-            self._child.send((source, output, limits))
+            plan_path, output = Path(name, "plan.json"), Path(name, "results.jsonl")
+            plan_path.write_text(plan_text, encoding="utf-8")
+            tail = JournalTail(output)
+            self._child.send((plan_path, output, timeouts))
             while not self._child.poll(_POLL_S):
-                yield follower.new_rows()
-            yield follower.new_rows()
+                yield tail.new_rows()
+            yield tail.new_rows()
         if failure := self._child.receive(_POLL_S):
             raise TilewrightError(failure)
 
@@ -75,11 +169,12 @@ class WorkerProcess:
 
 
 def _worker_main(connection: Connection, target: Target) -> None:
+    """Run in the child: send the probe's result, then an error message or None for each plan."""
     connection.send(_probe_host(target))
     while True:
-        source, output, limits = connection.recv()
+        plan_path, output, timeouts = connection.recv()
         try:
-            run_plan(read_plan(source), output, limits)
+            run_plan(read_plan(plan_path), output, timeouts)
             connection.send(None)
         except (TilewrightError, OSError) as error:
             connection.send(str(error))
@@ -99,101 +194,3 @@ def _probe_host(target: Target) -> dict[str, Any]:
         }
     except TilewrightError as error:
         return {"fault": str(error)}
-
-
-class Worker:
-    """Its two tasks are `survey` and `time`. One runs at a time, on all of the host's devices."""
-
-    def __init__(self, broker: Broker, target: Target) -> None:
-        self._broker, self._target = broker, target
-        # Two containers can have the same host name and process id.
-        self.member = WorkerInfo(f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}", target.name)
-        self._deputy: WorkerProcess | None = None
-        self._failures: dict[str, str] = {}  # of the last plan that failed here, by its channel
-        self._stopping = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
-
-    def join(self) -> None:
-        register_worker(self._broker, self.member)
-        self._heart.start()
-
-    def close(self) -> None:
-        self._dismiss()
-        self._stopping.set()
-        if self._heart.is_alive():
-            self._heart.join()
-            with suppress(BrokerError):
-                unregister_worker(self._broker, self.member.name)
-
-    def survey(self) -> None:
-        self._dismiss()
-        self._deputy = WorkerProcess(self._target)
-        self._state(**self._deputy.survey(), surveys=self.member.surveys + 1)
-
-    def time(self, order: Mapping[str, Any]) -> None:
-        channel = RunChannel(self._broker, order["channel"])
-        reply = Reply(order["shard"], self.member.name)
-        try:
-            if not channel.is_open():
-                return
-            self._state(shard=reply.shard)
-            if refusal := self._refusal(order) or self._work(order, channel, reply):
-                log.info(f"Refused a shard. {refusal}")
-            channel.send(replace(reply, last=True, refusal=refusal))
-        except BrokerError as error:
-            log.info(f"Dropped a shard. {error}")
-            self._dismiss()
-        finally:
-            self._state(shard=None)
-
-    def _refusal(self, order: Mapping[str, Any]) -> str | None:
-        if order["protocol"] != PROTOCOL_VERSION:
-            return protocol_mismatch(PROTOCOL_VERSION, order["protocol"])
-        if failure := self._failures.get(order["channel"]):
-            return failure
-        if self._deputy is None:
-            self.survey()
-        return WorkerRequirements.from_json(order["terms"]).why_unsuitable(self.member)
-
-    def _work(self, order: Mapping[str, Any], channel: RunChannel, reply: Reply) -> str | None:
-        """Why this host can do no more of the plan, if it cannot."""
-        assert self._deputy
-        terms = WorkerRequirements.from_json(order["terms"])
-        limits = Timeouts(float(order["timeout_s"]), float(order["build_timeout_s"]))
-        try:
-            with closing(self._deputy.time(order["plan"], limits)) as batches:
-                for rows in batches:
-                    if not channel.is_open():
-                        log.info("Dropped a shard, since its run has ended.")
-                        self._dismiss()
-                        break
-                    if rows:
-                        terms.check(rows)
-                        channel.send(replace(reply, rows=rows))
-        except BrokerError:
-            raise
-        except (ChildDied, ConnectionError) as error:
-            log.info(f"Dropped a shard: {error}.")
-            self._dismiss()
-        except (TilewrightError, OSError) as error:
-            self._failures = {channel.name: str(error)}
-            self._dismiss()
-        return self._failures.get(channel.name)
-
-    def _dismiss(self) -> None:
-        if self._deputy:
-            self._deputy.close()
-            self._deputy = None
-
-    def _state(self, **changes: Any) -> None:
-        self.member = replace(self.member, **changes)
-        if self._heart.is_alive():
-            self._announce()
-
-    def _beat(self) -> None:
-        while not self._stopping.wait(HEARTBEAT_S):
-            self._announce()
-
-    def _announce(self) -> None:
-        with suppress(BrokerError):  # the next beat tries again
-            register_worker(self._broker, self.member)

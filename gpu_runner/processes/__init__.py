@@ -1,1 +1,1 @@
-"""TODO."""
+"""Child processes that contain crashes and hangs, and a pool of them for compilers."""

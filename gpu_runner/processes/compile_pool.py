@@ -1,4 +1,4 @@
-"""A pool of compilers, each in a child process of low priority."""
+"""Runs builds in a pool of low-priority child processes, which may crash or hang safely."""
 
 import errno
 import math
@@ -16,40 +16,42 @@ from typing import Any, NamedTuple, Protocol, Self
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
 from tilewright.gpu_runner.kernel import CannotRun
-from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, stop_checker
+from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, raise_if_stopped
 
 _NICENESS = 10
 _DISK_FULL_HINT = (
     "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."
 )
 _MIN_FREE_BYTES = 16 << 20
-_MAX_SINGLE_FAILURES = 8  # of a batch's jobs, one by one, before its command is taken to be broken
+_MAX_SINGLE_FAILURES = 8  # in a batch that has never built, before its command counts as broken
 
 
 class BuildJob(Protocol):
-    """One build. It can be sent to a child."""
+    """One build. It must be picklable, since a child process runs it."""
 
     def __hash__(self) -> int: ...
     def is_built(self) -> bool: ...
 
     def run(self) -> None:
-        """Fill a cache on disk. Raises CannotRun if the source does not compile."""
+        """Build into a cache on disk. Raise CannotRun if the source does not compile."""
 
 
 class BatchedBuildJob(ABC):
-    """A job that is best done in one go with the others of its batch."""
+    """A job that is cheaper to run in one call with the other jobs of its batch."""
 
     @property
     @abstractmethod
-    def batch(self) -> str: ...
+    def batch_key(self) -> str:
+        """The key that all jobs of one batch share."""
 
     @property
     @abstractmethod
-    def has_ever_worked(self) -> bool:
+    def has_ever_built(self) -> bool:
         """Whether any job of the batch has been built, in this run or an earlier one."""
 
     @abstractmethod
-    def joined(self, jobs: Sequence[Self]) -> Self: ...
+    def merged(self, jobs: Sequence[Self]) -> Self:
+        """Return one job that does the work of all of `jobs`."""
 
     @abstractmethod
     def is_built(self) -> bool: ...
@@ -64,13 +66,13 @@ class BuildFailure(NamedTuple):
 
 
 class CompilePool:
-    """Leaving the block ends the builds that are under way, as does setting `stop`."""
+    """Runs build jobs in child processes. Leaving its block, or setting `stop`, ends them."""
 
     def __init__(self, count: int, timeout_s: float, stop: threading.Event | None = None) -> None:
         self._threads, self._count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
-        self._stop, self._left = stop or threading.Event(), threading.Event()
+        self._stop, self._closing = stop or threading.Event(), threading.Event()
         self._idle: list[ChildProcess] = []
-        self._one_batch = threading.Lock()
+        self._batch_lock = threading.Lock()
         # A compiler that is killed cannot remove its own temporary files.
         self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
 
@@ -78,49 +80,49 @@ class CompilePool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._left.set()
+        self._closing.set()
         self._threads.shutdown(cancel_futures=True)
         for child in self._idle:
             child.close()
         self._scratch.cleanup()
 
     def submit(self, job: BuildJob) -> Future[BuildFailure | None]:
-        """The future raises TilewrightError if the fault is the host's and not the build's."""
+        """Start one job. Its future raises TilewrightError if the host, not the build, failed."""
         return self._threads.submit(self._build, job, self._timeout_s)
 
-    def outcomes(self, jobs: Iterable[BuildJob]) -> Iterator[tuple[BuildJob, BuildFailure | None]]:
-        """Build `jobs`, about in their order, and yield each when it is done."""
+    def run_all(self, jobs: Iterable[BuildJob]) -> Iterator[tuple[BuildJob, BuildFailure | None]]:
+        """Run `jobs`, roughly in order, and yield each with its failure, if any, when done."""
         batches: dict[object, list[Any]] = defaultdict(list)
         for job in jobs:
-            batches[job.batch if isinstance(job, BatchedBuildJob) else job].append(job)
-        futures = [self._threads.submit(self._build_together, each) for each in batches.values()]
+            batches[job.batch_key if isinstance(job, BatchedBuildJob) else job].append(job)
+        futures = [self._threads.submit(self._build_group, group) for group in batches.values()]
         for future in as_completed(futures):
             yield from future.result().items()
 
-    def _build_together(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
+    def _build_group(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
         if not isinstance(jobs[0], BatchedBuildJob):
             return {jobs[0]: self._build(jobs[0], self._timeout_s)}
-        with self._one_batch:  # each may use every core
+        with self._batch_lock:  # one batch may use every core
             return self._build_batch(jobs)
 
     def _build_batch(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
-        """A batch that fails is tried again in halves, until only its bad jobs are left."""
+        """Run a batch in one call. If that fails, retry it in halves to find the bad jobs."""
         first: BatchedBuildJob = jobs[0]
         failures: dict[BuildJob, BuildFailure] = {}
-        waiting = [jobs]
-        while waiting and (len(failures) < _MAX_SINGLE_FAILURES or first.has_ever_worked):
-            if not (part := [job for job in waiting.pop() if not job.is_built()]):
+        parts = [jobs]
+        while parts and (len(failures) < _MAX_SINGLE_FAILURES or first.has_ever_built):
+            if not (part := [job for job in parts.pop() if not job.is_built()]):
                 continue
-            turns = math.ceil(len(part) / self._count)
-            if failure := self._build(first.joined(part), turns * self._timeout_s):
+            rounds = math.ceil(len(part) / self._count)
+            if failure := self._build(first.merged(part), rounds * self._timeout_s):
                 if len(part) == 1:
                     failures[part[0]] = failure
                 else:
-                    waiting += [part[1::2], part[::2]]
-        if failures and not first.has_ever_worked:
+                    parts += [part[1::2], part[::2]]
+        if failures and not first.has_ever_built:
             raise TilewrightError(
                 f"The build command has made nothing, of any config that was tried: "
-                f"{next(iter(failures.values())).reason}. Mend it, and run the same command again."
+                f"{next(iter(failures.values())).reason}. Fix it, and run the same command again."
             )
         return {job: failures.get(job) for job in jobs}
 
@@ -138,7 +140,7 @@ class CompilePool:
         return failure
 
     def _attempt(self, job: BuildJob, timeout_s: float) -> BuildFailure | None:
-        self._glance()
+        self._raise_if_stopped()
         try:
             child = self._idle.pop()
         except IndexError:
@@ -147,7 +149,7 @@ class CompilePool:
             )
         try:
             child.send(job)
-            answer = child.receive(timeout_s, self._glance)
+            answer = child.receive(timeout_s, self._raise_if_stopped)
         except BaseException as error:
             child.close()
             if isinstance(error, TimeoutError):
@@ -160,9 +162,9 @@ class CompilePool:
             raise answer
         return answer and BuildFailure(*answer)
 
-    def _glance(self) -> None:
-        stop_checker(self._stop)()
-        stop_checker(self._left)()
+    def _raise_if_stopped(self) -> None:
+        raise_if_stopped(self._stop)
+        raise_if_stopped(self._closing)
 
 
 def _compiler_main(connection: Connection) -> None:

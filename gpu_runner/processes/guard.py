@@ -1,4 +1,4 @@
-"""The program that every child starts as. It forks the real child, and cleans up after it.
+"""The script that every child process starts as. It forks the child and kills its descendants.
 
 The guard's stdin comes from the runner, and closes when the runner is done with the child or
 dies, even by SIGKILL. The child cannot watch for that itself: it may hang with the GIL held.
@@ -26,7 +26,7 @@ def _become_child(descriptor: int) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     os.set_inheritable(descriptor, False)
-    with suppress(OSError):  # if memory runs out, the system should pick this process
+    with suppress(OSError):  # if memory runs out, the system should kill this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     connection = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
@@ -43,17 +43,17 @@ def _kill_when_stdin_closes(child: int) -> None:
 
 
 def _adopted_children() -> list[int]:
-    found = []
+    children = []
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
             if int((path / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(path.name))
-    return found
+                children.append(int(path.name))
+    return children
 
 
 def _kill_descendants() -> None:
-    """Ending the process group is not enough: ninja, for one, gives each compiler its own."""
-    with suppress(ChildProcessError):  # which says that none is left
+    """Kill all descendants, even in other process groups, such as ninja gives its compilers."""
+    with suppress(ChildProcessError):  # raised when none is left
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
@@ -64,7 +64,7 @@ def _kill_descendants() -> None:
 
 
 def main(descriptor: int) -> None:
-    # A scheduler signals every process of a job. Only the runner may act, or it would see a crash.
+    # A scheduler signals every process of a job. Ignore that, or the runner would see a crash.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     _prctl(_SET_CHILD_SUBREAPER, 1)
@@ -77,7 +77,7 @@ def main(descriptor: int) -> None:
     _kill_descendants()
     with suppress(OSError):
         os.write(1, str(os.waitstatus_to_exitcode(ended[1])).encode())
-    return os.killpg(0, signal.SIGKILL)  # where orphans cannot be adopted, this finds most
+    return os.killpg(0, signal.SIGKILL)  # kills most orphans where they cannot be adopted
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Any benchmark program as a family, described in `tilewright.toml`. No shell is ever used."""
+"""Times any benchmark program that `tilewright.toml` describes. No shell is ever used."""

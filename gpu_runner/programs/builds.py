@@ -1,4 +1,4 @@
-"""A program's build command, as a job. One call builds all of a round's new configs."""
+"""Runs a program's build command, once for all of a round's new configs."""
 
 import json
 import tempfile
@@ -29,75 +29,77 @@ class _BuildCrashed(CannotRun):
 
 @dataclass(frozen=True)
 class ConfigBuild:
-    """One config to build."""
+    """One config to build, and the program file that its build makes."""
 
     name: str
     values: Mapping[str, Any] = field(compare=False)
     program: Path = field(compare=False)
-    is_its_own: bool = field(compare=False)  # whether no other config has this program
+    is_exclusive: bool = field(compare=False)  # whether no other config shares the file
 
-    def state(self) -> str | None:
-        """Changes if another version's build replaces the program. None if there is none."""
+    def file_state(self) -> str | None:
+        """Return a value that changes if another build replaces the file, or None with no file."""
         if not self.program.is_file():
             return None
         status = self.program.stat()
-        return f"{status.st_size} {status.st_mtime_ns}" if self.is_its_own else "built"
+        return f"{status.st_size} {status.st_mtime_ns}" if self.is_exclusive else "built"
 
 
 @dataclass(frozen=True)
 class ProgramBuild(BatchedBuildJob):
+    """A build job for some configs. A marker file in `build_dir` records each that is built."""
+
     build_dir: Path  # of one family, version and architecture
-    wanted: tuple[ConfigBuild, ...]
+    configs: tuple[ConfigBuild, ...]
     command: tuple[str, ...]
     folder: Path
     arch: str
     spellings: Mapping[str, Mapping[str, str]] = field(compare=False)
 
     @property
-    def batch(self) -> str:
+    def batch_key(self) -> str:
         return str(self.build_dir)
 
     @property
-    def has_ever_worked(self) -> bool:
+    def has_ever_built(self) -> bool:
         return (self.build_dir / _MARKERS_FOLDER).exists()
 
-    def joined(self, jobs: Sequence[Self]) -> Self:
-        return replace(self, wanted=tuple(one for job in jobs for one in job.wanted))
+    def merged(self, jobs: Sequence[Self]) -> Self:
+        return replace(self, configs=tuple(config for job in jobs for config in job.configs))
 
     def is_built(self) -> bool:
-        return all(map(self._has, self.wanted))
+        return all(map(self._is_current, self.configs))
 
     def run(self) -> None:
-        # Two builds in one tree would spoil each other's files.
+        # Two builds in one tree would overwrite each other's files.
         with file_lock(cache_folder() / "programs" / f"{stable_hash(self.folder)}.lock"):
-            if new := [one for one in self.wanted if not self._has(one)]:
+            if new := [config for config in self.configs if not self._is_current(config)]:
                 self._build(new)
 
     def _build(self, new: Sequence[ConfigBuild]) -> None:
         self.build_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", suffix=".json", encoding="utf-8") as listing:
-            configs = [{"name": one.name, **one.values} for one in new]
-            head = {**format_header("configs", CONFIGS_VERSION), "arch": self.arch}
-            json.dump({**head, "configs": configs}, listing, indent=1)
+            records = [{"name": config.name, **config.values} for config in new]
+            header = {**format_header("configs", CONFIGS_VERSION), "arch": self.arch}
+            json.dump({**header, "configs": records}, listing, indent=1)
             listing.flush()
             try:
-                printout = commands.run(self._arguments(configs, listing.name), self.folder)
+                output = commands.run(self._arguments(records, listing.name), self.folder)
             except OSError as error:
                 cause = commands.why_not_started(error)
-                raise TilewrightError(f"{cause}. Mend `build` in tilewright.toml.") from error
-        if printout.code:
-            cause = printout.explaining(f"the build ended with {describe_exit(printout.code)}")
-            raise (_BuildCrashed if printout.code < 0 else CannotRun)(cause)
-        for one in new:
-            if state := one.state():
-                self._mark(one).parent.mkdir(exist_ok=True)
-                self._mark(one).write_text(state)
-        for one in new:
-            if not one.state():
-                raise CannotRun(printout.explaining(f"the build left no {one.program}"))
+                raise TilewrightError(f"{cause}. Fix `build` in tilewright.toml.") from error
+        if output.code:
+            cause = output.explain(f"the build ended with {describe_exit(output.code)}")
+            raise (_BuildCrashed if output.code < 0 else CannotRun)(cause)
+        for config in new:
+            if file_state := config.file_state():
+                self._marker(config).parent.mkdir(exist_ok=True)
+                self._marker(config).write_text(file_state)
+        for config in new:
+            if not config.file_state():
+                raise CannotRun(output.explain(f"the build left no {config.program}"))
 
     def _arguments(self, configs: Sequence[Mapping[str, Any]], listing: str) -> list[str]:
-        """An argument that says anything of a config is repeated for each config."""
+        """Fill the command. An argument that names a config's value is repeated for each."""
         shared = {"arch": self.arch, "build_dir": self.build_dir, "configs": listing}
         return [
             fill_template(template, {**shared, **config}, self.spellings)
@@ -107,8 +109,11 @@ class ProgramBuild(BatchedBuildJob):
             )
         ]
 
-    def _mark(self, one: ConfigBuild) -> Path:
-        return self.build_dir / _MARKERS_FOLDER / stable_hash(one.name)
+    def _marker(self, config: ConfigBuild) -> Path:
+        return self.build_dir / _MARKERS_FOLDER / stable_hash(config.name)
 
-    def _has(self, one: ConfigBuild) -> bool:
-        return self._mark(one).exists() and self._mark(one).read_text() == one.state()
+    def _is_current(self, config: ConfigBuild) -> bool:
+        return (
+            self._marker(config).exists()
+            and self._marker(config).read_text() == config.file_state()
+        )

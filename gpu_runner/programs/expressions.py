@@ -1,4 +1,8 @@
-"""The `{placeholders}` in a description, and their values. A value never splits an argument."""
+"""The two small languages of a program's settings: `{placeholders}` and legality rules.
+
+A placeholder's value never splits an argument. Rules are arithmetic and comparisons, which are
+interpreted here and never passed to `eval`.
+"""
 
 import ast
 import operator
@@ -17,56 +21,7 @@ NamedValues = Mapping[str, Any]
 
 VARIANT_PLACEHOLDERS = ("dtype", "out_dtype", "layout")
 
-_PLACEHOLDER = re.compile(r"\{\{([a-z]\w*)\}\}|\{([a-z]\w*)\}")  # the first is an escape
-
-
-def placeholders_in(templates: Iterable[str]) -> set[str]:
-    return {name for each in templates for _, name in _PLACEHOLDER.findall(each) if name}
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, tuple):
-        return "x".join(map(as_text, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def fill_template(
-    template: str, values: NamedValues, spellings: Mapping[str, Mapping[str, str]]
-) -> str:
-    def value_of(match: re.Match[str]) -> str:
-        if escaped := match[1]:
-            return f"{{{escaped}}}"
-        text = as_text(values[match[2]])
-        return spellings.get(match[2], {}).get(text, text)
-
-    return _PLACEHOLDER.sub(value_of, template)
-
-
-def variant_values(variant: Variant) -> dict[str, Any]:
-    return {name: getattr(variant, name) for name in VARIANT_PLACEHOLDERS}
-
-
-def problem_placeholders(op: str) -> list[str]:
-    """The placeholders that `problem_values` fills for an op."""
-    kind: Any = OPS[op]
-    extra = ["lda", "ldb", "ldc"] * issubclass(kind, Gemm) + ["token"] * (kind is Fft)
-    own = [] if op in ("fft", "grouped_gemm") else [field.name for field in fields(kind)]
-    return list(
-        dict.fromkeys(["problem", "m", "n", "k", "batch", *VARIANT_PLACEHOLDERS, *own, *extra])
-    )
-
-
-def problem_values(problem: Problem) -> dict[str, Any]:
-    values = {"problem": problem.key, **problem.shape._asdict(), **variant_values(problem.variant)}
-    if isinstance(problem, Gemm):
-        m, n, k, _ = problem.shape
-        sides = zip("abc", problem.layout, ((m, k), (k, n), (m, n)), strict=True)
-        values |= {f"ld{operand}": sizes[order == "r"] for operand, order, sizes in sides}
-    names = problem_placeholders(problem.op)
-    return values | {name: getattr(problem, name) for name in names if hasattr(problem, name)}
-
-
-# MERGED: A description's rules of legality: arithmetic and comparisons, which are read and never run.
+_PLACEHOLDER = re.compile(r"\{\{([a-z]\w*)\}\}|\{([a-z]\w*)\}")  # {{name}} is a literal {name}
 
 _Evaluator = Callable[[NamedValues], Any]
 
@@ -91,15 +46,72 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
 _BOOLEANS = {"true": True, "false": False}  # as TOML spells them
 
 
+def placeholders_in(templates: Iterable[str]) -> set[str]:
+    return {name for template in templates for _, name in _PLACEHOLDER.findall(template) if name}
+
+
+def as_text(value: object) -> str:
+    """Return a value as a program gets it: `3x3` for a tuple, and booleans in lower case."""
+    if isinstance(value, tuple):
+        return "x".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def fill_template(
+    template: str, values: NamedValues, spellings: Mapping[str, Mapping[str, str]]
+) -> str:
+    """Replace each placeholder with its value, or with the value's entry in `spellings`."""
+
+    def value_of(match: re.Match[str]) -> str:
+        if escaped := match[1]:
+            return f"{{{escaped}}}"
+        text = as_text(values[match[2]])
+        return spellings.get(match[2], {}).get(text, text)
+
+    return _PLACEHOLDER.sub(value_of, template)
+
+
+def variant_values(variant: Variant) -> dict[str, Any]:
+    return {name: getattr(variant, name) for name in VARIANT_PLACEHOLDERS}
+
+
+def problem_placeholders(op: str) -> list[str]:
+    """Return the placeholders that `problem_values` fills for an op."""
+    problem_type: Any = OPS[op]
+    extra = ["lda", "ldb", "ldc"] * issubclass(problem_type, Gemm) + ["token"] * (
+        problem_type is Fft
+    )
+    op_fields = (
+        [] if op in ("fft", "grouped_gemm") else [field.name for field in fields(problem_type)]
+    )
+    return list(
+        dict.fromkeys(
+            ["problem", "m", "n", "k", "batch", *VARIANT_PLACEHOLDERS, *op_fields, *extra]
+        )
+    )
+
+
+def problem_values(problem: Problem) -> dict[str, Any]:
+    values = {"problem": problem.key, **problem.shape._asdict(), **variant_values(problem.variant)}
+    if isinstance(problem, Gemm):
+        m, n, k, _ = problem.shape
+        sides = zip("abc", problem.layout, ((m, k), (k, n), (m, n)), strict=True)
+        values |= {f"ld{operand}": sizes[order == "r"] for operand, order, sizes in sides}
+    names = problem_placeholders(problem.op)
+    return values | {name: getattr(problem, name) for name in names if hasattr(problem, name)}
+
+
 @dataclass(frozen=True)
 class LegalityRule:
+    """One parsed entry of `rules`. `names` are the variables that it uses."""
+
     text: str
     names: frozenset[str]
-    term: _Evaluator
+    evaluate: _Evaluator
 
     def holds(self, values: NamedValues) -> bool:
         try:
-            return bool(self.term(values))
+            return bool(self.evaluate(values))
         except (ArithmeticError, TypeError) as error:
             raise TilewrightError(f"{self.text!r} cannot be worked out: {error}") from error
 
@@ -107,7 +119,7 @@ class LegalityRule:
 def parse_rule(text: str, known: Collection[str]) -> LegalityRule:
     try:
         tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
-        term = _evaluator(tree)
+        evaluate = _evaluator(tree)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise TilewrightError(
             f"{text!r} is not a rule. Use names, numbers, 'text', (lists), + - * / // %, "
@@ -116,10 +128,11 @@ def parse_rule(text: str, known: Collection[str]) -> LegalityRule:
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - _BOOLEANS.keys()
     for name in sorted(names - set(known)):
         raise unknown_name_error("name", name, known)
-    return LegalityRule(text, frozenset(names), term)
+    return LegalityRule(text, frozenset(names), evaluate)
 
 
 def _evaluator(node: ast.expr) -> _Evaluator:
+    """Return a function that evaluates `node`. Raise ValueError for any other syntax."""
     match node:
         case ast.Constant(value):
             return lambda values: value
@@ -142,10 +155,10 @@ def _evaluator(node: ast.expr) -> _Evaluator:
             return lambda values: apply(_number(first(values)), _number(second(values)))
         case ast.Compare(left, signs, rest) if all(type(sign) in _COMPARISONS for sign in signs):
             parts = list(map(_evaluator, [left, *rest]))
-            links = list(
+            comparisons = list(
                 zip((_COMPARISONS[type(s)] for s in signs), parts, parts[1:], strict=False)
             )
-            return lambda values: all(test(a(values), b(values)) for test, a, b in links)
+            return lambda values: all(test(a(values), b(values)) for test, a, b in comparisons)
     raise ValueError
 
 

@@ -1,4 +1,4 @@
-"""The kind `program` of own family."""
+"""The families of kind `program`: users' benchmark programs, run once for each instance."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.core.dtypes import default_out_dtype, element_bytes
-from tilewright.core.families import UserFamily
+from tilewright.core.families import Family
 from tilewright.core.files import stable_hash
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem, Variant
@@ -27,159 +27,179 @@ from tilewright.gpu_runner.programs.expressions import (
     problem_values,
     variant_values,
 )
-from tilewright.gpu_runner.programs.outputs import ProgramOutput
 from tilewright.gpu_runner.programs.versions import program_version
 from tilewright.gpu_runner.settings_file import FamilySettings
 from tilewright.gpu_runner.timing import Outcome, TimingUpdate
 
 
 class ProgramProvider(FamilyProvider):
-    def __init__(self, entry: FamilySettings) -> None:
-        super().__init__(entry)
-        self._described = ProgramDescription(entry)
-        self.backends = self._described.backends
+    """Builds and runs a user's program, which checks and times itself."""
+
+    def __init__(self, settings: FamilySettings) -> None:
+        super().__init__(settings)
+        self._description = ProgramDescription(settings)
+        self.backends = self._description.backends
 
     @cached_property
-    def family(self) -> UserFamily:
-        described = self._described
-        return UserFamily(
-            self.entry.name,
-            described.op,
+    def family(self) -> Family:
+        description = self._description
+        return Family(
+            self.settings.name,
+            description.op,
             self.backends,
-            described.axes,
-            self._supports,
-            self._allows,
-            self._takes,
+            description.axes,
+            supports_variant=self._supports_variant,
+            is_legal_config=self._is_legal_config,
+            supports_problem=self._supports_problem,
+            user_defined=True,
         )
 
     @cached_property
     def fingerprint(self) -> str:
-        """Hosts may keep the same program in different folders."""
-        table = self._described.entry.table
+        """A hash of the table without `folder`, which may differ from host to host."""
+        table = self._description.settings.table
         return stable_hash({key: value for key, value in table.items() if key != "folder"})
 
     def version(self, backend: str) -> str:
         return self._version
 
     def jobs(self, instances: Sequence[Instance], target: Target) -> list[ProgramBuild]:
-        described = self._described
-        if not described.build:
+        description = self._description
+        if not description.build:
             return []
-        command, is_its_own = (
-            tuple(described.build),
-            bool(placeholders_in([described.program]) & self._ids),
-        )
-        wanted = []
+        command, is_exclusive = tuple(description.build), self._has_program_per_config
+        configs = []
         for instance in instances:
             if not self.family.rejection_reason(instance.problem, instance.config, target):
-                values = self._values(instance, target.arch)
-                program = commands.locate(self._fill(described.program, values), described.folder)
-                wanted.append(
-                    ConfigBuild(values["name"], self._built(instance), program, is_its_own)
+                values = self._placeholder_values(instance, target.arch)
+                program = commands.locate(
+                    self._fill(description.program, values), description.folder
+                )
+                configs.append(
+                    ConfigBuild(values["name"], self._build_values(instance), program, is_exclusive)
                 )
         build_dir = self._build_dir(target.arch)
         return [
             ProgramBuild(
-                build_dir, (one,), command, described.folder, target.arch, described.spellings
+                build_dir,
+                (config,),
+                command,
+                description.folder,
+                target.arch,
+                description.spellings,
             )
-            for one in dict.fromkeys(wanted)
+            for config in dict.fromkeys(configs)
         ]
 
     def time_problem(
         self, backend: Backend, instances: Sequence[Instance]
     ) -> Iterator[TimingUpdate]:
-        """Instances with the same command share one run, as ckProfiler's kernels do."""
-        described, target = (
-            self._described,
+        """Run the program. Instances with the same command share a run, as in ckProfiler."""
+        description, target = (
+            self._description,
             identify_target(backend.device.arch, backend.device.cu_count),
         )
-        printouts: dict[tuple[str, ...], ProgramOutput] = {}
+        outputs: dict[tuple[str, ...], commands.ProgramOutput] = {}
         for position, instance in enumerate(instances):
             yield TimingUpdate(position)
-            if refusal := self.family.rejection_reason(instance.problem, instance.config, target):
-                yield TimingUpdate(position, Outcome.failure(Status.UNSUPPORTED, refusal))
+            if reason := self.family.rejection_reason(instance.problem, instance.config, target):
+                yield TimingUpdate(position, Outcome.failure(Status.UNSUPPORTED, reason))
                 continue
-            values = self._values(instance, target.arch)
+            values = self._placeholder_values(instance, target.arch)
             command = tuple(
-                self._fill(x, values) for x in (described.program, *described.arguments)
+                self._fill(template, values)
+                for template in (description.program, *description.arguments)
             )
             try:
-                if command not in printouts:
-                    printouts[command] = commands.run(command, described.folder)
-                outcome = described.format.outcome(printouts[command], instance)
+                if command not in outputs:
+                    outputs[command] = commands.run(command, description.folder)
+                outcome = description.format.outcome(outputs[command], instance)
             except OSError as error:
                 cause = commands.why_not_started(error)
-                if not placeholders_in([described.program]) & self._ids:
-                    raise described.entry.error(cause, "program") from error
+                if not self._has_program_per_config:
+                    raise description.settings.error(cause, "program") from error
                 outcome = Outcome.failure(Status.CRASHED, cause)
             yield TimingUpdate(position, outcome)
 
     @cached_property
     def _version(self) -> str:
-        return program_version(self._described)
+        return program_version(self._description)
 
     @cached_property
-    def _ids(self) -> set[str]:
-        """The placeholders that tell one config from another."""
-        return {"name", *(axis.name for axis in self._described.axes)}
+    def _has_program_per_config(self) -> bool:
+        config_placeholders = {"name", *(axis.name for axis in self._description.axes)}
+        return bool(placeholders_in([self._description.program]) & config_placeholders)
 
     def _fill(self, template: str, values: dict[str, Any]) -> str:
-        return fill_template(template, values, self._described.spellings)
+        return fill_template(template, values, self._description.spellings)
 
     def _build_dir(self, arch: str) -> Path:
-        described = self._described
-        recipe = described.folder, described.build, described.name, described.spellings
+        description = self._description
+        recipe = description.folder, description.build, description.name, description.spellings
         key = stable_hash(self._version, *recipe)
-        return cache_folder().absolute() / "programs" / self.entry.name / f"{arch}-{key}"
+        return cache_folder().absolute() / "programs" / self.settings.name / f"{arch}-{key}"
 
-    def _built(self, instance: Instance) -> dict[str, Any]:
-        """All that a build depends on."""
-        axes = (axis.name for axis in self._described.axes if axis.build_time)
+    def _build_values(self, instance: Instance) -> dict[str, Any]:
+        """Return the values that a build depends on: the variant and the build-time axes."""
+        axes = (axis.name for axis in self._description.axes if axis.build_time)
         return variant_values(instance.problem.variant) | {a: instance.config.axes[a] for a in axes}
 
-    def _values(self, instance: Instance, arch: str) -> dict[str, Any]:
+    def _placeholder_values(self, instance: Instance, arch: str) -> dict[str, Any]:
         values = {**problem_values(instance.problem), **instance.config.axes, "arch": arch}
-        if self._described.name:
-            name = self._fill(self._described.name, values)
+        if self._description.name:
+            name = self._fill(self._description.name, values)
         else:
-            built = self._built(instance)
-            name = "_".join(as_text(value) for key, value in built.items() if key != "out_dtype")
-            is_plain = re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII) and all(
-                "_" not in as_text(instance.config.axes.get(key)) for key in built
+            build_values = self._build_values(instance)
+            name = "_".join(
+                as_text(value) for key, value in build_values.items() if key != "out_dtype"
             )
-            if not is_plain or built["out_dtype"] != default_out_dtype(built["dtype"]):
-                name = f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{stable_hash(built)[:8]}"
+            is_plain = re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII) and all(
+                "_" not in as_text(instance.config.axes.get(key)) for key in build_values
+            )
+            if not is_plain or build_values["out_dtype"] != default_out_dtype(
+                build_values["dtype"]
+            ):
+                name = f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{stable_hash(build_values)[:8]}"
         return values | {"name": name, "build_dir": self._build_dir(arch)}
 
-    def _supports(self, variant: Variant) -> bool:
-        """What the program is never told of must be the plain case."""
-        described = self._described
-        told = {"bias", "scaling"} if "problem" in described.told else described.told
+    def _supports_variant(self, variant: Variant) -> bool:
+        """Return whether the variant is listed. Bias and scaling must also reach the program."""
+        description = self._description
+        passed = (
+            {"bias", "scaling"}
+            if "problem" in description.passed_placeholders
+            else description.passed_placeholders
+        )
         return (
-            variant.dtype in described.dtypes
-            and variant.out_dtype in (described.out_dtypes or [default_out_dtype(variant.dtype)])
-            and variant.layout in (described.layouts or [variant.layout])
-            and ("bias" in told or not variant.bias)
-            and ("scaling" in told or variant.scaling == "none")
+            variant.dtype in description.dtypes
+            and variant.out_dtype in (description.out_dtypes or [default_out_dtype(variant.dtype)])
+            and variant.layout in (description.layouts or [variant.layout])
+            and ("bias" in passed or not variant.bias)
+            and ("scaling" in passed or variant.scaling == "none")
         )
 
-    def _allows(self, config: Config, variant: Variant, target: Target) -> bool:
-        return self._holds(config.axes, variant, target, of_sizes=False)
+    def _is_legal_config(self, config: Config, variant: Variant, target: Target) -> bool:
+        return self._rules_hold(config.axes, variant, target, size_rules=False)
 
-    def _takes(self, problem: Problem, target: Target) -> bool:
-        is_told = self._described.told & {"batch", "problem"}
-        if isinstance(problem, Gemm) and problem.batch != 1 and not is_told:
+    def _supports_problem(self, problem: Problem, target: Target) -> bool:
+        passes_batch = self._description.passed_placeholders & {"batch", "problem"}
+        if isinstance(problem, Gemm) and problem.batch != 1 and not passes_batch:
             return False
-        return self._holds(problem.shape._asdict(), problem.variant, target, of_sizes=True)
+        return self._rules_hold(problem.shape._asdict(), problem.variant, target, size_rules=True)
 
-    def _holds(self, given: Any, variant: Variant, target: Target, of_sizes: bool) -> bool:
-        if not (rules := self._described.rules):
+    def _rules_hold(
+        self, variables: Any, variant: Variant, target: Target, size_rules: bool
+    ) -> bool:
+        """Evaluate the rules that use sizes if `size_rules` is set, or else the other rules."""
+        if not (rules := self._description.rules):
             return True
         values = {
-            **given,
+            **variables,
             **variant_values(variant),
             "dtype_bytes": element_bytes(variant.dtype),
             **{name: getattr(target, name) for name in ("arch", "cu_count", "shared_bytes")},
         }
-        with self._described.reading("rules"):
-            return all(r.holds(values) for r in rules if r.names.isdisjoint(SIZE_NAMES) != of_sizes)
+        with self.settings.locating_errors("rules"):
+            return all(
+                r.holds(values) for r in rules if r.names.isdisjoint(SIZE_NAMES) != size_rules
+            )

@@ -1,4 +1,4 @@
-"""The version of a program: what the user states, what a command prints, or a hash of its files."""
+"""Finds a program's version: stated in the settings, printed by a command, or a hash of files."""
 
 import glob
 import hashlib
@@ -12,7 +12,7 @@ from tilewright.gpu_runner.programs.description import ProgramDescription
 from tilewright.gpu_runner.programs.expressions import fill_template, placeholders_in
 
 _TIMEOUT_S = 60.0
-_END_BYTES = 16 << 20  # ckProfiler has gigabytes. A linker puts its build id near the start.
+_END_BYTES = 16 << 20  # hashed from each end of a file, as ckProfiler has gigabytes
 _SOURCE_SUFFIXES = (".py", ".sh", ".pl", ".c", ".cc", ".cpp", ".cu", ".hip", ".h", ".hpp")
 _TIMING_SETTINGS = (
     *("program", "arguments", "name", "spellings", "build"),
@@ -20,69 +20,76 @@ _TIMING_SETTINGS = (
 )
 
 
-def program_version(described: ProgramDescription) -> str:
-    entry, stated = described.entry, described.version
-    if not described.folder.is_dir():
-        raise entry.error(f"There is no folder {described.folder}", "folder")
-    program = _fixed_program(described)
-    files = _source_files(described)
+def program_version(description: ProgramDescription) -> str:
+    settings, stated = description.settings, description.version
+    if not description.folder.is_dir():
+        raise settings.error(f"There is no folder {description.folder}", "folder")
+    program = _fixed_program(description)
+    files = _source_files(description)
     if isinstance(stated, list):
-        stated = _version_from_command(described, stated) if stated else ""
+        stated = _version_from_command(description, stated) if stated else ""
     if stated:
         return f"{stated}+{_hash_files(files)}" if files else stated
-    scripts = _scripts(described)
+    scripts = _scripts(description)
     # A program that is given a script is an interpreter, which differs from host to host.
     files += scripts or filter(None, [program])
-    return f"{entry.name}+{_hash_files(files, *map(entry.table.get, _TIMING_SETTINGS))}"
+    return f"{settings.name}+{_hash_files(files, *map(settings.table.get, _TIMING_SETTINGS))}"
 
 
-def _fixed_program(described: ProgramDescription) -> Path | None:
-    """The program, if all instances share it and no build makes it. It must be there."""
-    if described.build or placeholders_in([described.program]):
+def _fixed_program(description: ProgramDescription) -> Path | None:
+    """Return the program if all instances share it and no build makes it. It must exist."""
+    if description.build or placeholders_in([description.program]):
         return None
-    if not (path := commands.locate(described.program, described.folder)).is_file():
-        cause = f"{described.program} is not in {described.folder} or on the PATH. Give its path"
-        raise described.entry.error(cause, "program")
+    if not (path := commands.locate(description.program, description.folder)).is_file():
+        cause = (
+            f"{description.program} is not in {description.folder} or on the PATH. Give its path"
+        )
+        raise description.settings.error(cause, "program")
     return path
 
 
-def _source_files(described: ProgramDescription) -> list[Path]:
+def _source_files(description: ProgramDescription) -> list[Path]:
     files = []
-    for pattern in described.sources:
-        names = glob.glob(pattern, root_dir=described.folder, recursive=True)  # noqa: PTH207
-        found = [path for name in sorted(names) if (path := described.folder / name).is_file()]
-        if not found:
-            raise described.entry.error(f"No file in {described.folder} is {pattern}", "sources")
-        files += found
+    for pattern in description.sources:
+        names = glob.glob(pattern, root_dir=description.folder, recursive=True)  # noqa: PTH207
+        matches = [path for name in sorted(names) if (path := description.folder / name).is_file()]
+        if not matches:
+            raise description.settings.error(
+                f"No file in {description.folder} is {pattern}", "sources"
+            )
+        files += matches
     return files
 
 
-def _scripts(described: ProgramDescription) -> list[Path]:
-    """Source files that the commands name. Any other file among the arguments may be a log."""
-    words = [described.program, *described.arguments, *described.build]
+def _scripts(description: ProgramDescription) -> list[Path]:
+    """Return the source files that the commands name. Any other file there may be a log."""
+    words = [description.program, *description.arguments, *description.build]
     names = [word for word in words if word.endswith(_SOURCE_SUFFIXES)]
-    names += [word for word in described.build[:1] if word.startswith(".")]
-    return [path for name in names if (path := described.folder / name).is_file()]
+    names += [word for word in description.build[:1] if word.startswith(".")]
+    return [path for name in names if (path := description.folder / name).is_file()]
 
 
-def _version_from_command(described: ProgramDescription, templates: list[str]) -> str:
-    command = [fill_template(each, {"program": described.program}, {}) for each in templates]
+def _version_from_command(description: ProgramDescription, templates: list[str]) -> str:
+    command = [
+        fill_template(template, {"program": description.program}, {}) for template in templates
+    ]
     try:
-        printout = commands.run(command, described.folder, _TIMEOUT_S)
+        output = commands.run(command, description.folder, _TIMEOUT_S)
     except OSError as error:
         cause = commands.why_not_started(error)
     except subprocess.TimeoutExpired:
         cause = f"{command[0]} gave no answer in {_TIMEOUT_S:g} s"
     else:
-        first = next((line.strip() for line in printout.lines if line.strip()), "")
-        if first and not printout.code:
+        first = next((line.strip() for line in output.lines if line.strip()), "")
+        if first and not output.code:
             return first.removeprefix("version ")[:200]
-        ended = f"ended with {describe_exit(printout.code)}" if printout.code else "printed nothing"
-        cause = printout.explaining(f"{' '.join(command)} {ended}")
-    raise described.entry.error(f'{cause}. Mend that, or state one: version = "1.0"', "version")
+        ended = f"ended with {describe_exit(output.code)}" if output.code else "printed nothing"
+        cause = output.explain(f"{' '.join(command)} {ended}")
+    raise description.settings.error(f'{cause}. Fix that, or state one: version = "1.0"', "version")
 
 
 def _hash_files(files: list[Path], *settings: object) -> str:
+    """Hash the settings, and both ends of each file. A linker puts its build id near the start."""
     total = hashlib.sha256(stable_hash(*settings).encode())
     for path in files:
         with path.open("rb") as file:

@@ -1,1 +1,1 @@
-"""Keeps drivers, kernels and compilers in child processes, where a fault costs one instance."""
+"""Runs a plan's builds and timings in child processes, so that a fault costs one instance."""

@@ -1,4 +1,4 @@
-"""A station: one device, and the child process that drives it."""
+"""Runs each device's back end in a child process, so that a crash cannot end the runner."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,20 +12,25 @@ from tilewright.core.instances import Instance
 from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.backends.base import Backend, DeviceInfo
 from tilewright.gpu_runner.drivers import identities
-from tilewright.gpu_runner.family_registry import host_families
-from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, is_full_disk
+from tilewright.gpu_runner.family_registry import FamilyRegistry
+from tilewright.gpu_runner.processes.child import (
+    ChildDied,
+    ChildProcess,
+    PollCallback,
+    is_full_disk,
+)
+from tilewright.gpu_runner.settings_file import SettingsFile
 from tilewright.gpu_runner.timing import TimingUpdate, time_problem
 
 START_TIMEOUT_S = 180.0
 
-# The variables that narrow what a runtime sees, the one that wins first.
+# For each runtime, in order of precedence.
 _VISIBLE_DEVICES_VARIABLES = {
     "hip": ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "cuda": ("CUDA_VISIBLE_DEVICES",),
 }
 
 BackendOpener = Callable[[str], Backend]
-PollCallback = Callable[[], None]
 
 
 class DeviceUnusable(Exception):
@@ -34,18 +39,23 @@ class DeviceUnusable(Exception):
 
 @dataclass(frozen=True)
 class _ChildError:
-    """An exception in the child. It may have spoiled the GPU context, so the child is replaced."""
+    """An exception in the child. The child is replaced, as its GPU context may be corrupt."""
 
     reason: str
-    is_ours: bool = False  # the host's or the settings', and no instance's
+    ends_run: bool = False  # whether the host or the settings caused it, and not an instance
 
 
 class DeviceProcess:
-    device: DeviceInfo
-    identity: str  # the same in every process of the host, whatever is visible to it
+    """One device and the child process that drives it. Call `list_devices`, then `open`, first."""
 
-    def __init__(self, backend: str, ordinal: int, opener: BackendOpener) -> None:
-        self._backend, self._ordinal, self._opener = backend, ordinal, opener
+    device: DeviceInfo
+    identity: str  # such as a PCI address: the same in every process, whatever is visible to it
+
+    def __init__(
+        self, backend: str, ordinal: int, opener: BackendOpener, settings_file: SettingsFile | None
+    ) -> None:
+        self._backend, self._ordinal = backend, ordinal
+        self._arguments = backend, opener, settings_file
         self._child: ChildProcess | None = self._spawn()
         self._is_started = False
 
@@ -53,36 +63,36 @@ class DeviceProcess:
         return "The CPU" if self._backend == "cpu" else f"GPU {self._ordinal} ({self.identity})"
 
     def list_devices(self) -> list[str]:
-        """The child's first message: the identities of the devices that it sees."""
-        found: list[str] = self._answer(lambda: None)
-        return found
+        """Return the identities of the devices that the child sees."""
+        return list(self._receive_at_start())
 
     def open(self) -> None:
-        self.device = self._answer(lambda: None)
+        """Wait for the child to open the back end, and set `device`."""
+        self.device = self._receive_at_start()
 
-    def start(self, glance: PollCallback) -> None:
-        """Have a child that is ready to time. On a GPU this launches kernels, so it is a test."""
+    def start(self, on_poll: PollCallback) -> None:
+        """Make sure that a child is ready to time. This launches kernels, so it tests a GPU."""
         if self._is_started:
             return
         if self._child is None:
             self._child = self._spawn()
-            self._answer(glance)
-            self._answer(glance)
+            self._receive_at_start(on_poll)  # the identities and the device are already known
+            self._receive_at_start(on_poll)
         self._child.send(None)
-        self._answer(glance)
+        self._receive_at_start(on_poll)
         self._is_started = True
 
-    def reports(
-        self, group: Sequence[Instance], timeout_s: float, glance: PollCallback
+    def time_group(
+        self, group: Sequence[Instance], timeout_s: float, on_poll: PollCallback
     ) -> Iterator[TimingUpdate]:
-        """Raises ChildLost or TimeoutError if the child fails. `start` then makes another."""
+        """Time instances of one problem. After ChildDied or TimeoutError, call `start` again."""
         assert self._child
         self._child.send(group)
         try:
-            while isinstance(message := self._child.receive(timeout_s, glance), TimingUpdate):
+            while isinstance(message := self._child.receive(timeout_s, on_poll), TimingUpdate):
                 yield message
             if isinstance(message, _ChildError):
-                raise (TilewrightError if message.is_ours else ChildDied)(message.reason)
+                raise (TilewrightError if message.ends_run else ChildDied)(message.reason)
         except (ChildDied, TimeoutError):
             self.close()
             raise
@@ -93,54 +103,58 @@ class DeviceProcess:
         self._child, self._is_started = None, False
 
     def _spawn(self) -> ChildProcess:
-        """Users' programs inherit the variable, so they run on the same GPU."""
+        """Select the GPU through the environment, so that users' programs inherit the choice."""
         environment = {}
         if self._ordinal:
             names = _VISIBLE_DEVICES_VARIABLES[self._backend]
             listed = next((os.environ[n].split(",") for n in names if os.environ.get(n)), None)
             environment[names[0]] = listed[self._ordinal].strip() if listed else str(self._ordinal)
-        return ChildProcess(_device_main, self._backend, self._opener, environment=environment)
+        return ChildProcess(_device_main, *self._arguments, environment=environment)
 
-    def _answer(self, glance: PollCallback) -> Any:
+    def _receive_at_start(self, on_poll: PollCallback = lambda: None) -> Any:
         assert self._child
         try:
-            answer = self._child.receive(START_TIMEOUT_S, glance)
+            message = self._child.receive(START_TIMEOUT_S, on_poll)
         except (ChildDied, TimeoutError) as error:
-            answer = _ChildError(str(error))
-        if isinstance(answer, _ChildError):
+            message = _ChildError(str(error))
+        if isinstance(message, _ChildError):
             self.close()
-            failed = f"The {self._backend} back end did not start: {answer.reason}."
-            raise DeviceUnusable(answer.reason if answer.is_ours else failed)
-        return answer
+            not_started = f"The {self._backend} back end did not start: {message.reason}."
+            raise DeviceUnusable(message.reason if message.ends_run else not_started)
+        return message
 
 
 @contextmanager
 def open_device_processes(
-    backend: str, opener: BackendOpener = open_backend
+    backend: str, opener: BackendOpener = open_backend, settings_file: SettingsFile | None = None
 ) -> Iterator[list[DeviceProcess | str]]:
-    """For each visible device, its station or the reason why it has none. The list is not empty."""
+    """Yield each visible device's process, or why it is unusable. The list is never empty.
+
+    The processes can time the built-in families and those that `settings_file` declares.
+    """
     with ExitStack() as stack:
 
         def spawn(ordinal: int) -> DeviceProcess:
-            return stack.enter_context(closing(DeviceProcess(backend, ordinal, opener)))
+            process = DeviceProcess(backend, ordinal, opener, settings_file)
+            return stack.enter_context(closing(process))
 
         first = spawn(0)
         try:
             visible, reason = first.list_devices(), f"The {backend} back end sees no device."
         except DeviceUnusable as error:
             visible, reason = [], str(error)
-        stations = [first, *map(spawn, range(1, len(visible)))]
-        found: list[DeviceProcess | str] = []
-        for station, identity in zip(stations, visible, strict=False):
-            station.identity = identity
+        processes = [first, *map(spawn, range(1, len(visible)))]
+        opened: list[DeviceProcess | str] = []
+        for process, identity in zip(processes, visible, strict=False):
+            process.identity = identity
             try:
-                if station is not first:
-                    station.list_devices()
-                station.open()
-                found.append(station)
+                if process is not first:
+                    process.list_devices()
+                process.open()
+                opened.append(process)
             except DeviceUnusable as error:
-                found.append(f"{station}: {error}" if len(stations) > 1 else str(error))
-        yield found or [reason]
+                opened.append(f"{process}: {error}" if len(processes) > 1 else str(error))
+        yield opened or [reason]
 
 
 def _device_identities(backend: str) -> list[str]:
@@ -149,32 +163,34 @@ def _device_identities(backend: str) -> list[str]:
     try:
         return identities(backend)
     except ModuleNotFoundError:
-        open_backend(backend)  # which says what to install
+        open_backend(backend)  # raises an error that says what to install
         raise
 
 
-def _device_main(connection: Connection, name: str, opener: BackendOpener) -> None:
-    """The child's side. It sends None when it is ready for a group."""
+def _device_main(
+    connection: Connection, name: str, opener: BackendOpener, settings_file: SettingsFile | None
+) -> None:
+    """Run in the child: open the back end and time groups. Send None when ready for a group."""
     try:
         connection.send(_device_identities(name))
         backend = opener(name)
         connection.send(backend.device)
-        connection.recv()  # until the device is locked, nothing may run on it
+        connection.recv()  # nothing may run on the device until the parent has locked it
         backend.start()
-        families = host_families()
+        providers = FamilyRegistry(settings_file).providers
         while True:
             connection.send(None)
             group = connection.recv()
-            own = families.providers.get(group[0].family)
-            for report in (own.time_problem if own else time_problem)(backend, group):
-                connection.send(report)
+            provider = providers.get(group[0].family)
+            for update in (provider.time_problem if provider else time_problem)(backend, group):
+                connection.send(update)
     except EOFError:
         return
     except TilewrightError as error:
-        connection.send(_ChildError(str(error), is_ours=True))
+        connection.send(_ChildError(str(error), ends_run=True))
     except Exception as error:
         if is_full_disk(error):
             reason = f"{error}. Make room; the same command then times the rest."
-            connection.send(_ChildError(reason, is_ours=True))
+            connection.send(_ChildError(reason, ends_run=True))
         else:
             connection.send(_ChildError(f"{type(error).__name__}: {error}".removesuffix(": ")))

@@ -1,4 +1,4 @@
-"""Builds on the spare cores, while each device times the problems whose builds are ready."""
+"""Builds on the spare cores while each device, under a lock, times the problems that are built."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tilewright.core.instances import Instance
 from tilewright.core.log import log
 from tilewright.core.targets import usable_cores
 from tilewright.gpu_runner.backends.base import DeviceInfo
-from tilewright.gpu_runner.processes.child import RunStopped, stop_checker
+from tilewright.gpu_runner.processes.child import RunStopped, raise_if_stopped
 from tilewright.gpu_runner.processes.compile_pool import BuildFailure, BuildJob, CompilePool
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess
 from tilewright.gpu_runner.supervision.device_session import (
@@ -28,10 +28,148 @@ from tilewright.gpu_runner.supervision.device_session import (
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.timing import Outcome
 
-# MERGED: One lock for each device of the host, shared by all its users and homes.
+_POLL_S = 0.05
+_GIL_YIELD_SHARE = 0.3  # of the time spent in listing a group's builds
+
+DeviceResult = tuple[DeviceInfo, Instance, Outcome]
+JobFinder = Callable[[InstanceGroup], Iterable[BuildJob]]
+
+
+def supervise(
+    processes: Sequence[DeviceProcess],
+    groups: Sequence[InstanceGroup],
+    jobs_of: JobFinder,
+    timeouts: Timeouts,
+    last_good: Instance | None = None,
+) -> Generator[list[DeviceResult], None, None]:
+    """Build and time the groups, and yield final outcomes as they come.
+
+    `last_good` is an instance that has worked on these devices, and so can test them. However
+    this ends, it first stops its children and unlocks the devices.
+    """
+    supervisor = _Supervisor(processes, timeouts)
+    tasks = [partial(supervisor.build, groups, jobs_of)]
+    tasks += [partial(supervisor.time_on_device, process, last_good) for process in processes]
+    threads = [threading.Thread(target=supervisor.run_task, args=[t], daemon=True) for t in tasks]
+    try:
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            if timeouts.expired:
+                supervisor.stop.set()
+            # Sleeping as a task holds back Ctrl-C until the last results have been yielded.
+            supervisor.run_task(partial(time.sleep, _POLL_S))
+            if results := supervisor.take_results():
+                yield results
+    finally:
+        supervisor.stop.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+    if results := supervisor.take_results():
+        yield results
+    if supervisor.errors:
+        raise supervisor.errors[0]
+
+
+class _Supervisor:
+    """The state that a run's threads share. One thread builds, and one drives each device."""
+
+    def __init__(self, processes: Sequence[DeviceProcess], timeouts: Timeouts) -> None:
+        self._processes, self._timeouts = processes, timeouts
+        self._ready = queue.SimpleQueue[InstanceGroup]()
+        self._results = queue.SimpleQueue[DeviceResult]()
+        self._all_built, self.stop = threading.Event(), threading.Event()
+        self.errors: list[BaseException] = []
+
+    def run_task(self, task: Callable[[], None]) -> None:
+        """Run `task`. If it raises, keep the error for `supervise` and stop every thread."""
+        try:
+            task()
+        except RunStopped:
+            return
+        except BaseException as error:
+            self.errors.append(error)
+            self.stop.set()
+
+    def take_results(self) -> list[DeviceResult]:
+        return [self._results.get() for _ in range(self._results.qsize())]
+
+    def build(self, groups: Sequence[InstanceGroup], jobs_of: JobFinder) -> None:
+        """Run the missing builds, and queue each group for timing once its builds are done."""
+        groups_by_job: dict[BuildJob, list[int]] = defaultdict(list)
+        unbuilt: Counter[int] = Counter()
+        is_built = cache(lambda job: job.is_built())
+        for index, group in enumerate(groups):
+            raise_if_stopped(self.stop)
+            started = time.perf_counter()
+            for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
+                groups_by_job[job].append(index)
+                unbuilt[index] += 1
+            if not unbuilt[index]:
+                self._ready.put(group)
+            # Release the GIL, or the other threads cannot read updates and the devices sit idle.
+            time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - started))
+        if groups_by_job:
+            cores = max(1, usable_cores() - len(self._processes))
+            log.info(f"Compiling {len(groups_by_job):,} builds")
+            failures: dict[int, dict[BuildJob, BuildFailure]] = defaultdict(dict)
+            with CompilePool(cores, self._timeouts.build_timeout_s, self.stop) as pool:
+                for job, failure in pool.run_all(groups_by_job):
+                    for index in groups_by_job[job]:
+                        failures[index] |= {job: failure} if failure else {}
+                        unbuilt[index] -= 1
+                        if not unbuilt[index]:
+                            self._queue_group(groups[index], failures[index], jobs_of)
+        self._all_built.set()
+
+    def _queue_group(
+        self, group: InstanceGroup, failures: dict[BuildJob, BuildFailure], jobs_of: JobFinder
+    ) -> None:
+        """Record a failure for each instance that needs a failed build, and queue the others."""
+        built = []
+        for instance in group:
+            jobs = jobs_of([instance]) if failures else ()
+            if failure := next((failures[job] for job in jobs if job in failures), None):
+                self._results.put((self._processes[0].device, instance, Outcome.failure(*failure)))
+            else:
+                built.append(instance)
+        if built:
+            self._ready.put(built)
+
+    def time_on_device(self, process: DeviceProcess, last_good: Instance | None) -> None:
+        """Lock one device, and time ready groups on it until none is left."""
+        has_waited = False
+
+        def pause() -> None:
+            nonlocal has_waited
+            if not has_waited:
+                log.info(f"{process} is in use by another run. Waiting...")
+            has_waited = True
+            if self.stop.wait(_POLL_S) or self._is_drained():
+                raise RunStopped
+
+        def save(instance: Instance, outcome: Outcome) -> None:
+            self._results.put((process.device, instance, outcome))
+
+        while process.device.backend == "cpu" and not self._all_built.wait(_POLL_S):
+            raise_if_stopped(self.stop)  # compilers would disturb the cores that are being timed
+        pending = PendingOutcomes(save, last_good)
+        with device_lock(process.identity, pause), closing(process):
+            session = DeviceSession(process, pending, self._timeouts.timeout_s, self.stop)
+            session.run(self._ready_groups())
+
+    def _is_drained(self) -> bool:
+        return self._all_built.is_set() and self._ready.empty()
+
+    def _ready_groups(self) -> Iterator[InstanceGroup]:
+        while not self._is_drained():
+            raise_if_stopped(self.stop)
+            with suppress(queue.Empty):
+                yield self._ready.get(timeout=_POLL_S)
 
 
 def lock_path(identity: str) -> Path:
+    """Return the lock file of a device, which all of the host's users and homes share."""
     # Not $TMPDIR, which differs from user to user and from job to job.
     folder = Path(os.environ.get("TILEWRIGHT_LOCKS") or "/tmp")
     return folder / f"tilewright-{re.sub(r'[^0-9a-z]+', '-', identity.lower())}.lock"
@@ -39,7 +177,7 @@ def lock_path(identity: str) -> Path:
 
 @contextmanager
 def device_lock(identity: str, pause: Callable[[], None]) -> Iterator[None]:
-    """Hold the device. While another process has it, `pause` is called between attempts."""
+    """Lock a device. While another process has it, call `pause` between attempts."""
     path = lock_path(identity)
     try:
         descriptor = _open_lock_file(path)
@@ -57,7 +195,7 @@ def device_lock(identity: str, pause: Callable[[], None]) -> Iterator[None]:
 
 
 def _open_lock_file(path: Path) -> int:
-    """Only for reading, which is all that flock needs, and all that another user's file allows."""
+    """Open the file read-only: flock needs no more, and another user's file allows no more."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o644)
@@ -72,146 +210,3 @@ def _try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-_TICK_S = 0.05
-_GIL_YIELD_SHARE = 0.3
-
-DeviceResult = tuple[DeviceInfo, Instance, Outcome]
-JobFinder = Callable[[InstanceGroup], Iterable[BuildJob]]
-
-
-def supervise(
-    stations: Sequence[DeviceProcess],
-    groups: Sequence[InstanceGroup],
-    jobs_of: JobFinder,
-    limits: Timeouts,
-    proven: Instance | None = None,
-) -> Generator[list[DeviceResult], None, None]:
-    """Yield final outcomes as they come. The instances of a group share their problem.
-
-    `proven` is an instance that has worked on these devices, and so can test them. However this
-    ends, it first ends its children and unlocks the devices.
-    """
-    run = _Supervisor(stations, limits)
-    tasks = [partial(run.build, groups, jobs_of), *(partial(run.time, s, proven) for s in stations)]
-    threads = [threading.Thread(target=run.attend, args=(task,), daemon=True) for task in tasks]
-    try:
-        for thread in threads:
-            thread.start()
-        while any(thread.is_alive() for thread in threads):
-            if limits.expired:
-                run.stop.set()
-            run.attend(partial(time.sleep, _TICK_S))  # at Ctrl-C, the last results come first
-            if results := run.take_results():
-                yield results
-    finally:
-        run.stop.set()
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join()
-    if results := run.take_results():
-        yield results
-    if run.errors:
-        raise run.errors[0]
-
-
-class _Supervisor:
-    """What the threads share: one builds, and one attends to each device."""
-
-    def __init__(self, stations: Sequence[DeviceProcess], limits: Timeouts) -> None:
-        self._stations, self._limits = stations, limits
-        self._ready = queue.SimpleQueue[InstanceGroup]()
-        self._results = queue.SimpleQueue[DeviceResult]()
-        self._all_built, self.stop = threading.Event(), threading.Event()
-        self.errors: list[BaseException] = []
-
-    def attend(self, task: Callable[[], None]) -> None:
-        """Whatever the task raises stops every thread, and is raised when they have ended."""
-        try:
-            task()
-        except RunStopped:
-            return
-        except BaseException as error:
-            self.errors.append(error)
-            self.stop.set()
-
-    def take_results(self) -> list[DeviceResult]:
-        return [self._results.get() for _ in range(self._results.qsize())]
-
-    def build(self, groups: Sequence[InstanceGroup], jobs_of: JobFinder) -> None:
-        waiters: dict[BuildJob, list[int]] = defaultdict(
-            list
-        )  # the groups that need each new build
-        unbuilt: Counter[int] = Counter()
-        is_built = cache(lambda job: job.is_built())
-        for number, group in enumerate(groups):
-            stop_checker(self.stop)()
-            began = time.perf_counter()
-            for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
-                waiters[job].append(number)
-                unbuilt[number] += 1
-            if not unbuilt[number]:
-                self._ready.put(group)
-            # Unless this lets go of the GIL, the reports go unread, and the devices wait.
-            time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - began))
-        if waiters:
-            cores = max(1, usable_cores() - len(self._stations))
-            log.info(f"Compiling {len(waiters):,} builds")
-            failures: dict[int, dict[BuildJob, BuildFailure]] = defaultdict(dict)
-            with CompilePool(cores, self._limits.build_timeout_s, self.stop) as builders:
-                for job, failure in builders.outcomes(waiters):
-                    for number in waiters[job]:
-                        failures[number] |= {job: failure} if failure else {}
-                        unbuilt[number] -= 1
-                        if not unbuilt[number]:
-                            self._release(groups[number], failures[number], jobs_of)
-        self._all_built.set()
-
-    def _release(
-        self, group: InstanceGroup, failures: dict[BuildJob, BuildFailure], jobs_of: JobFinder
-    ) -> None:
-        """A build that failed costs only the instances that need it."""
-        built = []
-        for instance in group:
-            jobs = jobs_of([instance]) if failures else ()
-            if failure := next((failures[job] for job in jobs if job in failures), None):
-                self._results.put((self._stations[0].device, instance, Outcome.failure(*failure)))
-            else:
-                built.append(instance)
-        if built:
-            self._ready.put(built)
-
-    def time(self, station: DeviceProcess, proven: Instance | None) -> None:
-        has_waited = False
-
-        def pause() -> None:
-            nonlocal has_waited
-            if not has_waited:
-                log.info(f"{station} is in use by another run. Waiting...")
-            has_waited = True
-            if self.stop.wait(_TICK_S) or self._is_drained():
-                raise RunStopped
-
-        while station.device.backend == "cpu" and not self._all_built.wait(_TICK_S):
-            stop_checker(self.stop)()  # a compiler would disturb the very cores that are timed
-        ledger = PendingOutcomes(
-            lambda one, how: self._results.put((station.device, one, how)), proven
-        )
-        with device_lock(station.identity, pause):
-            try:
-                DeviceSession(station, ledger, self._limits.timeout_s, self.stop).work(
-                    self._groups()
-                )
-            finally:
-                station.close()
-
-    def _is_drained(self) -> bool:
-        return self._all_built.is_set() and self._ready.empty()
-
-    def _groups(self) -> Iterator[InstanceGroup]:
-        while not self._is_drained():
-            stop_checker(self.stop)()
-            try:
-                yield self._ready.get(timeout=_TICK_S)
-            except queue.Empty:
-                continue

@@ -1,1 +1,1 @@
-"""Users' own families: `[families.NAME]` in the `tilewright.toml` of the host that reads it."""
+"""Describes, builds, checks and launches users' GPU kernels, in Triton, HIP or CUDA C++."""

@@ -1,31 +1,44 @@
-"""The GPU back end as a user's kernel sees it: the same stopwatch, with its own operands."""
+"""Adapts the GPU back end to a user's kernel: the same timer, with its operands and check."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
-from tilewright.core.targets import identify_target
+from tilewright.core.targets import Target, identify_target
 from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.backends.gpu import GpuBackend
 from tilewright.gpu_runner.checks import OutputCheck
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
 from tilewright.gpu_runner.kernels.triton.check_products import sample_output_launch
 from tilewright.gpu_runner.operands.tensors import Access
+from tilewright.gpu_runner.user_kernels.description import KernelDescription
 from tilewright.gpu_runner.user_kernels.launcher import RecordingLauncher
-from tilewright.gpu_runner.user_kernels.providers import KernelProvider
+from tilewright.gpu_runner.user_kernels.recording import KernelCall, LaunchRecording
 from tilewright.gpu_runner.user_kernels.reference import SampledReference
+
+
+class UserKernel(Protocol):
+    """The part of a `KernelProvider` that the back end uses."""
+
+    @property
+    def family(self) -> Family: ...
+    @property
+    def description(self) -> KernelDescription: ...
+    def record(self, instance: Instance, target: Target) -> LaunchRecording: ...
+    def build_key(self, call: KernelCall, target: Target) -> str: ...
 
 
 @contextmanager
 def _errors_as_cannot_run() -> Iterator[None]:
-    """A description that raises for one instance costs only that instance."""
+    """Turn a description's error into a failure of one instance, so that the run goes on."""
     try:
         yield
     except TilewrightError as error:
@@ -33,7 +46,9 @@ def _errors_as_cannot_run() -> Iterator[None]:
 
 
 class UserKernelBackend:
-    def __init__(self, kernel: KernelProvider, gpu: Backend) -> None:
+    """A `Backend` that runs one user's kernel on a GPU back end that has already started."""
+
+    def __init__(self, kernel: UserKernel, gpu: Backend) -> None:
         assert isinstance(gpu, GpuBackend)
         self._kernel, self._gpu = kernel, gpu
         self.device, self.memory, self.monitor = gpu.device, gpu.memory, gpu.monitor
@@ -43,7 +58,7 @@ class UserKernelBackend:
         )
 
     def start(self) -> None:
-        """The GPU's own back end has started."""
+        """Do nothing, since the wrapped back end has started."""
 
     def why_unsupported(self, instance: Instance) -> str | None:
         with _errors_as_cannot_run():
@@ -60,7 +75,7 @@ class UserKernelBackend:
             return self._launcher.prepare(self._kernel.record(instance, self._target))
 
     def prefetch(self, instance: Instance) -> None:
-        """A user's code runs only in its own instance's turn, so that a fault is blamed rightly."""
+        """Do nothing: a crash in the user's code here would be blamed on another instance."""
 
     def check_bytes(self, reference: Any) -> int:
         return int(16 * reference.offsets.size + sum(t.nbytes for t in reference.tables.values()))
@@ -74,6 +89,8 @@ class UserKernelBackend:
 
 
 class _SampledCheck:
+    """Compares sampled elements of the output with the reference, and looks for NaN anywhere."""
+
     def __init__(self, reference: SampledReference, addresses: Addresses, gpu: GpuBackend) -> None:
         self._memory, self._reference = gpu.memory, reference
         self._expected = reference.expected()
@@ -88,21 +105,21 @@ class _SampledCheck:
         }
 
     def write_inputs(self) -> None:
-        """The random operands are the input."""
+        """Do nothing, since the random operands are the inputs."""
 
     def error(self) -> float:
-        if (error := self._compared()) > self._reference.tolerance:
-            # It may have written to its inputs, and the next config must not be blamed for that.
+        if (error := self._relative_error()) > self._reference.tolerance:
+            # A wrong kernel may have overwritten its inputs, which would fail the next config too.
             for tensor in self._reference.tensors:
                 if tensor.access is Access.READ:
                     self._memory.refill(tensor, self._addresses[tensor.name], tensor.size)
         return error
 
-    def _compared(self) -> float:
+    def _relative_error(self) -> float:
         self._sample.launch(self._addresses)
         encoding = self._reference.out.encoding
-        found = self._memory.read(self._addresses["found"], self._count, encoding)
-        if not np.isfinite(found).all():
+        actual = self._memory.read(self._addresses["found"], self._count, encoding)
+        if not np.isfinite(actual).all():
             return math.inf
-        worst = float(np.abs(found[: self._expected.size] - self._expected).max())
+        worst = float(np.abs(actual[: self._expected.size] - self._expected).max())
         return worst / self._largest if self._largest else worst

@@ -1,4 +1,4 @@
-"""What a description's `launch` asked of the device, as plain data."""
+"""Records the kernel calls that a description's `launch` makes, as plain data, with no device."""
 
 import math
 import operator
@@ -13,11 +13,8 @@ from tilewright.core.dtypes import element_bytes, parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.drivers.base import Dim3
 from tilewright.gpu_runner.kernels.compiler import CodeObject
-from tilewright.gpu_runner.operands.encodings import Floats, Ints
-from tilewright.gpu_runner.operands.tensors import Tensor
 
-# MERGED: The tensors that a description declares: as its launch sees them, and as its reference does.
-
+_ALIGNMENT = 256  # of each workspace tensor, in bytes
 _DTYPES = ("fp64", "fp32", "fp16", "bf16", "fp8", "bf8", "int32", "int8")
 _ARRAY_DTYPES = {
     "float64": "fp64", "float32": "fp32", "float16": "fp16",
@@ -27,9 +24,9 @@ _ARRAY_DTYPES = {
 
 @dataclass(frozen=True)
 class DeviceTensor:
-    """Stands for device memory while a launch is recorded. Its methods are named as torch's are."""
+    """A placeholder for device memory during a recording. Its methods follow PyTorch's names."""
 
-    slot: str  # the name of its memory among a launch's addresses
+    slot: str  # its key in a launch's `Addresses`
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -37,11 +34,11 @@ class DeviceTensor:
     on_zero: Callable[["DeviceTensor"], None] | None = None
 
     @classmethod
-    def declare(cls, slot: str, given: Any) -> Self:
-        """From `(dtype, shape)`, or `(dtype, shape, "c")` for column-major in its last two axes."""
-        if not isinstance(given, tuple | list) or len(given) not in (2, 3):
-            raise TilewrightError(f'Give a tensor as ("fp16", (m, k)), not as {given!r:.60}')
-        dtype, sizes, order = given if len(given) == 3 else (given[0], given[1], "r")
+    def declare(cls, slot: str, spec: Any) -> Self:
+        """Parse `(dtype, shape)`, or `(dtype, shape, "c")` for column-major last two axes."""
+        if not isinstance(spec, tuple | list) or len(spec) not in (2, 3):
+            raise TilewrightError(f'Give a tensor as ("fp16", (m, k)), not as {spec!r:.60}')
+        dtype, sizes, order = spec if len(spec) == 3 else (spec[0], spec[1], "r")
         if (dtype := parse_dtype(str(dtype))) not in _DTYPES:
             raise TilewrightError(f"A tensor cannot be {dtype}. Choose from: {', '.join(_DTYPES)}")
         try:
@@ -57,7 +54,7 @@ class DeviceTensor:
         return cls(slot, dtype, shape, _dense_strides(shape))
 
     @classmethod
-    def holding(cls, slot: str, array: NDArray[Any]) -> Self:
+    def from_array(cls, slot: str, array: NDArray[Any]) -> Self:
         if array.dtype.name not in _ARRAY_DTYPES or not array.size or not array.ndim:
             raise TilewrightError(f"An array needs elements, of one of: {', '.join(_ARRAY_DTYPES)}")
         return cls(slot, _ARRAY_DTYPES[array.dtype.name], array.shape, _dense_strides(array.shape))
@@ -87,35 +84,6 @@ class DeviceTensor:
         return self
 
 
-class HostTensor:
-    """A random input for the reference. Only the elements that an index asks for are made."""
-
-    def __init__(self, declared: DeviceTensor, tensor: Tensor) -> None:
-        self.shape, self._strides, self._tensor = declared.shape, declared.strides, tensor
-
-    def __getitem__(self, key: Any) -> Floats:
-        parts = (
-            np.broadcast_to(part, self.shape)[key]
-            for part in offset_parts([np.arange(size) for size in self.shape], self._strides)
-        )
-        return self._tensor.values_at(np.asarray(sum(parts)))
-
-    def __array__(self, *arguments: object, **options: object) -> Floats:
-        raise TilewrightError("Index an input before using it, as a[rows], or a[:] for all of it")
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self.__array__()
-
-    __matmul__ = __mul__ = __rmul__ = __add__ = __radd__ = __array__
-
-
-def offset_parts(indices: list[Ints], strides: tuple[int, ...]) -> tuple[Ints, ...]:
-    """One array for each axis. Their sum is the offset of each combination of `indices`."""
-    return np.ix_(*(index * stride for index, stride in zip(indices, strides, strict=True)))
-
-
 def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -124,9 +92,7 @@ def _last_two_swapped(values: tuple[int, ...]) -> tuple[int, ...]:
     return (*values[:-2], *values[:-3:-1])
 
 
-KernelArgument = DeviceTensor | int | float
-
-_ALIGNMENT = 256
+CallArgument = DeviceTensor | int | float
 
 
 @dataclass(frozen=True)
@@ -134,18 +100,20 @@ class KernelCall:
     """One launch of one kernel."""
 
     name: str
-    key: str  # identifies its build, with the architecture and the compiler
-    facts: dict[str, Any]  # what makes this build differ from the kernel's others, for people
+    key: str  # identifies its build, together with the architecture and the compiler
+    facts: dict[str, Any]  # how this build differs from the kernel's others, for builds.json
     compile: Callable[[], CodeObject]
     grid: Dim3
-    arguments: tuple[KernelArgument, ...]
-    block: Dim3 | None = None  # None where the compiler decides it, and the shared memory
+    arguments: tuple[CallArgument, ...]
+    block: Dim3 | None = None  # None if the compiler decides the block and the shared memory
     shared_bytes: int = 0
 
 
 @dataclass
 class LaunchRecording:
-    steps: list[KernelCall | DeviceTensor] = field(default_factory=list)  # a tensor is to be zeroed
+    """The steps of one launch, in order: kernel calls, and tensors to zero."""
+
+    steps: list[KernelCall | DeviceTensor] = field(default_factory=list)
     workspace_bytes: int = 0
 
     @property
@@ -153,32 +121,35 @@ class LaunchRecording:
         return [step for step in self.steps if isinstance(step, KernelCall)]
 
     def add(self, call: KernelCall) -> None:
-        if min(call.grid):  # as Triton does, pass over an empty grid
+        if min(call.grid):  # skip an empty grid, as Triton does
             self.steps.append(call)
 
     def writable(self, tensor: DeviceTensor) -> DeviceTensor:
+        """Return a copy of `tensor` whose `zero_` adds a step to this recording."""
         return replace(tensor, on_zero=self.steps.append)
 
     def empty(self, dtype: str, shape: tuple[int, ...]) -> DeviceTensor:
+        """Allocate a tensor in the workspace. This is `empty` in a description's `launch`."""
         tensor = DeviceTensor.declare("workspace", (dtype, shape))
         tensor = replace(tensor, offset=self.workspace_bytes)
         self.workspace_bytes += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
         return self.writable(tensor)
 
 
-def launch_dims(what: str, given: Any) -> Dim3:
-    """A grid or a block, from a whole number or up to three."""
+def launch_dims(label: str, value: Any) -> Dim3:
+    """Return a grid or a block as three sizes, from one to three whole numbers."""
     try:
-        found = [*map(operator.index, given if isinstance(given, tuple | list) else [given])]
+        sizes = [*map(operator.index, value if isinstance(value, tuple | list) else [value])]
     except TypeError:
-        found = []
-    if not 1 <= len(found) <= 3 or min(found) < 0:
-        raise TilewrightError(f"A {what} is one to three whole numbers, not {given!r}")
-    x, y, z = (*found, 1, 1)[:3]
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
+        raise TilewrightError(f"A {label} is one to three whole numbers, not {value!r}")
+    x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 
 
-def kernel_argument(argument: object) -> KernelArgument:
+def call_argument(argument: object) -> CallArgument:
+    """Return a kernel's argument as a tensor or a Python number, or raise."""
     argument = argument.item() if isinstance(argument, np.generic) else argument
     if not isinstance(argument, DeviceTensor | int | float):
         raise TilewrightError(

@@ -1,4 +1,4 @@
-"""What a user's kernel must give. The host works out a grid of elements spread over the output."""
+"""Computes the expected output of a user's kernel on the host, for a sample of its elements."""
 
 import math
 from functools import cached_property
@@ -12,31 +12,31 @@ from tilewright.core.files import stable_hash
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.operands.encodings import Floats, Ints, encoding_on
 from tilewright.gpu_runner.operands.tensors import Access, Tensor
-from tilewright.gpu_runner.user_kernels.kernel_description import KernelDescription
-from tilewright.gpu_runner.user_kernels.recording import (
-    DeviceTensor,
-    HostTensor,
-    offset_parts,
-)
+from tilewright.gpu_runner.user_kernels.description import KernelDescription
+from tilewright.gpu_runner.user_kernels.recording import DeviceTensor
 
-# Along each of the output's last two axes. A line costs the host about k elements of an input.
+# The rows, and the columns, that are compared. Each costs the host about k elements of an input.
 _MIN_LINES, _MAX_LINES, _TARGET_TERMS = 64, 256, 1 << 19
-_MAX_TERMS = 1 << 23  # a very long sum gets fewer lines still, or it would exhaust the host
+_MAX_TERMS = 1 << 23  # a very long sum gets under _MIN_LINES, or the host would run out of memory
 _LEADING_LINES = 3  # along each other axis, such as the batch
 
 
 class SampledReference:
+    """A problem's operands, and its expected values on a grid of rows and columns."""
+
     def __init__(self, description: KernelDescription, problem: Problem, arch: str) -> None:
         self._script, self._problem = description.script, problem
         self._operands = inputs, arrays, out = description.operands(problem)
         self.tolerance = description.tolerance
 
-        def stored(tensor: DeviceTensor, use: Access = Access.READ) -> Tensor:
-            return Tensor(tensor.slot, encoding_on(arch, tensor.dtype), tensor.numel(), use)
+        def as_operand(tensor: DeviceTensor, access: Access = Access.READ) -> Tensor:
+            return Tensor(tensor.slot, encoding_on(arch, tensor.dtype), tensor.numel(), access)
 
-        self._random = {name: stored(each) for name, each in inputs.items() if name not in arrays}
-        self.out = stored(out, Access.WRITTEN)
-        self.tensors = [*self._random.values(), self.out]
+        self._random_inputs = {
+            name: as_operand(tensor) for name, tensor in inputs.items() if name not in arrays
+        }
+        self.out = as_operand(out, Access.WRITTEN)
+        self.tensors = [*self._random_inputs.values(), self.out]
         self.tables = {inputs[name].slot: array for name, array in arrays.items()}
 
     @cached_property
@@ -51,20 +51,21 @@ class SampledReference:
 
     @property
     def offsets(self) -> Ints:
-        """Where the elements of `expected` lie in the output."""
+        """The offsets in the output of the elements that `expected` returns."""
         return np.ravel(sum(offset_parts(self._indices, self._operands.out.strides)))
 
     def expected(self) -> Floats:
+        """Call the user's `reference`, and return the sampled elements as a flat array."""
         inputs, arrays, _ = self._operands
-        given: dict[str, Any] = {
-            name: HostTensor(inputs[name], tensor) for name, tensor in self._random.items()
+        host_inputs: dict[str, Any] = {
+            name: HostTensor(inputs[name], tensor) for name, tensor in self._random_inputs.items()
         }
         if "indices" not in self._script.parameters("reference", "problem", "indices", *inputs):
             cause = "It must take indices, and work out only those elements of the output"
             raise self._script.error("reference", cause)
         indices = tuple(index.copy() for index in self._indices)
         answer = self._script.call(
-            "reference", problem=self._problem, indices=indices, **given, **arrays
+            "reference", problem=self._problem, indices=indices, **host_inputs, **arrays
         )
         with self._script.locating_errors("reference"):
             values: NDArray[np.float64] = np.asarray(answer, np.float64)
@@ -78,8 +79,37 @@ class SampledReference:
 
 
 def spread_indices(size: int, count: int, rng: np.random.Generator) -> Ints:
-    """Up to `count` indices: both ends, and one at random from each of equal stretches between."""
+    """Return up to `count` indices: both ends, and a random one from each interval between."""
     if size <= count:
         return np.arange(size)
     edges = 1 + np.arange(count - 1) * (size - 2) // (count - 2)
     return np.concatenate([[0], rng.integers(edges[:-1], edges[1:]), [size - 1]])
+
+
+class HostTensor:
+    """A random input for the user's `reference`. Only the elements indexed are generated."""
+
+    def __init__(self, declared: DeviceTensor, tensor: Tensor) -> None:
+        self.shape, self._strides, self._tensor = declared.shape, declared.strides, tensor
+
+    def __getitem__(self, key: Any) -> Floats:
+        parts = (
+            np.broadcast_to(part, self.shape)[key]
+            for part in offset_parts([np.arange(size) for size in self.shape], self._strides)
+        )
+        return self._tensor.values_at(np.asarray(sum(parts)))
+
+    def __array__(self, *arguments: object, **options: object) -> Floats:
+        raise TilewrightError("Index an input before using it, as a[rows], or a[:] for all of it")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.__array__()
+
+    __matmul__ = __mul__ = __rmul__ = __add__ = __radd__ = __array__
+
+
+def offset_parts(indices: list[Ints], strides: tuple[int, ...]) -> tuple[Ints, ...]:
+    """Return one array per axis, whose sum is the offset of each combination of `indices`."""
+    return np.ix_(*(index * stride for index, stride in zip(indices, strides, strict=True)))

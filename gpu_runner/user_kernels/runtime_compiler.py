@@ -1,4 +1,4 @@
-"""hiprtc and NVRTC, through ctypes. Their calls differ only in name, and neither needs a device."""
+"""Compiles HIP and CUDA C++ with hiprtc or NVRTC, through ctypes. Neither needs a device."""
 
 import ctypes
 import os
@@ -9,8 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.kernels import compiler
-from tilewright.gpu_runner.kernels.compiler import BuildError, CodeObject
+from tilewright.gpu_runner.kernels.compiler import (
+    BuildError,
+    CodeObject,
+    hsaco_argument_bytes,
+    matrix_instructions,
+    ptx_argument_bytes,
+)
 
 _INSTALL_HINTS = {
     "hip": "hiprtc (libhiprtc.so) was not found. Install ROCm, or set ROCM_PATH.",
@@ -23,7 +28,7 @@ _STDINT = "#pragma once\n" + "".join(
     for bits, kind in _INTEGERS.items()
     for sign, name in (("signed", f"int{bits}_t"), ("unsigned", f"uint{bits}_t"))
 )
-# Files written for hipcc or nvcc include these, which here are built in or would be the host's.
+# Sources for hipcc or nvcc include these headers, which are built in here or are host-only.
 _STUB_HEADERS = {
     **dict.fromkeys(("hip/hip_runtime.h", "hip/hip_fp16.h", "cuda_runtime.h"), "\n"),
     **dict.fromkeys(("cstdint", "stdint.h"), _STDINT),
@@ -44,7 +49,7 @@ def _library_name(backend: str) -> str:
 
         return str(load_nvidia_dynamic_lib("nvrtc").abs_path)
     try:
-        from rocm.bindings.util.paths import get_library_path  # it knows ROCm's wheels too
+        from rocm.bindings.util.paths import get_library_path  # also finds ROCm's wheels
     except ImportError:
         path = Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "lib" / "libhiprtc.so"
         return str(path if path.exists() else path.name)
@@ -56,25 +61,27 @@ def _c_strings(texts: Collection[str]) -> object:
 
 
 class RuntimeCompiler:
+    """hiprtc or NVRTC. One class serves both, since their calls differ only in their prefix."""
+
     def __init__(self, backend: str) -> None:
         self._on_amd = backend == "hip"
         self._prefix = "hiprtc" if self._on_amd else "nvrtc"
         self._library = ctypes.CDLL(_library_name(backend))
-        file = self._file()
+        file = self._library_path()
         self._headers = file.parent.parent / "include"
         major, minor = c_int(), c_int()
         self._call("Version", byref(major), byref(minor))
-        # hiprtc gives the same number in every release of ROCm, whose own is in the file's name.
+        # hiprtc reports the same version in every ROCm release, so take it from the file's name.
         release = file.name.partition(".so.")[2] if self._on_amd else ""
         self.version = f"{self._prefix}-{release or f'{major.value}.{minor.value}'}"
 
     def compile(
         self, path: Path, text: bytes, kernel: str, flags: Sequence[str], arch: str
     ) -> CodeObject:
-        """`kernel` is written as in C++, so it need not be `extern "C"` and may be a template."""
-        # As Triton does, allow what only this very architecture has, such as wgmma.
-        exact = "a" * (not self._on_amd and int(arch.removeprefix("sm_")) >= 90)
-        options = [f"--gpu-architecture={arch}{exact}", f"-I{path.parent}", *flags]
+        """Compile `kernel`, a C++ name: it need not be `extern "C"` and may be a template."""
+        # As Triton does, enable architecture-specific instructions such as wgmma.
+        suffix = "a" * (not self._on_amd and int(arch.removeprefix("sm_")) >= 90)
+        options = [f"--gpu-architecture={arch}{suffix}", f"-I{path.parent}", *flags]
         options += [f"-I{self._headers}"] * self._headers.is_dir() + ["-O3"] * self._on_amd
         program, name = c_void_p(), c_char_p()
         headers = len(_STUB_HEADERS), _c_strings(_STUB_HEADERS.values()), _c_strings(_STUB_HEADERS)
@@ -86,42 +93,42 @@ class RuntimeCompiler:
             except BuildError as error:
                 raise BuildError(self._first_error(program, path) or str(error)) from None
             self._call("GetLoweredName", program, kernel.encode(), byref(name))
-            return self._binary(program, (name.value or b"").decode())
+            return self._code_object(program, (name.value or b"").decode())
         finally:
             self._call("DestroyProgram", byref(program))
 
-    def _binary(self, program: c_void_p, name: str) -> CodeObject:
-        """Its threads and shared memory are for each launch to say."""
+    def _code_object(self, program: c_void_p, name: str) -> CodeObject:
+        """Return the compiled code. Each launch supplies its threads and shared memory."""
         if self._on_amd:
             code = self._output("Code", program)
-            return CodeObject(name, 0, 0, compiler.hsaco_argument_bytes(code, name), (), code)
+            return CodeObject(name, 0, 0, hsaco_argument_bytes(code, name), (), code)
         ptx = self._output("PTX", program).decode(errors="replace")
-        widths = compiler.ptx_argument_bytes(ptx[ptx.index(f".entry {name}(") :])
-        instructions = compiler.matrix_instructions(ptx)
+        widths = ptx_argument_bytes(ptx[ptx.index(f".entry {name}(") :])
+        instructions = matrix_instructions(ptx)
         return CodeObject(name, 0, 0, widths, instructions, self._output("CUBIN", program))
 
     def _first_error(self, program: c_void_p, path: Path) -> str:
         lines = self._output("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
-        found = re.search(r"(?m)^.*\b(error|fatal)\b.*$", lines)
+        match = re.search(r"(?m)^.*\b(error|fatal)\b.*$", lines)
         # hiprtc compiles a copy, in a folder that is gone by now.
         return re.sub(
-            rf"^\S*{re.escape(path.name)}", path.name, found[0] if found else lines.strip()
+            rf"^\S*{re.escape(path.name)}", path.name, match[0] if match else lines.strip()
         )
 
-    def _output(self, what: str, program: c_void_p) -> bytes:
+    def _output(self, kind: str, program: c_void_p) -> bytes:
         size = c_size_t()
-        self._call(f"Get{what}Size", program, byref(size))
+        self._call(f"Get{kind}Size", program, byref(size))
         buffer = ctypes.create_string_buffer(size.value + 1)
         if size.value:
-            self._call(f"Get{what}", program, buffer)
+            self._call(f"Get{kind}", program, buffer)
         return buffer.raw[:-1]
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := self._library[self._prefix + name](*arguments):
             raise BuildError(f"{self._prefix}{name} failed with status {status}")
 
-    def _file(self) -> Path:
-        """The file that the loader found."""
-        facts = (c_char_p * 4)()  # a Dl_info, which opens with the file's name
-        ctypes.CDLL(None).dladdr(self._library[f"{self._prefix}Version"], facts)
-        return Path(os.fsdecode(facts[0] or b"")).resolve()
+    def _library_path(self) -> Path:
+        """Return the path from which the dynamic loader took the library."""
+        info = (c_char_p * 4)()  # a Dl_info, whose first field is the file's name
+        ctypes.CDLL(None).dladdr(self._library[f"{self._prefix}Version"], info)
+        return Path(os.fsdecode(info[0] or b"")).resolve()

@@ -1,4 +1,4 @@
-"""Runs a user's Python file and calls its functions. Any fault names the file and the line."""
+"""Runs a user's Python file and calls its functions, with errors that name the file and line."""
 
 import inspect
 import sys
@@ -11,13 +11,19 @@ from typing import Any
 
 from tilewright.core.errors import TilewrightError
 
+MANUAL_PAGE = "docs/reference/kernel-descriptions.md"
+
 
 class DescriptionError(TilewrightError):
-    """A fault whose message already says where it is."""
+    """An error whose message already names a file and a line."""
 
 
 class UserScript:
-    """The modules that it imports from its own folder are its own: no other script sees them."""
+    """A user's Python file, run as a module.
+
+    Modules that it imports from its folder are removed from `sys.modules` afterwards, so that no
+    other script sees them. `sources` holds the contents of those modules and of the file itself.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -25,35 +31,35 @@ class UserScript:
         module = ModuleType(f"tilewright_{path.stem}")
         module.__file__ = str(path)
         self.names: Mapping[str, Any] = vars(module)
-        with self._importing(module), self.locating_errors():
+        with self._isolated_imports(module), self.locating_errors():
             exec(compile(self.sources[path], path, "exec", dont_inherit=True), vars(module))
 
-    def call(self, name: str, **offered: object) -> Any:
-        """Call one of its functions with those of `offered` that the function names."""
-        wanted = self.parameters(name, *offered)
+    def call(self, name: str, **available: object) -> Any:
+        """Call the function `name` with those of the `available` arguments that it declares."""
+        declared = self.parameters(name, *available)
         with self.locating_errors(name):
-            return self.names[name](**{each: offered[each] for each in wanted})
+            return self.names[name](**{parameter: available[parameter] for parameter in declared})
 
-    def parameters(self, name: str, *offered: str, advice: str = "") -> list[str]:
-        """The parameters of one of its functions, which must all be among `offered`."""
+    def parameters(self, name: str, *available: str, advice: str = "") -> list[str]:
+        """Return the parameters of the function `name`. Raise unless all are `available`."""
         if not inspect.isfunction(function := self.names[name]):
             raise self.error(name, "It must be a plain Python function")
-        wanted = list(inspect.signature(function).parameters)
-        if strangers := [each for each in wanted if each not in offered]:
-            cause = f"It cannot take {strangers[0]}, only any of: {', '.join(offered)}."
+        declared = list(inspect.signature(function).parameters)
+        if unknown := [parameter for parameter in declared if parameter not in available]:
+            cause = f"It cannot take {unknown[0]}, only any of: {', '.join(available)}."
             raise self.error(name, f"{cause} {advice}".strip())
-        return wanted
+        return declared
 
     def error(self, name: str, cause: object) -> DescriptionError:
-        """An error at the line that defines `name`."""
+        """Return an error at the line that defines `name`."""
         lines = enumerate(self.sources[self.path].decode(errors="replace").splitlines(), 1)
-        openings = (f"def {name}(", f"{name} ", f"{name}=", f"{name}:")
-        number = next((number for number, line in lines if line.startswith(openings)), None)
+        prefixes = (f"def {name}(", f"{name} ", f"{name}=", f"{name}:")
+        number = next((number for number, line in lines if line.startswith(prefixes)), None)
         return _error_at(self.path, number, f"{name}: {cause}")
 
     @contextmanager
     def locating_errors(self, name: str = "") -> Iterator[None]:
-        """Lay an exception at the user's last line that led to it, or else at `name`."""
+        """Report an exception at the innermost line of the user's code, or else at `name`."""
         try:
             with redirect_stdout(sys.stderr):  # a plan may be going to stdout
                 yield
@@ -64,25 +70,25 @@ class UserScript:
                 raise _error_at(error.filename, error.lineno, error.msg) from error
             cause = _describe_error(error)
             frames = traceback.extract_tb(error.__traceback__)
-            if theirs := [frame for frame in frames if self._owns(frame.filename)]:
-                raise _error_at(theirs[-1].filename, theirs[-1].lineno, cause) from error
+            if user_frames := [frame for frame in frames if self._is_user_file(frame.filename)]:
+                raise _error_at(user_frames[-1].filename, user_frames[-1].lineno, cause) from error
             raise self.error(name, cause) from error
 
-    def _owns(self, file: str) -> bool:
-        """Whether a file is this one or a neighbour, which may have failed to import."""
+    def _is_user_file(self, file: str) -> bool:
+        """Return whether `file` is a source, or a file beside the script that failed to import."""
         return Path(file) in self.sources or Path(file).parent == self.path.parent
 
     @contextmanager
-    def _importing(self, module: ModuleType) -> Iterator[None]:
+    def _isolated_imports(self, module: ModuleType) -> Iterator[None]:
         folder, before = self.path.parent, set(sys.modules)
-        # Compiled bytecode is trusted by a time in whole seconds, which a quick edit defeats.
-        kept_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        # Cached bytecode is validated by a time in whole seconds, so it can miss a quick edit.
+        old_setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         sys.path.append(str(folder))
         sys.modules[module.__name__] = module
         try:
             yield
         finally:
-            sys.dont_write_bytecode = kept_bytecode
+            sys.dont_write_bytecode = old_setting
             del sys.path[len(sys.path) - 1 - sys.path[::-1].index(str(folder))]
             del sys.modules[module.__name__]
             for name in sys.modules.keys() - before:
@@ -102,5 +108,5 @@ def _describe_error(error: BaseException) -> str:
 
 
 def _error_at(file: object, line: int | None, cause: str) -> DescriptionError:
-    place = f"{file}, line {line}" if line else file
-    return DescriptionError(f"{place}: {cause.rstrip('.')}. See docs/own-kernels.md.")
+    location = f"{file}, line {line}" if line else file
+    return DescriptionError(f"{location}: {cause.rstrip('.')}. See {MANUAL_PAGE}.")

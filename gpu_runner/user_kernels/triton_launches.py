@@ -1,4 +1,4 @@
-"""Records `kernel[grid](...)` in place of launching it, specialised as Triton's own JIT would."""
+"""Records `kernel[grid](...)` instead of launching it, specialised as Triton's JIT would do."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -25,15 +25,15 @@ from tilewright.gpu_runner.kernels.compiler import (
 )
 from tilewright.gpu_runner.kernels.launches import KernelParameter
 from tilewright.gpu_runner.user_kernels.recording import (
+    CallArgument,
     DeviceTensor,
-    KernelArgument,
     KernelCall,
     LaunchRecording,
-    kernel_argument,
+    call_argument,
     launch_dims,
 )
 
-# Each compiler passes over the other's options, so one launch can serve both vendors.
+# Each vendor's compiler ignores the other's options, so one launch can serve both vendors.
 _OPTIONS = {*HIPOptions.__dataclass_fields__, *CUDAOptions.__dataclass_fields__}
 _INTEGER_TYPES = {"int64": "i64", "int32": "i32", "int8": "i8", "uint8": "u8"}
 _SCRATCH_POINTERS = (0, 0)  # Triton appends them to every kernel
@@ -41,41 +41,46 @@ _SCRATCH_POINTERS = (0, 0)  # Triton appends them to every kernel
 
 @contextmanager
 def recording_launches(recording: LaunchRecording, arch: str) -> Iterator[None]:
+    """Patch Triton so that launches within the block are added to `recording`."""
+
     def subscript(kernel: Any, grid: Any) -> Callable[..., None]:
         return lambda *args, **kwargs: recording.add(_record_call(kernel, grid, args, kwargs, arch))
 
-    theirs, KernelInterface.__getitem__ = KernelInterface.__getitem__, subscript
+    original, KernelInterface.__getitem__ = KernelInterface.__getitem__, subscript
     try:
         yield
     finally:
-        KernelInterface.__getitem__ = theirs
+        KernelInterface.__getitem__ = original
 
 
 def kernel_files(values: Iterable[object]) -> set[Path]:
-    """The files of the kernels among `values` or their modules, and of those that they can call."""
+    """Return the files of the kernels in `values` or its modules, and of any they can call."""
     files: set[Path] = set()
-    waiting = list(values)
-    while waiting:
-        value = waiting.pop()
+    unvisited = list(values)
+    while unvisited:
+        value = unvisited.pop()
         if isinstance(value, ModuleType):
-            waiting += [each for each in vars(value).values() if isinstance(each, KernelInterface)]
+            unvisited += [
+                member for member in vars(value).values() if isinstance(member, KernelInterface)
+            ]
         elif isinstance(value, KernelInterface):
             function = _unwrapped(value).fn
             file = Path(function.__code__.co_filename)
             if file not in files and not file.is_relative_to(Path(triton.__file__).parent):
                 files.add(file)
-                waiting += function.__globals__.values()
+                unvisited += function.__globals__.values()
     return files
 
 
 def _unwrapped(kernel: Any) -> Any:
-    """A `triton.jit` function less `triton.autotune`, whose choice is now the config's."""
+    """Return the `triton.jit` function inside any `triton.autotune` or `triton.heuristics`."""
     return _unwrapped(kernel.fn) if isinstance(kernel.fn, KernelInterface) else kernel
 
 
 def _record_call(
     kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any], arch: str
 ) -> KernelCall:
+    """Return one launch as data. The config's values replace those of `triton.autotune`."""
     while kernel is not _unwrapped(kernel):
         for name, rule in kernel.values.items() if isinstance(kernel, Heuristics) else ():
             kwargs[name] = rule(dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
@@ -92,16 +97,16 @@ def _record_call(
 
     signature, constants, values = {}, {}, []
     hints: dict[tuple[int], list[list[Any]]] = {}
-    for parameter, given in zip(kernel.params, bound.arguments.values(), strict=True):
-        if _is_constant(parameter, given):
-            signature[parameter.name], constants[parameter.name] = "constexpr", given
+    for parameter, argument in zip(kernel.params, bound.arguments.values(), strict=True):
+        if _is_constant(parameter, argument):
+            signature[parameter.name], constants[parameter.name] = "constexpr", argument
             continue
-        value = kernel_argument(given)
+        value = call_argument(argument)
         signature[parameter.name] = kind = parameter.annotation_type or _type_of(value, arch)
-        values.append(float(given) if kind.startswith("fp") else value)
+        values.append(float(argument) if kind.startswith("fp") else value)
         hints[parameter.num,] = _hints(parameter, values[-1], arch)
-    shown = {name: _printable(value) for name, value in constants.items()}
-    facts = {"signature": signature, "constants": shown, "options": options}
+    printable = {name: _printable(value) for name, value in constants.items()}
+    facts = {"signature": signature, "constants": printable, "options": options}
     return KernelCall(
         name=kernel.fn.__name__,
         key=stable_hash(kernel.fn.__module__, kernel.src, facts, list(hints.items())),
@@ -120,26 +125,29 @@ def _compile(kernel: Any, *arguments: Any) -> CodeObject:
 
 
 def _message_with_line(kernel: Any, error: BuildError) -> str:
-    """Triton counts lines from the kernel's `def`, and gives the reason last in a chain."""
-    fault = error.__cause__
-    if not isinstance(fault, CompilationError) or not hasattr(fault.node, "lineno"):
+    """Return a compile error with its file and line.
+
+    Triton counts lines from the kernel's `def`, and puts the reason last in a chain of exceptions.
+    """
+    compile_error = error.__cause__
+    if not isinstance(compile_error, CompilationError) or not hasattr(compile_error.node, "lineno"):
         return str(error)
     lines, first = inspect.getsourcelines(kernel.fn)
     heading = next(i for i, line in enumerate(lines) if line.lstrip().startswith("def "))
-    line, cause = first + heading + fault.node.lineno - 1, fault
+    line, cause = first + heading + compile_error.node.lineno - 1, compile_error
     while cause.__cause__ and not getattr(cause, "error_message", None):
         cause = cause.__cause__
     reason = getattr(cause, "error_message", None) or cause
     return f"{kernel.fn.__code__.co_filename}, line {line}: {str(reason).strip() or repr(reason)}"
 
 
-def _is_constant(parameter: Any, given: object) -> bool:
-    is_one = type(given) is int and given == 1
+def _is_constant(parameter: Any, argument: object) -> bool:
+    is_one = type(argument) is int and argument == 1
     may_vary = parameter.do_not_specialize or parameter.annotation_type
-    return bool(parameter.is_constexpr or given is None or (is_one and not may_vary))
+    return bool(parameter.is_constexpr or argument is None or (is_one and not may_vary))
 
 
-def _type_of(value: KernelArgument, arch: str) -> str:
+def _type_of(value: CallArgument, arch: str) -> str:
     if isinstance(value, DeviceTensor):
         element = _INTEGER_TYPES.get(value.dtype, value.dtype)
         return triton_type(KernelParameter("", f"*{element}"), arch)
@@ -148,7 +156,8 @@ def _type_of(value: KernelArgument, arch: str) -> str:
     return "i32" if -(2**31) <= value < 2**31 else "i64"
 
 
-def _hints(parameter: Any, value: KernelArgument, arch: str) -> list[list[Any]]:
+def _hints(parameter: Any, value: CallArgument, arch: str) -> list[list[Any]]:
+    """Return the alignment and size hints that Triton's JIT would give this argument."""
     if parameter.do_not_specialize or isinstance(value, bool | float):
         return []
     is_aligned = isinstance(value, DeviceTensor) or value % 16 == 0

@@ -1,17 +1,9 @@
-import shutil
-
 import pytest
 
-from tests.fleet.servers import Redis
+from tests.fleet.servers import running_redis
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def redis(tmp_path_factory):
-    pytest.importorskip("celery", reason="the fleet's tests need Celery, from the fleet extra")
-    for program in ("redis-server", "openssl"):
-        if not shutil.which(program):
-            pytest.skip(f"the fleet's tests need {program} on the PATH")
-    server = Redis(tmp_path_factory.mktemp("redis"))
-    server.start()
-    yield server
-    server.stop()
+    with running_redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server

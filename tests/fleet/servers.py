@@ -1,12 +1,16 @@
 """A real Redis and real workers, on loopback."""
 
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
+
+import pytest
 
 from tests.gpu_runner.cases import ROOT
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
@@ -15,24 +19,24 @@ from tilewright.gpu_runner.fleet.protocol import list_workers
 PASSWORD = "hunter2/#@hunter2"
 
 
-def until(condition, seconds=60):
-    patience = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < patience, "waited in vain"
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
-    return found
+    return result
 
 
 def _free_ports(count):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for each in sockets:
-            each.bind(("127.0.0.1", 0))
-        return [each.getsockname()[1] for each in sockets]
+        for listener in sockets:
+            listener.bind(("127.0.0.1", 0))
+        return [listener.getsockname()[1] for listener in sockets]
 
 
 class Redis:
-    """One server with a password, on a plain port and on one with TLS both ways."""
+    """A server with a password, on a plain port and on a port with mutual TLS."""
 
     def __init__(self, folder):
         self.folder, self.certificate = folder, folder / "server.crt"
@@ -63,7 +67,7 @@ class Redis:
         }
         flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
         self._process = subprocess.Popen(["redis-server", *flags], cwd=self.folder)
-        until(self._answers)
+        wait_until(self._answers)
 
     def stop(self):
         self._process.kill()
@@ -77,18 +81,32 @@ class Redis:
             return False
 
 
+@contextmanager
+def running_redis(folder):
+    pytest.importorskip("celery", reason="the fleet's tests need Celery, from the fleet extra")
+    for program in ("redis-server", "openssl"):
+        if not shutil.which(program):
+            pytest.skip(f"the fleet's tests need {program} on the PATH")
+    server = Redis(folder)
+    server.start()
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
 class RealWorker:
-    """In a folder of its own, where importing the coordinator's packages fails."""
+    """A worker process in a separate folder, where importing the coordinator's packages fails."""
 
     def __init__(self, folder, url, *command):
         self.folder, self.log = folder, folder / "log"
         for package in ("dagster", "duckdb", "polars", "pydantic"):
             (folder / f"{package}.py").write_text("raise ImportError('not on a bare host')")
-        places = {name: str(folder) for name in ("TILEWRIGHT_HOME", "TILEWRIGHT_LOCKS", "TMPDIR")}
+        folders = {name: str(folder) for name in ("TILEWRIGHT_HOME", "TILEWRIGHT_LOCKS", "TMPDIR")}
         environment = {
             BROKER_URL_VARIABLE: url,
             "PYTHONPATH": f"{folder}{os.pathsep}{ROOT}",
-            **places,
+            **folders,
         }
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -98,14 +116,19 @@ class RealWorker:
                 stderr=log,
             )
 
-    @property
-    def name(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def wait_until_ready(self):
         def is_ready():
             assert self.process.poll() is None, self.log.read_text()
             return " is ready " in self.log.read_text()
 
-        until(is_ready)
-        return self.log.read_text().split()[1]
+        wait_until(is_ready)
+        self.name = re.search(r"Worker (\S+) is ready", self.log.read_text())[1]
 
     def stop(self):
         self.process.kill()

@@ -5,7 +5,7 @@ from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker
 from tilewright.gpu_runner.fleet.protocol import TaskSender, list_workers
 
 
-def refusal(action):
+def error_message(action):
     with pytest.raises(TilewrightError) as caught:
         action()
     assert "hunter2" not in str(caught.value)
@@ -15,11 +15,11 @@ def refusal(action):
 
 def test_there_is_no_default_broker(monkeypatch):
     monkeypatch.delenv(BROKER_URL_VARIABLE, raising=False)
-    assert f"Set {BROKER_URL_VARIABLE}" in refusal(Broker.from_environment)
+    assert f"Set {BROKER_URL_VARIABLE}" in error_message(Broker.from_environment)
 
 
 @pytest.mark.parametrize(
-    ("url", "cure"),
+    ("url", "advice"),
     [
         ("redis://", "not of the form"),
         ("redis://:hunter2@", "not of the form"),
@@ -35,8 +35,8 @@ def test_there_is_no_default_broker(monkeypatch):
         ("rediss://host?ssl_ca_certs=hunter2", "Cannot read"),
     ],
 )
-def test_a_malformed_url_is_refused_and_not_quoted(url, cure):
-    assert cure in refusal(lambda: Broker.parse(url))
+def test_a_malformed_url_is_refused_and_not_quoted(url, advice):
+    assert advice in error_message(lambda: Broker.parse(url))
 
 
 def test_a_url_is_shown_without_its_secrets():
@@ -46,20 +46,20 @@ def test_a_url_is_shown_without_its_secrets():
 
 
 def test_both_clients_check_the_password_and_the_certificate(redis):
-    for url, cure in [
+    for url, advice in [
         (redis.url.replace("hunter2@", "hunter2x@"), "Check the user and the password"),
         (redis.untrusted_url, "ssl_ca_certs"),
         (redis.tls_url.replace("127.0.0.1", "127.1"), "as its certificate does"),
         (redis.url.replace(f":{redis.port}", f":{redis.tls_port}"), "the scheme and port"),
     ]:
         broker = Broker.parse(url)
-        assert cure in refusal(lambda: list_workers(broker))  # noqa: B023
-        assert cure in refusal(lambda: TaskSender(broker).send("queue", "task"))  # noqa: B023
+        assert advice in error_message(lambda: list_workers(broker))  # noqa: B023
+        assert advice in error_message(lambda: TaskSender(broker).send("queue", "task"))  # noqa: B023
     assert list_workers(Broker.parse(f"{redis.untrusted_url}&ssl_cert_reqs=none")) == []
 
 
-def test_celerys_own_variables_do_not_name_the_broker(redis, monkeypatch):
+def test_celery_variables_do_not_name_the_broker(redis, monkeypatch):
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
-    queues = TaskSender(Broker.parse(redis.tls_url))
-    queues.send("ours", "task")
-    assert queues.length("ours") == 1
+    sender = TaskSender(Broker.parse(redis.tls_url))
+    sender.send("queue", "task")
+    assert sender.queue_length("queue") == 1

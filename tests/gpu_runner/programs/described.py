@@ -1,10 +1,11 @@
-"""Makes a program's family from the text of its table."""
+"""Makes a program's provider from the text of its settings."""
 
 from types import SimpleNamespace
 
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.gpu_runner.family_registry import FamilyRegistry
+from tilewright.gpu_runner.settings_file import SettingsFile
 
 PLAIN = {
     "op": '"gemm"',
@@ -29,7 +30,7 @@ def program(folder, base=PLAIN, **settings):
     lines = [f"{key} = {value}" for key, value in {**base, **settings}.items() if value]
     path = folder / "tilewright.toml"
     path.write_text("\n".join(["[families.mine]", 'kind = "program"', *lines]))
-    return FamilyRegistry(path).providers["mine"]
+    return FamilyRegistry(SettingsFile.read(path)).providers["mine"]
 
 
 def script(path, text):
@@ -42,5 +43,7 @@ def instance(problem="gemm:fp16:rcr:128x256x512", **axes):
     return Instance(parse_problem(problem), "mine", Config.of(axes))
 
 
-def outcomes(own, instances):
-    return [report.outcome for report in own.time_problem(_BACKEND, instances) if report.outcome]
+def outcomes(provider, instances):
+    return [
+        update.outcome for update in provider.time_problem(_BACKEND, instances) if update.outcome
+    ]

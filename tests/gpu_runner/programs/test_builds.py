@@ -1,4 +1,4 @@
-"""A program's build command: one call for a round, cached by version."""
+"""Tests a program's build command: one call for a round, cached by version."""
 
 import json
 
@@ -21,40 +21,42 @@ done
 
 @pytest.fixture
 def build(tmp_path):
-    """Builds some levels of x. Gives the reasons of the failures, and the command's calls."""
+    """Build some levels of x. Return the failures, the command's calls and the provider."""
     script(tmp_path / "make", MAKE)
 
     def build(levels, version="1", broken="none"):
         (tmp_path / "broken").write_text(broken)
         (tmp_path / "builds").write_text("")
         command = '["./make", "{configs}", "{name}"]'
-        own = program(tmp_path, program='"./{name}"', name='"k{x}"', build=command, version=version)
-        jobs = own.jobs([instance(x=x) for x in levels], TARGET)
-        with CompilePool(1, 60) as builders:
-            done = dict(builders.outcomes(job for job in jobs if not job.is_built()))
+        provider = program(
+            tmp_path, program='"./{name}"', name='"k{x}"', build=command, version=version
+        )
+        jobs = provider.jobs([instance(x=x) for x in levels], TARGET)
+        with CompilePool(1, 60) as pool:
+            done = dict(pool.run_all(job for job in jobs if not job.is_built()))
         failed = [failure.reason for failure in done.values() if failure]
-        return failed, (tmp_path / "builds").read_text().splitlines(), own
+        return failed, (tmp_path / "builds").read_text().splitlines(), provider
 
-    return lambda levels, version="1", **more: build(levels, f'"{version}"', **more)
+    return lambda levels, version="1", **options: build(levels, f'"{version}"', **options)
 
 
 def test_only_new_configs_are_built_and_all_at_once(build, tmp_path):
     assert build([1, 2, 2])[:2] == ([], ["k1 k2"])
-    *_, calls, own = build([1, 2, 3, 4])
+    *_, calls, provider = build([1, 2, 3, 4])
     assert calls == ["k3 k4"]
     assert json.loads((tmp_path / "listing.json").read_text())["configs"][0] == {
         "name": "k3", "dtype": "fp16", "out_dtype": "fp16", "layout": "rcr", "x": 3
     }  # fmt: skip
-    assert outcomes(own, [instance(x=3)])[0].time_us == 2
+    assert outcomes(provider, [instance(x=3)])[0].time_us == 2
     assert build([1, 2], version="2")[1] == ["k1 k2"]
     # Version 2 has overwritten two of version 1's programs.
     assert build([1, 2, 3])[1] == ["k1 k2"]
 
 
 def test_a_config_that_does_not_build_costs_only_itself(build):
-    failed, _, own = build([1, 2, 3, 4, 5], broken="k3")
+    failed, _, provider = build([1, 2, 3, 4, 5], broken="k3")
     assert failed == ["it does not compile: the build ended with exit status 1: error: bad k3"]
-    jobs = own.jobs([instance(x=x) for x in range(1, 6)], TARGET)
+    jobs = provider.jobs([instance(x=x) for x in range(1, 6)], TARGET)
     assert [job.is_built() for job in jobs] == [True, True, False, True, True]
 
 
@@ -64,12 +66,12 @@ def test_a_command_that_builds_nothing_stops_the_run(build):
 
 
 def test_ck_tile_builds_a_target_for_each_kernel(tmp_path):
-    own = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
+    provider = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
     configs = [{"split_k": 1}, {"split_k": 2}, {"tile_k": 64}, {"warp_m": 4}]  # the last is illegal
-    given = [instance(**{**CK_TILE_KERNEL, "split_k": 1, **config}) for config in configs]
-    jobs = own.jobs(given, TARGET)
+    instances = [instance(**{**CK_TILE_KERNEL, "split_k": 1, **config}) for config in configs]
+    jobs = provider.jobs(instances, TARGET)
     script(tmp_path / "cmake", 'echo "$@" > seen; shift 3; mkdir bin; cd bin; touch "$@"')
-    jobs[0].joined(jobs).run()
+    jobs[0].merged(jobs).run()
     words = (tmp_path / "seen").read_text().split()
     assert words[:3] == ["--build", ".", "--target"]
     assert [word[:34] for word in words[3:]] == ["benchmark_gemm_universal_fp16_rcr_"] * 2

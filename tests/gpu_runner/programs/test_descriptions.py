@@ -1,4 +1,4 @@
-"""A program's table: what it allows, what it passes on, and how its mistakes are told."""
+"""Tests a program's settings: what they allow, what they pass on, and their error messages."""
 
 import pytest
 
@@ -57,18 +57,18 @@ def test_only_what_is_listed_allowed_and_passed_on_is_sampled(tmp_path):
 def test_a_value_stays_one_argument(tmp_path):
     script(tmp_path / "bench", """printf '%s\\n' "$@" > seen; echo '{"time_us": 1}'""")
     text = "a b; $(touch x) {m} *"
-    own = program(
+    provider = program(
         tmp_path,
         axes=f'{{ x = ["{text}"], fast = [true] }}',
         arguments="""["--x={x}", "{fast}", "{dtype}", "{lda},{ldb},{ldc}", '{"n": {n}} {{k}}']""",
         spellings="{ dtype = { fp16 = 7 } }",
     )
-    assert outcomes(own, [instance(x=text, fast=True)])[0].time_us == 1
+    assert outcomes(provider, [instance(x=text, fast=True)])[0].time_us == 1
     seen = (tmp_path / "seen").read_text().splitlines()
     assert seen == [f"--x={text}", "true", "7", "512,512,256", '{"n": 256} {k}']
 
 
-def test_a_plan_cannot_pass_values_of_its_own(tmp_path):
+def test_a_plan_cannot_pass_unlisted_values(tmp_path):
     script(tmp_path / "bench", "touch ran")
     [outcome] = outcomes(program(tmp_path), [instance(x="--delete")])
     assert (outcome.status, (tmp_path / "ran").exists()) == ("unsupported", False)

@@ -1,4 +1,4 @@
-"""What programs print. The three tools are stand-ins that print as their sources do."""
+"""Tests the reading of programs' output. Shell scripts stand in for the three AMD tools."""
 
 import pytest
 
@@ -9,15 +9,15 @@ REGEX = {"output": '"regex"', "time": r"'took (\S+) ms'", "unit": '"ms"'}
 NESTED = {"time": '"perf.seconds"', "unit": '"s"'}
 
 
-def told(outcome):
+def time_or_failure(outcome):
     return outcome.time_us if outcome.status == "ok" else f"{outcome.status}: {outcome.reason}"
 
 
 def check(outcome, expected):
     if isinstance(expected, str):
-        assert str(told(outcome)).startswith(expected)
+        assert str(time_or_failure(outcome)).startswith(expected)
     else:
-        assert told(outcome) == pytest.approx(expected, rel=1e-3)
+        assert time_or_failure(outcome) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def check(outcome, expected):
         (REGEX, "took nan ms", "", "crashed: the program printed no positive time"),
     ],
 )
-def test_anyones_program(tmp_path, settings, printed, then, expected):
+def test_json_and_regex_output(tmp_path, settings, printed, then, expected):
     (tmp_path / "printed").write_text(f"{printed}\n")
     script(tmp_path / "bench", f"cat printed; {then}")
     check(*outcomes(program(tmp_path, **settings), [instance(x=1)]), expected)
@@ -75,10 +75,10 @@ END
     ids=["timed", "wrong", "refused", "another problem"],
 )
 def test_ck_tile(tmp_path, text, expected):
-    own = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
+    provider = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
     name = "fp16_rcr_compv3_cshuffle_intrawave_False_False_False_True_128x128x32_1x4x1_16x16x16"
     script(tmp_path / "bin" / f"benchmark_gemm_universal_{name}", text)
-    check(*outcomes(own, [instance(**CK_TILE_KERNEL, split_k=2)]), expected)
+    check(*outcomes(provider, [instance(**CK_TILE_KERNEL, split_k=2)]), expected)
 
 
 CKPROFILER = """
@@ -99,9 +99,9 @@ exit 1
 
 def test_ckprofiler_runs_once_for_all_its_kernels(tmp_path):
     script(tmp_path / "ckProfiler", CKPROFILER)
-    own = program(tmp_path, {}, preset='"ckprofiler"', axes="{ tile_m = [16, 32, 128, 256] }")
+    provider = program(tmp_path, {}, preset='"ckprofiler"', axes="{ tile_m = [16, 32, 128, 256] }")
     expected = {128: 20, 16: "wrong", 256: "unsupported: ckProfiler", 32: "unsupported: the"}
-    found = outcomes(own, [instance(tile_m=tile_m, split_k=2) for tile_m in expected])
+    found = outcomes(provider, [instance(tile_m=tile_m, split_k=2) for tile_m in expected])
     for pair in zip(found, expected.values(), strict=True):
         check(*pair)
     calls = (tmp_path / "calls").read_text()
@@ -120,6 +120,6 @@ def test_ckprofiler_runs_once_for_all_its_kernels(tmp_path):
 def test_rocfft_bench(tmp_path, line, expected):
     text = f'[ $1 = --version ] && echo version 1.0.32 && exit; echo "Token: $2"; echo "{line}"'
     script(tmp_path / "rocfft-bench", text)
-    own = program(tmp_path, {}, preset='"rocfft_bench"')
-    assert own.version("hip") == "1.0.32"
-    check(*outcomes(own, [instance(Fft.of((8, 64), real=True).key)]), expected)
+    provider = program(tmp_path, {}, preset='"rocfft_bench"')
+    assert provider.version("hip") == "1.0.32"
+    check(*outcomes(provider, [instance(Fft.of((8, 64), real=True).key)]), expected)

@@ -1,4 +1,4 @@
-"""A compiler that goes wrong on purpose. This module is light, since each child imports it."""
+"""A compiler that fails on purpose. This module imports little, since each child imports it."""
 
 import errno
 import os
@@ -13,13 +13,13 @@ from tilewright.gpu_runner.kernel import CannotRun
 @dataclass(frozen=True)
 class BadBuild:
     folder: Path
-    does: str
+    behaviour: str
 
     def is_built(self):
-        return (self.folder / self.does).exists()
+        return (self.folder / self.behaviour).exists()
 
     def run(self):
-        match self.does:
+        match self.behaviour:
             case "abort":
                 os.write(2, b"LLVM ERROR: out of luck\n")
                 os.abort()
@@ -34,4 +34,4 @@ class BadBuild:
             case "wait":
                 while not (self.folder / "go").exists():
                     time.sleep(0.01)
-        (self.folder / self.does).write_text(str(os.nice(0)))
+        (self.folder / self.behaviour).write_text(str(os.nice(0)))

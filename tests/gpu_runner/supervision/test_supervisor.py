@@ -1,15 +1,21 @@
-"""Faults of kernels and of compilers, in real child processes."""
+"""Tests faults of kernels and of compilers, in real child processes."""
 
 import os
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from tests.gpu_runner import faults
-from tests.gpu_runner.cases import tiled
+from tests.gpu_runner.cases import plan_of, tiled
 from tests.gpu_runner.supervision.bad_builds import BadBuild
 from tilewright.core.errors import TilewrightError
+from tilewright.core.plans import read_plan
 from tilewright.core.status import Status
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.processes.compile_pool import CompilePool
+from tilewright.gpu_runner.runner import _last_good_if_runnable
 from tilewright.gpu_runner.supervision.device_process import open_device_processes
 from tilewright.gpu_runner.supervision.supervisor import supervise
 from tilewright.gpu_runner.timeouts import Timeouts
@@ -21,23 +27,26 @@ def instances(*splits, m=19):
 
 
 def failures(batches):
-    """How many instances were timed, and what became of each other split."""
+    """Return how many instances were timed, and the failure of each other split."""
     results = [result for batch in batches for result in batch]
     assert len({instance for _, instance, _ in results}) == len(results)
     failed = {i.config.split_k: f"{o.status}: {o.reason}" for _, i, o in results if o.reason}
     return len(results) - len(failed), failed
 
 
-class Steady:
-    """A station of a GPU on which everything works."""
+class WorkingProcess:
+    """A GPU's process on which everything works."""
 
     identity, device = "steady", type("Device", (), {"backend": "cuda"})
 
-    def start(self, glance): ...
+    def start(self, on_poll): ...
     def close(self): ...
 
-    def reports(self, group, timeout_s, glance):
-        return (TimingUpdate(at, Outcome(Status.OK, None, (1.0,))) for at in range(len(group)))
+    def time_group(self, group, timeout_s, on_poll):
+        return (
+            TimingUpdate(position, Outcome(Status.OK, None, (1.0,)))
+            for position in range(len(group))
+        )
 
 
 @pytest.mark.parametrize(
@@ -54,9 +63,9 @@ class Steady:
     ],
 )
 def test_a_fault_costs_one_instance(splits, expected):
-    with open_device_processes("cpu", faults.FaultyBackend) as stations:
+    with open_device_processes("cpu", faults.FaultyBackend) as processes:
         timed, failed = failures(
-            supervise(stations, [instances(*splits)], lambda _: [], Timeouts(5))
+            supervise(processes, [instances(*splits)], lambda _: [], Timeouts(5))
         )
     assert timed == 8
     assert list(failed) == [split for split in splits if split > 8]
@@ -64,13 +73,18 @@ def test_a_fault_costs_one_instance(splits, expected):
 
 
 def test_a_compilers_fault_costs_the_instances_of_its_build(tmp_path):
-    does = {3: "abort", 5: "hang", 7: "exhaust", 9: "refuse"}
+    behaviours = {3: "abort", 5: "hang", 7: "exhaust", 9: "refuse"}
 
     def jobs_of(group):
-        return [BadBuild(tmp_path, does.get(each.config.split_k, "good")) for each in group]
+        return [
+            BadBuild(tmp_path, behaviours.get(instance.config.split_k, "good"))
+            for instance in group
+        ]
 
-    limits = Timeouts(build_timeout_s=6)
-    timed, failed = failures(supervise([Steady()], [instances(*range(1, 11))], jobs_of, limits))
+    timeouts = Timeouts(build_timeout_s=6)
+    timed, failed = failures(
+        supervise([WorkingProcess()], [instances(*range(1, 11))], jobs_of, timeouts)
+    )
     crashed = "crashed: the compiler crashed: the process ended with"
     assert timed == 6
     assert failed == {
@@ -88,7 +102,7 @@ def test_what_is_built_is_timed_while_the_rest_compiles(tmp_path):
     def jobs_of(group):
         return [BadBuild(tmp_path, "wait")] * (group == slow)
 
-    batches = supervise([Steady()], [slow, ready], jobs_of, Timeouts(timeout_s=0.001))
+    batches = supervise([WorkingProcess()], [slow, ready], jobs_of, Timeouts(timeout_s=0.001))
     assert [instance for _, instance, _ in next(batches)] == ready
     (tmp_path / "go").touch()
     assert failures(batches) == (1, {})
@@ -96,7 +110,19 @@ def test_what_is_built_is_timed_while_the_rest_compiles(tmp_path):
 
 def test_a_full_disk_is_no_fault_of_the_build(tmp_path):
     with (
-        CompilePool(1, 60) as builders,
+        CompilePool(1, 60) as pool,
         pytest.raises(TilewrightError, match=r"No space.*Make room"),
     ):
-        builders.submit(BadBuild(tmp_path, "fill")).result()
+        pool.submit(BadBuild(tmp_path, "fill")).result()
+
+
+@pytest.mark.parametrize(
+    ("family", "is_usable"), [("cpu_splitk", True), ("triton_splitk", False), ("unknown", False)]
+)
+def test_the_plans_last_good_instance_counts_only_if_it_runs_here(tmp_path, family, is_usable):
+    instance = replace(*instances(1), family=family)
+    plan = plan_of(BUILT_IN_TARGETS["cpu"], [])
+    replace(plan, last_good_instance=instance).write(path := tmp_path / "plan.json")
+    device = SimpleNamespace(versions={"cpu_splitk": "1"})
+    usable = _last_good_if_runnable(read_plan(path), FamilyRegistry(None), device)
+    assert usable == (instance if is_usable else None)

@@ -9,7 +9,7 @@ _VARIED = '\n[families.varied]\nkind = "triton"\ndescription = "varied.py"\n'
 
 
 def _copy_project(folder):
-    """The examples' folder, with one more family."""
+    """Copy the examples into `folder`, and add one more family."""
     for source in (ROOT / "examples" / "own_kernels", Path(__file__).with_name("kernels")):
         shutil.copytree(source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
     with (folder / "tilewright.toml").open("a") as settings:

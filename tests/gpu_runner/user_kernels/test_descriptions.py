@@ -1,4 +1,4 @@
-"""What a description offers, and what its author is told of each mistake."""
+"""Tests what a description file can do, and the message for each mistake in one."""
 
 import numpy as np
 import pytest
@@ -12,8 +12,8 @@ from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.compiler import BuildError
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
-from tilewright.gpu_runner.user_kernels.recording import DeviceTensor, HostTensor
-from tilewright.gpu_runner.user_kernels.reference import spread_indices
+from tilewright.gpu_runner.user_kernels.recording import DeviceTensor
+from tilewright.gpu_runner.user_kernels.reference import HostTensor, spread_indices
 from tilewright.gpu_runner.user_kernels.runtime_compiler import open_compiler
 
 H100 = BUILT_IN_TARGETS["h100"]
@@ -21,7 +21,7 @@ PROBLEMS = {"tiled": "gemm:fp32:rcr:64x48x512", "blockscale": "gemm:fp8:rcr:1x48
 
 
 def edit(path, old, new):
-    """Returns the number of the line."""
+    """Replace `old` in the file, and return the number of its line."""
     text = path.read_text()
     path.write_text(text.replace(old, new, 1))
     return text[: text.index(old)].count("\n") + 1
@@ -34,7 +34,7 @@ def first_instance(name, target=H100):
 
 def first_call(name, target=H100):
     kernel, instance = first_instance(name, target)
-    kernel.family.rehearse(instance, target)
+    kernel.family.dry_run(instance, target)
     return kernel.record(instance, target).calls[0]
 
 

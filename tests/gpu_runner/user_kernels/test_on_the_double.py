@@ -1,4 +1,4 @@
-"""Users' kernels from plan to results: the real runner and hip-python, on the double of HIP."""
+"""Tests users' kernels from plan to results, with the real runner on a fake HIP runtime."""
 
 import shutil
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.kernels.compiler import cached_code_object
+from tilewright.gpu_runner.settings_file import SettingsFile
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("cc") and shutil.which("c++") and find_spec("hip") and find_spec("triton")),
@@ -53,16 +54,17 @@ FAILING = {
 @pytest.fixture(scope="module")
 def rows(module_project, tmp_path_factory):
     rocm = install(tmp_path_factory.mktemp("rocm"))
-    own = FamilyRegistry(module_project / "tilewright.toml").providers
+    providers = FamilyRegistry(SettingsFile.read(module_project / "tilewright.toml")).providers
     # A process that interprets cannot compile, and the double's hiprtc only has a version.
-    with mock.patch.object(type(own["tiled"]), "compiler", return_value="hiprtc-9.0"):
-        for job, call in own["tiled"].builds(tiled(), TARGET).items():
+    with mock.patch.object(type(providers["tiled"]), "compiler", return_value="hiprtc-9.0"):
+        for job, call in providers["tiled"].builds(tiled(), TARGET).items():
             cached_code_object(
-                job.key, TARGET.arch, lambda call=call: binary_of(own["tiled"], call)
+                job.key, TARGET.arch, lambda call=call: binary_of(providers["tiled"], call)
             )
         for instance in RIGHT:
-            for job in own[instance.family].jobs([instance], TARGET):
-                job.run()
+            for job in providers[instance.family].jobs([instance], TARGET):
+                if not job.is_built():
+                    job.run()
     plan, output = module_project / "plan.json", module_project / "results.jsonl"
     plan_of(TARGET, [*RIGHT, *FAILING]).write(plan)
     process = python(
@@ -81,17 +83,19 @@ def rows(module_project, tmp_path_factory):
 
 def test_right_kernels_are_checked_and_timed_cold(rows):
     assert [rows[instance]["error"] for instance in RIGHT] == [None] * len(RIGHT)
-    assert {(rows[each]["status"], rows[each]["method"]) for each in RIGHT} == {("ok", "cold")}
+    assert {(rows[instance]["status"], rows[instance]["method"]) for instance in RIGHT} == {
+        ("ok", "cold")
+    }
     assert 0 < rows[blockscale()]["rel_error"] < 2**-8
 
 
 def test_a_version_is_the_compiler_and_the_source(rows, module_project):
-    own = FamilyRegistry(module_project / "tilewright.toml").providers
-    assert rows[tiled()]["version"] == f"hiprtc-9.0+{own['tiled'].fingerprint}"
-    assert rows[blockscale()]["version"] == own["blockscale"].version("hip")
+    providers = FamilyRegistry(SettingsFile.read(module_project / "tilewright.toml")).providers
+    assert rows[tiled()]["version"] == f"hiprtc-9.0+{providers['tiled'].fingerprint}"
+    assert rows[blockscale()]["version"] == providers["blockscale"].version("hip")
 
 
-@pytest.mark.parametrize("instance", FAILING, ids=lambda each: each.config.key)
+@pytest.mark.parametrize("instance", FAILING, ids=lambda instance: instance.config.key)
 def test_a_mistake_is_a_failure_with_its_reason(rows, instance):
     status, reason = FAILING[instance]
     assert (rows[instance]["status"], rows[instance]["time_us"]) == (status, None)

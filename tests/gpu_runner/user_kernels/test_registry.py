@@ -1,13 +1,16 @@
-"""`[families.NAME]`: what is read, when a user's file runs, and what a version depends on."""
+"""Tests `[families.NAME]`: what is read, when a user's file runs, and what a version follows."""
 
 import sys
 
 import pytest
 
+from tests.gpu_runner.cases import python
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.family_registry import FamilyRegistry, host_families
+from tilewright.gpu_runner.settings_file import SettingsFile
+from tilewright.gpu_runner.user_kernels.source_launches import normalise_cpp
 
 _TRITON = 'kind = "triton"\ndescription = "x.py"\n'
 _SOURCE = 'kind = "source"\ndescription = "x.py"\n'
@@ -15,7 +18,7 @@ _SOURCE = 'kind = "source"\ndescription = "x.py"\n'
 
 def _families(folder, text):
     (path := folder / "tilewright.toml").write_text(text)
-    return FamilyRegistry(path)
+    return FamilyRegistry(SettingsFile.read(path))
 
 
 @pytest.mark.parametrize(
@@ -36,14 +39,18 @@ def _families(folder, text):
 )
 def test_a_bad_table_names_its_line(tmp_path, text, message):
     with pytest.raises(TilewrightError, match=rf"tilewright\.toml.*{message}"):
-        _families(tmp_path, text)
+        _families(tmp_path, text).names_on(BUILT_IN_TARGETS["cpu"])
 
 
 def test_a_file_is_needed_only_when_its_family_is(tmp_path):
     families = _families(tmp_path, f"[families.mine]\n{_TRITON}")
     assert "mine" in families and families.parse("MINE") == "mine"
     assert "mine" in families.names_on(BUILT_IN_TARGETS["h100"])
-    assert families.own_versions("cpu") == families.narrowed(["other"]).own_versions("hip") == {}
+    assert (
+        families.user_versions("cpu")
+        == families.restricted_to(["other"]).user_versions("hip")
+        == {}
+    )
     with pytest.raises(TilewrightError, match=r"line 3: .* There is no file .*x\.py"):
         families["mine"]
 
@@ -53,7 +60,7 @@ def test_a_file_is_needed_only_when_its_family_is(tmp_path):
 )
 def test_a_source_files_suffix_says_where_it_runs(tmp_path, suffix, backends):
     families = _families(tmp_path, f'[families.mine]\n{_SOURCE}source = "x.{suffix}"')
-    assert families.own["mine"].backends == tuple(backends.split())
+    assert families.providers["mine"].backends == tuple(backends.split())
 
 
 def test_one_folders_families_and_modules_never_reach_another(
@@ -86,12 +93,52 @@ def test_a_fingerprint_follows_every_source(project, edited, changed):
         source.write('#include "sizes.h"\n')
     before = host_families().fingerprints("hip")
     with (project / edited).open("a") as file:
-        file.write("\n")
+        file.write("EXTRA = 1\n")
     after = host_families().fingerprints("hip")
     assert {name for name in before if before[name] != after[name]} == changed
 
 
 def test_a_fingerprint_is_the_same_in_any_folder(project, module_project):
     pytest.importorskip("triton")
-    copy = FamilyRegistry(module_project / "tilewright.toml")
+    copy = FamilyRegistry(SettingsFile.read(module_project / "tilewright.toml"))
     assert host_families().fingerprints("hip") == copy.fingerprints("hip")
+
+
+def test_a_fingerprint_ignores_comments_imports_and_file_names(project):
+    pytest.importorskip("triton")
+    before = host_families().fingerprints("hip")
+    (project / "slices.py").rename(project / "reduction.py")
+    (project / "tiled_gemm.cpp").rename(project / "kernel.cpp")
+    for name, old, new in [
+        ("varied.py", "from slices import", "import os  # unused\nfrom reduction import"),
+        ("blockscale_gemm.py", "A block-scaled", "Another docstring for a block-scaled"),
+        ("tiled_gemm.py", "from math import ceil", "# A comment.\nfrom math import ceil, floor"),
+        ("kernel.cpp", "constexpr", "#include <cstdint>\n/* Two\nlines. */  constexpr"),
+        ("tilewright.toml", "tiled_gemm.cpp", "kernel.cpp"),
+    ]:
+        text = (project / name).read_text()
+        assert old in text
+        (project / name).write_text(text.replace(old, new, 1))
+    assert host_families().fingerprints("hip") == before
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (b"int  a; // one\r\n\n/* two */ int/**/b;", [b"int a;", b"int b;"]),
+        (b"// continued \\\nint a;\nint b;", [b"int b;"]),
+        (b'asm("a  // b"); // c', [b'asm("a  // b");']),
+        (b'R"x(" /* a */)x" // b', [b'R"x(" /* a */)x"']),
+        (b"f(1'000, '\"'); // \" it's", [b"f(1'000, '\"');"]),
+    ],
+)
+def test_only_real_cpp_comments_are_ignored(text, lines):
+    assert normalise_cpp(text) == lines
+
+
+def test_listing_family_names_imports_no_numpy(project):
+    code = (
+        "import sys; from tilewright.gpu_runner.family_registry import host_families; "
+        "print(host_families().parse('Varied'), 'numpy' in sys.modules)"
+    )
+    assert python("-c", code, TILEWRIGHT_HOME=str(project)).stdout == "varied False\n"

@@ -1,4 +1,4 @@
-"""A description: the names that the user's file defines, checked, and asked one at a time."""
+"""Loads and checks a description file: the Python file that says how to run a user's kernel."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -19,24 +19,34 @@ from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import Gemm, parse_layout
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.user_kernels.recording import DeviceTensor, LaunchRecording
-from tilewright.gpu_runner.user_kernels.script import UserScript
+from tilewright.gpu_runner.user_kernels.script import MANUAL_PAGE, UserScript
 
-# MERGED: A description's `PROBLEMS`. What it leaves out is the plain case, so nothing fused slips in.
-
-_DEFAULTS = {"out_dtype": [], "scaling": "none", "bias": False, "batched": False}
-_EXAMPLE = '{"op": "gemm", "dtype": ["fp16", "bf16"], "layout": "rcr"}'
+_REQUIRED_NAMES = ("PROBLEMS", "AXES", "TOLERANCE", "inputs", "output", "reference", "launch")
+_OPTIONAL_NAMES = ("RUN_TIME_AXES", "supports", "legal")
+_RESERVED_INPUT_NAMES = ("problem", "config", "target", "out", "empty", "source", "indices")
+_NO_SIZES_HINT = (
+    "A policy picks for sizes that were never timed, so a legal config must suit every size. "
+    "Mask the edges in the kernel, or refuse sizes in supports(problem)."
+)
+_OUTPUT_SLOT = "c"
+_PROBLEMS_DEFAULTS = {"out_dtype": [], "scaling": "none", "bias": False, "batched": False}
+_PROBLEMS_EXAMPLE = '{"op": "gemm", "dtype": ["fp16", "bf16"], "layout": "rcr"}'
 
 
 @dataclass(frozen=True)
 class SupportedProblems:
+    """A description's `PROBLEMS`. Bias, scaling and batches are off unless it lists them."""
+
     op: str
     allowed: Mapping[str, set[Any]]
 
     @classmethod
-    def read(cls, given: object) -> Self:
-        if not isinstance(given, Mapping) or not {"op", "dtype", "layout"} <= given.keys():
-            raise TilewrightError(f"Give the op, the dtype and the layout, as in {_EXAMPLE}")
-        op = parse_op(str(given["op"]))
+    def parse(cls, declared: object) -> Self:
+        if not isinstance(declared, Mapping) or not {"op", "dtype", "layout"} <= declared.keys():
+            raise TilewrightError(
+                f"Give the op, the dtype and the layout, as in {_PROBLEMS_EXAMPLE}"
+            )
+        op = parse_op(str(declared["op"]))
         parsers: dict[str, Callable[[str], object]] = {
             "dtype": parse_dtype,
             "layout": parse_layout if issubclass(OPS[op], Gemm) else str.lower,
@@ -45,20 +55,20 @@ class SupportedProblems:
             "bias": _parse_bool,
             "batched": _parse_bool,
         }
-        for name in given.keys() - {"op", *parsers}:
+        for name in declared.keys() - {"op", *parsers}:
             raise unknown_name_error("key", str(name), ("op", *parsers))
         allowed = {}
         for name, parse in parsers.items():
-            values = given.get(name, _DEFAULTS.get(name))
+            values = declared.get(name, _PROBLEMS_DEFAULTS.get(name))
             listed = values if isinstance(values, list | tuple | set) else [values]
             allowed[name] = {parse(str(value)) for value in listed}
         return cls(op, allowed)
 
     def has_variant(self, variant: Variant) -> bool:
         out_dtypes = self.allowed["out_dtype"] or {default_out_dtype(variant.dtype)}
-        stated = ("dtype", "layout", "scaling", "bias")
+        keys = ("dtype", "layout", "scaling", "bias")
         return variant.out_dtype in out_dtypes and all(
-            getattr(variant, name) in self.allowed[name] for name in stated
+            getattr(variant, name) in self.allowed[name] for name in keys
         )
 
     def has_batch(self, problem: Problem) -> bool:
@@ -71,18 +81,8 @@ def _parse_bool(text: str) -> bool:
     return text == "True"
 
 
-_REQUIRED = ("PROBLEMS", "AXES", "TOLERANCE", "inputs", "output", "reference", "launch")
-_OPTIONAL = ("RUN_TIME_AXES", "supports", "legal")
-_RESERVED = ("problem", "config", "target", "out", "empty", "source", "indices")
-_NO_SIZES_HINT = (
-    "A policy picks for sizes that were never timed, so a legal config must suit every size. "
-    "Mask the edges in the kernel, or refuse sizes in supports(problem)."
-)
-_OUTPUT_SLOT = "c"
-
-
 class ConfigView:
-    """A config as a description sees it: `config.tile_m`, or `config["tile_m"]`."""
+    """A config as a description's functions get it: `config.tile_m` or `config["tile_m"]`."""
 
     def __init__(self, config: Config) -> None:
         vars(self).update(config.axes)
@@ -100,17 +100,19 @@ class ConfigView:
 
 class KernelOperands(NamedTuple):
     inputs: dict[str, DeviceTensor]
-    arrays: dict[str, NDArray[Any]]  # those of the inputs whose values the user gave
+    arrays: dict[str, NDArray[Any]]  # the inputs that the user gave as NumPy arrays
     out: DeviceTensor
 
 
 class KernelDescription:
+    """A loaded description file. Its methods call the user's functions and check the results."""
+
     def __init__(self, path: Path) -> None:
         self.script = script = UserScript(path)
         names = script.names
         self._require_names()
         with script.locating_errors("PROBLEMS"):
-            self.problems = SupportedProblems.read(names["PROBLEMS"])
+            self.problems = SupportedProblems.parse(names["PROBLEMS"])
         with script.locating_errors("AXES"):
             self.axes = parse_axes(names["AXES"], names.get("RUN_TIME_AXES", ()))
         self.tolerance: float = names["TOLERANCE"]
@@ -122,34 +124,42 @@ class KernelDescription:
 
     def _require_names(self) -> None:
         names = self.script.names
-        if missing := [name for name in _REQUIRED if name not in names]:
+        if missing := [name for name in _REQUIRED_NAMES if name not in names]:
             raise TilewrightError(
-                f"{self.script.path} does not define {', '.join(missing)}. See docs/own-kernels.md."
+                f"{self.script.path} does not define {', '.join(missing)}. See {MANUAL_PAGE}."
             )
         functions = [name for name, value in names.items() if inspect.isfunction(value)]
-        for name in _OPTIONAL:  # were it misspelt, it would be passed over in silence
-            alike = get_close_matches(name, functions if name.islower() else names, 1, 0.75)
-            if name not in names and alike:
-                raise self.script.error(alike[0], f"Tilewright looks for {name}. Rename this")
+        for name in _OPTIONAL_NAMES:  # a misspelt optional name would otherwise be silently ignored
+            similar = get_close_matches(name, functions if name.islower() else names, 1, 0.75)
+            if name not in names and similar:
+                raise self.script.error(similar[0], f"Tilewright looks for {name}. Rename this")
 
-    def takes(self, problem: Problem, target: Target) -> bool:
-        return self.problems.has_batch(problem) and self._holds(
+    def supports_problem(self, problem: Problem, target: Target) -> bool:
+        return self.problems.has_batch(problem) and self._call_predicate(
             "supports", problem=problem, target=target
         )
 
-    def allows(self, config: Config, variant: Variant, target: Target) -> bool:
-        return self._holds("legal", config=ConfigView(config), variant=variant, target=target)
+    def is_legal_config(self, config: Config, variant: Variant, target: Target) -> bool:
+        return self._call_predicate(
+            "legal", config=ConfigView(config), variant=variant, target=target
+        )
 
-    def _holds(self, rule: str, **offered: object) -> bool:
-        if rule not in self.script.names:
+    def _call_predicate(self, name: str, **available: object) -> bool:
+        """Return the answer of an optional function, or True if the file does not define it."""
+        if name not in self.script.names:
             return True
-        if (answer := self.script.call(rule, **offered)) is None:
-            raise self.script.error(rule, "It returned nothing. Return True or False")
+        if (answer := self.script.call(name, **available)) is None:
+            raise self.script.error(name, "It returned nothing. Return True or False")
         return bool(answer)
 
     def launch(
-        self, recording: LaunchRecording, instance: Instance, target: Target, **more: object
+        self,
+        recording: LaunchRecording,
+        instance: Instance,
+        target: Target,
+        **extra_arguments: object,
     ) -> None:
+        """Call the user's `launch`, with tensors that record into `recording`."""
         inputs, _, out = self.operands(instance.problem)
         self.script.call(
             "launch",
@@ -159,30 +169,33 @@ class KernelDescription:
             **inputs,
             out=recording.writable(out),
             empty=recording.empty,
-            **more,
+            **extra_arguments,
         )
 
     def operands(self, problem: Problem) -> KernelOperands:
-        given = self.script.call("inputs", problem=problem)
+        """Return the tensors that the user's `inputs` and `output` declare for `problem`."""
+        declarations = self.script.call("inputs", problem=problem)
         with self.script.locating_errors("inputs"):
-            if not isinstance(given, Mapping):
+            if not isinstance(declarations, Mapping):
                 raise TilewrightError('Return each by its name, as {"a": ("fp16", (m, k))}')
-            for name in given.keys() & _RESERVED:
+            for name in declarations.keys() & _RESERVED_INPUT_NAMES:
                 raise TilewrightError(f"An input cannot be called {name}")
-            arrays = {name: each for name, each in given.items() if isinstance(each, np.ndarray)}
-            # Slots go by position, so that users' families share a few pools of memory.
+            arrays = {
+                name: value for name, value in declarations.items() if isinstance(value, np.ndarray)
+            }
+            # Slots are named by position, so that all users' families share a few memory pools.
             inputs = {
-                name: DeviceTensor.holding(f"array {position}", each)
+                name: DeviceTensor.from_array(f"array {position}", value)
                 if name in arrays
-                else DeviceTensor.declare(f"input {position}", each)
-                for position, (name, each) in enumerate(given.items())
+                else DeviceTensor.declare(f"input {position}", value)
+                for position, (name, value) in enumerate(declarations.items())
             }
         declared = self.script.call("output", problem=problem)
         with self.script.locating_errors("output"):
             out = DeviceTensor.declare(_OUTPUT_SLOT, declared)
-            if out.dtype != (stated := problem.variant.out_dtype):
+            if out.dtype != (required := problem.variant.out_dtype):
                 raise TilewrightError(
-                    f"It is {out.dtype}, and that of {problem.key} is {stated}. Give PROBLEMS "
+                    f"It is {out.dtype}, and that of {problem.key} is {required}. Give PROBLEMS "
                     f'"out_dtype": "{out.dtype}", or sum in empty() memory and convert'
                 )
             if isinstance(problem, Gemm) and out.numel() < problem.batch * problem.m * problem.n:

@@ -1,4 +1,4 @@
-"""Behind a stand-in for sbatch. No real Slurm is involved."""
+"""Tests batch jobs behind a stand-in for sbatch. No real Slurm is involved."""
 
 import threading
 
@@ -8,8 +8,8 @@ from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.batch_jobs import submitter
-from tilewright.gpu_runner.batch_jobs.submitter import BatchSubmitter
+from tilewright.gpu_runner import launcher
+from tilewright.gpu_runner.batch_jobs import BatchJob, BatchSubmitter
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.workflows.daily.executors import family_versions, time_plan
@@ -42,8 +42,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, monkeypatch, capfd):
     monkeypatch.setenv(BROKER_URL_VARIABLE, "redis://:hunter2@broker.invalid")
-    launcher = '["./sbatch", "--wait", "--comment=a; $(b)"]'
-    (folder / "tilewright.toml").write_text(f"[targets.cpu]\nlauncher = {launcher}\n")
+    command = '["./sbatch", "--wait", "--comment=a; $(b)"]'
+    (folder / "tilewright.toml").write_text(f"[targets.cpu]\nlauncher = {command}\n")
     project, journal = Project.open(), folder / "round-1.jsonl"
     versions = family_versions(project, CPU)
     assert time_plan(project, PLAN, journal, versions, Timeouts()) == {"ok": 3}
@@ -71,26 +71,26 @@ def test_a_job_is_run_and_no_row_of_a_failed_or_abandoned_one_is_lost(folder, mo
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cure"),
+    ("arguments", "advice"),
     [
         (["./sbatch"], "must wait for its job"),
         (["sbatch --wait"], "each argument as a string of its own"),
         (["false"], "The runner never started"),
     ],
 )
-def test_a_launcher_that_times_nothing(folder, arguments, cure):
-    with pytest.raises(TilewrightError, match=cure):
+def test_a_launcher_that_times_nothing(folder, arguments, advice):
+    with pytest.raises(TilewrightError, match=advice):
         BatchSubmitter(arguments, folder).run(PLAN, folder / "round-1.jsonl", Timeouts())
 
 
 @pytest.mark.parametrize("is_cancelled", [True, False])
 def test_a_job_ends_when_it_is_cancelled_or_no_longer_renewed(folder, monkeypatch, is_cancelled):
-    monkeypatch.setattr(submitter, "_LEASE_TIMEOUT_S", 60 if is_cancelled else 0.3)
-    (job := submitter.BatchJob(folder)).renew()
+    monkeypatch.setattr(launcher, "_LEASE_TIMEOUT_S", 60 if is_cancelled else 0.3)
+    (job := BatchJob(folder)).renew_lease()
     (
-        watch := threading.Thread(target=submitter.wait_for_lease_end, args=[folder / "lease"])
+        watcher := threading.Thread(target=launcher.wait_for_lease_end, args=[folder / "lease"])
     ).start()
     if is_cancelled:
         job.cancel()
-    watch.join(10)
-    assert not watch.is_alive()
+    watcher.join(10)
+    assert not watcher.is_alive()

@@ -1,1 +1,0 @@
-"""The Python file that describes a user's GPU kernel, as docs/own-kernels.md lays it down."""

@@ -1,1 +1,0 @@
-"""Builds, checks and launches users' GPU kernels, in Triton or in HIP or CUDA C++."""
