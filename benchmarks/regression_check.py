@@ -1,4 +1,4 @@
-"""Print how many slowdowns the regression check finds in made-up histories, beside two other rules.
+"""Counts the slowdowns that the regression check and two other rules find in made-up histories.
 
 python -m benchmarks.regression_check [--seeds N] [--first-seed S] [--only SCENARIO]
 
@@ -23,7 +23,7 @@ from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.significance import SIGNIFICANCE_TESTS
 
 SERIES, SLOWED, SLOWDOWN, SAMPLES = 800, 80, 1.10, 20
-WATCHED_DAYS, LAST_DAYS = 30, 3  # slowdowns begin in the first; the second let them be confirmed
+WATCHED_DAYS, LAST_DAYS = 30, 3  # for slowdowns to begin, and then to be confirmed
 FIRST_DAY = dt.date(2025, 1, 1)
 FIRST_SEED = 1_000  # the check's constants were chosen on seeds below 100
 
@@ -60,7 +60,7 @@ SCENARIOS = {
 
 
 def history(scenario: Scenario, seed: int) -> tuple[Floats, Alarms]:
-    """Samples by series, day and trial, and where each slowdown is first measured."""
+    """Return samples by series, day and trial, and where each slowdown is first measured."""
     rng = np.random.default_rng(seed)
     shape = SERIES, scenario.quiet_days + WATCHED_DAYS + LAST_DAYS
     noise = rng.uniform(*scenario.noise, (SERIES, 1))
@@ -83,6 +83,7 @@ def history(scenario: Scenario, seed: int) -> tuple[Floats, Alarms]:
 
 
 def tilewright(samples: Floats, config: str) -> dict[str, Alarms]:
+    """Return the regression check's final findings, and all that were open on any day."""
     times = np.median(samples, axis=2)
     series, day = np.nonzero(~np.isnan(times))
     labels = {"source": "made up", "target": "toy", "family": "toy", "status": "ok"}
@@ -98,11 +99,11 @@ def tilewright(samples: Floats, config: str) -> dict[str, Alarms]:
         measured_at=pl.lit(None, pl.Datetime),
     )
     # What was open on any day is what a daily check would have raised, even if it then cleared.
-    ever = """
+    ever_open = """
         SELECT m, make_timestamp(onset)::DATE FROM series_events
         JOIN series_rows ON series_rows.row_id = series_events.row_id::UUID WHERE state = 'open'
         """
-    queries = {"Tilewright": "SELECT m, date FROM regressions", "Tilewright, day by day": ever}
+    queries = {"Tilewright": "SELECT m, date FROM regressions", "Tilewright, day by day": ever_open}
     with tempfile.TemporaryDirectory() as folder:
         store.add_loads(home := Home(Path(folder)), [rows])
         with connect_readonly(home) as connection:
@@ -111,7 +112,7 @@ def tilewright(samples: Floats, config: str) -> dict[str, Alarms]:
 
 
 def conbench(samples: Floats) -> Alarms:
-    """z over 5 against the last 100 results."""
+    """Return the alarms of conbench's rule: a z-score over 5 against the last 100 results."""
     times, alarms = np.median(samples, axis=2), set()
     for day in range(2, times.shape[1]):
         earlier = np.ma.masked_invalid(times[:, max(0, day - 100) : day])
@@ -121,7 +122,7 @@ def conbench(samples: Floats) -> Alarms:
 
 
 def rocfft_perf(samples: Floats) -> Alarms:
-    """Mood's test against the run before, at 0.05 with Bonferroni's correction."""
+    """Return the alarms of Mood's test against the previous run, at 0.05 after Bonferroni."""
     last, alarms = samples[:, 0].copy(), set()
     for day in range(1, samples.shape[1]):
         now = samples[:, day]
@@ -134,8 +135,8 @@ def rocfft_perf(samples: Floats) -> Alarms:
 
 
 def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
-    """Each rule's percentage found on the right day, and its false alarms in 30 days."""
-    found, false, total = Counter[str](), Counter[str](), 0
+    """Return each rule's percentage found on the right day, and its false alarms in 30 days."""
+    found, false_alarms, total = Counter[str](), Counter[str](), 0
     for seed in seeds:
         samples, truth = history(scenario, seed)
         rules = tilewright(samples, scenario.config)
@@ -144,9 +145,11 @@ def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
         for name, alarms in rules.items():
             found[name] += len(alarms & truth)
             # An alarm on a slowed series, from two days early on, is only dated wrongly.
-            false[name] += sum(day < onsets.get(series, np.inf) - 2 for series, day in alarms)
+            false_alarms[name] += sum(
+                day < onsets.get(series, np.inf) - 2 for series, day in alarms
+            )
     months = len(seeds) * (scenario.quiet_days + WATCHED_DAYS + LAST_DAYS) / 30
-    return [(name, 100 * found[name] / total, false[name] / months) for name in found]
+    return [(name, 100 * found[name] / total, false_alarms[name] / months) for name in found]
 
 
 def main() -> None:
@@ -163,7 +166,7 @@ def main() -> None:
     ]
     headers = ("history", "rule", "% found and dated", "false alarms in 30 days")
     print(tabulate(rows, headers, floatfmt=("", "", ".1f", ".2f")))
-    print("\nTarget: at least 95% found and dated, with at most 1 false alarm.")
+    print("\nTarget: at least 95% found and dated, with at most 1 false_alarms alarm.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""A made-up history for benchmarks of the warehouse: three targets, 8,000 rows a day on each.
+"""Generates a history for the warehouse's benchmarks: three targets, each with 8,000 rows a day.
 
 A tenth of a day's rows are the same sentinels every day, and one in a hundred of those slows down
 for good on some day. The rest are drawn from 6,000 problems and 2,700 configs, so most are new, and
-about each year has other problems. The kernel's version never changes, which is the hard case:
+the problems change about yearly. The kernel's version never changes, which is the hard case:
 every row stays current.
 """
 
@@ -58,17 +58,17 @@ def _problems(era: int) -> pl.DataFrame:
 
 @cache
 def _configs() -> pl.DataFrame:
-    """The first is the vendor's library."""
+    """Return every config, with the vendor's library first."""
     rows = [dict(zip(_AXES, values, strict=True)) for values in itertools.product(*_AXES.values())]
     keys = [json.dumps(row, separators=(",", ":")) for row in rows]
-    ours = pl.DataFrame(rows).drop("stages", "warps")
-    ours = ours.with_columns(config=pl.Series(keys), family=pl.lit("synthetic"))
+    tiled = pl.DataFrame(rows).drop("stages", "warps")
+    tiled = tiled.with_columns(config=pl.Series(keys), family=pl.lit("synthetic"))
     vendor = pl.DataFrame({"config": ["{}"], "family": ["vendor_synthetic"]})
-    return pl.concat([vendor, ours], how="diagonal")
+    return pl.concat([vendor, tiled], how="diagonal")
 
 
 def load(target_index: int, date: dt.date, count: int = DAILY) -> pl.DataFrame:
-    """One validated load, the same each time."""
+    """Return one day's validated load. The same arguments give the same rows."""
     target, day = TARGETS[target_index], date.toordinal()
     fixed, rng = np.random.default_rng(target_index), np.random.default_rng([target_index, day])
 
@@ -115,7 +115,7 @@ def load(target_index: int, date: dt.date, count: int = DAILY) -> pl.DataFrame:
 
 
 def _time_us(cu_count: int) -> pl.Expr:
-    """Waves of tiles, times the steps of each, and a reduction."""
+    """Return a toy cost: waves of tiles times the steps of each, plus a split-K reduction."""
     tile_m, tile_n = (pl.col(axis).fill_null(128) for axis in ("tile_m", "tile_n"))
     split = pl.col("split_k").fill_null(1)
     waves = (
@@ -127,7 +127,7 @@ def _time_us(cu_count: int) -> pl.Expr:
 
 
 def write_record(home: Home, dates: list[dt.date]) -> None:
-    """A file for each target and day, as daily runs leave. No database is made."""
+    """Write a record file for each target and day, as daily runs do. No database is built."""
     rng = np.random.default_rng(0)
     for date, index in itertools.product(dates, range(len(TARGETS))):
         moment = record.utc_now()

@@ -1,9 +1,9 @@
-"""Loading and querying the warehouse on a long, made-up history (see synthetic_history.py).
+"""Measures loading and querying the warehouse on a long synthetic history.
 
     python -m benchmarks.warehouse_scale HOME [--days 366]
 
 The history is built in HOME unless that has one, and each run adds three days to it. A year is 8.8
-million rows in 3 GB; `--days 3660` is ten times that. Each figure stands beside a peer from the
+million rows in 3 GB; `--days 3660` is ten times that. Each figure is compared with a peer from the
 same run: the same load into an empty home, a plain scan of the rows, or DuckDB's own insert.
 """
 
@@ -23,14 +23,15 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import synthetic_history as synthetic
-from tilewright.warehouse import publishing, queries, record, store
+from tilewright.warehouse import queries, record, snapshots, store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
 from tilewright.workflows.report import write_report
 
-SQL_PAGE = Path(__file__).parents[1] / "docs" / "sql.md"
+QUERY_PAGE = Path(__file__).parents[1] / "docs" / "how-to" / "query.md"
 PLAIN_SCAN = "SELECT target, problem, min(time_us) FROM measurements GROUP BY ALL"
+PUBLIC_VIEWS = "SELECT view_name FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal"
 SPARE_DAYS = 30  # the history ends this long ago, which leaves room for ten runs
 
 
@@ -48,7 +49,7 @@ class Cost:
 
 def cost_of(action: Callable[[], object]) -> Cost:
     def counters() -> tuple[float, float, float]:
-        read = int(Path("/proc/self/io").read_text().split()[1])  # cached bytes too
+        read = int(Path("/proc/self/io").read_text().split()[1])  # includes cached bytes
         return time.monotonic(), time.process_time(), read / 1e6
 
     before = counters()
@@ -56,19 +57,21 @@ def cost_of(action: Callable[[], object]) -> Cost:
     return Cost(*(end - start for start, end in zip(before, counters(), strict=True)))
 
 
-def ask(home: Home, query: str) -> None:
-    """On a new connection, with every column of every row fetched."""
+def run_and_fetch(home: Home, query: str) -> None:
+    """Run a query on a new connection, and fetch every column of every row."""
     with connect_readonly(home) as connection:
         connection.sql(query).pl()
 
 
-def every_command(home: Home) -> None:
+def run_startup_queries(home: Home) -> None:
+    """Run the queries that most commands begin with."""
     with connect_readonly(home) as connection:
         queries.stored_targets(connection)
         queries.untrained_loads(connection)
 
 
 def measure_days(home: Home) -> None:
+    """Measure adding three more days to the history."""
     with connect_readonly(home) as connection:
         [(last, rows)] = connection.execute(
             "SELECT max(date), count(*) FROM measurements"
@@ -83,29 +86,31 @@ def measure_days(home: Home) -> None:
             cost_of(partial(store.add_loads, home, loads)).show(f"day {later}", peer)
     peer.show("peer: the same into an empty home")
     cost_of(partial(store.add_loads, home, loads)).show("the same day again", peer)
-    cost_of(partial(every_command, home)).show("what every command asks")
+    cost_of(partial(run_startup_queries, home)).show("what every command asks")
 
 
 def measure_queries(home: Home) -> None:
     print("Queries")
-    ask(home, PLAIN_SCAN)
-    peer = cost_of(partial(ask, home, PLAIN_SCAN))
+    run_and_fetch(home, PLAIN_SCAN)
+    peer = cost_of(partial(run_and_fetch, home, PLAIN_SCAN))
     peer.show("peer: the least time of each problem")
-    page = SQL_PAGE.read_text()
+    page = QUERY_PAGE.read_text()
     questions = dict(re.findall(r"^### (.*?)\n.*?^```sql\n(.*?)^```", page, re.S | re.M))
-    for view in re.findall(r"^\| `(\w+)` \|", page, re.M):
-        if view in ("results", "current_instances"):  # a row for each instance: too many to fetch
+    with connect_readonly(home) as connection:
+        views = connection.execute(PUBLIC_VIEWS).fetchall()
+    for (view,) in views:
+        if view in ("results", "current_instances"):  # too many rows to fetch whole
             problem = synthetic.load(0, dt.date.today(), 1)["problem"][0]
             questions[f"{view} of one problem"] = f"FROM {view} WHERE problem = '{problem}'"
         else:
             questions[f"all of {view}"] = f"FROM {view}"
     for name, query in questions.items():
-        cost_of(partial(ask, home, query)).show(name, peer)
+        cost_of(partial(run_and_fetch, home, query)).show(name, peer)
     cost_of(partial(write_report, Project.open(home))).show("the HTML report", peer)
 
 
 def measure_import(count: int, rows: int) -> None:
-    """In a process of its own, for its peak memory."""
+    """Measure storing `count` loads. Run it in its own process, to get its peak memory."""
     first = dt.date.today() - dt.timedelta(count)
     loads = [synthetic.load(0, first + dt.timedelta(day), rows) for day in range(count)]
     print(f"Loads into an empty home: {count:,} of {rows:,} rows")
@@ -127,14 +132,14 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=366)
     arguments = parser.parse_args()
     home, days = Home(arguments.home.absolute()), arguments.days
-    # First, since a child's peak memory starts from its parent's.
+    # These go first, since a child's peak memory starts from its parent's.
     for count, rows in ((1, 700_000), (1_000, 100)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(measure_import, count, rows).result()
     if not record.list_files(home):
         first = dt.date.today() - dt.timedelta(days + SPARE_DAYS)
         synthetic.write_record(home, [first + dt.timedelta(day) for day in range(days)])
-    if not publishing.is_readable(home):
+    if not snapshots.published_info(home):
         print(f"A record of {len(record.list_files(home)):,} files")
         cost_of(partial(store.rebuild, home)).show("rebuilt from the record")
     measure_days(home)

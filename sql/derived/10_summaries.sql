@@ -1,15 +1,17 @@
 -- Summaries of `measurements`, which each load brings up to date (see sql/steps/).
--- Keys are hashes, because grouping by a number is several times quicker than by four texts.
+-- Keys are hashes, because grouping by a number is several times quicker than by four strings.
 CREATE MACRO key_of(parts) AS md5_number_lower(array_to_string(parts, chr(31)));
 
 CREATE MACRO instance_key(target, family, problem, config) AS
 key_of([target, family, problem, config]);
 
--- The rows among which one version is the newest, at one of those versions.
+-- A release is one version of a target, family, dtype and layout. The newest version is chosen
+-- separately for each such group.
 CREATE MACRO release_key(target, family, dtype, layout, version) AS
 key_of([target, family, dtype, layout, version]);
 
--- Counts of rows, for all that is asked about loads, targets, devices and versions.
+-- One row per load and combination of the labels below, with counts. Queries about loads, targets,
+-- devices and versions read this instead of `measurements`.
 CREATE TABLE load_summaries (
     load_id VARCHAR,
     loaded_at TIMESTAMP,
@@ -36,9 +38,9 @@ CREATE TABLE load_summaries (
 CREATE TABLE instance_summaries (
     instance_key UBIGINT,
     release_key UBIGINT,
-    problem_key UBIGINT,  -- the rows that compete to be a best config
-    has_other_versions BOOLEAN,  -- so of an instance's versions, all but at most one have it
-    prevails BOOLEAN,  -- over the instance's other rows at this version
+    problem_key UBIGINT,  -- shared by the rows that compete to be a best config
+    has_other_versions BOOLEAN,  -- when written; so at most one version of an instance lacks it
+    prevails BOOLEAN,  -- true if this status decides the instance's outcome at this version
 
     target VARCHAR,
     version VARCHAR,

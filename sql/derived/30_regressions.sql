@@ -1,6 +1,4 @@
--- The regression check's tables, which warehouse/regressions/ fills. Raise the number below when
--- its verdicts change, so that every warehouse is judged anew.
--- Logic version 1.
+-- The regression check's tables, which tilewright/warehouse/regressions/ fills.
 
 -- One row per series and tick. A tick is a day in microseconds, plus one for each earlier version
 -- on that day. A subject is a hash of the device with an instance, or with a problem.
@@ -12,11 +10,12 @@ CREATE TABLE series_points (
     tick BIGINT,
     version VARCHAR,
     time_us DOUBLE,  -- null ends a problem's series
-    muted BOOLEAN,  -- the other kind of series tells of this point
-    leader UBIGINT  -- of a problem: the instance that gave its best time
+    muted BOOLEAN,  -- true if the other kind of series (instance or problem) reports this point
+    leader UBIGINT  -- for a problem: the subject of its fastest instance
 );
 
--- One row per change to an event, so that any day can be gone back to. See events.py.
+-- One row per change to an event, so that the check can restart from any day. SeriesEvent in
+-- events.py explains the columns.
 CREATE TABLE series_events (
     target VARCHAR,
     device VARCHAR,
@@ -43,7 +42,7 @@ CREATE TABLE series_events (
     family VARCHAR
 );
 
--- One row per measurement at which an event was raised.
+-- One row per measurement that raised an event.
 CREATE TABLE series_rows AS
 SELECT
     row_id, NULL::BIGINT AS raised, target, device, measured_at, cu_count, host, op, family, dtype,

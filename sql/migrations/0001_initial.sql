@@ -1,6 +1,6 @@
 -- One row per row of every load: timings, failures and quarantined rows alike.
 CREATE TABLE measurements (
-    row_id UUID NOT NULL,  -- a hash of what the row says, so that nothing is stored twice
+    row_id UUID NOT NULL,  -- a hash of the row's contents, so that nothing is stored twice
     load_id VARCHAR NOT NULL,
     loaded_at TIMESTAMP NOT NULL,
     source VARCHAR NOT NULL,
@@ -49,10 +49,10 @@ CREATE TABLE measurements (
     notes VARCHAR,
 
     quarantine_reason VARCHAR,
-    raw VARCHAR  -- a quarantined row as its file had it, in JSON
+    raw VARCHAR  -- for a quarantined row: the original row, as JSON
 );
 
--- One row per verdict on a policy. A family uses its latest that is not `rejected`.
+-- One row per verdict on a policy. A family uses its latest policy that is not `rejected`.
 CREATE TABLE policies (
     trained_at TIMESTAMP NOT NULL,
     target VARCHAR NOT NULL,

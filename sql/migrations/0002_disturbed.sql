@@ -1,2 +1,2 @@
--- Whether the device was busy or throttling when the row was timed. Null if nothing watched for it.
+-- Whether the device was busy or throttling when the row was timed. Null if it was not monitored.
 ALTER TABLE measurements ADD COLUMN disturbed BOOLEAN;

@@ -1,4 +1,4 @@
--- One row per thing that someone decided on: a withdrawn load, an accepted baseline.
+-- One row per user's decision: a withdrawn load, or a finding accepted as the new baseline.
 CREATE TABLE decisions (
     decided_at TIMESTAMP NOT NULL,
     kind VARCHAR NOT NULL,

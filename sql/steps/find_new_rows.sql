@@ -1,12 +1,12 @@
--- The position and identity of each row of `incoming` that is neither stored nor in `taken`.
--- The identity is stored, so what goes into it can never change.
+-- Returns the position and row_id of each row of `incoming` that is neither stored nor in
+-- `earlier_batches`. The row_id is stored in the record, so its formula must never change.
 WITH described AS (
     SELECT
         position, load_id, line,
         to_json([
             target, CASE WHEN NOT date_assumed THEN date::VARCHAR END, epoch_us(measured_at)::VARCHAR,
             version, host, family, problem, config, status, printf('%.6e', time_us), raw
-        ]) AS statement
+        ]) AS contents
     FROM incoming
 ),
 identified AS (
@@ -14,18 +14,18 @@ identified AS (
     SELECT
         position,
         md5(
-            statement || row_number() OVER (PARTITION BY load_id, statement ORDER BY line, position)
+            contents || row_number() OVER (PARTITION BY load_id, contents ORDER BY line, position)
         )::UUID AS row_id
     FROM described
 ),
 stored AS (
-    -- A row can only repeat one of its own date, or, if it states none, one that states none.
+    -- A dated row can only repeat a row of the same date, and an undated row an undated one.
     SELECT row_id FROM measurements
     WHERE date BETWEEN $first AND $last AND date IN (SELECT date FROM incoming)
     UNION ALL
     SELECT row_id FROM measurements WHERE $has_undated AND (date_assumed OR date IS NULL)
     UNION ALL
-    SELECT row_id FROM taken
+    SELECT row_id FROM earlier_batches
 )
 SELECT min(position) AS position, row_id
 FROM identified ANTI JOIN stored USING (row_id)

@@ -11,7 +11,7 @@ SELECT
     CASE WHEN status <> 'ok' THEN concat_ws(': ', status, error) END AS error
 FROM dated
 JOIN (
-    SELECT DISTINCT row_id::UUID AS row_id, raised FROM judged
+    SELECT DISTINCT row_id::UUID AS row_id, raised FROM new_events
     WHERE as_of = raised AND state <> 'faster'
 ) USING (row_id)
 WHERE target = $target AND device IS NOT DISTINCT FROM $device;

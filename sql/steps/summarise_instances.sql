@@ -1,5 +1,4 @@
--- Merges the rows in `fresh` with the stored summaries of the same instances and versions.
--- The table `merged` is then to take the place of those in `outdated`.
+-- Merges the measurements in `batch` into the summaries of the same instances and versions.
 CREATE OR REPLACE TEMP TABLE arrived AS
 SELECT
     instance_key(target, family, problem, config) AS instance_key,
@@ -11,10 +10,10 @@ SELECT
     CASE WHEN status = 'ok' THEN [time_us] ELSE [] END AS times_us,
     len(samples_us) AS samples,
     date
-FROM fresh
+FROM batch
 WHERE quarantine_reason IS NULL;
 
--- The only look at all of the history, and at its keys alone.
+-- This is the only scan of the whole history, and it reads only the keys.
 CREATE OR REPLACE TEMP TABLE seen AS
 SELECT rowid AS position, instance_key, release_key
 FROM instance_summaries SEMI JOIN arrived USING (instance_key);
@@ -42,17 +41,17 @@ pooled AS (
         max(occupancy) AS occupancy,
         max(date) AS date,
         min(example) AS example,
-        -- One wrong answer outweighs any timing; a timing outweighs a disturbed one, and that
-        -- outweighs other failures.
+        -- The lowest precedence wins: a wrong answer, then a timing, then a disturbed timing, and
+        -- then other failures.
         CASE status WHEN 'wrong' THEN '1' WHEN 'ok' THEN if(disturbed, '3', '2') ELSE status END
-            AS standing
+            AS precedence
     FROM pieces
     GROUP BY instance_key, release_key, status, method, disturbed
 ),
 instances AS (
     SELECT
         instance_key, release_key,
-        min(standing) AS standing, max(occupancy) AS occupancy, min(example) AS example
+        min(precedence) AS precedence, max(occupancy) AS occupancy, min(example) AS example
     FROM pooled
     GROUP BY ALL
 ),
@@ -72,10 +71,13 @@ SELECT
     instances.occupancy,
     key_of([target, family, problem, pooled.method]) AS problem_key,
     arrived.instance_key IN (FROM retimed) AS has_other_versions,
-    pooled.standing = instances.standing AS prevails,
+    pooled.precedence = instances.precedence AS prevails,
     list_median(pooled.times_us) AS time_us,  -- one slow day would drag a mean
     len(pooled.times_us) AS timings
 FROM pooled
 JOIN instances USING (instance_key, release_key)
 JOIN arrived ON arrived.rowid = instances.example
-ORDER BY target, arrived.release_key, problem_key;  -- like beside like compresses, and scans, best
+ORDER BY target, arrived.release_key, problem_key;  -- sorted rows compress and scan best
+
+DELETE FROM instance_summaries WHERE rowid IN (SELECT position FROM outdated);
+INSERT INTO instance_summaries BY NAME FROM merged;

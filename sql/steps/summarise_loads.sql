@@ -1,4 +1,5 @@
--- What `load_summaries` gains from the rows in `fresh`.
+-- Adds the counts of the measurements in `added` to `load_summaries`.
+INSERT INTO load_summaries BY NAME
 SELECT *, release_key(target, family, dtype, layout, version) AS release_key
 FROM (
     SELECT
@@ -9,7 +10,7 @@ FROM (
         count(*) FILTER (status = 'ok' AND quarantine_reason IS NULL) AS timings,
         max(line) AS last_line,
         max(coalesce(measured_at, date)) AS last_timed_at
-    FROM fresh
+    FROM added
     GROUP BY ALL
 )
 ORDER BY load_id

@@ -6,4 +6,4 @@ SELECT
 FROM measurements
 WHERE quarantine_reason IS NOT NULL;
 
-COMMENT ON VIEW quarantine IS 'One row per row that failed validation. No other view uses these.';
+COMMENT ON VIEW quarantine IS 'One row per row that failed validation. No other view has these rows.';

@@ -4,7 +4,7 @@ SELECT
     op, family, dtype, out_dtype, layout, bias, scaling, m, n, k, batch, problem,
     config, tile_m, tile_n, tile_k, split_k, occupancy,
     time_us, flops / time_us / 1e6 AS tflops,
-    -- A median's standard error is that of a mean times the root of pi / 2.
+    -- A median's standard error is that of a mean times sqrt(pi / 2).
     list_stddev_samp(samples_us) * sqrt(pi() / 2 / len(samples_us)) AS time_error_us,
     samples_us, method, disturbed IS TRUE AS disturbed, rel_error,
     driver, compiler, notes, date_assumed, source, line, load_id

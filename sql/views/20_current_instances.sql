@@ -5,7 +5,7 @@ CREATE OR REPLACE VIEW internal.releases AS
 SELECT
     release_key,
     row_number() OVER newest_first - 1 AS age,
-    -- Older versions fill in while the newest has few rows.
+    -- Older versions count too while the newest has few rows.
     first_value(sum(row_count)) OVER newest_first < 1000 AS is_filled_in
 FROM load_summaries
 WHERE is_valid
@@ -29,7 +29,7 @@ retimed AS (
     )
     GROUP BY ALL
 )
--- Through a list, which the planner takes to be short. Or it would hash all the summaries instead.
+-- The planner assumes that an unnested list is short. Otherwise it would hash all the summaries.
 SELECT unnest(list(retimed), recursive := true) FROM retimed;
 
 COMMENT ON VIEW internal.retimed IS 'One row per instance that several versions in use have timed.';

@@ -1,11 +1,11 @@
--- The fastest of `current_instances`. The winners are found among keys and times alone, and only
--- then described, which is three times quicker than reading that view.
+-- Selects the fastest rows of `current_instances`. It finds the winners from keys and times alone
+-- and then fetches their other columns, which is three times quicker than reading that view.
 CREATE OR REPLACE VIEW best_configs AS
 WITH timed AS (
     SELECT
         target, problem_key, release_key, instance_summaries.rowid AS position,
-        -- A trace of the key breaks a tie, so that the order of loading never does.
-        time_us * (1 + instance_key / 1e29) AS place
+        -- A tiny multiple of the key breaks ties, so that the order of loading never does.
+        time_us * (1 + instance_key / 1e29) AS sort_time
     FROM instance_summaries LEFT JOIN internal.retimed USING (instance_key)
     WHERE prevails AND time_us IS NOT NULL
         AND release_key = coalesce(newest_release_key, release_key)
@@ -13,12 +13,13 @@ WITH timed AS (
 by_release AS (
     SELECT
         target, problem_key, release_key,
-        min(place) AS place, arg_min(position, timed.place) AS position, count(*) AS candidates
+        min(sort_time) AS sort_time, arg_min(position, timed.sort_time) AS position,
+        count(*) AS candidates
     FROM timed
     GROUP BY target, problem_key, release_key
 ),
 winners AS (
-    SELECT target, arg_min(position, place) AS position, sum(candidates)::BIGINT AS candidates
+    SELECT target, arg_min(position, sort_time) AS position, sum(candidates)::BIGINT AS candidates
     FROM by_release SEMI JOIN internal.releases USING (release_key)
     GROUP BY target, problem_key
 )

@@ -7,26 +7,27 @@ WITH latest AS (
         *,
         left(md5(concat_ws(' ', target, device, kind, subject, method)), 10) AS series_id,
         make_timestamp(onset)::DATE AS date,
-        onset % 86400000000 AS turn
+        onset % 86400000000 AS version_of_day
     FROM series_events AS event
-    -- No window, so that a filter on `state` spares the work on a year's thousands of spikes.
+    -- With a join in place of a window, a filter on `state` can skip a year's thousands of spikes.
     ANTI JOIN series_events AS later
         ON (later.target, later.subject, later.kind) = (event.target, event.subject, event.kind)
         AND later.device IS NOT DISTINCT FROM event.device
         AND later.method IS NOT DISTINCT FROM event.method
         AND later.as_of > event.as_of
-        -- A suspect that was cleared, and then traced back to by a finding, is that finding.
+        -- A later event with the same onset also replaces a cleared suspect.
         AND (later.raised = event.raised OR (later.onset = event.onset AND event.state = 'cleared'))
 ),
 named AS (
     SELECT
         *,
-        series_id || strftime(date, '-%Y%m%d') || CASE WHEN turn > 0 THEN '.' || turn ELSE '' END AS id
+        series_id || strftime(date, '-%Y%m%d')
+            || CASE WHEN version_of_day > 0 THEN '.' || version_of_day ELSE '' END AS id
     FROM latest
     WHERE state <> 'faster' AND NOT muted
 ),
 accepted AS (
-    -- An acceptance still holds if history that comes late shows that the slowdown began earlier.
+    -- An acceptance still holds if rows imported later show that the slowdown began earlier.
     SELECT left(subject ->> 'id', 10) AS series_id, max(subject ->> 'id') AS accepted_id
     FROM decisions WHERE kind = 'accept' GROUP BY 1
 )

@@ -10,7 +10,7 @@ from tilewright.warehouse.schema import fetch_frame
 
 
 class Histories:
-    """A warehouse of made-up series, which skips reading and validating files."""
+    """Stores made-up series in a warehouse, without reading or validating files."""
 
     first_day = dt.date(2026, 1, 1)
 
@@ -18,7 +18,10 @@ class Histories:
         self.home = Home(folder)
 
     def rows(self, times, m=1, start=0, **columns):
-        """A time a day. None is a gap, text a status; a callable column takes the day's number."""
+        """Return a row for each day's time. None is a gap, and a string is a failure's status.
+
+        A column given as a function is called with the day's number.
+        """
         return [
             {
                 "source": "made up",
@@ -50,13 +53,13 @@ class Histories:
         absent = {name: pl.lit(None, kind) for name, kind in types.items() if name not in frame}
         return store.add_loads(self.home, [frame.with_columns(**absent)])
 
-    def ask(self, query):
+    def query(self, sql):
         with connect_readonly(self.home) as connection:
-            return fetch_frame(connection, query)
+            return fetch_frame(connection, sql)
 
     def events(self):
-        """Findings and suspects, with the number of the day on which each began."""
-        return self.ask(
+        """Return the findings and suspects, with the number of the day on which each began."""
+        return self.query(
             f"""
             SELECT *, date - DATE '{self.first_day}' AS day
             FROM (FROM regressions UNION ALL FROM suspects) ORDER BY date, id

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from tilewright.cli import main
+from tilewright.workflows.daily.journals import timing_lock
 from tilewright.workflows.regressions.webhook import WEBHOOK_VARIABLE
 
 STEP = [10, 10, 10, 10, 12, 12]
@@ -57,7 +58,7 @@ def test_an_accepted_finding_is_the_new_baseline(histories):
     # It began a day earlier than was known, and then got worse.
     histories.add(histories.rows([12, None, None, 12, 15, 15], start=4, device="PCIe"))
     status, found = listed("--status", "all")
-    assert [(one["status"], one["date"], round(one["slowdown"], 2)) for one in found] == [
+    assert [(item["status"], item["date"], round(item["slowdown"], 2)) for item in found] == [
         ("open", "2026-01-09", 1.25),
         ("accepted", "2026-01-05", 1.2),
     ]
@@ -66,24 +67,26 @@ def test_an_accepted_finding_is_the_new_baseline(histories):
 def test_the_webhook_gets_each_finding_once_and_is_never_named(histories, webhook, monkeypatch):
     histories.add(histories.rows(STEP, version="<!here>"))
     for webhook.status in (500, 302):
-        said = regressions("--notify").output
-        assert f"status {webhook.status}" in said
-        assert "s3cret" not in said
+        output = regressions("--notify").output
+        assert f"status {webhook.status}" in output
+        assert "s3cret" not in output
     webhook.status = 200
+    with timing_lock(histories.home, "h100"):
+        assert "Sent to the webhook: 0." in regressions("--notify").output
     for _ in range(2):
         regressions("--notify")
     [message] = webhook.messages
-    assert [one["first_bad_version"] for one in message["findings"]] == ["<!here>"]
+    assert [item["first_bad_version"] for item in message["findings"]] == ["<!here>"]
     assert "first bad &lt;!here&gt;" in message["text"]
 
     histories.add(histories.rows(STEP, m=2))
     with monkeypatch.context() as patch:
         patch.setenv(WEBHOOK_VARIABLE, "s3cret")
-        said = regressions("--notify").output
-        assert "no http or https URL" in said
-        assert "s3cret" not in said
+        output = regressions("--notify").output
+        assert "no http or https URL" in output
+        assert "s3cret" not in output
     regressions("--notify")
-    assert [one["m"] for one in webhook.messages[1]["findings"]] == [2]
+    assert [item["m"] for item in webhook.messages[1]["findings"]] == [2]
 
 
 def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhook, tmp_path):
@@ -96,6 +99,6 @@ def test_an_import_that_regresses_succeeds_with_a_failed_check(histories, webhoo
     (path := tmp_path / "old.csv").write_text("\n".join(["target,date,m,n,k,time_us", *lines]))
     job = build_definitions(Project.open()).resolve_job_def("import_files")
     result = job.execute_in_process(import_config(ImportOptions([str(path)])))
-    checks = {one.check_name: one.passed for one in result.get_asset_check_evaluations()}
+    checks = {item.check_name: item.passed for item in result.get_asset_check_evaluations()}
     assert (result.success, checks["no_open_regression"]) == (True, False)
     assert len(webhook.messages) == 1

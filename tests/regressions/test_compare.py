@@ -39,7 +39,7 @@ def two_days(new_histories):
     rows += sampled([90, 90], 1, disturbed=True)
     other = {"target": "gfx942", "arch": "gfx942", "cu_count": 304, "version": "other"}
     rows += sampled([None, None, 5], 1, config='{"tile_m":64}', **other)
-    for m in (1, 2):  # the first's tile changes
+    for m in (1, 2):  # only the first problem's tile changes
         rows += histories.rows([10], m, 4, family="winners", config='{"tile_m":2}')
         rows += histories.rows([20], m, 5, family="winners", config=f'{{"tile_m":{m}}}')
     histories.add(rows)
@@ -120,6 +120,15 @@ def test_corrections_count_only_what_was_tested():
 def test_the_interval_of_many_ratios_is_as_wide_as_theory_says():
     low, high = significance.geomean_interval(np.random.default_rng(0).lognormal(0, 0.1, 40_000))
     assert np.log(high / low) == pytest.approx(2 * 1.96 * 0.1 / 200, rel=0.1)
+
+
+def test_versions_with_solution_ids_are_matched_by_problem(histories):
+    lasting = histories.rows([30, 30], config='{"solution_id":1}')
+    histories.add(
+        lasting + histories.rows([10, 20], config=lambda day: f'{{"solution_id":{day + 2}}}')
+    )
+    [row] = compare("v0", "v1")
+    assert (row["config_b"], row["speedup"]) == ('{"solution_id":3}', 0.5)
 
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs the sample files")

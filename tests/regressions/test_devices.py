@@ -1,4 +1,4 @@
-"""Many series at once. One warehouse holds every case, each as a device of its own."""
+"""Tests the verdicts on many series at once. One warehouse holds every case, each as a device."""
 
 import numpy as np
 import pytest
@@ -44,7 +44,7 @@ def cases(rng):
 
 
 @pytest.fixture(scope="module")
-def judged(new_histories):
+def checked(new_histories):
     histories, rng = new_histories(), np.random.default_rng(7)
     rows, expected = [], {}
     for name, (factors, expected[name]) in cases(rng).items():
@@ -56,24 +56,24 @@ def judged(new_histories):
     return histories, expected
 
 
-def test_each_device_gives_its_findings(judged):
-    histories, expected = judged
+def test_each_device_gives_its_findings(checked):
+    histories, expected = checked
     events = histories.events().sort("day", "kind")
     events = events.filter(events["status"].is_in(["open", "recovered"]))
     found = {name: events.filter(device=name)["kind", "status", "day"].rows() for name in expected}
     assert {k: v for k, v in found.items() if v != expected[k]} == {}
 
 
-def test_a_slow_day_is_one_suspect(judged):
-    events = judged[0].events().filter(device="slower for a day", day=12)
+def test_a_slow_day_is_one_suspect(checked):
+    events = checked[0].events().filter(device="slower for a day", day=12)
     assert events["kind", "status", "series"].rows() == [("device", "cleared", SERIES)]
 
 
-def test_a_devices_finding_has_its_versions_and_history(judged):
-    histories, _ = judged
+def test_a_devices_finding_has_its_versions_and_history(checked):
+    histories, _ = checked
     [found] = histories.events().filter(device="slower", kind="device").to_dicts()
     assert (found["last_good_version"], found["first_bad_version"]) == ("v11", "v12")
     assert (found["series"], found["problem"], found["m"]) == (SERIES, None, None)
-    history = histories.ask(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
+    history = histories.query(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
     assert history["slowdown"].to_list() == pytest.approx([1] * 12 + [1.1] * 8, abs=0.006)
     assert found["slowdown"] == pytest.approx(1.1, abs=0.006)

@@ -1,57 +1,33 @@
 import datetime as dt
-from types import SimpleNamespace
 
-import polars as pl
-
-from tilewright.core.instances import Config, Instance
-from tilewright.core.ops import parse_problem
-from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.workflows.daily.measure import plan_suspects, suspects_journal
-from tilewright.workflows.project import Project
+from tilewright.warehouse import record
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.warehouse.regressions.tables import RETIMED_NOTE
+from tilewright.warehouse.regressions.update import instances_to_retime
 
 
-def run(histories, tmp_path, times_today):
-    """A day whose timings are not stored yet, after five days on which each took 10 us."""
-    now = dt.datetime.now(dt.UTC).replace(tzinfo=None)
+def store_today(histories, times):
+    """Store today's times after five days of 10 us. Return the rows to time again, in order."""
+    now = record.utc_now()
     today = (now.date() - histories.first_day).days
-    sizes = range(1, len(times_today) + 1)
-    histories.add([row for m in sizes for row in histories.rows([10] * 5, m, today - 5)])
-    rows = [
-        row | dict.fromkeys(("host", "raw", "quarantine_reason"))
-        for m, time in zip(sizes, times_today, strict=True)
-        for row in histories.rows([time], m, today, measured_at=now)
-    ]
-    config = Config.of({"tile_m": 16})
-    instances = [Instance(parse_problem(row["problem"]), "f", config) for row in rows]
-    day = SimpleNamespace(
-        project=Project.open(),
-        target=BUILT_IN_TARGETS["h100"],
-        date=now.date(),
-        folder=tmp_path,
-        order=SimpleNamespace(id="order"),
-        rounds=lambda: {1: SimpleNamespace(instances=instances)},
-    )
-    return day, [pl.DataFrame(rows).cast({pl.Null: pl.String})]
+    past, rows = [], []
+    for m, time in enumerate(times, 1):
+        past += histories.rows([10] * 5, m, today - 5)
+        rows += histories.rows([time], m, today, measured_at=now)
+    histories.add(past + rows)
+    with connect_readonly(histories.home) as connection:
+        keys = instances_to_retime(connection, "h100", now.date())
+    by_key = {(row["problem"], row["family"], row["config"]): row for row in rows}
+    return [by_key[key] for key in keys]
 
 
-def test_suspects_and_new_failures_are_timed_again_once(histories, tmp_path):
-    day, unstored = run(histories, tmp_path, [10, 12, "crashed", 20, 8])
-    plan = plan_suspects(day, unstored)
-    assert [instance.problem.m for instance in plan.instances] == [3, 4, 2]
-    suspects_journal(day).write_text("{}\n{")  # as a kill leaves it
-    assert plan_suspects(day, []) == plan
-    suspects_journal(day).write_text("{}\n" * 3)
-    assert plan_suspects(day, unstored) is None
+def test_new_failures_and_then_the_worst_suspects_are_timed_again(histories):
+    assert [row["m"] for row in store_today(histories, [10, 12, "crashed", 20, 8])] == [3, 4, 2]
 
 
-def test_a_slow_device_is_timed_again_on_a_sample(histories, tmp_path):
-    day, unstored = run(histories, tmp_path, [13] * 400)
-    plan = plan_suspects(day, unstored)
-    assert len(plan.instances) == 30
-    [first] = unstored
-    second = first.filter(pl.col("problem").is_in(list(plan.notes))).with_columns(
-        pl.col("measured_at") + dt.timedelta(microseconds=1),
-        notes=pl.col("problem").replace_strict(plan.notes),
-    )
-    histories.add(first.to_dicts() + second.to_dicts())
+def test_a_slow_device_is_confirmed_on_a_sample_of_its_series(histories):
+    sample = store_today(histories, [13] * 400)
+    assert len(sample) == 30
+    later = sample[0]["measured_at"] + dt.timedelta(microseconds=1)
+    histories.add([row | {"measured_at": later, "notes": RETIMED_NOTE} for row in sample])
     assert histories.events()["kind", "status", "series"].rows() == [("device", "open", 400)]

@@ -1,4 +1,4 @@
-"""One warehouse holds every case, each as a family of its own."""
+"""Tests the verdicts on single series. One warehouse holds every case, each as a family."""
 
 import datetime as dt
 
@@ -16,7 +16,7 @@ QUIET = [10, 10.1, 9.9, 10, 10.05, 9.95]
 TIMES = ("date", "measured_at")
 NOISY = [10, 11.5, 9, 12, 8.8, 10.4, 11.8, 9.1, 10.9, 9.5]
 
-LONE = {
+SINGLE_SERIES = {
     "a step": ([*QUIET, 11, 11.1, 11], [("instance", "open", 6)]),
     "a step with no noise": ([10, 10, 10, 11, 11], [("instance", "open", 3)]),
     "a step after one point": ([10, 13, 13], [("instance", "open", 1)]),
@@ -53,8 +53,8 @@ def solution(build, rank=0):
     return f'{{"solution_id":{100 * build + rank}}}'
 
 
-def mixed(rows):
-    """Cases of several series, or with other columns."""
+def mixed_cases(rows):
+    """Return the cases that have several series, or other columns."""
     step, slow = [*QUIET, 12, 12], {"config": '{"tile_m":32}'}
     builds = {"version": lambda day: f"build {day // 3}"}
     noon = dt.datetime(2026, 1, 7, 12)
@@ -154,47 +154,49 @@ def mixed(rows):
 
 
 @pytest.fixture(scope="module")
-def judged(new_histories):
+def checked(new_histories):
     histories = new_histories()
-    cases = {name: (histories.rows(times), events) for name, (times, events) in LONE.items()}
-    cases |= mixed(histories.rows)
-    # Apart in time, or together they would be a whole device that slowed down.
+    cases = {
+        name: (histories.rows(times), events) for name, (times, events) in SINGLE_SERIES.items()
+    }
+    cases |= mixed_cases(histories.rows)
+    # The cases are apart in time, or they would look like a whole device that slowed down.
     rows = [
         row | {"family": name} | {k: row[k] + dt.timedelta(300 * i) for k in TIMES if row.get(k)}
-        for i, (name, (ours, _)) in enumerate(cases.items())
-        for row in ours
+        for i, (name, (case_rows, _)) in enumerate(cases.items())
+        for row in case_rows
     ]
     histories.add(rows)
     return histories, rows, {name: events for name, (_, events) in cases.items()}
 
 
-def test_each_case_gives_its_events(judged):
-    histories, _, expected = judged
+def test_each_case_gives_its_events(checked):
+    histories, _, expected = checked
     events = histories.events().with_columns(pl.col("day") % 300)
     found = {name: events.filter(family=name)["kind", "status", "day"].rows() for name in expected}
     assert {k: v for k, v in found.items() if v != expected[k]} == {}
 
 
-def test_a_finding_says_what_and_when(judged):
-    histories, *_ = judged
-    [found] = histories.ask("FROM regressions WHERE family = 'a step'").to_dicts()
+def test_a_finding_says_what_and_when(checked):
+    histories, *_ = checked
+    [found] = histories.query("FROM regressions WHERE family = 'a step'").to_dicts()
     assert (found["last_good_version"], found["first_bad_version"]) == ("v5", "v6")
     assert (found["last_good_date"], found["date"]) == (dt.date(2026, 1, 6), dt.date(2026, 1, 7))
     assert (found["problem"], found["config"]) == ("gemm:fp16:rcr:1x8x8", '{"tile_m":16}')
     assert [found["baseline_us"], found["time_us"], found["slowdown"]] == pytest.approx(
         [10, 11, 1.1]
     )
-    points = histories.ask(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
-    assert points["time_us"].to_list() == LONE["a step"][0]
+    points = histories.query(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
+    assert points["time_us"].to_list() == SINGLE_SERIES["a step"][0]
 
 
-def test_findings_do_not_depend_on_how_the_history_came(judged, histories, monkeypatch):
-    whole, rows, _ = judged
-    monkeypatch.setattr(update, "_SPAN_ROWS", 250)
+def test_findings_do_not_depend_on_how_the_history_came(checked, histories, monkeypatch):
+    whole, rows, _ = checked
+    monkeypatch.setattr(update, "_ROWS_PER_PASS", 250)
     early = [row for row in rows if row["line"] == 6 and not row.get("measured_at")]
     histories.add([row for row in rows if row not in early])
-    doubted = [row for row in rows if row["family"] == "a spike that a file repeats"]
-    stray = histories.add([row | {"time_us": 30.0, "version": "stray"} for row in doubted[3:]])
+    repeated = [row for row in rows if row["family"] == "a spike that a file repeats"]
+    stray = histories.add([row | {"time_us": 30.0, "version": "stray"} for row in repeated[3:]])
     histories.add(early)
     store.withdraw(histories.home, stray["load_id"])
     assert histories.events().equals(whole.events())

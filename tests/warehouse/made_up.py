@@ -1,12 +1,12 @@
-"""Validated loads of made-up rows, without the cost of reading and judging a file."""
+"""Builds loads of made-up rows, without the cost of reading and validating a file."""
 
 import datetime as dt
 
 import polars as pl
 
-_USUAL = {"target": "h100", "arch": "sm_90", "cu_count": 132, "version": "v1", "family": "toy"}
-_USUAL |= {"op": "gemm", "dtype": "fp16", "layout": "rcr", "n": 64, "k": 64, "batch": 1}
-_RARELY_SET = {
+_DEFAULTS = {"target": "h100", "arch": "sm_90", "cu_count": 132, "version": "v1", "family": "toy"}
+_DEFAULTS |= {"op": "gemm", "dtype": "fp16", "layout": "rcr", "n": 64, "k": 64, "batch": 1}
+_NULLABLE_TYPES = {
     **dict.fromkeys(("host", "method", "raw", "quarantine_reason"), pl.String),
     "measured_at": pl.Datetime,
     "time_us": pl.Float64,
@@ -16,8 +16,8 @@ _RARELY_SET = {
 
 def row(time_us=5.0, *, day=5, m=8, tile_m=16, split_k=1, **others):
     return {
-        **dict.fromkeys(_RARELY_SET),
-        **_USUAL,
+        **dict.fromkeys(_NULLABLE_TYPES),
+        **_DEFAULTS,
         "date": dt.date(2026, 1, day),
         "date_assumed": False,
         "m": m,
@@ -34,5 +34,5 @@ def row(time_us=5.0, *, day=5, m=8, tile_m=16, split_k=1, **others):
 
 
 def load_of(*rows, source="/made-up.csv"):
-    frame = pl.DataFrame(rows, schema_overrides=_RARELY_SET | {"disturbed": pl.Boolean})
+    frame = pl.DataFrame(rows, schema_overrides=_NULLABLE_TYPES | {"disturbed": pl.Boolean})
     return frame.with_columns(source=pl.lit(source), line=pl.int_range(2, len(rows) + 2))

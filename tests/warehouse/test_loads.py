@@ -4,73 +4,90 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS, find_target
+from tilewright.formats.readers import read_results
+from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
 
 HEADER = "target,date,m,n,k,split_k,status,time_us\n"
 GOOD = "h100,2026-01-05,8,8,64,1,ok,5\n"
+BAD_ROWS = {
+    "row": "reason",
+    "h100,2026-01-05,8,8,64,1,ok,-1": "positive, finite",
+    "h100,2026-01-05,8,8,64,1,ok,0": "positive, finite",
+    "h100,2026-01-05,8,8,64,1,ok,inf": "positive, finite",
+    "h100,2026-01-05,8,8,64,1,ok,nan": "time",
+    "h100,2026-01-05,8,8,64,1,ok,": "time is missing",
+    "h100,2026-01-05,8,8,64,1,ok,fast": "fast",
+    "h100,2026-01-05,0,8,64,1,ok,5": "m is 0",
+    "h100,2026-01-05,8,8,64,0,ok,5": "split_k is below 1",
+    "h100,2026-01-05,8,8,64,1,maybe,5": "status",
+    "h100,2099-01-05,8,8,64,1,ok,5": "future",
+    ",2026-01-05,8,8,64,1,ok,5": "no device",
+}
 
 
-@pytest.mark.parametrize(
-    ("row", "reason"),
-    [
-        ("h100,2026-01-05,8,8,64,1,ok,-1", "positive, finite"),
-        ("h100,2026-01-05,8,8,64,1,ok,0", "positive, finite"),
-        ("h100,2026-01-05,8,8,64,1,ok,inf", "positive, finite"),
-        ("h100,2026-01-05,8,8,64,1,ok,nan", "time"),
-        ("h100,2026-01-05,8,8,64,1,ok,", "time is missing"),
-        ("h100,2026-01-05,8,8,64,1,ok,fast", "fast"),
-        ("h100,2026-01-05,0,8,64,1,ok,5", "m is 0"),
-        ("h100,2026-01-05,8,8,64,0,ok,5", "split_k is below 1"),
-        ("h100,2026-01-05,8,8,64,1,maybe,5", "status"),
-        ("h100,2099-01-05,8,8,64,1,ok,5", "future"),
-        (",2026-01-05,8,8,64,1,ok,5", "no device"),
-    ],
-)
-def test_a_bad_row_is_quarantined_with_its_line_and_reason(load, row, reason):
-    judged = load(HEADER + GOOD + row + "\n")
-    good, bad = judged.rows.to_dicts()
-    assert judged.refusal is None
-    assert (good["quarantine_reason"], good["raw"]) == (None, None)
-    assert reason in bad["quarantine_reason"]
-    assert bad["line"] == 3
-    assert '"k":"64"' in bad["raw"]
+@pytest.fixture
+def label(tmp_path):
+    """Return a function that reads and labels a file, without the cost of validating it."""
+
+    def read(text, name="results.csv", **overrides):
+        (path := tmp_path / name).write_text(text)
+        flags = ImportOverrides(**overrides)
+        return apply_overrides(read_results(path, flags.defaults), flags, BUILT_IN_TARGETS)
+
+    return read
 
 
-def test_a_failure_keeps_no_time(load):
-    [row] = load(HEADER + "h100,2026-01-05,8,8,64,1,wrong,0.1\n").rows.to_dicts()
-    assert (row["status"], row["time_us"], row["quarantine_reason"]) == ("wrong", None, None)
+def test_bad_rows_are_quarantined_with_their_line_and_reason(load):
+    wrong = "h100,2026-01-05,8,8,64,1,wrong,0.1\n"
+    validated = load(HEADER + "\n".join(BAD_ROWS) + "\n" + GOOD * len(BAD_ROWS) + wrong)
+    rows = validated.rows.to_dicts()
+    assert validated.rejection_reason is None
+    for line, (row, reason) in enumerate(zip(rows, BAD_ROWS.values(), strict=False), 2):
+        assert reason in row["quarantine_reason"]
+        assert row["line"] == line
+        assert '"k":"64"' in row["raw"]
+    assert {(row["quarantine_reason"], row["raw"]) for row in rows[len(BAD_ROWS) :]} == {
+        (None, None)
+    }
+    assert (rows[-1]["status"], rows[-1]["time_us"]) == ("wrong", None)  # a failure keeps no time
 
 
-def test_a_load_that_is_mostly_bad_is_refused(load):
+def test_a_load_that_is_mostly_bad_is_rejected(label):
     bad = "h100,2026-01-05,8,8,64,1,ok,-1\n"
-    assert load(HEADER + GOOD * 10 + bad * 10).refusal is None
-    assert "11 of 20 rows" in load(HEADER + GOOD * 9 + bad * 11).refusal
-    assert "line 2" in load(HEADER + bad).refusal
+    texts = GOOD * 10 + bad * 10, GOOD * 9 + bad * 11, bad, GOOD + bad * 2
+    half, most, only, few = validate_loads([label(HEADER + text) for text in texts])
+    assert half.rejection_reason is None
+    assert "11 of 20 rows" in most.rejection_reason
+    assert "line 2" in only.rejection_reason
+    assert few.rejection_reason is None
 
 
-def test_a_device_is_its_architecture_and_cu_count(load):
-    rows = load("arch,cu_count,m,n,k,time_us\ngfx942,304,8,8,8,1\ngfx942:xnack-,80,8,8,8,1\n").rows
+def test_a_device_is_its_architecture_and_cu_count(label):
+    rows = label(
+        "arch,cu_count,m,n,k,time_us\ngfx942,304,8,8,8,1\ngfx942:xnack-,80,8,8,8,1\n"
+    ).frame
     assert rows["target"].to_list() == ["gfx942", "gfx942_80"]
 
 
-def test_a_file_with_no_device_needs_the_flag(load):
+def test_a_file_with_no_device_needs_the_flag(label):
     with pytest.raises(TilewrightError, match="--target"):
-        load("m,n,k,time_us\n8,8,8,1\n")
+        label("m,n,k,time_us\n8,8,8,1\n")
 
 
-def test_the_flag_cannot_relabel_another_device(load):
+def test_the_flag_cannot_relabel_another_device(label):
     with pytest.raises(TilewrightError, match="from h100"):
-        load(HEADER + GOOD, target=BUILT_IN_TARGETS["gfx942"])
+        label(HEADER + GOOD, target=BUILT_IN_TARGETS["gfx942"])
 
 
-def test_a_target_name_cannot_leave_the_home(load):
+def test_a_target_name_cannot_leave_the_home(label):
     with pytest.raises(TilewrightError, match="cannot name a target"):
-        load("target,cu_count,m,n,k,time_us\n../up,8,8,8,8,1\n")
+        label("target,cu_count,m,n,k,time_us\n../up,8,8,8,8,1\n")
 
 
-def test_a_missing_date_is_the_files_and_is_marked(load):
-    judged = load("target,m,n,k,time_us\nh100,8,8,8,1\n")
-    assert judged.rows.select("date", "date_assumed").row(0) == (dt.date.today(), True)
-    assert any("--date" in notice for notice in judged.notices)
+def test_a_missing_date_is_the_files_and_is_marked(label):
+    labelled = label("target,m,n,k,time_us\nh100,8,8,8,1\n")
+    assert labelled.frame.select("date", "date_assumed").row(0) == (dt.date.today(), True)
+    assert any("--date" in notice for notice in labelled.notices)
 
 
 @pytest.mark.parametrize(
@@ -84,28 +101,28 @@ def test_a_missing_date_is_the_files_and_is_marked(load):
         ({"device": "MI250X/MI250"}, "mi100.csv", "mi250x", "gfx90a_110", "--target"),
     ],
 )
-def test_where_a_device_comes_from(load, cells, name, flag, target, origin):
+def test_where_a_device_comes_from(label, cells, name, flag, target, origin):
     [(column, cell)] = cells.items()
-    judged = load(
+    labelled = label(
         f"{column},m,n,k,time_us\n{cell},8,8,8,1\n", name, target=flag and find_target(flag)
     )
-    assert judged.rows["target"].to_list() == [target]
-    assert f"Target {target} from {origin}" in judged.notices[0]
+    assert labelled.frame["target"].to_list() == [target]
+    assert f"Target {target} from {origin}" in labelled.notices[0]
 
 
 @pytest.mark.parametrize(("column", "cell"), [("arch", "gfx90a"), ("cu_count", "256")])
-def test_a_path_cannot_relabel_another_device(load, column, cell):
+def test_a_path_cannot_relabel_another_device(label, column, cell):
     with pytest.raises(TilewrightError, match="--target"):
-        load(f"{column},m,n,k,time_us\n{cell},8,8,8,1\n", "mi300x.csv")
+        label(f"{column},m,n,k,time_us\n{cell},8,8,8,1\n", "mi300x.csv")
 
 
-def test_the_file_comes_before_its_path(load):
-    judged = load(HEADER + GOOD, "rocm_6.3_2026-02-03.csv")
-    assert judged.rows.select("date", "version").row(0) == (dt.date(2026, 1, 5), "rocm-6.3")
-    assert "date 2026-01-05 from the file; version rocm-6.3 from its path" in judged.notices[0]
+def test_the_file_comes_before_its_path(label):
+    labelled = label(HEADER + GOOD, "rocm_6.3_2026-02-03.csv")
+    assert labelled.frame.select("date", "version").row(0) == (dt.date(2026, 1, 5), "rocm-6.3")
+    assert "date 2026-01-05 from the file; version rocm-6.3 from its path" in labelled.notices[0]
 
 
-def test_speeds_that_cannot_be(load):
+def test_impossible_speeds_are_quarantined(load):
     verdicts = {
         "4096,4096,4096,fp16,250,549.8": None,
         "4096,4096,4096,fp16,250,500": None,

@@ -10,38 +10,40 @@ from tilewright.warehouse.reading import connect_readonly
 VIEWS = ("results", "failures", "quarantine", "loads", "current_instances", "best_configs")
 
 
-def test_a_withdrawn_load_leaves_every_view_and_can_come_back(home, keep, ask):
+def test_a_withdrawn_load_leaves_every_view_and_can_come_back(home, store_rows, query_rows):
     rows = row(), row(m=9, status="wrong"), row(-1, quarantine_reason="negative")
-    load_id = keep(*rows)
+    load_id = store_rows(*rows)
     [name] = record.list_files(home)
     before = (home.record / name).read_bytes()
     lost = store.withdraw(home, [load_id], "wrong flags")
     assert lost.select("timings", "failures", "quarantined").rows() == [(1, 1, 1)]
-    assert ask(" UNION ALL ".join(f"SELECT target FROM {view}" for view in VIEWS)) == []
-    assert ask("SELECT load_id, timings, reason FROM withdrawals") == [(load_id, 1, "wrong flags")]
+    assert query_rows(" UNION ALL ".join(f"SELECT target FROM {view}" for view in VIEWS)) == []
+    assert query_rows("SELECT load_id, timings, reason FROM withdrawals") == [
+        (load_id, 1, "wrong flags")
+    ]
     assert (home.record / name).read_bytes() == before
     with pytest.raises(TilewrightError, match="already withdrawn"):
         store.withdraw(home, [load_id])
-    assert keep(*rows) != load_id
-    assert ask("SELECT timings, failures, quarantined FROM loads") == [(1, 1, 1)]
+    assert store_rows(*rows) != load_id
+    assert query_rows("SELECT timings, failures, quarantined FROM loads") == [(1, 1, 1)]
 
 
-def test_withdrawing_makes_training_stale(home, keep):
+def test_withdrawing_makes_training_stale(home, store_rows):
     def stale():
         with connect_readonly(home) as connection:
             return list(queries.untrained_loads(connection))
 
-    keep(row())
-    load_id = keep(row(m=9))
+    store_rows(row())
+    load_id = store_rows(row(m=9))
     store.add_policies(home, "h100", [("gemm", "toy", "id", "promoted", "first", "{}")])
     assert stale() == []
     store.withdraw(home, [load_id])
     assert stale() == ["h100"]
 
 
-def test_the_views_depend_on_the_record_and_not_on_how_it_was_loaded(home, ask, monkeypatch):
+def test_the_views_depend_on_the_record_and_not_on_how_it_was_loaded(home, query_rows, monkeypatch):
     def contents():
-        return {view: ask(f"FROM {view} ORDER BY ALL") for view in VIEWS[-3:]}
+        return {view: query_rows(f"FROM {view} ORDER BY ALL") for view in VIEWS[-3:]}
 
     def drawn(day):
         return row(

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tilewright.cli.output import print_table
 from tilewright.core.log import log
 
 _FILTERS = ("target", "version", "date", "family", "op", "dtype")
-_FOR_PEOPLE = ("time_a_us", "time_b_us", "speedup", "p_corrected", "verdict")
+_TABLE_COLUMNS = ("time_a_us", "time_b_us", "speedup", "p_corrected", "verdict")
 
 
 @click.command(context_settings={"show_default": True})
@@ -18,7 +18,7 @@ _FOR_PEOPLE = ("time_a_us", "time_b_us", "speedup", "p_corrected", "verdict")
 @click.option(
     "--by",
     type=click.Choice(["date", "version", "target"]),
-    help="What A and B are.  [default: whichever fits]",
+    help="What A and B are.  [default: whichever has both]",
 )
 @click.option("--target", type=options.LABEL, help="Only this target, on both sides.")
 @click.option("--version", type=options.LABEL, help="Only this version.")
@@ -31,21 +31,36 @@ _FOR_PEOPLE = ("time_a_us", "time_b_us", "speedup", "p_corrected", "verdict")
     type=click.Choice(["instance", "problem"]),
     help="Pair instances, or problems at their best.  [default: instance, if configs are alike]",
 )
-@click.option("--test", type=click.Choice(["mood", "mann-whitney", "t"]), default="mood")
-@click.option("--correction", type=click.Choice(["bonferroni", "bh", "none"]), default="bonferroni")
-@click.option("--alpha", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=0.05)
+@click.option(
+    "--test",
+    type=click.Choice(["mood", "mann-whitney", "t"]),
+    default="mood",
+    help="The significance test: Mood's median, Mann-Whitney U or Welch's t.",
+)
+@click.option(
+    "--correction",
+    type=click.Choice(["bonferroni", "bh", "none"]),
+    default="bonferroni",
+    help="The correction for testing many pairs. bh is Benjamini-Hochberg.",
+)
+@click.option(
+    "--alpha",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.05,
+    help="The significance level.",
+)
 @click.option(
     "--min-effect",
     type=click.FloatRange(0, 1e6),
     default=2.0,
-    help="In percent. A smaller change counts as the same.",
+    help="The smallest change that counts, in percent.",
 )
-@click.option("--summary", is_flag=True, help="Print one row for the whole, not one for each pair.")
+@click.option("--summary", is_flag=True, help="Print only the totals, not a row for each pair.")
 @options.table_format
 def compare(
     a: str, b: str, by: str | None, match: str | None, summary: bool, style: str, **flags: Any
 ) -> None:
-    """Set two dates, versions or targets side by side. A speed-up above 1 means B is faster."""
+    """Compare two dates, versions or targets. A speed-up above 1 means that B is faster."""
     only = {name: str(value) for name in _FILTERS if (value := flags.pop(name))}
     if by in only:
         raise click.UsageError(f"A and B are the {by}s, so leave out --{by}.")
@@ -58,17 +73,17 @@ def compare(
     rows = comparison.rows
     if style != "table":
         if summary:
-            facts = comparison.summary()
-            print_table(list(facts), [list(facts.values())], style)
+            totals = comparison.summary()
+            print_table(list(totals), [list(totals.values())], style)
         else:
             print_table(rows.columns, rows.iter_rows(), style)
         log.info(describe_comparison(comparison, criteria))
         return
     if not summary:
-        names = [one for one in ("target", "family", "method") if rows[one].n_unique() > 1]
+        names = [name for name in ("target", "family", "method") if rows[name].n_unique() > 1]
         rows = rows.with_columns(config=rows["config_a"].fill_null(rows["config_b"]))
         rows = rows.select(
-            *names, "problem", *_FOR_PEOPLE, *["config"] * (comparison.match == "instance")
+            *names, "problem", *_TABLE_COLUMNS, *["config"] * (comparison.match == "instance")
         )
         print_table(rows.columns, rows.iter_rows(), style)
         click.echo()

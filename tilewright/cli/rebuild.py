@@ -1,4 +1,4 @@
-"""`rebuild`."""
+"""The `rebuild` command."""
 
 import click
 
@@ -9,8 +9,8 @@ from tilewright.core.log import log
 def rebuild() -> None:
     """Build the warehouse again from the Parquet record.
 
-    For a damaged database, or a record that was restored. The record is only read, and readers
-    keep the old database until the new one is whole.
+    Use this if the database is damaged, or after restoring the record. The record is only read, and
+    readers keep the old database until the new one is complete.
     """
     from tilewright.warehouse import queries, store
     from tilewright.warehouse.home import Home

@@ -1,4 +1,4 @@
-"""`regressions` and `regressions accept`."""
+"""The `regressions` and `regressions accept` commands."""
 
 import click
 
@@ -8,16 +8,22 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
 
 _STATUSES = ("open", "accepted", "recovered")
-_FOR_PEOPLE = ("id", "status", "date", "target", "change", "last good", "first bad", "series")
-_MOST_FOR_PEOPLE = 1_000
+_TABLE_COLUMNS = ("id", "status", "date", "target", "change", "last good", "first bad", "series")
+_MAX_TABLE_ROWS = 1_000
 
-_target = click.option("--target", type=options.LABEL, help="Only this target.")
+_target_option = click.option("--target", type=options.LABEL, help="Only this target.")
 
 
 @click.group(invoke_without_command=True)
-@_target
-@click.option("--status", type=click.Choice([*_STATUSES, "all"]), default="open", show_default=True)
-@click.option("--notify", is_flag=True, help="Send the webhook the findings that it has not had.")
+@_target_option
+@click.option(
+    "--status",
+    type=click.Choice([*_STATUSES, "all"]),
+    default="open",
+    show_default=True,
+    help="Which findings to list.",
+)
+@click.option("--notify", is_flag=True, help="Send the webhook the findings not yet sent.")
 @options.table_format
 @click.pass_context
 def regressions(
@@ -28,9 +34,8 @@ def regressions(
         context.obj = target
         return
     from tilewright.warehouse.home import Home
-    from tilewright.warehouse.queries import stored_targets
+    from tilewright.warehouse.queries import count_suspects, list_findings, stored_targets
     from tilewright.warehouse.reading import connect_readonly
-    from tilewright.warehouse.regressions.update import count_suspects, list_findings
     from tilewright.workflows.regressions.findings import (
         describe_change,
         describe_device,
@@ -38,7 +43,7 @@ def regressions(
     )
 
     home, name = Home.from_environment(), None
-    if target or notify or not home.root.is_dir():  # reading the settings is a fifth of the time
+    if target or notify or not home.root.is_dir():  # only then, since settings load slowly
         from tilewright.workflows.project import Project
         from tilewright.workflows.regressions import webhook
 
@@ -56,37 +61,37 @@ def regressions(
         rows = (
             (
                 *(
-                    one["id"],
-                    one["status"],
-                    one["date"],
-                    describe_device(one),
-                    describe_change(one),
+                    row["id"],
+                    row["status"],
+                    row["date"],
+                    describe_device(row),
+                    describe_change(row),
                 ),
-                *(one["last_good_version"], one["first_bad_version"], describe_series(one)),
+                *(row["last_good_version"], row["first_bad_version"], describe_series(row)),
             )
-            for one in shown.head(_MOST_FOR_PEOPLE).iter_rows(named=True)
+            for row in shown.head(_MAX_TABLE_ROWS).iter_rows(named=True)
         )
-        print_table(_FOR_PEOPLE, rows, style)
-        if len(shown) > _MOST_FOR_PEOPLE:
-            log.info(f"These are the first {_MOST_FOR_PEOPLE:,}. --format csv lists them all.")
+        print_table(_TABLE_COLUMNS, rows, style)
+        if len(shown) > _MAX_TABLE_ROWS:
+            log.info(f"These are the first {_MAX_TABLE_ROWS:,}. --format csv lists them all.")
 
     if not stored or (name and name not in stored):
         log.info(f"There are no results{f' for {name}' if name else ''} in {home.root}.")
-    counts = {one: len(found.filter(status=one)) for one in _STATUSES}
-    listed = ", ".join(f"{count:,} {one}" for one, count in counts.items())
+    counts = {state: len(found.filter(status=state)) for state in _STATUSES}
+    listed = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     log.info(f"Regressions: {listed}. Suspects that wait for another measurement: {waiting:,}.")
     if notify:
         log.info(f"Sent to the webhook: {webhook.notify_webhook(project):,}.")
     if counts["open"]:
-        log.info("To take one as the new baseline: tilewright regressions accept ID")
+        log.info("To take row as the new baseline: tilewright regressions accept ID")
         context.exit(1)
 
 
 @regressions.command()
 @click.argument("ids", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every open finding.")
-@_target
-@click.option("--reason", default="", help="Kept with the decision.")
+@click.option("--all", "everything", is_flag=True, help="Accept every open finding.")
+@_target_option
+@click.option("--reason", default="", help="A note to store with the decision.")
 @click.pass_obj
 def accept(
     outer_target: str | None,
@@ -95,7 +100,7 @@ def accept(
     target: str | None,
     reason: str,
 ) -> None:
-    """Take findings as the new baseline, so that they are no longer open."""
+    """Accept findings as the new baseline, so that they are no longer open."""
     if bool(ids) == everything:
         raise click.UsageError("Give the ids of findings, or else --all.")
     from tilewright.workflows.project import Project

@@ -1,4 +1,4 @@
-"""Speed-ups and verdicts for the pairs of two sides."""
+"""Compares two dates, versions or targets: pairs their times, and gives each pair a verdict."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from tilewright.warehouse import significance
 from tilewright.warehouse.regressions.tables import SOLUTION_AXIS
 from tilewright.warehouse.schema import Connection, fetch_frame
 
-# MERGED: What the two sides of a comparison are, and their times in pairs.
-
-_SHOWN = 12  # of the values that a message offers
+_MAX_LISTED = 12  # values in an error message
 
 
 @dataclass(frozen=True)
 class ComparisonSides:
+    """Names the two things to compare."""
+
     by: str  # date, version or target
     a: str
     b: str
@@ -28,54 +28,61 @@ class ComparisonSides:
 def find_sides(
     connection: Connection, a: str, b: str, by: str | None, only: Mapping[str, str]
 ) -> ComparisonSides:
-    """With no `by`, it is whichever column has both values."""
+    """Return the sides that `a` and `b` name. By default `by` is the column that has both."""
     known = {}
     for column in [by] if by else ["date", "version", "target"]:
-        query = f"SELECT DISTINCT {column} FROM results WHERE {_has(only)} ORDER BY 1 DESC"
+        query = f"SELECT DISTINCT {column} FROM results WHERE {_filter_sql(only)} ORDER BY 1 DESC"
         values = connection.execute(query, list(only.values())).fetchall()
         known[column] = [str(value) for (value,) in values]
-        found = [_spelled(name, known[column], column) for name in (a, b)]
+        found = [_stored_spelling(name, known[column], column) for name in (a, b)]
         if found[0] and found[1]:
             if found[0] == found[1]:
                 raise TilewrightError(f"Both sides are {found[0]}. Give two different {column}s.")
             return ComparisonSides(column, found[0], found[1], only)
-    absent = [x for x in (a, b) if not any(_spelled(x, v, column) for column, v in known.items())]
+    absent = [
+        name
+        for name in (a, b)
+        if not any(_stored_spelling(name, values, column) for column, values in known.items())
+    ]
     among = "".join(f" with {column} {value}" for column, value in only.items())
     cause = f"No results{among} are of {' or '.join(absent)}" if absent else "They are not alike"
-    offers = [
-        f"\n  {column}s: {', '.join(values[:_SHOWN])}{', ...' * (len(values) > _SHOWN)}"
+    choices = [
+        f"\n  {column}s: {', '.join(values[:_MAX_LISTED])}" + ", ..." * (len(values) > _MAX_LISTED)
         for column, values in known.items()
         if values
     ]
-    cure = "Give two of one kind:" + "".join(offers) if offers else "Import or run some first."
+    cure = "Give two of one kind:" + "".join(choices) if choices else "Import or run some first."
     raise TilewrightError(f"Cannot compare {a} with {b}. {cause}. {cure}")
 
 
-def _spelled(name: str, values: list[str], column: str) -> str | None:
-    """As it is stored: in any case, and a version also by its number alone (6.3.4, rocm-6.3.4)."""
+def _stored_spelling(name: str, values: list[str], column: str) -> str | None:
+    """Return the one stored value that `name` matches, ignoring case, or None.
+
+    A version also matches by its number alone: 6.3.4 finds rocm-6.3.4.
+    """
     if name in values:
         return name
     name = name.lower()
-    fits = [v for v in values if v.lower() == name] or [
+    matches = [v for v in values if v.lower() == name] or [
         v for v in values if column == "version" and v.lower().endswith((f"-{name}", f"_{name}"))
     ]
-    return fits[0] if len(fits) == 1 else None
+    return matches[0] if len(matches) == 1 else None
 
 
-def _has(only: Mapping[str, str]) -> str:
+def _filter_sql(only: Mapping[str, str]) -> str:
     return " AND ".join(f"{column} = ?" for column in only) or "true"
 
 
 def _create_compared_table(connection: Connection, sides: ComparisonSides) -> None:
-    """Make the table `compared`: each side's rows, at the version that last timed each problem."""
+    """Create `compared`: each side's rows, at the version that last timed each problem."""
     connection.execute(
         f"""
         CREATE OR REPLACE TEMP TABLE compared AS
         SELECT {sides.by} = ? AS is_a, {"NULL::VARCHAR AS" * (sides.by == "target")} target,
             family, problem, config, method, device, status, time_us, samples_us,
-            measured_at::DATE NOT BETWEEN date - 1 AND date + 1 AS is_late
+            measured_at::DATE NOT BETWEEN date - 1 AND date + 1 AS is_timed_another_day
         FROM measurements
-        WHERE {sides.by} IN (?, ?) AND {_has(sides.only)}
+        WHERE {sides.by} IN (?, ?) AND {_filter_sql(sides.only)}
             AND quarantine_reason IS NULL AND disturbed IS NOT TRUE AND status <> 'skipped'
         QUALIFY version IS NOT DISTINCT FROM
             arg_max(version, (coalesce(measured_at, date), load_id, line))
@@ -86,8 +93,8 @@ def _create_compared_table(connection: Connection, sides: ComparisonSides) -> No
 
 
 def _default_match(connection: Connection, sides: ComparisonSides) -> str:
-    """Instances, unless the sides' configs cannot be expected to be the same ones."""
-    [(has_solutions, shares_any, are_winners)] = connection.execute(
+    """Return "instance", or "problem" if the sides cannot be expected to share their configs."""
+    [(has_solution_ids, shares_instances, are_winner_tables)] = connection.execute(
         """
         WITH instances AS (
             SELECT target, family, problem, bool_or(is_a) AS in_a, bool_or(NOT is_a) AS in_b,
@@ -95,25 +102,29 @@ def _default_match(connection: Connection, sides: ComparisonSides) -> str:
             FROM compared GROUP BY ALL
         ),
         problems AS (
-            SELECT count(*) AS configs, greatest(count_if(in_a), count_if(in_b)) AS on_a_side
+            SELECT count(*) AS configs, greatest(count_if(in_a), count_if(in_b)) AS configs_per_side
             FROM instances GROUP BY target, family, problem
         )
         SELECT bool_or(regexp_matches(config, ?)), bool_or(in_a AND in_b),
             NOT bool_or(is_sampled)
-                AND (SELECT max(on_a_side) = 1 AND max(configs) = 2 FROM problems)
+                AND (SELECT max(configs_per_side) = 1 AND max(configs) = 2 FROM problems)
         FROM instances
         """,
         [SOLUTION_AXIS],
     ).fetchall()
-    are_unlike = sides.by == "target" or has_solutions or are_winners or not shares_any
-    return "problem" if are_unlike else "instance"
+    configs_differ = (
+        sides.by == "target" or has_solution_ids or are_winner_tables or not shares_instances
+    )
+    return "problem" if configs_differ else "instance"
 
 
 def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
-    """One row per instance, or per problem with each side's best. A side may be null."""
+    """Return one row per instance, or per problem with each side's best. A side may be null."""
     key = ["target", "family", "problem", *["config"] * (match == "instance")]
     keys = ", ".join(key)
-    either = ", ".join(f"coalesce(a.{name}, b.{name}) AS {name}" for name in [*key, "method"])
+    coalesced_key = ", ".join(
+        f"coalesce(a.{name}, b.{name}) AS {name}" for name in [*key, "method"]
+    )
     same = " AND ".join(f"{{0}}.{name} IS NOT DISTINCT FROM {{1}}.{name}" for name in key)
     return fetch_frame(
         connection,
@@ -133,7 +144,7 @@ def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
                 OVER (PARTITION BY is_a, {keys}, method ORDER BY time_us, config)
         ),
         paired AS (
-            SELECT {either}, a.config AS config_a, b.config AS config_b,
+            SELECT {coalesced_key}, a.config AS config_a, b.config AS config_b,
                 a.time_us AS time_a_us, b.time_us AS time_b_us,
                 a.samples AS samples_a, b.samples AS samples_b
             FROM (FROM best WHERE is_a) AS a FULL JOIN (FROM best WHERE NOT is_a) AS b
@@ -150,18 +161,18 @@ def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
 
 
 def _find_caveats(connection: Connection, sides: ComparisonSides) -> list[str]:
-    """What makes the two sides less alike than they seem."""
+    """Return a note for each way in which the sides are less comparable than they seem."""
     rows = connection.execute(
         """
         SELECT list_sort(list(DISTINCT coalesce(method, 'unknown'))),
-            list_sort(list(DISTINCT device) FILTER (device IS NOT NULL)), bool_or(is_late),
-            list_sort(list(DISTINCT family))
+            list_sort(list(DISTINCT device) FILTER (device IS NOT NULL)),
+            bool_or(is_timed_another_day), list_sort(list(DISTINCT family))
         FROM compared WHERE status = 'ok' GROUP BY is_a ORDER BY is_a DESC
         """
     ).fetchall()
     if len(rows) < 2:
         return []
-    methods, devices, late, families = zip(*rows, strict=True)
+    methods, devices, timed_another_day, families = zip(*rows, strict=True)
     notes = []
     if set(families[0]).isdisjoint(families[1]):
         named = " against ".join(map(", ".join, families))
@@ -171,7 +182,7 @@ def _find_caveats(connection: Connection, sides: ComparisonSides) -> list[str]:
         notes.append(f"Timings of different methods are not matched: {named}.")
     if sides.by != "target" and all(devices) and devices[0] != devices[1]:
         notes.append(f"The devices differ: {' against '.join(map(', '.join, devices))}.")
-    if sides.by == "date" and any(late):
+    if sides.by == "date" and any(timed_another_day):
         notes.append("Some rows were timed on another day than their date: see measured_at.")
     return notes
 
@@ -184,6 +195,8 @@ VERDICTS = (
 
 @dataclass(frozen=True)
 class ComparisonCriteria:
+    """Says when a difference counts as a change."""
+
     test: str = "mood"
     correction: str = "bonferroni"
     alpha: float = 0.05
@@ -192,12 +205,15 @@ class ComparisonCriteria:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Holds a comparison's pairs, each with its speed-up and verdict."""
+
     sides: ComparisonSides
     match: str
     rows: pl.DataFrame  # slowest first. A `speedup` above 1 means that B is faster
     caveats: list[str]
 
     def summary(self) -> dict[str, Any]:
+        """Return the geometric mean speed-up with its interval, and the count of each verdict."""
         ratios = self.rows["speedup"].drop_nulls()
         changed = self.rows.filter(pl.col("verdict").is_in(["slower", "faster"]))["speedup"]
         interval = significance.geomean_interval(ratios.to_numpy()) if len(ratios) > 1 else None
@@ -224,9 +240,10 @@ def _geomean(ratios: pl.Series) -> float | None:
 def compare(
     connection: Connection, sides: ComparisonSides, match: str | None, criteria: ComparisonCriteria
 ) -> Comparison:
+    """Pair the sides' times by `match` (instance or problem), and test each pair."""
     _create_compared_table(connection, sides)
     match = match or _default_match(connection, sides)
-    rows = _with_tests(_pair_times(connection, match), criteria)
+    rows = _with_p_values(_pair_times(connection, match), criteria)
     speedup, effect = pl.col("speedup"), 1 + criteria.min_effect / 100
     is_significant = pl.col("p_corrected") <= criteria.alpha
     verdict = (
@@ -240,7 +257,7 @@ def compare(
         .then(pl.lit("faster"))
         .when(is_significant & (speedup < 1 / effect))
         .then(pl.lit("slower"))
-        .when(~is_significant & (pl.col("least_p") > criteria.alpha))
+        .when(~is_significant & (pl.col("min_p") > criteria.alpha))
         .then(pl.lit("too_few_samples"))
         .otherwise(pl.lit("same"))
     )
@@ -257,19 +274,20 @@ def compare(
     )
 
 
-def _with_tests(rows: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
+def _with_p_values(rows: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
+    """Add each pair's p-value, its corrected value, and the smallest that it could have had."""
     samples = pl.col("samples_a", "samples_b")
     has_samples = rows.select(pl.all_horizontal(samples.list.len() >= 2).fill_null(False))
     tested = has_samples.to_series().arg_true().to_numpy()
-    p, least = np.full((2, len(rows)), np.nan)
-    p[tested], least[tested] = significance.p_values(
+    p, min_p = np.full((2, len(rows)), np.nan)
+    p[tested], min_p[tested] = significance.p_values(
         criteria.test, rows[tested].select(samples).rows()
     )
     if criteria.correction == "bonferroni":
-        least = significance.correct_p_values(least, criteria.correction)
+        min_p = significance.correct_p_values(min_p, criteria.correction)
     columns = {
         "p_value": p,
         "p_corrected": significance.correct_p_values(p, criteria.correction),
-        "least_p": least,
+        "min_p": min_p,
     }
     return rows.with_columns(pl.Series(*column, nan_to_null=True) for column in columns.items())

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -83,7 +84,7 @@ def _serve() -> None:
     context.variables.progress_bars = {"globally": False}
     asset = context.data_sources.add_pandas("loads").add_dataframe_asset("load")
     batches = asset.add_batch_definition_whole_dataframe("rows")
-    while sys.stdin.buffer.peek(1):
+    while True:
         rules = pickle.load(sys.stdin.buffer)
         frame = pandas.DataFrame({reason: values for reason, (values, _, _) in rules.items()})
         expectations = [
@@ -108,7 +109,5 @@ def _failed_rows(result: Any) -> list[int]:
 
 
 if __name__ == "__main__":
-    try:
+    with suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):  # the parent has gone
         _serve()
-    except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-        sys.exit(1)  # the parent was killed in the middle of a request

@@ -1,4 +1,4 @@
-"""Where state lives."""
+"""Names the files and folders of the home, where Tilewright keeps all its state."""
 
 import datetime as dt
 from dataclasses import dataclass
@@ -10,15 +10,18 @@ from tilewright.core.files import home_folder
 
 @dataclass(frozen=True)
 class Home:
+    """Gives the paths in one home."""
+
     root: Path
 
     @classmethod
     def from_environment(cls) -> Self:
+        """Return the home in `$TILEWRIGHT_HOME`, or else `.tilewright/` in the current folder."""
         return cls(home_folder())
 
     @property
     def database(self) -> Path:
-        """A link to the newest snapshot."""
+        """Return the link to the newest snapshot."""
         return self.root / "results.duckdb"
 
     @property
@@ -35,11 +38,11 @@ class Home:
 
     @property
     def work(self) -> Path:
-        """Locks, staged loads and the loader's own database. Nothing here needs a backup."""
+        """Return the folder of locks, staged loads and draft databases. It needs no backup."""
         return self.root / "work"
 
     def run_folder(self, target: str, date: dt.date) -> Path:
-        """A day's manifest and the runner's output."""
+        """Return the folder of a day's manifest and the runner's output."""
         return self.root / "runs" / target / str(date)
 
     def models(self, target: str) -> Path:

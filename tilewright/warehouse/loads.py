@@ -1,4 +1,4 @@
-"""Turns files of results into loads: every row with a target, a date and a verdict."""
+"""Turns files of results into loads, in which each row is labelled and validated."""
 
 import datetime as dt
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ DEFAULT_FAMILY = "imported"
 
 @dataclass(frozen=True)
 class ImportOverrides:
-    """What the user says of a file. The first four override it; `defaults` fill its gaps."""
+    """Holds the import's flags. The first four override a file; `defaults` fills its gaps."""
 
     target: Target | None = None
     date: dt.date | None = None
@@ -33,6 +33,8 @@ class ImportOverrides:
 
 @dataclass(frozen=True)
 class Load:
+    """Holds one file's validated rows, ready to be stored."""
+
     rows: pl.DataFrame  # in the columns of the `measurements` table
     axes: tuple[str, ...]
     notices: tuple[str, ...]
@@ -41,41 +43,50 @@ class Load:
 
     @property
     def rejection_reason(self) -> str | None:
+        """Return file_reasons the whole load must not be stored, or None."""
         return rejection_reason(self.rows)
 
 
 def read_load(
     path: InputFile,
-    labels: ImportOverrides | None = None,
+    overrides: ImportOverrides | None = None,
     known: Mapping[str, Target] = BUILT_IN_TARGETS,
 ) -> Load:
-    labels = labels or ImportOverrides()
+    """Read, label and validate one file."""
+    overrides = overrides or ImportOverrides()
     [load] = validate_loads(
-        [apply_overrides(read_results(path, labels.defaults, labels.ignore), labels, known)]
+        [
+            apply_overrides(
+                read_results(path, overrides.defaults, overrides.ignore), overrides, known
+            )
+        ]
     )
     return load
 
 
 def apply_overrides(
-    results: ParsedResults, labels: ImportOverrides, known: Mapping[str, Target]
+    results: ParsedResults, overrides: ImportOverrides, known: Mapping[str, Target]
 ) -> ParsedResults:
-    """Date and version come from the flags, or else from the file, or else from its path."""
+    """Give each row its target, date, version and family.
+
+    The flags come first, then the file's contents, and then its path.
+    """
     path = results.table.path
-    results, target_from = assign_targets(results, labels.target, known)
+    results, target_from = assign_targets(results, overrides.target, known)
     source, rows = source_label(path), results.frame
     stated_date = rows["date"].fill_null(rows["measured_at"].dt.date())
-    date, date_from = _resolve_column("date", labels.date, stated_date, date_from_path(source))
+    date, date_from = _resolve_column("date", overrides.date, stated_date, date_from_path(source))
     version, version_from = _resolve_column(
-        "version", labels.version, rows["version"], version_from_path(source)
+        "version", overrides.version, rows["version"], version_from_path(source)
     )
-    changed = _modification_date(path)
+    modified_on = _modification_date(path)
     rows = rows.with_columns(
         **{name: pl.lit(None, kind) for name, kind in OPTIONAL_COLUMNS.items() if name not in rows},
         source=pl.lit(source),
-        date=date.fill_null(changed),
+        date=date.fill_null(modified_on),
         date_assumed=date.is_null(),
         version=version.fill_null(UNKNOWN),
-        family=pl.coalesce(pl.lit(labels.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
+        family=pl.coalesce(pl.lit(overrides.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
     )
     origins = [
         f"{name} {_describe_values(values)} from {origin}"
@@ -89,8 +100,8 @@ def apply_overrides(
     notices = [f"{'; '.join(origins)}."] if origins else []
     if (rows["date_assumed"] & rows["fault"].is_null()).any():
         notices.append(
-            f"It gives no date, so the file's modification date, {changed}, is used, and its rows "
-            "stay out of regression series. --date sets another."
+            f"It gives no date, so the file's modification date, {modified_on}, is used, and its "
+            "rows stay out of regression series. --date sets another."
         )
     return replace(results, frame=rows, notices=(*notices, *results.notices))
 
@@ -98,6 +109,7 @@ def apply_overrides(
 def _resolve_column(
     flag: str, given: dt.date | str | None, stated: pl.Series, in_path: dt.date | str | None
 ) -> tuple[pl.Series, str]:
+    """Return a column's values, and where they came from: the flag, the file or its path."""
     if given:
         return pl.repeat(given, len(stated), eager=True), f"--{flag}"
     if not (in_path and stated.has_nulls()):
@@ -114,29 +126,36 @@ def _describe_values(values: pl.Series) -> str:
 
 
 def _modification_date(path: InputFile) -> dt.date:
-    """Some archives give every member the year 1970 or 1980."""
+    """Return the file's modification date, or today if that is implausible.
+
+    Some archives give every member the year 1970 or 1980.
+    """
     seconds, now = modification_time(path), dt.datetime.now()
     earliest = dt.datetime.combine(FIRST_DATE, dt.time()).timestamp()
     return dt.date.fromtimestamp(seconds) if earliest <= seconds <= now.timestamp() else now.date()
 
 
 def validate_loads(files: Sequence[ParsedResults]) -> list[Load]:
-    """Validates all the files in one pass, since a pass costs more than a small file does."""
+    """Validate all the files in one pass, since a pass costs more than reading a small file."""
     reasons = quarantine_reasons([file.frame for file in files])
     return [
         Load(
-            _with_quarantine_columns(file, why), file.axes, file.notices, file.omitted, file.format
+            _with_quarantine_columns(file, file_reasons),
+            file.axes,
+            file.notices,
+            file.omitted,
+            file.format,
         )
-        for file, why in zip(files, reasons, strict=True)
+        for file, file_reasons in zip(files, reasons, strict=True)
     ]
 
 
 def _with_quarantine_columns(file: ParsedResults, reasons: pl.Series) -> pl.DataFrame:
-    bad = reasons.is_not_null()
+    """Return the rows to store, with the reason and the original text of each invalid one."""
+    is_invalid = reasons.is_not_null()
     raw = pl.Series("raw", [], pl.String).extend_constant(None, len(reasons))
-    if bad.any():
-        originals = file.table.frame.filter(bad).select(file.table.columns)
-        raw.scatter(bad.arg_true(), originals.to_struct().struct.json_encode())
+    if is_invalid.any():
+        raw.scatter(is_invalid.arg_true(), file.table.rows_as_json(is_invalid))
     # A failure keeps no time, so that no query can mistake it for one.
-    time_us = pl.when((pl.col("status") == Status.OK.value) | bad).then("time_us")
+    time_us = pl.when((pl.col("status") == Status.OK.value) | is_invalid).then("time_us")
     return file.frame.drop("fault", "stated_tflops").with_columns(reasons, raw, time_us=time_us)

@@ -1,29 +1,36 @@
-"""The questions that the pipeline asks of the warehouse."""
+"""Holds the queries that commands and workflows run on the warehouse.
+
+Those that return no frame need neither Polars nor NumPy.
+"""
+
+from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable, Mapping
-
-import polars as pl
+from typing import TYPE_CHECKING
 
 from tilewright.core.targets import Target
 from tilewright.warehouse.schema import Connection, fetch_frame
 
-_VALID = "FROM load_summaries WHERE is_valid"
+if TYPE_CHECKING:
+    import polars as pl
+
+_FROM_VALID = "FROM load_summaries WHERE is_valid"
 
 
 def stored_targets(connection: Connection) -> dict[str, Target]:
-    """Each target that has results, as its latest rows describe it."""
+    """Return each target that has results, as its latest rows describe it."""
     latest = "arg_max([arch, cu_count::VARCHAR], (loaded_at, last_line))"
-    rows = connection.execute(f"SELECT target, {latest} {_VALID} GROUP BY 1").fetchall()
+    rows = connection.execute(f"SELECT target, {latest} {_FROM_VALID} GROUP BY 1").fetchall()
     return {name: Target(name, arch, int(cu_count)) for name, (arch, cu_count) in rows}
 
 
 def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
-    """When each target last got or lost results, if that was after it was last trained."""
+    """Return when each target last gained or lost results, if that was after its last training."""
     rows = connection.execute(
         f"""
         SELECT target, greatest(loaded_at, withdrawn_at) AS changed_at
-        FROM (SELECT target, max(loaded_at) AS loaded_at {_VALID} GROUP BY 1)
+        FROM (SELECT target, max(loaded_at) AS loaded_at {_FROM_VALID} GROUP BY 1)
         LEFT JOIN (SELECT target, max(withdrawn_at) AS withdrawn_at FROM withdrawals GROUP BY 1)
         USING (target)
         LEFT JOIN (SELECT target, max(trained_at) AS trained_at FROM policies GROUP BY 1)
@@ -35,6 +42,7 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
 
 
 def loads_by_id(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame:
+    """Return the rows of the `loads` view that have these ids."""
     query = (
         "FROM loads WHERE load_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY load_id, target, date"
     )
@@ -42,8 +50,8 @@ def loads_by_id(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame
 
 
 def recent_instances(connection: Connection, target: str, days: int) -> pl.DataFrame:
-    """The `current_instances` that were timed on the target's last few days."""
-    dates = f"SELECT DISTINCT date {_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?"
+    """Return the `current_instances` that were timed on the target's last `days` days."""
+    dates = f"SELECT DISTINCT date {_FROM_VALID} AND target = ? ORDER BY 1 DESC LIMIT ?"
     [(since,)] = connection.execute(f"SELECT min(date) FROM ({dates})", [target, days]).fetchall()
     return current_instances(connection, target, since or dt.date.min)
 
@@ -51,9 +59,9 @@ def recent_instances(connection: Connection, target: str, days: int) -> pl.DataF
 def current_instances(
     connection: Connection, target: str, since: dt.date = dt.date.min
 ) -> pl.DataFrame:
-    """What training learns from, in an order that depends only on the data.
+    """Return the instances that training uses, in an order that depends only on the data.
 
-    Times of two methods cannot be ranked together, so each family, dtype and layout keeps to the
+    Times of two methods cannot be ranked together, so each family, dtype and layout keeps only the
     method that timed most of its instances.
     """
     return fetch_frame(
@@ -94,8 +102,19 @@ def wrong_instances(connection: Connection, target: str, family: str) -> pl.Data
     return fetch_frame(connection, query, target, family)
 
 
+def wrong_instances_by_family(
+    connection: Connection, target: str
+) -> dict[str, list[tuple[str, str]]]:
+    """Return the (problem, config) keys whose result is wrong at their current version."""
+    query = """
+        SELECT family, list((problem, config)) FROM current_instances
+        WHERE target = ? AND status = 'wrong' GROUP BY family
+    """
+    return dict(connection.execute(query, [target]).fetchall())
+
+
 def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
-    """Every row of a partition, quarantined ones too: none of them is timed again."""
+    """Return every row of a partition. Quarantined ones count too, so they are not timed again."""
     return fetch_frame(
         connection,
         """
@@ -109,7 +128,7 @@ def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataF
 
 
 def current_policies(connection: Connection, target: str) -> dict[str, str]:
-    """The document of each family's current policy."""
+    """Return the JSON document of each family's current policy."""
     rows = connection.execute(
         """
         SELECT family, arg_max(document, trained_at) FROM policies
@@ -121,7 +140,7 @@ def current_policies(connection: Connection, target: str) -> dict[str, str]:
 
 
 def policy_document(connection: Connection, target: str, family: str, name: str) -> str | None:
-    """A policy as it was last recorded."""
+    """Return a policy's JSON document as it was last recorded, or None."""
     [(document,)] = connection.execute(
         """
         SELECT arg_max(document, trained_at) FROM policies
@@ -144,6 +163,7 @@ def pinned_families(connection: Connection, target: str) -> set[str]:
 
 
 def policy_history(connection: Connection, target: str) -> pl.DataFrame:
+    """Return the target's verdicts on policies, oldest first."""
     return fetch_frame(
         connection,
         """
@@ -157,11 +177,13 @@ def policy_history(connection: Connection, target: str) -> pl.DataFrame:
 
 
 def call_counts(connection: Connection, target: str) -> dict[str, float]:
+    """Return each problem's weight, summed over the user's own suites."""
     query = "SELECT problem, sum(calls) FROM call_counts WHERE target = ? GROUP BY 1"
     return dict(connection.execute(query, [target]).fetchall())
 
 
 def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[str, int]:
+    """Return how many rows of a partition came from each file."""
     query = (
         "SELECT source, sum(row_count) FROM load_summaries WHERE target = ? AND date = ? GROUP BY 1"
     )
@@ -169,45 +191,66 @@ def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[s
 
 
 def last_timed(connection: Connection, target: str, versions: Mapping[str, str]) -> pl.DataFrame:
-    """When each instance was last tried at its family's version: the one given, or the newest."""
+    """Return the day on which each instance was last tried at its family's current version.
+
+    That version is the one in `versions`, or else the newest stored.
+    """
     newest = connection.execute(
         f"""
         SELECT family, arg_max(version, (last_timed_at, loaded_at, version))
-        {_VALID} AND target = ? GROUP BY 1
+        {_FROM_VALID} AND target = ? GROUP BY 1
         """,
         [target],
     ).fetchall()
-    current = pl.DataFrame(
-        list((dict(newest) | dict(versions)).items()),
-        {"family": pl.String, "version": pl.String},
-        orient="row",
-    )
-    connection.register("current_versions", current)
+    current = dict(newest) | dict(versions)
     return fetch_frame(
         connection,
         """
+        WITH current_versions AS (
+            SELECT unnest(?::VARCHAR[]) AS family, unnest(?::VARCHAR[]) AS version
+        )
         SELECT problem, family, config, max(date) AS date
         FROM instance_summaries SEMI JOIN current_versions USING (family, version)
         WHERE target = ? GROUP BY ALL
         """,
-        target,
+        *(list(current), list(current.values()), target),
     )
 
 
 def count_other_methods(connection: Connection, target: str, method: str) -> int:
-    query = (
-        f"SELECT coalesce(sum(row_count), 0) {_VALID} AND target = ? AND method IS DISTINCT FROM ?"
-    )
+    """Return how many of the target's valid rows have a timing method other than `method`."""
+    query = f"""
+        SELECT coalesce(sum(row_count), 0) {_FROM_VALID}
+        AND target = ? AND method IS DISTINCT FROM ?
+    """
     return int(connection.execute(query, [target, method]).fetchall()[0][0])
 
 
 def device_names(connection: Connection, target: str) -> list[str]:
-    query = f"SELECT DISTINCT device {_VALID} AND target = ? AND device IS NOT NULL ORDER BY 1"
+    query = f"SELECT DISTINCT device {_FROM_VALID} AND target = ? AND device IS NOT NULL ORDER BY 1"
     return [name for (name,) in connection.execute(query, [target]).fetchall()]
 
 
+def list_findings(connection: Connection, target: str | None = None) -> pl.DataFrame:
+    """Return the `regressions` view, open findings first. The widest and worst of those lead."""
+    query = """
+        FROM regressions WHERE target = coalesce(?, target)
+        ORDER BY status <> 'open', series DESC, slowdown DESC NULLS FIRST, id
+    """
+    return fetch_frame(connection, query, target)
+
+
+def count_suspects(connection: Connection, target: str | None = None) -> int:
+    """Return how many suspected regressions wait for another measurement."""
+    query = """
+        SELECT count(*) FROM internal.latest_events
+        WHERE state = 'waiting' AND target = coalesce(?, target)
+    """
+    return int(connection.execute(query, [target]).fetchall()[0][0])
+
+
 def totals(connection: Connection) -> tuple[int, ...]:
-    """How many loads, timings, failures and quarantined rows there are."""
+    """Return the numbers of loads, timings, failures and quarantined rows."""
     query = (
         "SELECT count(DISTINCT load_id), sum(timings), sum(failures), sum(quarantined) FROM loads"
     )

@@ -1,141 +1,135 @@
-"""Read-only connections to the warehouse."""
+"""Opens the warehouse read-only, and runs users' queries.
+
+The loader needs Polars and NumPy, so it is imported only when the snapshot is out of date.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import duckdb
-import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import file_lock
 from tilewright.core.log import log
-from tilewright.warehouse import deduplicate, publishing, record, schema, updating
+from tilewright.warehouse import record, schema, snapshots
+from tilewright.warehouse.connections import DISK_ERRORS, attach, connect_empty, explain_disk_errors
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.schema import Connection
 
-_ATTEMPTS = 5
-_OVERLAYS = {
-    "measurements": "FROM stored.measurements UNION ALL FROM fresh",
-    "load_summaries": "FROM stored.load_summaries UNION ALL BY NAME FROM counted",
-    "instance_summaries": """
-        SELECT rowid, * FROM stored.instance_summaries
-        WHERE rowid NOT IN (SELECT position FROM outdated)
-        UNION ALL BY NAME SELECT -1 - rowid AS rowid, * FROM merged
-    """,
-}
+if TYPE_CHECKING:
+    import polars as pl
+
+_OPEN_ATTEMPTS = 5
 
 
 @contextmanager
-def connect_readonly(home: Home, unstored: Sequence[pl.DataFrame] = ()) -> Iterator[Connection]:
-    """The warehouse as it is, or as it will be once the validated loads `unstored` are in it.
+def connect_readonly(home: Home) -> Iterator[Connection]:
+    """Yield a connection to the warehouse, after publishing whatever the snapshot lacks.
 
-    With nothing stored the views are there, and empty. No folder is made.
+    If nothing is stored, the views exist and are empty, and no folder is created.
     """
-    with publishing.explaining_damage(home), _open(home) as connection:
-        if unstored:
-            _overlay(connection, unstored)
-        yield connection
+    with explain_disk_errors(home), ExitStack() as stack:
+        yield _connect(home, stack)
 
 
-def _open(home: Home) -> Connection:
-    if not publishing.is_published(home):
-        # After an upgrade, a kill, or a restore of the record alone.
-        if _is_empty(home) or not os.access(home.root, os.W_OK):
-            return _in_memory(home)  # a read-only home, such as a backup, answers from its record
-        _catch_up(home)
-    if connection := _snapshot(home):
+def _connect(home: Home, stack: ExitStack) -> Connection:
+    if not snapshots.is_up_to_date(home):
+        # This follows an upgrade, a kill, or a restore of the record alone.
+        if _is_empty(home):
+            return stack.enter_context(connect_empty())
+        if not os.access(home.root, os.W_OK):  # such as a backup
+            return stack.enter_context(_load_in_memory(home))
+        _publish_unless_busy(home)
+    if connection := _attach_snapshot(home, stack):
         return connection
     with file_lock(home.lock("warehouse")):
-        return connect_under_lock(home)
+        return stack.enter_context(connect_under_lock(home))
 
 
-def _is_empty(home: Home) -> bool:
-    return not (record.list_files(home) or publishing.is_readable(home))
-
-
-def _catch_up(home: Home) -> None:
-    def leave_it_to_the_writer() -> None:
-        if publishing.is_readable(home):
-            raise BlockingIOError
-
-    try:
-        with suppress(BlockingIOError), file_lock(home.lock("warehouse"), leave_it_to_the_writer):
-            if not publishing.is_published(home):
-                publishing.publish(home)
-    except (OSError, *publishing.DISK_ERRORS) as error:
-        if not publishing.is_readable(home):
-            raise
-        log.warning(f"the newest rows of the record are left out, until this is mended: {error}")
-
-
-def connect_under_lock(home: Home) -> Connection:
-    """All that the record holds. The caller holds the warehouse's lock."""
-    if not publishing.is_published(home):
-        if _is_empty(home):
-            return _in_memory(home)
-        publishing.publish(home)
-    for _ in range(_ATTEMPTS):
-        if connection := _snapshot(home):
-            return connection
-        publishing.publish(home)  # whoever has locked that file can keep it
+@contextmanager
+def connect_under_lock(home: Home) -> Iterator[Connection]:
+    """Yield a connection that sees the whole record. The caller holds the warehouse's lock."""
+    with ExitStack() as stack:
+        if not snapshots.is_up_to_date(home):
+            if _is_empty(home):
+                yield stack.enter_context(connect_empty())
+                return
+            _publish(home)
+        for _ in range(_OPEN_ATTEMPTS):
+            if connection := _attach_snapshot(home, stack):
+                yield connection
+                return
+            _publish(home)  # whoever has locked that file can keep it
     raise TilewrightError(
         f"Something keeps opening {home.database} for writing. Open it read-only."
     )
 
 
-def _attached(database: object, options: str = "") -> Connection:
-    """With the warehouse as `stored`, beside an empty database of the connection's own."""
-    # Nothing is ever fetched, or spilled beside a reader's working folder.
-    connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": ""}
-    )
-    connection.execute("SET enable_progress_bar = false")
-    connection.execute(f"ATTACH {schema.sql_literal(database)} AS stored {options}; USE stored")
-    return connection
+def _is_empty(home: Home) -> bool:
+    return not (record.list_files(home) or snapshots.published_info(home))
 
 
-def _snapshot(home: Home) -> Connection | None:
-    """None if root has opened it for writing, which no file mode prevents."""
+def _attach_snapshot(home: Home, stack: ExitStack) -> Connection | None:
+    """Return None if root has the snapshot open for writing, which no file mode prevents."""
     try:
-        return _attached(home.database.resolve(), "(READ_ONLY)")
+        return stack.enter_context(attach(home.database.resolve(), read_only=True))
     except duckdb.IOException as error:
         if "Could not set lock" not in str(error):
             raise
         return None
 
 
-def _in_memory(home: Home) -> Connection:
-    connection = _attached(":memory:")
-    schema.create_tables(connection)
-    schema.create_views(connection)
-    if record.list_files(home):
-        schema.comment_on_columns(connection)
-        updating.catch_up(home, connection)
-    return connection
+def _publish_unless_busy(home: Home) -> None:
+    """Publish a snapshot. If a writer is busy or the disk fails, make do with a usable old one."""
+
+    def stop_waiting_if_readable() -> None:
+        if snapshots.published_info(home):
+            raise BlockingIOError
+
+    try:
+        with suppress(BlockingIOError), file_lock(home.lock("warehouse"), stop_waiting_if_readable):
+            if not snapshots.is_up_to_date(home):
+                _publish(home)
+    except (OSError, *DISK_ERRORS) as error:
+        if not snapshots.published_info(home):
+            raise
+        log.warning(f"the newest rows of the record are left out, until this is mended: {error}")
 
 
-def _overlay(connection: Connection, unstored: Sequence[pl.DataFrame]) -> None:
-    """Put a view before each stored table, which adds what the loads would."""
-    connection.execute("DROP VIEW IF EXISTS temp.fresh")  # left by catching up in memory
-    connection.execute("CREATE TEMP TABLE fresh AS FROM measurements LIMIT 0")
-    updating.insert(connection, "fresh", deduplicate.new_rows(connection, unstored))
-    connection.execute(f"CREATE TEMP TABLE counted AS {schema.step_sql('summarise_loads')}")
-    connection.execute(schema.step_sql("summarise_instances"))
-    tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
-    connection.execute("USE memory")
-    for (table,) in connection.execute(tables).fetchall():
-        connection.execute(f"CREATE VIEW {table} AS {_OVERLAYS.get(table, f'FROM stored.{table}')}")
-    schema.create_views(connection)
+def _publish(home: Home) -> None:
+    from tilewright.warehouse import loader
+
+    loader.publish(home)
+
+
+def _load_in_memory(home: Home) -> AbstractContextManager[Connection]:
+    from tilewright.warehouse import loader
+
+    return loader.load_in_memory(home)
 
 
 def run_query(connection: Connection, query: str) -> tuple[list[str], list[tuple[object, ...]]]:
-    """The column names and rows of a user's query, which may only read."""
+    """Return the column names and the rows of a user's query, which may only read."""
+    with _checked_query(connection, query):
+        cursor = connection.execute(query)
+        return [column[0] for column in cursor.description], cursor.fetchall()
+
+
+def run_query_as_frame(connection: Connection, query: str, *parameters: object) -> "pl.DataFrame":
+    """Return the result of a user's query, which may only read, as a Polars frame."""
+    with _checked_query(connection, query):
+        return schema.fetch_frame(connection, query, *parameters)
+
+
+@contextmanager
+def _checked_query(connection: Connection, query: str) -> Iterator[None]:
+    """Refuse anything but one read-only statement, and raise DuckDB's errors as the user's."""
     try:
         statements = connection.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise TilewrightError("The warehouse is read-only. Give one SELECT, DESCRIBE or SHOW.")
-        cursor = connection.execute(query)
-        return [column[0] for column in cursor.description], cursor.fetchall()
+        yield
     except duckdb.Error as error:
         raise TilewrightError(str(error)) from error

@@ -1,26 +1,33 @@
-"""Makes this release's tables and views, from the files in `sql/`."""
+"""Creates this release's tables and views from the files in `sql/`, and fingerprints them."""
 
-import tomllib
+import re
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
-import polars as pl
 
 from tilewright.core.files import stable_hash
 
+if TYPE_CHECKING:
+    import polars as pl
+
 SQL = Path(__file__).parents[1] / "sql"
+
+# Raise this when the regression check's verdicts change, so that every database is rebuilt.
+_REGRESSION_LOGIC_VERSION = 1
+_SQL_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--.*|[^\s'"-]+|-""")
 
 Connection = duckdb.DuckDBPyConnection
 
 
-def fetch_frame(connection: Connection, query: str, *parameters: object) -> pl.DataFrame:
+def fetch_frame(connection: Connection, query: str, *parameters: object) -> "pl.DataFrame":
     frame: pl.DataFrame = connection.sql(query, params=parameters or None).pl()
     return frame
 
 
 def sql_literal(text: object) -> str:
-    """A string literal, for the few statements that take no parameters."""
+    """Return `text` as an SQL string literal, for the few statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
 
 
@@ -30,24 +37,37 @@ def _scripts(pattern: str) -> list[str]:
 
 
 def step_sql(name: str) -> str:
+    """Return the text of `sql/steps/NAME.sql`."""
     return _scripts(f"steps/{name}.sql")[0]
 
 
 def version() -> int:
+    """Return the schema version, which is the number of migrations."""
     return len(_scripts("migrations/*.sql"))
 
 
 def tables_fingerprint() -> str:
-    """Changes whenever a table does, or how one is filled. A database is then built anew."""
-    return stable_hash(*(_scripts(f"{part}/*.sql") for part in ("migrations", "derived", "steps")))
+    """Return a hash of the tables and of how they are filled. A change rebuilds the database."""
+    scripts = (_scripts(f"{folder}/*.sql") for folder in ("migrations", "derived", "steps"))
+    return stable_hash(_REGRESSION_LOGIC_VERSION, [_hash_sql(*group) for group in scripts])
 
 
 def views_fingerprint() -> str:
-    return stable_hash(_scripts("views/*.sql"), _scripts("columns.toml"))
+    """Return a hash of the views and their columns' comments. A change recreates the views."""
+    lines = _scripts("columns.toml")[0].splitlines()
+    comments = [line for line in lines if line and not line.startswith("#")]
+    return stable_hash(_hash_sql(*_scripts("views/*.sql")), comments)
+
+
+@cache
+def _hash_sql(*scripts: str) -> str:
+    """Return a hash that ignores comments, indentation and line breaks."""
+    tokens = _SQL_TOKEN.findall("\n".join(scripts))
+    return stable_hash([token for token in tokens if not token.startswith("--")])
 
 
 def create_tables(connection: Connection) -> None:
-    """The record's tables, as the migrations leave them, and those that are derived from them."""
+    """Create the record's tables by running the migrations, and then the derived tables."""
     connection.begin()
     for script in (*_scripts("migrations/*.sql"), *_scripts("derived/*.sql")):
         connection.execute(script)
@@ -64,7 +84,9 @@ def create_views(connection: Connection) -> None:
 
 
 def comment_on_columns(connection: Connection) -> None:
-    """Give each column of a view that has no comment yet the one in `columns.toml`."""
+    """Give each uncommented column of a view its comment from `columns.toml`."""
+    import tomllib
+
     comments = tomllib.loads(_scripts("columns.toml")[0])
     columns = connection.execute(
         """

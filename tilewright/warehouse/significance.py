@@ -1,4 +1,4 @@
-"""Tests between two sets of samples, many at a time, and the interval of a geometric mean."""
+"""Runs two-sample tests on many pairs at once, and bootstraps the interval of a geometric mean."""
 
 import warnings
 from collections import defaultdict
@@ -10,11 +10,11 @@ from scipy import stats
 
 Floats = NDArray[np.float64]
 
-_DRAWS, _MOST_DRAWN = 2_000, 5_000
+_BOOTSTRAP_DRAWS, _MAX_RESAMPLE_SIZE = 2_000, 5_000
 
 
 def _mood(a: Floats, b: Floats) -> Floats:
-    """`scipy.stats.median_test`, which takes no axis, for each row."""
+    """Return each row's p-value by `scipy.stats.median_test`, which itself takes no axis."""
     median = np.median(np.c_[a, b], axis=1, keepdims=True)
     above_a, above_b = (a > median).sum(axis=1), (b > median).sum(axis=1)
     n_a, n_b, above = a.shape[1], b.shape[1], above_a + above_b
@@ -33,24 +33,27 @@ SIGNIFICANCE_TESTS: dict[str, Callable[[Floats, Floats], Floats]] = {
 def p_values(
     test: str, pairs: Sequence[tuple[Sequence[float], Sequence[float]]]
 ) -> tuple[Floats, Floats]:
-    """Each pair's two-sided p, and the least that so many samples can give. NaN with under two."""
+    """Return each pair's two-sided p-value, and the smallest that its sample sizes could give.
+
+    Both are NaN if a side has fewer than two samples.
+    """
     groups = defaultdict(list)
     for index, (a, b) in enumerate(pairs):
         if min(len(a), len(b)) >= 2:
-            has_ties = len({*a, *b}) < len(a) + len(b)  # SciPy then approximates, for all rows
+            has_ties = len({*a, *b}) < len(a) + len(b)  # one tie makes SciPy approximate all rows
             groups[len(a), len(b), has_ties].append(index)
-    found, least = np.full((2, len(pairs)), np.nan)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # equal samples
+    p, min_p = np.full((2, len(pairs)), np.nan)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for equal samples
         for (n_a, n_b, _), rows in groups.items():
             samples = (np.array([pairs[row][side] for row in rows]) for side in (0, 1))
-            found[rows] = np.nan_to_num(SIGNIFICANCE_TESTS[test](*samples), nan=1.0)
-            apart = np.arange(n_a, dtype=float)[None], np.arange(n_b, dtype=float)[None] + 1e12
-            least[rows] = SIGNIFICANCE_TESTS[test](*apart)[0]
-    return found, least
+            p[rows] = np.nan_to_num(SIGNIFICANCE_TESTS[test](*samples), nan=1.0)
+            far_apart = np.arange(n_a, dtype=float)[None], np.arange(n_b, dtype=float)[None] + 1e12
+            min_p[rows] = SIGNIFICANCE_TESTS[test](*far_apart)[0]
+    return p, min_p
 
 
 def correct_p_values(p: Floats, correction: str) -> Floats:
-    """To be held against the significance level. NaN stays NaN, and counts as no test."""
+    """Return the p-values corrected for multiple tests. A NaN stays, and counts as no test."""
     tested = ~np.isnan(p)
     adjusted = p.copy()
     if correction == "bonferroni":
@@ -61,10 +64,13 @@ def correct_p_values(p: Floats, correction: str) -> Floats:
 
 
 def geomean_interval(ratios: Floats) -> tuple[float, float]:
-    """The 95% percentile bootstrap, seeded. Many ratios are drawn in part, and that scaled back."""
+    """Return the 95% interval of the geometric mean, by a seeded percentile bootstrap.
+
+    With very many ratios, smaller resamples are drawn and the interval is scaled to the full size.
+    """
     logs, rng = np.log(ratios), np.random.default_rng(0)
-    size = min(len(logs), _MOST_DRAWN)
-    means = np.array([rng.choice(logs, size).mean() for _ in range(_DRAWS)])
+    size = min(len(logs), _MAX_RESAMPLE_SIZE)
+    means = np.array([rng.choice(logs, size).mean() for _ in range(_BOOTSTRAP_DRAWS)])
     offsets = (np.quantile(means, [0.025, 0.975]) - logs.mean()) * np.sqrt(size / len(logs))
     low, high = np.exp(logs.mean() + offsets)
     return float(low), float(high)

@@ -1,8 +1,8 @@
-"""Read-only database files, of which the home's link names the newest.
+"""Manages the snapshots: read-only database files, of which `results.duckdb` links to the newest.
 
-DuckDB lets no one write a file that another process has open. So two files take turns: while one is
-published, the other is brought up to date in private, provided that no one still reads it. If
-someone does, they keep it, and a copy takes its place.
+DuckDB cannot write a file that another process has open. So two files take turns: while one is
+published, the other, the spare, is updated in private as the draft of the next snapshot. If a
+reader still has the spare open, it is left alone and the draft starts as a copy.
 """
 
 import fcntl
@@ -21,97 +21,109 @@ from tilewright.warehouse import record, schema
 from tilewright.warehouse.home import Home
 
 SNAPSHOT_INFO_VERSION = 1
-_HEADER_BYTES = 3 * 4096  # DuckDB's, which every checkpoint rewrites
-_MOST_LAG = 0.02  # of the rows. A file that is further behind is quicker copied than caught up
-_KEPT_SPARES = 2  # so that one reader who never lets go causes one copy, not one for each load
-_FORWARDED_S = 60
+_HEADER_BYTES = 3 * 4096  # DuckDB's file header, which every checkpoint rewrites
+_MAX_SPARE_LAG = 0.02  # as a share of the rows. Beyond it, copying is quicker than catching up
+_MAX_SPARES = 2  # so that a reader that stays open causes one copy, not one for each load
+_REDIRECT_LIFETIME_S = 60
 
 
 @dataclass(frozen=True)
 class SnapshotInfo:
-    """What a snapshot holds. It lies beside the snapshot, which then need not be opened."""
+    """Describes a snapshot. It is stored beside the snapshot, which then need not be opened."""
 
     schema_version: int
-    tables: str
-    views: str
+    tables: str  # the tables' fingerprint
+    views: str  # the views' fingerprint
     record_files: int
     rows: int
-    seal: str  # tells a file that was cut short, or that root has written to
+    seal: str  # the file's `checksum` when it was published
 
 
 def read_info(snapshot: Path) -> SnapshotInfo | None:
-    """None unless the snapshot is as it was published, and has this release's tables."""
+    """Return the snapshot's description, if the file is intact and has this release's tables."""
     try:
-        found = read_document(snapshot.with_suffix(".json"), "snapshot", SNAPSHOT_INFO_VERSION)[
-            "holds"
-        ]
-        is_intact = found["seal"] == checksum(snapshot) and not Path(f"{snapshot}.wal").exists()
+        document = read_document(snapshot.with_suffix(".json"), "snapshot", SNAPSHOT_INFO_VERSION)
+        info = document["holds"]
+        is_intact = info["seal"] == checksum(snapshot) and not Path(f"{snapshot}.wal").exists()
     except (OSError, TilewrightError):
         return None
-    if found["schema_version"] > schema.version():
+    if info["schema_version"] > schema.version():
         raise TilewrightError(
-            f"The warehouse has schema version {found['schema_version']}, and this release knows "
+            f"The warehouse has schema version {info['schema_version']}, and this release knows "
             f"up to {schema.version()}. Upgrade Tilewright."
         )
-    return (
-        SnapshotInfo(**found)
-        if is_intact and found["tables"] == schema.tables_fingerprint()
-        else None
-    )
+    is_usable = is_intact and info["tables"] == schema.tables_fingerprint()
+    return SnapshotInfo(**info) if is_usable else None
+
+
+def published_info(home: Home) -> SnapshotInfo | None:
+    """Return `read_info` of the published snapshot, if that also has this release's views."""
+    info = read_info(home.database.resolve())
+    return info if info and info.views == schema.views_fingerprint() else None
+
+
+def is_up_to_date(home: Home) -> bool:
+    """Return whether the published snapshot is usable and has every file of the record."""
+    info = published_info(home)
+    return info is not None and info.record_files == len(record.list_files(home))
 
 
 def checksum(database: Path) -> str:
+    """Return the header's hash and the size, which change if the file is truncated or written."""
     with database.open("rb") as file:
         return f"{hashlib.sha256(file.read(_HEADER_BYTES)).hexdigest()[:16]}-{file.seek(0, 2)}"
 
 
 def start_draft(home: Home, draft: Path) -> SnapshotInfo | None:
-    """Put at `draft` the database that is quickest to bring up to date, if there is any."""
-    sound = _sound(home)
-    for path in _spares(sound, home.database.resolve()):
+    """Move a spare, or else copy a snapshot, to `draft`. Return None if none is usable."""
+    usable = _usable_snapshots(home)
+    for path in _spares(usable, home.database.resolve()):
         if _reclaim(home, path, draft):
             draft.chmod(0o644)
-            return sound[path]
-    for path, found in sound.items():
+            return usable[path]
+    for path, info in usable.items():
         shutil.copyfile(path, draft)
-        if checksum(draft) == checksum(path) == found.seal:
-            return found
+        if checksum(draft) == checksum(path) == info.seal:
+            return info
         draft.unlink()
     return None
 
 
-def publish_draft(home: Home, draft: Path, holds: SnapshotInfo, *, keep_spares: bool) -> None:
-    snapshot = _shelve(home, draft, holds)
+def publish_draft(home: Home, draft: Path, info: SnapshotInfo, *, keep_spares: bool) -> None:
+    """Make a finished draft the published snapshot, and leave a spare for the next load."""
+    snapshot = _add_snapshot(home, draft, info)
     # Move a link. Renaming over the file would pair it with a reader's leftover write-ahead log.
-    _link(home, home.database, snapshot.relative_to(home.root))
-    spares = _spares(_sound(home), snapshot.resolve())[:_KEPT_SPARES] if keep_spares else []
-    _clear(home, {path.stem for path in (snapshot, *spares)})
-    if not spares:  # the next load is not to pay for the size of this one
-        with suppress(OSError):  # on a full disk it can do without
+    _replace_with_link(home, home.database, snapshot.relative_to(home.root))
+    spares = _spares(_usable_snapshots(home), snapshot.resolve()) if keep_spares else []
+    _remove_all_except(home, {path.stem for path in (snapshot, *spares[:_MAX_SPARES])})
+    if not spares:  # copy now, so that the next load does not pay for the size of this one
+        with suppress(OSError):  # a full disk can do without a spare
             shutil.copyfile(snapshot, draft)
-            _shelve(home, draft, holds)
+            _add_snapshot(home, draft, info)
 
 
-def _sound(home: Home) -> dict[Path, SnapshotInfo]:
-    """Newest first."""
+def _usable_snapshots(home: Home) -> dict[Path, SnapshotInfo]:
+    """Return the intact snapshots that have this release's tables, newest first."""
     paths = sorted(home.snapshots.resolve().glob("*.duckdb"), reverse=True)
-    return {path: found for path in paths if not path.is_symlink() and (found := read_info(path))}
+    return {path: info for path in paths if not path.is_symlink() and (info := read_info(path))}
 
 
-def _spares(sound: dict[Path, SnapshotInfo], published: Path) -> list[Path]:
-    if not sound:
+def _spares(usable: dict[Path, SnapshotInfo], published: Path) -> list[Path]:
+    """Return the unpublished snapshots that lag little enough to be worth updating."""
+    if not usable:
         return []
-    rows = (sound.get(published) or next(iter(sound.values()))).rows
+    rows = (usable.get(published) or next(iter(usable.values()))).rows
     return [
         path
-        for path, found in sound.items()
-        if path != published and abs(rows - found.rows) <= _MOST_LAG * rows
+        for path, info in usable.items()
+        if path != published and abs(rows - info.rows) <= _MAX_SPARE_LAG * rows
     ]
 
 
-def _shelve(home: Home, draft: Path, holds: SnapshotInfo) -> Path:
+def _add_snapshot(home: Home, draft: Path, info: SnapshotInfo) -> Path:
+    """Move the draft into `snapshots/`, beside its description, and return its new path."""
     snapshot = home.snapshots / f"s{record.timestamp_id(record.utc_now())}.duckdb"
-    document = format_header("snapshot", SNAPSHOT_INFO_VERSION) | {"holds": asdict(holds)}
+    document = format_header("snapshot", SNAPSHOT_INFO_VERSION) | {"holds": asdict(info)}
     atomic_write_text(snapshot.with_suffix(".json"), json.dumps(document))
     draft.chmod(0o444)  # so that readers open it read-only, and cannot lock each other out
     with atomic_write(snapshot) as scratch:
@@ -120,14 +132,14 @@ def _shelve(home: Home, draft: Path, holds: SnapshotInfo) -> Path:
 
 
 def _reclaim(home: Home, spare: Path, draft: Path) -> bool:
-    """Take a spare out of everyone's reach, unless someone has it open."""
+    """Move a spare to `draft`, where no reader can find it. Return False if one has it open."""
     try:
-        if spare.stat().st_nlink > 1:  # a backup made of hard links shares it
+        if spare.stat().st_nlink > 1:  # a backup made of hard links shares the file
             return False
         draft.hardlink_to(spare)
     except OSError:
         return False
-    _forward(home, spare)
+    _redirect_to_newest(home, spare)
     if _is_unopened(draft):
         return True
     draft.replace(spare)
@@ -135,10 +147,11 @@ def _reclaim(home: Home, spare: Path, draft: Path) -> bool:
 
 
 def _is_unopened(path: Path) -> bool:
-    """Linux grants a write lease only on a file that nobody else has open. Elsewhere, who knows."""
+    """Return whether nobody else has the file open. Only Linux can tell, by granting a lease."""
     try:
         with path.open("rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease's own signal kills
+            # The default signal for a broken lease would kill this process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except (AttributeError, OSError):
@@ -146,24 +159,24 @@ def _is_unopened(path: Path) -> bool:
     return True
 
 
-def _forward(home: Home, snapshot: Path) -> None:
-    """A reader may have followed the link just before it moved: send them on to the newest."""
-    _link(home, snapshot, Path("..") / home.database.name)
+def _redirect_to_newest(home: Home, snapshot: Path) -> None:
+    """Replace a snapshot with a link to the newest, for readers that just resolved its name."""
+    _replace_with_link(home, snapshot, Path("..") / home.database.name)
 
 
-def _link(home: Home, path: Path, destination: Path) -> None:
+def _replace_with_link(home: Home, path: Path, destination: Path) -> None:
     scratch = home.snapshots / "link"
     scratch.unlink(missing_ok=True)
     scratch.symlink_to(destination)
     scratch.replace(path)
 
 
-def _clear(home: Home, kept: set[str]) -> None:
-    """Whoever has a removed file open goes on reading it."""
+def _remove_all_except(home: Home, kept_stems: set[str]) -> None:
+    """Remove other snapshots and expired redirects. A reader that has one open is unaffected."""
     for path in sorted(home.snapshots.iterdir()):
-        if path.stem in kept:
+        if path.stem in kept_stems:
             continue
         if path.suffix == ".duckdb" and not path.is_symlink():
-            _forward(home, path)
-        elif path.suffix != ".duckdb" or time.time() - path.lstat().st_mtime > _FORWARDED_S:
+            _redirect_to_newest(home, path)
+        elif path.suffix != ".duckdb" or time.time() - path.lstat().st_mtime > _REDIRECT_LIFETIME_S:
             path.unlink()

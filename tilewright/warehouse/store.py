@@ -1,5 +1,6 @@
-"""Writes to the warehouse: under its lock, first to the record, and from there to a snapshot."""
+"""Writes to the warehouse: takes its lock, appends to the record, and publishes a snapshot."""
 
+import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,30 +10,80 @@ import polars as pl
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import file_lock
 from tilewright.core.log import log
-from tilewright.warehouse import deduplicate, publishing, queries, record, snapshots
+from tilewright.warehouse import loader, queries, record, schema, snapshots
+from tilewright.warehouse.connections import explain_disk_errors
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly, connect_under_lock
+from tilewright.warehouse.schema import Connection
+
+# The columns that sql/steps/find_new_rows.sql reads.
+_IDENTIFYING_COLUMNS = (
+    "load_id", "line", "target", "date", "date_assumed", "measured_at", "version", "host",
+    "family", "problem", "config", "status", "time_us", "raw",
+)  # fmt: skip
 
 
 def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """Store what is new in each validated load, and publish once.
+    """Store the rows of validated loads that are not stored yet, and publish once.
 
     Returns the rows that the `loads` view gained.
     """
 
-    def recorded(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def append_each(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         for rows in batches:
             record.append(home, "measurements", rows)
             yield rows
 
-    with _writing(home), connect_under_lock(home) as connection:
-        return deduplicate.count_rows(recorded(deduplicate.new_rows(connection, loads)))
+    with _write_and_publish(home), connect_under_lock(home) as connection:
+        return _count_by_load(append_each(_new_rows(connection, loads)))
 
 
 def preview_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """What `add_loads` would return."""
+    """Return what `add_loads` would return, and store nothing."""
     with connect_readonly(home) as connection:
-        return deduplicate.count_rows(deduplicate.new_rows(connection, loads))
+        return _count_by_load(_new_rows(connection, loads))
+
+
+def _new_rows(connection: Connection, loads: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield the loads in batches for the record, without rows that are stored or came earlier."""
+    connection.execute("CREATE OR REPLACE TEMP TABLE earlier_batches (row_id UUID)")
+    for batch in record.in_batches(_with_load_ids(loads)):
+        dates = batch.filter(~pl.col("date_assumed"))["date"].drop_nulls()
+        bounds = {"first": dates.min(), "last": dates.max(), "has_undated": len(dates) < len(batch)}
+        incoming = batch.select(_IDENTIFYING_COLUMNS).with_row_index("position")
+        connection.register("incoming", incoming)
+        new = connection.sql(schema.step_sql("find_new_rows"), params=bounds).pl()
+        connection.register("incoming", new)
+        connection.execute("INSERT INTO earlier_batches SELECT row_id FROM incoming")
+        connection.unregister("incoming")
+        if len(new):
+            rows = batch if len(new) == len(batch) else batch[new["position"]]
+            yield rows.with_columns(new["row_id"])
+
+
+def _with_load_ids(loads: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    moment = dt.datetime.min
+    for load in loads:
+        moment = max(record.utc_now(), moment + dt.timedelta(microseconds=1))  # for a coarse clock
+        yield load.with_columns(load_id=pl.lit(record.timestamp_id(moment)), loaded_at=moment)
+
+
+def _count_by_load(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Return the rows that the `loads` view has for these batches once they are stored."""
+    keys = {"load_id": pl.String, "loaded_at": pl.Datetime, "source": pl.String}
+    keys |= {"target": pl.String, "date": pl.Date}
+    is_valid, is_timed = pl.col("quarantine_reason").is_null(), pl.col("status") == "ok"
+    kinds = {
+        "timings": is_valid & is_timed,
+        "failures": is_valid & ~is_timed,
+        "quarantined": ~is_valid,
+    }
+    counts = [pl.DataFrame(schema=keys | dict.fromkeys(kinds, pl.Int64))]
+    counts += [
+        rows.group_by(*keys).agg(**{name: kind.sum() for name, kind in kinds.items()})
+        for rows in batches
+    ]
+    return pl.concat(counts, how="vertical_relaxed").sort("load_id", "target", "date")
 
 
 def withdraw(home: Home, load_ids: Iterable[str], reason: str = "") -> pl.DataFrame:
@@ -41,10 +92,10 @@ def withdraw(home: Home, load_ids: Iterable[str], reason: str = "") -> pl.DataFr
     Returns the rows that the `loads` view lost.
     """
     wanted = set(load_ids)
-    with _writing(home), connect_under_lock(home) as connection:
+    with _write_and_publish(home), connect_under_lock(home) as connection:
         loads = queries.loads_by_id(connection, wanted)
-        for absent in sorted(wanted - set(loads["load_id"])):
-            raise TilewrightError(f"There is no load {absent}, or it is already withdrawn.")
+        if absent := wanted - set(loads["load_id"]):
+            raise TilewrightError(f"There is no load {min(absent)}, or it is already withdrawn.")
         _append_decision(home, "withdrawn", loads.to_dicts(), reason)
     return loads
 
@@ -52,8 +103,8 @@ def withdraw(home: Home, load_ids: Iterable[str], reason: str = "") -> pl.DataFr
 def add_decision(
     home: Home, kind: str, subjects: Sequence[Mapping[str, object]], reason: str = ""
 ) -> None:
-    """Record that `kind` was decided of each subject. Its `target`, if any, gets a column."""
-    with _writing(home):
+    """Record a decision for each subject. A subject's `target`, if any, also gets a column."""
+    with _write_and_publish(home):
         _append_decision(home, kind, subjects, reason)
 
 
@@ -62,27 +113,25 @@ def _append_decision(
 ) -> None:
     if subjects:
         rows = pl.DataFrame(
-            [(one.get("target"), json.dumps(dict(one), default=str)) for one in subjects],
+            [(item.get("target"), json.dumps(dict(item), default=str)) for item in subjects],
             {"target": pl.String, "subject": pl.String},
             orient="row",
-        )
-        rows = rows.with_columns(
-            decided_at=record.utc_now(), kind=pl.lit(kind), reason=pl.lit(reason)
-        )
+        ).with_columns(decided_at=record.utc_now(), kind=pl.lit(kind), reason=pl.lit(reason))
         record.append(home, "decisions", rows)
 
 
 def add_policies(home: Home, target: str, rows: Sequence[tuple[str, ...]]) -> None:
+    """Record verdicts, each given as (op, family, policy_id, verdict, reason, document)."""
     columns = ["op", "family", "policy_id", "verdict", "reason", "document"]
     frame = pl.DataFrame(rows, columns, orient="row")
-    with _writing(home):
+    with _write_and_publish(home):
         frame = frame.with_columns(trained_at=record.utc_now(), target=pl.lit(target))
         record.append(home, "policies", frame)
 
 
 def add_suite_weights(home: Home, target: str, suite: str, weights: Mapping[str, float]) -> None:
-    """Record the weight of each problem of a user's suite, if that is news."""
-    with _writing(home), connect_under_lock(home) as connection:
+    """Record the weight of each problem of a user's suite, unless the same weights are stored."""
+    with _write_and_publish(home), connect_under_lock(home) as connection:
         stored = connection.execute(
             "SELECT problem, calls FROM call_counts WHERE target = ? AND suite = ?", [target, suite]
         ).fetchall()
@@ -95,22 +144,23 @@ def add_suite_weights(home: Home, target: str, suite: str, weights: Mapping[str,
 
 
 def rebuild(home: Home) -> None:
-    """Publish a database that is made from the record alone."""
+    """Publish a snapshot that is built from the record alone."""
     if not record.list_files(home):
         raise TilewrightError(
             f"There is no record in {home.record} to build from. Set TILEWRIGHT_HOME to the folder "
             "that holds record/, or restore that from a backup."
         )
-    with file_lock(home.lock("warehouse")), publishing.explaining_damage(home):
+    with file_lock(home.lock("warehouse")), explain_disk_errors(home):
         before = snapshots.read_info(home.database.resolve())
         if before and (lost := before.record_files - len(record.list_files(home))) > 0:
             log.warning(f"{home.record} lacks {lost:,} of the files that the last snapshot held.")
-        publishing.publish(home, from_scratch=True)
+        loader.publish(home, from_scratch=True)
 
 
 @contextmanager
-def _writing(home: Home) -> Iterator[None]:
-    with file_lock(home.lock("warehouse")), publishing.explaining_damage(home):
+def _write_and_publish(home: Home) -> Iterator[None]:
+    """Hold the warehouse's lock during the block, and then publish what it appended."""
+    with file_lock(home.lock("warehouse")), explain_disk_errors(home):
         yield
-        if record.list_files(home) and not publishing.is_published(home):
-            publishing.publish(home)
+        if record.list_files(home) and not snapshots.is_up_to_date(home):
+            loader.publish(home)

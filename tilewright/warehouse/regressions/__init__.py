@@ -1,5 +1,6 @@
-"""Finds what got slower, or began to fail. docs/regressions.md gives the rules."""
+"""Finds what became slower or began to fail.
 
-from tilewright.warehouse.regressions.update import update_findings
-
-__all__ = ["update_findings"]
+A *series* is the history of one instance, or of one problem's best time, on one device with one
+timing method. Its id is called `subject`. It has one *point* for each day and version, and points
+are ordered by their *tick*. `update` is the entry point.
+"""

@@ -1,4 +1,4 @@
-"""Instances that used to pass, and now fail."""
+"""Detects instances that used to pass and now fail, and their recoveries."""
 
 import math
 from collections.abc import Mapping
@@ -6,20 +6,17 @@ from collections.abc import Mapping
 import polars as pl
 
 from tilewright.warehouse.regressions.baselines import MIN_GROUP_SERIES
-from tilewright.warehouse.regressions.device import (
-    DEVICE_WIDE_SHARE,
-    WHOLE_DEVICE,
-    most_common_version,
-)
-from tilewright.warehouse.regressions.events import EventLog, EventState, SeriesEvent
+from tilewright.warehouse.regressions.device import DEVICE_WIDE_SHARE, most_common_version
+from tilewright.warehouse.regressions.events import WHOLE_DEVICE, EventLog, EventState, SeriesEvent
 
 
 def detect_failures(
-    failed: pl.DataFrame, passed: pl.DataFrame, sound: Mapping[int, int], ledger: EventLog
+    failed: pl.DataFrame, passed: pl.DataFrame, still_passing: Mapping[int, int], events: EventLog
 ) -> None:
-    """`passed` holds at least each failed instance's last pass before each failure.
+    """Record in `events` the failures that begin or end with these points.
 
-    `sound` is how many instances passed at each tick that had passed before.
+    `passed` includes the last pass before each failure. `still_passing` counts, for each tick, the
+    instances that passed both then and earlier.
     """
     # One wrong answer outweighs any timing; one timing outweighs other failures.
     passed = passed.join(failed.filter("is_wrong"), ["subject", "tick"], "anti")
@@ -35,45 +32,43 @@ def detect_failures(
         check_sortedness=False,
     )
     broken = broken.filter(pl.col("last_good").is_not_null())
-    watched = pl.Series(
-        [*broken["subject"], *ledger.by_subject, *_members(ledger)], dtype=pl.UInt64
-    )
-    passed = passed.filter(
-        pl.col("row_id").is_not_null(), pl.col("subject").is_in(watched.implode())
-    )
+    subjects = [*broken["subject"], *events.by_subject, *_device_members(events)]
+    is_relevant = pl.col("subject").is_in(pl.Series(subjects, dtype=pl.UInt64).implode())
+    passed = passed.filter(pl.col("row_id").is_not_null(), is_relevant)
     failures, passes = (rows.partition_by("tick", as_dict=True) for rows in (broken, passed))
     for key in sorted(failures.keys() | passes.keys()):
         [tick], rows = key, failures.get(key, broken.clear())
         if key in passes:
-            _recover(tick, set(passes[key]["subject"]), set(rows["subject"]), ledger)
-        members = _members(ledger)
-        is_news = [one not in members and not _open(ledger, one) for one in rows["subject"]]
-        if any(is_news):
-            for event in _events(tick, rows.filter(is_news), sound.get(tick, 0)):
-                ledger.note(event)
+            _record_recoveries(tick, set(passes[key]["subject"]), set(rows["subject"]), events)
+        members = _device_members(events)
+        is_new = [not (item in members or _open_events(events, item)) for item in rows["subject"]]
+        if any(is_new):
+            for event in _failure_events(tick, rows.filter(is_new), still_passing.get(tick, 0)):
+                events.record(event)
 
 
-def _open(ledger: EventLog, subject: int) -> list[SeriesEvent]:
-    return [event for event in ledger.of(subject) if event.state is EventState.OPEN]
+def _open_events(events: EventLog, subject: int) -> list[SeriesEvent]:
+    return [event for event in events.events_of(subject) if event.state is EventState.OPEN]
 
 
-def _members(ledger: EventLog) -> set[int]:
-    """The instances that an open failure of the whole device stands for."""
-    return {subject for event in _open(ledger, WHOLE_DEVICE) for subject in event.members}
+def _device_members(events: EventLog) -> set[int]:
+    """Return the instances that an open failure of the whole device already covers."""
+    return {subject for event in _open_events(events, WHOLE_DEVICE) for subject in event.members}
 
 
-def _recover(tick: int, passing: set[int], failing: set[int], ledger: EventLog) -> None:
-    ended = [event for subject in passing for event in _open(ledger, subject)]
+def _record_recoveries(tick: int, passing: set[int], failing: set[int], events: EventLog) -> None:
+    ended = [event for subject in passing for event in _open_events(events, subject)]
     ended += [
         event
-        for event in _open(ledger, WHOLE_DEVICE)
+        for event in _open_events(events, WHOLE_DEVICE)
         if len(passing.intersection(event.members)) > len(failing.intersection(event.members))
     ]
     for event in ended:
-        ledger.note(event.at(tick, state=EventState.RECOVERED, recovered=tick))
+        events.record(event.at(tick, state=EventState.RECOVERED, recovered=tick))
 
 
-def _events(tick: int, rows: pl.DataFrame, sound: int) -> list[SeriesEvent]:
+def _failure_events(tick: int, rows: pl.DataFrame, still_passing: int) -> list[SeriesEvent]:
+    """Return an event for each new failure, or one for the whole device if most instances fail."""
     events = [
         SeriesEvent(
             *("failure", row["subject"], row["method"], tick, tick, EventState.OPEN, tick),
@@ -82,9 +77,9 @@ def _events(tick: int, rows: pl.DataFrame, sound: int) -> list[SeriesEvent]:
         )
         for row in rows.iter_rows(named=True)
     ]
-    if len(events) < max(MIN_GROUP_SERIES, DEVICE_WIDE_SHARE * (len(events) + sound)):
+    if len(events) < max(MIN_GROUP_SERIES, DEVICE_WIDE_SHARE * (len(events) + still_passing)):
         return events
-    whole = events[0].at(
+    device_event = events[0].at(
         tick,
         subject=WHOLE_DEVICE,
         version=most_common_version(rows["version"]),
@@ -94,4 +89,4 @@ def _events(tick: int, rows: pl.DataFrame, sound: int) -> list[SeriesEvent]:
         member_baselines=tuple(event.baseline for event in events),
         family=rows["family"][0] if rows["family"].n_unique() == 1 else None,
     )
-    return [whole]
+    return [device_event]

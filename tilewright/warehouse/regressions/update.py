@@ -1,48 +1,53 @@
-"""Keeps the findings current. A change to a day is judged again from that day on.
+"""Keeps the findings up to date, and names the instances that a run should time again.
 
-So the outcome is the same in whatever order, and in however many loads, the history came.
+When a day's rows change, that day and all later ones are checked again. So the findings do not
+depend on the order of the loads, or on how the rows were divided among them.
 """
 
 import datetime as dt
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from tilewright.warehouse.regressions import failures
 from tilewright.warehouse.regressions.baselines import SeriesPoints
 from tilewright.warehouse.regressions.detect import detect_slowdowns
-from tilewright.warehouse.regressions.device import WHOLE_DEVICE
-from tilewright.warehouse.regressions.events import EventLog, EventState, SeriesEvent
+from tilewright.warehouse.regressions.events import WHOLE_DEVICE, EventLog, EventState, SeriesEvent
+from tilewright.warehouse.regressions.failures import detect_failures
 from tilewright.warehouse.regressions.points import with_best_times
 from tilewright.warehouse.regressions.tables import DeviceDays
 from tilewright.warehouse.schema import Connection, fetch_frame
 
-_SPAN_ROWS = 250_000  # which bounds the memory
+_ROWS_PER_PASS = 250_000  # to bound the memory
+_DEVICE_SAMPLE_SERIES = 30  # plenty to tell whether a device is still slow
 _DAY = "coalesce(measured_at::DATE, date)"
 
 
-def update_findings(connection: Connection) -> None:
-    """Bring the check's tables up to the rows of `added` and `removed`."""
-    changed = connection.execute(
+def update_findings(connection: Connection, changed_tables: Sequence[str]) -> None:
+    """Update the check's tables, given the tables of the measurements just added or removed."""
+    changed = " UNION ALL BY NAME ".join(f"FROM {table}" for table in changed_tables)
+    devices = connection.execute(
         f"""
-        SELECT target, device, min({_DAY}) FROM (FROM added UNION ALL BY NAME FROM removed)
+        SELECT target, device, min({_DAY}) FROM ({changed})
         WHERE quarantine_reason IS NULL AND NOT date_assumed GROUP BY ALL ORDER BY ALL
         """
     ).fetchall()
-    for target, device, since in changed:
-        DeviceDays(connection, target, device, since, dt.date.max).forget()
-        for span in _spans(connection, target, device, since):
-            span.save(*detect_events(span))
+    for target, device, since in devices:
+        DeviceDays(connection, target, device, since, dt.date.max).delete_from_start()
+        for days in _split_days(connection, target, device, since):
+            days.save(*detect_events(days))
 
 
-def _spans(
+def _split_days(
     connection: Connection, target: str, device: str | None, since: dt.date
 ) -> Iterator[DeviceDays]:
-    ours = "FROM measurements WHERE target = $1 AND device IS NOT DISTINCT FROM $2"
+    """Divide a device's days from `since` on into ranges of about `_ROWS_PER_PASS` rows."""
+    on_device = "FROM measurements WHERE target = $1 AND device IS NOT DISTINCT FROM $2"
     days = connection.execute(
         f"""
         SELECT {_DAY}, count(*) FROM (
-            {ours} AND measured_at >= $3 UNION ALL {ours} AND measured_at IS NULL AND date >= $3
+            {on_device} AND measured_at >= $3
+            UNION ALL {on_device} AND measured_at IS NULL AND date >= $3
         )
         WHERE quarantine_reason IS NULL AND NOT date_assumed GROUP BY 1 ORDER BY 1
         """,
@@ -51,7 +56,7 @@ def _spans(
     rows = 0
     for day, count in days:
         rows += count
-        if rows >= _SPAN_ROWS or day == days[-1][0]:
+        if rows >= _ROWS_PER_PASS or day == days[-1][0]:
             until = day + dt.timedelta(days=1)
             yield DeviceDays(connection, target, device, since, until)
             since, rows = until, 0
@@ -61,66 +66,43 @@ def _subjects(points: pl.DataFrame) -> pl.Series:
     return pl.concat([points["subject"], points["problem"].drop_nulls()]).unique()
 
 
-def detect_events(span: DeviceDays) -> tuple[pl.DataFrame, list[SeriesEvent]]:
-    """The span's points, and each change that they make to an event. Nothing is written."""
-    new = span.new_points()
-    events = span.events(_subjects(new))
+def detect_events(days: DeviceDays) -> tuple[pl.DataFrame, list[SeriesEvent]]:
+    """Return the days' points, and each change that they make to an event. Nothing is written."""
+    new = days.new_points()
+    earlier = days.earlier_events(_subjects(new))
     failed, timed = new.filter("failed"), new.remove("failed").drop("failed", "is_wrong")
-    judged, again = [], []
+    points_by_method, series_by_method = [], []
     changes: list[SeriesEvent] = []
     for method in timed["method"].unique().sort().to_list() or [None]:
         points = timed.filter(pl.col("method").eq_missing(method)).drop("method")
-        history = span.history(_subjects(points), method)
+        history = days.history(_subjects(points), method)
         points = with_best_times(points, history).with_columns(method=pl.lit(method, pl.String))
-        both = pl.concat([history, points], how="diagonal")
-        ledger = EventLog([one for one in events if one.kind != "failure" and one.method == method])
-        detect_slowdowns(SeriesPoints(both, method), ledger)
-        judged.append(points)
-        changes += ledger.changes.values()
-        again.append(both.filter(pl.col("tick") > pl.col("tick").min().over("subject")))
-    points = pl.concat(judged)
+        series = pl.concat([history, points], how="diagonal")
+        events = EventLog([e for e in earlier if e.kind != "failure" and e.method == method])
+        detect_slowdowns(SeriesPoints(series, method), events)
+        changes += events.changes.values()
+        points_by_method.append(points)
+        series_by_method.append(series)
+    points = pl.concat(points_by_method)
 
-    ledger = EventLog([one for one in events if one.kind == "failure"])
-    if ledger.by_subject or not failed.is_empty():
-        passed = pl.concat([span.last_passes(failed["subject"]), points], how="diagonal")
-        sound = pl.concat(again).filter(pl.col("leader").is_null())["tick"].value_counts()
-        failures.detect_failures(
-            failed.drop("method", "time_us"), passed, dict(sound.rows()), ledger
+    events = EventLog([event for event in earlier if event.kind == "failure"])
+    if events.by_subject or not failed.is_empty():
+        passed = pl.concat([days.last_passes(failed["subject"]), points], how="diagonal")
+        is_repeat = pl.col("tick") > pl.col("tick").min().over("subject")
+        repeats = pl.concat(series.filter(is_repeat) for series in series_by_method)
+        still_passing = repeats.filter(pl.col("leader").is_null())["tick"].value_counts()
+        detect_failures(
+            failed.drop("method", "time_us"), passed, dict(still_passing.rows()), events
         )
-    return points, [*changes, *ledger.changes.values()]
-
-
-# MERGED: The questions that commands and runs ask of the regression check.
-
-_DEVICE_SAMPLE = 30  # of its series, which is plenty to tell whether it is still slow
-
-
-def list_findings(connection: Connection, target: str | None = None) -> pl.DataFrame:
-    """Open ones first; among those failures, whole devices, and then the worst."""
-    return fetch_frame(
-        connection,
-        """
-        FROM regressions WHERE target = coalesce(?, target)
-        ORDER BY status <> 'open', series DESC, slowdown DESC NULLS FIRST, id
-        """,
-        target,
-    )
-
-
-def count_suspects(connection: Connection, target: str | None = None) -> int:
-    query = """
-        SELECT count(*) FROM internal.latest_events
-        WHERE state = 'waiting' AND target = coalesce(?, target)
-        """
-    return int(fetch_frame(connection, query, target).item())
+    return points, [*changes, *events.changes.values()]
 
 
 def instances_to_retime(
     connection: Connection, target: str, date: dt.date
 ) -> list[tuple[str, str, str]]:
-    """The keys of the instances that a partition has just made suspects of, or seen fail.
+    """Return the keys of the instances that a run's stored rounds show as suspects or failures.
 
-    The most telling come first. This judges `measurements` as it is, unstored rows included.
+    Failures and a sample of a slow device's series come first, and then the largest slowdowns.
     """
     rows = fetch_frame(
         connection,
@@ -133,16 +115,16 @@ def instances_to_retime(
     ranked: list[tuple[float, str]] = []
     for device, since in rows.group_by("device").agg(pl.col("day").min()).rows():
         points, changes = detect_events(DeviceDays(connection, target, device, since, dt.date.max))
-        newest = dict(points.sort("tick")["subject", "row_id"].rows())
-        events = {(one.kind, one.subject, one.method, one.raised): one for one in changes}
-        for event in events.values():
+        newest_rows = dict(points.sort("tick")["subject", "row_id"].rows())
+        latest = {(e.kind, e.subject, e.method, e.raised): e for e in changes}
+        for event in latest.values():
             if event.kind == "failure" and event.state is EventState.OPEN:
-                ranked.append((float("inf"), event.row_id))
+                ranked.append((math.inf, event.row_id))
             elif event.state is EventState.WAITING and event.subject == WHOLE_DEVICE:
-                timed = [newest[one] for one in event.members if one in newest]
-                ranked += [(float("inf"), row_id) for row_id in timed[:_DEVICE_SAMPLE]]
+                timed = [newest_rows[member] for member in event.members if member in newest_rows]
+                ranked += [(math.inf, row_id) for row_id in timed[:_DEVICE_SAMPLE_SERIES]]
             elif event.state is EventState.WAITING and not event.muted:
-                ranked.append((event.size, newest[event.subject]))
+                ranked.append((event.size, newest_rows[event.subject]))
     keys = {row[0]: row[1:] for row in rows["row_id", "problem", "family", "config"].rows()}
     ranked.sort(reverse=True)
     return list(dict.fromkeys(keys[row_id] for _, row_id in ranked if row_id in keys))

@@ -1,1 +1,1 @@
-"""What changed: regressions, comparisons and the report."""
+"""Reports what changed: regression findings, comparisons and the HTML report."""

@@ -1,4 +1,4 @@
-"""Compares two dates, versions or targets, and says how it came out."""
+"""Compares two dates, versions or targets of a project, and summarises the result as text."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +23,7 @@ def compare_sides(
     match: str | None,
     criteria: ComparisonCriteria,
 ) -> Comparison:
+    """Compare the two named sides. A target may also be given by its marketing name."""
     if "target" in only:
         only = {**only, "target": project.target(only["target"]).name}
     with connect_readonly(project.home) as connection:
@@ -31,39 +32,42 @@ def compare_sides(
         except TilewrightError:
             if by not in (None, "target"):
                 raise
-            a, b = (_as_target(project, name) for name in names)
+            a, b = (_target_name(project, name) for name in names)
             sides = find_sides(connection, a, b, by, only)
         return compare(connection, sides, match, criteria)
 
 
-def _as_target(project: Project, name: str) -> str:
-    """A device may be given by its marketing name."""
+def _target_name(project: Project, name: str) -> str:
+    """Return the name of the target that `name` stands for, or else `name` itself."""
     with suppress(TilewrightError):
         return project.target(name).name
     return name
 
 
 def describe_comparison(comparison: Comparison, criteria: ComparisonCriteria) -> str:
-    facts = comparison.summary()
+    """Return the summary that `tilewright compare` prints."""
+    summary = comparison.summary()
     unit = "instances" if comparison.match == "instance" else "problems, each at its best"
     lines = [
-        f"A is {facts['by']} {facts['a']}, and B is {facts['b']}. Above 1, B is faster.",
-        f"Matched    {facts['matched']:,} {unit}",
+        f"A is {summary['by']} {summary['a']}, and B is {summary['b']}. Above 1, B is faster.",
+        f"Matched    {summary['matched']:,} {unit}",
     ]
-    if facts["matched"]:
-        line = f"Speed-up   {facts['geomean_speedup']:.4f} (geometric mean)"
-        if facts["interval_low"]:
-            line += f", 95% interval {facts['interval_low']:.4f} to {facts['interval_high']:.4f}"
+    if summary["matched"]:
+        line = f"Speed-up   {summary['geomean_speedup']:.4f} (geometric mean)"
+        if summary["interval_low"]:
+            line += (
+                f", 95% interval {summary['interval_low']:.4f} to {summary['interval_high']:.4f}"
+            )
         lines.append(line)
-        counts = (f"{facts[v]:,} {v.replace('_', ' ')}" for v in VERDICTS[:5] if facts[v])
+        counts = (f"{summary[v]:,} {v.replace('_', ' ')}" for v in VERDICTS[:5] if summary[v])
         test = f"{criteria.test} at {criteria.alpha:g}, correction {criteria.correction}"
-        if facts["untested"] == facts["matched"]:
+        if summary["untested"] == summary["matched"]:
             test = "a test needs several samples on each side"
-        elif facts["too_few_samples"] and criteria.test != "t":
+        elif summary["too_few_samples"] and criteria.test != "t":
             test += "; --test t needs fewer samples"
         lines.append(f"Verdicts   {', '.join(counts)} ({test})")
     lines.append(
-        f"Missing    {facts['only_in_a']:,} only in A, {facts['only_in_b']:,} only in B, "
-        f"{facts['failed_in_a']:,} failed in A, {facts['failed_in_b']:,} failed in B"
+        f"Missing    {summary['only_in_a']:,} only in A, {summary['only_in_b']:,} only in B, "
+        f"{summary['failed_in_a']:,} failed in A, {summary['failed_in_b']:,} failed in B"
     )
     return "\n".join([*lines, *comparison.caveats])

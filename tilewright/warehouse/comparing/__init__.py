@@ -1,1 +1,0 @@
-"""Sets two dates, versions or targets side by side."""
