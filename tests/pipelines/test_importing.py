@@ -14,7 +14,7 @@ from tilewright.pipelines import backfill as runs
 from tilewright.pipelines.launch import instance_folder, launch
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import read_load
-from tilewright.workflows.daily.resolve import RunOptions
+from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.backfill import backfill_lock, days_to_time
 from tilewright.workflows.project import Project

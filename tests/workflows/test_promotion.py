@@ -33,7 +33,7 @@ def backwards(*instance):
 
 @pytest.fixture
 def train(project, tmp_path):
-    numbers = itertools.count()
+    numbers = itertools.get_int()
 
     def add_and_train(*tables, defaults=None):
         for table in tables:
@@ -143,7 +143,7 @@ def test_a_widely_timed_winner_is_picked_even_if_the_guess_was_never_timed(train
     before = train(toy_table(TRAINING[:8]))
     shape = Shape(*AUDIT[0])
     guess = before.policies[FP16].pick(shape)
-    others = toy_table(AUDIT[:1]).filter(pl.col("tile_m") != guess.count("tile_m"))
+    others = toy_table(AUDIT[:1]).filter(pl.col("tile_m") != guess.get_int("tile_m"))
     best = others.sort("time_us").row(0, named=True)
     after = train(others, others.with_columns(date=pl.lit("2026-01-06")))
     assert after.policies[FP16].pick(shape).axes.items() <= best.items()

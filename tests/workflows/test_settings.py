@@ -5,27 +5,28 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.workflows.daily.resolve import RunOptions, read_op_weights, resolve_options
+from tilewright.workflows.daily.options import RunOptions
+from tilewright.workflows.daily.resolve import read_op_weights, resolve_options
 from tilewright.workflows.project import Project
 from tilewright.workflows.settings import read_settings
 
 
-def order(project, **flags):
+def spec(project, **flags):
     target, date = BUILT_IN_TARGETS["gfx942"], dt.date(2026, 1, 5)
     return resolve_options(project, RunOptions(**flags), target, date, {}).spec
 
 
-def test_settings_reach_the_order_and_flags_win(project, tmp_path):
+def test_settings_reach_the_sampler_and_flags_win(project, tmp_path):
     (tmp_path / "tilewright.toml").write_text(
         "[sampling]\nguided_rounds = 5\nop_caps = {fft = 7}\nmax_builds = {triton_splitk = 9}\n"
         '[targets.mi308x]\narch = "gfx942"\ncu_count = 80\n'
     )
     project = Project.open(project.home)
-    plain = order(project)
+    plain = spec(project)
     assert (plain.guided_rounds, plain.op_caps, plain.build_caps) == (
         5, {"fft": 7}, {"triton_splitk": 9},
     )  # fmt: skip
-    assert order(project, guided_rounds=0).kinds == ["explore", "audit"]
+    assert spec(project, guided_rounds=0).round_kinds == ["explore", "audit"]
     assert project.target("gfx942_80") == Target("mi308x", "gfx942", 80)
 
 
@@ -79,5 +80,5 @@ def test_bad_op_weights(tmp_path, text):
 def test_a_suite_file_counts_by_its_contents(project, tmp_path):
     for name, text in (("a", "8,8,8"), ("b", "m;n;k\n8;8;8"), ("c", "8,8,9")):
         (tmp_path / f"{name}.csv").write_text(text)
-    a, b, c = (order(project, suites=[f"{name}.csv"]).id for name in "abc")
+    a, b, c = (spec(project, suites=[f"{name}.csv"]).id for name in "abc")
     assert a == b != c

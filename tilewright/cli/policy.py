@@ -68,7 +68,7 @@ def unpin(target: str | None, family: str | None) -> None:
     project, found = _open(target)
     unpinned = history.unpin(project, found, _current(project, found, family))
     click.echo(
-        f"{unpinned.family} on {found.name} still uses {unpinned.id}, until a better one is trained."
+        f"{unpinned.family} on {found.name} uses {unpinned.id} until a better one is trained."
     )
 
 

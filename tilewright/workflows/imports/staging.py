@@ -1,4 +1,4 @@
-"""Passes an import's validated loads from the asset that checks them to the one that stores them."""
+"""Passes an import's loads from the asset that validates them to the one that stores them."""
 
 import contextlib
 import itertools

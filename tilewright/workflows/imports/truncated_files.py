@@ -42,9 +42,7 @@ class FileTail:
         return cls(
             mark,
             size,
-            None
-            if not size or ends_with_complete_line(path)
-            else _checksum_of_start(path, size)[0],
+            None if not size or ends_with_complete_line(path) else _prefix_checksum(path, size)[0],
         )
 
     def after(self, home: Home, rows: pl.DataFrame) -> Self:
@@ -56,7 +54,7 @@ class FileTail:
         if not (path := _tail_path(home, self.mark)).exists():
             return tail
         before = FileTail(**json.loads(path.read_text()))
-        checksum, following = _checksum_of_start(Path(rows["source"][0]), before.size)
+        checksum, following = _prefix_checksum(Path(rows["source"][0]), before.size)
         was_truncated = (
             checksum == before.checksum and following not in b"\r\n" and before.line in lines
         )
@@ -82,7 +80,7 @@ def withdraw_truncated_loads(home: Home, tails: Mapping[str, FileTail]) -> None:
 
 
 def save_tails(home: Home, tails: Mapping[str, FileTail], added: pl.DataFrame) -> None:
-    """Save the tail of each file that ended in mid-line. `added` has the `loads` view's new rows."""
+    """Save the tail of each file that ended in mid-line. `added` lists the new loads."""
     for source, tail in tails.items():
         if tail.outdated:
             _tail_path(home, tail.mark).unlink(missing_ok=True)
@@ -95,7 +93,7 @@ def _tail_path(home: Home, name: str) -> Path:
     return home.work / "mid-line-1" / name  # the number is the version of the format
 
 
-def _checksum_of_start(path: Path, size: int) -> tuple[str, bytes]:
+def _prefix_checksum(path: Path, size: int) -> tuple[str, bytes]:
     """Return a checksum of the first `size` bytes, and the byte after them."""
     checksum = hashlib.sha256()
     with path.open("rb") as file:

@@ -72,7 +72,7 @@ def export_on_request(
 
 
 def export_to_home(project: Project, kind: str, target: str) -> ExportedFiles:
-    """Export into the home. A library's format has its own folder, which is cleared of old files."""
+    """Export into the home. A library's format gets its own folder, cleared of old files."""
     is_exact = EXPORTERS[kind].is_exact
     folder = project.home.exports(target) / ("" if is_exact else kind)
     written = export(project, kind, current_policy_sets(project, target), folder)

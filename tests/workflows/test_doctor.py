@@ -9,7 +9,7 @@ from tilewright.workflows.project import Project
 def test_a_program_must_be_where_it_is_timed(tmp_path, monkeypatch, fleet, status):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(doctor, "_has_device", lambda backend: backend == "cpu")
-    with program(tmp_path).entry.settings.open("a") as settings:
+    with program(tmp_path).settings.file.path.open("a") as settings:
         settings.write(f"\n[targets.cpu]\nfleet = {fleet}\n")
     [finding] = doctor._families(Project.open())
     assert finding.status == status
