@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
@@ -14,37 +13,35 @@ from typing import TypeVar
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log, log_to_stderr
-from tilewright.pipelines.importing import Imported, run_import
+from tilewright.pipelines.importing import run_import
 from tilewright.pipelines.launch import launch_day
 from tilewright.warehouse.home import Home
 from tilewright.workflows.daily.options import RunOptions, TimingOptions
 from tilewright.workflows.daily.run import DailyRun
 from tilewright.workflows.imports.backfill import ArchiveBackfill
 from tilewright.workflows.imports.read_files import ImportOptions
+from tilewright.workflows.imports.summary import ImportSummary
 from tilewright.workflows.project import Project
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def import_archive(home: Home, archive: ArchiveBackfill, jobs: int) -> Imported:
+def import_archive(home: Home, archive: ArchiveBackfill, jobs: int) -> ImportSummary:
     """Import the archive's remaining files in batches, and mark each batch as it is done."""
-    counts, refusals = Counter[str](), []
-    batches = archive.imports(jobs)
-    for options, imported in zip(
-        batches, _map_in_processes(partial(_import, home), batches, jobs), strict=True
-    ):
-        archive.mark_done(options.paths, imported.refusals)
-        counts += imported.counts
-        refusals += imported.refusals
-    return Imported(counts, refusals)
+    total, batches = ImportSummary(), archive.imports(jobs)
+    summaries = _map_in_processes(partial(_import, home), batches, jobs)
+    for batch, summary in zip(batches, summaries, strict=True):
+        archive.mark_done(batch.paths, summary.refusals)
+        total += summary
+    return total
 
 
-def _import(home: Home, options: ImportOptions) -> Imported:
+def _import(home: Home, options: ImportOptions) -> ImportSummary:
     try:
         return run_import(Project.open(home), options)
     except TilewrightError as error:
-        return Imported(refusals=[str(error)])
+        return ImportSummary(refusals=(str(error),))
 
 
 def time_days(

@@ -8,10 +8,13 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import dagster as dg
+from alembic.config import Config
+from alembic.script import ScriptDirectory
 
 from tilewright.assets.partitions import TARGETS, day_key
 from tilewright.core.errors import TilewrightError
@@ -37,11 +40,30 @@ compute_logs:
 """
 
 
+@cache
+def _load_migrations_once() -> None:
+    """Make Alembic keep Dagster's migration scripts loaded. Other programs' are not affected.
+
+    Dagster loads all ninety again for each SQLite file that it opens or creates, a dozen times in
+    a new home. That would be a third of the time of a small import.
+    """
+    load, loaded = ScriptDirectory.from_config, dict[str, ScriptDirectory]()
+
+    def from_config(config: Config) -> ScriptDirectory:
+        location = config.get_main_option("script_location", "")
+        if not location.startswith("dagster:"):
+            return load(config)
+        return loaded.setdefault(location, load(config))  # which reads no script until asked
+
+    ScriptDirectory.from_config = from_config  # type: ignore[method-assign]
+
+
 def instance_folder(home: Home) -> Path:
     """Return the folder of the home's Dagster instance, creating it if need be.
 
     It is built elsewhere and then renamed, since a kill would leave it half migrated.
     """
+    _load_migrations_once()
     with file_lock(home.lock("dagster")):
         if not home.dagster.exists():
             scratch = home.work / "dagster"

@@ -1,9 +1,6 @@
 import json
-import os
 import shlex
 import shutil
-from functools import cache
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,23 +9,26 @@ from tilewright.cli import main
 from tilewright.learning.learner import ensemble
 from tilewright.pipelines import launch
 
-_make_instance = launch._make_instance
 
+@pytest.fixture(scope="session", autouse=True)
+def _copy_dagster_instances(tmp_path_factory):
+    """Give each new home a copy of the first one's Dagster instance, which is slow to make."""
+    make_instance, first = launch._make_instance, tmp_path_factory.mktemp("dagster") / "instance"
 
-@cache
-def _first_instance():
-    _make_instance(folder := Path(os.environ["TILEWRIGHT_CACHE"], "dagster"))
-    return folder
+    def copy_instance(folder):
+        if not first.exists():
+            make_instance(first)
+        shutil.copytree(first, folder)
 
-
-def _copy_instance(folder):
-    shutil.copytree(_first_instance(), folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "_make_instance", copy_instance)
+        yield
 
 
 class Cli:
-    """The command line, in this process and in a folder of the test's own.
+    """Runs the command line in this process, in a folder of the test's own.
 
-    What is slow in a new home, and tested elsewhere, is cut short.
+    Models get few training steps, unless `learns_well` is set.
     """
 
     learns_well = False
@@ -40,7 +40,6 @@ class Cli:
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
             patch.delenv("TILEWRIGHT_HOME")
-            patch.setattr(launch, "_make_instance", _copy_instance)
             if not self.learns_well:
                 patch.setattr(ensemble, "_MIN_STEPS", 40)
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
@@ -54,7 +53,7 @@ class Cli:
         return [tuple(row.values()) for row in self.rows(f"sql {shlex.quote(query)}")]
 
     def state(self):
-        """What is stored, less Dagster's log of runs and the scratch folder."""
+        """Return when each stored file changed, apart from Dagster's and scratch files."""
         folders = ("record", "snapshots", "runs", "models", "exports")
         paths = (path for name in folders for path in (self.home / name).rglob("*"))
         return {path: path.stat().st_mtime_ns for path in paths if path.is_file()}

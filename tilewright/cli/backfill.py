@@ -90,17 +90,16 @@ def _import_archive(
     from tilewright.pipelines.backfill import import_archive
     from tilewright.workflows.imports.backfill import ArchiveBackfill
     from tilewright.workflows.imports.read_files import ImportOptions
-    from tilewright.workflows.imports.summary import summary
 
     import_options = ImportOptions([folder], dates=dates, **flags)
-    imports.check_request(project, import_options)
+    import_options.check(project)
     archive = ArchiveBackfill(project, import_options)
     imported = import_archive(project.home, archive, jobs)
     if archive.done:
         click.echo(f"Skipped {len(archive.done):,} files that were done already.")
-    if imported.counts:
-        click.echo(summary(imported.counts))
-    return imported.refusals
+    if imported.files or imported.files_passed_over or imported.rows_passed_over:
+        click.echo(str(imported))
+    return list(imported.refusals)
 
 
 def _time_days(

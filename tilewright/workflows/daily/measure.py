@@ -6,6 +6,7 @@ from dataclasses import replace
 from tilewright.core.log import log
 from tilewright.core.plans import Plan, read_plan
 from tilewright.gpu_runner.timeouts import Timeouts, deadline_in
+from tilewright.warehouse.expectations import start_validator
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.regressions.tables import RETIMED_NOTE
 from tilewright.warehouse.regressions.update import instances_to_retime
@@ -42,6 +43,8 @@ def measure(run: DailyRun, timing: TimingOptions) -> Counter[str]:
                 break
             number, plan = untimed
             log.info(run.describe_round(number))
+            if run.target.backend != "cpu":  # on the CPU, loading it would disturb the timings
+                start_validator()
             journal = run.journal(number)
             if run.recording:
                 timed = run.recording.play(plan, journal)

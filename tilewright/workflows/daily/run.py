@@ -146,11 +146,6 @@ class DailyRun:
         position = list(rounds).index(number) + 1
         return f"Round {position} of {len(self.spec.round_kinds)} ({rounds[number].kind})"
 
-    def unstored(self) -> list[Path]:
-        from tilewright.workflows.daily.journals import unstored_journals
-
-        return unstored_journals(self.project.home, self.target.name, self.date)
-
     def outcomes(self) -> pl.DataFrame:
         """Return the day's stored rows at this run's versions."""
         with connect_readonly(self.project.home) as connection:
