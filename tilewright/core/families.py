@@ -161,11 +161,6 @@ def _with_splits(kernel: Config, splits: tuple[int, ...]) -> list[Config]:
     return [kernel.with_split(split) for split in splits]
 
 
-@dataclass(frozen=True, eq=False)
-class UserFamily(Family):
-    user_defined: bool = True
-
-
 def parse_axes(levels: object, run_time: object = ()) -> tuple[Axis, ...]:
     """Validate a user's `{name: [levels]}`. `run_time` names the axes that need no rebuild."""
     if not isinstance(levels, Mapping):

@@ -1,7 +1,6 @@
 """Locates the home, and writes files that survive a kill and that state their format."""
 
 import fcntl
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -65,6 +64,8 @@ def file_lock(path: Path, on_wait: Callable[[], None] | None = None) -> Iterator
 
 def stable_hash(*parts: object) -> str:
     """Return 16 hex digits that identify `parts`, the same in every process and release."""
+    import hashlib  # loads OpenSSL, which commands that only read do not need
+
     text = json.dumps(parts, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -6,12 +6,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from tilewright import __version__
 from tilewright.core.targets import Target
 from tilewright.report.blocks import Section
 from tilewright.report.cells import pluralise
@@ -53,7 +53,7 @@ def render_page(tabs: Sequence[Tab], now: dt.datetime) -> str:
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
     ]
     return _template().render(
-        tabs=tabs, now=now, release=version("tilewright"), scripts=scripts, hashes=hashes
+        tabs=tabs, now=now, release=__version__, scripts=scripts, hashes=hashes
     )
 
 
