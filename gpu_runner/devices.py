@@ -11,25 +11,28 @@ from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess, open_device_processes
 
-# The device file that each GPU's kernel driver makes.
+# The device file that each vendor's kernel driver creates.
 _DEVICE_FILES = {"hip": Path("/dev/kfd"), "cuda": Path("/dev/nvidiactl")}
 
 
-def device_infos(stations: Sequence[DeviceProcess | str]) -> tuple[DeviceInfo | str, ...]:
-    return tuple(each.device if isinstance(each, DeviceProcess) else each for each in stations)
+def device_infos(processes: Sequence[DeviceProcess | str]) -> tuple[DeviceInfo | str, ...]:
+    """Return each process's device. A reason why a device is unusable is passed through."""
+    return tuple(
+        process.device if isinstance(process, DeviceProcess) else process for process in processes
+    )
 
 
 @cache
 def probe_devices(backend: str) -> tuple[DeviceInfo | str, ...]:
-    """Each visible device of the back end, or the reason why it cannot be used."""
-    with open_device_processes(backend) as stations:
-        return device_infos(stations)
+    """Return each visible device of a back end, or the reason why it cannot be used."""
+    with open_device_processes(backend) as processes:
+        return device_infos(processes)
 
 
 def probe_largest_device(backend: str) -> DeviceInfo | str:
-    """The back end's largest device, or the reason why it has none."""
+    """Return the back end's device with the most CUs, or the reason why it has none."""
     found = probe_devices(backend)
-    usable = [each for each in found if isinstance(each, DeviceInfo)]
+    usable = [device for device in found if isinstance(device, DeviceInfo)]
     return max(usable, key=lambda device: device.cu_count) if usable else found[0]
 
 
@@ -40,12 +43,14 @@ def backend_of(target: Target) -> str:
 
 
 def devices_matching(target: Target, found: Sequence[DeviceInfo | str]) -> list[DeviceInfo]:
-    """Those of `found` that are `target`: one at least. No other device ever stands in for it."""
+    """Return the devices in `found` that are `target`. Raise if none is: no other may stand in."""
     devices = [
-        each
-        for each in found
-        if isinstance(each, DeviceInfo)
-        and (each.arch == "cpu" or (each.arch, each.cu_count) == (target.arch, target.cu_count))
+        device
+        for device in found
+        if isinstance(device, DeviceInfo)
+        and (
+            device.arch == "cpu" or (device.arch, device.cu_count) == (target.arch, target.cu_count)
+        )
     ]
     if not devices:
         reasons = dict.fromkeys(map(_mismatch_reason, found))
@@ -60,21 +65,21 @@ def _mismatch_reason(device: DeviceInfo | str) -> str:
 
 
 def require_devices(target: Target, families: FamilyRegistry) -> list[DeviceInfo]:
-    """The target's devices, whose versions take in those of the user's `families`."""
+    """Return the target's devices, with the versions of the user's families added to theirs."""
     devices = devices_matching(target, probe_devices(backend := backend_of(target)))
-    own = families.user_versions(backend)
-    return [replace(device, versions={**device.versions, **own}) for device in devices]
+    user_versions = families.user_versions(backend)
+    return [replace(device, versions={**device.versions, **user_versions}) for device in devices]
 
 
 def local_device() -> tuple[DeviceInfo, list[str]]:
-    """A GPU if one can be used, or else the CPU; and why each GPU that is present cannot be."""
-    passed_over = []
+    """Return a usable GPU, or else the CPU with the reason why each GPU present is unusable."""
+    gpu_errors = []
     for backend, device_file in _DEVICE_FILES.items():
-        # Windows' Linux subsystem has one device file for every vendor.
+        # WSL has one device file for all vendors.
         if device_file.exists() or Path("/dev/dxg").exists():
             if isinstance(found := probe_largest_device(backend), DeviceInfo):
                 return found, []
-            passed_over.append(found)
+            gpu_errors.append(found)
     if isinstance(found := probe_largest_device("cpu"), DeviceInfo):
-        return found, passed_over
+        return found, gpu_errors
     raise TilewrightError(found)

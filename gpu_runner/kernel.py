@@ -1,12 +1,12 @@
-"""A kernel that is ready to launch, and the reasons why an instance may not become one."""
+"""A kernel that is ready to launch, and the errors for an instance that cannot run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.core.status import Status
 
-Addresses = Mapping[str, int]  # of a launch's tensors, by name
-OperandSupplier = Callable[[], Sequence[Addresses]]  # fresh operands for each of some launches
+Addresses = Mapping[str, int]  # the address of each tensor of a launch, by name
+OperandSupplier = Callable[[], Sequence[Addresses]]  # returns fresh operands for each launch
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Kernel:
 
 
 class CannotRun(Exception):
-    """The instance does not suit the device. It becomes a recorded failure, and work goes on."""
+    """The instance does not suit the device. It is recorded as failed, and the run goes on."""
 
     status = Status.UNSUPPORTED
 
 
 class Skipped(CannotRun):
-    """The problem cannot run here, whatever the config."""
+    """The problem cannot run on this device with any config."""
 
     status = Status.SKIPPED
 

@@ -1,6 +1,6 @@
 """Runs every built-in family once on this machine's device: `python -m gpu_runner.self_test`.
 
-What it prints names no host, user or path of its own, so that it can be sent on.
+The output contains no host name, user name or path, so it can be attached to a bug report.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilewright import __version__
 from tilewright.core.built_in_families import families_for
 from tilewright.core.errors import TilewrightError
 from tilewright.core.families import Family
@@ -29,9 +30,9 @@ from tilewright.gpu_runner.runner import run_plan
 
 OK, ABSENT, BROKEN = "ok", "absent", "broken"
 
-_PACKAGES = ("tilewright", "numpy", "triton", "hip-python", "cuda-bindings")
+_PACKAGES = ("numpy", "triton", "hip-python", "cuda-bindings")
 
-# No size is a multiple of a tile, and each sum is long enough to be split.
+# No size is a multiple of a tile, and each K is long enough to be split.
 _PROBLEMS = {
     "gemm": "gemm:fp16:rcr:72x200x1048",
     "gemm_preshuffle": "gemm_preshuffle:fp16:rcr:72x200x1048",
@@ -50,6 +51,7 @@ class Diagnostic(NamedTuple):
 
 def software_versions(*more_packages: str) -> Iterator[Diagnostic]:
     yield Diagnostic("python", OK, f"{platform.python_version()} on {platform.platform()}")
+    yield Diagnostic("tilewright", OK, __version__)
     for package in (*_PACKAGES, *more_packages):
         try:
             yield Diagnostic(package, OK, metadata.version(package))
@@ -63,13 +65,14 @@ def describe_device(device: DeviceInfo) -> str:
 
 
 def self_test() -> Iterator[Diagnostic]:
+    """Yield the software versions, the device, and the result of one instance of each family."""
     yield from software_versions()
     try:
-        device, passed_over = local_device()
+        device, gpu_errors = local_device()
     except TilewrightError as error:
         yield Diagnostic("device", BROKEN, str(error))
         return
-    for reason in passed_over:
+    for reason in gpu_errors:
         yield Diagnostic("gpu", BROKEN, reason)
     yield Diagnostic("device", OK, describe_device(device))
     yield from _test_families(identify_target(device.arch, device.cu_count))
@@ -90,30 +93,30 @@ def _test_families(target: Target) -> Iterator[Diagnostic]:
 
 
 def _test_instance(family: Family, target: Target) -> Instance:
-    """With a split where the family has one, since that runs its reduction too."""
+    """Return an instance with split-K if the family has it, so that its reduction runs too."""
     problem = parse_problem(_PROBLEMS[family.op])
-    config = min(family.configs(problem, target), key=lambda one: abs(one.split_k - 2))
+    config = min(family.configs(problem, target), key=lambda config: abs(config.split_k - 2))
     return Instance(problem, family.name, config)
 
 
 def _diagnose(instance: Instance, row: dict[str, Any] | None) -> Diagnostic:
-    what = f"{instance.problem.key} {instance.config.key}"
+    label = f"{instance.problem.key} {instance.config.key}"
     if row is None:
-        return Diagnostic(instance.family, BROKEN, f"not reached; {what}")
+        return Diagnostic(instance.family, BROKEN, f"not reached; {label}")
     if row["status"] != Status.OK:
-        return Diagnostic(instance.family, BROKEN, f"{row['status']}: {row['error']}; {what}")
+        return Diagnostic(instance.family, BROKEN, f"{row['status']}: {row['error']}; {label}")
     outcome = f"{row['time_us']:.1f} us, relative error {row['rel_error']:.1e}"
-    return Diagnostic(instance.family, OK, f"{outcome}; {row['version']}; {what}")
+    return Diagnostic(instance.family, OK, f"{outcome}; {row['version']}; {label}")
 
 
 def main() -> int:
     log_to_stderr()
     argparse.ArgumentParser("python -m gpu_runner.self_test", description=__doc__).parse_args()
-    findings = list(self_test())
-    width = max(len(finding.check) for finding in findings)
-    for check, status, detail in findings:
+    diagnostics = list(self_test())
+    width = max(len(diagnostic.check) for diagnostic in diagnostics)
+    for check, status, detail in diagnostics:
         print(f"{check:{width}}  {status:6}  {detail}")
-    return int(any(finding.status == BROKEN for finding in findings))
+    return int(any(diagnostic.status == BROKEN for diagnostic in diagnostics))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Benchmarks of the runner. They need a GPU and PyTorch, and none of the pipeline's packages."""
+"""Benchmarks of the runner. They need a GPU and PyTorch, but none of the pipeline's packages."""

@@ -1,4 +1,4 @@
-"""A recorded day's instances, timed from empty caches and then from full ones.
+"""Times a recorded day's instances with empty build caches, and again with full ones.
 
 python -m benchmarks.gpu.daily examples/h100-daily.jsonl.gz
 """
@@ -11,12 +11,12 @@ import random
 import tempfile
 from pathlib import Path
 
-from benchmarks.gpu.peers import Peers, is_plain_gemm
-from benchmarks.gpu.runs import gaps, local_target, run
+from benchmarks.gpu.peers import IndependentTimers, is_plain_gemm
+from benchmarks.gpu.runs import describe_rates, local_target, run, timing_gaps
 from tilewright.core.instances import Instance
 from tilewright.core.targets import usable_cores
 
-_DO_BENCH = 40
+_DO_BENCH_INSTANCES = 40
 
 
 def main() -> None:
@@ -34,12 +34,14 @@ def main() -> None:
         print(f"From empty caches, on {usable_cores()} cores: {cold}")
         warm = run(target, instances, arguments.keep)
         print(f"With the kernels compiled: {warm}")
-        print(f"Gap between the two timings: {gaps(cold.times_us, warm.times_us)}")
+        print(f"Gap between the two timings: {timing_gaps(cold.times_us, warm.times_us)}")
 
         gemms = list(filter(is_plain_gemm, warm.times_us))
-        ours = len(gemms) / run(target, gemms).seconds
-        theirs = Peers(target).do_bench_rate(random.Random(0).sample(gemms, _DO_BENCH))
-        print(f"Its GEMMs a second: {ours:.0f}, do_bench {theirs:.1f}: {ours / theirs:.0f}x")
+        runner_rate = len(gemms) / run(target, gemms).seconds
+        peer_rate = IndependentTimers(target).do_bench_rate(
+            random.Random(0).sample(gemms, _DO_BENCH_INSTANCES)
+        )
+        print(f"Its GEMMs a second: {describe_rates(runner_rate, peer_rate)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Two other ways to time the runner's kernels. Neither uses its stopwatch or its pools."""
+"""Times the runner's kernels in two other ways, with neither its timer nor its memory pools."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.backends.gpu import GpuBackend
 
 _ROTATED_BYTES = 2 << 30  # for each operand
-_LONG_US, _FEWEST, _MOST, _REPEATS = 3_000, 16, 256, 9
+_SAMPLE_US, _MIN_LAUNCHES, _MAX_LAUNCHES, _REPEATS = 3_000, 16, 256, 9
 _SPIN_CYCLES = 60_000  # for each launch that is queued behind the spin
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -23,7 +23,7 @@ def is_plain_gemm(instance: Instance) -> bool:
     return instance.problem.op == "gemm" and instance.problem.variant.dtype in _TYPES
 
 
-class Peers:
+class IndependentTimers:
     def __init__(self, target: Target) -> None:
         backend = open_backend(str(target.backend))
         assert isinstance(backend, GpuBackend)
@@ -38,7 +38,7 @@ class Peers:
                 tensor.uniform_(-1, 1)
 
     def do_bench_rate(self, instances: Sequence[Instance]) -> float:
-        """Instances a second with its defaults. Loading is not counted, and nothing is checked."""
+        """Return the instances a second of Triton's `do_bench`, excluding loading and checks."""
         seconds = 0.0
         for instance in instances:
             launch = self._launcher(instance, rotating=False)
@@ -47,10 +47,10 @@ class Peers:
             seconds += time.perf_counter() - began
         return len(instances) / seconds
 
-    def careful_us(self, instance: Instance, about_us: float) -> float:
-        """The median of 9 runs of up to 256 launches, each on operands that no cache holds."""
+    def careful_us(self, instance: Instance, estimate_us: float) -> float:
+        """Return the median of 9 samples of up to 256 launches, each on uncached operands."""
         launch = self._launcher(instance, rotating=True)
-        count = min(_MOST, max(_FEWEST, math.ceil(_LONG_US / about_us)))
+        count = min(_MAX_LAUNCHES, max(_MIN_LAUNCHES, math.ceil(_SAMPLE_US / estimate_us)))
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         times_us = []
         launch()
@@ -66,17 +66,19 @@ class Peers:
 
     def _launcher(self, instance: Instance, rotating: bool) -> Callable[[], None]:
         kernel, (m, n, k, batch) = self._backend.prepare(instance), instance.problem.shape
-        starts = [each.data_ptr() for each in self._memory[instance.problem.variant.dtype]]
+        starts = [tensor.data_ptr() for tensor in self._memory[instance.problem.variant.dtype]]
         sizes = [-(-2 * batch * elements // 256) * 256 for elements in (m * k, k * n, m * n)]
         assert max(sizes) <= _ROTATED_BYTES
         workspace = torch.empty(kernel.workspace_bytes + 256, dtype=torch.uint8, device="cuda")
-        turn = 0
+        slot = 0
 
         def launch() -> None:
-            nonlocal turn
-            turn += rotating
+            nonlocal slot
+            slot += rotating
             places = zip("abc", starts, sizes, strict=True)
-            addresses = {x: at + turn % (_ROTATED_BYTES // size) * size for x, at, size in places}
+            addresses = {
+                name: start + slot % (_ROTATED_BYTES // size) * size for name, start, size in places
+            }
             kernel.launch({**addresses, "workspace": workspace.data_ptr()})
 
         return launch

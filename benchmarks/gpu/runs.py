@@ -1,4 +1,4 @@
-"""Runs the runner as a user does, and reads what it wrote."""
+"""Runs the runner's command as a user would, and reads its results."""
 
 import datetime as dt
 import json
@@ -51,10 +51,16 @@ def run(target: Target, instances: Iterable[Instance], keep: Path | None = None)
         return Run(seconds, {Instance.from_json(row): row for row in rows})
 
 
-def spread(shares: Sequence[float]) -> str:
+def describe_rates(runner: float, do_bench: float) -> str:
+    return f"{runner:.0f}, do_bench {do_bench:.1f}: {runner / do_bench:.0f}x"
+
+
+def describe_spread(shares: Sequence[float]) -> str:
     p95 = statistics.quantiles(shares, n=20)[-1]
     return f"{statistics.median(shares):.2%} median, {p95:.2%} p95, of {len(shares):,}"
 
 
-def gaps(first_us: Mapping[Instance, float], second_us: Mapping[Instance, float]) -> str:
-    return spread([abs(us / first_us[i] - 1) for i, us in second_us.items() if i in first_us])
+def timing_gaps(first_us: Mapping[Instance, float], second_us: Mapping[Instance, float]) -> str:
+    return describe_spread(
+        [abs(us / first_us[i] - 1) for i, us in second_us.items() if i in first_us]
+    )

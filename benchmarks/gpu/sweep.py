@@ -1,4 +1,4 @@
-"""A dense GEMM sweep: the speed, noise and bias of the runner, and our kernel against the vendor.
+"""Measures the runner's speed, noise and bias on a GEMM sweep, and our kernel against the vendor.
 
 python -m benchmarks.gpu.sweep SHAPES.csv
 """
@@ -11,8 +11,8 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.gpu.peers import Peers
-from benchmarks.gpu.runs import gaps, local_target, run, spread
+from benchmarks.gpu.peers import IndependentTimers
+from benchmarks.gpu.runs import describe_rates, describe_spread, local_target, run, timing_gaps
 from tilewright.core.built_in_families import families_for
 from tilewright.core.families import is_vendor
 from tilewright.core.instances import Instance
@@ -20,12 +20,12 @@ from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.backends import open_backend
-from tilewright.gpu_runner.kernels import builds_for
 from tilewright.gpu_runner.kernels.compiler import Compilation, build_all
+from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.timing import time_problem
 
 _REPEATED_SHAPES, _REPEATED_ONE_IN = 60, 23
-_CAREFUL, _DO_BENCH = 150, 40
+_CAREFUL_INSTANCES, _DO_BENCH_INSTANCES = 150, 40
 
 
 def main() -> None:
@@ -48,58 +48,64 @@ def main() -> None:
     sweep = run(target, instances, arguments.keep)
     times_us = sweep.times_us
     print(f"Sweep of {len(problems)} shapes: {sweep}")
-    winners = _against_the_vendor(target, times_us)
+    winners = _compare_with_vendor(target, times_us)
     repeated = [
         [i for i in instances[::_REPEATED_ONE_IN] if i.problem == problem]
         for problem in problems[:_REPEATED_SHAPES]
     ]
-    print(f"Gap between two timings in one run: {gaps(*_twice(target, repeated, rng))}")
-    for _ in range(3):  # each process has a launch latency of its own
+    print(f"Gap between two timings in one run: {timing_gaps(*_time_twice(target, repeated, rng))}")
+    for _ in range(3):  # launch latency varies from process to process
         again = run(target, itertools.chain(*repeated)).times_us
-        print(f"Gap between the sweep and another run: {gaps(times_us, again)}")
+        print(f"Gap between the sweep and another run: {timing_gaps(times_us, again)}")
 
-    peers = Peers(target)
-    ours, theirs = (
+    peers = IndependentTimers(target)
+    runner_rate, peer_rate = (
         len(instances) / sweep.seconds,
-        peers.do_bench_rate(rng.sample(instances, _DO_BENCH)),
+        peers.do_bench_rate(rng.sample(instances, _DO_BENCH_INSTANCES)),
     )
-    print(f"Instances a second: {ours:.0f}, do_bench {theirs:.1f}: {ours / theirs:.0f}x")
-    for name, chosen in (("any", rng.sample(list(times_us), _CAREFUL)), ("the best", winners)):
+    print(f"Instances a second: {describe_rates(runner_rate, peer_rate)}")
+    for name, chosen in (
+        ("any", rng.sample(list(times_us), _CAREFUL_INSTANCES)),
+        ("the best", winners),
+    ):
         biases = [times_us[i] / peers.careful_us(i, times_us[i]) - 1 for i in chosen]
-        sizes = spread(list(map(abs, biases)))
+        sizes = describe_spread(list(map(abs, biases)))
         print(f"Bias, {name} configs: {statistics.median(biases):+.2%}; in size {sizes}")
 
 
-def _twice(
+def _time_twice(
     target: Target, groups: list[list[Instance]], rng: random.Random
 ) -> Iterator[dict[Instance, float]]:
-    """Two passes in one process, each in an order of its own."""
+    """Yield the times of two passes in one process, each in a different random order."""
     backend = open_backend(str(target.backend))
     backend.start()
     for _ in range(2):
         orders = [rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))]
         yield {
-            order[report.position]: report.outcome.time_us
+            order[update.position]: update.outcome.time_us
             for order in orders
-            for report in time_problem(backend, order)
-            if report.outcome and report.outcome.samples_us
+            for update in time_problem(backend, order)
+            if update.outcome and update.outcome.samples_us
         }
 
 
-def _against_the_vendor(target: Target, times_us: dict[Instance, float]) -> list[Instance]:
-    """The winners are timed afresh, since the least of many noisy timings flatters."""
+def _compare_with_vendor(target: Target, times_us: dict[Instance, float]) -> list[Instance]:
+    """Print the speed ratio, and return the best instances.
+
+    They are timed again, since the minimum of many noisy timings is biased low.
+    """
     slowest_first = sorted(times_us, key=times_us.__getitem__, reverse=True)
-    ours: dict[Problem, Instance] = {i.problem: i for i in slowest_first if not is_vendor(i.family)}
-    theirs = {i.problem: i for i in slowest_first if is_vendor(i.family)}
-    fresh = run(target, [*ours.values(), *theirs.values()]).times_us
+    best: dict[Problem, Instance] = {i.problem: i for i in slowest_first if not is_vendor(i.family)}
+    vendor = {i.problem: i for i in slowest_first if is_vendor(i.family)}
+    fresh = run(target, [*best.values(), *vendor.values()]).times_us
     for name, timed in (("in the sweep", times_us), ("timed afresh", fresh)):
-        ratios = [timed[theirs[problem]] / timed[ours[problem]] for problem in theirs]
+        ratios = [timed[vendor[problem]] / timed[best[problem]] for problem in vendor]
         print(
             f"Our best config's speed over the vendor's, {name}: geomean "
             f"{statistics.geometric_mean(ratios):.3f}, {min(ratios):.2f} to {max(ratios):.2f}, "
             f"on {len(ratios)} shapes"
         )
-    return list(ours.values())
+    return list(best.values())
 
 
 if __name__ == "__main__":

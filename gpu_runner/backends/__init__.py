@@ -1,4 +1,4 @@
-"""The back ends. Each imports its own packages, and only when it is opened."""
+"""The back ends. Each imports its dependencies only when it is opened."""
 
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.backends.base import Backend

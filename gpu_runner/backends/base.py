@@ -1,4 +1,4 @@
-"""What a back end provides. Operands, repeats and storage are written once, above it."""
+"""The interface of a back end, and the parts that all back ends share."""
 
 import socket
 from collections.abc import Mapping
@@ -32,30 +32,35 @@ class DeviceInfo:
 
 
 class Backend(Protocol):
+    """Runs instances on one device. Operands, repeats and storage are handled by its callers."""
+
     device: DeviceInfo
     memory: DeviceMemory
     monitor: ThrottleMonitor
 
     def start(self) -> None:
-        """Get ready to time. Opening a back end only describes its device."""
+        """Prepare for timing. Until this is called, a back end only describes its device."""
 
     def why_unsupported(self, instance: Instance) -> str | None:
-        """Why the instance must not be run, or None."""
+        """Return why the instance cannot be run, or None if it can."""
 
     def reference(self, problem: Problem) -> Reference: ...
 
     def prepare(self, instance: Instance) -> Kernel: ...
 
     def prefetch(self, instance: Instance) -> None:
-        """A hint that this will be prepared next."""
+        """Hint that this instance will be prepared next."""
 
     def check_bytes(self, reference: Reference) -> int:
-        """The memory that a check needs besides the problem's own."""
+        """Return the memory that a check needs on top of the problem's tensors."""
 
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck: ...
 
-    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
-        """The mean microseconds of a launch on each of `draw()`, which a retry calls again."""
+    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
+        """Return the mean microseconds of a launch on each of `operands()`.
+
+        A retry calls `operands` again.
+        """
 
 
 def why_built_in_unsupported(device: DeviceInfo, instance: Instance) -> str | None:
@@ -64,17 +69,16 @@ def why_built_in_unsupported(device: DeviceInfo, instance: Instance) -> str | No
     return BUILT_IN_FAMILIES[instance.family].why_unsupported(instance.problem, instance.config)
 
 
-# MERGED: The instance that a back end times again and again, to watch its device.
-
-
 class Canary(NamedTuple):
+    """An instance that is timed repeatedly, to detect a busy or throttled device."""
+
     instance: Instance
-    launches: int  # in a reading
+    launches: int  # for each reading
     tolerance: float
 
 
-# It needs both the matrix units and the memory. A reading outlasts the 2 ms or so that a GPU
-# gives one process before it turns to another.
+# It loads both the matrix units and the memory. A reading is longer than the time slice, about 2
+# ms, that a GPU gives each process.
 GPU_CANARY = Canary(
     Instance(
         Gemm(2048, 4096, 4096),
@@ -97,9 +101,8 @@ CPU_CANARY = Canary(
 )
 
 
-def create_monitor(backend: Backend, reference: Canary) -> ThrottleMonitor:
-    instance, device = reference.instance, backend.device
-
+def create_monitor(backend: Backend, canary: Canary) -> ThrottleMonitor:
+    instance, device = canary.instance, backend.device
     tensors = backend.reference(instance.problem).tensors
 
     @cache
@@ -107,11 +110,11 @@ def create_monitor(backend: Backend, reference: Canary) -> ThrottleMonitor:
         return backend.prepare(instance)
 
     def read() -> float:
-        # Asked for each time, since a large problem frees all memory before it starts.
-        addresses = {tensor.name: backend.memory.apart(tensor) for tensor in tensors}
+        # Looked up for each reading, since a large problem frees all memory before it starts.
+        addresses = {tensor.name: backend.memory.dedicated_buffer(tensor) for tensor in tensors}
         addresses["workspace"] = backend.memory.buffer("workspace", 0)
-        return backend.time(kernel(), lambda: [addresses] * reference.launches)
+        return backend.time(kernel(), lambda: [addresses] * canary.launches)
 
     software = device.driver, device.versions[instance.family]
     name = stable_hash(socket.gethostname(), device.name, device.cu_count, software, instance.key)
-    return ThrottleMonitor(read, reference.tolerance, cache_folder() / "reference" / f"{name}.json")
+    return ThrottleMonitor(read, canary.tolerance, cache_folder() / "reference" / f"{name}.json")

@@ -38,7 +38,7 @@ def _processor_name() -> str:
 class CpuBackend:
     def __init__(self) -> None:
         compiler, threads = f"llvmlite-{llvmlite.__version__}", BUILT_IN_TARGETS["cpu"].cu_count
-        self._libraries = {each.family: each for each in [open_scipy_fft(threads)]}
+        self._libraries = {library.family: library for library in [open_scipy_fft(threads)]}
         self.device = DeviceInfo(
             backend="cpu",
             name=_processor_name(),
@@ -51,11 +51,11 @@ class CpuBackend:
             | {name: library.version for name, library in self._libraries.items()},
         )
         self.memory = DeviceMemory(HostMemory(self.device.memory_bytes), _POOL_BYTES)
-        self._threads = CpuLauncher(threads)
+        self._launcher = CpuLauncher(threads)
         self.monitor = create_monitor(self, CPU_CANARY)
 
     def start(self) -> None:
-        """The threads start on first use, which a checked launch pays for."""
+        """Do nothing: the threads start during the first checked launch, which is not a sample."""
 
     def why_unsupported(self, instance: Instance) -> str | None:
         return why_built_in_unsupported(self.device, instance)
@@ -68,10 +68,10 @@ class CpuBackend:
         if library := self._libraries.get(instance.family):
             return library.prepare(problem)
         module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
-        return self._threads.prepare(module.recipe(problem, config))
+        return self._launcher.prepare(module.launch_for(problem, config))
 
     def prefetch(self, instance: Instance) -> None:
-        """Work done meanwhile would slow the very cores that are timed."""
+        """Do nothing: preparing in the background would slow the cores that are being timed."""
 
     def check_bytes(self, reference: Reference) -> int:
         return host.check_bytes(reference)
@@ -79,8 +79,8 @@ class CpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return host.host_check(reference, addresses, self.memory)
 
-    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
-        launches = draw()
+    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
+        launches = operands()
         started = time.perf_counter_ns()
         for addresses in launches:
             kernel.launch(addresses)

@@ -1,4 +1,4 @@
-"""The GPU back end, written once for HIP and CUDA. Only the driver differs."""
+"""The GPU back end, with its kernel launcher and timer. HIP and CUDA differ only in the driver."""
 
 import ctypes
 import math
@@ -33,106 +33,15 @@ from tilewright.gpu_runner.kernels.triton.delay import delay
 from tilewright.gpu_runner.operands.memory import DeviceMemory
 from tilewright.gpu_runner.references import Reference, reference_for
 
-# MERGED: Turns descriptions of launches into something that queues them on the device.
-
 _INTEGERS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
-_SCRATCH_POINTERS = 2  # Triton appends them to every kernel; none of ours uses scratch memory
-
-
-class _LoadedKernel(NamedTuple):
-    binary: CodeObject
-    function: Any
-    occupancy: int
-
-
-class KernelLauncher:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-        self._loaded: dict[BuildSpec, _LoadedKernel] = {}
-
-    def prepare(self, launches: Sequence[Launch], workspace_bytes: int = 0) -> Kernel:
-        """A kernel that queues `launches` in order. Its occupancy is that of the first."""
-        steps = [self._step(launch) for launch in launches]
-
-        def queue(addresses: Addresses) -> None:
-            for step in steps:
-                step(addresses)
-
-        return Kernel(queue, self._load(launches[0].build).occupancy, workspace_bytes)
-
-    def has_loaded(self, launches: Sequence[Launch]) -> bool:
-        return all(launch.build in self._loaded for launch in launches)
-
-    def _load(self, spec: BuildSpec) -> _LoadedKernel:
-        if spec not in self._loaded:
-            gpu = self._driver.gpu
-            try:
-                binary = build_kernel(spec, gpu.arch)
-            except BuildError as error:
-                raise CannotRun(f"it does not compile: {error}") from error
-            # Compiling checks no limit.
-            if binary.shared_bytes > gpu.shared_bytes:
-                raise CannotRun(
-                    f"needs {binary.shared_bytes:,} bytes of shared memory, "
-                    f"and the device has {gpu.shared_bytes:,}"
-                )
-            function = self._driver.load(binary)
-            occupancy = self._driver.occupancy(function, binary.threads, binary.shared_bytes)
-            self._loaded[spec] = _LoadedKernel(binary, function, occupancy)
-        return self._loaded[spec]
-
-    def _step(self, launch: Launch) -> Callable[[Addresses], None]:
-        driver, groups = self._driver, launch.groups
-        binary, function, occupancy = self._load(launch.build)
-        if launch.persistent:
-            groups = min(groups, max(1, occupancy) * driver.gpu.cu_count)
-        if groups > driver.max_workgroups(binary.threads):
-            raise CannotRun(f"needs {groups:,} workgroups, more than one launch can have")
-        values, setters = _pack_arguments(launch, binary)
-        table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        grid, at = (groups, binary.threads, binary.shared_bytes), ctypes.addressof(table)
-        queue = (
-            hopper.early_launch(int(function), *grid, driver.stream, at)
-            if launch.early
-            else partial(driver.launch, function, *grid, at)
-        )
-
-        def step(addresses: Addresses, _alive: object = (table, values)) -> None:
-            for name, point_at in setters:
-                point_at(addresses[name])
-            queue()
-
-        return step
-
-
-def _pack_arguments(
-    launch: Launch, binary: CodeObject
-) -> tuple[list[Any], list[tuple[str, Callable[[int], None]]]]:
-    """The C value of each argument, and how to give each tensor its address."""
-    values: list[Any] = []
-    setters: list[tuple[str, Callable[[int], None]]] = []
-    layouts = iter(binary.tensor_maps)
-    for parameter, value in zip(launch.build.parameters, launch.arguments, strict=True):
-        if isinstance(value, DescriptorMatrix):
-            tensor_map = hopper.TensorMap(value.rows, value.columns, next(layouts))
-            # Triton follows a map with its sizes and its strides.
-            values += [tensor_map.value, *map(ctypes.c_int32, (value.rows, value.columns))]
-            values += map(ctypes.c_int64, (value.columns, 1))
-            setters.append((value.tensor, tensor_map.point_at))
-        elif isinstance(value, str):
-            values.append(ctypes.c_void_p())
-            setters.append((value, partial(setattr, values[-1], "value")))
-        else:
-            values.append(_INTEGERS[parameter.type](value))
-    values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
-    # The driver is given no lengths, so a mismatch here would be read as garbage.
-    if (widths := tuple(map(ctypes.sizeof, values))) != binary.argument_bytes:
-        raise CannotRun(f"it takes arguments of {binary.argument_bytes} bytes, not {widths}")
-    return values, setters
-
-
+_SCRATCH_POINTERS = 2  # Triton appends them to every kernel; no built-in one uses them
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
+_CALIBRATION_ITERATIONS = 100_000
+_SPIN_STEP = 1.1  # delays are rounded up to a power of this, so that few are prepared
+_DEFAULT_HOST_US = 25.0  # to queue a launch, until it has been measured for the kernel
+_EVENTS_US, _MARGIN = 20.0, 1.15  # the time to queue the events, and a safety factor
+_MAX_ATTEMPTS = 13
 
 
 class GpuBackend:
@@ -152,14 +61,12 @@ class GpuBackend:
         )
         self.memory = DeviceMemory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
         self.launcher = KernelLauncher(driver)
-        self._foreseen: Instance | None = None
+        self._prefetched: Instance | None = None
         self._prepared: dict[Instance, Kernel] = {}
         self.monitor = create_monitor(self, GPU_CANARY)
 
     def start(self) -> None:
-        self._stopwatch = EventTimer(
-            self.driver, self.launcher, self.memory, self._prepare_foreseen
-        )
+        self._timer = EventTimer(self.driver, self.launcher, self.memory, self._prepare_prefetched)
 
     def why_unsupported(self, instance: Instance) -> str | None:
         return why_built_in_unsupported(self.device, instance)
@@ -174,16 +81,16 @@ class GpuBackend:
         return ready or self.launcher.prepare(*triton_launches(instance, self.device.arch))
 
     def prefetch(self, instance: Instance) -> None:
-        self._foreseen = instance
+        self._prefetched = instance
 
-    def _prepare_foreseen(self) -> None:
-        """Fills a wait with work that needs no device. A fault will recur in its own turn."""
-        instance, self._foreseen = self._foreseen, None
+    def _prepare_prefetched(self) -> None:
+        """Prepare the next instance if that needs no device call. An error recurs in `prepare`."""
+        instance, self._prefetched = self._prefetched, None
         if instance and instance.family not in self._libraries:
             with suppress(Exception):
-                recipe = triton_launches(instance, self.device.arch)
-                if self.launcher.has_loaded(recipe.launches):
-                    self._prepared = {instance: self.launcher.prepare(*recipe)}
+                sequence = triton_launches(instance, self.device.arch)
+                if self.launcher.has_loaded(sequence.launches):
+                    self._prepared = {instance: self.launcher.prepare(*sequence)}
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)
@@ -191,23 +98,115 @@ class GpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
-    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
-        return self._stopwatch.time(kernel, draw)
+    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
+        return self._timer.time(kernel, operands)
 
 
-# MERGED: Device time, with the host's overhead kept out of it.
+class _LoadedKernel(NamedTuple):
+    code_object: CodeObject
+    function: Any
+    occupancy: int
 
-_CALIBRATION_ITERATIONS = 100_000
-_SPIN_STEP = 1.1  # spins are rounded up to a power of this, so that few need preparing
-_DEFAULT_HOST_US = 25.0  # to queue a launch, until a kernel's own figure is known
-_EVENTS_US, _MARGIN = 20.0, 1.15
-_MAX_ATTEMPTS = 13
+
+class KernelLauncher:
+    """Compiles and loads Triton builds, and turns lists of launches into kernels."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._loaded: dict[BuildSpec, _LoadedKernel] = {}
+
+    def prepare(self, launches: Sequence[Launch], workspace_bytes: int = 0) -> Kernel:
+        """Return a kernel that queues `launches` in order, with the occupancy of the first."""
+        queuers = [self._bind(launch) for launch in launches]
+
+        def queue(addresses: Addresses) -> None:
+            for queue_launch in queuers:
+                queue_launch(addresses)
+
+        return Kernel(queue, self._load(launches[0].build).occupancy, workspace_bytes)
+
+    def has_loaded(self, launches: Sequence[Launch]) -> bool:
+        return all(launch.build in self._loaded for launch in launches)
+
+    def _load(self, spec: BuildSpec) -> _LoadedKernel:
+        if spec not in self._loaded:
+            gpu = self._driver.gpu
+            try:
+                code_object = build_kernel(spec, gpu.arch)
+            except BuildError as error:
+                raise CannotRun(f"it does not compile: {error}") from error
+            # The compiler does not check this limit.
+            if code_object.shared_bytes > gpu.shared_bytes:
+                raise CannotRun(
+                    f"needs {code_object.shared_bytes:,} bytes of shared memory, "
+                    f"and the device has {gpu.shared_bytes:,}"
+                )
+            function = self._driver.load(code_object)
+            occupancy = self._driver.occupancy(
+                function, code_object.threads, code_object.shared_bytes
+            )
+            self._loaded[spec] = _LoadedKernel(code_object, function, occupancy)
+        return self._loaded[spec]
+
+    def _bind(self, launch: Launch) -> Callable[[Addresses], None]:
+        """Return a function that queues one launch on the given tensors."""
+        driver, groups = self._driver, launch.groups
+        code_object, function, occupancy = self._load(launch.build)
+        if launch.persistent:
+            groups = min(groups, max(1, occupancy) * driver.gpu.cu_count)
+        if groups > driver.max_workgroups(code_object.threads):
+            raise CannotRun(f"needs {groups:,} workgroups, more than one launch can have")
+        values, setters = _pack_arguments(launch, code_object)
+        table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        grid, table_address = (
+            (groups, code_object.threads, code_object.shared_bytes),
+            ctypes.addressof(table),
+        )
+        queue = (
+            hopper.early_launch(int(function), *grid, driver.stream, table_address)
+            if launch.early
+            else partial(driver.launch, function, *grid, table_address)
+        )
+
+        def queue_launch(addresses: Addresses, _alive: object = (table, values)) -> None:
+            for name, point_at in setters:
+                point_at(addresses[name])
+            queue()
+
+        return queue_launch
+
+
+def _pack_arguments(
+    launch: Launch, code_object: CodeObject
+) -> tuple[list[Any], list[tuple[str, Callable[[int], None]]]]:
+    """Return the C value of each argument, and a function to set each tensor's address."""
+    values: list[Any] = []
+    setters: list[tuple[str, Callable[[int], None]]] = []
+    layouts = iter(code_object.tensor_maps)
+    for parameter, value in zip(launch.build.parameters, launch.arguments, strict=True):
+        if isinstance(value, DescriptorMatrix):
+            tensor_map = hopper.TensorMap(value.rows, value.columns, next(layouts))
+            # Triton passes a tensor map's sizes and strides after it.
+            values += [tensor_map.value, *map(ctypes.c_int32, (value.rows, value.columns))]
+            values += map(ctypes.c_int64, (value.columns, 1))
+            setters.append((value.tensor, tensor_map.point_at))
+        elif isinstance(value, str):
+            values.append(ctypes.c_void_p())
+            setters.append((value, partial(setattr, values[-1], "value")))
+        else:
+            values.append(_INTEGERS[parameter.type](value))
+    values += [ctypes.c_void_p() for _ in range(_SCRATCH_POINTERS)]
+    # The driver is not told the arguments' sizes, so it would read a mismatch as garbage.
+    if (widths := tuple(map(ctypes.sizeof, values))) != code_object.argument_bytes:
+        raise CannotRun(f"it takes arguments of {code_object.argument_bytes} bytes, not {widths}")
+    return values, setters
 
 
 class EventTimer:
-    """Queues launches between two events, behind a kernel that spins while the host catches up.
+    """Times launches between two device events, excluding the host's overhead.
 
-    Queueing the next sample while this one runs saves nothing, and doubles the bias.
+    A delay kernel holds the stream while the host queues the launches. Queueing the next sample
+    while one runs would save nothing, and doubles the bias.
     """
 
     def __init__(
@@ -215,42 +214,42 @@ class EventTimer:
         driver: Driver,
         launcher: KernelLauncher,
         memory: DeviceMemory,
-        meanwhile: Callable[[], None],
+        while_waiting: Callable[[], None],
     ) -> None:
-        self._meanwhile = meanwhile  # what the host does while the device runs a sample
+        self._while_waiting = while_waiting  # host work to do while the device runs a sample
         self._driver, self._launcher, self._memory = driver, launcher, memory
         self._start, self._stop = driver.event(), driver.event()
-        self._spinners: dict[int, Kernel] = {}
+        self._delays: dict[int, Kernel] = {}
         self._host_us: WeakKeyDictionary[Kernel, float] = WeakKeyDictionary()
-        self._turns_per_us = max(self._spin_rate() for _ in range(5))
+        self._iterations_per_us = max(self._spin_rate() for _ in range(5))
 
-    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
+    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
         host_us = self._host_us.get(kernel, _DEFAULT_HOST_US)
         for attempt in range(_MAX_ATTEMPTS):
-            launches = draw()
+            launches = operands()
             head_start_us = (_MARGIN * host_us * len(launches) + _EVENTS_US) * 2**attempt
-            steps = math.ceil(math.log(1 + self._turns_per_us * head_start_us, _SPIN_STEP))
-            self._spin(round(_SPIN_STEP**steps))
+            exponent = math.ceil(math.log(1 + self._iterations_per_us * head_start_us, _SPIN_STEP))
+            self._spin(round(_SPIN_STEP**exponent))
             self._driver.record(self._start)
             began = time.perf_counter()
             for addresses in launches:
                 kernel.launch(addresses)
             queueing_us = 1e6 * (time.perf_counter() - began)
             self._driver.record(self._stop)
-            # Had the device reached the first event by now, it might have waited for the host.
-            ahead = not self._driver.reached(self._start)
+            # If the first event has already passed, the device may have waited for the host.
+            host_was_ahead = not self._driver.is_complete(self._start)
             if len(launches) > 1:
-                self._meanwhile()
+                self._while_waiting()
             elapsed_us = self._driver.elapsed_us(self._start, self._stop)
-            if ahead:
+            if host_was_ahead:
                 self._host_us[kernel] = queueing_us / len(launches)
                 return elapsed_us / len(launches)
         raise CannotRun("its launches cannot be queued ahead of the device, so it cannot be timed")
 
-    def _spin(self, turns: int) -> None:
-        if turns not in self._spinners:
-            self._spinners[turns] = self._launcher.prepare([delay(turns)])
-        self._spinners[turns].launch({"sink": self._memory.buffer("sink", 4)})
+    def _spin(self, iterations: int) -> None:
+        if iterations not in self._delays:
+            self._delays[iterations] = self._launcher.prepare([delay(iterations)])
+        self._delays[iterations].launch({"sink": self._memory.buffer("sink", 4)})
 
     def _spin_rate(self) -> float:
         self._driver.record(self._start)

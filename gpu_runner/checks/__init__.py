@@ -1,11 +1,11 @@
-"""Compares an output with its reference where the output lies: on the host, or on a GPU."""
+"""Compares a kernel's output with its reference, on the host or on the GPU that holds it."""
 
 from typing import Protocol
 
 
 class OutputCheck(Protocol):
     def write_inputs(self) -> None:
-        """Write any input that the random operands do not already supply."""
+        """Write the inputs, if the check needs others than the random operands."""
 
     def error(self) -> float:
-        """The worst error, as a share of the largest value. Not finite if an output is not."""
+        """Return the worst error relative to the largest value. Not finite if any output is not."""

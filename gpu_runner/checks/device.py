@@ -1,4 +1,4 @@
-"""Checks of outputs on a GPU. Every element is compared there, and only maxima come back."""
+"""Checks outputs on a GPU. Every element is compared there, and only the maxima are read back."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,17 +10,17 @@ from tilewright.gpu_runner.kernels.launches import BuildSpec, Launch
 from tilewright.gpu_runner.kernels.triton import check_products, check_transforms
 from tilewright.gpu_runner.operands.memory import DeviceMemory
 from tilewright.gpu_runner.references import Reference
+from tilewright.gpu_runner.references.fft import Separable, TransformReference
 from tilewright.gpu_runner.references.products import ProductReference
-from tilewright.gpu_runner.references.separable import Separable, TransformReference
 
 Prepare = Callable[[Sequence[Launch]], Kernel]
 
 _SPOT_CHECKS = 6  # besides the corners
-_SPOT_CHECK_TERMS = 1 << 19  # in all of them together, or a long sum would cost the host seconds
+_SPOT_CHECK_TERMS = 1 << 19  # in total, or a long K would take the host seconds
 
 
 def check_bytes(reference: Reference) -> int:
-    """The memory for the expected output and for the tables that lead to it."""
+    """Return the memory needed for the expected output and its lookup tables."""
     if isinstance(reference, TransformReference):
         return 0
     lookups = sum(product.shape.n + product.shape.k for product in reference.products)
@@ -44,10 +44,10 @@ def device_check(
 def _run_comparison(
     compare: Kernel, groups: int, addresses: Addresses, memory: DeviceMemory
 ) -> list[float]:
-    """The worst error and the largest expected value, over the comparison's workgroups."""
+    """Return the worst error and the largest expected value, over all workgroups."""
     maxima = memory.buffer("maxima", 8 * groups)
     compare.launch({**addresses, "maxima": maxima})
-    return [float(each) for each in memory.read(maxima, 2 * groups, "fp32").reshape(-1, 2).max(0)]
+    return [float(value) for value in memory.read(maxima, 2 * groups, "fp32").reshape(-1, 2).max(0)]
 
 
 class _ProductCheck:
@@ -71,19 +71,21 @@ class _ProductCheck:
         self._compare, self._groups = prepare([comparison]), comparison.groups
 
     def _verify_expected(self) -> None:
-        """The device works out the answer, so the host checks its corners and a few others."""
+        """Recompute a few of the device's expected values on the host, to check the check."""
         count = self._reference.c.elements
         spots = min(_SPOT_CHECKS, _SPOT_CHECK_TERMS // self._reference.depth)
         others = np.random.default_rng(count).integers(count, size=spots)
-        # All before the first read, which waits for the device.
+        # Compute them all before the first read, which waits for the device.
         answers = {i: self._reference.element(i) for i in {0, count - 1, *others.tolist()}}
-        for index, right in answers.items():
+        for index, expected in answers.items():
             found = float(self._memory.read(self._addresses["expected"] + 4 * index, 1, "fp32")[0])
-            if not self._reference.relative(abs(found - right), abs(right)) <= 1e-5:
-                raise ArithmeticError(f"the device's reference gives {found}, the host's {right}")
+            if not self._reference.relative(abs(found - expected), abs(expected)) <= 1e-5:
+                raise ArithmeticError(
+                    f"the device's reference gives {found}, the host's {expected}"
+                )
 
     def write_inputs(self) -> None:
-        """The random operands are the input."""
+        """Do nothing: the random operands are the input."""
 
     def error(self) -> float:
         worst, largest = _run_comparison(self._compare, self._groups, self._addresses, self._memory)

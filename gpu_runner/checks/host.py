@@ -1,4 +1,4 @@
-"""Checks of outputs in the host's memory, with NumPy."""
+"""Checks outputs in host memory, with NumPy."""
 
 import numpy as np
 
@@ -7,14 +7,14 @@ from tilewright.gpu_runner.kernel import Addresses
 from tilewright.gpu_runner.operands.encodings import size_of
 from tilewright.gpu_runner.operands.memory import DeviceMemory, fft_view
 from tilewright.gpu_runner.references import Reference
+from tilewright.gpu_runner.references.fft import TransformReference
 from tilewright.gpu_runner.references.products import ProductReference
-from tilewright.gpu_runner.references.separable import TransformReference
 
 
 def check_bytes(reference: Reference) -> int:
-    """About the most memory that a check holds: offsets and float64 values of every operand."""
+    """Estimate a check's peak memory: offsets and float64 values of every operand."""
     if isinstance(reference, TransformReference):
-        return 32 * max(each.size // size_of(each.encoding) for each in reference.tensors)
+        return 32 * max(tensor.size // size_of(tensor.encoding) for tensor in reference.tensors)
     shapes = (product.shape for product in reference.products)
     return 32 * sum(batch * (m * k + k * n + m * n) for m, n, k, batch in shapes)
 
@@ -30,11 +30,11 @@ class _ProductCheck:
         self, reference: ProductReference, addresses: Addresses, memory: DeviceMemory
     ) -> None:
         self._reference, self._addresses, self._memory = reference, addresses, memory
-        self._expected = reference.whole()
+        self._expected = reference.to_array()
         self._largest = float(np.abs(self._expected).max())
 
     def write_inputs(self) -> None:
-        """The random operands are the input."""
+        """Do nothing: the random operands are the input."""
 
     def error(self) -> float:
         c = self._reference.c
@@ -50,8 +50,8 @@ class _TransformCheck:
         self._output = fft_view(addresses[result.name], self._expected.side, result.encoding)
 
     def write_inputs(self) -> None:
-        self._input[...] = self._given.whole()
+        self._input[...] = self._given.to_array()
 
     def error(self) -> float:
-        expected = self._expected.whole()
+        expected = self._expected.to_array()
         return float(np.abs(self._output - expected).max() / np.abs(expected).max())

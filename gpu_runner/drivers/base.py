@@ -1,4 +1,4 @@
-"""What the GPU back end needs from a vendor's runtime."""
+"""The interface that the GPU back end needs from a vendor's runtime."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,11 +12,11 @@ Dim3 = tuple[int, int, int]  # of a grid or a block: x, y and z
 
 
 class DriverError(Exception):
-    """A call failed. The context may be spoiled, so the process must not go on."""
+    """A driver call failed. The context may be corrupt, so the process must exit."""
 
 
 def unwrap(result: tuple[Any, ...]) -> Any:
-    """The outputs of a call that returns (status, *outputs), as both vendors' bindings do."""
+    """Check the (status, *outputs) that both vendors' bindings return, and return the outputs."""
     status, *outputs = result
     if int(status):
         name = status.name.lower().replace("_", "")
@@ -39,14 +39,14 @@ class GpuProperties:
 
 
 class Driver(RawMemory, Protocol):
-    """The first visible GPU, and one stream on it. All work is done in the order of the calls."""
+    """The first visible GPU, and one stream on it. Work runs in the order of the calls."""
 
     backend: str
     gpu: GpuProperties
     stream: int
     libraries: list[VendorLibrary]
 
-    def load(self, binary: CodeObject) -> Any: ...
+    def load(self, code_object: CodeObject) -> Any: ...
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...
     def max_workgroups(self, threads: int) -> int: ...
     def launch(
@@ -58,6 +58,6 @@ class Driver(RawMemory, Protocol):
 
     def event(self) -> Any: ...
     def record(self, event: Any) -> None: ...
-    def reached(self, event: Any) -> bool: ...
+    def is_complete(self, event: Any) -> bool: ...
     def elapsed_us(self, start: Any, stop: Any) -> float:
-        """Wait for `stop`, then give the time between the two."""
+        """Wait for `stop`, then return the time between the two events."""

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through cuda-bindings."""
+"""The driver for NVIDIA GPUs, through cuda-bindings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,8 +42,8 @@ class CudaDriver:
             unwrap(cu.cuCtxSetCurrent(unwrap(cu.cuDevicePrimaryCtxRetain(device))))
 
         def attribute(name: str) -> int:
-            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(unwrap(cu.cuDeviceGetAttribute(which, device)))
+            key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(unwrap(cu.cuDeviceGetAttribute(key, device)))
 
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         version = unwrap(cu.cuDriverGetVersion())
@@ -85,11 +85,12 @@ class CudaDriver:
     def synchronize(self) -> None:
         unwrap(cu.cuStreamSynchronize(self._stream))
 
-    def load(self, binary: CodeObject) -> Any:
-        module = unwrap(cu.cuModuleLoadData(binary.code))
-        function = unwrap(cu.cuModuleGetFunction(module, binary.name.encode()))
+    def load(self, code_object: CodeObject) -> Any:
+        module = unwrap(cu.cuModuleLoadData(code_object.code))
+        function = unwrap(cu.cuModuleGetFunction(module, code_object.name.encode()))
+        # Dynamic shared memory is limited to 48 KB unless the limit is raised.
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        unwrap(cu.cuFuncSetAttribute(function, limit, binary.shared_bytes))  # 48 KB unless raised
+        unwrap(cu.cuFuncSetAttribute(function, limit, code_object.shared_bytes))
         return function
 
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int:
@@ -119,7 +120,7 @@ class CudaDriver:
     def record(self, event: Any) -> None:
         unwrap(cu.cuEventRecord(event, self._stream))
 
-    def reached(self, event: Any) -> bool:
+    def is_complete(self, event: Any) -> bool:
         result = cu.cuEventQuery(event)
         if result[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
             return False

@@ -1,4 +1,4 @@
-"""AMD GPUs, through hip-python 6.4 to 10."""
+"""The driver for AMD GPUs, through hip-python 6.4 to 10."""
 
 import os
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def _c_string(value: str | bytes) -> str:
 
 @contextmanager
 def _runtime_initialised() -> Iterator[int]:
-    """Yields how many GPUs are visible."""
+    """Yield the number of visible GPUs, and explain any failure to start the runtime."""
     try:
         yield unwrap(hip.hipGetDeviceCount())
     except RuntimeError as error:
@@ -45,8 +45,8 @@ def _runtime_initialised() -> Iterator[int]:
 
 def identities() -> list[str]:
     with _runtime_initialised() as count:
-        ids = (unwrap(hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, each)) for each in range(count))
-        return [_c_string(str(each)) for each in ids]
+        bus_ids = (unwrap(hip.hipDeviceGetPCIBusId(_BUS_ID_BYTES, i)) for i in range(count))
+        return [_c_string(str(bus_id)) for bus_id in bus_ids]
 
 
 class HipDriver:
@@ -102,10 +102,10 @@ class HipDriver:
     def synchronize(self) -> None:
         unwrap(hip.hipStreamSynchronize(self._stream))
 
-    def load(self, binary: CodeObject) -> Any:
-        module = unwrap(hip.hipModuleLoadData(binary.code))
-        self._modules.append((module, binary))  # the runtime may read the code at first launch
-        return unwrap(hip.hipModuleGetFunction(module, binary.name.encode()))
+    def load(self, code_object: CodeObject) -> Any:
+        module = unwrap(hip.hipModuleLoadData(code_object.code))
+        self._modules.append((module, code_object))  # the runtime may not read it until a launch
+        return unwrap(hip.hipModuleGetFunction(module, code_object.name.encode()))
 
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int:
         query = hip.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
@@ -137,7 +137,7 @@ class HipDriver:
     def record(self, event: Any) -> None:
         unwrap(hip.hipEventRecord(event, self._stream))
 
-    def reached(self, event: Any) -> bool:
+    def is_complete(self, event: Any) -> bool:
         result = hip.hipEventQuery(event)
         if result[0] == hip.hipError_t.hipErrorNotReady:
             return False

@@ -1,6 +1,6 @@
-"""What only NVIDIA's sm_90 and later have: tensor maps, and launches that start early.
+"""Features of NVIDIA's sm_90 and later: TMA tensor maps, and programmatic dependent launches.
 
-These go through ctypes, which takes a fraction of the time that cuda-bindings' structures do.
+They are called through ctypes, which is several times faster than cuda-bindings' structures.
 """
 
 import ctypes
@@ -41,12 +41,12 @@ def _check(status: int, call: str) -> None:
 
 
 class TensorMap:
-    """A row-major matrix of 16-bit elements, as the copy engine takes it. Point it before use."""
+    """A TMA descriptor of a row-major matrix of 16-bit elements. Call `point_at` before use."""
 
     def __init__(self, rows: int, columns: int, layout: Sequence[int]) -> None:
         swizzle, box_rows, box_columns = layout
-        self._room = (ctypes.c_char * (2 * _MAP_BYTES))()
-        start = ctypes.addressof(self._room)
+        self._buffer = (ctypes.c_char * (2 * _MAP_BYTES))()
+        start = ctypes.addressof(self._buffer)
         self.value = (ctypes.c_char * _MAP_BYTES).from_address(start + -start % _MAP_BYTES)
         status = _libcuda().cuTensorMapEncodeTiled(
             *(self.value, _UINT16, 2, c_void_p(_ANY_ADDRESS)),
@@ -64,7 +64,10 @@ class TensorMap:
 def early_launch(
     function: int, groups: int, threads: int, shared_bytes: int, stream: int, arguments: int
 ) -> Callable[[], None]:
-    """Queues a kernel that may start before the one ahead ends, and itself waits for that one."""
+    """Return a function that queues a kernel which may start before the previous one ends.
+
+    The kernel must itself wait for the previous one before it reads that kernel's output.
+    """
     attributes = ctypes.addressof(_MAY_START_EARLY)
     config = _LaunchConfig((groups, 1, 1), (threads, 1, 1), shared_bytes, stream, attributes, 1)
     call = ctypes.byref(config), c_void_p(function), c_void_p(arguments), None

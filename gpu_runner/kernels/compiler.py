@@ -1,4 +1,4 @@
-"""Compiles Triton kernels ahead of time, with no device, through a cache on disk."""
+"""Compiles Triton kernels ahead of time, with no device, and caches the code on disk."""
 
 import importlib
 import json
@@ -23,61 +23,25 @@ from tilewright.gpu_runner.operands.encodings import encoding_on
 from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
 from tilewright.gpu_runner.timeouts import Timeouts
 
-# MERGED: What a compiled kernel says of itself.
-
-
-def is_rdna(arch: str) -> bool:
-    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
-
-
-def hsaco_metadata(code: bytes, name: str | None = None) -> dict[str, Any]:
-    """A kernel's entry in an AMD code object's metadata note: the named one, or the first."""
-    import msgpack
-
-    owner = code.index(b"AMDGPU\0\0")
-    (size,) = struct.unpack_from("<I", code, owner - 8)
-    kernels: list[dict[str, Any]] = msgpack.unpackb(code[owner + 8 :][:size])["amdhsa.kernels"]
-    return next(kernel for kernel in kernels if name in (None, kernel[".name"]))
-
-
-def hsaco_argument_bytes(code: bytes, name: str | None = None) -> tuple[int, ...]:
-    """The width of each argument that the caller passes. The runtime fills the hidden ones."""
-    arguments = hsaco_metadata(code, name).get(".args", [])
-    return tuple(
-        each[".size"] for each in arguments if not each[".value_kind"].startswith("hidden")
-    )
-
-
-def ptx_argument_bytes(ptx: str) -> tuple[int, ...]:
-    signature = ptx.partition(".entry")[2].partition(")")[0]
-    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", signature)
-    return tuple(int(bits) // 8 * int(count or 1) for bits, count in found)
-
-
-def matrix_instructions(assembly: str) -> tuple[str, ...]:
-    """The matrix-unit instructions in AMD assembly or PTX."""
-    pattern = r"\b(v_mfma_\w+|v_wmma_\w+|wgmma\.mma_async|mma\.sync|tcgen05\.mma)\b"
-    return tuple(sorted(set(re.findall(pattern, assembly))))
-
-
 J = TypeVar("J", bound=BuildJob)
-
 _MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
 
 
 class BuildError(CannotRun):
-    """The compiler refused the source."""
+    """The compiler rejected the source."""
 
 
 @dataclass(frozen=True)
 class CodeObject:
+    """A compiled kernel, an hsaco or a cubin, with what is needed to launch it."""
+
     name: str
     threads: int
     shared_bytes: int
     argument_bytes: tuple[int, ...]
     matrix_instructions: tuple[str, ...]
     code: bytes
-    tensor_maps: Sequence[Sequence[int]] = ()  # for each descriptor: its swizzle and its box
+    tensor_maps: Sequence[Sequence[int]] = ()  # each descriptor's swizzle and box shape
 
 
 @cache
@@ -89,8 +53,10 @@ def compiler_version() -> str:
 
 @cache
 def build_id(spec: BuildSpec, arch: str) -> str:
+    """Return a build's cache key, which covers everything that its code depends on."""
     source = source_hash(f"triton.{spec.module}"), source_hash("compiler")
-    return stable_hash(astuple(spec), arch, source, compiler_version())
+    types = [triton_type(parameter, arch) for parameter in spec.parameters]
+    return stable_hash(astuple(spec), types, arch, source, compiler_version())
 
 
 def _cache_path(key: str, arch: str) -> Path:
@@ -102,16 +68,19 @@ def is_cached(key: str, arch: str) -> bool:
 
 
 def cached_code_object(key: str, arch: str, make: Callable[[], CodeObject]) -> CodeObject:
-    """The code object under `key`, made if need be. An entry is one line of JSON, then the code."""
+    """Return the code object cached under `key`, calling `make` if there is none.
+
+    A cache entry is one line of JSON followed by the code.
+    """
     path = _cache_path(key, arch)
     if not path.exists():
-        facts = asdict(make())
-        code = facts.pop("code")
+        metadata = asdict(make())
+        code = metadata.pop("code")
         with atomic_write(path) as scratch:
-            scratch.write_bytes(json.dumps(facts).encode() + b"\n" + code)
+            scratch.write_bytes(json.dumps(metadata).encode() + b"\n" + code)
     line, _, code = path.read_bytes().partition(b"\n")
-    facts = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(line).items()}
-    return CodeObject(code=code, **facts)
+    metadata = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(line).items()}
+    return CodeObject(code=code, **metadata)
 
 
 def build_kernel(spec: BuildSpec, arch: str) -> CodeObject:
@@ -120,7 +89,7 @@ def build_kernel(spec: BuildSpec, arch: str) -> CodeObject:
 
 @dataclass(frozen=True)
 class Compilation:
-    """A job for the pool of compilers."""
+    """A job for the compile pool: one build for one architecture."""
 
     spec: BuildSpec
     arch: str
@@ -133,7 +102,7 @@ class Compilation:
 
 
 def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
-    """Fill the cache, on every core. Returns why each build that failed did."""
+    """Run the jobs that are not cached, on every core. Return the reason for each failure."""
     missing = [job for job in jobs if not job.is_built()]
     if not missing:
         return {}
@@ -145,13 +114,13 @@ def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
         for future in as_completed(futures):
             future.result()
             progress.advance()
-    return {job: failure.reason for one, job in futures.items() if (failure := one.result())}
+    return {job: failure.reason for future, job in futures.items() if (failure := future.result())}
 
 
 def _compile(spec: BuildSpec, arch: str) -> CodeObject:
     module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{spec.module}")
     constants = dict(spec.constants)
-    signature = {each.name: triton_type(each, arch) for each in spec.parameters}
+    signature = {parameter.name: triton_type(parameter, arch) for parameter in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")
     hints = _argument_hints(spec, arch.startswith("gfx"))
     function = getattr(module, spec.function)
@@ -177,14 +146,14 @@ def compile_triton(
     else:
         target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
     source = ASTSource(function, dict(signature), dict(constants), dict(hints))
-    # Triton's own cache would keep every intermediate form as well: ten times the code.
+    # Triton's own cache would also keep every intermediate form, at ten times the size.
     with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
         triton.knobs.cache.dir = scratch
         try:
             kernel = triton.compile(source, target=target, options=dict(options))
         except (OSError, MemoryError):
             raise
-        except Exception as error:  # each stage of the compiler raises a type of its own
+        except Exception as error:  # each compiler stage raises a different type
             raise BuildError((str(error).strip() or repr(error)).splitlines()[-1]) from error
     if getattr(kernel.metadata, "global_scratch_size", 0):
         raise BuildError("it needs global scratch memory, as descriptors made on the device do")
@@ -198,14 +167,14 @@ def compile_triton(
         matrix_instructions=matrix_instructions(assembly),
         code=code,
         tensor_maps=[
-            (each["swizzle"], *each["block_size"])
-            for each in getattr(kernel.metadata, "tensordesc_meta", None) or ()
+            (descriptor["swizzle"], *descriptor["block_size"])
+            for descriptor in getattr(kernel.metadata, "tensordesc_meta", None) or ()
         ],
     )
 
 
 def triton_type(parameter: KernelParameter, arch: str) -> str:
-    """A build serves every architecture, so only here does fp8 get its encoding."""
+    """Return a parameter's Triton type. An fp8 type gets the architecture's encoding here."""
     minifloat = _MINIFLOATS.get(encoding_on(arch, parameter.type.removeprefix("*")))
     return f"*{minifloat}" if minifloat else parameter.type
 
@@ -216,3 +185,39 @@ def _argument_hints(spec: BuildSpec, on_amd: bool) -> dict[tuple[int], list[list
         + [["tt.pointer_range", 32]] * (parameter.small and on_amd)
         for position, parameter in enumerate(spec.parameters)
     }
+
+
+def is_rdna(arch: str) -> bool:
+    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
+
+
+def hsaco_metadata(code: bytes, name: str | None = None) -> dict[str, Any]:
+    """Return a kernel's metadata in an AMD code object: the named kernel's, or the first's."""
+    import msgpack
+
+    owner = code.index(b"AMDGPU\0\0")
+    (size,) = struct.unpack_from("<I", code, owner - 8)
+    kernels: list[dict[str, Any]] = msgpack.unpackb(code[owner + 8 :][:size])["amdhsa.kernels"]
+    return next(kernel for kernel in kernels if name in (None, kernel[".name"]))
+
+
+def hsaco_argument_bytes(code: bytes, name: str | None = None) -> tuple[int, ...]:
+    """Return the size of each argument that the caller passes. The runtime fills hidden ones."""
+    arguments = hsaco_metadata(code, name).get(".args", [])
+    return tuple(
+        argument[".size"]
+        for argument in arguments
+        if not argument[".value_kind"].startswith("hidden")
+    )
+
+
+def ptx_argument_bytes(ptx: str) -> tuple[int, ...]:
+    signature = ptx.partition(".entry")[2].partition(")")[0]
+    found = re.findall(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?", signature)
+    return tuple(int(bits) // 8 * int(count or 1) for bits, count in found)
+
+
+def matrix_instructions(assembly: str) -> tuple[str, ...]:
+    """Return the matrix instructions that occur in AMD assembly or PTX."""
+    pattern = r"\b(v_mfma_\w+|v_wmma_\w+|wgmma\.mma_async|mma\.sync|tcgen05\.mma)\b"
+    return tuple(sorted(set(re.findall(pattern, assembly))))

@@ -1,4 +1,4 @@
-"""Builds and launches of Triton kernels, as plain data."""
+"""Describes builds and launches of Triton kernels as plain data."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class DescriptorMatrix(NamedTuple):
     columns: int
 
 
-ArgumentValue = int | str | DescriptorMatrix  # a string names a tensor, whose address comes later
+ArgumentValue = int | str | DescriptorMatrix  # a string names a tensor, by its address at launch
 
 
 class KernelArgument(NamedTuple):
@@ -39,21 +39,23 @@ class KernelArgument(NamedTuple):
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """All that one code object depends on, besides its source, compiler and architecture."""
+    """Everything that a code object depends on, except its source, compiler and architecture."""
 
     module: str  # within `triton/`
     function: str
     parameters: tuple[KernelParameter, ...]
     constants: tuple[tuple[str, int], ...] = ()
-    options: tuple[tuple[str, AxisValue], ...] = ()  # the compiler's
+    options: tuple[tuple[str, AxisValue], ...] = ()  # compiler options
 
 
 class Launch(NamedTuple):
+    """One launch of a build, on a one-dimensional grid of `groups` workgroups."""
+
     build: BuildSpec
     groups: int
     arguments: tuple[ArgumentValue, ...]
-    persistent: bool = False  # it does all the work with no more groups than the device holds
-    early: bool = False  # it may start before the launch ahead of it ends
+    persistent: bool = False  # the grid is capped at what the device can keep resident
+    early: bool = False  # it may start before the previous launch ends
 
     @classmethod
     def of(
@@ -64,15 +66,19 @@ class Launch(NamedTuple):
         constants: Mapping[str, int],
         config: Config,
     ) -> Self:
-        """A launch of a `triton.jit` function, whose signature gives the order of arguments.
+        """Describe a launch of a `triton.jit` function, with the arguments in any order.
 
-        Those axes of `config` that are the compiler's business become its options.
+        Axes of `config` such as `warps` and `stages` become compiler options.
         """
-        ordered = sorted(arguments, key=lambda each: kernel.arg_names.index(each.parameter.name))
+        ordered = sorted(
+            arguments, key=lambda argument: kernel.arg_names.index(argument.parameter.name)
+        )
         parameters, values = zip(*ordered, strict=True)
         module, name = kernel.fn.__module__.partition(".triton.")[2], kernel.fn.__name__
         options = tuple(
-            (_COMPILER_OPTIONS[axis], x) for axis, x in config.items if axis in _COMPILER_OPTIONS
+            (_COMPILER_OPTIONS[axis], value)
+            for axis, value in config.items
+            if axis in _COMPILER_OPTIONS
         )
         build = BuildSpec(module, name, parameters, tuple(constants.items()), options)
         return cls(build, groups, values)
@@ -86,7 +92,7 @@ class LaunchSequence(NamedTuple):
 
 
 def unpipelined(warps: int) -> Config:
-    """How a kernel with nothing to tune is compiled."""
+    """Return the compiler options for a kernel with nothing to tune."""
     return Config((("stages", 1), ("warps", warps)))
 
 

@@ -1,6 +1,6 @@
-"""The order of preshuffled weights: panels of columns, each a run of small blocks along K.
+"""The layout of preshuffled weights: panels of columns, each a sequence of small blocks along K.
 
-A tile of B is then a few long runs of memory, whatever k is.
+A tile of B is then a few long contiguous runs of memory, whatever k is.
 """
 
 from typing import Any
@@ -12,12 +12,12 @@ BLOCK_COLUMNS, BLOCK_TERMS = 16, 32
 
 
 def packed_sizes(k: int, n: int) -> tuple[int, int]:
-    """k and n, rounded up to whole blocks."""
+    """Return k and n, rounded up to whole blocks."""
     return k + -k % BLOCK_TERMS, n + -n % BLOCK_COLUMNS
 
 
 def pack(weights: NDArray[Any]) -> NDArray[Any]:
-    """B[k, n] as the kernels take it: [panel, block, column, term]. Margins are never read."""
+    """Rearrange B[k, n] as [panel, block, column, k in block]. The padding is never read."""
     k, n = weights.shape
     depth, width = packed_sizes(k, n)
     padded = np.pad(weights, [(0, depth - k), (0, width - n)])

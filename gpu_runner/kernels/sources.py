@@ -7,7 +7,6 @@ therefore be renamed or moved, and imports rewritten, but binding a name to othe
 
 import ast
 import hashlib
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -107,7 +106,7 @@ class _SourceSet:
     def _resolve(
         self, target: str, attributes: list[str], seen: tuple[str, ...] = ()
     ) -> Iterator[tuple[str, list[str]]]:
-        """Yield the module that holds `target.attributes`, or "" if none does, and its name there."""
+        """Yield the module that defines `target.attributes`, or "", and its name within that."""
         module, names = ".".join((target, *attributes)), list[str]()
         while module and module not in self.paths:
             module, _, name = module.rpartition(".")
@@ -171,8 +170,12 @@ def _has_no_effect(node: object) -> bool:
 
 
 def _string_parts(string: ast.JoinedStr) -> list[object]:
-    """Return an f-string's fields and the text between them, which each version cuts its own way."""
+    """Return an f-string's fields and the text between them, which versions split differently."""
     parts: list[object] = []
-    for is_text, nodes in itertools.groupby(string.values, lambda n: isinstance(n, ast.Constant)):
-        parts += ["".join(vars(node)["value"] for node in nodes)] if is_text else nodes
+    for node in string.values:
+        part = node.value if isinstance(node, ast.Constant) else node
+        if isinstance(part, str) and parts and isinstance(parts[-1], str):
+            parts[-1] += part
+        else:
+            parts.append(part)
     return [part for part in parts if part != ""]

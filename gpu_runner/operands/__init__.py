@@ -1,1 +1,1 @@
-"""Random operands, and their rotation through more memory than any cache holds."""
+"""Random operands, rotated through more memory than any cache holds."""

@@ -1,4 +1,4 @@
-"""Numbers as the bits of each dtype, the ones that NumPy lacks included."""
+"""Converts numbers to and from the bits of each dtype, including those that NumPy lacks."""
 
 from functools import cache
 from typing import Any
@@ -25,7 +25,7 @@ UNIT_ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 2.
 
 
 def encoding_on(arch: str, dtype: str) -> str:
-    """The form of `dtype` that an architecture's matrix units take."""
+    """Return the encoding of `dtype` that an architecture's matrix units use."""
     return f"{dtype}_fnuz" if arch == "gfx942" and dtype in ("fp8", "bf8") else dtype
 
 
@@ -34,9 +34,9 @@ def size_of(encoding: str) -> int:
 
 
 def encode(values: Floats, encoding: str) -> NDArray[Any]:
-    """Round to the nearest. An 8-bit float must be within its type's finite range.
+    """Round to the nearest value of an encoding. For 8-bit floats the values must be in range.
 
-    Operands are drawn from (-1, 1), so for an integer type that range is stretched to 8 bits.
+    Operands are drawn from (-1, 1), so for an integer type they are first scaled to 8 bits.
     """
     if encoding.startswith("int"):
         values = np.rint(127 * values)
@@ -62,7 +62,7 @@ def decode(raw: NDArray[Any], encoding: str) -> Floats:
 
 @cache
 def _magnitudes(encoding: str) -> Floats:
-    """The value of each code with a clear sign bit. No operand holds an infinity or a NaN."""
+    """Return the value of each code whose sign bit is clear. Operands hold no infinity or NaN."""
     bits, bias = _MINIFLOATS[encoding]
     exponent, mantissa = np.divmod(np.arange(128), 1 << bits)
     values: Floats = ((exponent > 0) + mantissa / 2**bits) * 2.0 ** (np.maximum(exponent, 1) - bias)

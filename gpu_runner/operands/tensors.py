@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from tilewright.gpu_runner.operands.encodings import Floats, Ints, decode, encode, size_of
 
-# An input repeats one random pattern, so the host knows any element without reading the device.
-# Its length is prime: no row or tile of an operand lines up with a repeat.
+# An input repeats one random pattern, so the host knows any element without reading the device. The
+# period is prime, so no row or tile of an operand lines up with it.
 PERIOD = 1_048_573
 VARIANCE = 1 / 3  # of the pattern, which is uniform on (-1, 1)
-POISON = 0xFF  # bytes of this are NaN in every dtype of an output
+POISON = 0xFF  # a value made of these bytes is NaN in every output dtype
 
 
 class Access(Enum):
@@ -37,7 +37,7 @@ class Tensor(NamedTuple):
         return _pattern(self.name, self.encoding)
 
     def values_at(self, offsets: Ints) -> Floats:
-        """Elements of an input that lies at the start of its pool."""
+        """Return elements of an input that starts at the beginning of its pool."""
         repeats = self.elements > PERIOD
         values = _values(self.name, self.encoding)
         return values.take(offsets % PERIOD if repeats else offsets).astype(np.float64)
@@ -45,7 +45,7 @@ class Tensor(NamedTuple):
 
 @cache
 def _pattern(name: str, encoding: str) -> NDArray[Any]:
-    """Each input has its own, or a row of one could line up with a column of another."""
+    """Return an input's random values. Inputs differ, or a row of A could equal a column of B."""
     return encode(np.random.default_rng(list(name.encode())).uniform(-1, 1, PERIOD), encoding)
 
 

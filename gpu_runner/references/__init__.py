@@ -1,20 +1,27 @@
-"""What each op's tensors are, and what the right answer is. One file for each op.
+"""The tensors of each op, and the correct output to check a kernel against.
 
-An answer takes one of two forms, sums of products or a separable transform, and that is all that
-the back ends know of an op.
+A reference is either a set of matrix products or a separable transform. The back ends need to know
+nothing else about an op.
 """
 
-from importlib import import_module
+from collections.abc import Callable
+from typing import Any
 
 from tilewright.core.ops.base import Problem
-from tilewright.gpu_runner.references.products import ProductReference
-from tilewright.gpu_runner.references.separable import TransformReference
+from tilewright.gpu_runner.references import fft, matrix_ops, products
 
-Reference = ProductReference | TransformReference
+Reference = products.ProductReference | fft.TransformReference
+
+_REFERENCES: dict[str, Callable[[Any, str], Reference]] = {
+    "gemm": matrix_ops.gemm_reference,
+    "gemm_preshuffle": matrix_ops.gemm_preshuffle_reference,
+    "gemm_multi_d": matrix_ops.gemm_multi_d_reference,
+    "grouped_gemm": matrix_ops.grouped_gemm_reference,
+    "conv_bwd_weight": matrix_ops.conv_bwd_weight_reference,
+    "fft": fft.fft_reference,
+}
 
 
 def reference_for(problem: Problem, arch: str) -> Reference:
-    """Describes the problem with its output row-major, and allocates nothing large."""
-    module = import_module(f"{__name__}.{problem.op}")
-    reference: Reference = module.reference(problem.with_row_major_c(), arch)
-    return reference
+    """Return a problem's reference, with its output row-major. Nothing large is allocated."""
+    return _REFERENCES[problem.op](problem.with_row_major_c(), arch)

@@ -1,32 +1,74 @@
-"""The reference for `fft`: a signal whose spectrum follows from one short FFT for each axis."""
+"""The reference for FFTs of any size.
+
+The input is an outer product of one short table for each axis. So is its spectrum, which therefore
+takes only one short FFT for each axis to compute.
+"""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.core.families import ceil_div
-from tilewright.core.ops.fft import NO_EXTRAS, Fft
+from tilewright.core.ops.fft import NO_EXTRAS, Fft, FftOperand
 from tilewright.gpu_runner.kernel import CannotRun, Skipped
-from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, size_of
+from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Ints, size_of
 from tilewright.gpu_runner.operands.tensors import Access, Tensor
-from tilewright.gpu_runner.references.separable import (
-    Complexes,
-    Factor,
-    Separable,
-    TransformReference,
-)
 
 _MAX_TABLE_LENGTH = 1 << 16
 
+Complexes = NDArray[np.complex128]
 
-def reference(fft: Fft, arch: str) -> TransformReference:
+
+class Factor(NamedTuple):
+    """The values along one axis: element i is coarse[i // len(fine)] * fine[i % len(fine)]."""
+
+    coarse: Complexes
+    fine: Complexes
+
+
+class Separable(NamedTuple):
+    """An FFT operand whose values are the outer product of one factor for each axis."""
+
+    side: FftOperand
+    factors: Sequence[Factor]
+
+    def to_array(self) -> NDArray[np.inexact]:
+        lines = (
+            np.outer(*factor).ravel()[:length]
+            for factor, (length, _) in zip(self.factors, self.side.axes, strict=True)
+        )
+        values: Complexes = reduce(np.multiply.outer, lines)
+        return values if self.side.is_complex else values.real
+
+
+@dataclass(frozen=True)
+class TransformReference:
+    """A known input to write to `source`, and the output then expected in `result`."""
+
+    source: Tensor
+    result: Tensor  # the same tensor, for an in-place transform
+    tolerance: float
+    pair: Callable[[], tuple[Separable, Separable]]  # deferred: the problem may not fit
+    tables: Mapping[str, Ints] = field(default_factory=dict)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return list(dict.fromkeys((self.source, self.result)))
+
+
+def fft_reference(fft: Fft, arch: str) -> TransformReference:
     if reason := fft.why_invalid():
         raise Skipped(reason)
     if fft.extras != NO_EXTRAS:
-        asked = (name for name, value in fft.extras._asdict().items() if np.any(value))
-        raise CannotRun(f"the runner cannot time an FFT with {', '.join(asked)}")
+        options = (name for name, value in fft.extras._asdict().items() if np.any(value))
+        raise CannotRun(f"the runner cannot time an FFT with {', '.join(options)}")
     counts = [size // size_of(fft.dtype) for size in fft.buffer_bytes]
-    # A library may use its input as scratch even out of place, as c2r transforms do.
+    # A library may overwrite its input even out of place, as complex-to-real transforms do.
     source = Tensor("x", fft.dtype, counts[0], Access.CLOBBERED)
     result = source if fft.in_place else Tensor("c", fft.dtype, counts[1], Access.WRITTEN)
     # Rounding grows with the number of passes. Bluestein's algorithm makes three transforms.
@@ -35,31 +77,33 @@ def reference(fft: Fft, arch: str) -> TransformReference:
 
 
 def _input_and_output(fft: Fft) -> tuple[Separable, Separable]:
-    """The input and the output. Neither direction is normalised."""
+    """Return the input and the expected output. Neither direction is normalised."""
     rng = np.random.default_rng(fft.lengths)
     fine = min(fft.batch, _MAX_TABLE_LENGTH)
     weights = Factor(*(_random(rng, n, fft.real) for n in (ceil_div(fft.batch, fine), fine)))
     signal, spectrum = zip(*(_comb(rng, length, fft.real) for length in fft.lengths), strict=True)
     if not fft.inverse:
         return Separable(fft.input, (weights, *signal)), Separable(fft.output, (weights, *spectrum))
-    grown = Factor(weights.coarse * math.prod(fft.lengths), weights.fine)
-    return Separable(fft.input, (weights, *spectrum)), Separable(fft.output, (grown, *signal))
+    scaled_weights = Factor(weights.coarse * math.prod(fft.lengths), weights.fine)
+    return Separable(fft.input, (weights, *spectrum)), Separable(
+        fft.output, (scaled_weights, *signal)
+    )
 
 
 def _comb(rng: np.random.Generator, length: int, real: bool) -> tuple[Factor, Factor]:
-    """A line of random values at even intervals, and its transform. A short line has no gaps."""
+    """Return evenly spaced random impulses, and their transform. A short axis has no gaps."""
     divisors = np.arange(1, min(length, _MAX_TABLE_LENGTH) + 1)
-    teeth = int(divisors[length % divisors == 0][-1])
-    interval = length // teeth
-    values, shift = _random(rng, teeth, real), min(1, interval - 1)
+    impulses = int(divisors[length % divisors == 0][-1])
+    interval = length // impulses
+    values, shift = _random(rng, impulses, real), min(1, interval - 1)
     impulse = np.zeros(interval, np.complex128)
     impulse[shift] = 1
     coarse = np.exp(-2j * np.pi * shift * np.arange(interval) / interval)
-    fine = np.exp(-2j * np.pi * shift * np.arange(teeth) / length) * np.fft.fft(values)
+    fine = np.exp(-2j * np.pi * shift * np.arange(impulses) / length) * np.fft.fft(values)
     return Factor(values, impulse), Factor(coarse, fine)
 
 
 def _random(rng: np.random.Generator, count: int, real: bool) -> Complexes:
-    """None is near zero, where an error would hide."""
+    """Return random values. None is near zero, where an error would go unnoticed."""
     turns = rng.choice([-1, 1], count) if real else np.exp(2j * np.pi * rng.random(count))
     return np.asarray(rng.uniform(0.5, 1, count) * turns, np.complex128)

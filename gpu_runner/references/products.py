@@ -1,4 +1,7 @@
-"""Answers that are matrix products, in float64, and how close a kernel must come to them."""
+"""References that are matrix products, computed in float64, and their error tolerance.
+
+A "term" is an index along K.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +17,7 @@ from tilewright.gpu_runner.operands.tensors import VARIANCE, Access, Tensor
 
 
 class Lookup(NamedTuple):
-    """Offsets that are the sum of one part for the term and one for the column."""
+    """Offsets into B, each the sum of an offset for the term and an offset for the column."""
 
     terms: Ints
     columns: Ints
@@ -24,7 +27,7 @@ class Lookup(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """Where B's elements lie. With padding, one is zero unless `present` is 1 at its slot."""
+    """The offsets of B's elements. With padding, an element is 0 unless its slot is `present`."""
 
     offsets: Lookup
     slots: Lookup | None = None
@@ -33,12 +36,12 @@ class Gather(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """A batch of GEMMs with C row-major. A is strided; B may lie in any order."""
+    """A batch of GEMMs with row-major C. A is strided, and B may have any layout."""
 
     shape: Shape
     a_strides: tuple[int, int, int]  # of the batch, the rows and the terms
     b_batch_stride: int
-    find_b: Callable[[], Gather]  # deferred, since a problem may be too large to describe
+    find_b: Callable[[], Gather]  # deferred, since the tables of a huge problem may not fit
     origins: tuple[int, int, int] = (0, 0, 0)  # in A, B and C
 
     @cached_property
@@ -48,7 +51,7 @@ class Product:
 
 @dataclass(frozen=True)
 class ProductReference:
-    """The output for inputs at the start of their pools: the products, times each D in `d`."""
+    """The expected output for inputs at the start of their pools: the products, times each D."""
 
     a: Tensor
     b: Tensor
@@ -71,21 +74,21 @@ class ProductReference:
 
     @property
     def tolerance(self) -> float:
-        """The largest error allowed, as a share of the largest value.
+        """The largest error allowed, relative to the largest value.
 
-        Two roundings of the output, plus fp32 sums: random rounding grows with the root of k,
-        and matrix units, which truncate, add a bias for each 16 terms.
+        It allows for two roundings of the output, and for sums in fp32: random rounding grows with
+        the square root of k, and matrix units truncate, which adds a bias for every 16 terms.
         """
         sums = 8 * math.sqrt(self.depth) + self.depth / 16
         return 2 * UNIT_ROUNDOFF[self.c.encoding] + UNIT_ROUNDOFF["fp32"] * sums
 
     def relative(self, worst_error: float, largest_value: float) -> float:
-        # With few outputs the largest may be near zero by chance, so a typical one is the floor.
+        # With few outputs the largest may be near zero by chance, so a typical value is the floor.
         typical = VARIANCE * math.sqrt(self.depth * VARIANCE**self.d_tensors)
         return worst_error / max(largest_value, typical)
 
-    def whole(self) -> Floats:
-        """Every element of the output."""
+    def to_array(self) -> Floats:
+        """Compute every element of the output."""
         blocks = []
         for product in self.products:
             m, n, _, batch = product.shape
@@ -93,8 +96,10 @@ class ProductReference:
         return np.concatenate(blocks, axis=None) * self._factors(np.arange(self.c.elements))
 
     def element(self, index: int) -> float:
-        """One element of the output, for problems too large to work out on the host."""
-        product = next(each for each in reversed(self.products) if each.origins[2] <= index)
+        """Compute one element of the output, for problems too large to compute on the host."""
+        product = next(
+            candidate for candidate in reversed(self.products) if candidate.origins[2] <= index
+        )
         m, n, _, batch = product.shape
         position = np.unravel_index([index - product.origins[2]], (batch, m, n))
         return float((self._block(product, *position) * self._factors(np.array([index]))).item())
@@ -121,7 +126,7 @@ class ProductReference:
 def operand_tensors(
     variant: Variant, arch: str, a: int, b: int, c: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A, B and C, given how many elements each has."""
+    """Return the tensors A, B and C, given their numbers of elements."""
     encoding = encoding_on(arch, variant.dtype)
     output = Tensor("c", variant.out_dtype, c, Access.WRITTEN)
     return Tensor("a", encoding, a), Tensor("b", encoding, b), output

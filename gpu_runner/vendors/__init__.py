@@ -1,1 +1,1 @@
-"""The vendors' libraries, which are timed beside our kernels as `vendor_*` families."""
+"""The vendors' libraries, which are timed as the `vendor_*` families."""

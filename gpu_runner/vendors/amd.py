@@ -1,4 +1,4 @@
-"""hipBLAS, through hip-python."""
+"""hipBLAS and hipFFT, called through hip-python."""
 
 from ctypes import addressof
 from typing import Any
@@ -19,57 +19,6 @@ from tilewright.gpu_runner.vendors.base import (
     load_library,
 )
 
-# MERGED: hipFFT, through hip-python.
-
-
-class _Hipfft:
-    family = VENDOR_HIPFFT.name
-
-    def __init__(self, stream: Any, runtime: str) -> None:
-        from hip import hipfft  # a package of its own since hip-python 10
-
-        self._api, self._stream = hipfft, stream
-        self._plan: Any = None
-        self._call("Destroy", self._call("Create"))  # the library loads at its first call
-        self.version = f"hipfft-rocm-{runtime}"
-
-    def _call(self, name: str, *arguments: object) -> Any:
-        status, *outputs = getattr(self._api, f"hipfft{name}")(*arguments)
-        check_fft_status(int(status), "hipFFT")
-        return outputs[0] if outputs else None
-
-    def prepare(self, problem: Problem) -> Kernel:
-        call = FftCall.of(problem)
-        if self._plan is not None:
-            self._api.hipfftDestroy(self._plan)  # its status is an error if planning failed
-            self._plan = None
-        self._plan = plan = self._call("Create")
-        self._call("SetAutoAllocation", plan, 0)
-        sides = [
-            each
-            for lengths, stride, distance in (call.input, call.output)
-            for each in (addressof(lengths), stride, distance)
-        ]
-        workspace_bytes = self._call(
-            "MakePlanMany64",
-            *(plan, len(call.lengths), addressof(call.lengths), *sides),
-            *(getattr(self._api.hipfftType, f"HIPFFT_{call.kind}"), call.batch),
-        )
-        self._call("SetStream", plan, self._stream)
-
-        def launch(addresses: Addresses) -> None:
-            if workspace_bytes:
-                self._call("SetWorkArea", plan, addresses["workspace"])
-            source, result = addresses["x"], addresses[call.result]
-            self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
-
-        return Kernel(launch, workspace_bytes=int(workspace_bytes))
-
-
-def open_hipfft(stream: Any, runtime: str) -> VendorLibrary:
-    return load_library(_Hipfft.family, "hipFFT", lambda: _Hipfft(stream, runtime))
-
-
 _TYPES = {"fp32": "HIP_R_32F", "fp16": "HIP_R_16F", "bf16": "HIP_R_16BF"}
 
 
@@ -86,7 +35,7 @@ class _Hipblas:
     family = VENDOR_HIPBLAS.name
 
     def __init__(self, stream: Any, runtime: str) -> None:
-        from hip import hipblas  # a package of its own since hip-python 10
+        from hip import hipblas  # a separate package since hip-python 10
 
         # In ROCm 6 the plain names take other enums, and would misread these arguments.
         self._suffix = "_v2" if int(runtime.partition(".")[0]) < 7 else ""
@@ -100,15 +49,17 @@ class _Hipblas:
         call = GemmCall.of(problem)
         api, batched, left, right = self._api, call.batch > 1, call.left, call.right
         gemm = getattr(api, f"hipblasGemm{'StridedBatched' * batched}Ex{self._suffix}")
-        kind = getattr(hip.hipDataType, _TYPES[call.dtype])
+        data_type = getattr(hip.hipDataType, _TYPES[call.dtype])
         operations = [
-            getattr(api.hipblasOperation_t, "HIPBLAS_OP_T" if each.transposed else "HIPBLAS_OP_N")
-            for each in (left, right)
+            getattr(
+                api.hipblasOperation_t, "HIPBLAS_OP_T" if operand.transposed else "HIPBLAS_OP_N"
+            )
+            for operand in (left, right)
         ]
 
         def launch(addresses: Addresses) -> None:
             def matrix(tensor: str, leading: int, stride: int) -> list[object]:
-                return [addresses[tensor], kind, leading, *[stride] * batched]
+                return [addresses[tensor], data_type, leading, *[stride] * batched]
 
             result = gemm(
                 *(self._handle, *operations, call.rows, call.columns, call.depth, addressof(ONE)),
@@ -127,3 +78,51 @@ class _Hipblas:
 
 def open_hipblas(stream: Any, runtime: str) -> VendorLibrary:
     return load_library(_Hipblas.family, "hipBLAS", lambda: _Hipblas(stream, runtime))
+
+
+class _Hipfft:
+    family = VENDOR_HIPFFT.name
+
+    def __init__(self, stream: Any, runtime: str) -> None:
+        from hip import hipfft  # a separate package since hip-python 10
+
+        self._api, self._stream = hipfft, stream
+        self._plan: Any = None
+        self._call("Destroy", self._call("Create"))  # the library loads at its first call
+        self.version = f"hipfft-rocm-{runtime}"
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        status, *outputs = getattr(self._api, f"hipfft{name}")(*arguments)
+        check_fft_status(int(status), "hipFFT")
+        return outputs[0] if outputs else None
+
+    def prepare(self, problem: Problem) -> Kernel:
+        call = FftCall.of(problem)
+        if self._plan is not None:
+            self._api.hipfftDestroy(self._plan)  # unchecked: it fails if planning did
+            self._plan = None
+        self._plan = plan = self._call("Create")
+        self._call("SetAutoAllocation", plan, 0)
+        layouts = [
+            argument
+            for lengths, stride, distance in (call.input, call.output)
+            for argument in (addressof(lengths), stride, distance)
+        ]
+        workspace_bytes = self._call(
+            "MakePlanMany64",
+            *(plan, len(call.lengths), addressof(call.lengths), *layouts),
+            *(getattr(self._api.hipfftType, f"HIPFFT_{call.kind}"), call.batch),
+        )
+        self._call("SetStream", plan, self._stream)
+
+        def launch(addresses: Addresses) -> None:
+            if workspace_bytes:
+                self._call("SetWorkArea", plan, addresses["workspace"])
+            source, result = addresses["x"], addresses[call.result]
+            self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
+
+        return Kernel(launch, workspace_bytes=int(workspace_bytes))
+
+
+def open_hipfft(stream: Any, runtime: str) -> VendorLibrary:
+    return load_library(_Hipfft.family, "hipFFT", lambda: _Hipfft(stream, runtime))

@@ -1,4 +1,4 @@
-"""What a back end needs from a vendor's library."""
+"""The interface of a vendor library, and the BLAS and FFT arguments that AMD and NVIDIA share."""
 
 import ctypes
 import itertools
@@ -12,9 +12,44 @@ from tilewright.core.ops.fft import Fft, FftOperand
 from tilewright.core.ops.gemm import Gemm
 from tilewright.gpu_runner.kernel import CannotRun, Kernel, Skipped
 
-# MERGED: What hipBLAS and cuBLAS have in common.
-
 ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
+_OUT_OF_MEMORY = 2
+_UNSUPPORTED_STATUSES = {
+    4: "invalid value",
+    8: "invalid size",
+    14: "not implemented",
+    16: "not supported",
+}
+
+
+class VendorLibrary(Protocol):
+    family: str
+    version: str
+
+    def prepare(self, problem: Problem) -> Kernel:
+        """Return a kernel, which is valid until this is called again."""
+
+
+class LibraryError(Exception):
+    """A library call failed. The context may be corrupt, so the process must exit."""
+
+
+@dataclass
+class _MissingLibrary:
+    family: str
+    reason: str
+    version: str = "not installed"
+
+    def prepare(self, problem: Problem) -> Kernel:
+        raise CannotRun(self.reason)
+
+
+def load_library(family: str, title: str, opener: Callable[[], VendorLibrary]) -> VendorLibrary:
+    """Open a library. If that fails, return one that reports every instance as unsupported."""
+    try:
+        return opener()
+    except (ImportError, RuntimeError, OSError, LibraryError) as error:
+        return _MissingLibrary(family, f"{title} did not load: {str(error).splitlines()[0]}")
 
 
 @dataclass(frozen=True)
@@ -27,7 +62,7 @@ class BlasOperand:
 
 @dataclass(frozen=True)
 class GemmCall:
-    """A GEMM with row-major C, as a column-major library sees it: C^T = B^T A^T."""
+    """The arguments of a GEMM with row-major C for a column-major library: C^T = B^T A^T."""
 
     rows: int
     columns: int
@@ -49,47 +84,6 @@ class GemmCall:
         return cls(n, m, k, batch, gemm.dtype, left, right)
 
 
-class VendorLibrary(Protocol):
-    family: str
-    version: str
-
-    def prepare(self, problem: Problem) -> Kernel:
-        """The kernel may be used until this is called again."""
-
-
-class LibraryError(Exception):
-    """A call failed. The context may be spoiled, so the process must not go on."""
-
-
-@dataclass
-class _MissingLibrary:
-    family: str
-    reason: str
-    version: str = "not installed"
-
-    def prepare(self, problem: Problem) -> Kernel:
-        raise CannotRun(self.reason)
-
-
-def load_library(family: str, title: str, opener: Callable[[], VendorLibrary]) -> VendorLibrary:
-    """The library; or, if it does not load, one whose instances are recorded as unsupported."""
-    try:
-        return opener()
-    except (ImportError, RuntimeError, OSError, LibraryError) as error:
-        return _MissingLibrary(family, f"{title} did not load: {str(error).splitlines()[0]}")
-
-
-# MERGED: What hipFFT and cuFFT have in common: the arguments of a plan, and the meaning of a status.
-
-_OUT_OF_MEMORY = 2
-_UNSUPPORTED_STATUSES = {
-    4: "invalid value",
-    8: "invalid size",
-    14: "not implemented",
-    16: "not supported",
-}
-
-
 def check_fft_status(status: int, title: str) -> None:
     if status == _OUT_OF_MEMORY:
         raise Skipped(f"the device has too little memory for {title}'s plan")
@@ -100,28 +94,30 @@ def check_fft_status(status: int, title: str) -> None:
 
 
 class FftLayout(NamedTuple):
-    """A side's layout as these libraries take it: part of a larger array, with one stride."""
+    """An FFT operand in the libraries' advanced layout: part of a larger array, with one stride."""
 
     lengths: Array[c_longlong]
     stride: int
     distance: int
 
     @classmethod
-    def of(cls, side: FftOperand) -> Self:
-        lengths = [side.lengths[0]]
-        steps = itertools.pairwise(side.strides)
-        for length, (outer, inner) in zip(side.lengths[1:], steps, strict=True):
+    def of(cls, operand: FftOperand) -> Self:
+        lengths = [operand.lengths[0]]
+        steps = itertools.pairwise(operand.strides)
+        for length, (outer, inner) in zip(operand.lengths[1:], steps, strict=True):
             if outer % inner or outer // inner < length:
                 raise CannotRun(
                     f"the vendor's library needs each stride to be a multiple of the next and to "
-                    f"step over it, which {side.strides} do not"
+                    f"step over it, which {operand.strides} do not"
                 )
             lengths.append(outer // inner)
-        return cls((c_longlong * len(lengths))(*lengths), side.strides[-1], side.distance)
+        return cls((c_longlong * len(lengths))(*lengths), operand.strides[-1], operand.distance)
 
 
 @dataclass(frozen=True)
 class FftCall:
+    """The arguments of a hipFFT or cuFFT plan and of its execution."""
+
     kind: str  # C2C, R2C or C2R; in double precision Z2Z, D2Z or Z2D
     lengths: Array[c_longlong]
     input: FftLayout

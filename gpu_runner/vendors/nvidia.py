@@ -1,4 +1,4 @@
-"""cuBLAS, through ctypes: cuda-bindings does not cover it."""
+"""cuBLAS and cuFFT, called through ctypes because cuda-bindings does not cover them."""
 
 import ctypes
 from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
@@ -19,62 +19,11 @@ from tilewright.gpu_runner.vendors.base import (
     load_library,
 )
 
-# MERGED: cuFFT, through ctypes: cuda-bindings does not cover it.
-
 _TRANSFORM_TYPES = {"R2C": 0x2A, "C2R": 0x2C, "C2C": 0x29, "D2Z": 0x6A, "Z2D": 0x6C, "Z2Z": 0x69}
-
-
-class _Cufft:
-    family = VENDOR_CUFFT.name
-
-    def __init__(self, stream: int) -> None:
-        self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cufft").abs_path)
-        self._stream = c_void_p(stream)
-        self._plan: c_int | None = None
-        parts = [c_int() for _ in range(3)]
-        for which, part in enumerate(parts):
-            self._call("GetProperty", which, byref(part))
-        self.version = f"cufft-{'.'.join(str(part.value) for part in parts)}"
-
-    def _call(self, name: str, *arguments: object) -> None:
-        check_fft_status(getattr(self._library, f"cufft{name}")(*arguments), "cuFFT")
-
-    def prepare(self, problem: Problem) -> Kernel:
-        call = FftCall.of(problem)
-        if self._plan is not None:
-            self._library.cufftDestroy(self._plan)  # its status is an error if planning failed
-        self._plan, workspace_bytes = c_int(), c_size_t()
-        plan = self._plan
-        self._call("Create", byref(plan))
-        self._call("SetAutoAllocation", plan, 0)
-        sides = [
-            each
-            for lengths, stride, distance in (call.input, call.output)
-            for each in (lengths, c_longlong(stride), c_longlong(distance))
-        ]
-        self._call(
-            "MakePlanMany64",
-            *(plan, len(call.lengths), call.lengths, *sides),
-            *(_TRANSFORM_TYPES[call.kind], c_longlong(call.batch), byref(workspace_bytes)),
-        )
-        self._call("SetStream", plan, self._stream)
-
-        def launch(addresses: Addresses) -> None:
-            source, result = c_void_p(addresses["x"]), c_void_p(addresses[call.result])
-            self._call("SetWorkArea", plan, c_void_p(addresses["workspace"]))
-            self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
-
-        return Kernel(launch, workspace_bytes=workspace_bytes.value)
-
-
-def open_cufft(stream: int) -> VendorLibrary:
-    return load_library(_Cufft.family, "cuFFT", lambda: _Cufft(stream))
-
-
 _DATA_TYPES = {"fp32": 0, "fp16": 2, "bf16": 14}  # cudaDataType
 _COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1
 _NOT_SUPPORTED = 15
-# Sums stay in fp32 between slices too, as they do in the kernels that it is compared with.
+# Keep split-K sums in fp32, as the kernels that cuBLAS is compared with do.
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 
 
@@ -136,3 +85,50 @@ class _Cublas:
 
 def open_cublas(stream: int) -> VendorLibrary:
     return load_library(_Cublas.family, "cuBLAS", lambda: _Cublas(stream))
+
+
+class _Cufft:
+    family = VENDOR_CUFFT.name
+
+    def __init__(self, stream: int) -> None:
+        self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cufft").abs_path)
+        self._stream = c_void_p(stream)
+        self._plan: c_int | None = None
+        parts = [c_int() for _ in range(3)]
+        for property_type, part in enumerate(parts):
+            self._call("GetProperty", property_type, byref(part))
+        self.version = f"cufft-{'.'.join(str(part.value) for part in parts)}"
+
+    def _call(self, name: str, *arguments: object) -> None:
+        check_fft_status(getattr(self._library, f"cufft{name}")(*arguments), "cuFFT")
+
+    def prepare(self, problem: Problem) -> Kernel:
+        call = FftCall.of(problem)
+        if self._plan is not None:
+            self._library.cufftDestroy(self._plan)  # unchecked: it fails if planning did
+        self._plan, workspace_bytes = c_int(), c_size_t()
+        plan = self._plan
+        self._call("Create", byref(plan))
+        self._call("SetAutoAllocation", plan, 0)
+        layouts = [
+            argument
+            for lengths, stride, distance in (call.input, call.output)
+            for argument in (lengths, c_longlong(stride), c_longlong(distance))
+        ]
+        self._call(
+            "MakePlanMany64",
+            *(plan, len(call.lengths), call.lengths, *layouts),
+            *(_TRANSFORM_TYPES[call.kind], c_longlong(call.batch), byref(workspace_bytes)),
+        )
+        self._call("SetStream", plan, self._stream)
+
+        def launch(addresses: Addresses) -> None:
+            source, result = c_void_p(addresses["x"]), c_void_p(addresses[call.result])
+            self._call("SetWorkArea", plan, c_void_p(addresses["workspace"]))
+            self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
+
+        return Kernel(launch, workspace_bytes=workspace_bytes.value)
+
+
+def open_cufft(stream: int) -> VendorLibrary:
+    return load_library(_Cufft.family, "cuFFT", lambda: _Cufft(stream))

@@ -1,4 +1,4 @@
-"""scipy.fft, on strided views of the host's memory."""
+"""The CPU's vendor FFT: scipy.fft, on strided views of host memory."""
 
 from functools import partial
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""Small ragged problems of every op, and the plumbing that several test files share."""
+"""Small problems of every op, with sizes that fit no tile, and helpers that several tests share."""
 
 import datetime as dt
 import json
@@ -13,11 +13,12 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
-from tilewright.gpu_runner.timing import ProblemHarness
+from tilewright.gpu_runner.timing import ProblemHarness, time_problem
 
 ROOT = Path(__file__).parents[2]
+_LAYOUTS = ("rr", "rc", "cr", "cc")
 
-# Every sum is at least three steps of 64 long, so that each problem can be split three ways.
+# Every K is at least three steps of 64, so that each problem can be split three ways.
 ONE_OF_EACH_OP = (
     "gemm:fp16:rcr:19x37x150",
     "gemm_preshuffle:fp16:rcr:19x37x150",
@@ -43,6 +44,14 @@ PRODUCTS = (
     "conv_bwd_weight:fp32:batch=2:in=2:out=3:input=5x9x8:filter=3x2x3:stride=1x2x2:padding=1x1x1",
     "conv_bwd_weight:fp16:batch=3:in=1:out=1:input=7x7:filter=3x3:padding=1x1:groups=3",
 )
+# Each has a problem, axes, and the kernel that must run it on sm_90.
+HOPPER_GEMMS = (
+    *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in _LAYOUTS),
+    *((f"gemm:bf16:{ab}r:24x72x152", {"tile_n": 64}, "described") for ab in _LAYOUTS),
+    ("gemm:fp16:rcc:19x37x152", {"split_k": 3}, "described"),
+    ("gemm:fp16:rcr:19x37x150", {}, "splitk"),
+    ("gemm:fp16:rcr:24x72x152:batch=2", {}, "splitk"),
+)
 TRANSFORMS = (
     *(
         Fft.of(lengths, dtype, inverse=inverse, real=real, in_place=in_place, batch=3)
@@ -58,12 +67,12 @@ TRANSFORMS = (
 
 
 def tiled(key, backend, split_k=1, **axes):
-    """An instance of our own family for a problem, with small tiles unless `axes` differ."""
+    """Return an instance of the built-in tiled family for a problem. Tiles are small by default."""
     problem = parse_problem(key)
     (family,) = (
         name
-        for name, each in BUILT_IN_FAMILIES.items()
-        if each.op == problem.op and backend in each.backends and not is_vendor(name)
+        for name, candidate in BUILT_IN_FAMILIES.items()
+        if candidate.op == problem.op and backend in candidate.backends and not is_vendor(name)
     )
     if backend == "cpu":
         small = {"tile_m": 16, "tile_n": 16, "tile_k": 64}
@@ -73,8 +82,12 @@ def tiled(key, backend, split_k=1, **axes):
 
 
 def error_over_tolerance(backend, instance):
-    bench = ProblemHarness(backend, instance.problem)
-    return bench.check(backend.prepare(instance))[1] / bench.tolerance
+    harness = ProblemHarness(backend, instance.problem)
+    return harness.check(backend.prepare(instance))[1] / harness.tolerance
+
+
+def outcome_of(backend, instance):
+    return list(time_problem(backend, [instance]))[-1].outcome
 
 
 def plan_of(target, instances):

@@ -1,4 +1,4 @@
-"""Kernels that go wrong on purpose."""
+"""Kernels that fail on purpose."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from tilewright.gpu_runner.backends.cpu import CpuBackend
 
 
 def spoiling(prepare, element, value):
-    """Like `prepare`, but each kernel then overwrites one fp32 element of its output."""
+    """Wrap `prepare`, so that each kernel then overwrites one fp32 element of its output."""
 
     def spoiled(instance):
         kernel = prepare(instance)
@@ -23,7 +23,7 @@ def spoiling(prepare, element, value):
     return spoiled
 
 
-# What a launch does instead of its work, by the instance's split.
+# An instance whose split is one of these fails in that way when it is launched.
 ABORTS, HANGS, STRAYS, EXHAUSTS, WRITES_NOTHING = range(11, 16)
 _FAULTS = {
     ABORTS: lambda addresses: os.abort(),

@@ -1,4 +1,4 @@
-"""Runs Triton kernels on the host's memory. Import it only where TRITON_INTERPRET=1 is set."""
+"""Runs Triton kernels on host memory. Import it only where TRITON_INTERPRET=1 is set."""
 
 import importlib
 from functools import cache
@@ -42,10 +42,10 @@ def _splat(kind, scalar):
     )
 
 
-def _only_rarer_types(theirs):
+def _with_missing_types(original):
     def convert(source, kind, *rest):
-        rare = source.dtype.scalar in _ENCODINGS or kind.scalar in _ENCODINGS
-        return (_convert if rare else theirs)(source, kind, *rest)
+        is_missing = source.dtype.scalar in _ENCODINGS or kind.scalar in _ENCODINGS
+        return (_convert if is_missing else original)(source, kind, *rest)
 
     return convert
 
@@ -55,15 +55,15 @@ def _install():
     # The interpreter multiplies bf16 as integers, truncates to it, and lacks the FNUZ types.
     _builder.create_dot = _dot
     for name in ("create_fp_to_fp", "create_fp_trunc", "create_fp_ext"):
-        setattr(_builder, name, _only_rarer_types(getattr(_builder, name)))
-    # It gives a scalar comparison its operands' type, which is then no mask.
+        setattr(_builder, name, _with_missing_types(getattr(_builder, name)))
+    # It gives a scalar comparison the type of its operands, which is not a valid mask.
     _builder.create_splat = _splat
     # It would patch the language again at each call of a helper, which takes most of the time.
     interpreter._patch_lang(interpret)
     interpreter._patch_lang(tl.cdiv.fn)
     interpreter._patch_lang = lambda function: None
     # Its loop counter is a plain int, which cannot be divided as a compiled kernel's can.
-    tl.range = lambda *ends, **_: (_integer(each, "i32") for each in range(*ends))
+    tl.range = lambda *bounds, **_: (_integer(index, "i32") for index in range(*bounds))
 
 
 def _integer(value, kind):
@@ -83,7 +83,7 @@ def _argument(parameter, value, arch):
         return _descriptor(parameter, *value)
     kind = tl.str_to_ty(triton_type(parameter, arch), None)
     stored = {"i32": np.int32, "i64": np.int64}.get(parameter.type, np.uint64)
-    # A compiled kernel would rely on these promises, and the interpreter would not notice.
+    # A compiled kernel relies on this hint, and the interpreter would not notice it is false.
     assert not parameter.aligned or value % 16 == 0, f"{parameter.name} is not aligned"
     return tl.tensor(interpreter.TensorHandle(np.array([value], stored), kind), kind)
 

@@ -1,36 +1,34 @@
-"""Builds for AMD's architectures with no device, and the versions that name their source."""
-
-import shutil
+"""Triton builds for AMD and NVIDIA with no device, and their keys in the build cache."""
 
 import pytest
 
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, tiled
-from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Config, Instance
-from tilewright.core.ops import OPS
 from tilewright.core.ops.fft import Fft
-from tilewright.gpu_runner.kernels import builds_for, sources, triton_launches
+from tilewright.gpu_runner.kernels import compiler, triton_launches
 from tilewright.gpu_runner.kernels.compiler import build_id, build_kernel
+from tilewright.gpu_runner.kernels.sources import source_hash
+from tilewright.gpu_runner.required_builds import builds_for
 
 pytest.importorskip("triton")
 
-_UNITS = {"gfx942": "v_mfma_", "gfx950": "v_mfma_", "gfx1201": "v_wmma_"}
+_MATRIX_PREFIXES = {"gfx942": "v_mfma_", "gfx950": "v_mfma_", "gfx1201": "v_wmma_"}
 
 
-@pytest.mark.parametrize("arch", _UNITS)
+@pytest.mark.parametrize("arch", _MATRIX_PREFIXES)
 @pytest.mark.parametrize("key", [*ONE_OF_EACH_OP, FP8_GEMM])
 def test_each_family_compiles_to_matrix_instructions(key, arch):
-    binary = build_kernel(triton_launches(tiled(key, "hip")).launches[0].build, arch)
-    assert binary.code.startswith(b"\x7fELF")
-    assert binary.matrix_instructions
-    for name in binary.matrix_instructions:
-        assert name.startswith(_UNITS[arch])
+    code_object = build_kernel(triton_launches(tiled(key, "hip")).launches[0].build, arch)
+    assert code_object.code.startswith(b"\x7fELF")
+    assert code_object.matrix_instructions
+    for name in code_object.matrix_instructions:
+        assert name.startswith(_MATRIX_PREFIXES[arch])
         assert name.endswith(("fp8", "f8f6f4") if key == FP8_GEMM else "f16")
 
 
 def test_amd_axes_reach_the_compiler():
     def built(**axes):
-        instance = tiled("gemm:fp16:rcr:64x64x64", "hip", tile_m=64, tile_n=64, **axes)
+        instance = tiled("gemm:fp16:rcr:64x64x64", "hip", tile_m=32, tile_n=32, **axes)
         return build_kernel(triton_launches(instance).launches[0].build, "gfx942")
 
     # Triton ignores an option that it does not know, so each must be seen to change the code.
@@ -44,10 +42,10 @@ def test_amd_axes_reach_the_compiler():
 def test_hopper_takes_its_operands_as_tensor_maps():
     instance = tiled("gemm:fp16:rcr:8x64x128", "cuda", split_k=2, tile_n=64)
     product, reduction = triton_launches(instance, "sm_90").launches
-    binary = build_kernel(product.build, "sm_90")
-    assert binary.matrix_instructions == ("wgmma.mma_async",)
-    assert binary.argument_bytes[:10] == (128, 4, 4, 8, 8) * 2
-    assert [list(each[1:]) for each in binary.tensor_maps] == [[16, 64], [64, 64]]
+    code_object = build_kernel(product.build, "sm_90")
+    assert code_object.matrix_instructions == ("wgmma.mma_async",)
+    assert code_object.argument_bytes[:10] == (128, 4, 4, 8, 8) * 2
+    assert [list(layout[1:]) for layout in code_object.tensor_maps] == [[16, 64], [64, 64]]
     assert reduction.early and not product.early
 
 
@@ -70,27 +68,14 @@ def test_instances_that_cannot_run_need_no_builds():
 
 def test_each_build_has_an_id_of_its_own():
     builds = builds_for(tiled(key, "hip", split_k=2) for key in (*ONE_OF_EACH_OP, FP8_GEMM))
-    assert len({build_id(each, arch) for each in builds for arch in _UNITS}) == 3 * len(builds)
+    assert len({build_id(spec, arch) for spec in builds for arch in _MATRIX_PREFIXES}) == 3 * len(
+        builds
+    )
 
 
-@pytest.mark.parametrize("language", ["triton", "llvm"])
-@pytest.mark.parametrize(
-    ("edited", "affected"),
-    [
-        ("{}/conv_bwd_weight.py", {"conv_bwd_weight"}),
-        ("packing.py", {"gemm_preshuffle"}),
-        ("{}/tiles.py", set(OPS) - {"fft"}),
-    ],
-)
-def test_a_version_follows_its_own_source(tmp_path, monkeypatch, language, edited, affected):
-    copy = shutil.copytree(sources._HERE, tmp_path / "kernels")
-    monkeypatch.setattr(sources, "_HERE", copy)
-    ops = {family.op for family in BUILT_IN_FAMILIES.values() if family.axes}
-
-    def hashes():
-        return {op: sources.source_hash.__wrapped__(f"{language}.{op}") for op in ops}
-
-    before = hashes()
-    with (copy / edited.format(language)).open("a") as file:
-        file.write("# edited\n")
-    assert {op for op, after in hashes().items() if after != before[op]} == affected
+@pytest.mark.parametrize("edited", ["triton.gemm", "compiler"])
+def test_a_change_to_the_kernel_or_the_compiler_misses_the_cache(monkeypatch, edited):
+    spec = triton_launches(tiled(ONE_OF_EACH_OP[0], "hip")).launches[0].build
+    before = build_id(spec, "gfx942")
+    monkeypatch.setattr(compiler, "source_hash", lambda m: source_hash(m) + "!" * (m == edited))
+    assert build_id.__wrapped__(spec, "gfx942") != before

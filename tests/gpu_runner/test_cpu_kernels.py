@@ -1,11 +1,13 @@
 """The CPU kernels and SciPy's FFT, through the runner's own checks."""
 
+import ctypes
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS, error_over_tolerance, python, tiled
+from tests.gpu_runner.cases import PRODUCTS, TRANSFORMS, error_over_tolerance, outcome_of, tiled
 from tests.gpu_runner.faults import spoiling
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
@@ -13,8 +15,9 @@ from tilewright.core.ops.fft import Fft
 from tilewright.core.status import Status
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.kernel import Kernel
+from tilewright.gpu_runner.kernels.llvm import emitter
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, fft_view
-from tilewright.gpu_runner.timing import ProblemHarness, time_problem
+from tilewright.gpu_runner.timing import ProblemHarness
 
 _LIMIT_BYTES = 1 << 30
 
@@ -35,10 +38,6 @@ def _scipy(fft):
     return Instance(fft, "vendor_scipy_fft", Config())
 
 
-def _outcome(backend, instance):
-    return list(time_problem(backend, [instance]))[-1].outcome
-
-
 @pytest.mark.parametrize("key", PRODUCTS)
 def test_kernels_match_numpy(backend, key):
     for split_k, axes in (
@@ -52,7 +51,7 @@ def test_kernels_match_numpy(backend, key):
 
 @pytest.mark.parametrize("fft", TRANSFORMS, ids=lambda fft: fft.token)
 def test_transforms_are_checked_and_timed(backend, fft):
-    assert _outcome(backend, _scipy(fft)).status is Status.OK
+    assert outcome_of(backend, _scipy(fft)).status is Status.OK
 
 
 @pytest.mark.parametrize("value", [100.0, math.nan, math.inf])
@@ -63,7 +62,7 @@ def test_transforms_are_checked_and_timed(backend, fft):
 )
 def test_one_bad_element_is_caught_and_not_timed(backend, instance, value):
     backend.prepare = spoiling(backend.prepare, 701, value)
-    outcome = _outcome(backend, instance)
+    outcome = outcome_of(backend, instance)
     assert (outcome.status, outcome.samples_us) == (Status.WRONG, ())
 
 
@@ -72,24 +71,24 @@ def test_one_bad_element_is_caught_and_not_timed(backend, instance, value):
     [tiled(PRODUCTS[0], "cpu"), _scipy(Fft.of((30,))), _scipy(Fft.of((30,), in_place=True))],
     ids=["product", "transform", "in place"],
 )
-def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_answer(backend, instance):
-    bench = ProblemHarness(backend, instance.problem)
-    assert bench.check(backend.prepare(instance))[1] <= bench.tolerance
-    assert not bench.check(Kernel(lambda addresses: None))[1] <= bench.tolerance
+def test_a_kernel_that_writes_nothing_does_not_pass_on_the_previous_output(backend, instance):
+    harness = ProblemHarness(backend, instance.problem)
+    assert harness.check(backend.prepare(instance))[1] <= harness.tolerance
+    assert not harness.check(Kernel(lambda addresses: None))[1] <= harness.tolerance
 
 
 @pytest.mark.parametrize("length", [256, 2048, 20_000])
-def test_a_transform_in_place_never_meets_its_own_output(backend, length):
+def test_a_transform_in_place_never_reads_an_earlier_output(backend, length):
     fft = Fft.of((length,), in_place=True)
-    bench, kernel, largest = ProblemHarness(backend, fft), backend.prepare(_scipy(fft)), []
+    harness, kernel, largest = ProblemHarness(backend, fft), backend.prepare(_scipy(fft)), []
 
     def launch(addresses):
         largest.append(np.abs(fft_view(addresses["x"], fft.input, fft.dtype)).max())
         kernel.launch(addresses)
 
-    bench.check(kernel)
+    harness.check(kernel)
     for _ in range(20):
-        bench.time(Kernel(launch), 8)
+        harness.time(Kernel(launch), 8)
     assert max(largest) < 2
 
 
@@ -107,18 +106,19 @@ def test_a_transform_in_place_never_meets_its_own_output(backend, length):
     ],
 )
 def test_what_cannot_run_is_refused_before_any_allocation(backend, raw, instance, status, reason):
-    outcome = _outcome(backend, instance)
+    outcome = outcome_of(backend, instance)
     assert outcome.status is status
     assert reason in outcome.reason
     assert raw.free_bytes() == _LIMIT_BYTES
 
 
-def test_a_new_process_reuses_the_object_code(tmp_path):
-    script = (
-        "from tilewright.gpu_runner.kernels.llvm.support import jit, routines\n"
-        "compile_it = jit._compile\n"
-        "jit._compile = lambda *arguments: print('compiled') or compile_it(*arguments)\n"
-        "routines.clear()"
-    )
-    runs = [python("-c", script, TILEWRIGHT_CACHE=str(tmp_path)) for _ in range(2)]
-    assert [(run.returncode, run.stdout) for run in runs] == [(0, "compiled\n"), (0, "")]
+def test_object_code_is_cached_until_the_compilers_source_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path))
+    compiler = mock.Mock(wraps=emitter._compile)
+    monkeypatch.setattr(emitter, "_compile", compiler)
+    source = "define i32 @answer() { ret i32 42 }"
+    for source_hash, compilations in (("old", 1), ("old", 1), ("new", 2)):
+        monkeypatch.setattr(emitter, "source_hash", mock.Mock(return_value=source_hash))
+        address = emitter.load_function("answer", source, vectorize=False)
+        assert ctypes.CFUNCTYPE(ctypes.c_int)(address)() == 42
+        assert compiler.call_count == compilations

@@ -1,6 +1,7 @@
 """The real hip-python bindings and the real runner, against a C double of AMD's libraries."""
 
 import shutil
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -11,8 +12,9 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.kernels import builds_for
+from tilewright.gpu_runner.backends.base import GPU_CANARY
 from tilewright.gpu_runner.kernels.compiler import build_kernel
+from tilewright.gpu_runner.required_builds import builds_for
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("cc"), reason="the HIP double needs a C compiler, cc"),
@@ -32,9 +34,9 @@ def rocm(tmp_path_factory):
 
 @pytest.fixture
 def run(rocm, tmp_path):
-    """Runs a plan on a double that reports `arch`. Gives the process, and each instance's row."""
+    """Runs a plan on a double that reports `arch`. Returns the process and each instance's row."""
 
-    def run(target, instances, arch="gfx942", processors=304, drops=""):
+    def run(target, instances, arch="gfx942", processors=304, drops="", shared_kib=64):
         plan, output = tmp_path / "plan.json", tmp_path / "results.jsonl"
         plan_of(BUILT_IN_TARGETS[target], instances).write(plan)
         for spec in builds_for(instances) if instances else ():
@@ -48,6 +50,7 @@ def run(rocm, tmp_path):
             DOUBLE_PROCESSORS=str(processors),
             DOUBLE_PLAN=str(plan),
             DOUBLE_DROPS=drops,
+            DOUBLE_SHARED_KIB=str(shared_kib),
         )
         rows = (
             {Instance.from_json(row): row for row in read_rows(output)} if output.exists() else {}
@@ -73,15 +76,16 @@ def test_every_family_passes_its_checks(run):
 
 
 def test_failures_are_recorded_with_their_reasons(run):
-    deep = tiled("gemm:fp16:rcr:64x64x512", "hip", tile_m=64, tile_n=64, tile_k=128, stages=5)
+    # The canary's build, which every run compiles anyway, needs 32 KiB of shared memory.
+    large_tile = replace(GPU_CANARY.instance, problem=parse_problem("gemm:fp16:rcr:16x16x64"))
     transposed = Instance(Fft.of((8, 12), istride=(1, 8)), "vendor_hipfft", Config())
     expected = {
         tiled(GEMM, "hip", split_k=2): ("wrong", "relative error inf"),
         tiled("gemm:fp16:rcr:9001x9001x9001", "hip"): ("skipped", "GiB of memory"),
-        deep: ("unsupported", "bytes of shared memory"),
+        large_tile: ("unsupported", "bytes of shared memory"),
         transposed: ("unsupported", "stride"),
     }
-    process, rows = run("gfx942", list(expected), drops="sum_slices")
+    process, rows = run("gfx942", list(expected), drops="sum_slices", shared_kib=24)
     assert process.returncode == 0, process.stderr
     for row, (status, reason) in zip(rows, expected.values(), strict=True):
         assert (row["status"], row["time_us"]) == (status, None)

@@ -7,20 +7,27 @@ from multiprocessing import get_context
 
 import pytest
 
-from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, PRODUCTS, TRANSFORMS, tiled
+from tests.gpu_runner.cases import (
+    FP8_GEMM,
+    HOPPER_GEMMS,
+    ONE_OF_EACH_OP,
+    PRODUCTS,
+    TRANSFORMS,
+    tiled,
+)
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.fft import Fft
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 from tilewright.gpu_runner.kernels import triton_launches
 
-pytest.importorskip("triton")
+tl = pytest.importorskip("triton.language")
 
-LAYOUTS = ("rr", "rc", "cr", "cc")
+pytestmark = pytest.mark.xdist_group("interpreter")
 
 
 @pytest.fixture(scope="module")
 def check():
-    """Runs in another process: once Triton is imported to interpret, it cannot compile."""
+    """Runs checks in another process, since Triton cannot both interpret and compile."""
     work = import_module("tests.gpu_runner.interpreted_backend").check
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         with pytest.MonkeyPatch.context() as patch:
@@ -32,52 +39,55 @@ def check():
 @pytest.mark.parametrize("split_k", [1, 2])
 @pytest.mark.parametrize("key", PRODUCTS)
 def test_kernels_match_numpy(check, key, split_k):
-    assert check(tiled(key, "hip", split_k)) <= 1
+    assert check(tiled(key, "hip", split_k)).error <= 1
 
 
 @pytest.mark.parametrize("key", ONE_OF_EACH_OP)
 def test_64_bit_builds_match_numpy(check, key):
-    assert check(tiled(key, "hip", split_k=3), wide=True) <= 1
+    error, builds = check(tiled(key, "hip", split_k=3), constants={"tiles._LARGEST_TILE": 2**31})
+    assert error <= 1
+    assert ("WIDE", True) in builds[0].constants
 
 
-@pytest.mark.parametrize(
-    ("key", "axes", "kernel"),
-    [
-        *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in LAYOUTS),
-        *((f"gemm:bf16:{ab}r:24x72x152", {"tile_n": 64}, "described") for ab in LAYOUTS),
-        ("gemm:fp16:rcc:19x37x152", {"split_k": 3}, "described"),
-        ("gemm:fp16:rcr:8513x8x8", {"tile_m": 64, "tile_n": 128}, "persistent"),
-        ("gemm:fp16:rcr:19x37x150", {}, "splitk"),
-        ("gemm:fp16:rcr:24x72x152:batch=2", {}, "splitk"),
-    ],
-)
+@pytest.mark.parametrize(("key", "axes", "kernel"), HOPPER_GEMMS)
 def test_hopper_uses_descriptors_where_it_can(check, key, axes, kernel):
-    instance = tiled(key, "cuda", **axes)
-    assert triton_launches(instance, "sm_90").launches[0].build.function == f"{kernel}_gemm"
-    assert check(instance, "sm_90") <= 1
+    error, builds = check(tiled(key, "cuda", **axes), "sm_90")
+    assert error <= 1
+    assert builds[0].function == f"{kernel}_gemm"
+
+
+def test_hopper_persists_when_there_are_more_large_tiles_than_cus(check):
+    instance = tiled("gemm:fp16:rcr:577x8x8", "cuda", tile_m=64, tile_n=128)
+    assert triton_launches(instance, "sm_90").launches[0].build.function == "described_gemm"
+    error, builds = check(instance, "sm_90", constants={"gemm_sm_90._MAX_CUS": 9})
+    assert error <= 1
+    assert builds[0].function == "persistent_gemm"
 
 
 def test_gfx942_takes_fp8_in_its_own_encoding(check):
-    assert check(tiled(FP8_GEMM, "hip"), "gfx942") <= 1
+    assert check(tiled(FP8_GEMM, "hip"), "gfx942").error <= 1
 
 
 def test_tiles_past_one_band_of_rows_are_all_written(check):
-    assert check(tiled("gemm:fp16:rcr:150x40x8", "hip")) <= 1
+    assert check(tiled("gemm:fp16:rcr:150x40x8", "hip")).error <= 1
 
 
 def test_a_group_is_found_past_the_first_scan_of_the_table(check):
-    problem = GroupedGemm.of_experts([1 + index % 3 for index in range(127)] + [17, 2, 33], 4, 8)
-    assert check(tiled(problem.key, "hip")) <= 1
+    problem = GroupedGemm.of_experts([1 + index % 3 for index in range(7)] + [17, 2, 33], 4, 8)
+    assert (
+        check(tiled(problem.key, "hip"), constants={"grouped_gemm.SCAN": tl.constexpr(4)}).error
+        <= 1
+    )
 
 
 @pytest.mark.parametrize("key", PRODUCTS)
 def test_the_reference_on_the_device_accepts_the_cpu_kernels(check, key):
-    assert check(tiled(key, "cpu"), checks_on_device=True) <= 1
+    assert check(tiled(key, "cpu"), checks_on_device=True).error <= 1
 
 
 @pytest.mark.parametrize("fft", TRANSFORMS, ids=lambda fft: fft.token)
 def test_the_transform_check_on_the_device_accepts_scipy(check, fft):
-    assert check(Instance(fft, "vendor_scipy_fft", Config()), checks_on_device=True) <= 1
+    assert check(Instance(fft, "vendor_scipy_fft", Config()), checks_on_device=True).error <= 1
 
 
 @pytest.mark.parametrize("value", [100.0, math.nan])
@@ -90,4 +100,4 @@ def test_the_transform_check_on_the_device_accepts_scipy(check, fft):
     ids=["product", "transform"],
 )
 def test_the_checks_on_the_device_catch_one_bad_element(check, instance, value):
-    assert check(instance, checks_on_device=True, spoil=(701, value)) > 1
+    assert check(instance, checks_on_device=True, spoil=(701, value)).error > 1

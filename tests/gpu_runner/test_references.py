@@ -1,4 +1,4 @@
-"""The references, against each op's definition written out plainly."""
+"""The references, against a direct implementation of each op's definition."""
 
 import itertools
 
@@ -31,32 +31,32 @@ def test_gemm(layout):
         return flat.reshape(2, rows, columns) if order == "r" else flat.reshape(2, columns, rows).mT
 
     expected = matrix(a, 3, 5, layout[0]) @ matrix(b, 5, 4, layout[1])
-    np.testing.assert_allclose(matrix(reference.whole(), 3, 4, layout[2]), expected)
+    np.testing.assert_allclose(matrix(reference.to_array(), 3, 4, layout[2]), expected)
 
 
 def test_multi_d():
     reference = reference_for(GemmMultiD(3, 4, 5, layout="rrr", d_tensors=3), "cpu")
     product = _values(reference.a).reshape(3, 5) @ _values(reference.b).reshape(5, 4)
     d0, d1, d2 = _values(reference.d).reshape(3, 3, 4)
-    np.testing.assert_allclose(reference.whole(), (product * d0 * d1 * d2).ravel())
+    np.testing.assert_allclose(reference.to_array(), (product * d0 * d1 * d2).ravel())
 
 
 def test_grouped():
     reference = reference_for(GroupedGemm(((2, 3, 4), (5, 1, 6)), layout="rrr"), "cpu")
     a, b = _values(reference.a), _values(reference.b)
     first, second = a[:8].reshape(2, 4) @ b[:12].reshape(4, 3), a[8:].reshape(5, 6) @ b[12:]
-    np.testing.assert_allclose(reference.whole(), np.concatenate([first.ravel(), second]))
+    np.testing.assert_allclose(reference.to_array(), np.concatenate([first.ravel(), second]))
 
 
 def test_packed_weights_give_the_product_of_the_unpacked(monkeypatch):
     weights = np.random.default_rng(0).normal(size=(2, 70, 21))
-    packed = np.concatenate([pack(each).ravel() for each in weights])
+    packed = np.concatenate([pack(matrix).ravel() for matrix in weights])
     reference = reference_for(GemmPreshuffle(3, 21, 70, batch=2), "cpu")
     contents = {"a": _values(reference.a), "b": packed}
     monkeypatch.setattr(Tensor, "values_at", lambda tensor, at: contents[tensor.name][at])
     assert reference.b.elements == packed.size
     np.testing.assert_allclose(
-        reference.whole(), (contents["a"].reshape(2, 3, 70) @ weights).ravel()
+        reference.to_array(), (contents["a"].reshape(2, 3, 70) @ weights).ravel()
     )
 
 
@@ -71,33 +71,35 @@ def test_convolution(key):
         pixel = np.multiply(window, conv.stride) + np.multiply(tap, conv.dilation) - conv.padding
         if (pixel >= 0).all() and (pixel < conv.input).all():
             expected[tap] += np.einsum("ngo,ngi->goi", gradients[:, *window], images[:, *pixel])
-    np.testing.assert_allclose(reference.whole(), np.moveaxis(expected, (-3, -2), (0, 1)).ravel())
+    np.testing.assert_allclose(
+        reference.to_array(), np.moveaxis(expected, (-3, -2), (0, 1)).ravel()
+    )
 
 
 @pytest.mark.parametrize("key", PRODUCTS)
 def test_single_elements_agree_with_the_whole(key):
     reference = reference_for(parse_problem(key), "cpu")
-    whole = reference.whole()
-    for index in (0, whole.size // 2, whole.size - 1):
-        assert reference.element(index) == pytest.approx(whole[index])
+    to_array = reference.to_array()
+    for index in (0, to_array.size // 2, to_array.size - 1):
+        assert reference.element(index) == pytest.approx(to_array[index])
 
 
 @pytest.mark.parametrize("longest_table", [2, 5, 1 << 16], ids=["sparse", "gaps", "dense"])
 def test_transform_pairs(monkeypatch, longest_table):
     monkeypatch.setattr(fft_reference, "_MAX_TABLE_LENGTH", longest_table)
     for fft in TRANSFORMS:
-        given, expected = (side.whole() for side in reference_for(fft, "cpu").pair())
+        given, expected = (side.to_array() for side in reference_for(fft, "cpu").pair())
         transform = getattr(np.fft, f"{'i' * fft.inverse}{'r' * fft.real}fftn")
         norm, axes = "forward" if fft.inverse else "backward", range(1, given.ndim)
         np.testing.assert_allclose(transform(given, fft.lengths, axes, norm), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize(
-    ("encoding", "one", "least"),
+    ("encoding", "code_of_one", "min_exponent"),
     [("fp8", 0x38, -9), ("fp8_fnuz", 0x40, -10), ("bf8", 0x3C, -16), ("bf8_fnuz", 0x40, -17)],
 )
-def test_8_bit_floats(encoding, one, least):
-    values, codes = np.array([1, -1, 2.0**least, 0]), [one, one | 0x80, 1, 0]
+def test_8_bit_floats(encoding, code_of_one, min_exponent):
+    values, codes = np.array([1, -1, 2.0**min_exponent, 0]), [code_of_one, code_of_one | 0x80, 1, 0]
     assert encode(values, encoding).tolist() == codes
     assert decode(np.array(codes, np.uint8), encoding).tolist() == values.tolist()
     assert encode(np.array([-1e-30]), encoding).tolist() == [0]  # FNUZ reads 0x80 as NaN

@@ -8,12 +8,10 @@ import pytest
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config, Instance
-from tilewright.core.plans import read_plan
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.cli import main
-from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.journal import open_journal
-from tilewright.gpu_runner.runner import _proven_here, run_plan
+from tilewright.gpu_runner.runner import run_plan
 
 CPU = BUILT_IN_TARGETS["cpu"]
 PLAN = plan_of(CPU, (tiled(ONE_OF_EACH_OP[0], "cpu", split_k) for split_k in (1, 2, 3)))
@@ -38,26 +36,15 @@ def test_every_op_runs_from_the_command_line(tmp_path):
     assert len({row["version"] for row in rows}) == len(rows)
 
 
-def test_a_rerun_adds_nothing(tmp_path, finished):
-    path = tmp_path / "results.jsonl"
-    path.write_bytes(finished)
-    assert run_plan(PLAN, path) == {}
-    assert path.read_bytes() == finished
-
-
-def test_a_torn_last_line_is_all_that_is_timed_again(tmp_path, finished):
+def test_a_rerun_times_only_a_torn_last_line_and_then_nothing(tmp_path, finished):
     path = tmp_path / "results.jsonl"
     path.write_bytes(finished[:-40])
     assert run_plan(PLAN, path) == {"ok": 1}
     assert path.read_bytes().splitlines()[:2] == finished.splitlines()[:2]
     assert {Instance.from_json(row) for row in read_rows(path)} == set(PLAN.instances)
-
-
-def test_an_instance_that_worked_elsewhere_tests_a_device_only_if_it_can_run_there(tmp_path):
-    worked = PLAN.instances[0]
-    for proven, usable in ((worked, worked), (replace(worked, family="theirs"), None)):
-        replace(PLAN, proven=proven).write(tmp_path / "plan.json")
-        assert _proven_here(read_plan(tmp_path / "plan.json"), FamilyRegistry(None)) == usable
+    complete = path.read_bytes()
+    assert run_plan(PLAN, path) == {}
+    assert path.read_bytes() == complete
 
 
 def test_results_of_another_version_do_not_count(tmp_path, finished):
@@ -69,10 +56,10 @@ def test_results_of_another_version_do_not_count(tmp_path, finished):
 
 @pytest.mark.parametrize("text", ["m,n,k\n1,2,3\n", "notes with no newline", '{"a": 1}\n', "[]\n"])
 def test_a_foreign_output_file_is_refused_untouched(tmp_path, text):
-    path = tmp_path / "theirs.txt"
+    path = tmp_path / "notes.txt"
     path.write_text(text)
-    with pytest.raises(TilewrightError, match=r"theirs\.txt"):
-        run_plan(PLAN, path)
+    with pytest.raises(TilewrightError, match=r"notes\.txt"), open_journal(path, PLAN, {}):
+        pass
     assert path.read_text() == text
 
 

@@ -26,7 +26,7 @@ def _kernel(variant: Variant, sizes: tuple[str, ...]) -> JitFunction:
 
 
 def _gather(e: Emitter, tile: tiles.TileSlice, step: tiles.KStep, dtype: str, group: Value) -> None:
-    """For one tap of the filter, a line of windows is a strided block of the input."""
+    """Fill `b_tile`. For one filter tap, a row of output pixels is a strided block of the input."""
     channels, width = e["channels"], e["output_x"]
     pixel = e.index(e["groups"], channels)
     right, back = e.add(tile.left, tile.columns), e.add(step.front, step.depth)
@@ -59,14 +59,14 @@ def _gather(e: Emitter, tile: tiles.TileSlice, step: tiles.KStep, dtype: str, gr
 def _overlap(
     e: Emitter, base: Value, span: tuple[Value, Value], bounds: tuple[Value, Value]
 ) -> tuple[Value, Value]:
-    """The start and the length of what `base + span` shares with `bounds`."""
+    """Return the start and length of the intersection of `base + span` with `bounds`."""
     start = e.maximum(e.add(base, span[0]), bounds[0])
     return start, e.sub(e.minimum(e.add(base, span[1]), bounds[1]), start)
 
 
 def _position(e: Emitter, axis: str, window: Value, tap: Value) -> Value:
-    reach = e.index(window, e[f"stride_{axis}"], e.index(tap, e[f"dilation_{axis}"]))
-    return e.sub(reach, e[f"padding_{axis}"])
+    padded = e.index(window, e[f"stride_{axis}"], e.index(tap, e[f"dilation_{axis}"]))
+    return e.sub(padded, e[f"padding_{axis}"])
 
 
 def _within(e: Emitter, axis: str, position: Value) -> Value:
@@ -74,6 +74,6 @@ def _within(e: Emitter, axis: str, position: Value) -> Value:
     return e.ir.icmp_unsigned("<", position, e[f"input_{axis}"])
 
 
-def recipe(conv: ConvBwdWeight, config: Config) -> CpuLaunch:
+def launch_for(conv: ConvBwdWeight, config: Config) -> CpuLaunch:
     sizes = {"groups": conv.groups, "channels": conv.in_channels, **conv.geometry()}
     return gemm_launch(_kernel(conv.variant, tuple(sizes)), conv, config, sizes)

@@ -1,4 +1,4 @@
-"""Writes a function in LLVM IR: loops, arithmetic on indices, and typed loads and stores."""
+"""Builds functions in LLVM IR, and compiles them for the host through a cache on disk."""
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
@@ -11,64 +11,7 @@ from llvmlite import binding, ir
 from tilewright.core.files import atomic_write, stable_hash
 from tilewright.gpu_runner.kernels.sources import cache_folder, source_hash
 
-# MERGED: Compiles LLVM IR for the host, through a cache of object code on disk.
-
-
-@cache
-def _host() -> tuple[str, str]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-
-
-@cache
-def _machine(level: int) -> Any:
-    processor, features = _host()
-    target = binding.Target.from_default_triple()
-    return target.create_target_machine(processor, features, opt=level, jit=True)
-
-
-@cache
-def _engine() -> Any:
-    """One for the process, so that its functions can call each other."""
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(0))
-
-
-def load_function(name: str, source: str, vectorize: bool) -> int:
-    """The address of the function `name`, which `source` defines."""
-    settings = (
-        vectorize,
-        source_hash(__name__.partition(".kernels.")[2]),
-        binding.llvm_version_info,
-        _host(),
-    )
-    path = cache_folder() / "cpu" / stable_hash(source, settings)
-    if path.exists():
-        code = path.read_bytes()
-    else:
-        code = _compile(source, vectorize)
-        # A home folder that cannot be written costs only the time to compile again.
-        with suppress(OSError), atomic_write(path) as scratch:
-            scratch.write_bytes(code)
-    _engine().add_object_file(binding.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return int(_engine().get_function_address(name))
-
-
-def _compile(source: str, vectorize: bool) -> bytes:
-    machine = _machine(3 if vectorize else 1)
-    module = binding.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = binding.create_pipeline_tuning_options(2 if vectorize else 1)
-    options.loop_vectorization = vectorize
-    options.loop_unrolling = False  # it doubles the time to compile, for no gain
-    passes = binding.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
-
-
-Value = Any  # an llvmlite value; where it counts something, a Python int will do
+Value = Any  # an llvmlite value, or a Python int in place of an i64 constant
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F16, F32 = ir.HalfType(), ir.FloatType()
@@ -90,7 +33,7 @@ def _signature(arguments: int) -> Any:
 
 
 class Emitter:
-    """Its function's arguments, addresses too, are all 64-bit integers: `emitter["m"]` is one."""
+    """Builds one function. Its arguments, such as `emitter["m"]`, are i64, even the addresses."""
 
     def __init__(self, name: str, parameters: Sequence[str]) -> None:
         function = ir.Function(ir.Module(), _signature(len(parameters)), name)
@@ -113,7 +56,7 @@ class Emitter:
         module = self.ir.module
         if function.name not in module.globals:
             ir.Function(module, _signature(len(function.parameters)), function.name)
-        self.ir.call(module.globals[function.name], [_i64(each) for each in arguments])
+        self.ir.call(module.globals[function.name], [_i64(argument) for argument in arguments])
 
     def variable(self, initial: Value) -> Value:
         slot = self._entry.alloca(initial.type)
@@ -121,7 +64,7 @@ class Emitter:
         return slot
 
     def index(self, row: Value, stride: Value, column: Value = 0) -> Value:
-        """row * stride + column."""
+        """Return row * stride + column."""
         return self.ir.add(self.ir.mul(_i64(row), _i64(stride)), _i64(column))
 
     def add(self, a: Value, b: Value) -> Value:
@@ -147,7 +90,7 @@ class Emitter:
 
     @contextmanager
     def repeat(self, current: Callable[[], Value], stop: Value) -> Iterator[Value]:
-        """Run the block with each new value of `current()` until one reaches `stop`."""
+        """Emit a loop that runs the block with the value of `current()`, while that is < `stop`."""
         test, body, after = (self.ir.append_basic_block() for _ in range(3))
         self.ir.branch(test)
         self.ir.position_at_end(test)
@@ -166,7 +109,7 @@ class Emitter:
             self.ir.store(self.ir.add(value, I64(step), flags=["nsw"]), counter)
 
     def tasks(self, count: Value) -> Any:
-        """A loop over those of `count` tasks that this thread takes from the shared `counter`."""
+        """Emit a loop over the tasks, of `count`, that this thread takes from a shared counter."""
         shared = self.address(self["counter"], 0, "int64")
         return self.repeat(lambda: self.ir.atomic_rmw("add", shared, I64(1), "monotonic"), count)
 
@@ -176,17 +119,17 @@ class Emitter:
         )
 
     def advance(self, base: Value, offset: Value, dtype: str = "fp32") -> Value:
-        """`address`, as an integer that can be passed on."""
+        """Return `address(...)` as an integer, which can be passed to another function."""
         return self.ir.ptrtoint(self.address(base, offset, dtype), I64)
 
     def load(self, base: Value, offset: Value, dtype: str = "fp32") -> Value:
-        """An element, as fp32."""
+        """Load an element and convert it to fp32."""
         stored = self.ir.load(self.address(base, offset, dtype))
         if dtype == "bf16":  # the top half of an fp32
             return self.ir.bitcast(self.ir.shl(self.ir.zext(stored, I32), I32(16)), F32)
         if dtype == "bf8":  # the top half of an fp16
             stored = self.ir.bitcast(self.ir.shl(self.ir.zext(stored, I16), I16(8)), F16)
-        if dtype == "fp8":  # an fp16 with one bit less of exponent, and a bias less by 8
+        if dtype == "fp8":  # an fp16 with one exponent bit fewer, and a bias lower by 8
             bits = self.ir.and_(self.ir.shl(self.ir.sext(stored, I16), I16(7)), I16(~0x4000))
             return self.ir.fmul(self.ir.fpext(self.ir.bitcast(bits, F16), F32), F32(2**8))
         return self.ir.fpext(stored, F32)
@@ -199,3 +142,57 @@ class Emitter:
         else:
             stored = self.ir.fptrunc(value, _STORAGE_TYPES[dtype])
         self.ir.store(stored, self.address(base, offset, dtype))
+
+
+@cache
+def _host() -> tuple[str, str]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+@cache
+def _machine(level: int) -> Any:
+    processor, features = _host()
+    target = binding.Target.from_default_triple()
+    return target.create_target_machine(processor, features, opt=level, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    """Return the process's one JIT engine, in which functions can call each other."""
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(0))
+
+
+def load_function(name: str, source: str, vectorize: bool) -> int:
+    """Compile the IR in `source`, and return the address of its function `name`."""
+    settings = (
+        vectorize,
+        source_hash("llvm.emitter"),
+        binding.llvm_version_info,
+        _host(),
+    )
+    path = cache_folder() / "cpu" / stable_hash(source, settings)
+    if path.exists():
+        code = path.read_bytes()
+    else:
+        code = _compile(source, vectorize)
+        # If the cache cannot be written, the code is just compiled again next time.
+        with suppress(OSError), atomic_write(path) as scratch:
+            scratch.write_bytes(code)
+    _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(name))
+
+
+def _compile(source: str, vectorize: bool) -> bytes:
+    machine = _machine(3 if vectorize else 1)
+    module = binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(2 if vectorize else 1)
+    options.loop_vectorization = vectorize
+    options.loop_unrolling = False  # it doubles the compile time, for no gain
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))

@@ -24,19 +24,19 @@ def _kernel(variant: Variant) -> JitFunction:
     return e.compile()
 
 
-def recipe(gemm: Gemm, config: Config) -> CpuLaunch:
+def launch_for(gemm: Gemm, config: Config) -> CpuLaunch:
     return gemm_launch(_kernel(gemm.variant), gemm, config, {})
 
 
 def origins(e: Emitter, batch: Value) -> list[Value]:
-    """Where a batch starts in a dense A, B and C."""
+    """Return where a batch entry starts in dense A, B and C."""
     return [e.index(batch, e.index(e[rows], e[columns])) for rows, columns in ("mk", "kn", "mn")]
 
 
 def gemm_launch(
     kernel: JitFunction, problem: Problem, config: Config, sizes: Mapping[str, int]
 ) -> CpuLaunch:
-    """The recipe for a kernel that takes the m, n and k of the problem's shape, besides `sizes`."""
+    """Describe the launch of a kernel that takes the problem's m, n and k, and `sizes`."""
     m, n, k, batch = problem.shape
     count, out_dtype = tile_count(problem.shape, config), problem.variant.out_dtype
     return CpuLaunch(

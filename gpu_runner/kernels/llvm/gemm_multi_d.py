@@ -20,14 +20,19 @@ def _kernel(variant: Variant) -> JitFunction:
         with tiles.each_step(e, tile, variant) as step:
             tiles.load_a(e, tile, step, variant, a)
             tiles.load_b(e, tile, step, variant, b)
-        # A product distributes over the slices, so their sum needs no epilogue of its own.
-        with e.loop(e["d_tensors"]) as each:
-            offset = e.index(each, e["count"], tiles.corner(e, tile, c))
-            ends = e.advance(e["d"], offset, variant.out_dtype), tile.n, e["c_tile"], e["tile_n"]
-            e.call(scale(variant.out_dtype), *ends, tile.rows, tile.columns)
+        # Multiplication distributes over the slices, so the reduction needs no epilogue.
+        with e.loop(e["d_tensors"]) as d_index:
+            offset = e.index(d_index, e["count"], tiles.corner(e, tile, c))
+            operands = (
+                e.advance(e["d"], offset, variant.out_dtype),
+                tile.n,
+                e["c_tile"],
+                e["tile_n"],
+            )
+            e.call(scale(variant.out_dtype), *operands, tile.rows, tile.columns)
         tiles.store(e, tile, variant, c)
     return e.compile()
 
 
-def recipe(gemm: GemmMultiD, config: Config) -> CpuLaunch:
+def launch_for(gemm: GemmMultiD, config: Config) -> CpuLaunch:
     return gemm_launch(_kernel(gemm.variant), gemm, config, {"d_tensors": gemm.d_tensors})

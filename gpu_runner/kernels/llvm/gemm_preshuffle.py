@@ -1,4 +1,4 @@
-"""Tiled split-K GEMM on weights in the order of `packing.pack`."""
+"""Tiled split-K GEMM on weights in the layout of `packing.pack`."""
 
 from functools import cache
 
@@ -28,7 +28,7 @@ def _kernel(variant: Variant) -> JitFunction:
 def _load_blocks(
     e: Emitter, tile: tiles.TileSlice, step: tiles.KStep, dtype: str, batch: Value
 ) -> None:
-    """A tile is a whole number of blocks, but for those at the edges of B."""
+    """Copy a tile of B into `b_tile`. It is a whole number of blocks, except at B's edges."""
     with (
         e.loop(tile.columns, step=BLOCK_COLUMNS) as column,
         e.loop(step.depth, step=BLOCK_TERMS) as term,
@@ -41,6 +41,6 @@ def _load_blocks(
         e.call(transpose(dtype), source, BLOCK_TERMS, target, e["tile_n"], columns, terms)
 
 
-def recipe(gemm: GemmPreshuffle, config: Config) -> CpuLaunch:
+def launch_for(gemm: GemmPreshuffle, config: Config) -> CpuLaunch:
     depth, width = packed_sizes(gemm.k, gemm.n)
     return gemm_launch(_kernel(gemm.variant), gemm, config, {"packed_k": depth, "packed_n": width})

@@ -33,7 +33,7 @@ def _row(e: Emitter, group: Value) -> list[Value]:
 
 
 def _find_group(e: Emitter, number: Value) -> tuple[Value, Value]:
-    """A tile's group, and its number within the group."""
+    """Return the group that a tile belongs to, and the tile's number within that group."""
     group, before = e.variable(I64(0)), e.variable(I64(0))
 
     def end_of_group() -> Value:
@@ -46,7 +46,7 @@ def _find_group(e: Emitter, number: Value) -> tuple[Value, Value]:
     return e.ir.load(group), e.sub(number, e.ir.load(before))
 
 
-def recipe(problem: GroupedGemm, config: Config) -> CpuLaunch:
+def launch_for(problem: GroupedGemm, config: Config) -> CpuLaunch:
     count = sum(tile_count(Shape(*group), config) for group in problem.groups)
     elements = sum(m * n for m, n, _ in problem.groups)
     return CpuLaunch(

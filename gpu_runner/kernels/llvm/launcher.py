@@ -1,4 +1,4 @@
-"""Runs a split-K kernel on several threads, which take tasks from one counter."""
+"""Runs a split-K kernel on several threads, which take tasks from a shared counter."""
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from tilewright.gpu_runner.kernel import Addresses, Kernel
 from tilewright.gpu_runner.kernels.llvm.emitter import JitFunction
 from tilewright.gpu_runner.kernels.llvm.routines import REDUCE_BLOCK, sum_slices
 
-# Every kernel's first parameters. The three tiles are the thread's own, in fp32.
+# The first parameters of every kernel. The three tiles are fp32 buffers private to the thread.
 COMMON_PARAMETERS = (
     "counter",
     "a_tile",
@@ -27,11 +27,11 @@ COMMON_PARAMETERS = (
     "count",
 )
 
-_BLOCKS_PER_THREAD = 32  # of the reduction; fewer take less time than waking a thread
+_BLOCKS_PER_THREAD = 32  # in the reduction; fewer take less time than waking a thread
 
 
 class CpuLaunch(NamedTuple):
-    """A kernel whose parameters are `COMMON_PARAMETERS`, then those of `sizes`, then tensors by name."""
+    """A kernel and its arguments: `COMMON_PARAMETERS`, then `sizes`, then the tensors by name."""
 
     function: JitFunction
     sizes: Mapping[str, int]
@@ -50,34 +50,48 @@ class CpuLauncher:
     def __init__(self, count: int) -> None:
         self._count, self._pool = count, ThreadPoolExecutor(count)
 
-    def prepare(self, recipe: CpuLaunch) -> Kernel:
-        function, sizes, config, out_dtype, tiles, count = recipe
+    def prepare(self, description: CpuLaunch) -> Kernel:
+        function, sizes, config, out_dtype, tiles, count = description
         split_k, (tile_m, tile_n, tile_k) = config.split_k, config.tile
         areas = {"a": tile_m * tile_k, "b": tile_k * tile_n, "c": tile_m * tile_n}
-        own = function.parameters[len(COMMON_PARAMETERS) :]
-        shared = (*config.tile, split_k, tiles, count, *(sizes[name] for name in own[: len(sizes)]))
-        tensors = own[len(sizes) :]
-        multipliers = [
+        specific = function.parameters[len(COMMON_PARAMETERS) :]
+        shared = (
+            *config.tile,
+            split_k,
+            tiles,
+            count,
+            *(sizes[name] for name in specific[: len(sizes)]),
+        )
+        tensors = specific[len(sizes) :]
+        product_arguments = [
             (*(_scratch(thread, *area).ctypes.data for area in areas.items()), *shared)
             for thread in range(min(self._count, tiles * split_k))
         ]
-        reducers = min(self._count, ceil_div(count, REDUCE_BLOCK * _BLOCKS_PER_THREAD))
+        reduce_threads = min(self._count, ceil_div(count, REDUCE_BLOCK * _BLOCKS_PER_THREAD))
         reduce = sum_slices(out_dtype).call if split_k > 1 else None
 
         def launch(addresses: Addresses) -> None:
             pointers = [addresses[name] for name in tensors]
-            self._together(function.call, [(*each, *pointers) for each in multipliers])
+            self._run_on_threads(
+                function.call,
+                [(*thread_arguments, *pointers) for thread_arguments in product_arguments],
+            )
             if reduce:
                 arguments = (addresses["workspace"], addresses["c"], count, split_k)
-                self._together(reduce, [arguments] * reducers)
+                self._run_on_threads(reduce, [arguments] * reduce_threads)
 
         return Kernel(launch, 1, 4 * split_k * count if reduce else 0)
 
-    def _together(self, call: Callable[..., None], arguments: Sequence[tuple[int, ...]]) -> None:
-        """Call on one thread for each tuple, the first on this one, and wait for all."""
+    def _run_on_threads(
+        self, call: Callable[..., None], arguments: Sequence[tuple[int, ...]]
+    ) -> None:
+        """Call once for each tuple, in parallel, and wait. The first call runs on this thread."""
         counter = ctypes.c_int64()
         address = ctypes.addressof(counter)
-        others = [self._pool.submit(call, address, *each) for each in arguments[1:]]
+        futures = [
+            self._pool.submit(call, address, *thread_arguments)
+            for thread_arguments in arguments[1:]
+        ]
         call(address, *arguments[0])
-        for other in others:
-            other.result()
+        for future in futures:
+            future.result()

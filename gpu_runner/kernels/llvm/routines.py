@@ -1,4 +1,4 @@
-"""The inner loops. Only they are slow to compile, so every op and layout calls the same few."""
+"""The inner loops. They are slow to compile, so all ops and layouts share these few."""
 
 from functools import cache
 
@@ -11,36 +11,36 @@ _ROWS, _COLUMNS = 4, 16
 _VECTOR = ir.VectorType(F32, _COLUMNS)
 REDUCE_BLOCK = 4096
 
-# `lines` runs of `length` elements each, and the distance between runs on either side.
+# A block is `lines` contiguous runs of `length` elements. A step is the distance between two runs.
 _BLOCK_PARAMETERS = ("source", "source_step", "target", "target_step", "lines", "length")
 
 
 @cache
 def copy(source: str, target: str) -> JitFunction:
     e = Emitter(f"copy_{source}_{target}", _BLOCK_PARAMETERS)
-    with e.loop(e["lines"]) as line, e.loop(e["length"]) as along:
-        value = e.load(e["source"], e.index(line, e["source_step"], along), source)
-        e.store(value, e["target"], e.index(line, e["target_step"], along), target)
+    with e.loop(e["lines"]) as line, e.loop(e["length"]) as position:
+        value = e.load(e["source"], e.index(line, e["source_step"], position), source)
+        e.store(value, e["target"], e.index(line, e["target_step"], position), target)
     return e.compile(vectorize=True)
 
 
 @cache
 def transpose(source: str) -> JitFunction:
-    """Each run of the source becomes a column of an fp32 target."""
+    """Return a routine that copies each run of the source to a column of an fp32 target."""
     e = Emitter(f"transpose_{source}", _BLOCK_PARAMETERS)
-    with e.loop(e["lines"]) as line, e.loop(e["length"]) as along:
-        value = e.load(e["source"], e.index(line, e["source_step"], along), source)
-        e.store(value, e["target"], e.index(along, e["target_step"], line))
+    with e.loop(e["lines"]) as line, e.loop(e["length"]) as position:
+        value = e.load(e["source"], e.index(line, e["source_step"], position), source)
+        e.store(value, e["target"], e.index(position, e["target_step"], line))
     return e.compile()
 
 
 @cache
 def scale(source: str) -> JitFunction:
-    """Multiplies an fp32 target by the source."""
+    """Return a routine that multiplies an fp32 target by the source, element by element."""
     e = Emitter(f"scale_{source}", _BLOCK_PARAMETERS)
-    with e.loop(e["lines"]) as line, e.loop(e["length"]) as along:
-        value = e.load(e["source"], e.index(line, e["source_step"], along), source)
-        offset = e.index(line, e["target_step"], along)
+    with e.loop(e["lines"]) as line, e.loop(e["length"]) as position:
+        value = e.load(e["source"], e.index(line, e["source_step"], position), source)
+        offset = e.index(line, e["target_step"], position)
         e.store(e.ir.fmul(e.load(e["target"], offset), value), e["target"], offset)
     return e.compile(vectorize=True)
 
@@ -55,7 +55,7 @@ def clear() -> JitFunction:
 
 @cache
 def accumulate() -> JitFunction:
-    """c += a b, on fp32 tiles. Blocks at a ragged edge also compute margins that are never read."""
+    """Return a routine for c += a b on fp32 tiles. At an edge it also computes unused padding."""
     sizes = ("a_row", "a_term", "width", "rows", "columns", "depth")
     e = Emitter("accumulate", ("a", "b", "c", *sizes))
     name = f"llvm.fmuladd.v{_COLUMNS}f32"
@@ -91,6 +91,6 @@ def sum_slices(target: str) -> JitFunction:
         with e.loop(e["split_k"], 1) as part, e.loop(stop, start) as offset:
             later = e.load(workspace, e.index(part, count, offset))
             e.store(e.ir.fadd(e.load(workspace, offset), later), workspace, offset)
-        ends = e.advance(workspace, start), 0, e.advance(e["c"], start, target), 0
-        e.call(copy("fp32", target), *ends, 1, e.sub(stop, start))
+        operands = e.advance(workspace, start), 0, e.advance(e["c"], start, target), 0
+        e.call(copy("fp32", target), *operands, 1, e.sub(stop, start))
     return e.compile(vectorize=True)

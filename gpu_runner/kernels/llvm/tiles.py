@@ -1,4 +1,4 @@
-"""What every split-K kernel shares: its tasks, the main loop and the epilogue."""
+"""The parts that all CPU split-K kernels share: the task loop, the main loop and the epilogue."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from tilewright.gpu_runner.kernels.llvm.launcher import COMMON_PARAMETERS
 
 
 class TileSlice(NamedTuple):
-    """One slice of one tile of C, in a GEMM of these sizes."""
+    """One K slice, number `part`, of one tile of C in an m x n x k GEMM."""
 
     m: Value
     n: Value
@@ -24,25 +24,26 @@ class TileSlice(NamedTuple):
 
 
 class KStep(NamedTuple):
-    front: Value  # its first term
+    front: Value  # its first index along K
     depth: Value
 
 
 def begin(variant: Variant, sizes: Iterable[str], tensors: Iterable[str] = ()) -> Emitter:
+    """Start a kernel that takes the common parameters, `sizes`, A, B, C, workspace, `tensors`."""
     parameters = (*COMMON_PARAMETERS, *sizes, "a", "b", "c", "workspace", *tensors)
     return Emitter(f"{variant.op}_{variant.name}", parameters)
 
 
 @contextmanager
 def each_task(e: Emitter) -> Iterator[tuple[Value, Value]]:
-    """The slice, and the tile's number among all of C's."""
+    """Emit the loop over tasks. Yield the slice, and the tile's number among all tiles of C."""
     with e.tasks(e.index(e["tiles"], e["split_k"])) as task:
         yield e.divmod(task, e["tiles"])
 
 
 @contextmanager
 def each_tile(e: Emitter) -> Iterator[tuple[Value, TileSlice]]:
-    """The batch and the tile, in a kernel whose GEMMs are all m x n x k."""
+    """Emit the loop over tasks for a batch of equal GEMMs. Yield the batch index and the tile."""
     with each_task(e) as (part, number):
         batch, number = e.divmod(number, tile_count(e, e["m"], e["n"]))
         yield batch, tile_at(e, number, part, e["m"], e["n"], e["k"])
@@ -61,7 +62,7 @@ def tile_at(e: Emitter, number: Value, part: Value, m: Value, n: Value, k: Value
 
 @contextmanager
 def each_step(e: Emitter, tile: TileSlice, variant: Variant) -> Iterator[KStep]:
-    """The main loop. The block fills `a_tile` as A lies, and `b_tile` row by row."""
+    """Emit the main loop. The block must fill `a_tile` in A's layout, and `b_tile` row-major."""
     e.call(routines.clear(), e["c_tile"], e.index(tile.rows, e["tile_n"]))
     steps = e.ceil_div(tile.k, e["tile_k"])
     first = e.ir.sdiv(e.index(tile.part, steps), e["split_k"])
@@ -76,7 +77,7 @@ def each_step(e: Emitter, tile: TileSlice, variant: Variant) -> Iterator[KStep]:
 
 
 def load_a(e: Emitter, tile: TileSlice, step: KStep, variant: Variant, origin: Value) -> None:
-    """From a dense A that starts at `origin`."""
+    """Copy a tile into `a_tile` from a dense A that starts at `origin`."""
     if variant.layout[0] == "r":
         offset, leading = e.index(tile.top, tile.k, step.front), tile.k
         block = e["tile_k"], tile.rows, step.depth
@@ -99,19 +100,19 @@ def load_b(e: Emitter, tile: TileSlice, step: KStep, variant: Variant, origin: V
 
 
 def corner(e: Emitter, tile: TileSlice, origin: Value) -> Value:
-    """The tile's offset in a row-major C that starts at `origin`."""
+    """Return the tile's offset in a row-major C that starts at `origin`."""
     return e.add(origin, e.index(tile.top, tile.n, tile.left))
 
 
 def store(e: Emitter, tile: TileSlice, variant: Variant, origin: Value) -> None:
-    """Write to C, or to this slice's copy of it."""
+    """Write the tile to C, or with split-K to this slice's copy of C in the workspace."""
     offset = corner(e, tile, origin)
     in_slice = e.index(tile.part, e["count"], offset)
     with e.ir.if_else(e.less(1, e["split_k"])) as (sliced, whole):
-        for branch, tensor, at, dtype in (
+        for branch, tensor, start, dtype in (
             (sliced, "workspace", in_slice, "fp32"),
             (whole, "c", offset, variant.out_dtype),
         ):
             with branch:
-                ends = e["c_tile"], e["tile_n"], e.advance(e[tensor], at, dtype), tile.n
-                e.call(routines.copy("fp32", dtype), *ends, tile.rows, tile.columns)
+                operands = e["c_tile"], e["tile_n"], e.advance(e[tensor], start, dtype), tile.n
+                e.call(routines.copy("fp32", dtype), *operands, tile.rows, tile.columns)

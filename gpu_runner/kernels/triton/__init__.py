@@ -1,4 +1,5 @@
-"""Triton source, compiled ahead of time for both AMD and NVIDIA.
+"""Triton kernels, compiled ahead of time for both AMD and NVIDIA.
 
-Each op's file holds its kernel and its `recipe`, which says how to build and launch it.
+Each op's module has a function `launches_for`, which says how to build and launch its kernel. The
+modules `delay`, `check_products` and `check_transforms` support timing, and are never timed.
 """

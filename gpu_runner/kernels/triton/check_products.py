@@ -1,4 +1,4 @@
-"""Works out a `ProductReference` on the device, and compares an output with it."""
+"""Kernels that compute a `ProductReference` on the device, and that compare or sample an output."""
 
 from collections.abc import Sequence
 
@@ -12,29 +12,29 @@ from tilewright.gpu_runner.operands.encodings import Ints, size_of
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.references.products import Product, ProductReference
 
-# MERGED: How a comparison reports: each workgroup writes its worst error and its largest value.
-
 _MAX_GROUPS = 1024
+_TILE = 64
+_BLOCK = 2048
+_SAMPLE_BLOCK = 2048
+# The exponent bits, which are all set in a NaN or an infinity. Other types are not scanned.
+_EXPONENTS = {"fp16": 0x1F << 10, "bf16": 0xFF << 7, "fp32": 0xFF << 23, "fp64": 0x7FF << 52}
 
 
 @triton.jit
-def worse(worst: tl.tensor, error: tl.tensor) -> tl.tensor:
-    """A maximum passes over NaN, and an element that was never written is NaN."""
+def max_error(worst: tl.tensor, error: tl.tensor) -> tl.tensor:
+    """Return the larger error. NaN, as in an unwritten element, counts as infinite."""
     return tl.maximum(worst, tl.where(error == error, error.to(tl.float32), float("inf")))
 
 
 @triton.jit
-def report(maxima: tl.tensor, worst: tl.tensor, largest: tl.tensor) -> None:
+def store_maxima(maxima: tl.tensor, worst: tl.tensor, largest: tl.tensor) -> None:
+    """Write this workgroup's worst error and largest expected value."""
     tl.store(maxima + 2 * tl.program_id(0), tl.max(worst))
     tl.store(maxima + 2 * tl.program_id(0) + 1, tl.max(largest))
 
 
 def groups_for(count: int, block: int) -> int:
     return min(_MAX_GROUPS, ceil_div(count, block))
-
-
-_TILE = 64
-_BLOCK = 2048
 
 
 @triton.jit
@@ -46,7 +46,7 @@ def reference_product(
     first_lookup: tl.tensor, padded: tl.tensor, d_tensors: tl.tensor, count: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Plain on purpose: offsets from tables, all 64-bit, and fp32 products summed in fp64."""
+    """Compute the expected output simply: 64-bit offsets from tables, and sums in fp64."""
     group = tl.program_id(0).to(tl.int64)
     tiles_m, tiles_n = tl.cdiv(m, TILE), tl.cdiv(n, TILE)
     batch = group // (tiles_m * tiles_n)
@@ -61,21 +61,21 @@ def reference_product(
     for first in range(0, k, 32):
         terms = first + tl.arange(0, 32).to(tl.int64)
         left = tl.load(a + terms[None, :] * a_term, (rows < m) & (terms[None, :] < k), 0.0)
-        down = terms[:, None]
-        live = (down < k) & (columns < n)
+        k_index = terms[:, None]
+        live = (k_index < k) & (columns < n)
         if padded != 0:
-            live &= tl.load(present + tl.load(slots + down, down < k, 0), live, 0) != 0
-        right = tl.load(b + tl.load(offsets + down, down < k, 0), live, 0.0)
+            live &= tl.load(present + tl.load(slots + k_index, k_index < k, 0), live, 0) != 0
+        right = tl.load(b + tl.load(offsets + k_index, k_index < k, 0), live, 0.0)
         if left.dtype.is_fp32():
             product = tl.dot(left, right, input_precision="ieee")
-        else:  # where the default is tf32 or xf32, it still holds every bit of these inputs
+        else:  # tf32 and xf32, the default on some GPUs, hold these inputs exactly
             product = tl.dot(left.to(tl.float32), right.to(tl.float32))
         total += product.to(tl.float64)
-    outputs, inside = c_origin + batch * m * n + rows * n + columns, (rows < m) & (columns < n)
+    outputs, mask = c_origin + batch * m * n + rows * n + columns, (rows < m) & (columns < n)
     answer = total.to(tl.float32)
-    for each in range(d_tensors):
-        answer *= tl.load(d + each * count + outputs, inside).to(tl.float32)
-    tl.store(expected + outputs, answer, inside)
+    for d_index in range(d_tensors):
+        answer *= tl.load(d + d_index * count + outputs, mask).to(tl.float32)
+    tl.store(expected + outputs, answer, mask)
 
 
 @triton.jit
@@ -87,24 +87,27 @@ def compare(
     largest = tl.zeros((BLOCK,), tl.float32)
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
         offsets = first + tl.arange(0, BLOCK).to(tl.int64)
-        right = tl.load(expected + offsets, offsets < count, 0.0)
+        correct = tl.load(expected + offsets, offsets < count, 0.0)
         found = tl.load(c + offsets, offsets < count, 0.0).to(tl.float32)
-        worst, largest = worse(worst, tl.abs(found - right)), tl.maximum(largest, tl.abs(right))
-    report(maxima, worst, largest)
+        worst, largest = (
+            max_error(worst, tl.abs(found - correct)),
+            tl.maximum(largest, tl.abs(correct)),
+        )
+    store_maxima(maxima, worst, largest)
 
 
 def reference_launches(reference: ProductReference) -> tuple[list[Launch], Ints]:
-    """The launches that write `expected`, and the table `lookups` that they read."""
+    """Return the launches that write `expected`, and the table `lookups` that they read."""
     launches, start = [], 0
     tables: list[Ints] = []
     for product in reference.products:
         offsets, slots, present = product.gather
-        own: Sequence[Ints] = offsets
+        product_tables: Sequence[Ints] = offsets
         if slots is not None and present is not None:
-            own = (*offsets, *slots, present)
+            product_tables = (*offsets, *slots, present)
         launches.append(_launch(reference, product, start, padded=slots is not None))
-        tables += own
-        start += sum(map(len, own))
+        tables += product_tables
+        start += sum(map(len, product_tables))
     return launches, np.concatenate(tables)
 
 
@@ -145,13 +148,6 @@ def _launch(reference: ProductReference, product: Product, start: int, padded: b
     return Launch.of(reference_product, groups, arguments, {"TILE": _TILE}, unpipelined(8))
 
 
-# MERGED: Reads chosen elements of an output, and looks through all the rest for one that is not finite.
-
-_SAMPLE_BLOCK = 2048
-# The bits that are all set in a NaN or an infinity. Other types are not looked through.
-_EXPONENTS = {"fp16": 0x1F << 10, "bf16": 0xFF << 7, "fp32": 0xFF << 23, "fp64": 0x7FF << 52}
-
-
 @triton.jit
 def sample_output(
     out: tl.tensor,
@@ -164,20 +160,23 @@ def sample_output(
 ) -> None:
     first, step = tl.program_id(0).to(tl.int64) * BLOCK, tl.num_programs(0) * BLOCK
     for start in range(first, count, step):
-        at = start + tl.arange(0, BLOCK)
-        chosen = tl.load(out + tl.load(offsets + at, mask=at < count, other=0))
-        tl.store(found + at, chosen, mask=at < count)
-    spoiled = tl.zeros((BLOCK,), tl.int32)
+        index = start + tl.arange(0, BLOCK)
+        chosen = tl.load(out + tl.load(offsets + index, mask=index < count, other=0))
+        tl.store(found + index, chosen, mask=index < count)
+    not_finite = tl.zeros((BLOCK,), tl.int32)
     if EXPONENT != 0:
         for start in range(first, elements, step):
-            at = start + tl.arange(0, BLOCK)
-            bits = tl.load(out + at, mask=at < elements, other=0)
-            spoiled |= ((bits & EXPONENT) == EXPONENT).to(tl.int32)
-    tl.store(found + count + tl.program_id(0), (-tl.max(spoiled)).to(found.dtype.element_ty))
+            index = start + tl.arange(0, BLOCK)
+            bits = tl.load(out + index, mask=index < elements, other=0)
+            not_finite |= ((bits & EXPONENT) == EXPONENT).to(tl.int32)
+    tl.store(found + count + tl.program_id(0), (-tl.max(not_finite)).to(found.dtype.element_ty))
 
 
 def sample_output_launch(out: Tensor, count: int) -> Launch:
-    """Fills `found` with `count` elements, then for each workgroup 0, or NaN if it saw one."""
+    """Describe a launch that copies `count` chosen elements of an output to `found`.
+
+    After them each workgroup writes 0, or NaN if its share of the output has a non-finite element.
+    """
     bits = f"i{8 * size_of(out.encoding)}"
     arguments = [
         pointer("out", bits, tensor=out.name),

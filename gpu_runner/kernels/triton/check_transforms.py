@@ -1,4 +1,4 @@
-"""Writes a `Separable` tensor on the device, and compares an output with one, in float64."""
+"""Kernels that write a `Separable` tensor on the device, and compare an output with one in fp64."""
 
 from typing import Any
 
@@ -16,31 +16,35 @@ from tilewright.gpu_runner.kernels.launches import (
     pointer,
     unpipelined,
 )
-from tilewright.gpu_runner.kernels.triton.check_products import groups_for, report, worse
-from tilewright.gpu_runner.references.separable import Separable
+from tilewright.gpu_runner.kernels.triton.check_products import groups_for, max_error, store_maxima
+from tilewright.gpu_runner.references.fft import Separable
 
 _BLOCK = 512
-FIELDS = tl.constexpr(5)  # in a row of `axes`: length, stride, fine length, where each table is
+FIELDS = tl.constexpr(5)  # in a row of `axes`: length, stride, fine length, two table offsets
 
 
 @triton.jit
-def times(real: tl.tensor, imaginary: tl.tensor, number: tl.tensor) -> tl.tuple:
+def complex_multiply(real: tl.tensor, imaginary: tl.tensor, number: tl.tensor) -> tl.tuple:
     x, y = tl.load(number), tl.load(number + 1)
     return real * x - imaginary * y, real * y + imaginary * x
 
 
 @triton.jit
 def elements(index: tl.tensor, axes: tl.tensor, factors: tl.tensor, rank: tl.tensor) -> tl.tuple:
-    """The offset, the real part and the imaginary part of each element in `index`."""
+    """Return the offset, real part and imaginary part of each element in `index`."""
     offset = index * 0
     real, imaginary = tl.full(index.shape, 1, tl.float64), tl.zeros(index.shape, tl.float64)
     for axis in range(rank):
         row = axes + axis * FIELDS
         length, fine = tl.load(row), tl.load(row + 2)
-        along, index = index % length, index // length
-        offset += along * tl.load(row + 1)
-        real, imaginary = times(real, imaginary, factors + 2 * (tl.load(row + 3) + along // fine))
-        real, imaginary = times(real, imaginary, factors + 2 * (tl.load(row + 4) + along % fine))
+        position, index = index % length, index // length
+        offset += position * tl.load(row + 1)
+        real, imaginary = complex_multiply(
+            real, imaginary, factors + 2 * (tl.load(row + 3) + position // fine)
+        )
+        real, imaginary = complex_multiply(
+            real, imaginary, factors + 2 * (tl.load(row + 4) + position % fine)
+        )
     return offset, real, imaginary
 
 
@@ -58,9 +62,9 @@ def write_separable(
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
         index = first + tl.arange(0, BLOCK).to(tl.int64)
         offset, real, imaginary = elements(index, axes, factors, rank)
-        at, live = data + offset * parts, index < count
-        tl.store(at, real.to(data.dtype.element_ty), live)
-        tl.store(at + 1, imaginary.to(data.dtype.element_ty), live & (parts == 2))
+        address, live = data + offset * parts, index < count
+        tl.store(address, real.to(data.dtype.element_ty), live)
+        tl.store(address + 1, imaginary.to(data.dtype.element_ty), live & (parts == 2))
 
 
 @triton.jit
@@ -78,19 +82,19 @@ def compare_separable(
     worst = tl.zeros((BLOCK,), tl.float32)
     largest = tl.zeros((BLOCK,), tl.float32)
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
-        # An index past the end wraps round to an element that is there.
+        # An index past the end wraps around to a valid element.
         index = first + tl.arange(0, BLOCK).to(tl.int64)
         offset, real, imaginary = elements(index, axes, factors, rank)
-        at = data + offset * parts
-        worst = worse(worst, tl.abs(tl.load(at).to(tl.float64) - real))
+        address = data + offset * parts
+        worst = max_error(worst, tl.abs(tl.load(address).to(tl.float64) - real))
         if parts == 2:
-            worst = worse(worst, tl.abs(tl.load(at + 1).to(tl.float64) - imaginary))
+            worst = max_error(worst, tl.abs(tl.load(address + 1).to(tl.float64) - imaginary))
         largest = tl.maximum(largest, tl.maximum(tl.abs(real), tl.abs(imaginary)).to(tl.float32))
-    report(maxima, worst, largest)
+    store_maxima(maxima, worst, largest)
 
 
 def tables(tensor: Separable) -> dict[str, NDArray[Any]]:
-    """`axes` goes from the finest stride, so that neighbouring threads touch neighbouring data."""
+    """Return the kernels' tables. `axes` starts at the smallest stride, for coalescing."""
     rows, start = [], 0
     for (length, stride), (coarse, fine) in zip(tensor.side.axes, tensor.factors, strict=True):
         rows.append((length, stride, len(fine), start, start + len(coarse)))
@@ -114,9 +118,9 @@ def builds(dtype: str) -> list[BuildSpec]:
     return [write_launch(side, dtype).build, compare_launch(side, dtype).build]
 
 
-def _launch(kernel: Any, side: FftOperand, dtype: str, *own: KernelArgument) -> Launch:
+def _launch(kernel: Any, side: FftOperand, dtype: str, *extra: KernelArgument) -> Launch:
     arguments = [
-        *(pointer("data", dtype), pointer("axes", "i64"), pointer("factors", "fp64"), *own),
+        *(pointer("data", dtype), pointer("axes", "i64"), pointer("factors", "fp64"), *extra),
         integer("rank", len(side.axes)),
         integer("parts", 2 if side.is_complex else 1),
         integer("count", side.elements),

@@ -39,14 +39,14 @@ def conv_bwd_weight(
     rows, columns, group, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
 
-    # A column is a tap of the filter and a channel. A term is an image and a window in it.
+    # A column of B is a filter tap and a channel. An index along K is an image and an output pixel.
     tap = columns // channels
     tap_x = tap % filter_x * dilation_x - padding_x
     tap_y = tap // filter_x % filter_y * dilation_y - padding_y
     tap_z = tap // filter_x // filter_y % filter_z * dilation_z - padding_z
     pixel = batches * channels
-    across = ((tap_z * input_y + tap_y) * input_x + tap_x) * pixel
-    across += group * channels + columns % channels
+    column_offsets = ((tap_z * input_y + tap_y) * input_x + tap_x) * pixel
+    column_offsets += group * channels + columns % channels
 
     total = tl.zeros((TILE_M, TILE_N), tl.float32)
     for step in range(begin, end):
@@ -57,32 +57,32 @@ def conv_bwd_weight(
         x = (terms - line * output_x) * stride_x
         y = (line - plane * output_y) * stride_y
         z = (plane - image * output_z) * stride_z
-        down = (((image * input_z + z) * input_y + y) * input_x + x) * pixel
+        k_offsets = (((image * input_z + z) * input_y + y) * input_x + x) * pixel
         present = (terms < k)[:, None] & (columns < n)[None, :]
         present &= within(x, tap_x, input_x) & within(y, tap_y, input_y) & within(z, tap_z, input_z)
         gradients = a + ((terms[None, :] * batches + group) * m + rows[:, None])
         left = tl.load(gradients, (rows < m)[:, None] & (terms < k)[None, :], other=0.0)
-        right = tl.load(b + (down[:, None] + across[None, :]), present, other=0.0)
+        right = tl.load(b + (k_offsets[:, None] + column_offsets[None, :]), present, other=0.0)
         total = tiles.accumulate(left, right, total)
 
-    offsets, inside = tiles.outputs(rows, columns, m, n)
+    offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += group * m * n
-    tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
+    tiles.store(total, c, workspace, offsets, mask, batches * m * n, part, split_k)
 
 
 @triton.jit
 def within(windows: tl.tensor, taps: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """Which taps of which windows fall in the input, and not in its padding."""
+    """Return the mask of the (output pixel, tap) pairs that fall in the input, not its padding."""
     position = windows[:, None] + taps[None, :]
     return (position >= 0) & (position < size)
 
 
-def recipe(conv: ConvBwdWeight, config: Config) -> LaunchSequence:
+def launches_for(conv: ConvBwdWeight, config: Config) -> LaunchSequence:
     m, n, k, groups = conv.shape
     geometry = conv.geometry()
     padded = (size + 2 * margin for size, margin in zip(conv.input, conv.padding, strict=True))
     images = conv.batch * math.prod(padded) * groups * conv.in_channels
-    # The gathered B is never stored, so its k x n does not bound an offset.
+    # The gathered B is never stored, so k x n does not count towards the largest offset.
     largest = max(
         offset_bound(conv.shape._replace(n=1)), offset_bound(conv.shape._replace(k=1)), images
     )
@@ -92,7 +92,10 @@ def recipe(conv: ConvBwdWeight, config: Config) -> LaunchSequence:
         integer("m", m, wide, aligned=m % 16 == 0),
         integer("n", n, wide, aligned=whole_vectors),
         integer("channels", conv.in_channels, wide, aligned=whole_vectors),
-        *(integer(*each, wide) for each in {"k": k, "batches": groups, **geometry}.items()),
+        *(
+            integer(*named_size, wide)
+            for named_size in {"k": k, "batches": groups, **geometry}.items()
+        ),
     ]
     return split_k_launches(
         conv_bwd_weight,

@@ -7,14 +7,14 @@ from tilewright.gpu_runner.kernels.launches import Launch, integer, pointer, unp
 
 
 @triton.jit
-def spin(sink: tl.tensor, turns: tl.tensor) -> None:
+def spin(sink: tl.tensor, iterations: tl.tensor) -> None:
     value = tl.load(sink)
-    for _ in range(turns):
+    for _ in range(iterations):
         value = value * 0.5 + 1.0
     tl.store(sink, value)
 
 
-def delay(turns: int) -> Launch:
+def delay(iterations: int) -> Launch:
     return Launch.of(
-        spin, 1, [pointer("sink", "fp32"), integer("turns", turns)], {}, unpipelined(1)
+        spin, 1, [pointer("sink", "fp32"), integer("iterations", iterations)], {}, unpipelined(1)
     )

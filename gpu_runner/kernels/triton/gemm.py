@@ -35,15 +35,15 @@ def splitk_gemm(
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
-    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
-    b_walk = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
-    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
-    offsets, inside = tiles.outputs(rows, columns, m, n)
+    a_tiles = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    b_tiles = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
+    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end)
+    offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += batch * m * n
-    tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
+    tiles.store(total, c, workspace, offsets, mask, batches * m * n, part, split_k)
 
 
-def recipe(gemm: Gemm, config: Config) -> LaunchSequence:
+def launches_for(gemm: Gemm, config: Config) -> LaunchSequence:
     return gemm_launches(splitk_gemm, gemm, config, [], layout_constants(gemm.layout))
 
 
@@ -52,7 +52,7 @@ def layout_constants(layout: str) -> dict[str, int]:
 
 
 def contiguous_sizes(layout: str) -> tuple[bool, bool, bool]:
-    """Which of m, n and k lie side by side. Only those are worth a build for being aligned."""
+    """Return which of m, n and k are contiguous. Only their alignment is worth a separate build."""
     return layout[0] == "c", True, layout[0] == "r" or layout[1] == "c"
 
 
@@ -63,12 +63,14 @@ def gemm_launches(
     arguments: Iterable[KernelArgument],
     constants: Mapping[str, int],
 ) -> LaunchSequence:
-    """The recipe for a kernel that takes m, n, k and batches, besides `arguments`."""
+    """Describe the launches of a kernel that takes m, n, k, batches and `arguments`."""
     m, n, k, batch = gemm.shape
     wide = needs_64_bits(offset_bound(gemm.shape), gemm.variant)
     sizes = [
-        integer(name, size, wide, aligned=matters and size % 16 == 0)
-        for name, size, matters in zip("mnk", (m, n, k), contiguous_sizes(gemm.layout), strict=True)
+        integer(name, size, wide, aligned=is_contiguous and size % 16 == 0)
+        for name, size, is_contiguous in zip(
+            "mnk", (m, n, k), contiguous_sizes(gemm.layout), strict=True
+        )
     ]
     return split_k_launches(
         kernel,

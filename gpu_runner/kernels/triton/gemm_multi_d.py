@@ -33,19 +33,19 @@ def multi_d_gemm(
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
-    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
-    b_walk = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
-    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
-    offsets, inside = tiles.outputs(rows, columns, m, n)
+    a_tiles = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    b_tiles = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
+    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end)
+    offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += batch * m * n
     count = batches * m * n
-    # A product distributes over the slices, so their sum needs no epilogue of its own.
+    # Multiplication distributes over the slices, so the reduction needs no epilogue.
     for _ in tl.range(d_tensors, num_stages=1):
-        total *= tl.load(d + offsets, inside).to(tl.float32)
+        total *= tl.load(d + offsets, mask).to(tl.float32)
         d += count
-    tiles.store(total, c, workspace, offsets, inside, count, part, split_k)
+    tiles.store(total, c, workspace, offsets, mask, count, part, split_k)
 
 
-def recipe(gemm: GemmMultiD, config: Config) -> LaunchSequence:
-    own = [pointer("d", gemm.out_dtype), integer("d_tensors", gemm.d_tensors, wide=False)]
-    return gemm_launches(multi_d_gemm, gemm, config, own, layout_constants(gemm.layout))
+def launches_for(gemm: GemmMultiD, config: Config) -> LaunchSequence:
+    arguments = [pointer("d", gemm.out_dtype), integer("d_tensors", gemm.d_tensors, wide=False)]
+    return gemm_launches(multi_d_gemm, gemm, config, arguments, layout_constants(gemm.layout))

@@ -1,4 +1,4 @@
-"""Split-K GEMM on weights in the order of `packing.pack`."""
+"""Split-K GEMM on weights in the layout of `packing.pack`."""
 
 from dataclasses import replace
 
@@ -36,18 +36,18 @@ def preshuffled_gemm(
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
-    a_walk = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
+    a_tiles = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
     panels = batch * tl.cdiv(n, COLUMNS) + columns // COLUMNS
-    across = (panels * tl.cdiv(k, TERMS) * COLUMNS + columns % COLUMNS) * TERMS
-    down = terms // TERMS * (COLUMNS * TERMS) + terms % TERMS
-    b_walk = b + (down[:, None] + across[None, :]), TILE_K * COLUMNS
-    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
-    offsets, inside = tiles.outputs(rows, columns, m, n)
+    column_offsets = (panels * tl.cdiv(k, TERMS) * COLUMNS + columns % COLUMNS) * TERMS
+    k_offsets = terms // TERMS * (COLUMNS * TERMS) + terms % TERMS
+    b_tiles = b + (k_offsets[:, None] + column_offsets[None, :]), TILE_K * COLUMNS
+    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end)
+    offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += batch * m * n
-    tiles.store(total, c, workspace, offsets, inside, batches * m * n, part, split_k)
+    tiles.store(total, c, workspace, offsets, mask, batches * m * n, part, split_k)
 
 
-def recipe(gemm: GemmPreshuffle, config: Config) -> LaunchSequence:
-    # Once packed, B has its terms side by side, however it lay before.
+def launches_for(gemm: GemmPreshuffle, config: Config) -> LaunchSequence:
+    # Once packed, B is contiguous along K, whatever its layout was.
     packed = replace(gemm, layout=f"{gemm.layout[0]}cr")
     return gemm_launches(preshuffled_gemm, packed, config, [], {"A_BY_ROW": gemm.layout[0] == "r"})

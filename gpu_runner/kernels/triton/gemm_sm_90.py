@@ -1,6 +1,6 @@
-"""The split-K GEMM on Hopper, fed by its tensor copy engine.
+"""The split-K GEMM on Hopper, with loads through the tensor memory accelerator (TMA).
 
-It has the axes of the portable kernel, which still takes what a tensor descriptor cannot describe.
+It has the same axes as the portable kernel, which still runs problems that fit no TMA descriptor.
 """
 
 import triton
@@ -28,7 +28,7 @@ from tilewright.gpu_runner.kernels.triton.tiles import (
 )
 
 _ROW_MULTIPLE = 8  # elements: a descriptor's rows are a multiple of 16 bytes
-_WARPGROUP_ROWS = 64  # the least that the warpgroup's matrix instruction takes from its left side
+_WARPGROUP_ROWS = 64  # the minimum rows in the left operand of a wgmma instruction
 _MAX_CUS, _SHARED_BYTES = 132, 226 << 10
 
 
@@ -36,20 +36,23 @@ _MAX_CUS, _SHARED_BYTES = 132, 226 << 10
 def multiply(
     a: tl.tensor, b: tl.tensor, row: tl.tensor, column: tl.tensor, begin: tl.tensor, end: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TRANSPOSED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """A descriptor reads zeros past an edge. TURNED works out C^T, to put the wider side first."""
-    total = tl.zeros((TILE_N, TILE_M) if TURNED else (TILE_M, TILE_N), tl.float32)
+    """Run the main loop. TRANSPOSED computes C^T, so that the wider side is the left operand.
+
+    A descriptor reads zeros past the edge of its matrix, so there are no masks.
+    """
+    total = tl.zeros((TILE_N, TILE_M) if TRANSPOSED else (TILE_M, TILE_N), tl.float32)
     for step in range(begin, end):
         term = step * TILE_K
-        if TURNED:
+        if TRANSPOSED:
             left = b.load([term, column]).T if B_BY_ROW else b.load([column, term])
             right = a.load([row, term]).T if A_BY_ROW else a.load([term, row])
         else:
             left = a.load([row, term]) if A_BY_ROW else a.load([term, row]).T
             right = b.load([term, column]) if B_BY_ROW else b.load([column, term]).T
         total = tl.dot(left, right, total)
-    return total.T if TURNED else total
+    return total.T if TRANSPOSED else total
 
 
 @triton.jit
@@ -57,33 +60,33 @@ def described_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor, split_k: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TRANSPOSED: tl.constexpr,
 ) -> None:  # fmt: skip
     group, count = tl.program_id(0), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
     row, column = tiles.corner_of(group % count, m, n, TILE_M, TILE_N)
     begin, end = tiles.steps_of(group // count, split_k, k, TILE_K)
     total = multiply(
-        a, b, row, column, begin, end, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TURNED
+        a, b, row, column, begin, end, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TRANSPOSED
     )
     gdc_launch_dependents()
-    offsets, inside = tiles.outputs(row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N), m, n)
-    tiles.store(total, c, workspace, offsets, inside, m * n, group // count, split_k)
+    offsets, mask = tiles.outputs(row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N), m, n)
+    tiles.store(total, c, workspace, offsets, mask, m * n, group // count, split_k)
 
 
 @triton.jit
 def persistent_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TURNED: tl.constexpr,
+    A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TRANSPOSED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A workgroup takes many tiles, and loads the next while it stores the last."""
+    """Compute many tiles in each workgroup, loading the next while the last is stored."""
     first, groups = tl.program_id(0), tl.num_programs(0)
     count, steps = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N), tl.cdiv(k, TILE_K)
-    stored = first  # counted apart from `tile`, or the store would hold up the pipeline of loads
+    stored = first  # separate from `tile`, or the store would stall the pipelined loads
     for tile in tl.range(first, count, groups, flatten=True):
         row, column = tiles.corner_of(tile, m, n, TILE_M, TILE_N)
         total = multiply(
-            a, b, row, column, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TURNED
+            a, b, row, column, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TRANSPOSED
         )
         top, left = tiles.corner_of(stored, m, n, TILE_M, TILE_N)
         c.store([top, left], total.to(c.dtype))
@@ -95,22 +98,22 @@ def sum_slices_when_ready(
     workspace: tl.tensor, c: tl.tensor, count: tl.tensor, split_k: tl.tensor,
     BLOCK: tl.constexpr, SLICES: tl.constexpr,
 ) -> None:  # fmt: skip
-    """It is launched while the product still runs, which hides the microsecond between the two."""
+    """Sum the slices. It launches while the product runs, which hides a gap of about 1 us."""
     gdc_wait()
     sum_slices(workspace, c, count, split_k, BLOCK, SLICES)
 
 
-def recipe(gemm: Gemm, config: Config) -> LaunchSequence:
+def launches_for(gemm: Gemm, config: Config) -> LaunchSequence:
     if not _fits_descriptors(gemm):
-        return portable.recipe(gemm, config)
+        return portable.launches_for(gemm, config)
     m, n, k, _ = gemm.shape
     (tile_m, tile_n, tile_k), count = config.tile, tile_count(gemm.shape, config)
 
     def operand(
         name: str, order: str, sizes: tuple[int, int], tile: tuple[int, int]
     ) -> KernelArgument:
-        turn = 1 if order == "r" else -1
-        return descriptor(name, gemm.dtype, sizes[::turn], tile[::turn])
+        direction = 1 if order == "r" else -1
+        return descriptor(name, gemm.dtype, sizes[::direction], tile[::direction])
 
     arguments = [
         operand("a", gemm.layout[0], (m, k), (tile_m, tile_k)),
@@ -120,7 +123,7 @@ def recipe(gemm: Gemm, config: Config) -> LaunchSequence:
     constants = {
         **tiles.tile_constants(config),
         **portable.layout_constants(gemm.layout),
-        "TURNED": tile_m < _WARPGROUP_ROWS <= tile_n,
+        "TRANSPOSED": tile_m < _WARPGROUP_ROWS <= tile_n,
     }
     if _should_persist(gemm, config):
         arguments += [operand("c", "r", (m, n), (tile_m, tile_n)), integer("n", n, wide=False)]
@@ -150,7 +153,7 @@ def _fits_descriptors(gemm: Gemm) -> bool:
 
 
 def _should_persist(gemm: Gemm, config: Config) -> bool:
-    """It costs a microsecond to start, which only a second wave of large tiles repays."""
+    """Return whether there is a second wave of large tiles, to repay 1 us of extra start-up."""
     tile_m, tile_n, tile_k = config.tile
     buffers = config.get_int("stages") * (tile_m + tile_n) * tile_k + tile_m * tile_n
     return (

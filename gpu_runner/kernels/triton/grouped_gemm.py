@@ -24,12 +24,12 @@ def find_group(
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
 ) -> tl.tuple:
-    """The table's row for a tile, and which of that group's tiles it is."""
+    """Return the table row of a tile's group, and the tile's number within that group."""
     group, before, scanned = tile * 0, tile * 0, tile * 0
     for first in tl.range(0, group_count, SCAN, num_stages=1):
-        each = first + tl.arange(0, SCAN)
-        m = tl.load(groups + each * FIELDS, each < group_count, 0).to(tile.dtype)
-        n = tl.load(groups + each * FIELDS + 1, each < group_count, 0).to(tile.dtype)
+        rows = first + tl.arange(0, SCAN)
+        m = tl.load(groups + rows * FIELDS, rows < group_count, 0).to(tile.dtype)
+        n = tl.load(groups + rows * FIELDS + 1, rows < group_count, 0).to(tile.dtype)
         counts = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
         passed = scanned + tl.cumsum(counts, 0) <= tile
         group += tl.sum(passed.to(tile.dtype))
@@ -40,7 +40,7 @@ def find_group(
 
 @triton.jit
 def field(address: tl.tensor, like: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
-    """The rounding changes nothing, but shows the compiler a multiple of UNIT."""
+    """Load a field of the table. The rounding only tells the compiler that UNIT divides it."""
     return tl.load(address).to(like.dtype) // UNIT * UNIT
 
 
@@ -74,22 +74,24 @@ def grouped_gemm(
     rows, columns = tiles.tile_at(tile, m, n, TILE_M, TILE_N)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
-    a_walk = tiles.a_tiles(a, rows, terms, m, k, A_BY_ROW)
-    b_walk = tiles.b_tiles(b, terms, columns, k, n, B_BY_ROW)
-    total = tiles.multiply(a_walk, b_walk, rows < m, columns < n, k, begin, end)
-    offsets, inside = tiles.outputs(rows, columns, m, n)
+    a_tiles = tiles.a_tiles(a, rows, terms, m, k, A_BY_ROW)
+    b_tiles = tiles.b_tiles(b, terms, columns, k, n, B_BY_ROW)
+    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end)
+    offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += field(row + 5, tile, N_UNIT)
-    tiles.store(total, c, workspace, offsets, inside, count, part, split_k)
+    tiles.store(total, c, workspace, offsets, mask, count, part, split_k)
 
 
-def recipe(problem: GroupedGemm, config: Config) -> LaunchSequence:
+def launches_for(problem: GroupedGemm, config: Config) -> LaunchSequence:
     shapes = [Shape(*group) for group in problem.groups]
     wide = needs_64_bits(sum(map(offset_bound, shapes)), problem.variant)
     tile_total = sum(tile_count(shape, config) for shape in shapes)
     count = sum(shape.m * shape.n for shape in shapes)
     units = {
-        f"{name}_UNIT": 16 if matters and all(shape[axis] % 16 == 0 for shape in shapes) else 1
-        for axis, (name, matters) in enumerate(
+        f"{name}_UNIT": 16
+        if is_contiguous and all(shape[axis] % 16 == 0 for shape in shapes)
+        else 1
+        for axis, (name, is_contiguous) in enumerate(
             zip("MNK", contiguous_sizes(problem.layout), strict=True)
         )
     }

@@ -1,6 +1,6 @@
-"""What every split-K kernel shares: its place in the grid, the main loop and the epilogue.
+"""The parts that all split-K kernels share: tile mapping, main loop, epilogue and reduction.
 
-Slices go to an fp32 workspace and are summed in order, so every run gives the same bits.
+Slices are written to an fp32 workspace and summed in order, so results are deterministic.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,11 +22,9 @@ from tilewright.gpu_runner.kernels.launches import (
     unpipelined,
 )
 
-GROUP_M = tl.constexpr(8)  # rows of tiles that run together, and so share B in the cache
-
-
-def tile_constants(config: Config) -> dict[str, int]:
-    return dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True))
+GROUP_M = tl.constexpr(8)  # rows of tiles that are scheduled together, to share B in the cache
+_REDUCE_SLICES = 8
+_LARGEST_TILE = 256
 
 
 @triton.jit
@@ -41,7 +39,7 @@ def workgroup(WIDE: tl.constexpr) -> tl.tensor:
 def corner_of(
     tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
 ) -> tl.tuple:
-    """The first row and the first column of a tile of C."""
+    """Return the first row and the first column of a tile of C."""
     tiles_m, tiles_n = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
     first_row = tile // (GROUP_M * tiles_n) * GROUP_M
     band = tl.minimum(tiles_m - first_row, GROUP_M)
@@ -53,7 +51,7 @@ def corner_of(
 def tile_at(
     tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
 ) -> tl.tuple:
-    """The rows and the columns of C that a tile covers."""
+    """Return the rows and the columns of C that a tile covers."""
     row, column = corner_of(tile, m, n, TILE_M, TILE_N)
     return row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N)
 
@@ -67,7 +65,7 @@ def locate(
     TILE_N: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> tl.tuple:
-    """This workgroup's rows, columns, batch and slice."""
+    """Return this workgroup's rows, columns, batch index and K slice."""
     group, tiles = workgroup(WIDE), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
     rows, columns = tile_at(group % tiles, m, n, TILE_M, TILE_N)
     return rows, columns, group // tiles % batches, group // tiles // batches
@@ -75,10 +73,12 @@ def locate(
 
 @triton.jit
 def steps_of(part: tl.tensor, split_k: tl.tensor, k: tl.tensor, TILE_K: tl.constexpr) -> tl.tuple:
-    """A slice's first K step, and the next one's. Slices differ by at most one step."""
+    """Return a slice's range of K steps. Slices differ in length by at most one step."""
     steps = tl.cdiv(k, TILE_K)
-    each, spare = steps // split_k, steps % split_k
-    return part * each + tl.minimum(part, spare), (part + 1) * each + tl.minimum(part + 1, spare)
+    length, remainder = steps // split_k, steps % split_k
+    return part * length + tl.minimum(part, remainder), (part + 1) * length + tl.minimum(
+        part + 1, remainder
+    )
 
 
 @triton.jit
@@ -90,7 +90,7 @@ def a_tiles(
     k: tl.tensor,
     BY_ROW: tl.constexpr,
 ) -> tl.tuple:
-    """Pointers to a tile of a dense A, and how far on the next one is."""
+    """Return pointers to a tile of a dense A, and the offset to the next tile along K."""
     if BY_ROW:
         offsets, advance = rows[:, None] * k + terms[None, :], terms.shape[0]
     else:
@@ -117,33 +117,33 @@ def b_tiles(
 @triton.jit
 def accumulate(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor:
     if left.dtype.is_fp8():
-        # Hopper's matrix units keep too few bits of an fp8 sum, so each step's is added in fp32.
+        # Hopper accumulates fp8 products in too few bits, so each step's sum is added in fp32.
         total = tl.dot(left, right, total, max_num_imprecise_acc=left.shape[1])
     else:
-        # Left to itself, an fp32 product drops to tf32 or xf32 on some architectures.
+        # By default, an fp32 product is rounded to tf32 or xf32 on some architectures.
         total = tl.dot(left, right, total, input_precision="ieee")
     return total
 
 
 @triton.jit
 def multiply(
-    a_walk: tl.tuple,
-    b_walk: tl.tuple,
-    live_rows: tl.tensor,
-    live_columns: tl.tensor,
+    a_tiles: tl.tuple,
+    b_tiles: tl.tuple,
+    row_mask: tl.tensor,
+    column_mask: tl.tensor,
     k: tl.tensor,
     begin: tl.tensor,
     end: tl.tensor,
 ) -> tl.tensor:
-    """The main loop. A walk is the pointers to the first tile, and the step to the next."""
-    a, a_advance = a_walk
-    b, b_advance = b_walk
+    """Run the main loop, on what the functions `a_tiles` and `b_tiles` return."""
+    a, a_advance = a_tiles
+    b, b_advance = b_tiles
     depth = tl.arange(0, a.shape[1])
     total = tl.zeros((a.shape[0], b.shape[1]), tl.float32)
     for step in range(begin, end):
-        live = depth < k - step * a.shape[1]
-        left = tl.load(a, live_rows[:, None] & live[None, :], other=0.0)
-        right = tl.load(b, live[:, None] & live_columns[None, :], other=0.0)
+        k_mask = depth < k - step * a.shape[1]
+        left = tl.load(a, row_mask[:, None] & k_mask[None, :], other=0.0)
+        right = tl.load(b, k_mask[:, None] & column_mask[None, :], other=0.0)
         total = accumulate(left, right, total)
         a += a_advance
         b += b_advance
@@ -152,7 +152,7 @@ def multiply(
 
 @triton.jit
 def outputs(rows: tl.tensor, columns: tl.tensor, m: tl.tensor, n: tl.tensor) -> tl.tuple:
-    """A tile's offsets in a row-major C, and which of them are inside it."""
+    """Return a tile's offsets in a row-major C, and the mask of those inside it."""
     return rows[:, None] * n + columns[None, :], (rows < m)[:, None] & (columns < n)[None, :]
 
 
@@ -162,22 +162,16 @@ def store(
     c: tl.tensor,
     workspace: tl.tensor,
     offsets: tl.tensor,
-    inside: tl.tensor,
+    mask: tl.tensor,
     count: tl.tensor,
     part: tl.tensor,
     split_k: tl.tensor,
 ) -> None:
-    """Write to C, or to this slice's copy of all `count` elements of it."""
+    """Write to C, or with split-K to this slice's copy of its `count` elements."""
     if split_k == 1:
-        tl.store(c + offsets, total.to(c.dtype.element_ty), inside)
+        tl.store(c + offsets, total.to(c.dtype.element_ty), mask)
     else:
-        tl.store(workspace + part.to(tl.int64) * count + offsets, total, inside)
-
-
-# MERGED: The recipe that every split-K kernel follows: its product, then the sum of the slices.
-
-_REDUCE_SLICES = 8
-_LARGEST_TILE = 256
+        tl.store(workspace + part.to(tl.int64) * count + offsets, total, mask)
 
 
 @triton.jit
@@ -190,23 +184,29 @@ def sum_slices(
     SLICES: tl.constexpr,
 ) -> None:
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside = offsets < count
+    mask = offsets < count
     total = tl.zeros((BLOCK,), tl.float32)
     for first in range(0, split_k, SLICES):
-        for each in tl.static_range(SLICES):  # unrolled, so that the loads are in flight together
-            part = first + each
-            total += tl.load(workspace + part * count + offsets, inside & (part < split_k), 0.0)
-    tl.store(c + offsets, total.to(c.dtype.element_ty), inside)
+        for unrolled in tl.static_range(
+            SLICES
+        ):  # unrolled, so that the loads are in flight together
+            part = first + unrolled
+            total += tl.load(workspace + part * count + offsets, mask & (part < split_k), 0.0)
+    tl.store(c + offsets, total.to(c.dtype.element_ty), mask)
+
+
+def tile_constants(config: Config) -> dict[str, int]:
+    return dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True))
 
 
 def offset_bound(shape: Shape) -> int:
-    """A bound on the offsets in A, B and C, those in a tile's masked margin included."""
+    """Return an upper bound on the offsets into A, B and C, masked ones included."""
     m, n, k = (size + _LARGEST_TILE for size in shape[:3])
     return shape.batch * max(m * k, k * n, m * n)
 
 
 def needs_64_bits(elements: int, variant: Variant) -> bool:
-    """Whether a byte offset among this many elements could overflow 32 bits."""
+    """Return whether a byte offset into this many elements could overflow 32 bits."""
     return elements * max(map(element_bytes, (variant.dtype, variant.out_dtype))) >= 2**31
 
 
@@ -221,7 +221,7 @@ def split_k_launches(
     count: int,
     wide: bool,
 ) -> LaunchSequence:
-    """Given the kernel's own arguments and constants. C has `tiles` tiles and `count` elements."""
+    """Add the common arguments, and the reduction. C has `tiles` tiles and `count` elements."""
     shared = [
         *(pointer(name, variant.dtype, small=not wide) for name in "ab"),
         pointer("c", variant.out_dtype, small=not wide),
@@ -241,7 +241,7 @@ def with_reduction(
     kernel: Any = sum_slices,
     early: bool = False,
 ) -> LaunchSequence:
-    """A product, and then the sum of its slices if it has several."""
+    """Return the product's launch, followed by the sum of its slices if it has several."""
     if split_k == 1:
         return LaunchSequence([product])
     arguments = [

@@ -1,10 +1,10 @@
-"""A user's C++ kernel, built for the host. It stands in for the code that hiprtc would make."""
+"""Builds a user's C++ kernel for the host, in place of the code that hiprtc would make."""
 
 import ctypes
 import subprocess
 from pathlib import Path
 
-from tilewright.core.files import stable_hash
+from tilewright.core.files import atomic_write, stable_hash
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.kernels.sources import cache_folder
 
@@ -12,12 +12,12 @@ from tilewright.gpu_runner.kernels.sources import cache_folder
 def _library(kernel, call):
     path = cache_folder() / f"{stable_hash(kernel.fingerprint, call.key)}.so"
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files = Path(__file__).with_name("threads.hpp"), kernel.entry.path("source")
+        files = Path(__file__).with_name("threads.hpp"), kernel.settings.path("source")
         text = "".join(f'#include "{file}"\n' for file in files) + f"EXPORT({call.name})"
         _, macros = call.compile.args
-        command = ["c++", "-std=c++17", "-shared", "-fPIC", *macros, "-xc++", "-", "-o", path]
-        subprocess.run(command, input=text, text=True, check=True)
+        command = ["c++", "-std=c++17", "-shared", "-fPIC", *macros, "-xc++", "-", "-o"]
+        with atomic_write(path) as scratch:  # other test processes share the cache
+            subprocess.run([*command, scratch], input=text, text=True, check=True)
     return path
 
 

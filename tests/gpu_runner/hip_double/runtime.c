@@ -1,6 +1,6 @@
 /* A test double of the HIP runtime, hipBLAS and hipFFT. Device memory is the host's, and work is
- * handed to work.py in the Python process that loaded this. The times that it reports are a
- * constant: they serve the runner's control flow, and are never kept. */
+ * handed to work.py in the Python process that loaded this. Every time that it reports is
+ * the same constant, which only exercises the runner's control flow. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +31,7 @@ static int work(const char *name, const char *format, ...) {
 
 static int handle(void **out) { *out = malloc(1); return OK; }
 
-/* There are DOUBLE_GPUS, of which HIP_VISIBLE_DEVICES may name one. */
+/* There are DOUBLE_GPUS devices, unless HIP_VISIBLE_DEVICES selects one. */
 int hipGetDeviceCount(int *count) {
     const char *gpus = getenv("HIP_VISIBLE_DEVICES") ? NULL : getenv("DOUBLE_GPUS");
     *count = *getenv("DOUBLE_ARCH") ? atoi(gpus ? gpus : "1") : 0;
@@ -47,7 +47,8 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
     memset(properties, 0, 1472);
     strcpy(properties, "Test double");
     *(size_t *)(properties + 288) = MEMORY;
-    *(size_t *)(properties + 296) = 64 << 10;
+    const char *shared_kib = getenv("DOUBLE_SHARED_KIB");
+    *(size_t *)(properties + 296) = atoi(shared_kib ? shared_kib : "64") << 10;
     *(int *)(properties + 388) = atoi(getenv("DOUBLE_PROCESSORS"));
     sprintf(properties + 1160, "%s:sramecc+:xnack-", getenv("DOUBLE_ARCH"));
     return OK;
@@ -82,7 +83,7 @@ int hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz,
     return work("launch", "(L(III)(III)IL)", function, gx, gy, gz, bx, by, bz, shared, arguments);
 }
 
-/* Nothing is compiled here: a test fills the cache. */
+/* This hiprtc compiles nothing: the test fills the build cache. */
 int hiprtcVersion(int *major, int *minor) { *major = 9, *minor = 0; return OK; }
 
 int hipblasCreate(void **out) { return handle(out); }

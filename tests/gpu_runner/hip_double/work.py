@@ -1,4 +1,4 @@
-"""What the double does with a launch, a GEMM or a transform. An exception fails the call."""
+"""Carries out the double's launches, GEMMs and transforms. An exception fails the call."""
 
 import ctypes
 import math
@@ -8,18 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.gpu_runner.hip_double import own
+from tests.gpu_runner.hip_double import user_kernels
 from tests.gpu_runner.interpreter import interpret
 from tilewright.core.plans import read_plan
 from tilewright.gpu_runner.backends.base import GPU_CANARY
 from tilewright.gpu_runner.family_registry import host_families
-from tilewright.gpu_runner.kernels import builds_for, triton_launches
+from tilewright.gpu_runner.kernels import triton_launches
 from tilewright.gpu_runner.kernels.compiler import build_kernel, hsaco_metadata
+from tilewright.gpu_runner.required_builds import builds_for
 
 _ARCH = os.environ["DOUBLE_ARCH"]
 _NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}
-# The reference instance is far too large to interpret, and its output is never read.
-_WATCHING = triton_launches(GPU_CANARY.instance).launches[0].build
+# The canary is far too large to interpret, and its output is never read.
+_CANARY = triton_launches(GPU_CANARY.instance).launches[0].build
 _TRANSPOSED = {111: False, 112: True}
 _BLAS_TYPES = {0: np.float32, 2: np.float16}
 _FFT_TYPES = {
@@ -32,15 +33,18 @@ _functions, _plans = {}, {}
 
 @cache
 def _launchers():
-    """For each code object that the plan needs, how to make what launches it."""
+    """Map each code object that the plan needs to a function that creates its launcher."""
     plan = read_plan(Path(os.environ["DOUBLE_PLAN"]))
     specs = builds_for(plan.instances)
     for instance in plan.instances:
         if kernel := host_families().providers.get(instance.family):
             specs += kernel.check_builds(instance.problem, plan.target)
-    binaries = {spec: build_kernel(spec, _ARCH) for spec in specs}
-    ours = {each.code: partial(partial, _interpret, spec, each) for spec, each in binaries.items()}
-    return ours | own.launchers(plan)
+    code_objects = {spec: build_kernel(spec, _ARCH) for spec in specs}
+    built_in = {
+        code_object.code: partial(partial, _interpret, spec, code_object)
+        for spec, code_object in code_objects.items()
+    }
+    return built_in | user_kernels.launchers(plan)
 
 
 def load(function, image, name):
@@ -59,21 +63,25 @@ def launch(function, *arguments):
     _functions[function](*arguments)
 
 
-def _interpret(spec, binary, grid, block, shared_bytes, table):
-    metadata = hsaco_metadata(binary.code)
+def _interpret(spec, code_object, grid, block, shared_bytes, table):
+    metadata = hsaco_metadata(code_object.code)
     assert block == (metadata[".max_flat_workgroup_size"], 1, 1)
     assert grid[1:] == (1, 1)
-    assert shared_bytes == binary.shared_bytes
-    declared = [each for each in metadata[".args"] if not each[".value_kind"].startswith("hidden")]
+    assert shared_bytes == code_object.shared_bytes
+    declared = [
+        argument
+        for argument in metadata[".args"]
+        if not argument[".value_kind"].startswith("hidden")
+    ]
     addresses = (ctypes.c_void_p * len(declared)).from_address(table)
     *values, global_scratch, profile_scratch = (
-        int.from_bytes(ctypes.string_at(address, each[".size"]), "little", signed=True)
-        for address, each in zip(addresses, declared, strict=True)
+        int.from_bytes(ctypes.string_at(address, argument[".size"]), "little", signed=True)
+        for address, argument in zip(addresses, declared, strict=True)
     )
     assert (global_scratch, profile_scratch) == (0, 0)
-    for parameter, each in zip(spec.parameters, declared[:-2], strict=True):
-        assert (each[".value_kind"] == "global_buffer") == parameter.type.startswith("*")
-    if spec.function not in _NOT_RUN and spec != _WATCHING:
+    for parameter, argument in zip(spec.parameters, declared[:-2], strict=True):
+        assert (argument[".value_kind"] == "global_buffer") == parameter.type.startswith("*")
+    if spec.function not in _NOT_RUN and spec != _CANARY:
         interpret(spec, grid[0], values, _ARCH)
 
 

@@ -1,4 +1,4 @@
-"""What the double does with users' kernels: Triton's are interpreted, and C++ runs on the host."""
+"""Runs users' kernels for the double: Triton's are interpreted, and C++ runs on the host."""
 
 import ctypes
 import itertools
@@ -21,33 +21,38 @@ _SCALARS = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "u1": np.bool_
 
 
 def launchers(plan):
-    """For the code of each of users' kernels in a plan, how to make what launches it."""
-    found, own = {}, host_families().providers
+    """Map the code of each user's kernel in a plan to a function that creates its launcher."""
+    found, providers = {}, host_families().providers
     for instance in plan.instances:
-        kernel = own.get(instance.family)
+        kernel = providers.get(instance.family)
         try:
             builds = kernel.builds(instance, plan.target) if kernel else {}
         except TilewrightError:
             continue
         for job, call in builds.items():
             if job.is_built():
-                binary = cached_code_object(job.key, plan.target.arch, call.compile)
-                found[binary.code] = (
+                code_object = cached_code_object(job.key, plan.target.arch, call.compile)
+                found[code_object.code] = (
                     partial(host_kernels.launcher_of, kernel, call)
                     if isinstance(kernel, SourceProvider)
-                    else partial(partial, _interpret, call, binary)
+                    else partial(partial, _interpret, call, code_object)
                 )
     return found
 
 
-def _interpret(call, binary, grid, block, shared_bytes, table):
+def _interpret(call, code_object, grid, block, shared_bytes, table):
     kernel, signature, constants, hints, *_ = call.compile.args
-    metadata = hsaco_metadata(binary.code)
-    assert (block, shared_bytes) == ((binary.threads, 1, 1), binary.shared_bytes)
-    declared = [each for each in metadata[".args"] if not each[".value_kind"].startswith("hidden")]
+    metadata = hsaco_metadata(code_object.code)
+    assert (block, shared_bytes) == ((code_object.threads, 1, 1), code_object.shared_bytes)
+    declared = [
+        argument
+        for argument in metadata[".args"]
+        if not argument[".value_kind"].startswith("hidden")
+    ]
     addresses = (ctypes.c_void_p * len(declared)).from_address(table)
     raw = (
-        ctypes.string_at(at, each[".size"]) for at, each in zip(addresses, declared, strict=True)
+        ctypes.string_at(address, argument[".size"])
+        for address, argument in zip(addresses, declared, strict=True)
     )
     arguments = dict(constants)
     for position, (name, kind) in enumerate(signature.items()):
@@ -74,7 +79,7 @@ def _dot(a, b, total, *rest):
 
 
 def _add(operation, pointers, values, mask, *_):
-    """The interpreter has no atomics on bf16."""
+    """Add atomically, which the interpreter cannot do for bf16."""
     assert operation == interpreter._ir.ATOMIC_OP.FADD
     encoding, memory = str(values.dtype.scalar), interpreter._interpreter
     before = memory.load(pointers.data, mask.data, values.data, values.data.dtype)

@@ -1,1 +1,0 @@
-"""Kernels that are never timed: the references, the comparisons with them, and a delay."""
