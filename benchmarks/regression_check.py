@@ -166,7 +166,7 @@ def main() -> None:
     ]
     headers = ("history", "rule", "% found and dated", "false alarms in 30 days")
     print(tabulate(rows, headers, floatfmt=("", "", ".1f", ".2f")))
-    print("\nTarget: at least 95% found and dated, with at most 1 false_alarms alarm.")
+    print("\nTarget: at least 95% found and dated, with at most 1 false alarm.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validat
 HEADER = "target,date,m,n,k,split_k,status,time_us\n"
 GOOD = "h100,2026-01-05,8,8,64,1,ok,5\n"
 BAD_ROWS = {
-    "row": "reason",
     "h100,2026-01-05,8,8,64,1,ok,-1": "positive, finite",
     "h100,2026-01-05,8,8,64,1,ok,0": "positive, finite",
     "h100,2026-01-05,8,8,64,1,ok,inf": "positive, finite",

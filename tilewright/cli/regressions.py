@@ -45,12 +45,14 @@ def regressions(
     home, name = Home.from_environment(), None
     if target or notify or not home.root.is_dir():  # only then, since settings load slowly
         from tilewright.workflows.project import Project
-        from tilewright.workflows.regressions import webhook
 
         project = Project.open(home)
-        if notify and not webhook.webhook_url(project):
-            raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
         name = project.target(target).name if target else None
+    if notify:
+        from tilewright.workflows.regressions import webhook
+
+        if not webhook.webhook_url(project):
+            raise TilewrightError(f"There is no webhook to notify. Set {webhook.WEBHOOK_VARIABLE}.")
     with connect_readonly(home) as connection:
         found, waiting = list_findings(connection, name), count_suspects(connection, name)
         stored = stored_targets(connection)
@@ -60,13 +62,8 @@ def regressions(
     elif not shown.is_empty():
         rows = (
             (
-                *(
-                    row["id"],
-                    row["status"],
-                    row["date"],
-                    describe_device(row),
-                    describe_change(row),
-                ),
+                *(row["id"], row["status"], row["date"]),
+                *(describe_device(row), describe_change(row)),
                 *(row["last_good_version"], row["first_bad_version"], describe_series(row)),
             )
             for row in shown.head(_MAX_TABLE_ROWS).iter_rows(named=True)
@@ -83,7 +80,7 @@ def regressions(
     if notify:
         log.info(f"Sent to the webhook: {webhook.notify_webhook(project):,}.")
     if counts["open"]:
-        log.info("To take row as the new baseline: tilewright regressions accept ID")
+        log.info("To take one as the new baseline: tilewright regressions accept ID")
         context.exit(1)
 
 

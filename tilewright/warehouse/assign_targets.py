@@ -20,12 +20,12 @@ _TARGET_SCHEMA = {"name": pl.String, "arch": pl.String, "cu_count": pl.Int64}
 
 
 def assign_targets(
-    results: ParsedResults, given: Target | None, known_targets: Mapping[str, Target]
+    results: ParsedResults, given: Target | None, known: Mapping[str, Target]
 ) -> tuple[ParsedResults, str]:
     """Return the rows with their targets, and where those came from."""
     stated = map_distinct_rows(
         results.frame.select(_DEVICE_COLUMNS),
-        lambda row: _stated_device(row, known_targets),
+        lambda row: _stated_device(row, known),
         _TARGET_SCHEMA,
     ).drop("fault")
     names_device = (
@@ -36,11 +36,9 @@ def assign_targets(
     if given:
         results, stated = _without_other_devices(results, stated, given)
     elif not names_device.any():
-        in_path = device_from_path(source_label(results.table.path), known_targets)
+        in_path = device_from_path(source_label(results.table.path), known)
     targets = map_distinct_rows(
-        stated,
-        lambda row: vars(_resolve_target(row, given, in_path, known_targets)),
-        _TARGET_SCHEMA,
+        stated, lambda row: vars(_resolve_target(row, given, in_path, known)), _TARGET_SCHEMA
     )
     rows = results.frame
     lacks_target = targets["fault"].is_not_null() & rows["fault"].is_null()
@@ -59,13 +57,13 @@ def assign_targets(
     return replace(results, frame=rows), origin
 
 
-def _stated_device(row: dict[str, Any], known_targets: Mapping[str, Target]) -> dict[str, object]:
+def _stated_device(row: dict[str, Any], known: Mapping[str, Target]) -> dict[str, object]:
     """Return the target, architecture and CU count in a row. Each may be a marketing name."""
     name, arch = ((row[key] or "").lower().partition(":")[0] for key in ("target", "arch"))
     arch, cu_count = "" if arch == UNKNOWN else arch, row["cu_count"]
 
     def find_device(text: str) -> tuple[str, int] | None:
-        return device_from_path(text.replace("/", " "), known_targets)
+        return device_from_path(text.replace("/", " "), known)
 
     if arch and (found := find_device(arch)):
         arch, cu_count = found[0], cu_count or found[1]
@@ -101,32 +99,30 @@ def _resolve_target(
     row: dict[str, Any],
     given: Target | None,
     in_path: tuple[str, int] | None,
-    known_targets: Mapping[str, Target],
+    known: Mapping[str, Target],
 ) -> Target:
     """Return a row's target, or raise if it has none or contradicts `--target`."""
     name, arch, cu_count = row["name"], row["arch"], row["cu_count"]
     if in_path and arch in (None, in_path[0]):
-        arch, cu_count = _complete_path_device(in_path, cu_count, known_targets)
+        arch, cu_count = _complete_path_device(in_path, cu_count, known)
     if not (given or name or (arch and cu_count)):
         cause = f"{arch} alone is not a device" if arch else "It names no device"
         examples = " or ".join(cu_counts_by_device(arch)) or (f"{arch}_<CUs>" if arch else "MI300X")
         raise TilewrightError(f"{cause}. Give one with --target, such as {examples}")
     try:
         named = given or (
-            find_target(name, known_targets)
-            if name
-            else identify_target(arch, cu_count, known_targets)
+            find_target(name, known) if name else identify_target(arch, cu_count, known)
         )
     except TilewrightError:
         if not (name and cu_count):
             raise
         return Target(name, arch or UNKNOWN, cu_count)
-    stated = _find_target_or_none(name, known_targets) or named
+    stated = _find_target_or_none(name, known) or named
     actual = arch or stated.arch, cu_count or stated.cu_count
     if actual == (named.arch, named.cu_count):
         return named
     # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.
-    other = identify_target(*actual, known_targets)
+    other = identify_target(*actual, known)
     if given and other.name != given.name:
         cure = "Give its own device with --target"
         if name or (arch and cu_count):
@@ -137,22 +133,22 @@ def _resolve_target(
     return other
 
 
-def _find_target_or_none(name: str | None, known_targets: Mapping[str, Target]) -> Target | None:
+def _find_target_or_none(name: str | None, known: Mapping[str, Target]) -> Target | None:
     try:
-        return find_target(name, known_targets) if name else None
+        return find_target(name, known) if name else None
     except TilewrightError:
         return None
 
 
 def _complete_path_device(
-    in_path: tuple[str, int], stated_count: int | None, known_targets: Mapping[str, Target]
+    in_path: tuple[str, int], stated_count: int | None, known: Mapping[str, Target]
 ) -> tuple[str | None, int | None]:
     """Return the architecture and CU count that a path implies, given the file's own CU count.
 
     A path that says gfx942 names that target, unless the file gives the CU count of another.
     """
     arch, count = in_path
-    count = count or (known_targets[arch].cu_count if arch in known_targets else 0)
+    count = count or (known[arch].cu_count if arch in known else 0)
     if stated_count in (None, count):
         return arch, count
     return arch if stated_count in cu_counts_by_device(arch).values() else None, stated_count

@@ -43,7 +43,7 @@ class Load:
 
     @property
     def rejection_reason(self) -> str | None:
-        """Return file_reasons the whole load must not be stored, or None."""
+        """Return column the whole load must not be stored, or None."""
         return rejection_reason(self.rows)
 
 
@@ -54,13 +54,8 @@ def read_load(
 ) -> Load:
     """Read, label and validate one file."""
     overrides = overrides or ImportOverrides()
-    [load] = validate_loads(
-        [
-            apply_overrides(
-                read_results(path, overrides.defaults, overrides.ignore), overrides, known
-            )
-        ]
-    )
+    results = read_results(path, overrides.defaults, overrides.ignore)
+    [load] = validate_loads([apply_overrides(results, overrides, known)])
     return load
 
 
@@ -139,14 +134,8 @@ def validate_loads(files: Sequence[ParsedResults]) -> list[Load]:
     """Validate all the files in one pass, since a pass costs more than reading a small file."""
     reasons = quarantine_reasons([file.frame for file in files])
     return [
-        Load(
-            _with_quarantine_columns(file, file_reasons),
-            file.axes,
-            file.notices,
-            file.omitted,
-            file.format,
-        )
-        for file, file_reasons in zip(files, reasons, strict=True)
+        Load(rows, file.axes, file.notices, file.omitted, file.format)
+        for file, rows in zip(files, map(_with_quarantine_columns, files, reasons), strict=True)
     ]
 
 

@@ -93,19 +93,14 @@ def count_current_instances(connection: Connection, target: str) -> int:
     return int(connection.execute(query, [target]).fetchall()[0][0])
 
 
-def wrong_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
-    """The instances whose result is wrong at their current version."""
-    query = """
-        SELECT problem, config FROM current_instances
-        WHERE target = ? AND family = ? AND status = 'wrong'
-    """
-    return fetch_frame(connection, query, target, family)
-
-
 def wrong_instances_by_family(
     connection: Connection, target: str
 ) -> dict[str, list[tuple[str, str]]]:
     """Return the (problem, config) keys whose result is wrong at their current version."""
+    # Usually nothing was ever wrong, and this check costs a tenth of planning the view.
+    ever_wrong = "SELECT 1 FROM instance_summaries WHERE target = ? AND status = 'wrong' LIMIT 1"
+    if not connection.execute(ever_wrong, [target]).fetchall():
+        return {}
     query = """
         SELECT family, list((problem, config)) FROM current_instances
         WHERE target = ? AND status = 'wrong' GROUP BY family
