@@ -1,4 +1,4 @@
-"""Closes the loop on a real GPU: the exported policy against an exhaustive sweep of fresh shapes.
+"""Score the exported policy on a real GPU, against an exhaustive sweep of fresh shapes.
 
     python -m benchmarks.closed_loop suite > shapes.csv
     tilewright run --suite shapes.csv --tier daily --date ...      # several days
@@ -28,11 +28,11 @@ from tilewright.workflows.policies.training import fit_models
 from tilewright.workflows.project import Project
 
 FAMILY, SUITE_SIZE, FRESH = "triton_splitk", 900, 50
-MOST_FLOPS = 3e11
+MAX_FLOPS = 3e11
 
 
 def shapes() -> list[Gemm]:
-    """A third each: model widths at any token count, general sizes, and long sums."""
+    """Return GEMMs: a third each of LLM layers at any token count, general sizes, and long K."""
     rng = random.Random(0)
     layers = sorted({problem.shape[1:3] for problem in SUITES["llm_prefill"]().weights})
 
@@ -46,7 +46,7 @@ def shapes() -> list[Gemm]:
             Gemm(size(4, 13, 1), size(6, 13), size(6, 13)),
             Gemm(size(4, 9), size(4, 10), size(12, 18)),
         )
-        if (problem := kinds[len(found) % 3]).flops <= MOST_FLOPS and problem.n % 16 == 0:
+        if (problem := kinds[len(found) % 3]).flops <= MAX_FLOPS and problem.n % 16 == 0:
             found[problem] = None
     return list(found)
 
@@ -54,10 +54,10 @@ def shapes() -> list[Gemm]:
 def write_plan(name: str, path: Path) -> None:
     project = Project.open()
     target, fresh = project.target_with_results(name), shapes()[:FRESH]
-    [evidence] = (e for e in fit_models(project, target) if e.timings.family == FAMILY)
-    assert not set(evidence.timings.training["problem"]) & {problem.key for problem in fresh}
+    [context] = (e for e in fit_models(project, target) if e.timings.family == FAMILY)
+    assert not set(context.timings.training["problem"]) & {problem.key for problem in fresh}
     export = runpy.run_path(str(project.home.exports(name) / f"tilewright_{name}.py"))
-    picks = evidence.picks(fresh)
+    picks = context.picks(fresh)
     picks["policy"] = {p: Config.of(export[f"{FAMILY}_fp16_rcr"](p.m, p.n, p.k)) for p in fresh}
     instances = [
         *(Instance(p, FAMILY, config) for rule in picks.values() for p, config in rule.items()),
@@ -89,8 +89,8 @@ def print_scores(path: Path) -> None:
     failed = sum(row["status"] != "ok" for row in rows)
     print(f"{len(rows):,} instances of {len(times)} shapes; {failed} failed")
     print(f"{'picked by':16}geomean    p10  worst")
-    for name, ours in chosen_us.items():
-        values = [min(times[problem].values()) / time for problem, time in ours.items()]
+    for name, times_of_picks in chosen_us.items():
+        values = [min(times[problem].values()) / time for problem, time in times_of_picks.items()]
         p10 = statistics.quantiles(values, n=10, method="inclusive")[0]
         print(f"{name:16}{statistics.geometric_mean(values):7.3f}{p10:7.3f}{min(values):7.3f}")
 

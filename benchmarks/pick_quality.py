@@ -24,7 +24,8 @@ from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Shape
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.learning.baselines.rules import baseline_picks, clamp_split
+from tilewright.learning.baselines.rules import baseline_picks
+from tilewright.learning.candidates import clamp_split
 from tilewright.learning.timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.warehouse.loads import ImportOverrides, read_load
@@ -45,7 +46,7 @@ H100_ROWS = {
     "policy": ("Policy, all rows", "0.985 / 0.955"),
     "replay": ("Exported policy after one daily run", "0.98 / 0.94"),
 }
-INNER = Shape(1024, 8192, 32768)  # --edges trains on nothing larger
+MAX_TRAINED = Shape(1024, 8192, 32768)  # --edges trains on nothing larger
 FIGURES = ("shapes", "geomean", "p10", "worst")
 
 Picks = dict[Problem, Config]
@@ -70,15 +71,17 @@ def folds_of(problems: Sequence[Problem], count: int) -> list[list[Problem]]:
 
 
 def unseen_picks(rows: pl.DataFrame, target: Target, unseen: Sequence[Problem]) -> dict[str, Picks]:
-    """Trains as `tilewright train` would without `unseen`, so audit shapes are left out too."""
+    """Train as `tilewright train` would without `unseen`, and return each method's picks."""
     [timings] = split_by_family(rows.filter(~pl.col("problem").is_in([p.key for p in unseen])))
     with tempfile.TemporaryDirectory() as folder:
-        learned = train_model(timings, target, Path(folder))
-        assert learned
-        [policy] = learned.policies().values()
-        picks = learned.picks(unseen) | baseline_picks(learned.model, timings, unseen, None)
+        stored_model = train_model(timings, target, Path(folder))
+        assert stored_model
+        [policy] = stored_model.policies().values()
+        picks = stored_model.picks(unseen) | baseline_picks(
+            stored_model.model, timings, unseen, None
+        )
     low, high = np.array(policy.tables["ranges"]).T
-    picks["held_at_edge"] = {
+    picks["clamped_to_range"] = {
         p: clamp_split(policy.pick(Shape(*np.clip(p.shape, low, high).tolist())), p.shape)
         for p in unseen
     }
@@ -86,7 +89,7 @@ def unseen_picks(rows: pl.DataFrame, target: Target, unseen: Sequence[Problem]) 
 
 
 def replayed_picks(table: pl.DataFrame, unseen: Sequence[Problem]) -> Picks:
-    """One daily run by the real command line, in an empty home, and then its Python export."""
+    """Replay one daily run in an empty home, and return the picks of its Python export."""
     with tempfile.TemporaryDirectory() as folder:
         home, recording = Path(folder, "home"), Path(folder, "recording.parquet")
         sizes = pl.DataFrame([problem.shape._asdict() for problem in unseen])
@@ -121,18 +124,18 @@ def h100_table(path: Path, scorer: Scorer, folds: int) -> str:
 
 def edges_table(path: Path, scorer: Scorer) -> str:
     table, rows = pl.read_parquet(path), read_rows(path, H100)
-    excess = {p: max(np.divide(p.shape, INNER)) for p in problems_of(rows)}
+    excess = {p: max(np.divide(p.shape, MAX_TRAINED)) for p in problems_of(rows)}
     picks = unseen_picks(rows, H100, [p for p in excess if excess[p] > 1])
     lines = []
     for label, low, high in (("up to 2x", 1, 2), ("2x to 8x", 2, 8)):
-        for method in ("policy", "held_at_edge", "ck_rule"):
-            ours = {p: config for p, config in picks[method].items() if low < excess[p] <= high}
-            lines.append((label, method, *figures(scorer, table, ours)))
+        for method in ("policy", "clamped_to_range", "ck_rule"):
+            in_band = {p: config for p, config in picks[method].items() if low < excess[p] <= high}
+            lines.append((label, method, *figures(scorer, table, in_band)))
     return tabulate(lines, ("past the edge", "method", *FIGURES), floatfmt=".4f")
 
 
 def amd_lines(name: str, samples: Path, scorer: Scorer, folds: int) -> Iterator[Sequence[object]]:
-    """Every config ran on every shape, so each pick has its own measured time."""
+    """Yield each method's scores on a dense sweep, in which every pick has a measured time."""
     file, target = AMD_SWEEPS[name]
     rows = read_rows(samples / file, target)
     rows = rows.with_columns(efficiency=pl.col("time_us").min().over("problem") / pl.col("time_us"))

@@ -14,7 +14,7 @@ from tabulate import tabulate
 from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
-from tilewright.exports import EXACT, exact_file
+from tilewright.exports import EXPORTERS
 from tilewright.learning.timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.policy.policy import MAX_WINNERS
@@ -25,18 +25,20 @@ PICKS = 16_384  # too many for the branch predictor to learn
 
 
 def trained(table: Path, folder: Path) -> PolicySet:
-    """With a full table of winners, so that a pick is as slow, and a file as large, as they get."""
+    """Train a policy with a full table of winners: the slowest pick and the largest file."""
     [timings] = split_by_family(read_rows(table, H100))
-    learned = train_model(timings, H100, folder)
-    assert learned
+    stored_model = train_model(timings, H100, folder)
+    assert stored_model
     best = timings.training.sort("time_us").unique("problem", keep="first", maintain_order=True)
     winners = {
         parse_problem(problem).shape: parse_config(config)
         for problem, config in best.tail(MAX_WINNERS).select("problem", "config").iter_rows()
     }
-    policies = {v: policy.with_winners(winners) for v, policy in learned.policies().items()}
+    policies = {v: policy.with_winners(winners) for v, policy in stored_model.policies().items()}
     data = TrainingSummary(len(timings.training), len(problems_of(timings.training)), ["recorded"])
-    return PolicySet(learned.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies)
+    return PolicySet(
+        stored_model.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies
+    )
 
 
 def size_lists() -> dict[str, str]:
@@ -55,8 +57,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder, lines = Path(name), []
-        heuristic = trained(options.table, options.keep or folder)
-        files = [exact_file(kind, [heuristic]) for kind in EXACT]
+        policy_set = trained(options.table, options.keep or folder)
+        exact = (exporter for exporter in EXPORTERS.values() if exporter.is_exact)
+        files = [file for exporter in exact for file in exporter.render([policy_set]).files.items()]
         for file, text in files:
             (folder / file).write_text(text)
         for level in ("-O2", "-O3"):

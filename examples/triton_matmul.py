@@ -59,7 +59,7 @@ def linear_kernel(
 
 
 def launch(x: Any, weights: Any, out: Any, sizes: tuple[int, int, int], config: Config) -> None:
-    """`out` has room for `split_k` results, one for each slice of K."""
+    """Launch the kernel. `out` must have room for `split_k` results, one for each slice of K."""
     m, n, k = sizes
     tiles = triton.cdiv(m, config["tile_m"]) * triton.cdiv(n, config["tile_n"])
     linear_kernel[tiles, config["split_k"]](
@@ -73,7 +73,7 @@ def launch(x: Any, weights: Any, out: Any, sizes: tuple[int, int, int], config: 
 
 
 def linear(x: Any, weights: Any, select: Select) -> Any:
-    """`x @ weights.T`, for contiguous torch tensors."""
+    """Return `x @ weights.T`, for contiguous torch tensors."""
     (m, k), n = x.shape, len(weights)
     config = select(m, n, k)
     if config["split_k"] == 1:
@@ -86,7 +86,10 @@ def linear(x: Any, weights: Any, select: Select) -> Any:
 
 
 def load_select(export: Path, dtype: str) -> Select:
-    """In your own code, import it: `from tilewright_h100 import triton_splitk_fp16_rcr`."""
+    """Return the export's function for `dtype`.
+
+    In your own code, just import it: `from tilewright_h100 import triton_splitk_fp16_rcr`.
+    """
     name = f"triton_splitk_{dtype}_rcr"
     functions = runpy.run_path(str(export)) if export.is_file() else {}
     if name not in functions:
@@ -95,7 +98,7 @@ def load_select(export: Path, dtype: str) -> Select:
 
 
 def _torch() -> Any:
-    """Imported late, so that the kernel can be tested without it."""
+    """Import torch only when it is needed, so that the kernel can be tested without it."""
     return importlib.import_module("torch")
 
 

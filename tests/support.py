@@ -1,22 +1,34 @@
-"""Made-up results for tests, from a toy device on which the best config depends on the size."""
+"""Synthetic results for tests, from a toy device on which the best config depends on the size."""
 
 import itertools
 import math
 import random
+import zlib
 
 import polars as pl
 
 CUS = 64
+CACHE_BYTES = 4 << 20
 TILES = (16, 32, 64, 128)
 SPLITS = (1, 2, 4, 8)
 
 
+def noise(*key, size=0.01):
+    """Return a factor within `size` of 1 that looks random, and is the same for the same key."""
+    return 1 + size * (zlib.crc32(repr(key).encode()) / 2**31 - 1)
+
+
 def toy_time_us(m, n, k, tile_m, tile_n, split_k):
-    groups = math.ceil(m / tile_m) * math.ceil(n / tile_n) * split_k
+    """Return a time with effects that the policy's cost formula cannot express."""
+    workgroups = math.ceil(m / tile_m) * math.ceil(n / tile_n) * split_k
     steps = math.ceil(math.ceil(k / 32) / split_k)
-    step_us = 0.02 + (tile_m * tile_n + 40 * (tile_m + tile_n)) * 4e-6
+    load_us = (min(m, tile_m) + min(n, tile_n)) * 1.6e-4
+    load_us *= 1.5 if 2 * (m + n) * k > CACHE_BYTES else 1
+    load_us *= 1.2 if k % 64 else 1  # rows that straddle cache lines
+    step_us = 0.02 + tile_m * tile_n * 4e-6 + load_us
+    waves = math.ceil(workgroups / CUS) ** 0.95  # later waves overlap the tails of earlier ones
     reduction = 1 + m * n * split_k * 2e-6 if split_k > 1 else 0
-    return 2 + math.ceil(groups / CUS) * steps * step_us + reduction
+    return (2 + waves * steps * step_us + reduction) * noise(m, n, k, tile_m, tile_n, split_k)
 
 
 def toy_shapes(count, seed=0):
@@ -28,7 +40,7 @@ def toy_shapes(count, seed=0):
 
 
 def toy_table(shapes, time_us=toy_time_us, **columns):
-    """A dense sweep in the native table's columns."""
+    """Return a dense sweep in the native table's columns."""
     rows = [
         (*shape, tile_m, tile_n, 32, split, time_us(*shape, tile_m, tile_n, split))
         for shape, tile_m, tile_n, split in itertools.product(shapes, TILES, TILES, SPLITS)

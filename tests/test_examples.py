@@ -1,20 +1,25 @@
 """The example's kernel runs in Triton's interpreter, which needs neither a GPU nor torch."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
+
+from tilewright.core.instances import Config
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.exports import EXPORTERS
+from tilewright.learning.timings import FamilyTimings
+from tilewright.learning.training import train_model
+from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
 pytest.importorskip("triton")
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "triton_matmul.py"
-EXPORT = """
-def triton_splitk_fp16_rcr(m, n, k, batch=1):
-    split_k = 3 if k > 128 else 1
-    return dict(tile_m=16, tile_n=32, tile_k=32, stages=3, warps=4, split_k=split_k)
-"""
 # Triton chooses its interpreter as it is imported, so this needs a process of its own.
 INTERPRETED = """
 import runpy, sys
@@ -22,7 +27,7 @@ from pathlib import Path
 import numpy as np
 from triton.runtime.interpreter import GridExecutor
 
-# These two copy torch's tensors to the host and back, and ours are there already.
+# These two copy torch's tensors to the host and back, and these are on the host already.
 GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
 GridExecutor._restore_args_dev = lambda *args: None
 
@@ -44,25 +49,41 @@ for m, n, k in [(20, 40, 200), (1, 33, 50)]:
 """
 
 
-def python(*arguments):
-    environment = {**os.environ, "TRITON_INTERPRET": "1"}
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-
-
-@pytest.fixture
-def export(tmp_path):
-    path = tmp_path / "tilewright_h100.py"
-    path.write_text(EXPORT)
-    return path
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    """The Python export of a policy that is trained on one winner for each of the test's shapes."""
+    kernel = Config.of({"tile_m": 16, "tile_n": 32, "tile_k": 32, "stages": 3, "warps": 4})
+    winners = {Gemm(20, 40, 200): kernel.with_split(3), Gemm(1, 33, 50): kernel.with_split(1)}
+    rows = pl.DataFrame(
+        {
+            "problem": problem.key,
+            "config": config.key,
+            "time_us": 5.0,
+            "occupancy": 1,
+            "status": "ok",
+        }
+        for problem, config in winners.items()
+    )
+    folder, target = tmp_path_factory.mktemp("export"), BUILT_IN_TARGETS["h100"]
+    model = train_model(
+        FamilyTimings("gemm", "tuned", rows, rows.clear(), rows.clear()), target, folder
+    )
+    data, scores = TrainingSummary(2, 2, ["1"]), {"policy": Score(0, 0)}
+    policy_set = PolicySet(
+        model.id, target, "gemm", "triton_splitk", data, scores, model.policies()
+    )
+    [(name, text)] = EXPORTERS["python"].render([policy_set]).files.items()
+    (folder / name).write_text(text)
+    return folder / name
 
 
 def test_the_kernel_is_right_with_and_without_a_split(export):
-    done = python("-c", INTERPRETED, EXAMPLE, export)
+    command = [sys.executable, "-c", INTERPRETED, EXAMPLE, export]
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.stdout.split() == ["3", "1"], done.stderr
 
 
 def test_a_missing_policy_is_named(export):
-    done = python(EXAMPLE, export, "--dtype", "bf16")
-    assert done.returncode == 1
-    assert "has no triton_splitk_bf16_rcr" in done.stderr
+    with pytest.raises(SystemExit, match="has no triton_splitk_bf16_rcr"):
+        runpy.run_path(str(EXAMPLE))["load_select"](export, "bf16")

@@ -10,7 +10,7 @@ import pytest
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.targets import Target
-from tilewright.exports import EXACT, exact_file
+from tilewright.exports import EXPORTERS
 from tilewright.exports.names import distinct_identifiers
 from tilewright.policy import runtime
 from tilewright.policy.policy import MAX_TABLE_BYTES, exported_bytes
@@ -21,17 +21,17 @@ STRICT = ["-std=c++17", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedant
 HOSTILE = 'x"; */ ??/\n#error no\\\r\0\u2028é """ {name} \\'
 
 PICKER = """
-#include <iostream>
+#include <cstdio>
 #include "tilewright_toy.hpp"
 #include "tilewright_toy.hpp"
 namespace policy = tilewright::toy::tiled_fp16_rcr;
-constexpr std::int64_t kMost = INT64_MAX;
-static_assert(policy::select(kMost, kMost, kMost, kMost).split_k == 1);
+constexpr std::int64_t kMax = INT64_MAX;
+static_assert(policy::select(kMax, kMax, kMax, kMax).split_k == 1);
 static_assert(policy::select(0, -1, INT64_MIN).split_k == 1);
 int main() {
-  for (std::int64_t m, n, k, batch; std::cin >> m >> n >> k >> batch;) {
+  for (long long m, n, k, batch; std::scanf("%lld %lld %lld %lld", &m, &n, &k, &batch) == 4;) {
     const policy::Config c = policy::select(m, n, k, batch);
-    std::cout << c.tile_m << ' ' << c.tile_n << ' ' << c.tile_k << ' ' << c.split_k << '\\n';
+    std::printf("%d %d %d %d\\n", c.tile_m, c.tile_n, c.tile_k, c.split_k);
   }
 }
 """
@@ -42,10 +42,12 @@ needs_compiler = pytest.mark.skipif(not COMPILER, reason="needs a C++ compiler")
 def export(folder, policy, family="tiled", version="1.0"):
     data, scores = TrainingSummary(1, 1, [version]), {"policy": Score(0, 0)}
     target, policies = Target("toy", "gfx942", 32), {policy.variant: policy}
-    heuristic = PolicySet("id", target, "gemm", family, data, scores, policies, findings=(version,))
+    policy_set = PolicySet(
+        "id", target, "gemm", family, data, scores, policies, findings=(version,)
+    )
     paths = {}
-    for kind in EXACT:
-        name, text = exact_file(kind, [heuristic])
+    for kind in ("cpp", "python", "json"):
+        [(name, text)] = EXPORTERS[kind].render([policy_set]).files.items()
         paths[kind] = folder / name
         paths[kind].write_text(text)
     return paths
@@ -64,9 +66,9 @@ def cpp_picks(folder, sizes, flags):
 
 
 @pytest.fixture(scope="module")
-def policy(made_up_policy, any_sizes):
-    stranger = Config.of({"tile_m": 8, "tile_n": 8, "tile_k": 1, "split_k": 1})
-    return made_up_policy.with_winners({Shape(*sizes): stranger for sizes in any_sizes[::30]})
+def policy(toy_policy, any_sizes):
+    unknown_config = Config.of({"tile_m": 8, "tile_n": 8, "tile_k": 1, "split_k": 1})
+    return toy_policy.with_winners({Shape(*sizes): unknown_config for sizes in any_sizes[::30]})
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,7 @@ def extreme(policy):
     tiles = [[1, 1, 1], [3, 96, 7], [256, 128, 64], [2**24] * 3]
     axes = [dict(zip(("tile_m", "tile_n", "tile_k"), tile, strict=True)) for tile in tiles]
     kernels = [{"config": {**a, "split_k": 1}, "tile": list(a.values())} for a in axes]
-    numbers = {**policy.numbers, "kernels": kernels, "branches": [], "leaves": [], "cu_count": 1}
+    numbers = {**policy.tables, "kernels": kernels, "branches": [], "leaves": [], "cu_count": 1}
     while exported_bytes(numbers) < MAX_TABLE_BYTES:
         leaf = [
             [int(rng.integers(4)), split, *rng.choice([0, 1, 999, 2**28], 4).tolist()]
@@ -91,7 +93,7 @@ def extreme(policy):
     winners = {
         Shape(10_000 + i, 10_000, 100_000): Config.of(kernels[2]["config"]) for i in range(128)
     }
-    return replace(policy, numbers=numbers).with_winners(winners)
+    return replace(policy, tables=numbers).with_winners(winners)
 
 
 def test_python_and_json_equal_the_policy(policy, any_sizes, tmp_path):
@@ -118,7 +120,7 @@ def test_cpp_equals_the_policy(which, flags, request, any_sizes, tmp_path):
 
 
 def test_no_cost_overflows(extreme, any_sizes):
-    costs = (cost for sizes in any_sizes for cost, _, _ in runtime.costs(extreme.numbers, sizes))
+    costs = (cost for sizes in any_sizes for cost, _, _ in runtime.costs(extreme.tables, sizes))
     assert 2**61 < max(costs) < 2**63 - 1
 
 
@@ -127,11 +129,11 @@ def test_every_export_of_the_largest_policy_is_under_64_kb(extreme, tmp_path):
 
 
 @pytest.fixture
-def hostile(made_up, tmp_path):
+def hostile(device, tmp_path):
     first = {"class": HOSTILE, "Class": True, "2 fast": 0.5, "big": 2**40, "mixed": 1}
     second = {"class": "plain", "mixed": "one", HOSTILE: 3}
-    rows = [(made_up.problem(8, 8, 8), first), (made_up.problem(999, 8, 8), second)]
-    policy = made_up.policy([(problem, Config.of(axes), 1.0) for problem, axes in rows])
+    rows = [(device.problem(8, 8, 8), first), (device.problem(999, 8, 8), second)]
+    policy = device.policy([(problem, Config.of(axes), 1.0) for problem, axes in rows])
     return export(tmp_path, policy, "import os; " + HOSTILE, HOSTILE), first, second
 
 
@@ -157,9 +159,9 @@ def test_hostile_text_stays_text_in_cpp(hostile, tmp_path):
 
 
 @needs_compiler
-def test_a_policy_of_one_config_compiles(made_up, tmp_path):
-    config = made_up.configs[0]
-    export(tmp_path, made_up.policy([(made_up.problem(8, 8, 8), config, 1.0)]))
+def test_a_policy_of_one_config_compiles(device, tmp_path):
+    config = device.configs[0]
+    export(tmp_path, device.policy([(device.problem(8, 8, 8), config, 1.0)]))
     assert cpp_picks(tmp_path, [[5, 6, 7, 8]], []) == [list(config.axes.values())]
 
 

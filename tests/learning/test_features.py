@@ -2,22 +2,22 @@ import numpy as np
 import pytest
 
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Shape
+from tilewright.core.ops.base import BareProblem, Shape
 from tilewright.learning.learner.ensemble import AxisEncoder
 from tilewright.learning.learner.features import FeatureEncoder, Roofline
-from tilewright.learning.timings import BareProblem, InstanceBatch
+from tilewright.learning.timings import InstanceBatch
 
 CONFIG = Config.of({"tile_m": 64, "tile_n": 32, "tile_k": 32, "split_k": 3})
 
 
 def features(problem, config):
     encoder = FeatureEncoder(32, Roofline({"fp16": 1e6}, 1e4, 2.0))
-    described = encoder.describe(InstanceBatch.of_lists([problem], [[config]]), {})
-    return {name: values.item() for name, values in described.features(slice(None)).items()}
+    batch = encoder.encode(InstanceBatch.of_lists([problem], [[config]]), {})
+    return {name: values.item() for name, values in batch.features(slice(None)).items()}
 
 
-def test_features_say_how_an_instance_fills_the_device(made_up):
-    found = features(made_up.problem(100, 256, 320), CONFIG)
+def test_features_say_how_an_instance_fills_the_device(device):
+    found = features(device.problem(100, 256, 320), CONFIG)
     expected = {
         "tiles_per_cu": 16 / 32,
         "workgroups_per_cu": 48 / 32,
@@ -29,21 +29,21 @@ def test_features_say_how_an_instance_fills_the_device(made_up):
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
-def test_a_column_major_problem_looks_like_its_transpose(made_up):
-    by_row = features(made_up.problem(100, 256, 320, "rrr"), CONFIG)
-    by_column = features(made_up.problem(256, 100, 320, "ccc"), CONFIG.transposed())
+def test_a_column_major_problem_looks_like_its_transpose(device):
+    by_row = features(device.problem(100, 256, 320, "rrr"), CONFIG)
+    by_column = features(device.problem(256, 100, 320, "ccc"), CONFIG.transposed())
     assert {name for name in by_row if by_row[name] != by_column[name]} == {"turned"}
 
 
 @pytest.mark.parametrize("size", [1, 2**63 - 1])
 @pytest.mark.parametrize("config", [CONFIG, Config.of({"solution": "x"})])
-def test_every_feature_has_a_logarithm(made_up, size, config):
-    problem = BareProblem(Shape(size, size, size, size), made_up.problem(1, 1, 1).variant)
+def test_every_feature_has_a_logarithm(device, size, config):
+    problem = BareProblem(Shape(size, size, size, size), device.problem(1, 1, 1).variant)
     assert np.isfinite(np.log(list(features(problem, config).values()))).all()
 
 
-def test_the_roofline_is_the_best_that_was_seen(made_up):
-    small, large = made_up.problem(10, 10, 10), made_up.problem(1000, 1000, 1000)
+def test_the_roofline_is_the_best_that_was_seen(device):
+    small, large = device.problem(10, 10, 10), device.problem(1000, 1000, 1000)
     roofline = Roofline.fit([small, large], np.array([2.0, 100.0]))
     assert roofline == Roofline({"fp16": 2e7}, 6e4, 2.0)
     assert roofline.time_us(large) == pytest.approx(102)
@@ -62,4 +62,4 @@ def test_missing_mixed_and_unseen_values_are_encoded():
     assert len(np.unique(columns[:3], axis=0)) == 3
     assert np.isfinite(columns).all()
     assert not columns[3:].any()
-    assert codes.kernel_numbers(unseen).tolist() == [0, 0]
+    assert codes.kernel_indices(unseen).tolist() == [0, 0]

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import find_target
-from tilewright.exports import aiter, tensile, triton
+from tilewright.exports import EXPORTERS, FamilyData, tensile, triton, with_library_inputs
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 from tilewright.formats.tool_output.tensile_names import solution_axes
@@ -36,22 +37,27 @@ def cost(shape, config):
     return 5 + config.split_k / 10 + rounds * steps * (tile_m + tile_n) / 1000
 
 
+@cache
+def cheapest_first(kernels, shape):
+    configs = [k.with_split(s) for k in kernels for s in SPLITS if s <= k_steps(shape, k)]
+    return sorted(configs, key=lambda config: cost(shape, config))
+
+
 @dataclass(frozen=True)
 class CheapestFirst:
     variant: Variant
     kernels: list[Config]
 
     @property
-    def numbers(self):
+    def tables(self):
         return {"ranges": [[1, 8192], [1, 8192], [1, 8192], [1, 1]]}
 
     def rank(self, shape):
-        configs = [k.with_split(s) for k in self.kernels for s in SPLITS if s <= k_steps(shape, k)]
-        return sorted(configs, key=lambda config: cost(shape, config))
+        return cheapest_first(tuple(self.kernels), shape)
 
 
 def trained(rows, family):
-    """A heuristic for one variant, and its timings."""
+    """Return a policy set for one variant, and its timings."""
     rows = rows.with_columns(op=pl.lit("gemm"), family=pl.lit(family), age=0)
     [timings] = split_by_family(rows)
     variant = parse_problem(rows["problem"][0]).variant
@@ -77,8 +83,12 @@ def random_shapes(count, seed):
     return [Shape(*row) for row in sizes.astype(int).tolist()]
 
 
+def render(kind, policy_set, timings, call_counts):
+    return EXPORTERS[kind].render([policy_set], lambda _: FamilyData(timings, call_counts))
+
+
 def stated_efficiency(rendered):
-    return float(re.search(r"own efficiency is ([\d.]+)", rendered.summary)[1])
+    return float(re.search(r"own efficiency is ([\d.]+)", rendered.summaries[0])[1])
 
 
 def with_other_audit_times(timings):
@@ -102,12 +112,12 @@ def tensile_family(solutions):
 
 
 @pytest.fixture(autouse=True)
-def _fewer_made_up_shapes(monkeypatch):
-    monkeypatch.setattr(tensile, "_SHAPES", 400)
+def _fewer_synthetic_shapes(monkeypatch):
+    monkeypatch.setattr(tensile, "_SHAPES", 150)
 
 
 def test_tensile_trees_pick_legal_solutions_that_exist(tensile_family, solutions):
-    rendered = tensile.render(*tensile_family, {})
+    rendered = render("tensile", *tensile_family, {})
     [(name, text)] = rendered.files.items()
     logic = yaml.safe_load(text)
     assert name == "gfx942_my_family_fp16_ccc_dtree.yaml"
@@ -122,8 +132,10 @@ def test_tensile_trees_pick_legal_solutions_that_exist(tensile_family, solutions
 
 
 def test_tensile_trees_keep_a_cap_on_the_split(tensile_family):
-    heuristic, timings = tensile_family
-    [text] = tensile.render(replace(heuristic, limits=PolicyCaps(4)), timings, {}).files.values()
+    policy_set, timings = tensile_family
+    [text] = render(
+        "tensile", replace(policy_set, limits=PolicyCaps(4)), timings, {}
+    ).files.values()
     assert {solution["GlobalSplitU"] for solution in yaml.safe_load(text)["Solutions"]} == {1, 3}
 
 
@@ -139,8 +151,8 @@ def triton_family():
 
 
 def test_triton_buckets_are_looked_up_and_legal(triton_family):
-    rendered = triton.render(
-        *triton_family, {"gemm:fp16:rcr:5x70x9000": 3, "gemm:bf16:rcr:1x2x3": 1}
+    rendered = render(
+        "triton", *triton_family, {"gemm:fp16:rcr:5x70x9000": 3, "gemm:bf16:rcr:1x2x3": 1}
     )
     files = {name.removeprefix("mine_fp16_rcr/"): text for name, text in rendered.files.items()}
     assert "abc123" in files.pop("stamp.txt")
@@ -156,9 +168,9 @@ def test_triton_buckets_are_looked_up_and_legal(triton_family):
 
 
 def test_audit_timings_change_only_the_stated_efficiency(tensile_family, triton_family):
-    for export, (heuristic, timings) in ((tensile, tensile_family), (triton, triton_family)):
+    for export, (policy_set, timings) in (("tensile", tensile_family), ("triton", triton_family)):
         one, other = (
-            export.render(heuristic, given, {})
+            render(export, policy_set, given, {})
             for given in (timings, with_other_audit_times(timings))
         )
         assert stated_efficiency(one) > stated_efficiency(other)
@@ -167,9 +179,9 @@ def test_audit_timings_change_only_the_stated_efficiency(tensile_family, triton_
 
 
 def test_with_no_audits_no_efficiency_is_claimed(triton_family):
-    heuristic, timings = triton_family
-    rendered = triton.render(heuristic, replace(timings, audit=timings.audit.clear()), {})
-    assert "cannot be measured" in rendered.summary
+    policy_set, timings = triton_family
+    rendered = render("triton", policy_set, replace(timings, audit=timings.audit.clear()), {})
+    assert "cannot be measured" in rendered.summaries[0]
 
 
 CK = "a8w8_blockscale_1x128x128_256x{}x64x128_intrawave_v1"
@@ -207,7 +219,7 @@ def rows_of(text):
 @pytest.mark.parametrize(("text", "family"), [(BLOCKSCALE, "a8w8_blockscale"), (BF16, "bf16")])
 def test_an_aiter_table_reads_back_as_its_winners(read, text, family):
     frame = read(text)
-    files = aiter.render(*trained(frame, f"aiter_{family}"), {}).files
+    files = render("aiter", *trained(frame, f"aiter_{family}"), {}).files
     winners = frame.filter(status="ok").sort("time_us").unique("problem", keep="first")
     columns = "problem", "config", "time_us", "arch", "cu_count"
     written = files[f"{family}_tuned_gemm.csv"]
@@ -221,26 +233,61 @@ def test_an_aiter_table_reads_back_as_its_winners(read, text, family):
 
 
 def test_aiter_rows_that_were_not_timed_have_no_time(read):
-    calls = {f"gemm:fp8:rcr:{sizes}:scaling=block": 2 for sizes in ("5x128x8192", "100x512x4096")}
-    files = aiter.render(*trained(read(BLOCKSCALE), "renamed"), calls).files
+    call_counts = {
+        f"gemm:fp8:rcr:{sizes}:scaling=block": 2 for sizes in ("5x128x8192", "100x512x4096")
+    }
+    files = render("aiter", *trained(read(BLOCKSCALE), "renamed"), call_counts).files
     rows = rows_of(files["renamed_a8w8_blockscale_tuned_gemm.csv"])
     by_sizes = {(int(row["M"]), int(row["N"])): row for row in rows}
     assert len(by_sizes) == len(rows)
-    guesses = {
+    untimed = {
         sizes for sizes, row in by_sizes.items() if not row["us"] + row["tflops"] + row["bw"]
     }
-    assert guesses == {(5, 128), (8, 1024), *((2**power, 512) for power in range(1, 8))}
+    assert untimed == {(5, 128), (8, 1024), *((2**power, 512) for power in range(1, 8))}
     assert by_sizes[7, 1024]["kernelName"] == "'=1+1"
     assert "9" not in {row["kernelId"] for row in rows}
 
 
 def test_an_aiter_table_keeps_a_cap_on_the_split(read):
-    heuristic, timings = trained(read(BLOCKSCALE), "aiter_a8w8_blockscale")
-    files = aiter.render(replace(heuristic, limits=PolicyCaps(1)), timings, {}).files
+    policy_set, timings = trained(read(BLOCKSCALE), "aiter_a8w8_blockscale")
+    files = render("aiter", replace(policy_set, limits=PolicyCaps(1)), timings, {}).files
     assert {row["splitK"] for row in rows_of(files["a8w8_blockscale_tuned_gemm.csv"])} == {"0"}
 
 
 def test_each_export_knows_its_families_by_their_axes(tensile_family, triton_family, read):
     families = tensile_family, trained(read(BF16), "renamed"), triton_family
-    found = [[export.applies(one) for one, _ in families] for export in (tensile, aiter, triton)]
+    found = [
+        [EXPORTERS[kind].applies(policy_set) for policy_set, _ in families]
+        for kind in ("tensile", "aiter", "triton")
+    ]
     assert found == np.eye(3, dtype=bool).tolist()
+
+
+@pytest.mark.parametrize("kind", ["tensile", "aiter", "triton"])
+def test_stored_inputs_keep_an_export_as_it_was(kind, request, read):
+    if kind == "aiter":
+        policy_set, timings = trained(read(BLOCKSCALE), "aiter_a8w8_blockscale")
+    else:
+        policy_set, timings = request.getfixturevalue(f"{kind}_family")
+    inputs = with_library_inputs(policy_set, FamilyData(timings, {})).library_inputs
+    assert list(inputs) == [kind]
+    stored = replace(policy_set, library_inputs=json.loads(json.dumps(inputs)))
+    first = timings.training["problem"][0]
+    called = replace(parse_problem(first), m=77, n=640, k=8192)
+    later = replace(timings, training=timings.training.filter(problem=first)), {called.key: 9}
+
+    before = render(kind, policy_set, timings, {})
+    assert render(kind, policy_set, *later) != before
+    assert render(kind, with_library_inputs(stored, FamilyData(*later)), *later) == before
+
+
+def test_stored_inputs_do_not_keep_a_kernel_that_has_since_given_a_wrong_result(read):
+    policy_set, timings = trained(read(BLOCKSCALE), "aiter_a8w8_blockscale")
+    stored = with_library_inputs(policy_set, FamilyData(timings, {}))
+    wrong = timings.training.filter(pl.col("config").str.contains("fp8gemm"))
+    later = replace(timings, failures=wrong.with_columns(status=pl.lit("wrong")))
+    tables = (render("aiter", stored, given, {}).files for given in (timings, later))
+    assert ["fp8gemm" in files["a8w8_blockscale_tuned_gemm.csv"] for files in tables] == [
+        True,
+        False,
+    ]

@@ -1,23 +1,105 @@
-"""Policies as files: exactly, in C++, Python and JSON; approximately, in libraries' own formats."""
+"""Writes policies as files: exactly in C++, Python and JSON; approximately in libraries' formats.
 
-from collections.abc import Callable, Sequence
+Each format is one module and one row in `EXPORTERS`. Modules are imported on
+first use, so the exact formats need only the standard library.
+"""
 
-from tilewright.exports.cpp import cpp_header
-from tilewright.exports.json_document import json_document
-from tilewright.exports.names import identifier
-from tilewright.exports.python import python_module
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
 from tilewright.policy.policy_set import PolicySet
 
-EXACT: dict[str, tuple[str, Callable[[Sequence[PolicySet]], str]]] = {
-    "cpp": (".hpp", cpp_header),
-    "python": (".py", python_module),
-    "json": (".json", json_document),
+if TYPE_CHECKING:
+    from tilewright.learning.timings import FamilyTimings
+
+
+class FamilyData(NamedTuple):
+    """What the warehouse holds today for one family."""
+
+    timings: "FamilyTimings"
+    call_counts: Mapping[str, float]  # by problem key
+
+
+class Rendered(NamedTuple):
+    """The files of an export."""
+
+    files: dict[str, str]  # text, by a relative path that is safe to write to
+    summaries: list[str]  # sentences on how closely an approximate export follows its policy
+
+
+class Exporter(NamedTuple):
+    """One export format.
+
+    An exact format's module has `render(policy_sets)`, which writes one file for a whole target. A
+    library format's module has `applies(policy_set)`, `collect_inputs(policy, data)` and
+    `render_family(policy_set, inputs, data)`.
+    """
+
+    name: str
+    module_name: str
+    is_exact: bool
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(self.module_name)
+
+    def applies(self, policy_set: PolicySet) -> bool:
+        """Return whether this format can express the family's configs."""
+        return self.is_exact or bool(self.module.applies(policy_set))
+
+    def render(
+        self,
+        policy_sets: Sequence[PolicySet],
+        load: Callable[[PolicySet], FamilyData | None] = lambda _: None,
+    ) -> Rendered:
+        """Return the files for those of one target's policy sets that this format applies to.
+
+        Only library formats call `load`. They skip a family for which it returns None.
+        """
+        if self.is_exact:
+            return Rendered(self.module.render(policy_sets) if policy_sets else {}, [])
+        files, summaries = {}, []
+        for policy_set in filter(self.applies, policy_sets):
+            if data := load(policy_set):
+                rendered = self.module.render_family(
+                    policy_set, self.inputs(policy_set, data), data
+                )
+                files.update(rendered.files)
+                summaries += rendered.summaries
+        return Rendered(files, summaries)
+
+    def inputs(self, policy_set: PolicySet, data: FamilyData) -> Mapping[str, object]:
+        """Return, by variant name, the shapes and configs that a library format is built from.
+
+        They are those stored with the policy set, or else are collected from today's data.
+        """
+        return policy_set.library_inputs.get(self.name) or {
+            variant.name: self.module.collect_inputs(policy, data)
+            for variant, policy in policy_set.policies.items()
+        }
+
+
+EXPORTERS = {
+    exporter.name: exporter
+    for exporter in (
+        Exporter("cpp", "tilewright.exports.cpp", is_exact=True),
+        Exporter("python", "tilewright.exports.python", is_exact=True),
+        Exporter("json", "tilewright.exports.json_document", is_exact=True),
+        Exporter("tensile", "tilewright.exports.tensile", is_exact=False),
+        Exporter("aiter", "tilewright.exports.aiter", is_exact=False),
+        Exporter("triton", "tilewright.exports.triton", is_exact=False),
+    )
 }
-# Modules of this package, each with `applies` and `render`, in a library's own format.
-APPROXIMATE = ("tensile", "aiter", "triton")
 
 
-def exact_file(kind: str, heuristics: Sequence[PolicySet]) -> tuple[str, str]:
-    """The name and text of the file that holds all of one target's policies."""
-    suffix, render = EXACT[kind]
-    return f"{identifier('tilewright_' + heuristics[0].target.name)}{suffix}", render(heuristics)
+def with_library_inputs(policy_set: PolicySet, data: FamilyData) -> PolicySet:
+    """Store the library formats' inputs in a policy set, so that later timings change no pick."""
+    inputs = {
+        name: exporter.inputs(policy_set, data)
+        for name, exporter in EXPORTERS.items()
+        if not exporter.is_exact and exporter.applies(policy_set)
+    }
+    return replace(policy_set, library_inputs=inputs)

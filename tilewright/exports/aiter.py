@@ -1,12 +1,12 @@
-"""AITER's tuned CSV, for families imported from it: measured winners, and the policy between."""
+"""Exports AITER's tuned CSV: the measured winners, and the policy's picks for M between them."""
 
 import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import polars as pl
 
@@ -14,22 +14,29 @@ from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
-from tilewright.core.status import Status
 from tilewright.core.targets import Target
-from tilewright.exports import approximation
+from tilewright.exports import FamilyData, Rendered, approximation
 from tilewright.exports.names import identifier
-from tilewright.exports.rendered import Rendered, stamp_text
+from tilewright.learning.candidates import within_split_cap
 from tilewright.learning.evaluation.scoring import ConfigTimes, times_by_problem
-from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
-
-# MERGED: One row of AITER's tuned CSV, in the columns that its family has today.
 
 _TORCH_NAMES = {
     "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp4": "float4_e2m1fn_x2",
     "fp8": "float8_e4m3fn", "bf8": "float8_e5m2",
 }  # fmt: skip
+
+_PADDED_MS = [2**exponent for exponent in range(21)]  # AITER's last try is the next power of two
+_NO_SCORE = (
+    "A table's own efficiency cannot be measured, as it holds the winners that would score it"
+)
+
+
+class _Inputs(TypedDict):
+    shapes: list[list[int]]  # that were timed or are called
+    configs: list[str]  # keys
+    times: list[list[Any]]  # for each problem: its shape, indices into `configs`, and their times
 
 
 class _TunedRow(NamedTuple):
@@ -39,8 +46,149 @@ class _TunedRow(NamedTuple):
     time_us: float | None  # None unless this very instance was timed
 
 
+@dataclass(frozen=True)
+class _TunedFile:
+    policies: list[VariantPolicy]
+    rows: dict[tuple[object, ...], dict[str, object]]  # by key: AITER refuses a repeated one
+
+
+def applies(policy_set: PolicySet) -> bool:
+    return all(
+        {"kernel_name", "split_as"} <= set(kernel.axes) and {"kernel_id", "solidx"} & {*kernel.axes}
+        for policy in policy_set.policies.values()
+        for kernel in policy.kernels
+    )
+
+
+def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
+    """Return the variant's known shapes and all its timings.
+
+    Audit problems are included: this table is never scored, and would otherwise lose their winners.
+    """
+    measured = times_by_problem(pl.concat([data.timings.training, data.timings.audit]))
+    index_of: dict[str, int] = {}
+    rows: list[list[Any]] = []
+    for problem, times in measured.items():
+        if problem.variant == policy.variant:
+            indices = [index_of.setdefault(config.key, len(index_of)) for config in times]
+            rows.append([list(problem.shape), indices, list(times.values())])
+    shapes = [list(shape) for shape in approximation.known_shapes(data, policy.variant)]
+    return {"shapes": shapes, "configs": list(index_of), "times": rows}
+
+
+def render_family(
+    policy_set: PolicySet, inputs: Mapping[str, _Inputs], data: FamilyData
+) -> Rendered:
+    """Return a CSV for each AITER family, and a stamp file, since AITER reads no comments."""
+    tables: dict[str, _TunedFile] = defaultdict(lambda: _TunedFile([], {}))
+    for policy in policy_set.policies.values():
+        family = _file_family(policy.variant, policy.kernels[0])
+        is_renamed = not f"aiter_{family}".startswith(policy_set.family)
+        table = tables[f"{identifier(policy_set.family)}_" * is_renamed + f"{family}_tuned_gemm"]
+        table.policies.append(policy)
+        stored = inputs[policy.variant.name]
+        measured = _usable_timings(policy_set, policy, stored, data.timings.wrong)
+        known_shapes = map(Shape._make, stored["shapes"])
+        for row in sorted(_tuned_rows(policy, measured, known_shapes), key=_row_order):
+            key = _key_cells(row, policy_set.target)
+            table.rows.setdefault(tuple(key.values()), key | _kernel_cells(row))
+
+    files, summaries = {}, []
+    for stem, table in tables.items():
+        rows = list(table.rows.values())
+        untimed = sum(row["us"] is None for row in rows)
+        summary = (
+            f"{len(rows) - untimed:,} rows are measured winners, and {untimed:,} are picks that "
+            f"were not timed, with no us. {_NO_SCORE}"
+        )
+        kernels = (f"{row['kernelName']} with splitK {row['splitK']}" for row in rows)
+        files[f"{stem}.csv"] = _csv_text(rows)
+        files[f"{stem}.stamp.txt"] = approximation.stamp_text(
+            policy_set, table.policies, [summary], kernels
+        )
+        summaries.append(f"{stem}.csv: {summary}.")
+    return Rendered(files, summaries)
+
+
+def _row_order(row: _TunedRow) -> tuple[int, ...]:
+    m, n, k, batch = row.shape
+    return batch, n, k, m
+
+
+def _tuned_rows(
+    policy: VariantPolicy, measured: Mapping[Shape, ConfigTimes], known_shapes: Iterable[Shape]
+) -> Iterator[_TunedRow]:
+    """Yield each measured winner, and the policy's pick for each padded M and known shape."""
+    winners = {shape: min(times, key=times.__getitem__) for shape, times in measured.items()}
+    by_n_and_k: dict[Shape, list[Shape]] = defaultdict(list)
+    for shape, winner in winners.items():
+        by_n_and_k[shape._replace(m=1)].append(shape)
+        yield _TunedRow(policy.variant, shape, winner, measured[shape][winner])
+
+    padded = (
+        n_and_k._replace(m=m)
+        for n_and_k, shapes in by_n_and_k.items()
+        for m in _PADDED_MS
+        if min(shapes).m < m < 2 * max(shapes).m
+    )
+    all_configs = dict.fromkeys(config for times in measured.values() for config in times)
+    for shape in {*padded, *known_shapes} - winners.keys():
+        # Most of AITER's kernels do not pad N or K, so one must have run on these, or divide them.
+        same_n_and_k = by_n_and_k.get(shape._replace(m=1), [])
+        safe = dict.fromkeys(config for other in same_n_and_k for config in measured[other])
+        existing = approximation.configs_by_kernel(
+            safe or (c for c in all_configs if _divides_evenly(c, shape)), None
+        )
+        picks = approximation.snap_to_existing(policy.rank(shape), shape, existing)
+        nearest = sorted(same_n_and_k, key=lambda other: max(other.m / shape.m, shape.m / other.m))
+        for config in (picks or [winners[other] for other in nearest])[:1]:
+            yield _TunedRow(policy.variant, shape, config, None)
+
+
+def _divides_evenly(config: Config, shape: Shape) -> bool:
+    _, tile_n, tile_k = config.tile
+    return shape.n % tile_n == 0 and shape.k % (tile_k * config.split_k) == 0
+
+
+def _usable_timings(
+    policy_set: PolicySet, policy: VariantPolicy, inputs: _Inputs, wrong: Iterable[tuple[str, str]]
+) -> dict[Shape, ConfigTimes]:
+    """Return the timings of the configs that are within the caps and have given no wrong result."""
+    wrong_kernels = {
+        parse_config(config).kernel
+        for problem, config in wrong
+        if parse_problem(problem).variant == policy.variant
+    }
+    caps, kernels = policy_set.limits, set(policy.kernels)
+    usable = {
+        index: config
+        for index, config in enumerate(map(parse_config, inputs["configs"]))
+        if config.kernel not in wrong_kernels
+        and within_split_cap(config, caps.max_split_k)
+        and (not caps.max_configs or config.kernel in kernels)
+    }
+    return {
+        Shape(*sizes): kept
+        for sizes, indices, times in inputs["times"]
+        if (kept := {usable[i]: t for i, t in zip(indices, times, strict=True) if i in usable})
+    }
+
+
+def _csv_text(rows: list[dict[str, object]]) -> str:
+    def guarded(cell: object) -> object:
+        """Quote text that a spreadsheet would run as a formula."""
+        return re.sub(r"^(?=[=+\-@])", "'", cell) if isinstance(cell, str) else cell
+
+    text = io.StringIO()
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: guarded(cell) for name, cell in row.items()} for row in rows)
+    return text.getvalue()
+
+
 def _file_family(variant: Variant, kernel: Config) -> str:
-    """AITER's name for the file, such as `a8w8_blockscale`."""
+    """Return AITER's name for the file, such as `a8w8_blockscale`."""
     types = "bf16" if variant.scaling in ("none", "tensor") else "a8w8"
     parts = {
         "a4w4" if variant.dtype == "fp4" else types: True,
@@ -51,8 +199,9 @@ def _file_family(variant: Variant, kernel: Config) -> str:
     return "_".join(part for part, holds in parts.items() if holds)
 
 
-def _key_cells(choice: _TunedRow, target: Target) -> dict[str, object]:
-    variant, (m, n, k, batch), config, _ = choice
+def _key_cells(row: _TunedRow, target: Target) -> dict[str, object]:
+    """Return the columns by which AITER looks a row up."""
+    variant, (m, n, k, batch), config, _ = row
     cells: dict[str, object] = {"gfx": target.arch, "cu_num": target.cu_count}
     if _is_batched(config) or batch > 1:
         cells["B"] = batch
@@ -70,8 +219,9 @@ def _key_cells(choice: _TunedRow, target: Target) -> dict[str, object]:
     return cells
 
 
-def _kernel_cells(choice: _TunedRow) -> dict[str, object]:
-    variant, shape, config, time_us = choice
+def _kernel_cells(row: _TunedRow) -> dict[str, object]:
+    """Return the columns that name a row's kernel and give its speed."""
+    variant, shape, config, time_us = row
     axes, split_k = config.axes, config.split_k
     by_index = "solidx" in axes
     problem = Gemm(*shape[:3], variant.dtype, batch=shape.batch, out_dtype=variant.out_dtype)
@@ -97,132 +247,3 @@ def _torch_dtype(dtype: str, target: Target) -> str:
     name = f"torch.{_TORCH_NAMES.get(dtype, dtype)}"
     is_fnuz = dtype in ("fp8", "bf8") and target.arch == "gfx942"
     return name.removesuffix("fn") + "fnuz" if is_fnuz else name
-
-
-_PADDED_MS = [2**exponent for exponent in range(21)]  # AITER's last try is the next power of two
-_NO_SCORE = (
-    "A table's own efficiency cannot be measured, as it holds the winners that would score it"
-)
-
-
-@dataclass(frozen=True)
-class _TunedFile:
-    policies: list[VariantPolicy]
-    rows: dict[tuple[object, ...], dict[str, object]]  # by key: AITER refuses a repeated one
-
-
-def applies(heuristic: PolicySet) -> bool:
-    return all(
-        {"kernel_name", "split_as"} <= set(kernel.axes) and {"kernel_id", "solidx"} & {*kernel.axes}
-        for policy in heuristic.policies.values()
-        for kernel in policy.kernels
-    )
-
-
-def render(heuristic: PolicySet, timings: FamilyTimings, calls: Mapping[str, float]) -> Rendered:
-    """A CSV for each of AITER's families. Its reader takes no comments, so a stamp is beside it."""
-    tables: dict[str, _TunedFile] = defaultdict(lambda: _TunedFile([], {}))
-    for policy in heuristic.policies.values():
-        family = _file_family(policy.variant, policy.kernels[0])
-        is_renamed = not f"aiter_{family}".startswith(heuristic.family)
-        table = tables[f"{identifier(heuristic.family)}_" * is_renamed + f"{family}_tuned_gemm"]
-        table.policies.append(policy)
-        for choice in sorted(_tuned_rows(heuristic, policy, timings, calls), key=_row_order):
-            key = _key_cells(choice, heuristic.target)
-            table.rows.setdefault(tuple(key.values()), key | _kernel_cells(choice))
-
-    files, summaries = {}, []
-    for stem, table in tables.items():
-        rows = list(table.rows.values())
-        guessed = sum(row["us"] is None for row in rows)
-        summary = (
-            f"{len(rows) - guessed:,} rows are measured winners, and {guessed:,} are picks that "
-            f"were not timed, with no us. {_NO_SCORE}"
-        )
-        kernels = (f"{row['kernelName']} with splitK {row['splitK']}" for row in rows)
-        files[f"{stem}.csv"] = _csv_text(rows)
-        files[f"{stem}.stamp.txt"] = stamp_text(heuristic, table.policies, [summary], kernels)
-        summaries.append(f"{stem}.csv: {summary}.")
-    return Rendered(files, "\n".join(summaries))
-
-
-def _row_order(choice: _TunedRow) -> tuple[int, ...]:
-    m, n, k, batch = choice.shape
-    return batch, n, k, m
-
-
-def _tuned_rows(
-    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
-) -> Iterator[_TunedRow]:
-    measured = _usable_timings(heuristic, policy, timings)
-    winners = {shape: min(times, key=times.__getitem__) for shape, times in measured.items()}
-    by_weights: dict[Shape, list[Shape]] = defaultdict(list)
-    for shape, winner in winners.items():
-        by_weights[shape._replace(m=1)].append(shape)
-        yield _TunedRow(policy.variant, shape, winner, measured[shape][winner])
-
-    padded = (
-        weights._replace(m=m)
-        for weights, shapes in by_weights.items()
-        for m in _PADDED_MS
-        if min(shapes).m < m < 2 * max(shapes).m
-    )
-    called = approximation.known_shapes(timings, calls, policy.variant)
-    everywhere = dict.fromkeys(config for times in measured.values() for config in times)
-    for shape in {*padded, *called} - winners.keys():
-        # Most of AITER's kernels do not pad N or K, so one must have run on these, or fit them.
-        alike = by_weights.get(shape._replace(m=1), [])
-        safe = dict.fromkeys(config for other in alike for config in measured[other])
-        known = approximation.configs_by_kernel(
-            safe or (c for c in everywhere if _divides_evenly(c, shape)), None
-        )
-        picks = approximation.snap_to_existing(policy.rank(shape), shape, known)
-        nearest = sorted(alike, key=lambda other: max(other.m / shape.m, shape.m / other.m))
-        for config in (picks or [winners[other] for other in nearest])[:1]:
-            yield _TunedRow(policy.variant, shape, config, None)
-
-
-def _divides_evenly(config: Config, shape: Shape) -> bool:
-    _, tile_n, tile_k = config.tile
-    return shape.n % tile_n == 0 and shape.k % (tile_k * config.split_k) == 0
-
-
-def _usable_timings(
-    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings
-) -> dict[Shape, ConfigTimes]:
-    """Audit problems too: this table is never scored, and without them it would lose winners."""
-    failed = timings.failures.filter(pl.col("status") == Status.WRONG.value)
-    wrong = {
-        parse_config(config).kernel
-        for problem, config in failed.select("problem", "config").iter_rows()
-        if parse_problem(problem).variant == policy.variant
-    }
-    limits, kernels = heuristic.limits, set(policy.kernels)
-
-    def is_usable(config: Config) -> bool:
-        return (
-            config.kernel not in wrong
-            and config.split_k <= (limits.max_split_k or config.split_k)
-            and (not limits.max_configs or config.kernel in kernels)
-        )
-
-    everything = times_by_problem(pl.concat([timings.training, timings.audit]))
-    return {
-        problem.shape: usable
-        for problem, times in everything.items()
-        if problem.variant == policy.variant
-        if (usable := {config: time for config, time in times.items() if is_usable(config)})
-    }
-
-
-def _csv_text(rows: list[dict[str, object]]) -> str:
-    def guarded(cell: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return re.sub(r"^(?=[=+\-@])", "'", cell) if isinstance(cell, str) else cell
-
-    text = io.StringIO()
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: guarded(cell) for name, cell in row.items()} for row in rows)
-    return text.getvalue()

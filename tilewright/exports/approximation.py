@@ -1,66 +1,59 @@
-"""What it takes to restate a policy in a format that cannot hold it. No timing is read."""
+"""What the library formats share. They cannot hold a policy exactly, so they approximate it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.core.families import k_steps
-from tilewright.core.instances import Config, parse_config
+from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.learning.timings import FamilyTimings, Floats
+from tilewright.exports import FamilyData
+from tilewright.exports.names import as_comment, provenance
+from tilewright.learning.candidates import has_legal_split, within_split_cap
+from tilewright.learning.evaluation.scoring import score_picks, times_by_problem
+from tilewright.learning.timings import Floats
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import PolicySet
 
 # The configs that exist for each kernel. A library that builds the split in has only some splits.
 ConfigsByKernel = Mapping[Config, Sequence[Config]]
 
 
-def known_shapes(
-    timings: FamilyTimings, calls: Mapping[str, float], variant: Variant
-) -> Counter[Shape]:
-    """The sizes that were timed or are called, each with its count of calls, or 1."""
-    keys = sorted(
-        {*timings.training["problem"].unique(), *timings.audit["problem"].unique(), *calls}
-    )
+def known_shapes(data: FamilyData, variant: Variant) -> Counter[Shape]:
+    """Return the variant's shapes that were timed or are called, with their call counts, or 1."""
+    timings, call_counts = data
+    timed = {*timings.training["problem"].unique(), *timings.audit["problem"].unique()}
     shapes: Counter[Shape] = Counter()
-    for problem in map(parse_problem, keys):
+    for problem in map(parse_problem, sorted({*timed, *call_counts})):
         if problem.variant == variant:
-            shapes[problem.shape] += max(1, round(calls.get(problem.key, 1)))
+            shapes[problem.shape] += max(1, round(call_counts.get(problem.key, 1)))
     return shapes
 
 
-def trained_configs(timings: FamilyTimings, variant: Variant) -> list[Config]:
-    rows = timings.training
-    ours = [key for key in rows["problem"].unique() if parse_problem(key).variant == variant]
-    return [*map(parse_config, rows["config"].filter(rows["problem"].is_in(ours)).unique().sort())]
-
-
 def configs_by_kernel(configs: Iterable[Config], max_split_k: int | None) -> ConfigsByKernel:
-    found = defaultdict(list)
+    """Group the configs by kernel, leaving out those over the cap on the split."""
+    grouped = defaultdict(list)
     for config in configs:
-        if config.split_k <= (max_split_k or config.split_k):
-            found[config.kernel].append(config)
-    return dict(found)
+        if within_split_cap(config, max_split_k):
+            grouped[config.kernel].append(config)
+    return dict(grouped)
 
 
 def snap_to_existing(
-    ranking: Iterable[Config], shape: Shape, known: ConfigsByKernel
+    ranking: Iterable[Config], shape: Shape, existing: ConfigsByKernel
 ) -> list[Config]:
-    """A ranking with each split moved to the nearest that exists and is legal for the shape."""
-    found = []
+    """Return the ranking with each split moved to the nearest legal one that exists."""
+    snapped = []
     for wanted in ranking:
-        legal = [c for c in known.get(wanted.kernel, ()) if is_legal(c, shape)]
+        legal = [c for c in existing.get(wanted.kernel, ()) if has_legal_split(shape, c)]
         ratios = [max(c.split_k / wanted.split_k, wanted.split_k / c.split_k) for c in legal]
-        found += [legal[ratios.index(min(ratios))]] if legal else []
-    return list(dict.fromkeys(found))
-
-
-def is_legal(config: Config, shape: Shape) -> bool:
-    return config.split_k <= k_steps(shape, config)
+        snapped += [legal[ratios.index(min(ratios))]] if legal else []
+    return list(dict.fromkeys(snapped))
 
 
 def rank_losses(rankings: Sequence[Sequence[Config]], configs: Sequence[Config]) -> Floats:
-    """Rankings x configs. A policy gives an order and no times, so a place stands for a loss."""
+    """Return rankings x configs of losses, made from ranks because a policy gives no times."""
     column = {config.key: index for index, config in enumerate(configs)}
     places = np.full((len(rankings), len(configs)), float(max(map(len, rankings)) + 1))
     for row, ranking in enumerate(rankings):
@@ -69,3 +62,32 @@ def rank_losses(rankings: Sequence[Sequence[Config]], configs: Sequence[Config])
                 places[row, column[config.key]] = place
     losses: Floats = np.log1p(places)
     return losses
+
+
+def describe_efficiency(
+    pick: Callable[[Shape], Config | None], variant: Variant, data: FamilyData
+) -> str:
+    """Return a sentence on the audit efficiency of `pick`, which reads the written export."""
+    audit = {p: t for p, t in times_by_problem(data.timings.audit).items() if p.variant == variant}
+    picks = {problem: config for problem in audit if (config := pick(problem.shape))}
+    score = score_picks(picks, audit, data.call_counts)
+    if score.geomean is None:
+        return f"This export's own efficiency cannot be measured ({score})"
+    return f"This export's own efficiency is {score}"
+
+
+def stamp_text(
+    policy_set: PolicySet,
+    policies: Iterable[VariantPolicy],
+    notes: Iterable[str],
+    kernels: Iterable[str],
+) -> str:
+    """Return comment lines with the target, data, scores and kernels of an export."""
+    lines = [
+        f"Written by Tilewright for {policy_set.target}",
+        *dict.fromkeys(line for policy in policies for line in provenance(policy_set, policy)),
+        *notes,
+        "These are the kernels that it can pick",
+        *(f"  {kernel}" for kernel in sorted(set(kernels))),
+    ]
+    return as_comment(lines, "#") + "\n"

@@ -1,4 +1,4 @@
-"""The C++17 export: `arithmetic.hpp`, and each policy's numbers as constants."""
+"""The C++17 export: `policy_runtime.hpp`, followed by each policy's tables as constants."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from tilewright.core.instances import SPLIT_AXIS, AxisValue
 from tilewright.exports.names import (
     as_comment,
     distinct_identifiers,
+    file_stem,
     identifier,
     named_policies,
     provenance,
@@ -27,7 +28,7 @@ _HEADER = """\
 
 namespace tilewright::{namespace} {{
 
-{arithmetic}{policies}
+{runtime}{policies}
 }}  // namespace tilewright::{namespace}
 
 #endif  // {guard}
@@ -77,39 +78,40 @@ constexpr Config select(std::int64_t m, std::int64_t n, std::int64_t k, std::int
 _FEATURES = ("M", "N", "K", "Batch", "Area", "Work", "Inputs", "AlignM", "AlignN", "AlignK")
 
 
-def cpp_header(heuristics: Sequence[PolicySet]) -> str:
-    target = heuristics[0].target
-    return _HEADER.format(
+def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
+    target = policy_sets[0].target
+    header = _HEADER.format(
         target=as_comment([f"Target: {target}"], "//"),
-        guard=f"{identifier('tilewright_' + target.name).upper()}_HPP",
+        guard=f"{file_stem(policy_sets).upper()}_HPP",
         namespace=identifier(target.name),
-        arithmetic=Path(__file__).with_name("arithmetic.hpp").read_text(),
-        policies="".join(_namespace(*named) for named in named_policies(heuristics)),
+        runtime=Path(__file__).with_name("policy_runtime.hpp").read_text(),
+        policies="".join(_namespace(*named) for named in named_policies(policy_sets)),
     )
+    return {f"{file_stem(policy_sets)}.hpp": header}
 
 
-def _namespace(name: str, heuristic: PolicySet, policy: VariantPolicy) -> str:
-    numbers = policy.tables
-    configs = [kernel["config"] for kernel in numbers["kernels"]]
+def _namespace(name: str, policy_set: PolicySet, policy: VariantPolicy) -> str:
+    tables = policy.tables
+    configs = [kernel["config"] for kernel in tables["kernels"]]
     fields = dict(zip(policy.axes, distinct_identifiers(policy.axes), strict=True))
     types = {axis: _field_type([c[axis] for c in configs if axis in c]) for axis in fields}
     kernels = (_braced(_literal(c.get(axis), types[axis]) for axis in fields) for c in configs)
-    tiles = (one["tile"] for one in numbers["kernels"] if "tile" in one)
+    tiles = (kernel["tile"] for kernel in tables["kernels"] if "tile" in kernel)
     # C++ has no empty arrays, so a lone leaf gets a branch, and an empty table a blank entry.
-    branches = numbers["branches"] or [[0, 0, -1, -1]]
-    leaves = (",\n   ".join(map(_braced, leaf)) for leaf in numbers["leaves"])
+    branches = tables["branches"] or [[0, 0, -1, -1]]
+    leaves = (",\n   ".join(map(_braced, leaf)) for leaf in tables["leaves"])
     split = fields.get(SPLIT_AXIS)
     return _POLICY.format(
-        comment=as_comment(provenance(heuristic, policy), "//"),
+        comment=as_comment(provenance(policy_set, policy), "//"),
         name=name,
         fields="\n".join(f"  {types[axis]} {field};" for axis, field in fields.items()),
         kernels=_lines(kernels),
         tiles=_lines(map(_braced, tiles)),
         branches=_lines(_braced([f"detail::k{_FEATURES[i]}", *rest]) for i, *rest in branches),
-        width=max(map(len, numbers["leaves"])),
+        width=max(map(len, tables["leaves"])),
         leaves=_lines(_braced([leaf]) for leaf in leaves),
-        winners=_lines(map(_braced, numbers["winners"] or [[]])),
-        device=f"{numbers['cu_count']}, {numbers['most_groups']}",
+        winners=_lines(map(_braced, tables["winners"] or [[]])),
+        device=f"{tables['cu_count']}, {tables['most_groups']}",
         set_split=f"  config.{split} = pick.split_k;\n" if split else "",
     )
 
@@ -123,6 +125,7 @@ def _lines(values: Iterable[str]) -> str:
 
 
 def _field_type(values: Sequence[AxisValue]) -> str:
+    """Return the narrowest C++ type that holds all of an axis's values."""
     kinds = set(map(type, values))
     largest = max((abs(value) for value in values if type(value) is int), default=0)
     if kinds == {bool}:
@@ -133,7 +136,7 @@ def _field_type(values: Sequence[AxisValue]) -> str:
 
 
 def _literal(value: AxisValue | None, kind: str) -> str:
-    """An axis that a kernel does not have is zero, or a null pointer."""
+    """Return a C++ literal of type `kind`. A missing value is zero, or a null pointer."""
     if value is None:
         return "{}"
     if kind == "double":

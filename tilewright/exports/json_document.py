@@ -4,19 +4,18 @@ import json
 from collections.abc import Sequence
 
 from tilewright.core.files import format_header
+from tilewright.exports.names import file_stem
 from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet
 
 
-def json_document(heuristics: Sequence[PolicySet]) -> str:
-    families = [heuristic.to_json() for heuristic in heuristics]
-    return (
-        _format_json({**format_header("export", POLICY_SET_VERSION), "families": families}, "")
-        + "\n"
-    )
+def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
+    families = [policy_set.to_json() for policy_set in policy_sets]
+    document = {**format_header("export", POLICY_SET_VERSION), "families": families}
+    return {f"{file_stem(policy_sets)}.json": _format_json(document, "") + "\n"}
 
 
 def _format_json(value: object, margin: str) -> str:
-    """`json.dumps` would give each number its own line, and triple a policy's size."""
+    """Return indented JSON with a table's rows on one line each; `indent=` triples the size."""
     inner = margin + " "
     if isinstance(value, dict) and value and "config" not in value:
         brackets = "{}"

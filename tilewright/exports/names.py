@@ -1,4 +1,4 @@
-"""Users' text in generated code: as safe identifiers, and as comments that stay comments."""
+"""Turns users' text into identifiers and comments that are safe in generated code."""
 
 import json
 import keyword
@@ -24,14 +24,20 @@ _RESERVED = frozenset(
 
 
 def identifier(text: str) -> str:
-    """A name that is legal in both C++ and Python."""
+    """Return `text` as a name that is legal in both C++ and Python."""
     name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")
     if not name[:1].isalpha():
         name = f"x{name}"
     return f"{name}_" if name in _RESERVED or keyword.iskeyword(name) else name
 
 
+def file_stem(policy_sets: Sequence[PolicySet]) -> str:
+    """Return the name, less its suffix, of the file that holds all of a target's policies."""
+    return identifier(f"tilewright_{policy_sets[0].target.name}")
+
+
 def distinct_identifiers(texts: Iterable[str]) -> list[str]:
+    """Return an identifier for each text, with a number appended where two would be equal."""
     names: list[str] = []
     for text in texts:
         name = first = identifier(text)
@@ -44,30 +50,41 @@ def distinct_identifiers(texts: Iterable[str]) -> list[str]:
 
 
 def named_policies(
-    heuristics: Sequence[PolicySet],
+    policy_sets: Sequence[PolicySet],
 ) -> Iterator[tuple[str, PolicySet, VariantPolicy]]:
-    pairs = [(one, policy) for one in heuristics for policy in one.policies.values()]
-    names = distinct_identifiers(f"{one.family}_{policy.variant.name}" for one, policy in pairs)
+    """Yield each policy with its name in the exports and its policy set."""
+    pairs = [
+        (policy_set, policy)
+        for policy_set in policy_sets
+        for policy in policy_set.policies.values()
+    ]
+    names = distinct_identifiers(
+        f"{policy_set.family}_{policy.variant.name}" for policy_set, policy in pairs
+    )
     return ((name, *pair) for name, pair in zip(names, pairs, strict=True))
 
 
 def as_comment(lines: Iterable[str], mark: str) -> str:
-    """Control characters are escaped. A line ends in a full stop, so no backslash can join two."""
+    """Return the lines as comments that start with `mark`.
+
+    Control characters are escaped. Each line ends in a full stop, so no backslash can join two.
+    """
     safe = (json.dumps(line)[1:-1].replace('\\"', '"') for line in lines)
     return "\n".join(f"{mark} {line}." for line in safe)
 
 
-def provenance(heuristic: PolicySet, policy: VariantPolicy) -> list[str]:
-    """What a reader needs in order to trust a policy, as sentences."""
-    data, most_kernels = heuristic.data, heuristic.limits.max_configs
+def provenance(policy_set: PolicySet, policy: VariantPolicy) -> list[str]:
+    """Return sentences on a policy's training data, score, trained range and caps."""
+    data, max_kernels = policy_set.data, policy_set.limits.max_configs
     ranges = zip(("m", "n", "k", "batch"), policy.tables["ranges"], strict=True)
     return [
-        f"{heuristic.op} {policy.variant.name}, family {heuristic.family}, policy {heuristic.id}",
+        f"{policy_set.op} {policy.variant.name}, family {policy_set.family}, "
+        f"policy {policy_set.id}",
         f"The family was trained on {data.rows:,} timings of {data.problems:,} problems, "
         f"at {', '.join(data.versions)}",
-        f"Its efficiency is {heuristic.scores['policy']}",
-        *heuristic.findings,
+        f"Its efficiency is {policy_set.scores['policy']}",
+        *policy_set.findings,
         "Trained range: " + ", ".join(f"{name} {low} to {high}" for name, (low, high) in ranges),
-        *[f"split_k is at most {heuristic.max_split_k}"] * bool(heuristic.max_split_k),
-        *[f"At most {most_kernels} kernels were allowed"] * bool(most_kernels),
+        *[f"split_k is at most {policy_set.max_split_k}"] * bool(policy_set.max_split_k),
+        *[f"At most {max_kernels} kernels were allowed"] * bool(max_kernels),
     ]

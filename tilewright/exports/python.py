@@ -1,10 +1,10 @@
-"""The Python export: the code that `select` runs, and each policy's numbers."""
+"""The Python export: the source of the policy runtime, followed by each policy's tables."""
 
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.exports.names import as_comment, named_policies, provenance
+from tilewright.exports.names import as_comment, file_stem, named_policies, provenance
 from tilewright.policy import runtime
 from tilewright.policy.policy_set import PolicySet
 
@@ -14,7 +14,7 @@ _HEAD = '''\
 
 {target}
 
-{arithmetic}
+{runtime}
 
 __all__ = {names!r}
 '''
@@ -27,31 +27,32 @@ def {name}(m, n, k, batch=1):
 
 
 _{name} = {{
-{numbers}
+{tables}
 }}
 """
 
 
-def python_module(heuristics: Sequence[PolicySet]) -> str:
-    policies = list(named_policies(heuristics))
+def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
+    policies = list(named_policies(policy_sets))
     head = _HEAD.format(
-        target=as_comment([f"Target: {heuristics[0].target}"], "#"),
-        arithmetic=inspect.getsource(runtime).split('"""', 2)[2].lstrip(),
+        target=as_comment([f"Target: {policy_sets[0].target}"], "#"),
+        runtime=inspect.getsource(runtime).split('"""', 2)[2].lstrip(),
         names=[name for name, _, _ in policies],
     )
-    return head + "".join(
+    functions = "".join(
         _POLICY.format(
-            comment=as_comment(provenance(heuristic, policy), "#"),
+            comment=as_comment(provenance(policy_set, policy), "#"),
             name=name,
-            numbers=_entries(policy.tables),
+            tables=_entries(policy.tables),
         )
-        for name, heuristic, policy in policies
+        for name, policy_set, policy in policies
     )
+    return {f"{file_stem(policy_sets)}.py": head + functions}
 
 
-def _entries(numbers: Mapping[str, Any]) -> str:
+def _entries(tables: Mapping[str, Any]) -> str:
     lines = []
-    for key, value in numbers.items():
+    for key, value in tables.items():
         if key in ("kernels", "branches", "leaves", "winners") and value:
             lines += [f"    {key!r}: [", *(f"        {row!a}," for row in value), "    ],"]
         else:

@@ -1,21 +1,20 @@
-"""A policy as Tensile's DecisionTree logic, for families imported from Tensile."""
+"""Exports a policy as Tensile's DecisionTree logic, for families imported from Tensile."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import yaml
 
-from tilewright.core.instances import Config
+from tilewright.core.instances import Config, parse_config
+from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.exports import approximation
+from tilewright.exports import FamilyData, Rendered, approximation
 from tilewright.exports.names import identifier, named_policies
-from tilewright.exports.rendered import Rendered, describe_efficiency, stamp_text
 from tilewright.learning.baselines.tensile_logic import LogicRegion, choose_solution
 from tilewright.learning.baselines.tensile_trees import fit_region
-from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
@@ -32,11 +31,16 @@ _NAMES_ONLY = (
 )
 
 
-def applies(heuristic: PolicySet) -> bool:
+class _Inputs(TypedDict):
+    shapes: list[list[int]]  # that the trees are fitted around
+    solutions: list[str]  # the keys of the timed configs that the trees may name
+
+
+def applies(policy_set: PolicySet) -> bool:
     return all(
         str(kernel.axes.get("solution")).startswith("Cijk_")
         and set(_FIELD.findall(str(kernel.axes["solution"]))) <= set(kernel.with_split(1).axes)
-        for policy in heuristic.policies.values()
+        for policy in policy_set.policies.values()
         for kernel in policy.kernels
     )
 
@@ -45,26 +49,41 @@ def solution_name(config: Config) -> str:
     return _FIELD.sub(lambda field: str(config.axes[field[1]]), str(config.axes["solution"]))
 
 
-def render(heuristic: PolicySet, timings: FamilyTimings, calls: Mapping[str, float]) -> Rendered:
-    """One logic file for each variant."""
+def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
+    """Return the variant's known shapes, and the timed configs of the policy's kernels."""
+    rows, kernels = data.timings.training, set(policy.kernels)
+    keys = [key for key in rows["problem"].unique() if parse_problem(key).variant == policy.variant]
+    timed = [*map(parse_config, rows.filter(rows["problem"].is_in(keys))["config"].unique().sort())]
+    last_resort = min(timed, key=lambda config: config.split_k, default=None)
+    shapes = _without_audits(list(approximation.known_shapes(data, policy.variant)))
+    return {
+        "shapes": [list(shape) for shape in shapes],
+        "solutions": [c.key for c in timed if c.kernel in kernels or c == last_resort],
+    }
+
+
+def render_family(
+    policy_set: PolicySet, inputs: Mapping[str, _Inputs], data: FamilyData
+) -> Rendered:
+    """Return one logic file for each variant."""
     files, summaries = {}, []
-    for name, _, policy in named_policies([heuristic]):
-        path = f"{identifier(heuristic.target.name)}_{name}_dtree.yaml"
-        files[path], summary = _logic_file(heuristic, policy, timings, calls)
+    for name, _, policy in named_policies([policy_set]):
+        path = f"{identifier(policy_set.target.name)}_{name}_dtree.yaml"
+        files[path], summary = _logic_file(policy_set, policy, inputs[policy.variant.name], data)
         summaries.append(f"{path}: {summary}.")
-    return Rendered(files, "\n".join(summaries))
+    return Rendered(files, summaries)
 
 
 def _logic_file(
-    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
+    policy_set: PolicySet, policy: VariantPolicy, inputs: _Inputs, data: FamilyData
 ) -> tuple[str, str]:
-    solutions, region = _fit_trees(heuristic, policy, timings, calls)
+    solutions, region = _fit_trees(policy_set, policy, inputs)
     names = list(map(solution_name, solutions))
     logic = {
         "MinimumRequiredVersion": "4.33.0",
-        "ScheduleName": heuristic.target.name,
-        "ArchitectureName": heuristic.target.arch,
-        "CUCount": heuristic.target.cu_count,
+        "ScheduleName": policy_set.target.name,
+        "ArchitectureName": policy_set.target.arch,
+        "CUCount": policy_set.target.cu_count,
         "DeviceNames": [],
         "ProblemType": _problem_type(policy.variant, names[0]),
         "Solutions": [_solution(index, config) for index, config in enumerate(solutions)],
@@ -73,52 +92,55 @@ def _logic_file(
     }
     text = yaml.safe_dump(logic, default_flow_style=None, sort_keys=False, width=100)
     written, by_name = yaml.safe_load(text), dict(zip(names, solutions, strict=True))
-    own = describe_efficiency(
-        lambda shape: by_name.get(read_back(written, shape) or ""), policy.variant, timings, calls
+    efficiency = approximation.describe_efficiency(
+        lambda shape: by_name.get(read_back(written, shape) or ""), policy.variant, data
     )
-    summary = f"{len(region['trees'])} trees for {len(solutions)} solutions. {own}"
-    return stamp_text(heuristic, [policy], [own, _NAMES_ONLY], names) + text, summary
+    summary = f"{len(region['trees'])} trees for {len(solutions)} solutions. {efficiency}"
+    return approximation.stamp_text(
+        policy_set, [policy], [efficiency, _NAMES_ONLY], names
+    ) + text, summary
 
 
 def read_back(logic: Mapping[str, Any], shape: Shape) -> str | None:
-    """The name of the solution that a loaded logic file picks."""
+    """Return the name of the solution that a loaded logic file picks."""
     index = choose_solution(logic["Library"], shape)
     return None if index is None else str(logic["Solutions"][index]["SolutionNameMin"])
 
 
 def _fit_trees(
-    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
+    policy_set: PolicySet, policy: VariantPolicy, inputs: _Inputs
 ) -> tuple[list[Config], LogicRegion]:
-    timed = approximation.trained_configs(timings, policy.variant)
-    known = approximation.configs_by_kernel(timed, heuristic.max_split_k)
-    centres = _without_audits(list(approximation.known_shapes(timings, calls, policy.variant)))
+    """Fit Tensile's trees to the policy's rankings. Return them with the solutions they index."""
+    timed = [parse_config(key) for key in inputs["solutions"]]
+    existing = approximation.configs_by_kernel(timed, policy_set.max_split_k)
+    centres = [Shape(*row) for row in inputs["shapes"]]
     shapes = _without_audits(_shapes_near(centres, policy.tables["ranges"]))
     rankings = [
-        approximation.snap_to_existing(policy.rank(shape), shape, known) for shape in shapes
+        approximation.snap_to_existing(policy.rank(shape), shape, existing) for shape in shapes
     ]
     # The fallback serves every K, so it needs a solution with no split, even if none comes first.
-    unsplit = [c for kernel in policy.kernels for c in known.get(kernel, ()) if c.split_k == 1]
+    unsplit = [c for kernel in policy.kernels for c in existing.get(kernel, ()) if c.split_k == 1]
     firsts = [ranking[0] for ranking in rankings if ranking]
-    spare = unsplit or [min(timed, key=lambda config: config.split_k)]
-    configs = list(dict.fromkeys([*firsts, *spare]))
+    fallbacks = unsplit or [min(timed, key=lambda config: config.split_k)]
+    configs = list(dict.fromkeys([*firsts, *fallbacks]))
     losses = approximation.rank_losses(rankings, configs)
-    region = dict(fit_region(shapes, configs, losses, heuristic.target.cu_count, _DEPTH))
+    region = dict(fit_region(shapes, configs, losses, policy_set.target.cu_count, _DEPTH))
 
     used = [tree["solution"] for tree in region["trees"]]
     region["trees"] = [{**tree, "solution": index} for index, tree in enumerate(region["trees"])]
     if "fallback" in region:
         used.append(region["fallback"])
         region["fallback"] = len(used) - 1
-    return [configs[index] for index in used] or spare, region
+    return [configs[index] for index in used] or fallbacks, region
 
 
 def _shapes_near(centres: Sequence[Shape], ranges: Sequence[Sequence[int]]) -> list[Shape]:
-    """The known shapes, and made-up ones around them."""
+    """Return a sample of the known shapes, and synthetic ones around them."""
     rng = np.random.default_rng(0)
 
     def near(size: int, low: int, high: int) -> int:
-        grain = math.gcd(size, 64)  # keeps the alignment, which a policy may depend on
-        moved = grain * max(1, round(size / grain * 2 ** rng.normal(0, _JITTER)))
+        alignment = math.gcd(size, 64)  # kept, because a policy may depend on it
+        moved = alignment * max(1, round(size / alignment * 2 ** rng.normal(0, _JITTER)))
         return min(max(moved, low), high)
 
     shapes = [centres[index] for index in rng.permutation(len(centres))[:_SHAPES]]
@@ -130,7 +152,7 @@ def _shapes_near(centres: Sequence[Shape], ranges: Sequence[Sequence[int]]) -> l
 
 
 def _without_audits(shapes: list[Shape]) -> list[Shape]:
-    """A policy may hold an audit problem's measured winner, which must not be learned from."""
+    """Drop audit shapes: the policy may hold their winners, which would inflate the score."""
     return [shape for shape in shapes if not shape.is_audit] or shapes
 
 

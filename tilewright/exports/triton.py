@@ -1,18 +1,17 @@
-"""A policy as AITER's Triton config JSON: buckets of M, in a file for each N and K."""
+"""Exports a policy as AITER's Triton config JSON: a file for each N and K, with buckets of M."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
+from tilewright.core.families import ceil_div
 from tilewright.core.instances import TILE_AXES, Config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
-from tilewright.exports import approximation
+from tilewright.exports import FamilyData, Rendered, approximation
 from tilewright.exports.names import named_policies
-from tilewright.exports.rendered import Rendered, describe_efficiency, stamp_text
-from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
@@ -31,28 +30,48 @@ _TYPES = {"fp16": "A16W16", "bf16": "A16W16", "fp8": "A8W8", "int8": "A8W8", "fp
 Buckets = dict[str, Config]
 
 
-def applies(heuristic: PolicySet) -> bool:
+class _Inputs(TypedDict):
+    pairs: int  # how many pairs of N and K are known
+    files: list[list[int]]  # a shape for each pair that gets a file
+    default: list[list[int]]  # the shapes that the default file is chosen on
+
+
+def applies(policy_set: PolicySet) -> bool:
     needed = {_KEYS[axis] for axis in (*TILE_AXES, "warps", "stages")}
-    return heuristic.op in (Gemm.op, GemmPreshuffle.op) and all(
+    return policy_set.op in (Gemm.op, GemmPreshuffle.op) and all(
         needed <= _config_entry(kernel).keys()
-        for policy in heuristic.policies.values()
+        for policy in policy_set.policies.values()
         for kernel in policy.kernels
     )
 
 
-def render(heuristic: PolicySet, timings: FamilyTimings, calls: Mapping[str, float]) -> Rendered:
-    """A folder for each variant, since AITER's names do not tell fp16 from bf16, or layouts."""
+def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
+    """Return one shape for each of the most used pairs of N and K."""
+    call_counts: Counter[tuple[int, int]] = Counter()
+    examples: dict[tuple[int, int], Shape] = {}
+    for shape, count in approximation.known_shapes(data, policy.variant).most_common():
+        call_counts[shape.n, shape.k] += count
+        examples.setdefault((shape.n, shape.k), shape)
+    shapes = [list(examples[pair]) for pair, _ in call_counts.most_common()]
+    stride = ceil_div(len(shapes), _SIZES_FOR_DEFAULT) or 1
+    return {"pairs": len(shapes), "files": shapes[:_MAX_FILES], "default": shapes[::stride]}
+
+
+def render_family(
+    policy_set: PolicySet, inputs: Mapping[str, _Inputs], data: FamilyData
+) -> Rendered:
+    """Return a folder for each variant, since AITER's file names omit the layout and dtype."""
     files: dict[str, str] = {}
     summaries = []
-    for folder, _, policy in named_policies([heuristic]):
-        texts, summary = _variant_files(heuristic, policy, timings, calls)
+    for folder, _, policy in named_policies([policy_set]):
+        texts, summary = _variant_files(policy_set, policy, inputs[policy.variant.name], data)
         files |= {f"{folder}/{name}": text for name, text in texts.items()}
         summaries.append(f"{folder}: {summary}.")
-    return Rendered(files, "\n".join(summaries))
+    return Rendered(files, summaries)
 
 
 def read_back(files: Mapping[str, str], stem: str, shape: Shape) -> dict[str, Any]:
-    """The entry that AITER's reader finds for a shape."""
+    """Return the entry that AITER's reader finds for a shape."""
     text = files.get(f"{stem}-N={shape.n}-K={shape.k}.json") or files[f"{stem}.json"]
     buckets = json.loads(text)
     keys = [
@@ -63,22 +82,17 @@ def read_back(files: Mapping[str, str], stem: str, shape: Shape) -> dict[str, An
 
 
 def _variant_files(
-    heuristic: PolicySet, policy: VariantPolicy, timings: FamilyTimings, calls: Mapping[str, float]
+    policy_set: PolicySet, policy: VariantPolicy, inputs: _Inputs, data: FamilyData
 ) -> tuple[dict[str, str], str]:
-    stem = _file_stem(heuristic.target.arch, policy.variant)
-    weights: Counter[tuple[int, int]] = Counter()
-    examples: dict[tuple[int, int], Shape] = {}
-    for shape, count in approximation.known_shapes(timings, calls, policy.variant).most_common():
-        weights[shape.n, shape.k] += count
-        examples.setdefault((shape.n, shape.k), shape)
-    shapes = [examples[sizes] for sizes, _ in weights.most_common()]
-    spread = shapes[:: -(-len(shapes) // _SIZES_FOR_DEFAULT)]
+    stem = _file_stem(policy_set.target.arch, policy.variant)
     tables = {
         # The default file serves every K, however short, so it cannot split.
-        f"{stem}.json": _buckets(policy, spread, may_split=False),
+        f"{stem}.json": _buckets(
+            policy, [Shape(*row) for row in inputs["default"]], may_split=False
+        ),
         **{
             f"{stem}-N={shape.n}-K={shape.k}.json": _buckets(policy, [shape], may_split=True)
-            for shape in shapes[:_MAX_FILES]
+            for shape in map(Shape._make, inputs["files"])
         },
     }
     files = {
@@ -89,22 +103,24 @@ def _variant_files(
     configs = {
         json.dumps(_config_entry(c)): c for buckets in tables.values() for c in buckets.values()
     }
-    own = describe_efficiency(
+    efficiency = approximation.describe_efficiency(
         lambda shape: configs[json.dumps(read_back(files, stem, shape))],
         policy.variant,
-        timings,
-        calls,
+        data,
     )
     summary = (
-        f"{len(files) - 1} of {len(shapes):,} known pairs of N and K have a file. Any other gets "
-        f"the default file, which sees only M and cannot split. {own}"
+        f"{len(files) - 1} of {inputs['pairs']:,} known pairs of N and K have a file. Any other "
+        f"gets the default file, which sees only M and cannot split. {efficiency}"
     )
     kernels = (config.kernel.key for config in configs.values())
-    return {**files, "stamp.txt": stamp_text(heuristic, [policy], [summary], kernels)}, summary
+    return {
+        **files,
+        "stamp.txt": approximation.stamp_text(policy_set, [policy], [summary], kernels),
+    }, summary
 
 
 def _buckets(policy: VariantPolicy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
-    """For each range of M, the config that the policy ranks highest across it."""
+    """Return, for each range of M, the config that the policy ranks highest across it."""
     chosen = []
     for low, high in zip((0, *M_BOUNDS), (*M_BOUNDS, 2 * M_BOUNDS[-1]), strict=True):
         ms = {high, max(low + 1, high * 3 // 4), max(low + 1, high * 5 // 8)}
@@ -127,7 +143,10 @@ def _best_ranked(rankings: Sequence[Sequence[Config]]) -> Config:
 
 
 def _nearest_non_audit(shape: Shape) -> Shape:
-    """A policy may hold an audit problem's measured winner, which must not be learned from."""
+    """Return the shape, with M raised until it is not an audit shape.
+
+    The policy may hold an audit problem's measured winner, which would inflate the export's score.
+    """
     while shape.is_audit:
         shape = shape._replace(m=shape.m + (16 if shape.m >= 128 else 1))
     return shape

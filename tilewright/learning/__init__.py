@@ -1,1 +1,1 @@
-"""Learns which config to launch: a model, the policy distilled from it, its score, its exports."""
+"""Learns which config to launch: fits a model of times, distils policies, and scores them."""

@@ -1,4 +1,4 @@
-"""What may be picked for a variant: kernels that are known to work, and splits that were timed."""
+"""The configs that may be picked for a variant: working kernels, at splits that were timed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,31 +12,33 @@ import polars as pl
 
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import ceil_div
+from tilewright.core.families import MAX_WORKGROUPS_PER_CU, ceil_div, k_steps
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.status import Status
 from tilewright.learning.timings import Bools, FamilyTimings, holds_only_winners
 
-_MAX_FILL = 8  # workgroups for each CU; few sweeps go further, so the model cannot judge more
 _COMMON_SPLIT_SHARE = 0.3
 _DEFAULT_TILE_SIDE = 64
 
 
 @dataclass(frozen=True)
 class CandidateKernel:
+    """A kernel that may be picked, with its occupancy and the splits that it may take."""
+
     config: Config  # with no split
     occupancy: int
     splits: tuple[int, ...]  # ascending; empty if the kernel has no such axis
 
     def with_split(self, split_k: int) -> Config:
-        return self._ladder.get(split_k) or (
+        """Return the kernel's config at this split, which a kernel with no split axis ignores."""
+        return self._by_split.get(split_k) or (
             self.config.with_split(split_k) if self.splits else self.config
         )
 
     @cached_property
-    def _ladder(self) -> dict[int, Config]:
+    def _by_split(self) -> dict[int, Config]:
         return {split: self.config.with_split(split) for split in self.splits}
 
     def to_json(self) -> dict[str, Any]:
@@ -50,19 +52,19 @@ class CandidateKernel:
 CandidateSet = tuple[CandidateKernel, ...]
 
 
-def configs_of(menu: CandidateSet) -> list[Config]:
-    return [kernel.with_split(split) for kernel in menu for split in kernel.splits or (1,)]
+def configs_of(candidates: CandidateSet) -> list[Config]:
+    return [kernel.with_split(split) for kernel in candidates for split in kernel.splits or (1,)]
 
 
-def legal_candidates(menu: CandidateSet, shape: Shape, cu_count: int) -> list[Config]:
-    """The menu's configs that are legal and plausible for a shape. There is always one."""
-    configs = configs_of(menu)
-    [allowed] = legal_mask([shape], configs, _MAX_FILL * cu_count)
-    return list(compress(configs, allowed)) or [menu[0].with_split(1)]
+def legal_candidates(candidates: CandidateSet, shape: Shape, cu_count: int) -> list[Config]:
+    """Return the candidate configs that are legal for a shape, or else one with no split."""
+    configs = configs_of(candidates)
+    [allowed] = legal_mask([shape], configs, MAX_WORKGROUPS_PER_CU * cu_count)
+    return list(compress(configs, allowed)) or [candidates[0].with_split(1)]
 
 
 def nominal_tile(config: Config) -> tuple[int, int, int]:
-    """The tile, with a typical side for m or n where a family does not state one."""
+    """Return the tile, with a default for m or n where the family has no such axis."""
     m, n = (
         config.get_int(axis) if axis in config.axes else _DEFAULT_TILE_SIDE
         for axis in TILE_AXES[:2]
@@ -70,67 +72,91 @@ def nominal_tile(config: Config) -> tuple[int, int, int]:
     return m, n, config.get_int("tile_k")
 
 
-def legal_mask(shapes: Sequence[Shape], configs: Sequence[Config], most_groups: int) -> Bools:
-    """Shapes x configs: whether every slice has a K step, and the split is of any use."""
+def has_legal_split(shape: Shape, config: Config) -> bool:
+    """Return whether each slice of the split gets at least one K step."""
+    return config.split_k <= k_steps(shape, config)
+
+
+def clamp_split(config: Config, shape: Shape) -> Config:
+    """Return the config with its split lowered, if need be, to the number of K steps."""
+    return config if has_legal_split(shape, config) else config.with_split(k_steps(shape, config))
+
+
+def within_split_cap(config: Config, max_split_k: int | None) -> bool:
+    return config.split_k <= (max_split_k or config.split_k)
+
+
+def legal_mask(shapes: Sequence[Shape], configs: Sequence[Config], max_workgroups: int) -> Bools:
+    """Return a shapes x configs mask of the configs that may be picked.
+
+    This is `has_legal_split` on arrays, plus a limit on the workgroups that a split may make. Few
+    sweeps go past that limit, so the model cannot judge more.
+    """
     m, n, k, batch = np.array(shapes, float).T[:, :, None]
     tile_m, tile_n, tile_k, split = np.array(
         [(*nominal_tile(config), config.split_k) for config in configs], float
     ).T
-    groups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
-    allowed: Bools = (split == 1) | ((k > (split - 1) * tile_k) & (groups <= most_groups))
+    workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
+    allowed: Bools = (split == 1) | ((k > (split - 1) * tile_k) & (workgroups <= max_workgroups))
     return allowed
 
 
 def workgroup_limit(winners: Iterable[tuple[Shape, Config]], cu_count: int) -> int:
-    """How many workgroups a split may make: the usual limit, unless a winner made more."""
-    most = _MAX_FILL * cu_count
+    """Return how many workgroups a split may make: the usual limit, or more if a winner did."""
+    limit = MAX_WORKGROUPS_PER_CU * cu_count
     for (m, n, _, batch), config in winners:
         if config.split_k > 1:
             tile_m, tile_n, _ = nominal_tile(config)
-            most = max(most, ceil_div(m, tile_m) * ceil_div(n, tile_n) * batch * config.split_k)
-    return most
+            limit = max(limit, ceil_div(m, tile_m) * ceil_div(n, tile_n) * batch * config.split_k)
+    return limit
 
 
-def cap_splits(menu: CandidateSet, max_split_k: int | None) -> CandidateSet:
+def cap_splits(candidates: CandidateSet, max_split_k: int | None) -> CandidateSet:
+    """Return the candidates without the splits above `max_split_k`."""
     if max_split_k is None:
-        return menu
-    fewest = min(min(kernel.splits, default=1) for kernel in menu)
-    if fewest > max_split_k:
+        return candidates
+    min_split = min(min(kernel.splits, default=1) for kernel in candidates)
+    if min_split > max_split_k:
         raise TilewrightError(
             f"No kernel was timed with a split of {max_split_k} or less. "
-            f"Raise --max-split-k to {fewest}, or import timings with a smaller split."
+            f"Raise --max-split-k to {min_split}, or import timings with a smaller split."
         )
     return tuple(
         replace(kernel, splits=tuple(split for split in kernel.splits if split <= max_split_k))
-        for kernel in menu
+        for kernel in candidates
         if min(kernel.splits, default=1) <= max_split_k
     )
 
 
 def build_candidate_sets(timings: FamilyTimings) -> dict[Variant, CandidateSet]:
+    """Return the candidates of each trained variant that has a kernel which can be trusted."""
     training = _with_variant_and_kernel(timings.training)
     failures = _with_variant_and_kernel(timings.failures)
     splits = _splits_by_kernel(timings)
     variants = {parse_problem(key).variant for key in timings.training["problem"].unique()}
-    menus = {}
+    candidate_sets = {}
     for variant in sorted(variants):
-        ours = pl.col("variant") == variant.name
+        is_variant = pl.col("variant") == variant.name
         kernels = (
-            training.filter(ours)
+            training.filter(is_variant)
             .group_by("kernel")
             .agg(pl.col("occupancy").median().fill_null(1).clip(1).cast(pl.Int64))
             .sort("kernel")
         )
-        if menu := tuple(
+        if candidates := tuple(
             CandidateKernel(parse_config(key), occupancy, splits.get(key, ()))
-            for key, occupancy in _trusted_kernels(kernels, failures.filter(ours)).iter_rows()
+            for key, occupancy in _trusted_kernels(kernels, failures.filter(is_variant)).iter_rows()
         ):
-            menus[variant] = menu
-    return menus
+            candidate_sets[variant] = candidates
+    return candidate_sets
 
 
 def _splits_by_kernel(timings: FamilyTimings) -> dict[str, tuple[int, ...]]:
-    """Our own kernels take any split at run time. Another's may have only those that it ran."""
+    """Return the splits that each kernel may take.
+
+    Built-in kernels take any split at run time. An imported one may exist only at those that it
+    ran.
+    """
     counts: dict[str, dict[int, int]] = defaultdict(dict)
     for key, count in timings.training["config"].value_counts().sort("config").iter_rows():
         config = parse_config(key)
@@ -138,10 +164,10 @@ def _splits_by_kernel(timings: FamilyTimings) -> dict[str, tuple[int, ...]]:
             counts[config.kernel.key][config.split_k] = count
     if holds_only_winners(timings.family, timings.training):
         return {kernel: tuple(sorted(seen)) for kernel, seen in counts.items()}
-    ladder = _common_splits(counts.values())
+    common = _common_splits(counts.values())
     if timings.family in BUILT_IN_FAMILIES:
-        return dict.fromkeys(counts, tuple(sorted(ladder)))
-    return {kernel: tuple(sorted(ladder & seen.keys() or seen)) for kernel, seen in counts.items()}
+        return dict.fromkeys(counts, tuple(sorted(common)))
+    return {kernel: tuple(sorted(common & seen.keys() or seen)) for kernel, seen in counts.items()}
 
 
 def _with_variant_and_kernel(rows: pl.DataFrame) -> pl.DataFrame:
@@ -153,7 +179,7 @@ def _with_variant_and_kernel(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _trusted_kernels(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
-    """Never a kernel that gave a wrong answer; one that failed to run only if all of them did."""
+    """Drop the kernels that gave a wrong result, and those that failed to run unless all did."""
 
     def without(*statuses: Status) -> pl.DataFrame:
         failed = failures.filter(pl.col("status").is_in([status.value for status in statuses]))
@@ -164,9 +190,9 @@ def _trusted_kernels(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFr
 
 
 def _common_splits(counts: Iterable[Mapping[int, int]]) -> set[int]:
-    """The splits that a sweep steps through, less those that it only tried here and there.
+    """Return the splits that the sweep tried regularly, leaving out the occasional ones.
 
-    Each kernel has one vote, since guided rounds time a few kernels far more than the rest.
+    Each kernel has one vote, because guided rounds time a few kernels far more often than the rest.
     """
     votes: dict[int, float] = defaultdict(float)
     for seen in counts:

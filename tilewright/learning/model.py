@@ -1,14 +1,15 @@
-"""The model: it predicts any instance's time. Large, and used offline."""
+"""The model, which predicts the time of any instance. It is large, so it is used only offline."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from tilewright.core.families import ceil_div
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.ops.base import BareProblem, ProblemLike, Shape, Variant
 from tilewright.learning.candidates import (
     CandidateKernel,
     CandidateSet,
@@ -20,16 +21,10 @@ from tilewright.learning.candidates import (
 from tilewright.learning.learner.ensemble import Ensemble
 from tilewright.learning.learner.features import FeatureEncoder, Roofline
 from tilewright.learning.learner.nearest_winner import NearestWinner
-from tilewright.learning.timings import (
-    BareProblem,
-    FamilyTimings,
-    Floats,
-    InstanceBatch,
-    ProblemLike,
-    holds_only_winners,
-)
+from tilewright.learning.timings import FamilyTimings, Floats, InstanceBatch, holds_only_winners
 
 _INSTANCES_PER_CHUNK = 2_000_000
+_SAMPLE_PROBLEMS = 300
 _EXPLAINED_FEATURES = (
     *("roofline_us", "compute_share", "memory_share", "occupancy", "tiles_per_cu"),
     *("workgroups_per_cu", "waves", "tile_m_granularity", "tile_n_granularity", "cu_granularity"),
@@ -39,35 +34,42 @@ _EXPLAINED_FEATURES = (
 
 @dataclass(frozen=True)
 class Model:
+    """Predicts the times of one family's instances on one target."""
+
     encoder: FeatureEncoder
-    predictor: Ensemble | NearestWinner  # of log(time / roofline time)
+    predictor: Ensemble | NearestWinner  # predicts log(time / roofline time)
     candidates: Mapping[Variant, CandidateSet]
-    max_workgroups: int  # that a split may make
-    problems: Sequence[ProblemLike]  # that it was trained on
-    rows: int
+    max_workgroups: int  # the limit for a split config
+    problems: Sequence[ProblemLike]  # the training problems
+    rows: int  # the number of training rows
 
     @property
     def winners_only(self) -> bool:
-        """If so, predicted times order the configs and mean nothing more."""
+        """Whether only winners were known. Predicted times then only rank the configs."""
         return isinstance(self.predictor, NearestWinner)
 
-    def predict_us(self, pairs: InstanceBatch) -> Floats:
-        if not len(pairs.problem_index):
+    def sample_problems(self, variants: Container[Variant]) -> list[ProblemLike]:
+        """Return a few hundred evenly spaced training problems of these variants."""
+        problems = [problem for problem in self.problems if problem.variant in variants]
+        return problems[:: ceil_div(len(problems), _SAMPLE_PROBLEMS)]
+
+    def predict_us(self, instances: InstanceBatch) -> Floats:
+        if not len(instances.problem_index):
             return np.empty(0)
-        described = self.encoder.describe(pairs, self.candidates)
-        roofline_us = described.of_problem["roofline_us"][pairs.problem_index]
-        predicted: Floats = np.exp(self.predictor.predict(described)) * roofline_us
+        batch = self.encoder.encode(instances, self.candidates)
+        roofline_us = batch.problem_features["roofline_us"][instances.problem_index]
+        predicted: Floats = np.exp(self.predictor.predict(batch)) * roofline_us
         return predicted
 
     def predict_lists(
         self, problems: Sequence[ProblemLike], configs: Sequence[Sequence[Config]]
     ) -> list[Floats]:
-        """For each problem, the predicted microseconds of each config in its list."""
+        """Return, for each problem, the predicted microseconds of each config in its list."""
         times = self.predict_us(InstanceBatch.of_lists(problems, configs))
-        return np.split(times, np.cumsum([len(each) for each in configs], dtype=int))[:-1]
+        return np.split(times, np.cumsum([len(row) for row in configs], dtype=int))[:-1]
 
     def predict_table(self, problems: Sequence[ProblemLike], configs: Sequence[Config]) -> Floats:
-        """Microseconds, problems x configs. Infinite where the config may not be picked."""
+        """Return problems x configs of microseconds, infinite where the config is not legal."""
         allowed = legal_mask([problem.shape for problem in problems], configs, self.max_workgroups)
         table = np.full(allowed.shape, np.inf)
         table[allowed] = self.predict_us(InstanceBatch(problems, configs, *np.nonzero(allowed)))
@@ -76,29 +78,27 @@ class Model:
     def rank(
         self, problems: Sequence[ProblemLike], top: int = 1, max_split_k: int | None = None
     ) -> list[list[Config]]:
-        """For each problem, the configs on its variant's menu that are predicted fastest."""
+        """Return, for each problem, the `top` candidate configs with the lowest predicted times."""
         by_variant = defaultdict(list)
         for problem in problems:
             by_variant[problem.variant].append(problem)
         ranked = {}
-        for variant, ours in by_variant.items():
-            menu = cap_splits(self.candidates[variant], max_split_k)
-            configs = configs_of(menu)
+        for variant, group in by_variant.items():
+            candidates = cap_splits(self.candidates[variant], max_split_k)
+            configs = configs_of(candidates)
             step = 1 + _INSTANCES_PER_CHUNK // len(configs)
-            for part in (ours[start : start + step] for start in range(0, len(ours), step)):
-                for problem, times in zip(part, self.predict_table(part, configs), strict=True):
+            for chunk in (group[start : start + step] for start in range(0, len(group), step)):
+                for problem, times in zip(chunk, self.predict_table(chunk, configs), strict=True):
                     order = np.argsort(times, kind="stable")[:top]
                     best = [configs[index] for index in order if times[index] < np.inf]
-                    ranked[problem] = best or [menu[0].with_split(1)]
+                    ranked[problem] = best or [candidates[0].with_split(1)]
         return [ranked[problem] for problem in problems]
 
     def explain(self, problem: ProblemLike, config: Config) -> Mapping[str, float]:
-        """The features that say most about an instance."""
-        described = self.encoder.describe(
-            InstanceBatch.of_lists([problem], [[config]]), self.candidates
-        )
-        features = {name: float(v[0]) for name, v in described.features(slice(1)).items()}
-        if features["turned"] > 1:  # back to m and n as the user states them
+        """Return the features of an instance that are most useful to a person."""
+        batch = self.encoder.encode(InstanceBatch.of_lists([problem], [[config]]), self.candidates)
+        features = {name: float(v[0]) for name, v in batch.features(slice(1)).items()}
+        if features["turned"] > 1:  # undo the transposition of a column-major problem
             m, n = "tile_m_granularity", "tile_n_granularity"
             features[m], features[n] = features[n], features[m]
         return {name: features[name] for name in _EXPLAINED_FEATURES}
@@ -107,8 +107,8 @@ class Model:
         return {
             "encoder": asdict(self.encoder),
             "menus": [
-                {"variant": asdict(variant), "kernels": [kernel.to_json() for kernel in menu]}
-                for variant, menu in self.candidates.items()
+                {"variant": asdict(variant), "kernels": [kernel.to_json() for kernel in candidates]}
+                for variant, candidates in self.candidates.items()
             ],
             "most_groups": self.max_workgroups,
             "problems": [[*p.shape, *astuple(p.variant)] for p in self.problems],
@@ -135,28 +135,34 @@ class Model:
 
 
 def fit_model(
-    timings: FamilyTimings, menus: Mapping[Variant, CandidateSet], cu_count: int
+    timings: FamilyTimings, candidate_sets: Mapping[Variant, CandidateSet], cu_count: int
 ) -> Model:
-    pairs = InstanceBatch.of_rows(timings.training)
+    """Fit a model to the training rows of `timings`."""
+    instances = InstanceBatch.of_rows(timings.training)
     time_us = timings.training["time_us"].to_numpy()
-    best_us = np.full(len(pairs.problems), np.inf)
-    np.minimum.at(best_us, pairs.problem_index, time_us)
-    efficiency = best_us[pairs.problem_index] / time_us
+    best_us = np.full(len(instances.problems), np.inf)
+    np.minimum.at(best_us, instances.problem_index, time_us)
+    efficiency = best_us[instances.problem_index] / time_us
 
-    encoder = FeatureEncoder(cu_count, Roofline.fit(pairs.problems, best_us))
-    described = encoder.describe(pairs, menus)
-    targets = np.log(time_us / described.of_problem["roofline_us"][pairs.problem_index])
+    encoder = FeatureEncoder(cu_count, Roofline.fit(instances.problems, best_us))
+    batch = encoder.encode(instances, candidate_sets)
+    targets = np.log(time_us / batch.problem_features["roofline_us"][instances.problem_index])
     predictor: Ensemble | NearestWinner
     if holds_only_winners(timings.family, timings.training):
-        predictor = NearestWinner.fit(described, targets, efficiency == 1)
+        predictor = NearestWinner.fit(batch, targets, efficiency == 1)
     else:
-        # A pick is made among the fast configs, so those must be told apart best.
-        care = 0.02 + efficiency**4
+        # Fast configs get more weight, because a pick is made among them.
+        sample_weight = 0.02 + efficiency**4
         label = f"Fitting nets to {len(time_us):,} timings of {timings.family}"
-        predictor = Ensemble.fit(described, targets, care, label)
+        predictor = Ensemble.fit(batch, targets, sample_weight, label)
     winners = [
-        (pairs.problems[pairs.problem_index[row]].shape, pairs.configs[pairs.config_index[row]])
+        (
+            instances.problems[instances.problem_index[row]].shape,
+            instances.configs[instances.config_index[row]],
+        )
         for row in np.flatnonzero(efficiency == 1)
     ]
-    most_groups = workgroup_limit(winners, cu_count)
-    return Model(encoder, predictor, menus, most_groups, pairs.problems, len(time_us))
+    max_workgroups = workgroup_limit(winners, cu_count)
+    return Model(
+        encoder, predictor, candidate_sets, max_workgroups, instances.problems, len(time_us)
+    )

@@ -1,4 +1,4 @@
-"""From a family's timings to its model and policies. Work that is on disk is not done again."""
+"""Trains a family's model, and stores it and its policies so that neither is computed twice."""
 
 import hashlib
 import json
@@ -16,17 +16,16 @@ from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
 from tilewright.learning.candidates import build_candidate_sets
-from tilewright.learning.distill import distill
 from tilewright.learning.model import Model, fit_model
 from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
-MODEL_VERSION = 2  # of the files, and of the learner: raise it when features or fitting change
+MODEL_VERSION = 2  # covers the files and the learner: raise it when features or fitting change
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A model and what is derived from it, stored in `folder` under `id`."""
+    """A model and the policies distilled from it, stored in `folder` under `id`."""
 
     id: str
     folder: Path
@@ -40,14 +39,17 @@ class StoredModel:
             )
         return Model.from_json(_read_stored(path, "model"))
 
-    def policies(self, limits: PolicyCaps = NO_CAPS) -> dict[Variant, VariantPolicy]:
-        cap = "".join(f".{name}{most}" for name, most in vars(limits).items() if most)
-        path = self.folder / f"{self.id}{cap}.policies.json"
+    def policies(self, caps: PolicyCaps = NO_CAPS) -> dict[Variant, VariantPolicy]:
+        """Return each variant's policy under `caps`, distilling them if they are not stored yet."""
+        suffix = "".join(f".{name}{value}" for name, value in vars(caps).items() if value)
+        path = self.folder / f"{self.id}{suffix}.policies.json"
         if not path.exists():
+            from tilewright.learning.distill.distiller import distill  # imports SciPy
+
             documents = []
             with Progress("Distilling policies", len(self.model.candidates)) as progress:
                 for variant in self.model.candidates:
-                    documents.append(distill(self.model, variant, limits).to_json())
+                    documents.append(distill(self.model, variant, caps).to_json())
                     progress.advance()
             atomic_write_text(
                 path, json.dumps({**format_header("policies", MODEL_VERSION), "all": documents})
@@ -56,15 +58,15 @@ class StoredModel:
         return {policy.variant: policy for policy in policies}
 
     def picks(
-        self, problems: Sequence[Problem], limits: PolicyCaps = NO_CAPS
+        self, problems: Sequence[Problem], caps: PolicyCaps = NO_CAPS
     ) -> dict[str, dict[Problem, Config]]:
-        """What each scored method picks, for those of `problems` that have a policy."""
-        model, policies = self.model, self.policies(limits)
+        """Return what the policy, the model and CK's rule pick for the problems that they cover."""
+        model, policies = self.model, self.policies(caps)
         problems = [problem for problem in problems if problem.variant in policies]
         kernels = {v: best_kernel_for_ck_rule(model, v) for v in {p.variant for p in problems}}
         cu_count = model.encoder.cu_count
-        ranked = _restrict_to_shipped_kernels(model, policies, limits).rank(
-            problems, 1, limits.max_split_k
+        ranked = _restrict_to_shipped_kernels(model, policies, caps).rank(
+            problems, 1, caps.max_split_k
         )
         return {
             "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
@@ -83,31 +85,34 @@ def _read_stored(path: Path, kind: str) -> dict[str, Any]:
 
 
 def _restrict_to_shipped_kernels(
-    model: Model, policies: Mapping[Variant, VariantPolicy], limits: PolicyCaps
+    model: Model, policies: Mapping[Variant, VariantPolicy], caps: PolicyCaps
 ) -> Model:
-    """Under a cap on kernels, the model picks among those that the policy ships."""
-    if not limits.max_configs:
+    """Return the model limited to the policies' kernels, if their number is capped."""
+    if not caps.max_configs:
         return model
     shipped = {variant: set(policy.kernels) for variant, policy in policies.items()}
-    menus = {
-        v: tuple(k for k in menu if k.config in shipped[v]) for v, menu in model.candidates.items()
+    candidate_sets = {
+        v: tuple(k for k in candidates if k.config in shipped[v])
+        for v, candidates in model.candidates.items()
     }
-    return replace(model, candidates=menus)
+    return replace(model, candidates=candidate_sets)
 
 
 def train_model(timings: FamilyTimings, target: Target, folder: Path) -> StoredModel | None:
-    """Fit the family's model. None if it has no kernel that can be trusted."""
-    menus = build_candidate_sets(timings)
-    if not menus:
+    """Fit and store the family's model. Return None if no kernel of it can be trusted."""
+    candidate_sets = build_candidate_sets(timings)
+    if not candidate_sets:
         return None
     rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
-    kernels: Mapping[str, object] = {v.name: [k.to_json() for k in m] for v, m in menus.items()}
-    data = hashlib.sha256(rows).hexdigest()
-    name = stable_hash(MODEL_VERSION, timings.family, data, kernels, target.cu_count)
-    path = folder / f"{name}.model.json"
+    kernels: Mapping[str, object] = {
+        v.name: [k.to_json() for k in m] for v, m in candidate_sets.items()
+    }
+    rows_hash = hashlib.sha256(rows).hexdigest()
+    model_id = stable_hash(MODEL_VERSION, timings.family, rows_hash, kernels, target.cu_count)
+    path = folder / f"{model_id}.model.json"
     if not path.exists():
-        model = fit_model(timings, menus, target.cu_count)
+        model = fit_model(timings, candidate_sets, target.cu_count)
         atomic_write_text(
             path, json.dumps({**format_header("model", MODEL_VERSION), **model.to_json()})
         )
-    return StoredModel(name, folder)
+    return StoredModel(model_id, folder)

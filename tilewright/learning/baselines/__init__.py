@@ -1,1 +1,1 @@
-"""Other projects' rules for choosing a kernel, written again from their published descriptions."""
+"""The rules that a policy is compared with, some rewritten from other projects' descriptions."""

@@ -1,93 +1,26 @@
-"""Evaluates the `Library` of a Tensile DecisionTree logic file."""
+"""Evaluates the `Library` of a Tensile DecisionTree logic file, and the features that it tests.
+
+Every step is in float32, as in Tensile: there 672 * (1 / 224) is over 3, and so makes 4 tiles.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
-
-# MERGED: The features of Tensile's decision trees, described as its logic files describe them.
-# MERGED:
-# MERGED: Every step is in float32, as in Tensile: there 672 * (1 / 224) is over 3, and so makes 4 tiles.
+from tilewright.learning.timings import Floats32
 
 TensileFeature = Mapping[str, Any]
-Floats32 = NDArray[np.float32]
 
 _SIZE_FEATURES = ("FreeSizeA", "FreeSizeB", "BoundSize", "BatchSize")  # in the order of `Shape`
 _OTHER_FEATURES = (
     "Tile0Granularity", "Tile1Granularity", "CUGranularity", "WavesPerSIMD", "ProblemScaleMeasure",
 )  # fmt: skip
 _SIMDS_PER_CU, _WAVE_THREADS = 4, 64
-
-
-def size_features() -> list[TensileFeature]:
-    """M, N, K and the batch."""
-    return [{"type": name, "index": 0} for name in _SIZE_FEATURES]
-
-
-def config_features(config: Config, cu_count: int) -> list[TensileFeature]:
-    """How well a config's tile fits the problem, and how well its tiles fill the device."""
-    tile_m, tile_n, _ = config.tile
-    scales = {"mt0": 1 / tile_m, "mt1": 1 / tile_n, "cus": config.split_k / cu_count}
-    return [
-        {"type": "Tile0Granularity", "value": scales["mt0"]},
-        {"type": "Tile1Granularity", "value": scales["mt1"]},
-        {"type": "CUGranularity", "value": scales},
-        {
-            "type": "WavesPerSIMD",
-            "value": {**scales, "ws": _waves_per_workgroup(config) / _SIMDS_PER_CU},
-        },
-    ]
-
-
-def _waves_per_workgroup(config: Config) -> int:
-    """Of a workgroup. Where a config does not say, one for each SIMD: a tree ignores the scale."""
-    threads = [config.axes.get(f"wg_{dimension}") for dimension in range(3)]
-    counts = [count for count in threads if isinstance(count, int)]
-    return -(-math.prod(counts) // _WAVE_THREADS) if counts else _SIMDS_PER_CU
-
-
-def evaluate_features(features: Sequence[TensileFeature], shapes: Sequence[Shape]) -> Floats32:
-    """A row for each shape, a column for each feature."""
-    sizes = np.array(shapes, np.int64).astype(np.float32).T
-    with np.errstate(over="ignore", invalid="ignore"):  # Tensile overflows to inf, too
-        return np.stack([_feature_column(feature, sizes) for feature in features], axis=1)
-
-
-def _feature_column(feature: TensileFeature, sizes: Floats32) -> Floats32:
-    m, n, _, batch = sizes
-    kind, value = feature["type"], feature.get("value", {})
-    column: Floats32
-    if kind in _SIZE_FEATURES:
-        column = sizes[_SIZE_FEATURES.index(kind)]
-    elif kind == "ProblemScaleMeasure":
-        column = n * n * batch  # N twice, as published
-    elif kind == "Tile0Granularity":
-        column = _granularity(m * np.float32(value))
-    elif kind == "Tile1Granularity":
-        column = _granularity(n * np.float32(value))
-    elif kind == "CUGranularity":
-        column = _granularity(_tiles_per_cu(m, n, value))
-    elif kind == "WavesPerSIMD":
-        column = np.ceil(_tiles_per_cu(m, n, value)) * np.float32(value["ws"])
-    else:
-        raise unknown_name_error("Tensile feature", kind, (*_SIZE_FEATURES, *_OTHER_FEATURES))
-    return column
-
-
-def _granularity(count: Floats32) -> Floats32:
-    return np.asarray(count / np.ceil(count), np.float32)
-
-
-def _tiles_per_cu(m: Floats32, n: Floats32, scales: Mapping[str, float]) -> Floats32:
-    mt0, mt1, cus = (np.float32(scales[name]) for name in ("mt0", "mt1", "cus"))
-    return np.asarray(np.ceil(m * mt0) * np.ceil(n * mt1) * cus, np.float32)
-
 
 NO, YES = -1, -2
 
@@ -100,7 +33,7 @@ def choose_solution(
     shape: Shape,
     supports: Callable[[int], bool] = lambda index: True,
 ) -> int | None:
-    """The index of a solution: the first that gets a yes and is supported, or else the fallback."""
+    """Return the first supported solution whose tree says yes, or else the region's fallback."""
     for region in library:
         if all(_predicate_holds(predicate, shape) for predicate in region["region"]):
             [values] = evaluate_features(region["features"], [shape])
@@ -134,3 +67,67 @@ def _predicate_holds(predicate: Mapping[str, Any], shape: Shape) -> bool:
     if kind == "SizeEqual":
         return bool(size == value)
     return bool(value.get("min", 0) <= size < value.get("max", size + 1))
+
+
+def size_features() -> list[TensileFeature]:
+    """Return the features for M, N, K and the batch."""
+    return [{"type": name, "index": 0} for name in _SIZE_FEATURES]
+
+
+def config_features(config: Config, cu_count: int) -> list[TensileFeature]:
+    """Return the features for how a config's tile fits the problem and fills the device."""
+    tile_m, tile_n, _ = config.tile
+    scales = {"mt0": 1 / tile_m, "mt1": 1 / tile_n, "cus": config.split_k / cu_count}
+    return [
+        {"type": "Tile0Granularity", "value": scales["mt0"]},
+        {"type": "Tile1Granularity", "value": scales["mt1"]},
+        {"type": "CUGranularity", "value": scales},
+        {
+            "type": "WavesPerSIMD",
+            "value": {**scales, "ws": _waves_per_workgroup(config) / _SIMDS_PER_CU},
+        },
+    ]
+
+
+def _waves_per_workgroup(config: Config) -> int:
+    """Return the waves in a workgroup, by default one for each SIMD: a tree ignores the scale."""
+    threads = [config.axes.get(f"wg_{dimension}") for dimension in range(3)]
+    counts = [count for count in threads if isinstance(count, int)]
+    return -(-math.prod(counts) // _WAVE_THREADS) if counts else _SIMDS_PER_CU
+
+
+def evaluate_features(features: Sequence[TensileFeature], shapes: Sequence[Shape]) -> Floats32:
+    """Return the features' values, with a row for each shape and a column for each feature."""
+    sizes = np.array(shapes, np.int64).astype(np.float32).T
+    with np.errstate(over="ignore", invalid="ignore"):  # Tensile overflows to inf, too
+        return np.stack([_feature_column(feature, sizes) for feature in features], axis=1)
+
+
+def _feature_column(feature: TensileFeature, sizes: Floats32) -> Floats32:
+    m, n, _, batch = sizes
+    kind, value = feature["type"], feature.get("value", {})
+    column: Floats32
+    if kind in _SIZE_FEATURES:
+        column = sizes[_SIZE_FEATURES.index(kind)]
+    elif kind == "ProblemScaleMeasure":
+        column = n * n * batch  # N twice, as published
+    elif kind == "Tile0Granularity":
+        column = _granularity(m * np.float32(value))
+    elif kind == "Tile1Granularity":
+        column = _granularity(n * np.float32(value))
+    elif kind == "CUGranularity":
+        column = _granularity(_tiles_per_cu(m, n, value))
+    elif kind == "WavesPerSIMD":
+        column = np.ceil(_tiles_per_cu(m, n, value)) * np.float32(value["ws"])
+    else:
+        raise unknown_name_error("Tensile feature", kind, (*_SIZE_FEATURES, *_OTHER_FEATURES))
+    return column
+
+
+def _granularity(count: Floats32) -> Floats32:
+    return np.asarray(count / np.ceil(count), np.float32)
+
+
+def _tiles_per_cu(m: Floats32, n: Floats32, scales: Mapping[str, float]) -> Floats32:
+    mt0, mt1, cus = (np.float32(scales[name]) for name in ("mt0", "mt1", "cus"))
+    return np.asarray(np.ceil(m * mt0) * np.ceil(n * mt1) * cus, np.float32)

@@ -1,18 +1,16 @@
-"""Fits trees in Tensile's manner: a yes/no tree for each config, and the first yes wins."""
+"""Fits trees as Tensile uses them: a yes/no tree for each config, of which the first yes wins."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.learning.baselines.tensile_logic import (
     NO,
     YES,
-    Floats32,
     LogicRegion,
     TensileFeature,
     choose_solution,
@@ -20,16 +18,15 @@ from tilewright.learning.baselines.tensile_logic import (
     evaluate_features,
     size_features,
 )
+from tilewright.learning.timings import Floats, Floats32, Indices
 
-Floats = NDArray[np.float64]
-
-_K_FEATURE = 2  # its place among the features
+_K_FEATURE = 2  # K's index in `size_features`
 _BASELINE_TREES, _BASELINE_DEPTH = 32, 4
-_MIN_SHAPES_PER_LEAF = 2  # shapes
+_MIN_SHAPES_PER_LEAF = 2
 
 
 def tensile_rule(winners: Mapping[Shape, Config], cu_count: int) -> Callable[[Shape], Config]:
-    """The baseline: trees for the configs that won most often in training."""
+    """Return the baseline rule: trees fitted for the configs that won most often in training."""
     configs = [config for config, _ in Counter(winners.values()).most_common(_BASELINE_TREES)]
     commonest = configs[0]
     if commonest.split_k > 1:  # a fallback must suit every K
@@ -44,10 +41,11 @@ def tensile_rule(winners: Mapping[Shape, Config], cu_count: int) -> Callable[[Sh
 def fit_region(
     shapes: Sequence[Shape], configs: Sequence[Config], losses: Floats, cu_count: int, depth: int
 ) -> LogicRegion:
-    """Logic for every size, whose solutions index `configs`. `losses` is shapes x configs.
+    """Fit a region that covers every size, and whose solutions are indices into `configs`.
 
-    Each tree goes in front of those fitted before it, and says yes where that lowers the loss.
-    No config is given a K with fewer steps than it has slices, so the fallback has no split.
+    `losses` is shapes x configs. Each tree goes in front of those fitted before it, and says yes
+    where that lowers the loss. No config is given a K with fewer steps than it has slices, so the
+    fallback has no split.
     """
     order = [int(index) for index in np.argsort(losses.sum(axis=0), kind="stable")]
     fallback = next((index for index in order if configs[index].split_k == 1), None)
@@ -55,14 +53,14 @@ def fit_region(
     features = size_features()
     trees: list[dict[str, Any]] = []
     for index in (index for index in order if index != fallback):
-        own = [*size_features(), *config_features(configs[index], cu_count)]
-        grower = _TreeBuilder(evaluate_features(own, shapes), current - losses[:, index])
+        tree_features = [*size_features(), *config_features(configs[index], cu_count)]
+        builder = _TreeBuilder(evaluate_features(tree_features, shapes), current - losses[:, index])
         too_short = (configs[index].split_k - 1) * configs[index].get_int("tile_k")
-        if grower.grow_above(too_short, depth):
-            current = np.where(grower.says_yes, losses[:, index], current)
+        if builder.grow_above(too_short, depth):
+            current = np.where(builder.says_yes, losses[:, index], current)
             tree = [
-                {**node, "featureIdx": _feature_index(own[node["featureIdx"]], features)}
-                for node in grower.nodes
+                {**node, "featureIdx": _feature_index(tree_features[node["featureIdx"]], features)}
+                for node in builder.nodes
             ]
             trees.insert(0, {"solution": index, "tree": tree})
     region = {"region": [], "features": features, "trees": trees}
@@ -70,13 +68,14 @@ def fit_region(
 
 
 def _feature_index(feature: TensileFeature, features: list[TensileFeature]) -> int:
+    """Return the feature's index in `features`, appending it if it is new."""
     if feature not in features:
         features.append(feature)
     return features.index(feature)
 
 
 class _TreeBuilder:
-    """Grows one tree, whose leaves say yes where the shapes in them gain by it."""
+    """Grows one tree, whose leaves say yes where the sum of their shapes' gains is positive."""
 
     def __init__(self, values: Floats32, gains: Floats) -> None:
         self.values, self.gains = values, gains
@@ -84,7 +83,7 @@ class _TreeBuilder:
         self.says_yes = np.zeros(len(gains), bool)
 
     def grow_above(self, too_short: int, depth: int) -> bool:
-        """Whether the tree has a yes. It has none for a K of `too_short` or less."""
+        """Grow a tree that says no for K up to `too_short`. Return whether it ever says yes."""
         rows = np.flatnonzero(self.values[:, _K_FEATURE] > too_short)
         if too_short:
             self.nodes.append(_node(_K_FEATURE, too_short))
@@ -93,7 +92,7 @@ class _TreeBuilder:
             self.nodes[:1] = [{**_node(_K_FEATURE, too_short), "nextIdxGT": root}]
         return root != NO
 
-    def _grow(self, rows: NDArray[np.intp], depth: int) -> int:
+    def _grow(self, rows: Indices, depth: int) -> int:
         gains = self.gains[rows]
         is_mixed = (gains > 0).any() and (gains < 0).any()
         cut = _best_cut(self.values[rows], gains) if depth and is_mixed else None
@@ -118,7 +117,7 @@ def _node(feature: int, threshold: float) -> dict[str, Any]:
 
 
 def _best_cut(values: Floats32, gains: Floats) -> tuple[int, float] | None:
-    """The feature and threshold that leave the least variance in the gains."""
+    """Return the feature and threshold that leave the least variance in the gains."""
     order = np.argsort(values, axis=0, kind="stable")
     ordered = np.take_along_axis(values, order, axis=0)
     low_sum = gains[order].cumsum(axis=0)[:-1]

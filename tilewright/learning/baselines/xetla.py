@@ -1,4 +1,4 @@
-"""XeTLA's policy, as it was intended: it moves a requested tile to the nearest that exists."""
+"""XeTLA's tile selection as it was intended: move a requested tile to the nearest that exists."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ from tilewright.core.ops.base import Shape
 
 
 class XetlaTile(NamedTuple):
-    """Of a workgroup and of a subgroup. N comes first, as in XeTLA."""
+    """The tile sizes of a workgroup and of a subgroup. N comes first, as in XeTLA."""
 
     wg_n: int
     wg_m: int
@@ -40,6 +40,8 @@ _AXES_OF_TILE = ("tile_n", "tile_m", "tile_k", "sg_n", "sg_m")
 
 @dataclass(frozen=True)
 class XetlaRequest:
+    """The input and the output of XeTLA's policy."""
+
     tile: XetlaTile
     k_slicing: bool = False  # whether that is the dispatch policy
     local_ratio: int = 1  # slices of K within a workgroup
@@ -48,12 +50,12 @@ class XetlaRequest:
     attributes: Mapping[str, object] = field(default_factory=dict)
 
 
-def l1_distance(one: Sequence[int], other: Sequence[int]) -> int:
-    return sum(abs(a - b) for a, b in zip(one, other, strict=True))
+def l1_distance(first: Sequence[int], second: Sequence[int]) -> int:
+    return sum(abs(a - b) for a, b in zip(first, second, strict=True))
 
 
 def nearest_tile(request: XetlaTile, tiles: Sequence[XetlaTile] = TILES) -> XetlaTile:
-    """The earliest, on a tie."""
+    """Return the tile at the least L1 distance from the request; the first one in a tie."""
     return min(tiles, key=lambda tile: l1_distance(request, tile))
 
 
@@ -74,7 +76,7 @@ def apply_policy(
     request: XetlaRequest,
     rules: Sequence[Callable[[XetlaRequest], XetlaRequest]] = (_to_nearest_tile, _to_sliced_tile),
 ) -> XetlaRequest:
-    """The whole policy: its rules, then its fallback, which restores any attribute they changed."""
+    """Apply XeTLA's rules, then its fallback, which restores any attribute that they changed."""
     adjusted = request
     for rule in rules:
         adjusted = rule(adjusted)
@@ -82,7 +84,7 @@ def apply_policy(
 
 
 def parse_tile(text: str) -> dict[str, int]:
-    """`128x256x32` is tile_m, tile_n and tile_k. Five numbers are in the order of `XetlaTile`."""
+    """Parse `128x256x32` as tile_m, tile_n and tile_k, or five numbers as an `XetlaTile`."""
     parts = re.split(r"\s*[x,]\s*", text.lower().strip("() "))
     axes = {len(names): names for names in (TILE_AXES, _AXES_OF_TILE)}.get(len(parts))
     if not axes or not all(re.fullmatch("[1-9][0-9]{0,8}", part) for part in parts):
@@ -94,7 +96,7 @@ def parse_tile(text: str) -> dict[str, int]:
 
 
 def nearest_kernel(kernels: Sequence[Config], request: Mapping[str, int]) -> Config:
-    """The earliest of the nearest. A subgroup's sizes count only if every kernel has them."""
+    """Return the first kernel nearest the request. Subgroup sizes count only if all have them."""
     tiled = _tiled_kernels(kernels)
     axes = [a for a in request if a in TILE_AXES or all(type(k.axes.get(a)) is int for k in tiled)]
     wanted = [request[axis] for axis in axes]
@@ -104,7 +106,10 @@ def nearest_kernel(kernels: Sequence[Config], request: Mapping[str, int]) -> Con
 
 
 def xetla_pick(kernels: Sequence[Config], shape: Shape) -> Config:
-    """XeTLA never sees a problem, so its own sizes are requested, clipped to the largest tile."""
+    """Return the kernel nearest to the problem's sizes, clipped to the largest tile.
+
+    XeTLA itself takes a requested tile and never sees a problem.
+    """
     largest = map(max, zip(*(kernel.tile for kernel in _tiled_kernels(kernels)), strict=True))
     sizes = map(min, (shape.m, shape.n, shape.k), largest)
     return nearest_kernel(kernels, dict(zip(TILE_AXES, sizes, strict=True)))

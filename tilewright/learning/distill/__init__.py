@@ -1,9 +1,6 @@
-"""Distils a policy from the model.
+"""Distils a small policy from the model.
 
-The model judges a pool of configs on made-up shapes near those that it was trained on. A tree
-sorts the shapes by which configs suit them, and each leaf learns to choose among its best few.
+The model predicts times for a pool of configs on synthetic shapes near the training shapes. A
+decision tree groups the shapes that suit the same configs. Each leaf gets a few candidates, with a
+cost formula for each.
 """
-
-from tilewright.learning.distill.distiller import distill
-
-__all__ = ["distill"]

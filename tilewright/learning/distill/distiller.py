@@ -1,4 +1,4 @@
-"""The steps of a distillation, and how much work each one gets."""
+"""Distils one variant's policy: predicts times on synthetic shapes, then fits a tree to them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.ops.base import BareProblem, Shape, Variant
 from tilewright.learning.candidates import CandidateSet, cap_splits, configs_of, nominal_tile
 from tilewright.learning.distill.cost_formulas import cost_terms, fit_formulas
 from tilewright.learning.distill.shortlist import (
@@ -21,7 +21,7 @@ from tilewright.learning.distill.tree import DecisionTree, grow_tree
 from tilewright.learning.learner.features import is_column_major
 from tilewright.learning.learner.net import single_blas_thread
 from tilewright.learning.model import Model
-from tilewright.learning.timings import BareProblem, Floats, Indices
+from tilewright.learning.timings import Floats, Indices
 from tilewright.policy import runtime
 from tilewright.policy.policy import (
     MAX_TABLE_BYTES,
@@ -32,96 +32,66 @@ from tilewright.policy.policy import (
     unsplit_axes,
 )
 
-# MERGED: The shapes that a policy is distilled on.
-
 # How far each size moves, as a standard deviation in doublings, and the share of shapes that do
 # so. The far ones fill the gaps between suites, and teach the leaves at the edge to extrapolate.
 _JITTER_SHARES = {0.5: 0.8, 1.5: 0.15, 3.0: 0.05}
-_UNMOVED_SHARE = 0.3  # of sizes: a model's widths recur exactly, with other numbers of tokens
+_UNMOVED_SHARE = 0.3  # of sizes: a network's widths recur exactly, with other token counts
 _MAX_SYNTHETIC_SIZE = 2**40
 
-
-def _trained_shapes(model: Model, variant: Variant) -> list[Shape]:
-    """Every trained problem's shape, as `variant` would state the same work."""
-    return [
-        shape
-        if is_column_major(other) == is_column_major(variant)
-        else shape._replace(m=shape.n, n=shape.m)
-        for shape, other in ((problem.shape, problem.variant) for problem in model.problems)
-    ]
-
-
-def _synthetic_shapes(model: Model, variant: Variant, count: int) -> list[Shape]:
-    """Half of them near the variant's own problems, and half near any of the family's."""
-    rng = np.random.default_rng(0)
-    ours = [problem.shape for problem in model.problems if problem.variant == variant]
-    pools = (
-        np.array(pool).clip(max=_MAX_SYNTHETIC_SIZE)
-        for pool in (ours, _trained_shapes(model, variant))
-    )
-    sizes = np.where(rng.random((count, 1)) < 0.5, *(rng.choice(pool, count) for pool in pools))
-
-    moves = rng.choice(list(_JITTER_SHARES), (count, 1), p=list(_JITTER_SHARES.values()))
-    doublings = rng.normal(0, moves, sizes.shape) * (rng.random(sizes.shape) > _UNMOVED_SHARE)
-    doublings[sizes[:, 3] == 1, 3] = 0
-    grain = np.gcd(sizes, [64, 64, 64, 1])  # alignment changes a kernel's speed, so it is kept
-    moved = grain * np.maximum(1, np.round(sizes / grain * 2**doublings)).astype(np.int64)
-    return [Shape(*row) for row in moved.tolist()]
-
-
-_CANDIDATES_PER_LEAF = 6  # in a leaf; a pick's time grows with this
+_CANDIDATES_PER_LEAF = 6  # the time to make a pick grows with this
 _MAX_LEAVES, _MAX_WINNER_LEAVES = 144, 600
 _MAX_TREE_BYTES = MAX_TABLE_BYTES - 4_000  # the rest is for the kernels of measured winners
-_SHAPES_PER_LEAF = 50  # on average, at the least
+_SHAPES_PER_LEAF = 50  # the minimum average
 _MIN_SHAPES, _MAX_SHAPES, _MAX_SHAPES_PER_FAMILY = 160, 24_000, 72_000
 _SHAPES_PER_PROBLEM = 150
 _MAX_POOL, _MAX_POOL_ROWS = 160, 3_000_000
 _TOLERANCE = 0.12  # in log time: a config this far behind has 1/e of the best one's merit
 
+_Leaf = dict[int, list[int]]  # the weights of each candidate, by its index in the pool
+
 
 @dataclass(frozen=True)
 class PredictionTable:
-    """What the model says of a pool of configs."""
+    """The model's predicted times, shapes x configs."""
 
     shapes: Sequence[Shape]
     configs: Sequence[Config]
     time_us: Floats
 
     @cached_property
-    def lost(self) -> Floats:
+    def losses(self) -> Floats:
         return log_losses(self.time_us)
 
-    def only(self, columns: Indices | list[int]) -> "PredictionTable":
+    def subset(self, columns: Indices | list[int]) -> "PredictionTable":
         return PredictionTable(
             self.shapes, [self.configs[i] for i in columns], self.time_us[:, columns]
         )
 
 
-def distill(model: Model, variant: Variant, limits: PolicyCaps = NO_CAPS) -> VariantPolicy:
-    menu = cap_splits(model.candidates[variant], limits.max_split_k)
+def distill(model: Model, variant: Variant, caps: PolicyCaps = NO_CAPS) -> VariantPolicy:
+    """Return the policy that best follows the model for `variant`, within `caps`."""
+    candidates = cap_splits(model.candidates[variant], caps.max_split_k)
     with single_blas_thread():
         if model.winners_only:
             shapes = [problem.shape for problem in model.problems if problem.variant == variant]
-            lesson = _predict(model, variant, shapes, configs_of(menu))
-            lesson = lesson.only(
-                configs_within_caps(lesson.lost, lesson.configs, limits.max_configs)
-            )
-            most_leaves = _MAX_WINNER_LEAVES
+            table = _predict(model, variant, shapes, configs_of(candidates))
+            table = table.subset(configs_within_caps(table.losses, table.configs, caps.max_configs))
+            max_leaves = _MAX_WINNER_LEAVES
         else:
-            lesson = _predict_on_synthetic_shapes(model, variant, menu, limits.max_configs)
-            most_leaves = min(_MAX_LEAVES, len(lesson.shapes) // _SHAPES_PER_LEAF)
-        rule = _fit_tree(model, lesson, most_leaves)
-        while (size := exported_bytes(rule)) > _MAX_TREE_BYTES and rule["branches"]:
-            most_leaves = int(0.9 * len(rule["branches"]) * _MAX_TREE_BYTES / size)
-            rule = _fit_tree(model, lesson, most_leaves)
+            table = _predict_on_synthetic_shapes(model, variant, candidates, caps.max_configs)
+            max_leaves = min(_MAX_LEAVES, len(table.shapes) // _SHAPES_PER_LEAF)
+        tables = _fit_tree(model, table, max_leaves)
+        while (size := exported_bytes(tables)) > _MAX_TREE_BYTES and tables["branches"]:
+            max_leaves = int(0.9 * len(tables["branches"]) * _MAX_TREE_BYTES / size)
+            tables = _fit_tree(model, table, max_leaves)
     sizes = zip(*_trained_shapes(model, variant), strict=True)
     numbers = {
-        "limits": asdict(limits),
-        "ranges": [[min(each), max(each)] for each in sizes],
+        "limits": asdict(caps),
+        "ranges": [[min(values), max(values)] for values in sizes],
         "cu_count": model.encoder.cu_count,
         "most_groups": min(model.max_workgroups, runtime.MAX_K),
     }
-    return VariantPolicy(variant, {**numbers, **rule, "winners": []})
+    return VariantPolicy(variant, {**numbers, **tables, "winners": []})
 
 
 def _predict(
@@ -132,54 +102,80 @@ def _predict(
 
 
 def _predict_on_synthetic_shapes(
-    model: Model, variant: Variant, menu: CandidateSet, max_configs: int | None
+    model: Model, variant: Variant, candidates: CandidateSet, max_configs: int | None
 ) -> PredictionTable:
-    """A few shapes judge the whole menu, and all of them the configs that came out well."""
-    # The work grows with the data: a smoke test has little to teach, and must stay quick.
-    of_family = min(model.rows**2 // 200, _MAX_SHAPES_PER_FAMILY)
-    count = min(of_family // len(model.candidates), _SHAPES_PER_PROBLEM * len(model.problems))
+    """Shortlist the configs on a few synthetic shapes, then predict the shortlist on them all."""
+    # The number of shapes grows with the data, so that a smoke test stays quick.
+    family_budget = min(model.rows**2 // 200, _MAX_SHAPES_PER_FAMILY)
+    count = min(family_budget // len(model.candidates), _SHAPES_PER_PROBLEM * len(model.problems))
     shapes = _synthetic_shapes(model, variant, min(max(count, _MIN_SHAPES), _MAX_SHAPES))
 
-    configs = configs_of(menu)
-    few = max(32, min(len(shapes) // 12, _MAX_POOL_ROWS // len(configs)))
-    trial = _predict(model, variant, shapes[:few], configs)
-    trial = trial.only(configs_within_caps(trial.lost, configs, max_configs))
-    pool = with_unsplit(greedy_subset(trial.lost, _MAX_POOL), trial.lost, trial.configs)
-    return _predict(model, variant, shapes, trial.only(pool).configs)
+    configs = configs_of(candidates)
+    trial_count = max(32, min(len(shapes) // 12, _MAX_POOL_ROWS // len(configs)))
+    trial = _predict(model, variant, shapes[:trial_count], configs)
+    trial = trial.subset(configs_within_caps(trial.losses, configs, max_configs))
+    pool = with_unsplit(greedy_subset(trial.losses, _MAX_POOL), trial.losses, trial.configs)
+    return _predict(model, variant, shapes, trial.subset(pool).configs)
 
 
-def _fit_tree(model: Model, lesson: PredictionTable, most_leaves: int) -> dict[str, Any]:
-    """The policy's kernels, branches and leaves."""
+def _trained_shapes(model: Model, variant: Variant) -> list[Shape]:
+    """Return each training shape, transposed where its C has the other layout than `variant`'s."""
+    return [
+        shape
+        if is_column_major(other) == is_column_major(variant)
+        else shape._replace(m=shape.n, n=shape.m)
+        for shape, other in ((problem.shape, problem.variant) for problem in model.problems)
+    ]
+
+
+def _synthetic_shapes(model: Model, variant: Variant, count: int) -> list[Shape]:
+    """Return random shapes: half near the variant's problems, half near any of the family's."""
+    rng = np.random.default_rng(0)
+    variant_shapes = [problem.shape for problem in model.problems if problem.variant == variant]
+    pools = (
+        np.array(pool).clip(max=_MAX_SYNTHETIC_SIZE)
+        for pool in (variant_shapes, _trained_shapes(model, variant))
+    )
+    sizes = np.where(rng.random((count, 1)) < 0.5, *(rng.choice(pool, count) for pool in pools))
+
+    deviations = rng.choice(list(_JITTER_SHARES), (count, 1), p=list(_JITTER_SHARES.values()))
+    doublings = rng.normal(0, deviations, sizes.shape) * (rng.random(sizes.shape) > _UNMOVED_SHARE)
+    doublings[sizes[:, 3] == 1, 3] = 0
+    alignment = np.gcd(sizes, [64, 64, 64, 1])  # alignment changes a kernel's speed, so it is kept
+    moved = alignment * np.maximum(1, np.round(sizes / alignment * 2**doublings)).astype(np.int64)
+    return [Shape(*row) for row in moved.tolist()]
+
+
+def _fit_tree(model: Model, table: PredictionTable, max_leaves: int) -> dict[str, Any]:
+    """Return the policy's kernels, branches and leaves."""
     if model.winners_only:
-        tree = grow_tree(lesson.shapes, (lesson.lost == 0).astype(float), most_leaves, 1)
-        leaves = [_winner_leaf(lesson, rows) for rows in tree.leaves]
+        tree = grow_tree(table.shapes, (table.losses == 0).astype(float), max_leaves, 1)
+        leaves = [_winner_leaf(table, rows) for rows in tree.leaves]
     else:
-        merit = np.exp(-lesson.lost / _TOLERANCE)
-        tree = grow_tree(lesson.shapes, merit, most_leaves, _SHAPES_PER_LEAF // 2)
-        leaves = [_fit_leaf(lesson, rows, model.encoder.cu_count) for rows in tree.leaves]
-    return _assemble(tree, leaves, lesson.configs)
+        merit = np.exp(-table.losses / _TOLERANCE)
+        tree = grow_tree(table.shapes, merit, max_leaves, _SHAPES_PER_LEAF // 2)
+        leaves = [_fit_leaf(table, rows, model.encoder.cu_count) for rows in tree.leaves]
+    return _assemble(tree, leaves, table.configs)
 
 
-_Leaf = dict[int, list[int]]  # the weights of each candidate, by its place in the pool
-
-
-def _fit_leaf(lesson: PredictionTable, rows: Indices, cu_count: int) -> _Leaf:
-    lost = lesson.lost[rows]
-    chosen = with_unsplit(greedy_subset(lost, _CANDIDATES_PER_LEAF), lost, lesson.configs)
+def _fit_leaf(table: PredictionTable, rows: Indices, cu_count: int) -> _Leaf:
+    """Choose a leaf's candidates, and fit their cost formulas."""
+    losses = table.losses[rows]
+    chosen = with_unsplit(greedy_subset(losses, _CANDIDATES_PER_LEAF), losses, table.configs)
     if len(chosen) > _CANDIDATES_PER_LEAF:
-        chosen = greedy_subset(lost, _CANDIDATES_PER_LEAF, chosen[-1:])
-    shapes, configs = [lesson.shapes[i] for i in rows], [lesson.configs[i] for i in chosen]
+        chosen = greedy_subset(losses, _CANDIDATES_PER_LEAF, chosen[-1:])
+    shapes, configs = [table.shapes[i] for i in rows], [table.configs[i] for i in chosen]
     terms = cost_terms(shapes, configs, cu_count)
-    best_us = lesson.time_us[rows].min(axis=1)
+    best_us = table.time_us[rows].min(axis=1)
     steps = min(len(rows), 300)
-    return dict(zip(chosen, fit_formulas(terms, lost[:, chosen].T, best_us, steps), strict=True))
+    return dict(zip(chosen, fit_formulas(terms, losses[:, chosen].T, best_us, steps), strict=True))
 
 
-def _winner_leaf(lesson: PredictionTable, rows: Indices) -> _Leaf:
-    """The config that won most often, and one for sizes too small for its split."""
-    lost = lesson.lost[rows]
-    usual = int(((lost > 0) + 0.01 * lost).sum(axis=0).argmin())
-    chosen = with_unsplit([usual], lost, lesson.configs)
+def _winner_leaf(table: PredictionTable, rows: Indices) -> _Leaf:
+    """Return a leaf of the commonest winner, with an unsplit config for sizes too small for it."""
+    losses = table.losses[rows]
+    commonest = int(((losses > 0) + 0.01 * losses).sum(axis=0).argmin())
+    chosen = with_unsplit([commonest], losses, table.configs)
     return {index: [cost, 0, 0, 0] for cost, index in enumerate(chosen, 1)}
 
 
@@ -189,13 +185,13 @@ def _kernel_entry(config: Config) -> dict[str, Any]:
 
 
 def _assemble(tree: DecisionTree, leaves: list[_Leaf], configs: Sequence[Config]) -> dict[str, Any]:
-    """Lists each kernel that is used, and each distinct leaf, once."""
+    """Return the tree in the policy's stored form, with each kernel and distinct leaf once."""
     used = {configs[i].kernel: _kernel_entry(configs[i]) for leaf in leaves for i in leaf}
-    place = {kernel: index for index, kernel in enumerate(used)}
+    index_of = {kernel: index for index, kernel in enumerate(used)}
     distinct: list[list[list[int]]] = []
     renumbered = {}
     for number, leaf in enumerate(leaves):
-        rows = [[place[configs[i].kernel], configs[i].split_k, *leaf[i]] for i in leaf]
+        rows = [[index_of[configs[i].kernel], configs[i].split_k, *leaf[i]] for i in leaf]
         if rows not in distinct:
             distinct.append(rows)
         renumbered[-1 - number] = -1 - distinct.index(rows)

@@ -1,4 +1,4 @@
-"""Grows the policy's tree, so that the shapes of a leaf are suited by the same configs."""
+"""Grows the policy's decision tree, so that the shapes in a leaf suit the same configs."""
 
 import heapq
 import math
@@ -17,8 +17,8 @@ _MIN_GAIN = 1e-3
 
 
 class DecisionTree(NamedTuple):
-    branches: list[list[int]]  # as `arithmetic.leaf_of` reads them
-    leaves: list[Indices]  # the shapes in each
+    branches: list[list[int]]  # as `runtime.find_leaf` reads them
+    leaves: list[Indices]  # the indices of the shapes in each
 
 
 class _Cut(NamedTuple):
@@ -28,24 +28,27 @@ class _Cut(NamedTuple):
 
 
 def grow_tree(
-    shapes: Sequence[Shape], merit: Floats, most_leaves: int, least_shapes: int
+    shapes: Sequence[Shape], merit: Floats, max_leaves: int, min_shapes: int
 ) -> DecisionTree:
-    """Always cuts the leaf that most lowers the variance of `merit`, shapes x configs."""
+    """Grow a tree best-first, by the cuts that most reduce the variance of `merit`.
+
+    `merit` is shapes x configs. No leaf gets fewer than `min_shapes` shapes.
+    """
     values = np.array([runtime.features(shape) for shape in shapes], np.int64)
     tree = DecisionTree([], [np.arange(len(shapes))])
     parents: dict[int, list[int]] = {}  # the branch above each leaf
-    waiting: list[tuple[float, int, _Cut]] = []
+    queue: list[tuple[float, int, _Cut]] = []
 
     def consider(leaf: int) -> None:
         rows = tree.leaves[leaf]
-        if len(tree.leaves) < most_leaves and len(rows) >= 2 * least_shapes:
-            cut = _best_cut(values[rows], merit[rows], least_shapes)
+        if len(tree.leaves) < max_leaves and len(rows) >= 2 * min_shapes:
+            cut = _best_cut(values[rows], merit[rows], min_shapes)
             if cut.gain > _MIN_GAIN:
-                heapq.heappush(waiting, (-cut.gain, leaf, cut))
+                heapq.heappush(queue, (-cut.gain, leaf, cut))
 
     consider(0)
-    while waiting and len(tree.leaves) < most_leaves:
-        _, leaf, cut = heapq.heappop(waiting)
+    while queue and len(tree.leaves) < max_leaves:
+        _, leaf, cut = heapq.heappop(queue)
         rows, new = tree.leaves[leaf], len(tree.leaves)
         above = values[rows, cut.feature] > cut.threshold
         tree.leaves[leaf] = rows[~above]
@@ -59,16 +62,16 @@ def grow_tree(
     return tree
 
 
-def _best_cut(values: NDArray[np.int64], merit: Floats, least_shapes: int) -> _Cut:
+def _best_cut(values: NDArray[np.int64], merit: Floats, min_shapes: int) -> _Cut:
     count = len(values)
     centred = (merit - merit.mean(axis=0))[:, np.ptp(merit, axis=0) > 0.01]
     best = _Cut(0.0, 0, 0)
     for feature, column in enumerate(values.T):
         order = np.argsort(column, kind="stable")
         ascending = column[order]
-        wanted = ascending[np.linspace(0, count - 1, _THRESHOLDS).astype(int)]
-        ends = np.unique(np.searchsorted(ascending, wanted, "right"))
-        ends = ends[(ends >= least_shapes) & (ends <= count - least_shapes)]
+        quantiles = ascending[np.linspace(0, count - 1, _THRESHOLDS).astype(int)]
+        ends = np.unique(np.searchsorted(ascending, quantiles, "right"))
+        ends = ends[(ends >= min_shapes) & (ends <= count - min_shapes)]
         if not len(ends):
             continue
         parts = np.split(order, ends)[:-1]
@@ -83,7 +86,10 @@ def _best_cut(values: NDArray[np.int64], merit: Floats, least_shapes: int) -> _C
 
 
 def _round_threshold(low: int, high: int) -> int:
-    """The roundest number from `low` up to the geometric middle: tiles end at round numbers."""
+    """Return the multiple of the largest power of two from `low` to the geometric mean.
+
+    Tile boundaries fall on such numbers.
+    """
     middle = math.isqrt(low * high)
     spare_bits = ((low - 1) ^ middle).bit_length() - 1
     return middle >> spare_bits << spare_bits

@@ -1,1 +1,1 @@
-"""Judges policies: against baselines, against each other, and under caps."""
+"""Scores policies on held-out problems, and decides which one to use."""

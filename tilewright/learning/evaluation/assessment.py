@@ -25,18 +25,16 @@ from tilewright.learning.training import StoredModel
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import ONLY_WINNERS, PolicySet, Score, TrainingSummary
 
-_SAMPLE_PROBLEMS = 300
-
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """All that is known of one family on one target."""
+    """One family's timings and model on one target, with all else that scoring needs."""
 
     target: Target
     timings: FamilyTimings
     stored_model: StoredModel
-    call_counts: Mapping[str, float]  # by problem
-    vendor_us: Mapping[str, float]  # by problem
+    call_counts: Mapping[str, float]  # by problem key
+    vendor_us: Mapping[str, float]  # by problem key
     default: Config | None = None
 
     @cached_property
@@ -44,15 +42,15 @@ class TrainingContext:
         return times_by_problem(self.timings.audit)
 
     def picks(self, problems: Sequence[Problem]) -> dict[str, dict[Problem, Config]]:
-        """What the newest policy, the model and each baseline pick."""
+        """Return what the newest policy, the model and each baseline pick, by method."""
         baselines = baseline_picks(self.stored_model.model, self.timings, problems, self.default)
         return self.stored_model.picks(problems) | baselines
 
-    def compare(self, ours: Picks, theirs: Picks) -> PickComparison | None:
-        return compare_picks(ours, theirs, self.audit, self.call_counts)
+    def compare(self, picks: Picks, baseline: Picks) -> PickComparison | None:
+        return compare_picks(picks, baseline, self.audit, self.call_counts)
 
     def new_policy_set(self) -> PolicySet:
-        """The policies of the newest model."""
+        """Return the policies of the newest model, with their scores."""
         rows = self.timings.training
         problems = rows["problem"].unique()
         held_out = not any(parse_problem(key).shape.is_audit for key in problems)
@@ -63,29 +61,30 @@ class TrainingContext:
             PolicySet(self.stored_model.id, self.target, op, family, data, {}, policies)
         )
 
-    def scored(self, heuristic: PolicySet) -> PolicySet:
-        """The same policies, with what today's audit problems say of them."""
-        guesses = heuristic.learned_picks(self.audit) if heuristic.data.audits_held_out else {}
+    def scored(self, policy_set: PolicySet) -> PolicySet:
+        """Return the same policies, scored again on today's audit problems."""
+        picks = policy_set.learned_picks(self.audit) if policy_set.data.audits_held_out else {}
         return replace(
-            heuristic,
+            policy_set,
             scores={
-                "policy": score_picks(guesses, self.audit, self.call_counts),
+                "policy": score_picks(picks, self.audit, self.call_counts),
                 **self._other_scores,
             },
             model_id=self.stored_model.id,
             default=self.default,
-            findings=tuple(self._findings(guesses)),
+            findings=tuple(self._findings(picks)),
         )
 
-    def with_caps(self, heuristic: PolicySet, limits: PolicyCaps) -> PolicySet:
-        """The newest model's best policies under `limits`, with what the caps cost."""
-        policies = self.stored_model.policies(limits)
-        capped = self.scored(replace(heuristic, policies=policies, limits=limits))
-        cost = self.compare(heuristic.learned_picks(self.audit), capped.guesses(self.audit))
+    def with_caps(self, policy_set: PolicySet, caps: PolicyCaps) -> PolicySet:
+        """Return the newest model's policies under `caps`. The first finding is their cost."""
+        policies = self.stored_model.policies(caps)
+        capped = self.scored(replace(policy_set, policies=policies, limits=caps))
+        cost = self.compare(policy_set.learned_picks(self.audit), capped.learned_picks(self.audit))
         if cost:
             verdict = f"The caps cost {cost}"
         else:
-            verdict = f"By the model's estimate, the caps cost {self._estimate(heuristic, capped)}"
+            slowdown = self._predicted_slowdown(policy_set, capped)
+            verdict = f"By the model's estimate, the caps cost {slowdown}"
         return replace(capped, findings=(verdict, *capped.findings))
 
     @cached_property
@@ -104,30 +103,29 @@ class TrainingContext:
             scores["vendor"] = score_times(vendor, self.audit, self.call_counts)
         return scores
 
-    def _findings(self, guesses: Picks) -> Iterator[str]:
+    def _findings(self, picks: Picks) -> Iterator[str]:
         if self.stored_model.model.winners_only:
             yield ONLY_WINNERS
-        single = self.compare(guesses, self._other_picks.get("single_config", {}))
-        if single and not single.is_better:
-            yield f"No gain is shown over the best single config: {single}"
+        over_single = self.compare(picks, self._other_picks.get("single_config", {}))
+        if over_single and not over_single.is_better:
+            yield f"No gain is shown over the best single config: {over_single}"
         if not self.default:
             return
-        if usual := self.compare(guesses, self._other_picks.get("default", {})):
+        if over_default := self.compare(picks, self._other_picks.get("default", {})):
             yield (
-                f"Against the default, the policy saves {usual.time_saved:.1%} of the "
-                f"call-weighted time, on {usual.problems} audit problems"
+                f"Against the default, the policy saves {over_default.time_saved:.1%} of the "
+                f"call-weighted time, on {over_default.problems} audit problems"
             )
         else:
             yield "The default is timed on too few audit problems to compare; `run` times it"
 
-    def _estimate(self, free: PolicySet, capped: PolicySet) -> str:
+    def _predicted_slowdown(self, uncapped: PolicySet, capped: PolicySet) -> str:
+        """Return the slowdown that the model predicts for the capped policies, as a percentage."""
         model = self.stored_model.model
-        problems = [
-            p for p in model.problems if p.variant in free.policies.keys() & capped.policies
-        ]
-        problems = problems[:: -(-len(problems) // _SAMPLE_PROBLEMS)]
+        problems = model.sample_problems(uncapped.policies.keys() & capped.policies)
         picks = [
-            [one.policies[p.variant].pick(p.shape) for one in (free, capped)] for p in problems
+            [policy_set.policies[p.variant].pick(p.shape) for policy_set in (uncapped, capped)]
+            for p in problems
         ]
         losses = [
             math.log(after / before) for before, after in model.predict_lists(problems, picks)

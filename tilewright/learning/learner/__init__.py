@@ -1,1 +1,1 @@
-"""The parts of the model: its features, its nets, and what stands in for them on winners alone."""
+"""The parts of the model: its features and its two predictors."""

@@ -1,4 +1,4 @@
-"""Describes an instance to the model, in terms of how it fills the device."""
+"""The model's features: an instance's sizes, its roofline time, and how it fills the device."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,16 +9,19 @@ import numpy as np
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Variant
+from tilewright.core.ops.base import ProblemLike, Variant
 from tilewright.learning.candidates import CandidateSet, nominal_tile
-from tilewright.learning.timings import Floats, Indices, InstanceBatch, ProblemLike
+from tilewright.learning.timings import Floats, Indices, InstanceBatch
 
-# MERGED: The least time that a problem could take. The model predicts time as a multiple of it.
+Features = dict[str, Floats]  # by name; all values are positive, because their logs are taken
 
 
 @dataclass(frozen=True)
 class Roofline:
-    """The best that the family has shown, so it needs no data sheet and suits any device."""
+    """A lower bound on a problem's time. The model predicts times as multiples of it.
+
+    It is fitted to the best rates that the family reached, so it needs no data sheet.
+    """
 
     flops_per_us: Mapping[str, float]  # by dtype
     bytes_per_us: float
@@ -42,9 +45,6 @@ class Roofline:
     def time_us(self, problem: ProblemLike) -> float:
         return self.floor_us + max(self.compute_us(problem), self.memory_us(problem))
 
-    def times_us(self, problems: Sequence[ProblemLike]) -> Floats:
-        return np.array([self.time_us(problem) for problem in problems])
-
 
 def _flops(problem: ProblemLike) -> float:
     return 2.0 * math.prod(problem.shape)
@@ -56,24 +56,31 @@ def _bytes_moved(problem: ProblemLike) -> float:
     return float(batch * (inputs + m * n * element_bytes(variant.out_dtype)))
 
 
-Features = dict[str, Floats]  # by name; every value is above zero, so it has a logarithm
-
-
 @dataclass(frozen=True)
 class FeatureEncoder:
+    """Computes the features of instances on one device."""
+
     cu_count: int
     roofline: Roofline
 
-    def describe(
-        self, pairs: InstanceBatch, menus: Mapping[Variant, CandidateSet]
+    def encode(
+        self, instances: InstanceBatch, candidate_sets: Mapping[Variant, CandidateSet]
     ) -> "FeatureBatch":
-        rows = [self._problem_features(problem) for problem in pairs.problems]
-        of_problem = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
-        configs, config_index = _row_major_configs(pairs)
-        cuts = np.array([(*nominal_tile(config), config.split_k) for config in configs], float)
-        occupancy = _occupancies(pairs, menus)
+        rows = [self._problem_features(problem) for problem in instances.problems]
+        problem_features = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+        configs, config_index = _row_major_configs(instances)
+        tiles_and_splits = np.array(
+            [(*nominal_tile(config), config.split_k) for config in configs], float
+        )
+        occupancy = _occupancies(instances, candidate_sets)
         return FeatureBatch(
-            self, of_problem, pairs.problem_index, configs, cuts, config_index, occupancy
+            self,
+            problem_features,
+            instances.problem_index,
+            configs,
+            tiles_and_splits,
+            config_index,
+            occupancy,
         )
 
     def _problem_features(self, problem: ProblemLike) -> dict[str, float]:
@@ -103,7 +110,7 @@ class FeatureEncoder:
             "roofline_us": roofline_us,
             "compute_share": roofline.compute_us(problem) / roofline_us,
             "memory_share": roofline.memory_us(problem) / roofline_us,
-            # How wide each operand's loads can be.
+            # Alignment limits the width of each operand's vector loads.
             "a_alignment": math.gcd(k if a_by_row else m, 16),
             "b_alignment": math.gcd(n if b_by_row else k, 16),
             "c_alignment": math.gcd(n, 16),
@@ -113,33 +120,38 @@ class FeatureEncoder:
 
 @dataclass(frozen=True)
 class FeatureBatch:
-    """Instances, kept by problem and config: all their features at once may not fit in memory."""
+    """Encoded instances, kept by problem and config since all features may not fit in memory."""
 
     encoder: FeatureEncoder
-    of_problem: Features
+    problem_features: Features
     problem_index: Indices
-    configs: Sequence[Config]  # as they run: transposed for a column-major problem
-    cuts: Floats  # the tile and split of each
+    configs: Sequence[Config]  # transposed for a column-major problem
+    tiles_and_splits: Floats  # a row for each config
     config_index: Indices
     occupancy: Floats
 
     def features(self, rows: slice) -> Features:
-        ours = {name: values[self.problem_index[rows]] for name, values in self.of_problem.items()}
-        m, n, k, batch = (ours[name] for name in ("m", "n", "k", "batch"))
-        tile_m, tile_n, tile_k, split = self.cuts[self.config_index[rows]].T
+        """Compute all the features of these rows."""
+        problem = {
+            name: values[self.problem_index[rows]] for name, values in self.problem_features.items()
+        }
+        m, n, k, batch = (problem[name] for name in ("m", "n", "k", "batch"))
+        tile_m, tile_n, tile_k, split = self.tiles_and_splits[self.config_index[rows]].T
         cu_count, occupancy = self.encoder.cu_count, self.occupancy[rows]
 
         tiles_m, tiles_n, k_steps = np.ceil(m / tile_m), np.ceil(n / tile_n), np.ceil(k / tile_k)
         steps = np.ceil(k_steps / split)
-        groups = tiles_m * tiles_n * batch * split
-        per_cu, waves = groups / cu_count, groups / (cu_count * occupancy)
-        useful = m * n * k * batch / (groups * steps * tile_m * tile_n * tile_k)
-        spread = per_cu / np.ceil(per_cu)
-        step_bytes = (tile_m + tile_n) * tile_k * ours["input_bytes"]
-        real_bytes = (np.minimum(m, tile_m) + np.minimum(n, tile_n)) * tile_k * ours["input_bytes"]
-        roofline_bytes = self.encoder.roofline.bytes_per_us * ours["roofline_us"]
+        workgroups = tiles_m * tiles_n * batch * split
+        per_cu, waves = workgroups / cu_count, workgroups / (cu_count * occupancy)
+        useful = m * n * k * batch / (workgroups * steps * tile_m * tile_n * tile_k)
+        cu_granularity = per_cu / np.ceil(per_cu)
+        step_bytes = (tile_m + tile_n) * tile_k * problem["input_bytes"]
+        real_bytes = (
+            (np.minimum(m, tile_m) + np.minimum(n, tile_n)) * tile_k * problem["input_bytes"]
+        )
+        roofline_bytes = self.encoder.roofline.bytes_per_us * problem["roofline_us"]
         busiest_steps = np.ceil(per_cu) * cu_count * steps
-        return ours | {
+        return problem | {
             "tile_m": tile_m,
             "tile_n": tile_n,
             "tile_k": tile_k,
@@ -153,7 +165,7 @@ class FeatureBatch:
             "tile_m_granularity": m / (tiles_m * tile_m),
             "tile_n_granularity": n / (tiles_n * tile_n),
             "k_granularity": k / (steps * split * tile_k),
-            "cu_granularity": spread,
+            "cu_granularity": cu_granularity,
             "wave_granularity": waves / np.ceil(waves),
             "useful_work": useful,
             "k_steps_per_slice": steps,
@@ -163,38 +175,46 @@ class FeatureBatch:
             "rows_in_tile": np.minimum(m, tile_m),
             "columns_in_tile": np.minimum(n, tile_n),
             "step_bytes": step_bytes,
-            # What each resource would take if it were the limit, over the roofline time.
-            "latency_bound": np.ceil(waves) * steps / ours["roofline_us"],
-            "compute_bound": ours["compute_share"] / useful / spread,
-            "traffic_bound": groups * steps * step_bytes / roofline_bytes,
+            # The time if each resource were the bottleneck, divided by the roofline time.
+            "latency_bound": np.ceil(waves) * steps / problem["roofline_us"],
+            "compute_bound": problem["compute_share"] / useful / cu_granularity,
+            "traffic_bound": workgroups * steps * step_bytes / roofline_bytes,
             "busiest_cu_bound": busiest_steps * real_bytes / roofline_bytes,
             "workspace_bound": 0.05 + (split > 1) * split * 8 * m * n * batch / roofline_bytes,
         }
 
 
 def is_column_major(variant: Variant) -> bool:
-    """Whether C is column-major. C^T = B^T A^T is the same work, so layouts teach each other."""
+    """Return whether C is column-major.
+
+    Such a problem is encoded as C^T = B^T A^T, which is the same work, so that layouts share data.
+    """
     return variant.layout[2:] == "c"
 
 
-def _row_major_configs(pairs: InstanceBatch) -> tuple[list[Config], Indices]:
-    turned = np.array([is_column_major(p.variant) for p in pairs.problems])[pairs.problem_index]
-    codes = 2 * pairs.config_index + turned
+def _row_major_configs(instances: InstanceBatch) -> tuple[list[Config], Indices]:
+    """Return the configs, transposed for column-major problems, and each row's index into them."""
+    column_major = np.array([is_column_major(p.variant) for p in instances.problems])[
+        instances.problem_index
+    ]
+    codes = 2 * instances.config_index + column_major
     used = np.bincount(codes) > 0
     configs = [
-        pairs.configs[code // 2].transposed() if code % 2 else pairs.configs[code // 2]
+        instances.configs[code // 2].transposed() if code % 2 else instances.configs[code // 2]
         for code in np.flatnonzero(used).tolist()
     ]
     return configs, (np.cumsum(used) - 1)[codes]
 
 
-def _occupancies(pairs: InstanceBatch, menus: Mapping[Variant, CandidateSet]) -> Floats:
-    """The menu's figure, not the row's, since a pick has not been built yet."""
+def _occupancies(
+    instances: InstanceBatch, candidate_sets: Mapping[Variant, CandidateSet]
+) -> Floats:
+    """Return each row's occupancy from the candidates, since a pick has not been built yet."""
     position: dict[Variant, int] = {}
-    variants = np.array([position.setdefault(p.variant, len(position)) for p in pairs.problems])
-    table = np.ones((len(position), len(pairs.configs)))
+    variants = np.array([position.setdefault(p.variant, len(position)) for p in instances.problems])
+    table = np.ones((len(position), len(instances.configs)))
     for variant, index in position.items():
-        known = {kernel.config.key: kernel.occupancy for kernel in menus.get(variant, ())}
-        table[index] = [known.get(config.kernel.key, 1) for config in pairs.configs]
-    occupancies: Floats = table[variants[pairs.problem_index], pairs.config_index]
+        known = {kernel.config.key: kernel.occupancy for kernel in candidate_sets.get(variant, ())}
+        table[index] = [known.get(config.kernel.key, 1) for config in instances.configs]
+    occupancies: Floats = table[variants[instances.problem_index], instances.config_index]
     return occupancies

@@ -1,4 +1,4 @@
-"""Stands in for the nets when only winners are known: no timing says how bad the others are."""
+"""A nearest-neighbour predictor for data that holds only winners, and so no times of losers."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -27,34 +27,34 @@ _MAX_DISTANCE = 60.0
 
 @dataclass(frozen=True)
 class NearestWinner:
-    """A config is as good as the nearest problem that it won is near."""
+    """Ranks each config by the distance to the nearest problem that it won."""
 
-    places: list[list[float]]
+    places: list[list[float]]  # the coordinates of each winner's problem
     winners: list[str]
     targets: list[float]
 
     @classmethod
-    def fit(cls, described: FeatureBatch, targets: Floats, won: Bools) -> Self:
+    def fit(cls, batch: FeatureBatch, targets: Floats, won: Bools) -> Self:
         rows = np.flatnonzero(won)
         return cls(
-            _coordinates(described)[described.problem_index[rows]].tolist(),
-            [described.configs[index].key for index in described.config_index[rows]],
+            _coordinates(batch)[batch.problem_index[rows]].tolist(),
+            [batch.configs[index].key for index in batch.config_index[rows]],
             targets[rows].tolist(),
         )
 
-    def predict(self, described: FeatureBatch) -> Floats:
-        numbers: dict[str, int] = {}
-        asked = np.array([numbers.setdefault(c.key, len(numbers)) for c in described.configs])
-        winners = np.array([numbers.get(key, -1) for key in self.winners])
-        known, places = np.array(self.places), _coordinates(described)
-        table = np.empty((len(places), len(numbers) + 1))
-        for row, place in zip(table, places, strict=True):
-            distances = np.abs(known - place).sum(axis=1)
+    def predict(self, batch: FeatureBatch) -> Floats:
+        column_of: dict[str, int] = {}
+        columns = np.array([column_of.setdefault(c.key, len(column_of)) for c in batch.configs])
+        winners = np.array([column_of.get(key, -1) for key in self.winners])
+        known, queries = np.array(self.places), _coordinates(batch)
+        table = np.empty((len(queries), len(column_of) + 1))
+        for row, query in zip(table, queries, strict=True):
+            distances = np.abs(known - query).sum(axis=1)
             nearest = distances.argmin()
-            further = np.full(len(row), _MAX_DISTANCE)
-            np.minimum.at(further, winners, distances - distances[nearest])
-            row[:] = self.targets[nearest] + _PENALTY_PER_DOUBLING * further
-        predicted: Floats = table[described.problem_index, asked[described.config_index]]
+            extra_distance = np.full(len(row), _MAX_DISTANCE)
+            np.minimum.at(extra_distance, winners, distances - distances[nearest])
+            row[:] = self.targets[nearest] + _PENALTY_PER_DOUBLING * extra_distance
+        predicted: Floats = table[batch.problem_index, columns[batch.config_index]]
         return predicted
 
     def to_json(self) -> dict[str, Any]:
@@ -65,11 +65,11 @@ class NearestWinner:
         return cls(**document)
 
 
-def _coordinates(described: FeatureBatch) -> Floats:
-    """In doublings of each size. Another dtype or layout counts as far away."""
+def _coordinates(batch: FeatureBatch) -> Floats:
+    """Return each problem's position: log2 of its sizes, with other variants placed far away."""
     logs = np.log2(
         np.column_stack(
-            [described.of_problem[name] for name in (*_SIZE_FEATURES, *_VARIANT_FEATURES)]
+            [batch.problem_features[name] for name in (*_SIZE_FEATURES, *_VARIANT_FEATURES)]
         )
     )
     logs[:, len(_SIZE_FEATURES) :] *= 10

@@ -4,8 +4,8 @@ namespace detail {
 
 using Size = std::int64_t;
 
-inline constexpr Size kMostSide = Size{1} << 20, kMostDepth = Size{1} << 24;
-inline constexpr Size kMostArea = Size{1} << 32, kMostTerm = Size{1} << 33, kNever = INT64_MAX;
+inline constexpr Size kMaxSide = Size{1} << 20, kMaxK = Size{1} << 24;
+inline constexpr Size kMaxArea = Size{1} << 32, kMaxTerm = Size{1} << 33, kInfinite = INT64_MAX;
 
 enum Feature { kM, kN, kK, kBatch, kArea, kWork, kInputs, kAlignM, kAlignN, kAlignK, kFeatures };
 
@@ -33,7 +33,7 @@ struct Pick {
   int kernel, split_k;
 };
 
-constexpr Size least(Size a, Size b) { return a < b ? a : b; }
+constexpr Size smaller(Size a, Size b) { return a < b ? a : b; }
 
 constexpr Size alignment(Size size) { return (size | 256) & -(size | 256); }
 
@@ -41,7 +41,7 @@ constexpr Size alignment(Size size) { return (size | 256) & -(size | 256); }
 class Ratio {
  public:
   constexpr Ratio() = default;
-  constexpr Ratio(Size times, Size over) : factor_(least((times << 24) / over, Size{1} << 30)) {}
+  constexpr Ratio(Size times, Size over) : factor_(smaller((times << 24) / over, Size{1} << 30)) {}
   constexpr Size of(Size count) const { return (count * factor_ + 0xFFFFFF) >> 24; }  // rounded up
 
  private:
@@ -52,17 +52,18 @@ class Ratio {
 template <std::size_t Branches, std::size_t Leaves, std::size_t Width, std::size_t Winners>
 class Policy {
  public:
-  constexpr Policy(Size cu_count, Size most_groups, const Tile* tiles,
+  constexpr Policy(Size cu_count, Size max_workgroups, const Tile* tiles,
                    const Branch (&branches)[Branches], const Candidate (&leaves)[Leaves][Width],
                    const Winner (&winners)[Winners]) {
     for (std::size_t i = 0; i < Branches; ++i) forks_[i] = fork_at(branches, i);
     for (std::size_t i = 0; i < Leaves; ++i)
       for (std::size_t j = 0; j < Width; ++j)
-        if (const Candidate& one = leaves[i][j]; one.split_k > 0)
-          leaves_[i][j] = prepare(one, tiles[one.kernel], cu_count, most_groups);
+        if (const Candidate& c = leaves[i][j]; c.split_k > 0)
+          leaves_[i][j] = prepare(c, tiles[c.kernel], cu_count, max_workgroups);
     for (std::size_t i = 0; i < Winners; ++i) {
-      const Winner& one = winners_[i + 1] = winners[i];
-      if (one.m > 0) slots_[slot_of(one.m, one.n, one.k, one.batch)] = std::uint8_t(i + 1);
+      const Winner& winner = winners_[i + 1] = winners[i];
+      if (winner.m > 0)
+        slots_[slot_of(winner.m, winner.n, winner.k, winner.batch)] = std::uint8_t(i + 1);
     }
   }
 
@@ -77,11 +78,11 @@ class Policy {
  private:
   static constexpr std::size_t kSlots = 4096;
 
-  // A branch and its two children, asked at once: each step down waits for the one before it.
+  // A branch and its two children, tested together to halve the chain of dependent loads.
   struct alignas(64) Fork {
     Size thresholds[3] = {};
     std::uint8_t features[3] = {};
-    std::int16_t next[8] = {};  // by the three answers
+    std::int16_t next[8] = {};  // indexed by the results of the three tests
   };
 
   static constexpr Fork fork_at(const Branch (&branches)[Branches], std::size_t index) {
@@ -96,8 +97,8 @@ class Policy {
       fork.features[i] = std::uint8_t(three[i].feature);
     }
     for (int answers = 0; answers < 8; ++answers) {
-      const Branch& asked = three[answers & 4 ? 2 : 1];
-      fork.next[answers] = answers & (answers & 4 ? 1 : 2) ? asked.above : asked.at_most;
+      const Branch& second = three[answers & 4 ? 2 : 1];
+      fork.next[answers] = answers & (answers & 4 ? 1 : 2) ? second.above : second.at_most;
     }
     return fork;
   }
@@ -105,18 +106,18 @@ class Policy {
   struct Prepared {
     Candidate candidate{};
     Ratio tiles_m, tiles_n, rounds, steps;
-    Size most_tiles = 0, least_k = INT32_MAX;
+    Size max_tiles = 0, min_k = INT32_MAX;
   };
 
-  static constexpr Prepared prepare(Candidate one, Tile tile, Size cu_count, Size most_groups) {
-    const Size split = one.split_k;
-    return {one,
+  static constexpr Prepared prepare(Candidate c, Tile tile, Size cu_count, Size max_workgroups) {
+    const Size split = c.split_k;
+    return {c,
             Ratio(1, tile.m),
             Ratio(1, tile.n),
             Ratio(split, cu_count),
             Ratio(1, tile.k * split),
-            split > 1 ? most_groups / split : kNever,
-            least((split - 1) * tile.k + 1, INT32_MAX)};
+            split > 1 ? max_workgroups / split : kInfinite,
+            smaller((split - 1) * tile.k + 1, INT32_MAX)};
   }
 
   [[gnu::always_inline]] constexpr Pick search(Size m, Size n, Size k, Size batch) const {
@@ -124,13 +125,13 @@ class Policy {
       return {winners_[found].kernel, winners_[found].split_k};
 
     const Size align_m = alignment(m), align_n = alignment(n), align_k = alignment(k);
-    // A giant problem is treated as a merely huge one, so that no product overflows.
+    // Clamp the sizes so that the costs fit in 64 bits.
     if ((m | n) >> 16 | k >> 24 | batch >> 1) {
-      m = least(m, kMostSide);
-      n = least(n, kMostSide);
-      k = least(k, kMostDepth);
-      batch = least(batch, kMostSide);
-      while (m * n * batch > kMostArea) {
+      m = smaller(m, kMaxSide);
+      n = smaller(n, kMaxSide);
+      k = smaller(k, kMaxK);
+      batch = smaller(batch, kMaxSide);
+      while (m * n * batch > kMaxArea) {
         if (batch > 1) batch /= 2;
         else if (m >= n) m /= 2;
         else n /= 2;
@@ -144,17 +145,19 @@ class Policy {
       const auto above = [&](int i) { return int(values[fork.features[i]] > fork.thresholds[i]); };
       node = fork.next[4 * above(0) + 2 * above(1) + above(2)];
     }
-    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8, least(inputs >> 12, kMostTerm));
+    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8,
+                    smaller(inputs >> 12, kMaxTerm));
   }
 
-  // The slot of the hash table that holds these sizes, or else an empty one.
+  // Returns the slot of the hash table that holds these sizes, or else an empty slot.
   constexpr std::size_t slot_of(Size m, Size n, Size k, Size batch) const {
     using Bits = std::uint64_t;
     const Bits hash = Bits(m) * 0x9E3779B97F4A7C15u + Bits(n) * 0xC2B2AE3D27D4EB4Fu +
                       Bits(k) * 0x165667B19E3779F9u + Bits(batch) * 0x27D4EB2F165667C5u;
     for (auto slot = std::size_t(hash >> 52);; slot = (slot + 1) % kSlots) {
-      const Winner& one = winners_[slots_[slot]];
-      if (slots_[slot] == 0 || (one.m == m && one.n == n && one.k == k && one.batch == batch))
+      const Winner& winner = winners_[slots_[slot]];
+      if (slots_[slot] == 0 ||
+          (winner.m == m && winner.n == n && winner.k == k && winner.batch == batch))
         return slot;
     }
   }
@@ -162,28 +165,28 @@ class Policy {
   [[gnu::always_inline]] static constexpr Pick cheapest(
       const Prepared (&leaf)[Width], Size m, Size n, Size k, Size batch, Size outputs, Size inputs) {
     const Candidate* best = &leaf[0].candidate;
-    Size best_cost = kNever;
+    Size best_cost = kInfinite;
 #ifdef __GNUC__
 #pragma GCC unroll 8
 #endif
-    for (const Prepared& one : leaf) {
-      const Candidate& c = one.candidate;
-      const Size tiles = one.tiles_m.of(m) * one.tiles_n.of(n) * batch;
-      const Size steps = least(one.rounds.of(tiles) * one.steps.of(k), kMostTerm);
+    for (const Prepared& p : leaf) {
+      const Candidate& c = p.candidate;
+      const Size tiles = p.tiles_m.of(m) * p.tiles_n.of(n) * batch;
+      const Size steps = smaller(p.rounds.of(tiles) * p.steps.of(k), kMaxTerm);
       Size cost = c.fixed + c.per_step * steps + c.per_output * outputs + c.per_input * inputs;
-      // By the sign bit, since a mispredicted branch would cost more than the whole formula.
-      const Size illegal = Size(std::uint64_t((k - one.least_k) | (one.most_tiles - tiles)) >> 63);
-      cost |= kNever & -illegal;
+      // Legality is read from the sign bit: a mispredicted branch costs more than the formula.
+      const Size illegal = Size(std::uint64_t((k - p.min_k) | (p.max_tiles - tiles)) >> 63);
+      cost |= kInfinite & -illegal;
       best = cost < best_cost ? &c : best;
-      best_cost = least(cost, best_cost);
+      best_cost = smaller(cost, best_cost);
     }
-    return {best->kernel, best_cost < kNever ? best->split_k : 1};
+    return {best->kernel, best_cost < kInfinite ? best->split_k : 1};
   }
 
   Fork forks_[Branches] = {};
   Prepared leaves_[Leaves][Width] = {};
   Winner winners_[Winners + 1] = {};
-  std::uint8_t slots_[kSlots] = {};  // places in winners_, whose first entry is unused
+  std::uint8_t slots_[kSlots] = {};  // indices into winners_, whose first entry is unused
 };
 
 }  // namespace detail

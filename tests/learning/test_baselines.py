@@ -148,8 +148,8 @@ def test_xetla_has_no_other_ratio_under_any_policy():
 
 def test_xetlas_fallback_restores_attributes_but_not_the_tile():
     request = XetlaRequest(TILES[0], attributes={"dtype_a": "fp16"})
-    meddling = [lambda _: XetlaRequest(TILES[1], attributes={"dtype_a": "bf16"})]
-    assert xetla.apply_policy(request, meddling) == replace(request, tile=TILES[1])
+    changes_attributes = [lambda _: XetlaRequest(TILES[1], attributes={"dtype_a": "bf16"})]
+    assert xetla.apply_policy(request, changes_attributes) == replace(request, tile=TILES[1])
 
 
 @pytest.mark.parametrize("text", ["100x250x32", "100 X 250 X 32", "(250, 100, 32, 16, 16)"])
