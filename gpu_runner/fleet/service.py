@@ -57,7 +57,7 @@ def _resolve_target(name: str | None) -> Target:
             return find_target(name, known)
         except TilewrightError as error:
             raise TilewrightError(
-                f"{error} A name of your own needs its [targets] table on this host too."
+                f"{error} A custom target needs its [targets] table on this host too."
             ) from error
     device, unusable_gpus = local_device()
     if unusable_gpus:  # falling back would leave an unattended worker on the wrong queue
@@ -147,4 +147,4 @@ def _reconnecting_consumer(broker: Broker) -> type:
                     log.info("The broker is back.")
                 return connection
 
-    return type("PatientConsumer", (Consumer,), {"ensure_connected": ensure_connected})
+    return type("ReconnectingConsumer", (Consumer,), {"ensure_connected": ensure_connected})

@@ -113,7 +113,5 @@ class ProgramBuild(BatchedBuildJob):
         return self.build_dir / _MARKERS_FOLDER / stable_hash(config.name)
 
     def _is_current(self, config: ConfigBuild) -> bool:
-        return (
-            self._marker(config).exists()
-            and self._marker(config).read_text() == config.file_state()
-        )
+        marker = self._marker(config)
+        return marker.exists() and marker.read_text() == config.file_state()

@@ -40,8 +40,8 @@ class ProgramOutput:
 def locate(program: str, folder: Path) -> Path:
     """Return a program's path, which need not exist. A bare name may also be on the PATH."""
     path = folder / os.path.expanduser(program)  # noqa: PTH111  (Path's raises for ~nobody)
-    if "/" not in program and not path.is_file() and (found := shutil.which(program)):
-        return Path(found).absolute()
+    if "/" not in program and not path.is_file() and (on_path := shutil.which(program)):
+        return Path(on_path).absolute()
     return path
 
 

@@ -15,8 +15,6 @@ from tilewright.gpu_runner.programs.commands import ProgramOutput
 from tilewright.gpu_runner.timing import Outcome
 
 MICROSECONDS_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
-
-
 GENERIC_FORMATS = ("json", "regex")
 TOOL_PARSERS: Mapping[str, Callable[[Iterable[str]], Iterator[ToolResult]]] = {
     "ck_tile": ck_tile.parse,

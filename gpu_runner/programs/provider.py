@@ -67,38 +67,31 @@ class ProgramProvider(FamilyProvider):
         description = self._description
         if not description.build:
             return []
-        command, is_exclusive = tuple(description.build), self._has_program_per_config
-        configs = []
-        for instance in instances:
-            if not self.family.rejection_reason(instance.problem, instance.config, target):
-                values = self._placeholder_values(instance, target.arch)
-                program = commands.locate(
-                    self._fill(description.program, values), description.folder
-                )
-                configs.append(
-                    ConfigBuild(values["name"], self._build_values(instance), program, is_exclusive)
-                )
+        command, folder = tuple(description.build), description.folder
+        configs = dict.fromkeys(
+            self._config_build(instance, target.arch)
+            for instance in instances
+            if not self.family.rejection_reason(instance.problem, instance.config, target)
+        )
         build_dir = self._build_dir(target.arch)
         return [
-            ProgramBuild(
-                build_dir,
-                (config,),
-                command,
-                description.folder,
-                target.arch,
-                description.spellings,
-            )
-            for config in dict.fromkeys(configs)
+            ProgramBuild(build_dir, (config,), command, folder, target.arch, description.spellings)
+            for config in configs
         ]
+
+    def _config_build(self, instance: Instance, arch: str) -> ConfigBuild:
+        description, values = self._description, self._placeholder_values(instance, arch)
+        program = commands.locate(self._fill(description.program, values), description.folder)
+        build_values = self._build_values(instance)
+        return ConfigBuild(values["name"], build_values, program, self._has_program_per_config)
 
     def time_problem(
         self, backend: Backend, instances: Sequence[Instance]
     ) -> Iterator[TimingUpdate]:
         """Run the program. Instances with the same command share a run, as in ckProfiler."""
-        description, target = (
-            self._description,
-            identify_target(backend.device.arch, backend.device.cu_count),
-        )
+        description = self._description
+        target = identify_target(backend.device.arch, backend.device.cu_count)
+        templates = description.program, *description.arguments
         outputs: dict[tuple[str, ...], commands.ProgramOutput] = {}
         for position, instance in enumerate(instances):
             yield TimingUpdate(position)
@@ -106,10 +99,7 @@ class ProgramProvider(FamilyProvider):
                 yield TimingUpdate(position, Outcome.failure(Status.UNSUPPORTED, reason))
                 continue
             values = self._placeholder_values(instance, target.arch)
-            command = tuple(
-                self._fill(template, values)
-                for template in (description.program, *description.arguments)
-            )
+            command = tuple(self._fill(template, values) for template in templates)
             try:
                 if command not in outputs:
                     outputs[command] = commands.run(command, description.folder)
@@ -146,36 +136,31 @@ class ProgramProvider(FamilyProvider):
 
     def _placeholder_values(self, instance: Instance, arch: str) -> dict[str, Any]:
         values = {**problem_values(instance.problem), **instance.config.axes, "arch": arch}
-        if self._description.name:
-            name = self._fill(self._description.name, values)
-        else:
-            build_values = self._build_values(instance)
-            name = "_".join(
-                as_text(value) for key, value in build_values.items() if key != "out_dtype"
-            )
-            is_plain = re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII) and all(
-                "_" not in as_text(instance.config.axes.get(key)) for key in build_values
-            )
-            if not is_plain or build_values["out_dtype"] != default_out_dtype(
-                build_values["dtype"]
-            ):
-                name = f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{stable_hash(build_values)[:8]}"
+        template = self._description.name
+        name = self._fill(template, values) if template else self._default_name(instance)
         return values | {"name": name, "build_dir": self._build_dir(arch)}
+
+    def _default_name(self, instance: Instance) -> str:
+        """Join the build's values with `_`. Add a hash if that name is ambiguous or unsafe."""
+        values = self._build_values(instance)
+        name = "_".join(as_text(value) for key, value in values.items() if key != "out_dtype")
+        if (
+            re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII)
+            and all("_" not in as_text(instance.config.axes.get(key)) for key in values)
+            and values["out_dtype"] == default_out_dtype(values["dtype"])
+        ):
+            return name
+        return f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{stable_hash(values)[:8]}"
 
     def _supports_variant(self, variant: Variant) -> bool:
         """Return whether the variant is listed. Bias and scaling must also reach the program."""
-        description = self._description
-        passed = (
-            {"bias", "scaling"}
-            if "problem" in description.passed_placeholders
-            else description.passed_placeholders
-        )
+        description, passed = self._description, self._description.passed_placeholders
         return (
             variant.dtype in description.dtypes
             and variant.out_dtype in (description.out_dtypes or [default_out_dtype(variant.dtype)])
             and variant.layout in (description.layouts or [variant.layout])
-            and ("bias" in passed or not variant.bias)
-            and ("scaling" in passed or variant.scaling == "none")
+            and not (variant.bias and passed.isdisjoint({"bias", "problem"}))
+            and not (variant.scaling != "none" and passed.isdisjoint({"scaling", "problem"}))
         )
 
     def _is_legal_config(self, config: Config, variant: Variant, target: Target) -> bool:

@@ -16,8 +16,10 @@ from tilewright.gpu_runner.user_kernels.description import KernelDescription
 from tilewright.gpu_runner.user_kernels.recording import DeviceTensor
 
 # The rows, and the columns, that are compared. Each costs the host about k elements of an input.
-_MIN_LINES, _MAX_LINES, _TARGET_TERMS = 64, 256, 1 << 19
-_MAX_TERMS = 1 << 23  # a very long sum gets under _MIN_LINES, or the host would run out of memory
+_MIN_LINES, _MAX_LINES, _TARGET_INPUT_ELEMENTS = 64, 256, 1 << 19
+_MAX_INPUT_ELEMENTS = (
+    1 << 23
+)  # a very long sum gets under _MIN_LINES, or the host would run out of memory
 _LEADING_LINES = 3  # along each other axis, such as the batch
 
 
@@ -44,9 +46,9 @@ class SampledReference:
         rng = np.random.default_rng(int(stable_hash(self._problem.key), 16))
         shape = self._operands.out.shape
         leading = [spread_indices(size, _LEADING_LINES, rng) for size in shape[:-2]]
-        terms = self._problem.shape.k * math.prod(map(len, leading))
-        lines = min(max(_TARGET_TERMS // terms, _MIN_LINES), _MAX_LINES)
-        lines = max(min(lines, _MAX_TERMS // terms), _LEADING_LINES)
+        line_cost = self._problem.shape.k * math.prod(map(len, leading))
+        lines = min(max(_TARGET_INPUT_ELEMENTS // line_cost, _MIN_LINES), _MAX_LINES)
+        lines = max(min(lines, _MAX_INPUT_ELEMENTS // line_cost), _LEADING_LINES)
         return leading + [spread_indices(size, lines, rng) for size in shape[-2:]]
 
     @property

@@ -61,7 +61,7 @@ def kernel_files(values: Iterable[object]) -> set[Path]:
         value = unvisited.pop()
         if isinstance(value, ModuleType):
             unvisited += [
-                member for member in vars(value).values() if isinstance(member, KernelInterface)
+                item for item in vars(value).values() if isinstance(item, KernelInterface)
             ]
         elif isinstance(value, KernelInterface):
             function = _unwrapped(value).fn

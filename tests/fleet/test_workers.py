@@ -14,7 +14,7 @@ from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tests.pipelines.conftest import Cli
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.gpu_runner.fleet import protocol
+from tilewright.gpu_runner.fleet import coordinator, protocol
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE
 from tilewright.gpu_runner.fleet.coordinator import run_on_fleet
 from tilewright.gpu_runner.fleet.discovery import WorkerRequirements
@@ -86,6 +86,7 @@ def send_shard(broker, worker, channel, requirements, **changes):
 def test_a_guided_day_on_the_fleet(shared_redis, broker, worker, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv(BROKER_URL_VARIABLE, shared_redis.tls_url)
     monkeypatch.setattr(ensemble, "_MIN_STEPS", 40)
+    monkeypatch.setattr(coordinator, "_SHARDS_PER_WORKER", 1)  # each starts a device process
     monkeypatch.chdir(tmp_path)
     cli = Cli(tmp_path)
     (tmp_path / "tilewright.toml").write_text("[targets.cpu]\nfleet = true\n")

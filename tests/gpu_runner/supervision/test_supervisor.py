@@ -49,27 +49,20 @@ class WorkingProcess:
         )
 
 
-@pytest.mark.parametrize(
-    ("splits", "expected"),
-    [
-        (
-            (1, 2, faults.ABORTS, 3, faults.HANGS, 4, 5, 6, 7, 8),
-            ["crashed: the process ended with SIGABRT", "timed_out: no answer in 5 s"],
-        ),
-        (
-            (1, 2, faults.STRAYS, 3, faults.EXHAUSTS, 4, 5, 6, 7, 8, faults.WRITES_NOTHING),
-            ["crashed: the process ended with SIGSEGV", "crashed: MemoryError", "wrong: relative"],
-        ),
-    ],
-)
-def test_a_fault_costs_one_instance(splits, expected):
+def test_a_fault_costs_one_instance():
+    expected = {
+        faults.ABORTS: "crashed: the process ended with SIGABRT",
+        faults.HANGS: "timed_out: no answer in 5 s",
+        faults.STRAYS: "crashed: the process ended with SIGSEGV",
+        faults.EXHAUSTS: "crashed: MemoryError",
+        faults.WRITES_NOTHING: "wrong: relative",
+    }
+    # Good instances come before and between the bad ones, and the last is bad.
+    group = instances(*(split for pair in enumerate(expected, 1) for split in pair))
     with open_device_processes("cpu", faults.FaultyBackend) as processes:
-        timed, failed = failures(
-            supervise(processes, [instances(*splits)], lambda _: [], Timeouts(5))
-        )
-    assert timed == 8
-    assert list(failed) == [split for split in splits if split > 8]
-    assert all(map(str.startswith, failed.values(), expected)), failed
+        timed, failed = failures(supervise(processes, [group], lambda _: [], Timeouts(5)))
+    assert (timed, list(failed)) == (5, list(expected))
+    assert all(map(str.startswith, failed.values(), expected.values())), failed
 
 
 def test_a_compilers_fault_costs_the_instances_of_its_build(tmp_path):
