@@ -27,8 +27,7 @@ def stored_targets(connection: Connection) -> dict[str, Target]:
 
 def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
     """Return when each target last gained or lost results, if that was after its last training."""
-    rows = connection.execute(
-        f"""
+    query = f"""
         SELECT target, greatest(loaded_at, withdrawn_at) AS changed_at
         FROM (SELECT target, max(loaded_at) AS loaded_at {_FROM_VALID} GROUP BY 1)
         LEFT JOIN (SELECT target, max(withdrawn_at) AS withdrawn_at FROM withdrawals GROUP BY 1)
@@ -36,9 +35,8 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
         LEFT JOIN (SELECT target, max(trained_at) AS trained_at FROM policies GROUP BY 1)
         USING (target)
         WHERE trained_at IS NULL OR trained_at < changed_at
-        """
-    ).fetchall()
-    return dict(rows)
+    """
+    return dict(connection.execute(query).fetchall())
 
 
 def loads_by_id(connection: Connection, load_ids: Iterable[str]) -> pl.DataFrame:
@@ -64,9 +62,7 @@ def current_instances(
     Times of two methods cannot be ranked together, so each family, dtype and layout keeps only the
     method that timed most of its instances.
     """
-    return fetch_frame(
-        connection,
-        """
+    query = """
         WITH instances AS NOT MATERIALIZED (
             FROM current_instances WHERE target = $1 AND date >= $2
         ),
@@ -82,10 +78,8 @@ def current_instances(
         FROM instances LEFT JOIN methods USING (family, dtype, layout)
         WHERE status <> 'ok' OR method IS NOT DISTINCT FROM main_method
         ORDER BY family, problem, config
-        """,
-        target,
-        since,
-    )
+    """
+    return fetch_frame(connection, query, target, since)
 
 
 def count_current_instances(connection: Connection, target: str) -> int:
@@ -110,65 +104,50 @@ def wrong_instances_by_family(
 
 def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
     """Return every row of a partition. Quarantined ones count too, so they are not timed again."""
-    return fetch_frame(
-        connection,
-        """
+    query = """
         SELECT problem, family, config, version, error,
             CASE WHEN quarantine_reason IS NULL THEN status ELSE 'quarantined' END AS status
         FROM measurements WHERE target = ? AND date = ?
-        """,
-        target,
-        date,
-    )
+    """
+    return fetch_frame(connection, query, target, date)
 
 
 def current_policies(connection: Connection, target: str) -> dict[str, str]:
     """Return the JSON document of each family's current policy."""
-    rows = connection.execute(
-        """
+    query = """
         SELECT family, arg_max(document, trained_at) FROM policies
         WHERE target = ? AND verdict <> 'rejected' GROUP BY 1 ORDER BY 1
-        """,
-        [target],
-    ).fetchall()
-    return dict(rows)
+    """
+    return dict(connection.execute(query, [target]).fetchall())
 
 
 def policy_document(connection: Connection, target: str, family: str, name: str) -> str | None:
     """Return a policy's JSON document as it was last recorded, or None."""
-    [(document,)] = connection.execute(
-        """
+    query = """
         SELECT arg_max(document, trained_at) FROM policies
         WHERE target = ? AND family = ? AND policy_id = ?
-        """,
-        [target, family, name],
-    ).fetchall()
+    """
+    [(document,)] = connection.execute(query, [target, family, name]).fetchall()
     return str(document) if document else None
 
 
 def pinned_families(connection: Connection, target: str) -> set[str]:
-    rows = connection.execute(
-        """
+    query = """
         SELECT family FROM policies WHERE target = ? AND verdict IN ('pinned', 'unpinned')
         GROUP BY 1 HAVING arg_max(verdict, trained_at) = 'pinned'
-        """,
-        [target],
-    ).fetchall()
-    return {family for (family,) in rows}
+    """
+    return {family for (family,) in connection.execute(query, [target]).fetchall()}
 
 
 def policy_history(connection: Connection, target: str) -> pl.DataFrame:
     """Return the target's verdicts on policies, oldest first."""
-    return fetch_frame(
-        connection,
-        """
+    query = """
         SELECT date_trunc('second', trained_at) AS trained_at, family, policy_id, verdict,
             is_current, training_rows, efficiency, scored_problems, reason
         FROM heuristic_history AS history WHERE target = ?
         ORDER BY history.trained_at, family, verdict <> 'rejected'
-        """,
-        target,
-    )
+    """
+    return fetch_frame(connection, query, target)
 
 
 def call_counts(connection: Connection, target: str) -> dict[str, float]:
@@ -190,26 +169,21 @@ def last_timed(connection: Connection, target: str, versions: Mapping[str, str])
 
     That version is the one in `versions`, or else the newest stored.
     """
-    newest = connection.execute(
-        f"""
+    query = f"""
         SELECT family, arg_max(version, (last_timed_at, loaded_at, version))
         {_FROM_VALID} AND target = ? GROUP BY 1
-        """,
-        [target],
-    ).fetchall()
+    """
+    newest = connection.execute(query, [target]).fetchall()
     current = dict(newest) | dict(versions)
-    return fetch_frame(
-        connection,
-        """
+    query = """
         WITH current_versions AS (
             SELECT unnest(?::VARCHAR[]) AS family, unnest(?::VARCHAR[]) AS version
         )
         SELECT problem, family, config, max(date) AS date
         FROM instance_summaries SEMI JOIN current_versions USING (family, version)
         WHERE target = ? GROUP BY ALL
-        """,
-        *(list(current), list(current.values()), target),
-    )
+    """
+    return fetch_frame(connection, query, list(current), list(current.values()), target)
 
 
 def count_other_methods(connection: Connection, target: str, method: str) -> int:

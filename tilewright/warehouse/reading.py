@@ -5,7 +5,7 @@ The loader needs Polars and NumPy, so it is imported only when the snapshot is o
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -40,7 +40,9 @@ def _connect(home: Home, stack: ExitStack) -> Connection:
         if _is_empty(home):
             return stack.enter_context(connect_empty())
         if not os.access(home.root, os.W_OK):  # such as a backup
-            return stack.enter_context(_load_in_memory(home))
+            from tilewright.warehouse import loader
+
+            return stack.enter_context(loader.load_in_memory(home))
         _publish_unless_busy(home)
     if connection := _attach_snapshot(home, stack):
         return connection
@@ -102,12 +104,6 @@ def _publish(home: Home) -> None:
     from tilewright.warehouse import loader
 
     loader.publish(home)
-
-
-def _load_in_memory(home: Home) -> AbstractContextManager[Connection]:
-    from tilewright.warehouse import loader
-
-    return loader.load_in_memory(home)
 
 
 def run_query(connection: Connection, query: str) -> tuple[list[str], list[tuple[object, ...]]]:

@@ -1,21 +1,29 @@
-"""Detects slowdowns, recoveries and lasting speed-ups in the series of one device and method."""
+"""Detects slowdowns, failures, recoveries and lasting speed-ups in one device's series.
+
+A slowdown or failure that most series share is one event of the whole device.
+"""
 
 import math
 import statistics
+from collections.abc import Mapping
 from itertools import pairwise, takewhile
 
 import numpy as np
+import polars as pl
 
 from tilewright.warehouse.regressions.baselines import (
+    MAD_TO_STD,
     MIN_EFFECT,
+    MIN_GROUP_SERIES,
     Baselines,
+    Flags,
+    Ints,
     SeriesPoints,
     TickWindows,
     estimate_baselines,
     row_quantile,
 )
-from tilewright.warehouse.regressions.device import find_common_slowdown, update_device_events
-from tilewright.warehouse.regressions.events import EventLog, EventState, SeriesEvent
+from tilewright.warehouse.regressions.events import WHOLE_DEVICE, EventLog, EventState, SeriesEvent
 
 _MAX_SUSPECT_POINTS = 8  # that a suspect keeps out of its baseline
 _FASTER_POINTS = 4  # so many fast points in a row become the baseline
@@ -23,6 +31,11 @@ _SUSPECT_STANDARD_ERRORS = 3.5
 # Two slow points agree if they differ by less than this many times the noise, or by the minimum.
 _TOLERANCE, _MIN_TOLERANCE = 3 * math.sqrt(2), 0.01
 _LASTING_POINTS = 4  # so many slow points in a row are not spikes, even if they disagree
+
+_DEVICE_WIDE_SHARE = 0.75  # of the series
+_MIN_DEVICE_EFFECT = math.log(1.04)  # lower than for one series, since many measure it better
+_MIN_SIGNAL_TO_NOISE = 4
+_MIN_SHARED_TICKS = 5
 
 
 def detect_slowdowns(points: SeriesPoints, events: EventLog) -> None:
@@ -33,7 +46,7 @@ def detect_slowdowns(points: SeriesPoints, events: EventLog) -> None:
 
 def _check_tick(windows: TickWindows, events: EventLog) -> None:
     tick = windows.tick
-    starts, device_event = update_device_events(windows, events)
+    starts, device_event = _update_device_events(windows, events)
     ends = np.full(len(starts), device_event.onset if device_event else tick)
     suspects: dict[int, SeriesEvent] = {}
     tracked: list[tuple[int, SeriesEvent]] = []
@@ -58,7 +71,7 @@ def _check_tick(windows: TickWindows, events: EventLog) -> None:
     if not device_event:
         eligible = (baselines.count > 0) & ~windows.points.muted[windows.rows]
         eligible[list(suspects)] = False  # a day may time nothing but suspects
-        device_event = find_common_slowdown(windows, baselines, eligible)
+        device_event = _find_common_slowdown(windows, baselines, eligible)
         if device_event and device_event.state is not EventState.CLEARED:
             events.record(device_event)
 
@@ -151,3 +164,180 @@ def _record_speedups(windows: TickWindows, baselines: Baselines, events: EventLo
         identity = kind, int(points.subject[row]), points.method, tick
         onset = int(points.tick[row - lag])
         events.record(SeriesEvent(*identity, tick, EventState.FASTER, onset, points.row_ids[row]))
+
+
+def _update_device_events(
+    windows: TickWindows, events: EventLog
+) -> tuple[Ints, SeriesEvent | None]:
+    """Update the whole device's events with one tick's points.
+
+    Returns the tick at which those events start each series' baseline, and the slowdown that this
+    tick confirms, if any.
+    """
+    starts, confirmed = np.zeros(len(windows.rows), np.int64), None
+    for event in events.events_of(WHOLE_DEVICE):
+        is_waiting = event.state is EventState.WAITING
+        if (is_waiting or event.is_tracked) and (
+            excess := _device_excess(event, windows)
+        ) is not None:
+            if is_waiting and excess < event.bar:
+                event = event.at(windows.tick, state=EventState.CLEARED)
+            else:
+                event = event.with_point(windows.tick, excess)
+            events.record(event)
+        if is_waiting and event.state is EventState.OPEN:
+            confirmed = event  # keep the old baselines once more, to find series that stand out
+        else:
+            families = windows.points.families.gather(windows.rows)
+            is_affected = (families == event.family).to_numpy() if event.family else True
+            starts = np.maximum(starts, event.baseline_start * is_affected)
+    return starts, confirmed
+
+
+def _device_excess(event: SeriesEvent, windows: TickWindows) -> float | None:
+    """Return how much slower the event's series are than before it, or None if too few ran."""
+    excess = [
+        windows.now[windows.index[subject]] - baseline
+        for subject, baseline in zip(event.members, event.member_baselines, strict=True)
+        if subject in windows.index
+    ]
+    is_enough = len(excess) >= min(MIN_GROUP_SERIES, len(event.members) / 2)
+    return float(np.median(excess)) if is_enough else None
+
+
+def _find_common_slowdown(
+    windows: TickWindows, baselines: Baselines, eligible: Flags
+) -> SeriesEvent | None:
+    """Return a slowdown that most eligible series share. One too small to report is `CLEARED`."""
+    points, rows = windows.points, windows.rows[eligible]
+    if len(rows) < MIN_GROUP_SERIES:
+        return None
+    excess = (windows.now - baselines.level)[eligible]
+    size = float(np.median(excess))
+    if size <= _MIN_DEVICE_EFFECT / 4 or np.mean(excess > size / 2) < _DEVICE_WIDE_SHARE:
+        return None
+
+    bar = min(size / 2, _MIN_DEVICE_EFFECT)
+    retimed = excess[points.repeated[rows]]
+    if size < max(_MIN_DEVICE_EFFECT, _MIN_SIGNAL_TO_NOISE * _shared_noise(baselines, eligible)):
+        state = EventState.CLEARED
+    elif len(retimed) >= MIN_GROUP_SERIES and np.median(retimed) >= bar:
+        state = EventState.OPEN
+    else:
+        state = EventState.WAITING
+    families = points.families.gather(rows).unique()
+    return SeriesEvent(
+        kind="device",
+        subject=WHOLE_DEVICE,
+        method=points.method,
+        raised=windows.tick,
+        as_of=windows.tick,
+        state=state,
+        onset=windows.tick,
+        row_id=points.row_ids[int(rows[0])],
+        version=_most_common_version(points.versions.gather(rows)),
+        last_good=int(points.tick[rows - 1].max()),
+        last_good_version=_most_common_version(points.versions.gather(rows - 1)),
+        sizes=(size,),
+        bar=bar,
+        members=tuple(points.subject[rows].tolist()),
+        member_baselines=tuple(baselines.level[eligible].tolist()),
+        spread=MAD_TO_STD * float(np.median(abs(excess - size))),
+        family=families[0] if len(families) == 1 else None,
+    )
+
+
+def _shared_noise(baselines: Baselines, eligible: Flags) -> float:
+    """Return the day-to-day noise of the device as a whole, which more series cannot reduce."""
+    by_tick = baselines.residuals[eligible].T
+    by_tick = by_tick[np.mean(~np.isnan(by_tick), axis=1) >= 0.5]
+    if len(by_tick) < _MIN_SHARED_TICKS:
+        return float(np.median(baselines.noise[eligible]))
+    return MAD_TO_STD * float(np.median(abs(row_quantile(by_tick, 0.5))))
+
+
+def _most_common_version(versions: pl.Series) -> str | None:
+    version: str | None = versions.mode().sort()[0]
+    return version
+
+
+def detect_failures(
+    failed: pl.DataFrame, passed: pl.DataFrame, still_passing: Mapping[int, int], events: EventLog
+) -> None:
+    """Record in `events` the failures that begin or end with these points.
+
+    `passed` includes the last pass before each failure. `still_passing` counts, for each tick, the
+    instances that passed both then and earlier.
+    """
+    # One wrong answer outweighs any timing; one timing outweighs other failures.
+    passed = passed.join(failed.filter("is_wrong"), ["subject", "tick"], "anti")
+    failed = failed.join(passed, ["subject", "tick"], "anti")
+    good = passed.select(
+        "subject", "method", "time_us", last_good="tick", last_good_version="version"
+    )
+    broken = failed.sort("tick", "subject").join_asof(
+        good.sort("last_good", "method"),
+        left_on="tick",
+        right_on="last_good",
+        by="subject",
+        check_sortedness=False,
+    )
+    broken = broken.filter(pl.col("last_good").is_not_null())
+    subjects = [*broken["subject"], *events.by_subject, *_device_members(events)]
+    is_relevant = pl.col("subject").is_in(pl.Series(subjects, dtype=pl.UInt64).implode())
+    passed = passed.filter(pl.col("row_id").is_not_null(), is_relevant)
+    failures, passes = (rows.partition_by("tick", as_dict=True) for rows in (broken, passed))
+    for key in sorted(failures.keys() | passes.keys()):
+        [tick], rows = key, failures.get(key, broken.clear())
+        if key in passes:
+            _record_recoveries(tick, set(passes[key]["subject"]), set(rows["subject"]), events)
+        members = _device_members(events)
+        is_new = [not (item in members or _open_events(events, item)) for item in rows["subject"]]
+        if any(is_new):
+            for event in _failure_events(tick, rows.filter(is_new), still_passing.get(tick, 0)):
+                events.record(event)
+
+
+def _open_events(events: EventLog, subject: int) -> list[SeriesEvent]:
+    return [event for event in events.events_of(subject) if event.state is EventState.OPEN]
+
+
+def _device_members(events: EventLog) -> set[int]:
+    """Return the instances that an open failure of the whole device already covers."""
+    return {subject for event in _open_events(events, WHOLE_DEVICE) for subject in event.members}
+
+
+def _record_recoveries(tick: int, passing: set[int], failing: set[int], events: EventLog) -> None:
+    ended = [event for subject in passing for event in _open_events(events, subject)]
+    ended += [
+        event
+        for event in _open_events(events, WHOLE_DEVICE)
+        if len(passing.intersection(event.members)) > len(failing.intersection(event.members))
+    ]
+    for event in ended:
+        events.record(event.at(tick, state=EventState.RECOVERED, recovered=tick))
+
+
+def _failure_events(tick: int, rows: pl.DataFrame, still_passing: int) -> list[SeriesEvent]:
+    """Return an event for each new failure, or one for the whole device if most instances fail."""
+    events = [
+        SeriesEvent(
+            *("failure", row["subject"], row["method"], tick, tick, EventState.OPEN, tick),
+            *(row["row_id"], row["version"], row["last_good"], row["last_good_version"]),
+            baseline=math.log(row["time_us"]),
+        )
+        for row in rows.iter_rows(named=True)
+    ]
+    if len(events) < max(MIN_GROUP_SERIES, _DEVICE_WIDE_SHARE * (len(events) + still_passing)):
+        return events
+    device_event = events[0].at(
+        tick,
+        subject=WHOLE_DEVICE,
+        version=_most_common_version(rows["version"]),
+        last_good=rows["last_good"].max(),
+        last_good_version=_most_common_version(rows["last_good_version"]),
+        members=tuple(event.subject for event in events),
+        member_baselines=tuple(event.baseline for event in events),
+        family=rows["family"][0] if rows["family"].n_unique() == 1 else None,
+    )
+    return [device_event]

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from tilewright.warehouse.regressions.baselines import SeriesPoints
-from tilewright.warehouse.regressions.detect import detect_slowdowns
+from tilewright.warehouse.regressions.detect import detect_failures, detect_slowdowns
 from tilewright.warehouse.regressions.events import WHOLE_DEVICE, EventLog, EventState, SeriesEvent
-from tilewright.warehouse.regressions.failures import detect_failures
 from tilewright.warehouse.regressions.points import with_best_times
 from tilewright.warehouse.regressions.tables import DeviceDays
 from tilewright.warehouse.schema import Connection, fetch_frame
