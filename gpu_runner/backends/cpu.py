@@ -22,7 +22,8 @@ from tilewright.gpu_runner.kernels import family_versions, row_major
 from tilewright.gpu_runner.kernels.llvm.launcher import CpuLauncher
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, installed_bytes
 from tilewright.gpu_runner.references import Reference, reference_for
-from tilewright.gpu_runner.vendors.scipy_fft import open_scipy_fft
+from tilewright.gpu_runner.vendors.base import load_library
+from tilewright.gpu_runner.vendors.scipy_fft import ScipyFft
 
 _POOL_BYTES = 64 << 20  # for each tensor: twice the cache that a group of cores usually shares
 
@@ -38,7 +39,7 @@ def _processor_name() -> str:
 class CpuBackend:
     def __init__(self) -> None:
         compiler, threads = f"llvmlite-{llvmlite.__version__}", BUILT_IN_TARGETS["cpu"].cu_count
-        self._libraries = {library.family: library for library in [open_scipy_fft(threads)]}
+        self._libraries = {ScipyFft.family: load_library(ScipyFft, threads)}
         self.device = DeviceInfo(
             backend="cpu",
             name=_processor_name(),

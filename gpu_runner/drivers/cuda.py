@@ -9,7 +9,8 @@ from cuda.bindings import driver as cu
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
 from tilewright.gpu_runner.kernels.compiler import CodeObject
-from tilewright.gpu_runner.vendors.nvidia import open_cublas, open_cufft
+from tilewright.gpu_runner.vendors.base import load_library
+from tilewright.gpu_runner.vendors.nvidia import Cublas, Cufft
 
 
 @contextmanager
@@ -57,7 +58,7 @@ class CudaDriver:
         )
         self._stream = unwrap(cu.cuStreamCreate(0))
         self.stream = int(self._stream)
-        self.libraries = [open_cublas(self.stream), open_cufft(self.stream)]
+        self.libraries = [load_library(library, self.stream) for library in (Cublas, Cufft)]
 
     def free_bytes(self) -> int:
         return int(unwrap(cu.cuMemGetInfo())[0])

@@ -10,7 +10,8 @@ from hip import hip
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
 from tilewright.gpu_runner.kernels.compiler import CodeObject, is_rdna
-from tilewright.gpu_runner.vendors.amd import open_hipblas, open_hipfft
+from tilewright.gpu_runner.vendors.amd import Hipblas, Hipfft
+from tilewright.gpu_runner.vendors.base import load_library
 
 _BUS_ID_BYTES = 64
 
@@ -71,7 +72,7 @@ class HipDriver:
             driver=f"HIP {runtime}",
         )
         self.stream = int(self._stream)
-        self.libraries = [open_hipblas(self._stream, runtime), open_hipfft(self._stream, runtime)]
+        self.libraries = [load_library(kind, self._stream, runtime) for kind in (Hipblas, Hipfft)]
         self._modules: list[Any] = []
 
     def free_bytes(self) -> int:

@@ -139,7 +139,7 @@ class _SourceSet:
                 return node
             base, attributes = node, list[str]()
             while isinstance(base, ast.Attribute):
-                base, attributes = base.value, [base.attr, *attributes]
+                attributes, base = [base.attr, *attributes], base.value
             if isinstance(base, ast.Name) and base.id in imports:
                 return "import", references(base.id, attributes)
             if isinstance(node, ast.JoinedStr):

@@ -14,9 +14,7 @@ from tilewright.gpu_runner.vendors.base import (
     FftCall,
     GemmCall,
     LibraryError,
-    VendorLibrary,
     check_fft_status,
-    load_library,
 )
 
 _TYPES = {"fp32": "HIP_R_32F", "fp16": "HIP_R_16F", "bf16": "HIP_R_16BF"}
@@ -31,8 +29,8 @@ def _unwrap(result: tuple[Any, ...]) -> Any:
     return outputs[0] if outputs else None
 
 
-class _Hipblas:
-    family = VENDOR_HIPBLAS.name
+class Hipblas:
+    family, title = VENDOR_HIPBLAS.name, "hipBLAS"
 
     def __init__(self, stream: Any, runtime: str) -> None:
         from hip import hipblas  # a separate package since hip-python 10
@@ -76,12 +74,8 @@ class _Hipblas:
         return Kernel(launch)
 
 
-def open_hipblas(stream: Any, runtime: str) -> VendorLibrary:
-    return load_library(_Hipblas.family, "hipBLAS", lambda: _Hipblas(stream, runtime))
-
-
-class _Hipfft:
-    family = VENDOR_HIPFFT.name
+class Hipfft:
+    family, title = VENDOR_HIPFFT.name, "hipFFT"
 
     def __init__(self, stream: Any, runtime: str) -> None:
         from hip import hipfft  # a separate package since hip-python 10
@@ -122,7 +116,3 @@ class _Hipfft:
             self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
 
         return Kernel(launch, workspace_bytes=int(workspace_bytes))
-
-
-def open_hipfft(stream: Any, runtime: str) -> VendorLibrary:
-    return load_library(_Hipfft.family, "hipFFT", lambda: _Hipfft(stream, runtime))

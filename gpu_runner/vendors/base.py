@@ -2,10 +2,9 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable
 from ctypes import Array, c_longlong
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.fft import Fft, FftOperand
@@ -44,12 +43,14 @@ class _MissingLibrary:
         raise CannotRun(self.reason)
 
 
-def load_library(family: str, title: str, opener: Callable[[], VendorLibrary]) -> VendorLibrary:
-    """Open a library. If that fails, return one that reports every instance as unsupported."""
+def load_library(library: Any, *arguments: object) -> VendorLibrary:
+    """Instantiate a library's class, or else a stand-in that reports instances as unsupported."""
     try:
-        return opener()
+        opened: VendorLibrary = library(*arguments)
     except (ImportError, RuntimeError, OSError, LibraryError) as error:
-        return _MissingLibrary(family, f"{title} did not load: {str(error).splitlines()[0]}")
+        reason = f"{library.title} did not load: {str(error).splitlines()[0]}"
+        return _MissingLibrary(library.family, reason)
+    return opened
 
 
 @dataclass(frozen=True)

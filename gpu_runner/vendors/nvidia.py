@@ -14,9 +14,7 @@ from tilewright.gpu_runner.vendors.base import (
     FftCall,
     GemmCall,
     LibraryError,
-    VendorLibrary,
     check_fft_status,
-    load_library,
 )
 
 _TRANSFORM_TYPES = {"R2C": 0x2A, "C2R": 0x2C, "C2C": 0x29, "D2Z": 0x6A, "Z2D": 0x6C, "Z2Z": 0x69}
@@ -34,8 +32,8 @@ def _check_blas_status(status: int) -> None:
         raise LibraryError(f"cuBLAS status {status}")
 
 
-class _Cublas:
-    family = VENDOR_CUBLAS.name
+class Cublas:
+    family, title = VENDOR_CUBLAS.name, "cuBLAS"
 
     def __init__(self, stream: int) -> None:
         self._library = library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
@@ -83,12 +81,8 @@ class _Cublas:
         return Kernel(launch)
 
 
-def open_cublas(stream: int) -> VendorLibrary:
-    return load_library(_Cublas.family, "cuBLAS", lambda: _Cublas(stream))
-
-
-class _Cufft:
-    family = VENDOR_CUFFT.name
+class Cufft:
+    family, title = VENDOR_CUFFT.name, "cuFFT"
 
     def __init__(self, stream: int) -> None:
         self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cufft").abs_path)
@@ -128,7 +122,3 @@ class _Cufft:
             self._call(f"Exec{call.kind}", plan, source, result, *call.direction)
 
         return Kernel(launch, workspace_bytes=workspace_bytes.value)
-
-
-def open_cufft(stream: int) -> VendorLibrary:
-    return load_library(_Cufft.family, "cuFFT", lambda: _Cufft(stream))

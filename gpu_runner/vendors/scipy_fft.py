@@ -10,11 +10,10 @@ from tilewright.core.ops.base import Problem
 from tilewright.core.ops.fft import Fft
 from tilewright.gpu_runner.kernel import Addresses, Kernel
 from tilewright.gpu_runner.operands.memory import fft_view
-from tilewright.gpu_runner.vendors.base import VendorLibrary, load_library
 
 
-class _ScipyFft:
-    family = VENDOR_SCIPY_FFT.name
+class ScipyFft:
+    family, title = VENDOR_SCIPY_FFT.name, "SciPy"
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -43,7 +42,3 @@ class _ScipyFft:
                 output[...] = answer
 
         return Kernel(launch)
-
-
-def open_scipy_fft(threads: int) -> VendorLibrary:
-    return load_library(_ScipyFft.family, "SciPy", lambda: _ScipyFft(threads))

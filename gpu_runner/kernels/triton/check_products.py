@@ -150,14 +150,10 @@ def _launch(reference: ProductReference, product: Product, start: int, padded: b
 
 @triton.jit
 def sample_output(
-    out: tl.tensor,
-    offsets: tl.tensor,
-    found: tl.tensor,
-    elements: int,
-    count: int,
-    EXPONENT: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
+    out: tl.tensor, offsets: tl.tensor, found: tl.tensor,
+    elements: int, count: int,
+    EXPONENT: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     first, step = tl.program_id(0).to(tl.int64) * BLOCK, tl.num_programs(0) * BLOCK
     for start in range(first, count, step):
         index = start + tl.arange(0, BLOCK)

@@ -50,14 +50,10 @@ def elements(index: tl.tensor, axes: tl.tensor, factors: tl.tensor, rank: tl.ten
 
 @triton.jit
 def write_separable(
-    data: tl.tensor,
-    axes: tl.tensor,
-    factors: tl.tensor,
-    rank: tl.tensor,
-    parts: tl.tensor,
-    count: tl.tensor,
+    data: tl.tensor, axes: tl.tensor, factors: tl.tensor,
+    rank: tl.tensor, parts: tl.tensor, count: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     group = tl.program_id(0).to(tl.int64)
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
         index = first + tl.arange(0, BLOCK).to(tl.int64)
@@ -69,15 +65,10 @@ def write_separable(
 
 @triton.jit
 def compare_separable(
-    data: tl.tensor,
-    axes: tl.tensor,
-    factors: tl.tensor,
-    maxima: tl.tensor,
-    rank: tl.tensor,
-    parts: tl.tensor,
-    count: tl.tensor,
+    data: tl.tensor, axes: tl.tensor, factors: tl.tensor, maxima: tl.tensor,
+    rank: tl.tensor, parts: tl.tensor, count: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     group = tl.program_id(0).to(tl.int64)
     worst = tl.zeros((BLOCK,), tl.float32)
     largest = tl.zeros((BLOCK,), tl.float32)

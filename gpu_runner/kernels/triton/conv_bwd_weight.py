@@ -15,15 +15,8 @@ from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bou
 
 @triton.jit
 def conv_bwd_weight(
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    batches: tl.tensor,
-    split_k: tl.tensor,
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, batches: tl.tensor, split_k: tl.tensor,
     channels: tl.tensor,
     input_z: tl.tensor, input_y: tl.tensor, input_x: tl.tensor,
     output_z: tl.tensor, output_y: tl.tensor, output_x: tl.tensor,
@@ -31,9 +24,7 @@ def conv_bwd_weight(
     stride_z: tl.tensor, stride_y: tl.tensor, stride_x: tl.tensor,
     padding_z: tl.tensor, padding_y: tl.tensor, padding_x: tl.tensor,
     dilation_z: tl.tensor, dilation_y: tl.tensor, dilation_x: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, columns, group, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)

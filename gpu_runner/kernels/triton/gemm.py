@@ -16,22 +16,11 @@ from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bou
 
 @triton.jit
 def splitk_gemm(
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    batches: tl.tensor,
-    split_k: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    WIDE: tl.constexpr,
-    A_BY_ROW: tl.constexpr,
-    B_BY_ROW: tl.constexpr,
-) -> None:
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, batches: tl.tensor, split_k: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr,
+) -> None:  # fmt: skip
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)

@@ -12,24 +12,12 @@ from tilewright.gpu_runner.kernels.triton.gemm import gemm_launches, layout_cons
 
 @triton.jit
 def multi_d_gemm(
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    batches: tl.tensor,
-    split_k: tl.tensor,
-    d: tl.tensor,
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, batches: tl.tensor, split_k: tl.tensor, d: tl.tensor,
     d_tensors: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    WIDE: tl.constexpr,
-    A_BY_ROW: tl.constexpr,
-    B_BY_ROW: tl.constexpr,
-) -> None:
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr,
+) -> None:  # fmt: skip
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)

@@ -17,21 +17,11 @@ COLUMNS, TERMS = tl.constexpr(BLOCK_COLUMNS), tl.constexpr(BLOCK_TERMS)
 
 @triton.jit
 def preshuffled_gemm(
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    batches: tl.tensor,
-    split_k: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    WIDE: tl.constexpr,
-    A_BY_ROW: tl.constexpr,
-) -> None:
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, batches: tl.tensor, split_k: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr,
+) -> None:  # fmt: skip
     tl.static_assert(TILE_K % TERMS == 0)
     rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)

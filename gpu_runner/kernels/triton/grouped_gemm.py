@@ -19,11 +19,9 @@ SCAN = tl.constexpr(128)  # rows that are searched at once
 @triton.jit
 def find_group(
     groups: tl.tensor,
-    group_count: tl.tensor,
-    tile: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-) -> tl.tuple:
+    group_count: tl.tensor, tile: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     """Return the table row of a tile's group, and the tile's number within that group."""
     group, before, scanned = tile * 0, tile * 0, tile * 0
     for first in tl.range(0, group_count, SCAN, num_stages=1):
@@ -46,25 +44,12 @@ def field(address: tl.tensor, like: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def grouped_gemm(
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    groups: tl.tensor,
-    group_count: tl.tensor,
-    tile_total: tl.tensor,
-    count: tl.tensor,
-    split_k: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
-    TILE_K: tl.constexpr,
-    WIDE: tl.constexpr,
-    A_BY_ROW: tl.constexpr,
-    B_BY_ROW: tl.constexpr,
-    M_UNIT: tl.constexpr,
-    N_UNIT: tl.constexpr,
-    K_UNIT: tl.constexpr,
-) -> None:
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor, groups: tl.tensor,
+    group_count: tl.tensor, tile_total: tl.tensor, count: tl.tensor, split_k: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr,
+    M_UNIT: tl.constexpr, N_UNIT: tl.constexpr, K_UNIT: tl.constexpr,
+) -> None:  # fmt: skip
     index = tiles.workgroup(WIDE)
     part = index // tile_total
     row, tile = find_group(groups, group_count, index % tile_total, TILE_M, TILE_N)

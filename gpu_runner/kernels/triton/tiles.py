@@ -58,13 +58,10 @@ def tile_at(
 
 @triton.jit
 def locate(
-    m: tl.tensor,
-    n: tl.tensor,
-    batches: tl.tensor,
-    TILE_M: tl.constexpr,
-    TILE_N: tl.constexpr,
+    m: tl.tensor, n: tl.tensor, batches: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr,
     WIDE: tl.constexpr,
-) -> tl.tuple:
+) -> tl.tuple:  # fmt: skip
     """Return this workgroup's rows, columns, batch index and K slice."""
     group, tiles = workgroup(WIDE), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
     rows, columns = tile_at(group % tiles, m, n, TILE_M, TILE_N)
@@ -84,12 +81,9 @@ def steps_of(part: tl.tensor, split_k: tl.tensor, k: tl.tensor, TILE_K: tl.const
 @triton.jit
 def a_tiles(
     a: tl.tensor,
-    rows: tl.tensor,
-    terms: tl.tensor,
-    m: tl.tensor,
-    k: tl.tensor,
+    rows: tl.tensor, terms: tl.tensor, m: tl.tensor, k: tl.tensor,
     BY_ROW: tl.constexpr,
-) -> tl.tuple:
+) -> tl.tuple:  # fmt: skip
     """Return pointers to a tile of a dense A, and the offset to the next tile along K."""
     if BY_ROW:
         offsets, advance = rows[:, None] * k + terms[None, :], terms.shape[0]
@@ -101,12 +95,9 @@ def a_tiles(
 @triton.jit
 def b_tiles(
     b: tl.tensor,
-    terms: tl.tensor,
-    columns: tl.tensor,
-    k: tl.tensor,
-    n: tl.tensor,
+    terms: tl.tensor, columns: tl.tensor, k: tl.tensor, n: tl.tensor,
     BY_ROW: tl.constexpr,
-) -> tl.tuple:
+) -> tl.tuple:  # fmt: skip
     if BY_ROW:
         offsets, advance = terms[:, None] * n + columns[None, :], n * terms.shape[0]
     else:
@@ -127,14 +118,9 @@ def accumulate(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor
 
 @triton.jit
 def multiply(
-    a_tiles: tl.tuple,
-    b_tiles: tl.tuple,
-    row_mask: tl.tensor,
-    column_mask: tl.tensor,
-    k: tl.tensor,
-    begin: tl.tensor,
-    end: tl.tensor,
-) -> tl.tensor:
+    a_tiles: tl.tuple, b_tiles: tl.tuple, row_mask: tl.tensor, column_mask: tl.tensor,
+    k: tl.tensor, begin: tl.tensor, end: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     """Run the main loop, on what the functions `a_tiles` and `b_tiles` return."""
     a, a_advance = a_tiles
     b, b_advance = b_tiles
@@ -158,15 +144,9 @@ def outputs(rows: tl.tensor, columns: tl.tensor, m: tl.tensor, n: tl.tensor) -> 
 
 @triton.jit
 def store(
-    total: tl.tensor,
-    c: tl.tensor,
-    workspace: tl.tensor,
-    offsets: tl.tensor,
-    mask: tl.tensor,
-    count: tl.tensor,
-    part: tl.tensor,
-    split_k: tl.tensor,
-) -> None:
+    total: tl.tensor, c: tl.tensor, workspace: tl.tensor, offsets: tl.tensor, mask: tl.tensor,
+    count: tl.tensor, part: tl.tensor, split_k: tl.tensor,
+) -> None:  # fmt: skip
     """Write to C, or with split-K to this slice's copy of its `count` elements."""
     if split_k == 1:
         tl.store(c + offsets, total.to(c.dtype.element_ty), mask)
@@ -176,13 +156,10 @@ def store(
 
 @triton.jit
 def sum_slices(
-    workspace: tl.tensor,
-    c: tl.tensor,
-    count: tl.tensor,
-    split_k: tl.tensor,
-    BLOCK: tl.constexpr,
-    SLICES: tl.constexpr,
-) -> None:
+    workspace: tl.tensor, c: tl.tensor,
+    count: tl.tensor, split_k: tl.tensor,
+    BLOCK: tl.constexpr, SLICES: tl.constexpr,
+) -> None:  # fmt: skip
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     mask = offsets < count
     total = tl.zeros((BLOCK,), tl.float32)
