@@ -13,16 +13,8 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
 from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify_target
 from tilewright.gpu_runner.devices import local_device
+from tilewright.gpu_runner.fleet import protocol
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
-from tilewright.gpu_runner.fleet.protocol import (
-    HEARTBEAT_S,
-    PROBE_TASK,
-    TIME_TASK,
-    celery_queue,
-    list_workers,
-    target_queue,
-    worker_queue,
-)
 from tilewright.gpu_runner.fleet.worker import Worker
 from tilewright.gpu_runner.settings_file import SettingsFile
 from tilewright.gpu_runner.timeouts import sigterm_as_interrupt
@@ -32,7 +24,7 @@ def run_worker(target_name: str | None) -> None:
     """Run a worker until Ctrl-C or SIGTERM. The default target is this host's device."""
     broker = Broker.from_environment()
     del os.environ[BROKER_URL_VARIABLE]  # no kernel, program or build needs the password
-    list_workers(broker)  # fail on a wrong URL before the slow probe of the devices
+    protocol.list_workers(broker)  # fail on a wrong URL before the slow probe of the devices
     with (
         sigterm_as_interrupt(),
         suppress(KeyboardInterrupt),
@@ -89,13 +81,16 @@ def _consume(broker: Broker, worker: Worker) -> None:
         raise WorkerTerminate(0)  # Celery catches any other exception inside a running task
 
     info, app = worker.info, broker.celery()
-    queues = target_queue(info.target), worker_queue(info.name)
+    queues = protocol.target_queue(info.target), protocol.worker_queue(info.name)
     app.conf.update(
-        task_queues=list(map(celery_queue, queues)),
+        task_queues=list(map(protocol.celery_queue, queues)),
         worker_prefetch_multiplier=1,
         worker_cancel_long_running_tasks_on_connection_loss=True,
     )
-    for name, task in ((PROBE_TASK, worker.probe), (TIME_TASK, worker.time_shard)):
+    for name, task in (
+        (protocol.PROBE_TASK, worker.probe),
+        (protocol.TIME_TASK, worker.time_shard),
+    ):
         app.task(task, name=name, shared=False)
     app.set_current()
     _log_errors()
@@ -141,7 +136,7 @@ def _reconnecting_consumer(broker: Broker) -> type:
                 if not was_lost:
                     log.info(f"{error} Waiting for it.")
                 was_lost = True
-                time.sleep(HEARTBEAT_S)
+                time.sleep(protocol.HEARTBEAT_S)
             else:
                 if was_lost:
                     log.info("The broker is back.")

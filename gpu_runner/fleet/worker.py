@@ -17,13 +17,8 @@ from tilewright.core.plans import read_plan
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.devices import require_devices
 from tilewright.gpu_runner.family_registry import host_families
-from tilewright.gpu_runner.fleet import protocol
+from tilewright.gpu_runner.fleet import discovery, protocol
 from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
-from tilewright.gpu_runner.fleet.discovery import (
-    WorkerRequirements,
-    family_definitions,
-    protocol_mismatch,
-)
 from tilewright.gpu_runner.fleet.protocol import Reply, RunChannel, WorkerInfo
 from tilewright.gpu_runner.journal import JournalTail, Row
 from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess
@@ -84,17 +79,17 @@ class Worker:
 
     def _why_unsuitable(self, request: Mapping[str, Any]) -> str | None:
         if request["protocol"] != protocol.PROTOCOL_VERSION:
-            return protocol_mismatch(protocol.PROTOCOL_VERSION, request["protocol"])
+            return discovery.protocol_mismatch(protocol.PROTOCOL_VERSION, request["protocol"])
         if failure := self._failures.get(request["channel"]):
             return failure
         if self._process is None:
             self.probe()
-        return WorkerRequirements.from_json(request["terms"]).why_unsuitable(self.info)
+        return discovery.WorkerRequirements.from_json(request["terms"]).why_unsuitable(self.info)
 
     def _run(self, request: Mapping[str, Any], channel: RunChannel, reply: Reply) -> str | None:
         """Time a shard and send its rows. Return why this host must leave the run, or None."""
         assert self._process
-        requirements = WorkerRequirements.from_json(request["terms"])
+        requirements = discovery.WorkerRequirements.from_json(request["terms"])
         timeouts = Timeouts(float(request["timeout_s"]), float(request["build_timeout_s"]))
         try:
             with closing(self._process.time_plan(request["plan"], timeouts)) as batches:
@@ -189,7 +184,7 @@ def _probe_host(target: Target) -> dict[str, Any]:
             "arch": devices[0].arch,
             "cu_count": devices[0].cu_count,
             "versions": dict(devices[0].versions),
-            "definitions": family_definitions(families, target),
+            "definitions": discovery.family_definitions(families, target),
             "fault": None,
         }
     except TilewrightError as error:

@@ -14,6 +14,7 @@ from tilewright.core.ops import parse_op
 from tilewright.core.ops.gemm import parse_layout
 from tilewright.core.status import Status
 from tilewright.gpu_runner.backends import BACKENDS
+from tilewright.gpu_runner.programs import outputs
 from tilewright.gpu_runner.programs.expressions import (
     VARIANT_PLACEHOLDERS,
     LegalityRule,
@@ -21,13 +22,6 @@ from tilewright.gpu_runner.programs.expressions import (
     parse_rule,
     placeholders_in,
     problem_placeholders,
-)
-from tilewright.gpu_runner.programs.outputs import (
-    DEFAULT_FAILURE_PATTERNS,
-    GENERIC_FORMATS,
-    MICROSECONDS_PER_UNIT,
-    TOOL_PARSERS,
-    OutputFormat,
 )
 from tilewright.gpu_runner.settings_file import FamilySettings
 
@@ -108,22 +102,24 @@ class ProgramDescription:
             )
         return {name: {k: as_text(v) for k, v in table.items()} for name, table in tables.items()}
 
-    def _parse_format(self) -> OutputFormat:
+    def _parse_format(self) -> outputs.OutputFormat:
         settings = self.settings
         kind = self._require_choice(
-            "output", settings.get("output", str), [*GENERIC_FORMATS, *TOOL_PARSERS]
+            "output", settings.get("output", str), [*outputs.GENERIC_FORMATS, *outputs.TOOL_PARSERS]
         )
         time, unit = "time_us", "us"
         if kind == "regex" or "time" in settings.table or "unit" in settings.table:
-            if kind in TOOL_PARSERS:
+            if kind in outputs.TOOL_PARSERS:
                 raise settings.error(f"{kind} output needs no time and no unit", "output")
             time = settings.get("time", str)
-            unit = self._require_choice("unit", settings.get("unit", str), MICROSECONDS_PER_UNIT)
+            unit = self._require_choice(
+                "unit", settings.get("unit", str), outputs.MICROSECONDS_PER_UNIT
+            )
         if kind == "regex" and self._compile_pattern("time", time).groups != 1:
             raise settings.error(
                 r"It needs one (group), around the time, as 'took (\S+) ms'", "time"
             )
-        failures = {} if kind in TOOL_PARSERS else dict(DEFAULT_FAILURE_PATTERNS)
+        failures = {} if kind in outputs.TOOL_PARSERS else dict(outputs.DEFAULT_FAILURE_PATTERNS)
         for name, text in settings.get("failures", dict, {}).items():
             statuses = [str(status) for status in Status if status is not Status.OK]
             failures[Status(self._require_choice("failures", name, statuses))] = text
@@ -132,7 +128,7 @@ class ProgramDescription:
         }
         method = settings.get("method", str, "")
         method = method and self._require_choice("method", method, ("cold", "hot"))
-        return OutputFormat(kind, time, unit, patterns, method or None)
+        return outputs.OutputFormat(kind, time, unit, patterns, method or None)
 
     def _compile_pattern(self, key: str, text: str) -> re.Pattern[str]:
         try:

@@ -9,13 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.gpu_runner.kernels.compiler import (
-    BuildError,
-    CodeObject,
-    hsaco_argument_bytes,
-    matrix_instructions,
-    ptx_argument_bytes,
-)
+from tilewright.gpu_runner.kernels import compiler
 
 _INSTALL_HINTS = {
     "hip": "hiprtc (libhiprtc.so) was not found. Install ROCm, or set ROCM_PATH.",
@@ -77,7 +71,7 @@ class RuntimeCompiler:
 
     def compile(
         self, path: Path, text: bytes, kernel: str, flags: Sequence[str], arch: str
-    ) -> CodeObject:
+    ) -> compiler.CodeObject:
         """Compile `kernel`, a C++ name: it need not be `extern "C"` and may be a template."""
         # As Triton does, enable architecture-specific instructions such as wgmma.
         suffix = "a" * (not self._on_amd and int(arch.removeprefix("sm_")) >= 90)
@@ -90,22 +84,24 @@ class RuntimeCompiler:
             self._call("AddNameExpression", program, kernel.encode())
             try:
                 self._call("CompileProgram", program, len(options), _c_strings(options))
-            except BuildError as error:
-                raise BuildError(self._first_error(program, path) or str(error)) from None
+            except compiler.BuildError as error:
+                raise compiler.BuildError(self._first_error(program, path) or str(error)) from None
             self._call("GetLoweredName", program, kernel.encode(), byref(name))
             return self._code_object(program, (name.value or b"").decode())
         finally:
             self._call("DestroyProgram", byref(program))
 
-    def _code_object(self, program: c_void_p, name: str) -> CodeObject:
+    def _code_object(self, program: c_void_p, name: str) -> compiler.CodeObject:
         """Return the compiled code. Each launch supplies its threads and shared memory."""
         if self._on_amd:
             code = self._output("Code", program)
-            return CodeObject(name, 0, 0, hsaco_argument_bytes(code, name), (), code)
+            return compiler.CodeObject(
+                name, 0, 0, compiler.hsaco_argument_bytes(code, name), (), code
+            )
         ptx = self._output("PTX", program).decode(errors="replace")
-        widths = ptx_argument_bytes(ptx[ptx.index(f".entry {name}(") :])
-        instructions = matrix_instructions(ptx)
-        return CodeObject(name, 0, 0, widths, instructions, self._output("CUBIN", program))
+        widths = compiler.ptx_argument_bytes(ptx[ptx.index(f".entry {name}(") :])
+        instructions = compiler.matrix_instructions(ptx)
+        return compiler.CodeObject(name, 0, 0, widths, instructions, self._output("CUBIN", program))
 
     def _first_error(self, program: c_void_p, path: Path) -> str:
         lines = self._output("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
@@ -125,7 +121,7 @@ class RuntimeCompiler:
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := self._library[self._prefix + name](*arguments):
-            raise BuildError(f"{self._prefix}{name} failed with status {status}")
+            raise compiler.BuildError(f"{self._prefix}{name} failed with status {status}")
 
     def _library_path(self) -> Path:
         """Return the path from which the dynamic loader took the library."""
