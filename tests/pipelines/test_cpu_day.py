@@ -1,4 +1,4 @@
-"""Real days on the CPU."""
+"""Whole days with real timings, on the CPU."""
 
 import json
 import os
@@ -8,14 +8,18 @@ import sys
 import time
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 from tests.support import toy_shapes
 from tilewright.core.ops import OPS
 from tilewright.gpu_runner.cli import main as runner
+from tilewright.pipelines.automation import retraining_sensor
+from tilewright.warehouse.home import Home
+from tilewright.workflows.project import Project
 
 SHAPES = [(m // 16, n // 16, k // 4) for m, n, k in toy_shapes(30)]
-DAY = "--target cpu --suite shapes.csv --dtype fp32 --date 2026-01-05"
+DAY = "--target cpu --suite shapes.csv --dtype fp32 --max-builds 4 --date 2026-01-05"
 
 
 @pytest.fixture
@@ -26,12 +30,14 @@ def cli(cli):
 
 
 def test_a_day_of_every_op_and_its_rerun(cli):
-    line = "run --target cpu --tier 40 --guided-rounds 0 --max-problem-ms 0.3"
+    line = "run --target cpu --tier 40 --max-builds 2 --guided-rounds 0 --max-problem-ms 0.3"
     assert "40 instances now" in cli(line).stdout
     assert {op for (op,) in cli.sql("SELECT op FROM results WHERE time_us > 0")} == set(OPS)
     before = cli.state()
     assert "Timed      0 instances now" in cli(line).stdout
     assert cli.state() == before
+    context = dg.build_sensor_context(dg.DagsterInstance.ephemeral())
+    assert not retraining_sensor(Project.open(Home(cli.home)))(context).run_requests
 
 
 def test_a_problem_that_cannot_fit_is_stored_as_skipped(cli):
@@ -43,7 +49,7 @@ def test_a_problem_that_cannot_fit_is_stored_as_skipped(cli):
 
 
 def test_a_killed_run_is_finished_by_the_same_command(cli):
-    line = f"run {DAY} --tier 120"
+    line = f"run {DAY} --tier 60 --guided-rounds 0"
     command = [Path(sys.executable).with_name("tilewright"), *line.split()]
     environment = os.environ | {"TILEWRIGHT_HOME": str(cli.home)}
     journal = cli.home / "runs/cpu/2026-01-05/round-1.jsonl"
@@ -56,9 +62,9 @@ def test_a_killed_run_is_finished_by_the_same_command(cli):
     with journal.open("a") as file:
         file.write(journal.read_text()[:70])  # as if it had died in the middle of a line
 
-    assert f"{120 - len(saved)} instances now" in cli(line).stdout
+    assert f"{60 - len(saved)} instances now" in cli(line).stdout
     assert cli.sql("SELECT count(*), count(DISTINCT (problem, config)) FROM measurements") == [
-        (120, 120)
+        (60, 60)
     ]
     first = f"SELECT time_us FROM results WHERE source LIKE '%round-1%' AND line <= {len(saved)}"
     assert cli.sql(f"{first} ORDER BY line") == [(time_us,) for time_us in saved]
@@ -68,11 +74,11 @@ def test_a_killed_run_is_finished_by_the_same_command(cli):
 def test_a_day_by_hand_through_plan_the_runner_and_import(cli):
     plan, output = cli.folder / "plan.json", cli.folder / "plan.results.jsonl"
     rounds = 0
-    while "is done" not in cli(f"plan {DAY} --tier 60 -o plan.json").stderr:
+    while "is done" not in cli(f"plan {DAY} --tier 40 -o plan.json").stderr:
         first = plan.read_bytes()
-        assert cli(f"plan {DAY} --tier 60").stdout.encode() == first
+        assert cli(f"plan {DAY} --tier 40").stdout.encode() == first
         assert runner([str(plan)]) == 0
         cli(f"import {output}")
         rounds += 1
     assert rounds == 3
-    assert cli.sql("SELECT count(*), min(date) FROM results") == [(60, "2026-01-05")]
+    assert cli.sql("SELECT count(*), min(date) FROM results") == [(40, "2026-01-05")]

@@ -13,7 +13,6 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from tests.support import toy_shapes, toy_table
 from tilewright.pipelines.definitions import build_definitions
 from tilewright.pipelines.launch import instance_folder
 from tilewright.warehouse.home import Home
@@ -32,11 +31,6 @@ def instance(tmp_path):
         yield opened
 
 
-def import_toy(cli, **columns):
-    toy_table(toy_shapes(3), **columns).write_csv(cli.folder / "toy.csv")
-    cli("import toy.csv")
-
-
 def test_the_schedule_asks_for_today_on_targets_that_have_a_runner(cli, definitions, instance):
     settings = '[schedule]\ntier = 300\ntargets = ["cpu", "gfx942_1"]\n'
     (cli.folder / "tilewright.toml").write_text(settings)
@@ -46,26 +40,6 @@ def test_the_schedule_asks_for_today_on_targets_that_have_a_runner(cli, definiti
     assert request.partition_key == f"{now.date()}|cpu"
     config = dg.validate_run_config(defs.resolve_job_def("time_a_day"), request.run_config)
     assert config["resources"]["request"]["config"]["tier"] == "300"
-
-
-def test_retraining_follows_new_results_once(cli, definitions, instance):
-    defs, cursor = definitions(), None
-
-    def tick():
-        nonlocal cursor
-        context = dg.build_sensor_context(
-            cursor=cursor, definitions=defs, instance_ref=instance.get_ref()
-        )
-        result = defs.resolve_sensor_def("retrain").evaluate_tick(context)
-        cursor = result.cursor
-        return [request.partition_key for request in result.run_requests]
-
-    assert tick() == []
-    import_toy(cli)
-    assert (tick(), tick()) == (["toy"], [])
-    import_toy(cli, date="2026-01-06")
-    cli("train")
-    assert tick() == []
 
 
 def test_a_model_depends_on_every_day_of_its_own_target(definitions):
@@ -81,17 +55,9 @@ def test_a_model_depends_on_every_day_of_its_own_target(definitions):
     assert {key.partition("|")[2] for key in keys} == {"a"}
 
 
-def test_a_bad_round_fails_the_blocking_check_and_is_not_stored(cli):
-    (folder := cli.home / "runs/cpu/2026-01-05").mkdir(parents=True)
-    row = {"target": "cpu", "date": "2026-01-05", "m": 8, "n": 8, "k": 8, "time_us": -1}
-    (folder / "round-1.jsonl").write_text(json.dumps(row) + "\n")
-    result = cli("run --target cpu --date 2026-01-05 --suite odd --tier 5", 1)
-    assert "round-1.jsonl: 1 of 1 rows failed validation" in result.stderr
-    assert cli.sql("SELECT count(*) FROM measurements") == [(0,)]
-
-
 def test_the_ui_shows_the_command_lines_runs(cli):
-    import_toy(cli)
+    (cli.folder / "one.csv").write_text("target,m,n,k,time_us\nh100,8,8,8,1\n")
+    cli("import one.csv")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]

@@ -1,0 +1,239 @@
+"""The daily path from options to the warehouse, on a made-up device."""
+
+import datetime as dt
+import json
+from collections import Counter
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+
+from tests.support import toy_shapes, toy_time_us
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import format_header
+from tilewright.core.status import RESULTS_VERSION
+from tilewright.pipelines import automation
+from tilewright.pipelines.backfill import time_days
+from tilewright.pipelines.jobs import daily_job, job_definitions
+from tilewright.pipelines.launch import launch, launch_day
+from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.warehouse.home import Home
+from tilewright.warehouse.reading import connect_readonly
+from tilewright.warehouse.regressions.tables import RETIMED_NOTE
+from tilewright.workflows.daily import journals
+from tilewright.workflows.daily import measure as measure_module
+from tilewright.workflows.daily import run as run_module
+from tilewright.workflows.daily.measure import is_unfinished, measure
+from tilewright.workflows.daily.options import RunOptions, TimingOptions
+from tilewright.workflows.daily.run import DailyRun
+from tilewright.workflows.project import Project
+
+DATE = dt.date(2026, 1, 5)
+FAMILY = "triton_splitk"
+OPTIONS = RunOptions(tier="20", suites=["shapes.csv"], family=FAMILY, guided_rounds=0)
+CONFIG = {"resources": {"request": {"config": vars(OPTIONS)}}}
+
+
+class KilledError(Exception):
+    pass
+
+
+class Device:
+    """Stands in for the runner, and counts how often each costly step is taken."""
+
+    def __init__(self, project):
+        self.project, self.calls = project, Counter()
+        self.version = "v1"
+        self.rows_until_kill = None
+        self.changes = lambda plan, instance: {}  # to the instance's row
+        self.before_timing = lambda: None
+
+    def run(self, date=DATE, **changes):
+        target = self.project.target("gfx942")
+        return DailyRun(self.project, target, date, replace(OPTIONS, **changes), local=True)
+
+    def sql(self, query):
+        with connect_readonly(self.project.home) as connection:
+            return connection.execute(query).fetchall()
+
+    def versions(self, *_):
+        self.calls["versions"] += 1
+        return {FAMILY: self.version}
+
+    def time_plan(self, project, plan, journal, versions, timeouts):
+        self.before_timing()
+        lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+        rows = [
+            self._row(plan, instance) | self.changes(plan, instance) for instance in plan.instances
+        ]
+        is_killed = self.rows_until_kill is not None and self.rows_until_kill < len(rows)
+        lines += map(json.dumps, rows[: self.rows_until_kill])
+        journal.write_text("".join(f"{line}\n" for line in lines) + '{"format": "til' * is_killed)
+        if is_killed:
+            self.rows_until_kill = None
+            raise KilledError
+        return Counter(row["status"] for row in rows)
+
+    def _row(self, plan, instance):
+        config = instance.config
+        time_us = 100 * toy_time_us(*instance.problem.shape[:3], *config.tile[:2], config.split_k)
+        return format_header("results", RESULTS_VERSION) | {
+            **{"date": str(plan.date), "target": "gfx942", "version": self.version},
+            "measured_at": dt.datetime.now(dt.UTC).isoformat(timespec="milliseconds"),
+            **instance.to_json(),
+            **{"status": "ok", "time_us": time_us, "notes": plan.notes.get(instance.problem.key)},
+        }
+
+
+@pytest.fixture
+def device(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"{m},{n},{k},fp16\n" for m, n, k in toy_shapes(20))
+    (tmp_path / "shapes.csv").write_text(f"m,n,k,dtype\n{rows}")
+    device = Device(Project.open(Home(tmp_path / "home")))
+
+    def count_calls(module, name):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a: device.calls.update([name]) or function(*a))
+
+    count_calls(journals, "read_journal")
+    count_calls(run_module, "build_search_space")
+    monkeypatch.setattr(run_module, "family_versions", device.versions)
+    monkeypatch.setattr(measure_module, "time_plan", device.time_plan)
+    monkeypatch.setattr(run_module, "ModelPredictor", lambda *_: NullPredictor())
+    return device
+
+
+def materialize(device, name):
+    """Run one asset with its checks, in a Dagster run of its own, and return its metadata."""
+    instance = dg.DagsterInstance.ephemeral()
+    instance.add_dynamic_partitions("targets", ["gfx942"])
+    job = job_definitions(device.project, daily_job.name).resolve_job_def(daily_job.name)
+    result = job.execute_in_process(
+        CONFIG, instance, f"{DATE}|gfx942", asset_selection=[dg.AssetKey(name)]
+    )
+    assert all(check.passed for check in result.get_asset_check_evaluations())
+    [materialization] = result.asset_materializations_for_node(name)
+    return {key: entry.value for key, entry in materialization.metadata.items()}
+
+
+def test_a_run_is_resolved_once_and_stores_each_round_before_the_next(device):
+    stored = []
+    device.before_timing = lambda: stored.extend(device.sql("SELECT count(*) FROM loads"))
+    launch(device.project, daily_job.name, CONFIG, f"{DATE}|gfx942", ["gfx942"])
+    assert stored == [(0,), (1,)]
+    assert device.calls == {"versions": 1, "build_search_space": 1, "read_journal": 2}
+    assert device.sql("SELECT count(*) FROM results") == [(20,)]
+
+    run = device.run()
+    resolved = json.loads(run.resolved_file.read_text())
+    assert (resolved["format"], resolved["format_version"]) == ("tilewright-run", 1)
+    assert (resolved["versions"], resolved["problems"]) == ({FAMILY: "v1"}, {"gemm": 20})
+    device.calls.clear()
+    assert launch_day(run, TimingOptions()) == 0
+    assert not device.calls
+
+    run.resolved_file.write_text(json.dumps(resolved | {"format_version": 2}))
+    with pytest.raises(TilewrightError, match="Upgrade"):
+        run.describe()
+
+
+def test_each_asset_works_alone_and_storage_needs_no_device(device):
+    assert materialize(device, "suites")["problems"] == 20
+    assert 0 < materialize(device, "sample")["instances"] < 20
+    device.rows_until_kill = 3
+    with pytest.raises(KilledError):
+        materialize(device, "measurements")
+    device.calls.clear()
+    assert materialize(device, "validated") == {"rows": 3, "quarantined": 0}
+    assert materialize(device, "warehouse")["timings"] == 3
+    assert device.calls == {"read_journal": 1}
+    assert materialize(device, "measurements")["timed_now"] == 17
+
+
+def test_a_day_with_journals_but_no_stored_rows_is_finished(device):
+    """Release 0.1.0 stored nothing until all rounds were timed, and had no resolved file."""
+    first = device.run()
+    number, plan = first.next_plan()
+    device.time_plan(None, plan, first.journal(number), {}, None)
+    assert is_unfinished(first)
+    assert measure(device.run(), TimingOptions()) == {"ok": 20 - len(plan.instances)}
+    assert device.sql("SELECT count(*), count(DISTINCT (problem, config)) FROM results") == [
+        (20, 20)
+    ]
+    assert not is_unfinished(device.run())
+    assert not is_unfinished(device.run(seed=1))
+
+
+def test_a_rejected_round_ends_the_run_and_is_not_stored(device):
+    device.changes = lambda *_: {"time_us": -1}
+    with pytest.raises(TilewrightError, match=r"round-1.jsonl: (\d+) of \1 rows failed validation"):
+        launch_day(run := device.run(), TimingOptions())
+    assert len(run.rounds()) == 1
+    assert device.sql("SELECT count(*) FROM measurements") == [(0,)]
+
+
+def test_a_run_out_of_time_stores_what_it_timed(device):
+    timed = measure(run := device.run(), TimingOptions(max_minutes=1e-9)).total()
+    assert 0 < timed < 20
+    assert device.sql("SELECT count(*) FROM results") == [(timed,)]
+    assert is_unfinished(run)
+
+
+def test_failures_are_timed_again_once_even_after_a_kill(device):
+    sweep = {"tier": "weekly", "max_builds": 1}  # so that both versions time the same instances
+    measure(device.run(**sweep), TimingOptions())
+    device.version = "v2"
+    run = device.run(**sweep)
+
+    def crash_only_at_first(plan, instance):
+        is_first = RETIMED_NOTE not in plan.notes.values() and instance in plan.instances[:3]
+        return {"status": "crashed", "time_us": None} if is_first else {}
+
+    def kill_during_retiming():
+        if run.suspects_plan.exists():
+            device.rows_until_kill, device.before_timing = 0, lambda: None
+
+    device.changes, device.before_timing = crash_only_at_first, kill_during_retiming
+    with pytest.raises(KilledError):
+        measure(run, TimingOptions())
+    assert is_unfinished(run)
+    assert len(device.sql("FROM regressions WHERE status = 'open'")) == 3
+    for _ in range(2):
+        assert not measure(run, TimingOptions())
+    retimed = device.sql(f"SELECT count(*) FROM results WHERE notes = '{RETIMED_NOTE}'")
+    assert retimed == [(3,)]
+    assert device.sql("FROM regressions WHERE status = 'open'") == []
+    assert not is_unfinished(run)
+
+
+def test_retraining_waits_for_the_run_and_then_is_requested_once(device):
+    sensor, instance = automation.retraining_sensor(device.project), dg.DagsterInstance.ephemeral()
+    cursor, requested = None, []
+
+    def tick():
+        nonlocal cursor
+        result = sensor(dg.build_sensor_context(instance, cursor))
+        cursor = result.cursor
+        requested.append([request.partition_key for request in result.run_requests])
+
+    device.before_timing = tick
+    measure(device.run(), TimingOptions())
+    tick()
+    tick()
+    assert requested == [[], [], ["gfx942"], []]
+
+
+def test_a_backfill_resolves_once_for_all_of_its_days(device):
+    dates = [DATE, DATE + dt.timedelta(1)]
+    assert time_days(device.project.home, "gfx942", dates, replace(OPTIONS, tier="3"), 1) == []
+    assert device.sql("SELECT date, count(*) FROM results GROUP BY 1 ORDER BY 1") == [
+        (date, 3) for date in dates
+    ]
+    assert (device.calls["versions"], device.calls["build_search_space"]) == (1, 1)
+
+
+def test_a_mistake_in_a_scheduled_runs_options_is_reported_plainly(device):
+    config = {"resources": {"request": {"config": {"suites": ["nope"]}}}}
+    with pytest.raises(TilewrightError, match="Unknown suite 'nope'"):
+        launch(device.project, daily_job.name, config, f"{DATE}|gfx942", ["gfx942"])
