@@ -21,11 +21,14 @@ lint: install-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: $(UV)
-	@$(SYNC) --no-dev
+install: .venv/synced-run-$(EXTRA)
+install-dev: .venv/synced-dev-$(EXTRA)
 
-install-dev: $(UV)
-	@$(SYNC)
+# Packages are synced only when the lock file changes, so one that you replace by hand stays.
+.venv/synced-%: uv.lock pyproject.toml | $(UV)
+	@$(SYNC) $(if $(filter run-%,$*),--no-dev)
+	@$(BIN)/python -m compileall -q -j0 tilewright assets gpu_runner pipelines sampling
+	@touch $@
 
 $(UV):
 	@if $(PYTHON) -m pip --version >/dev/null 2>&1; then $(PYTHON) $(FETCH_UV); \
