@@ -68,11 +68,11 @@ def other_targets():
 
 
 def add_policy(home, target, family, verdict, scores):
-    heuristic = PolicySet(
+    policy_set = PolicySet(
         "id", Target(target, "toy", 64), "gemm", family, TrainingSummary(9, 3, []), scores, {}
     )
     store.add_policies(
-        home, target, [("gemm", family, "id", verdict, HOSTILE, heuristic.to_text())]
+        home, target, [("gemm", family, "id", verdict, HOSTILE, policy_set.to_text())]
     )
 
 

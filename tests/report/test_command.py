@@ -30,7 +30,8 @@ def written(result):
     return Path(result.stdout.strip()).read_text("utf-8")
 
 
-def test_the_asset_writes_every_target_into_the_home_newest_first(project):
+def test_the_asset_writes_every_target_into_the_home_newest_first(project, tabs, monkeypatch):
+    monkeypatch.setattr("tilewright.workflows.report.build_tab", lambda _, t, date: tabs[t.name])
     result = dg.materialize(
         [report], resources={"place": ProjectResource(home=str(project.home.root))}
     )

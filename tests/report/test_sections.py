@@ -6,7 +6,7 @@ from plotly.graph_objects import Figure
 from tests.report.made_up import CRASHES, DAYS, HOSTILE, SLOW, SLOW_FROM
 from tilewright.policy.policy_set import Score
 from tilewright.report import cells, charts
-from tilewright.report.blocks import Chart, Dropdown, Note, SideBySide, Table
+from tilewright.report.blocks import Chart, Columns, Dropdown, Note, Table
 from tilewright.report.page import build_tab
 from tilewright.report.sections import roofline
 from tilewright.report.trainings import Training, efficiency_chart
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.xdist_group("report")
 
 def flattened(blocks):
     for block in blocks:
-        if isinstance(block, SideBySide):
+        if isinstance(block, Columns):
             yield from flattened(block.blocks)
         elif isinstance(block, Dropdown):
             yield from flattened(inner for _, view in block.views for inner in view)

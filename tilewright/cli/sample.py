@@ -10,25 +10,14 @@ from tilewright.cli import options
 
 
 @click.command()
-@click.option(
-    "--space",
-    type=options.FILE,
-    required=True,
-    help="A Composable Kernel (CK) config, or a table of rows.",
-)
+@click.option("--space", type=options.FILE, required=True, help="A CK config, or a table of rows.")
 @click.option("--budget", type=options.COUNT, required=True, help="How many rows to choose.")
 @click.option(
-    "--date",
-    type=options.ANY_DATE,
-    default=dt.date.today,
-    help="The day, which sets the seed.  [default: today]",
+    "--date", type=options.ANY_DATE, default=dt.date.today, help="Sets the seed.  [default: today]"
 )
 @click.option("--seed", type=options.SEED, help="Use this seed instead of the date's.")
 @click.option(
-    "--exclude",
-    type=options.FILE,
-    multiple=True,
-    help="Avoid the rows of this manifest. Repeatable.",
+    "--exclude", type=options.FILE, multiple=True, help="Avoid this manifest's rows. Repeatable."
 )
 @click.option("--target", help="Apply CK's validity rules for this target's architecture.")
 @click.option("--op", default="gemm_universal", help="The op to write in the manifest.")
@@ -42,7 +31,10 @@ from tilewright.cli import options
     "-o", "--output", type=options.FOLDER, required=True, help="The folder for the manifest."
 )
 def sample(output: Path, date: dt.date, **flags: Any) -> None:
-    """Choose a well-spread sample of a config space. No warehouse or device is needed."""
+    """Choose a well-spread sample of a table or of a Composable Kernel (CK) config.
+
+    No warehouse or device is needed.
+    """
     from tilewright.workflows.sample_table import sample_space
 
     click.echo(sample_space(date=date, folder=output, **flags))

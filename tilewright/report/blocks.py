@@ -41,7 +41,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class SideBySide:
+class Columns:
     """Blocks that are shown side by side if the window is wide enough."""
 
     blocks: Sequence["Block"]
@@ -55,7 +55,7 @@ class Dropdown:
     views: Sequence[tuple[str, Sequence["Block"]]]
 
 
-Block: TypeAlias = Table | Chart | Note | SideBySide | Dropdown
+Block: TypeAlias = Table | Chart | Note | Columns | Dropdown
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from tilewright.report import cells
-from tilewright.report.blocks import Block, Cell, Headline, Note, Section, SideBySide, Table
+from tilewright.report.blocks import Block, Cell, Columns, Headline, Note, Section, Table
 from tilewright.report.cells import (
     code,
     config_text,
@@ -40,7 +40,7 @@ def section(scope: Scope) -> Section:
         return Section("changes", title, intro, [note], headline)
     day = read_day(scope)
     blocks: list[Block] = [*_caveats(scope, day), *_new_policies(scope), _families(day)]
-    blocks.append(SideBySide([_largest_changes(day.repeats), _new_best_times(day.problems)]))
+    blocks.append(Columns([_largest_changes(day.repeats), _new_best_times(day.problems)]))
     new = day.problems.group_by("problem").agg(pl.col("is_new").all())["is_new"]
     detail = f"of {pluralise(len(new), 'problem')}, {int(new.sum()):,} new"
     headline = Headline("Timings this day", f"{int(day.families['timings'].sum()):,}", detail)

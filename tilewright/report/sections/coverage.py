@@ -8,7 +8,7 @@ import polars as pl
 
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
-from tilewright.report.blocks import Block, Cell, Chart, Headline, Section, SideBySide, Table
+from tilewright.report.blocks import Block, Cell, Chart, Columns, Headline, Section, Table
 from tilewright.report.cells import code, number, pluralise, share, text, truncation_note
 from tilewright.report.scope import Scope
 from tilewright.suites import SUITES
@@ -23,10 +23,7 @@ _INTRO = "Counts the valid timings at the current versions, which are the data f
 def section(scope: Scope) -> Section:
     problems = scope.best["problem"].n_unique()
     instances = pluralise(int(scope.best["candidates"].sum()), "instance")
-    blocks: list[Block] = [
-        _families(scope.best),
-        SideBySide([_activity(scope.days), _suites(scope)]),
-    ]
+    blocks: list[Block] = [_families(scope.best), Columns([_activity(scope.days), _suites(scope)])]
     headline = Headline("Problems covered", f"{problems:,}", f"by {instances}")
     return Section("coverage", "Coverage", _INTRO, blocks, headline)
 
@@ -54,9 +51,8 @@ def _families(best: pl.DataFrame) -> Table:
         f"Timed widely is the share of problems with {MIN_TIMED_CONFIGS} configs or more timed. "
         "With fewer, the true best was probably never timed."
     )
-    return Table(
-        "", columns, rows, caption + truncation_note(len(rows), len(families), "best_configs")
-    )
+    caption += truncation_note(len(rows), len(families), "best_configs")
+    return Table("", columns, rows, caption)
 
 
 def _share_timed_widely(family: Mapping[str, Any]) -> Cell:

@@ -10,16 +10,7 @@ from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
-from tilewright.report.blocks import (
-    Block,
-    Cell,
-    Dropdown,
-    Headline,
-    Note,
-    Section,
-    SideBySide,
-    Table,
-)
+from tilewright.report.blocks import Block, Cell, Columns, Dropdown, Headline, Note, Section, Table
 from tilewright.report.cells import clip, code, number, pluralise, text
 from tilewright.report.scope import Scope
 from tilewright.report.trainings import METHODS, Training, efficiency_chart
@@ -35,7 +26,7 @@ _INTRO = (
 def section(scope: Scope) -> Section:
     histories = _histories(scope)
     views = [
-        (clip(family), [SideBySide([efficiency_chart(history), _scores(history[-1])])])
+        (clip(family), [Columns([efficiency_chart(history), _scores(history[-1])])])
         for family, history in histories.items()
         if any(training.scores["policy"].geomean for training in history)
     ]
@@ -90,15 +81,12 @@ def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table
             if score.geomean and name not in _NOT_BASELINES
         }
         best_baseline = max(baselines, key=baselines.__getitem__, default=None)
-        is_beaten = bool(
-            best_baseline
-            and policy_score.geomean
-            and baselines[best_baseline] > policy_score.geomean + 0.001
-        )
+        geomean = policy_score.geomean
+        is_beaten = bool(geomean and max(baselines.values(), default=0) > geomean + 0.001)
         rows.append(
             [
                 code(family),
-                number(policy_score.geomean, ".3f", "warn" if is_beaten else "plain"),
+                number(geomean, ".3f", "warn" if is_beaten else "plain"),
                 text(best_baseline and f"{baselines[best_baseline]:.3f}, {best_baseline}"),
                 _scored_on(scope, family, policy_score),
                 number(last.rows),
@@ -137,7 +125,5 @@ def _scores(training: Training) -> Table:
     if timed := training.scores["policy"].median_candidates:
         caption += f" The policy's problems have a median of {timed:,} configs timed."
     if "vendor" in training.scores:
-        caption += (
-            " A score above 1 means that the vendor's library beats the family's best config."
-        )
+        caption += " A vendor's score above 1 means that it beats the family's best config."
     return Table("Now", ["Picked by", "Geomean", "p10", "Worst", "Problems"], rows, caption)

@@ -9,7 +9,7 @@ import polars as pl
 
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
-from tilewright.report.blocks import Block, Chart, Dropdown, Note, Section, SideBySide
+from tilewright.report.blocks import Block, Chart, Columns, Dropdown, Note, Section
 from tilewright.report.cells import BY, clip, pluralise
 from tilewright.report.scope import Scope
 
@@ -84,7 +84,7 @@ def _view(rows: pl.DataFrame) -> list[Block]:
         for spec in _MAPS
         if not (known := rows.drop_nulls(spec.columns)).is_empty()
     ]
-    blocks: list[Block] = [SideBySide(drawn)]
+    blocks: list[Block] = [Columns(drawn)]
     if only_winners:
         blocks.append(Note("Only one config was timed for each of these problems."))
     return blocks
@@ -110,9 +110,8 @@ def _chart(spec: _MapSpec, rows: pl.DataFrame, only_winners: bool) -> Chart:
     )
     caption = f"{pluralise(len(rows), 'problem')}."
     if not only_winners:
-        caption += (
-            f" The median problem had {pluralise(median_low(rows['candidates']), 'config')} timed."
-        )
+        median = median_low(rows["candidates"])
+        caption += f" The median problem had {pluralise(median, 'config')} timed."
     is_wide = grid["candidates"] >= MIN_TIMED_CONFIGS
     if not only_winners and not is_wide.all():
         caption += (

@@ -9,11 +9,11 @@ from tilewright.report import cells, charts
 from tilewright.report.blocks import (
     Block,
     Chart,
+    Columns,
     Dropdown,
     Headline,
     Note,
     Section,
-    SideBySide,
     Table,
     Tone,
 )
@@ -54,7 +54,7 @@ def section(scope: Scope) -> Section:
     suspects_caption = "Each was seen once. The next measurement will confirm or clear it."
     blocks: list[Block] = [
         *_summary_note(scope, found, len(waiting)),
-        SideBySide(histories[:_HISTORIES_SHOWN]),
+        Columns(histories[:_HISTORIES_SHOWN]),
         _table("Slower", slower, order_caption, "regressions"),
         Dropdown("History of", [(chart.title, [chart]) for chart in histories[_HISTORIES_SHOWN:]]),
         _table("Used to pass", found.filter(is_failure), "", "regressions"),

@@ -13,7 +13,6 @@ COLUMNS = (
     "istride", "ostride", "idist", "odist", "min_wgs", "max_wgs", "full_token", "scaling",
 )  # fmt: skip
 
-
 SINGLE, DOUBLE = "fp32", "fp64"
 
 
