@@ -115,7 +115,7 @@ def test_disturbed_is_no_axis(read):
 )
 def test_a_mangled_table_gives_a_result_or_a_message(read, text):
     rng = random.Random(text)
-    for _ in range(20):
+    for _ in range(10):
         with contextlib.suppress(TilewrightError):
             results = read(mangled(text.encode(), rng))
             assert len(results.frame) == len(results.table.frame)

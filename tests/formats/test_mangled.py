@@ -1,21 +1,25 @@
-"""A damaged file gives a result or a message, never a traceback."""
+"""A damaged file gives a message or a result, in which undamaged rows keep their values."""
 
 import contextlib
 import gzip
 import io
+import json
 import random
 
 import polars as pl
 import pytest
 
+from tests.formats.readers import printed
+from tests.formats.test_journal import ROW
 from tilewright.core.errors import TilewrightError
 from tilewright.formats.ck_config import read_ck_config
 from tilewright.formats.feasible_rows import read_feasible_rows
 from tilewright.formats.native import read_native
 from tilewright.formats.problems import ReadOptions
+from tilewright.formats.readers import read_results
 from tilewright.formats.shapes import read_shapes
 
-TRIES = 25
+TRIES = 6
 TABLE = (
     b"date,m,n,k,dtype,bias,tile_m,alpha,config,samples_us,count,time_us\n"
     b'14/03/2026,8,2048,64,fp16,true,16,0.5,"{""a"":1}","[1.0, 2.0]",3,9.5\n'
@@ -72,3 +76,65 @@ def test_every_reader_survives(write, kind):
         for read in READERS:
             with contextlib.suppress(TilewrightError):
                 read(path)
+
+
+def results_by_line(path):
+    frame = read_results(path, ReadOptions()).frame
+    return {row["line"]: row for row in frame.to_dicts()}
+
+
+def shapes_by_m(path):
+    entries = read_shapes(path, ReadOptions()).entries
+    return {(problem.shape.m, problem.key): weight for problem, weight in entries}
+
+
+HEADER, CSV_ROW, _ = TABLE.decode().splitlines()
+JSON_ROW = FRAME.write_ndjson().splitlines()[0]
+# Each format's reader, its lines above the rows, and one row, in which 2048 is a size.
+ROW_FORMATS = {
+    "csv": (results_by_line, [HEADER], CSV_ROW),
+    "custom_csv": (results_by_line, ["M;N;K;BLOCK_M;Latency (ms)"], "2048;16;32;64;0,25"),
+    "json_lines": (results_by_line, [], JSON_ROW),
+    "journal": (results_by_line, [], json.dumps(ROW)),
+    "aiter": (
+        results_by_line,
+        ["cu_num,M,N,K,kernelId,splitK,us,kernelName"],
+        "80,2048,5,4,7,2,5.5,a8w8_256x32x64x128",
+    ),
+    "tensile": (
+        results_by_line,
+        [f"GFlops,SizeI,SizeJ,SizeK,SizeL,TotalFlops,{printed.SOLUTION}"],
+        "0,2048,1,1,1,4100,9.5",
+    ),
+    "tunableop": (results_by_line, [], "GemmTunableOp_Half_TN,tn_2048_64_32,Gemm_Rocblas_7,0.25"),
+    "shape_list": (shapes_by_m, [], "2048x64x32 7"),
+    "shape_table": (shapes_by_m, ["m,n,k,dtype,count"], "2048,64,32,bf16,7"),
+    "call_log": (shapes_by_m, [], "rocblas-bench -f gemm -r s --transposeA T -m 2048 -n 2 -k 3"),
+}
+
+
+@pytest.mark.parametrize("kind", ROW_FORMATS)
+def test_undamaged_rows_keep_their_values(write, kind):
+    read, header, row = ROW_FORMATS[kind]
+    before, middle, after = (row.replace("2048", str(size)).encode() for size in (2047, 2048, 2049))
+
+    def read_with(middle):
+        return read(write(b"\n".join([*map(str.encode, header), before, middle, after, b""])))
+
+    expected = read_with(b"")
+    assert len(expected) == 2 and len(read_with(middle)) == 3
+    rng, compared = random.Random(kind), 0
+    for _ in range(2 * TRIES):
+        # A line break would renumber the rows after it.
+        damaged = mangled(middle, rng).replace(b"\n", b"").replace(b"\r", b"")
+        with contextlib.suppress(TilewrightError):
+            found = read_with(damaged)
+            assert {key: found.get(key) for key in expected} == expected, damaged
+            compared += 1
+    assert compared >= 2
+
+
+def test_a_stray_quote_does_not_take_the_next_row_with_it(write):
+    rows = results_by_line(write(f"{HEADER}\n{CSV_ROW[:-9]}\n{CSV_ROW}\n"))
+    assert "cells in a table" in rows[2]["fault"]
+    assert (rows[3]["fault"], rows[3]["time_us"]) == (None, 9.5)

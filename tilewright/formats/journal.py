@@ -6,7 +6,7 @@ fits the schema is read as any other table, which explains each cell that it can
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,17 +38,14 @@ from tilewright.formats.tables.reader import (
 from tilewright.formats.text import read_lines
 
 _FIRST_CHARACTERS = json.dumps(format_header("results", RESULTS_VERSION)).partition(",")[0]
-_SCHEMA = pl.Schema(
-    {
-        **dict.fromkeys((*TEXT_COLUMNS, "format", "problem", "status"), pl.String),
-        **dict.fromkeys(("date", "measured_at"), pl.String),  # ISO 8601
-        **dict.fromkeys(("format_version", "cu_count", "occupancy"), pl.Int64),
-        **dict.fromkeys(("time_us", "rel_error"), pl.Float64),
-        "samples_us": pl.List(pl.Float64),
-        "disturbed": pl.Boolean,
-    }
-)
-_REQUIRED_KEYS = {"format", "format_version", "problem", "config", "status", "time_us"}
+_SCHEMA: dict[str, pl.DataType] = {
+    **dict.fromkeys((*TEXT_COLUMNS, "format", "problem", "status"), pl.String()),
+    **dict.fromkeys(("date", "measured_at"), pl.String()),  # ISO 8601
+    **dict.fromkeys(("format_version", "cu_count", "occupancy"), pl.Int64()),
+    **dict.fromkeys(("time_us", "rel_error"), pl.Float64()),
+    "samples_us": pl.List(pl.Float64),
+    "disturbed": pl.Boolean(),
+}
 _STATUSES = {status.value for status in Status}
 
 
@@ -117,18 +114,17 @@ def _read_by_schema(path: InputFile, lines: Sequence[str]) -> ParsedResults:
 
 def _typed_rows(records: Sequence[JsonRecord]) -> pl.DataFrame:
     numbers, errors, rows = zip(*records, strict=True)
-    for _, error, row in records:
-        if not error and not (row.keys() >= _REQUIRED_KEYS and _has_plain_values(row)):
+    if not all(error or _is_complete(row) for _, error, row in records):
+        raise _SchemaMismatchError
+    for name, dtype in _SCHEMA.items():  # Polars would convert silently, as from true to 1
+        allowed = {type(None), dtype.to_python(), *([int] if dtype.is_float() else [])}
+        if not {type(row.get(name)) for row in rows} <= allowed:
             raise _SchemaMismatchError
-    frame = pl.DataFrame(
-        [_typed_column(name, [row.get(name) for row in rows]) for name in _SCHEMA]
-    ).with_columns(pl.col(TEXT_COLUMNS).str.strip_chars().replace(["", *NULL_WORDS], None))
-    problems = {key: problem_columns(parse_problem(key)) for key in set(frame["problem"]) if key}
-    configs = [config_columns(row.get("config")) for row in rows]
     measured_at = pl.col("measured_at").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%:z", time_unit="us")
-    return frame.with_columns(
-        *pl.from_dicts([problems.get(key, {}) for key in frame["problem"]], PROBLEM_COLUMNS),
-        *pl.from_dicts(configs, CONFIG_COLUMNS),
+    return pl.from_dicts(rows, _SCHEMA).with_columns(
+        pl.col(TEXT_COLUMNS).str.strip_chars().replace(["", *NULL_WORDS], None),
+        *_derive(rows, "problem", _problem_columns, PROBLEM_COLUMNS),
+        *_derive(rows, "config", config_columns, CONFIG_COLUMNS),
         date=pl.col("date").str.to_date("%Y-%m-%d"),
         measured_at=measured_at.dt.replace_time_zone(None),
         status=pl.col("status").fill_null(Status.OK.value),
@@ -138,20 +134,28 @@ def _typed_rows(records: Sequence[JsonRecord]) -> pl.DataFrame:
     )
 
 
-def _has_plain_values(row: dict[str, Any]) -> bool:
-    """Return whether a row's values are as the runner writes them, beyond their JSON types."""
-    samples, config = row.get("samples_us"), row["config"]
+def _is_complete(row: dict[str, Any]) -> bool:
+    """Return whether a row has every required value, in a form that the runner writes."""
+    samples, config = row.get("samples_us"), row.get("config")
     return (
-        bool(row["format"] and row["format_version"] and row["problem"])
-        and row["status"] in _STATUSES
+        all(row.get(key) for key in ("format", "format_version", "problem"))
+        and "time_us" in row
+        and row.get("status") in _STATUSES
         and (type(config) is dict or (type(config) is str and config.startswith("{")))
-        and (samples is None or (bool(samples) and {*map(type, samples)} <= {int, float}))
+        and (samples is None or {*map(type, samples)} == {float})
     )
 
 
-def _typed_column(name: str, values: list[object]) -> pl.Series:
-    # Polars would read true as 1, so the types are checked first.
-    expected = _SCHEMA[name].to_python()
-    if {*map(type, values)} - {type(None), expected, int if expected is float else expected}:
-        raise _SchemaMismatchError
-    return pl.Series(name, values, _SCHEMA[name])
+def _derive(
+    rows: Sequence[dict[str, Any]], key: str, describe: Callable[[Any], Any], schema: pl.Schema
+) -> pl.DataFrame:
+    """Return `describe(row[key])` for each row, calling it once for each distinct value."""
+    labels = [repr(row.get(key)) for row in rows]  # unlike ==, this tells 1 from 1.0 and true
+    distinct = {label: row.get(key) for label, row in zip(labels, rows, strict=True)}
+    positions = {label: position for position, label in enumerate(distinct)}
+    described = pl.from_dicts(list(map(describe, distinct.values())), schema)
+    return described[[positions[label] for label in labels]]
+
+
+def _problem_columns(key: str | None) -> dict[str, object]:
+    return problem_columns(parse_problem(key)) if key else {}

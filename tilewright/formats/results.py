@@ -26,15 +26,13 @@ TEXT_COLUMNS = (
     "target", "arch", "device", "host", "driver", "compiler", "version", "family",
     "error", "method", "notes",
 )  # fmt: skip
-DETAIL_COLUMNS = pl.Schema(
-    {
-        "date": pl.Date,
-        "measured_at": pl.Datetime("us"),
-        **dict.fromkeys(("cu_count", "occupancy"), pl.Int64),
-        "rel_error": pl.Float64,
-        "samples_us": pl.List(pl.Float64),
-    }
-)
+DETAIL_COLUMNS: dict[str, pl.DataType] = {
+    "date": pl.Date(),
+    "measured_at": pl.Datetime("us"),
+    **dict.fromkeys(("cu_count", "occupancy"), pl.Int64()),
+    "rel_error": pl.Float64(),
+    "samples_us": pl.List(pl.Float64),
+}
 # `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
 OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
 

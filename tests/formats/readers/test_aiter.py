@@ -2,8 +2,6 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import parse_config
-from tilewright.core.targets import find_target
-from tilewright.warehouse.loads import ImportOverrides, read_load
 
 ROWWISE = "a8w8_rowwise_256x32x64x128_16x16_1x1_intrawave_v3"
 BLOCK = "a8w8_blockscale_1x128x128_256x32x64x128_16x16_intrawave_v1"
@@ -132,17 +130,17 @@ def test_types_that_no_problem_has_are_refused(read):
         read(CURRENT, current("f6gemm_bf16_32x64"), name="a6w6_blockscale_tuned_gemm.csv")
 
 
-def test_each_device_is_a_target(write):
+def test_each_device_is_a_target(write, with_targets):
     rows = [current(device=device) for device in ("gfx942,304", "gfx942,80", "gfx950,256")]
-    load = read_load(write("\n".join([CURRENT, *rows])))
-    assert load.rows["target"].to_list() == ["gfx942", "gfx942_80", "gfx950"]
+    results = with_targets(write("\n".join([CURRENT, *rows])))
+    assert results.frame["target"].to_list() == ["gfx942", "gfx942_80", "gfx950"]
 
 
-def test_a_count_of_cus_is_no_device(write):
+def test_a_count_of_cus_is_no_device(write, with_targets):
     rows = [current(device=cus) for cus in ("304", "80")]
     path = write("\n".join([CURRENT.removeprefix("gfx,"), *rows]))
     with pytest.raises(TilewrightError, match="--target"):
-        read_load(path)
-    load = read_load(path, ImportOverrides(find_target("gfx942_80")))
-    assert load.rows.select("line", "target").rows() == [(3, "gfx942_80")]
-    assert any("304 CUs" in notice for notice in load.passed_over)
+        with_targets(path)
+    results = with_targets(path, "gfx942_80")
+    assert results.frame.select("line", "target").rows() == [(3, "gfx942_80")]
+    assert any("304 CUs" in notice for notice in results.omitted)

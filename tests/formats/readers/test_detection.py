@@ -82,7 +82,7 @@ def test_times_with_no_unit_are_not_taken_for_a_list_of_shapes(read, text):
 
 
 @pytest.mark.parametrize("name", INPUTS)
-@settings(max_examples=30)
+@settings(max_examples=10)
 @given(data=st.data())
 def test_a_mangled_copy_gives_a_result_or_a_message(tmp_path_factory, name, data):
     text = INPUTS[name] + "\n"

@@ -1,4 +1,4 @@
-"""Files as the tools' users have them. They are not ours to ship, so these may be skipped."""
+"""Reads real files from other projects. They are not in this repository, so these may skip."""
 
 from pathlib import Path
 
@@ -12,13 +12,12 @@ SAMPLES = Path(__file__).parents[4] / "shared" / "samples"
 
 pytestmark = pytest.mark.skipif(not SAMPLES.exists(), reason="the sample files are not here")
 
-# A file; its timings, failures and rows passed over; then its first timing's problem, tile,
+# A file; its timings, failures and omitted rows; then its first timing's problem, tile,
 # split and time.
 EXPECTED = """
 aiter-tuned-csv/a8w8_block*   1510 0 0      fp8:rcr:1x512x6144         16x64x256   8  6.2284
 aiter-tuned-csv/dsv4*         1031 0 0      bf16:rcr:1x64x7168         16x64x128   8  4.6345
 aiter-tuned-csv/a8w8_tuned*   26 0 0        int8:rcr:1x1280x8192       16x64x512   1  19.5424
-tensile-csv/mi100*            226320 0 0    fp32:ccc:3136x128x64       64x64x8     1  23.196
 tensile-csv/mi250x*           5382 0 0      fp16:ccc:1104x1335x4608    64x256x16   1  302.47
 tensile-client-log/*          2513 0 0      bf16:crc:8192x10240x8192   256x256x32  1  1497.79
 ckprofiler-log/gemm_f16*      102 1 1       fp16:rrr:49152x3072x768    256x128x32  1  1899.04

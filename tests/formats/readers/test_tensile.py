@@ -4,11 +4,9 @@ import pytest
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import parse_config
-from tilewright.core.targets import find_target
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 from tilewright.formats.tool_output.tensile_names import solution_axes, variant_columns
-from tilewright.warehouse.loads import ImportOverrides, read_load
 
 NAMES = [f"Cijk_Alik_Bljk_HHS_BH_MT64x32x16_SE_GSU{split}_K1_WG16_8_1" for split in (1, 3)]
 HEADER = "GFlops, SizeI, SizeJ, SizeK, SizeL, LDD, LDC, LDA, LDB, TotalFlops"
@@ -88,12 +86,12 @@ def test_an_axis_can_be_ignored(read):
         read(table("1, 2"), ["wgm"])
 
 
-def test_the_device_must_be_given(write):
+def test_the_device_must_be_given(write, with_targets):
     path = write(table("4000, 8000"))
     with pytest.raises(TilewrightError, match="--target"):
-        read_load(path)
-    rows = read_load(path, ImportOverrides(find_target("gfx908_120"))).rows
-    assert rows.select("target", "quarantine_reason").unique().rows() == [("gfx908_120", None)]
+        with_targets(path)
+    rows = with_targets(path, "gfx908_120").frame
+    assert rows.select("target", "fault").unique().rows() == [("gfx908_120", None)]
 
 
 @pytest.mark.parametrize(

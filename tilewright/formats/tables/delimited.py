@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -40,7 +40,8 @@ class TableHeader:
 
 def column_name(header: str) -> str:
     """Normalise a header, so that `Time (µs)` and `time_us` name the same column."""
-    return re.sub(r"[\W_]+", "_", re.sub("[µμ]", "u", header.lower())).strip("_")
+    # An undecodable character stays, or what is left of `µs` would be read as seconds.
+    return re.sub(r"([^\w\ufffd]|_)+", "_", re.sub("[µμ]", "u", header.lower())).strip("_")
 
 
 def find_header(head: Sequence[str], is_header: HeaderTest) -> TableHeader | None:
@@ -103,22 +104,21 @@ def infer_header(head: Sequence[str], names: Sequence[str]) -> TableHeader | Non
 
 def split_rows(lines: Iterable[str], header: TableHeader, path: InputFile) -> Iterator[SplitRow]:
     """Yield each row below the header, skipping comments, rules and repeats of the header."""
-    reader = _csv_reader(itertools.islice(lines, header.rows_from, None), header.separator)
+    unread, behind = itertools.tee(itertools.islice(lines, header.rows_from, None))
+    reader = _csv_reader(unread, header.separator)
     width, number = len(header.cells), header.rows_from + 1
     try:
         for cells in reader:
             last = header.rows_from + reader.line_num
-            if last > number and _has_unclosed_quote(cells, header):
+            _, *further_lines = itertools.islice(behind, last - number + 1)
+            if further_lines and _has_unclosed_quote(cells, header):
                 raise csv.Error("a quote opens and takes in the rows after it")
             if cells != header.cells and _is_row(" ".join(cells)):
-                if len(cells) == width:
-                    yield [number, None, *cells]
-                else:
-                    yield [
-                        number,
-                        _cell_count_error(cells, header),
-                        *(cells + [""] * width)[:width],
-                    ]
+                misfit = None if len(cells) == width else _cell_count_error(cells, header)
+                yield [number, misfit, *(cells + [""] * width)[:width]]
+                if misfit and further_lines:  # a stray quote ran on to one in a later row
+                    rest = itertools.chain(itertools.repeat("", number), further_lines)
+                    yield from split_rows(rest, replace(header, rows_from=number), path)
             number = last + 1
     except csv.Error as error:
         raise TilewrightError(f"{path}, line {number}: {error}. Check its quotes.") from error
