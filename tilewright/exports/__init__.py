@@ -34,7 +34,7 @@ class Exporter(NamedTuple):
     """One export format.
 
     An exact format's module has `render(policy_sets)`, which writes one file for a whole target. A
-    library format's module has `applies(policy_set)`, `collect_inputs(policy, data)` and
+    library format's module has `accepts(op, kernel)`, `collect_inputs(policy, data)` and
     `render_family(policy_set, inputs, data)`.
     """
 
@@ -47,8 +47,9 @@ class Exporter(NamedTuple):
         return importlib.import_module(self.module_name)
 
     def applies(self, policy_set: PolicySet) -> bool:
-        """Return whether this format can express the family's configs."""
-        return self.is_exact or bool(self.module.applies(policy_set))
+        """Return whether this format can express all of the family's kernels."""
+        kernels = (kernel for policy in policy_set.policies.values() for kernel in policy.kernels)
+        return self.is_exact or all(self.module.accepts(policy_set.op, k) for k in kernels)
 
     def render(
         self,
@@ -64,9 +65,8 @@ class Exporter(NamedTuple):
         files, summaries = {}, []
         for policy_set in filter(self.applies, policy_sets):
             if data := load(policy_set):
-                rendered = self.module.render_family(
-                    policy_set, self.inputs(policy_set, data), data
-                )
+                inputs = self.inputs(policy_set, data)
+                rendered = self.module.render_family(policy_set, inputs, data)
                 files.update(rendered.files)
                 summaries += rendered.summaries
         return Rendered(files, summaries)

@@ -15,7 +15,13 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.core.targets import Target
-from tilewright.exports import FamilyData, Rendered, approximation
+from tilewright.exports import FamilyData, Rendered
+from tilewright.exports.approximation import (
+    configs_by_kernel,
+    known_shapes,
+    snap_to_existing,
+    stamp_text,
+)
 from tilewright.exports.names import identifier
 from tilewright.learning.candidates import within_split_cap
 from tilewright.learning.evaluation.scoring import ConfigTimes, times_by_problem
@@ -52,12 +58,9 @@ class _TunedFile:
     rows: dict[tuple[object, ...], dict[str, object]]  # by key: AITER refuses a repeated one
 
 
-def applies(policy_set: PolicySet) -> bool:
-    return all(
-        {"kernel_name", "split_as"} <= set(kernel.axes) and {"kernel_id", "solidx"} & {*kernel.axes}
-        for policy in policy_set.policies.values()
-        for kernel in policy.kernels
-    )
+def accepts(op: str, kernel: Config) -> bool:
+    axes = set(kernel.axes)
+    return {"kernel_name", "split_as"} <= axes and bool({"kernel_id", "solidx"} & axes)
 
 
 def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
@@ -72,7 +75,7 @@ def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
         if problem.variant == policy.variant:
             indices = [index_of.setdefault(config.key, len(index_of)) for config in times]
             rows.append([list(problem.shape), indices, list(times.values())])
-    shapes = [list(shape) for shape in approximation.known_shapes(data, policy.variant)]
+    shapes = [list(shape) for shape in known_shapes(data, policy.variant)]
     return {"shapes": shapes, "configs": list(index_of), "times": rows}
 
 
@@ -88,8 +91,8 @@ def render_family(
         table.policies.append(policy)
         stored = inputs[policy.variant.name]
         measured = _usable_timings(policy_set, policy, stored, data.timings.wrong)
-        known_shapes = map(Shape._make, stored["shapes"])
-        for row in sorted(_tuned_rows(policy, measured, known_shapes), key=_row_order):
+        shapes = map(Shape._make, stored["shapes"])
+        for row in sorted(_tuned_rows(policy, measured, shapes), key=_row_order):
             key = _key_cells(row, policy_set.target)
             table.rows.setdefault(tuple(key.values()), key | _kernel_cells(row))
 
@@ -103,9 +106,7 @@ def render_family(
         )
         kernels = (f"{row['kernelName']} with splitK {row['splitK']}" for row in rows)
         files[f"{stem}.csv"] = _csv_text(rows)
-        files[f"{stem}.stamp.txt"] = approximation.stamp_text(
-            policy_set, table.policies, [summary], kernels
-        )
+        files[f"{stem}.stamp.txt"] = stamp_text(policy_set, table.policies, [summary], kernels)
         summaries.append(f"{stem}.csv: {summary}.")
     return Rendered(files, summaries)
 
@@ -116,7 +117,7 @@ def _row_order(row: _TunedRow) -> tuple[int, ...]:
 
 
 def _tuned_rows(
-    policy: VariantPolicy, measured: Mapping[Shape, ConfigTimes], known_shapes: Iterable[Shape]
+    policy: VariantPolicy, measured: Mapping[Shape, ConfigTimes], known: Iterable[Shape]
 ) -> Iterator[_TunedRow]:
     """Yield each measured winner, and the policy's pick for each padded M and known shape."""
     winners = {shape: min(times, key=times.__getitem__) for shape, times in measured.items()}
@@ -132,14 +133,14 @@ def _tuned_rows(
         if min(shapes).m < m < 2 * max(shapes).m
     )
     all_configs = dict.fromkeys(config for times in measured.values() for config in times)
-    for shape in {*padded, *known_shapes} - winners.keys():
+    for shape in {*padded, *known} - winners.keys():
         # Most of AITER's kernels do not pad N or K, so one must have run on these, or divide them.
         same_n_and_k = by_n_and_k.get(shape._replace(m=1), [])
         safe = dict.fromkeys(config for other in same_n_and_k for config in measured[other])
-        existing = approximation.configs_by_kernel(
+        existing = configs_by_kernel(
             safe or (c for c in all_configs if _divides_evenly(c, shape)), None
         )
-        picks = approximation.snap_to_existing(policy.rank(shape), shape, existing)
+        picks = snap_to_existing(policy.rank(shape), shape, existing)
         nearest = sorted(same_n_and_k, key=lambda other: max(other.m / shape.m, shape.m / other.m))
         for config in (picks or [winners[other] for other in nearest])[:1]:
             yield _TunedRow(policy.variant, shape, config, None)

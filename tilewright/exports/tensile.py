@@ -11,7 +11,15 @@ import yaml
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.exports import FamilyData, Rendered, approximation
+from tilewright.exports import FamilyData, Rendered
+from tilewright.exports.approximation import (
+    configs_by_kernel,
+    describe_efficiency,
+    known_shapes,
+    rank_losses,
+    snap_to_existing,
+    stamp_text,
+)
 from tilewright.exports.names import identifier, named_policies
 from tilewright.learning.baselines.tensile_logic import LogicRegion, choose_solution
 from tilewright.learning.baselines.tensile_trees import fit_region
@@ -36,13 +44,9 @@ class _Inputs(TypedDict):
     solutions: list[str]  # the keys of the timed configs that the trees may name
 
 
-def applies(policy_set: PolicySet) -> bool:
-    return all(
-        str(kernel.axes.get("solution")).startswith("Cijk_")
-        and set(_FIELD.findall(str(kernel.axes["solution"]))) <= set(kernel.with_split(1).axes)
-        for policy in policy_set.policies.values()
-        for kernel in policy.kernels
-    )
+def accepts(op: str, kernel: Config) -> bool:
+    name = str(kernel.axes.get("solution"))
+    return name.startswith("Cijk_") and set(_FIELD.findall(name)) <= set(kernel.with_split(1).axes)
 
 
 def solution_name(config: Config) -> str:
@@ -55,7 +59,7 @@ def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
     keys = [key for key in rows["problem"].unique() if parse_problem(key).variant == policy.variant]
     timed = [*map(parse_config, rows.filter(rows["problem"].is_in(keys))["config"].unique().sort())]
     last_resort = min(timed, key=lambda config: config.split_k, default=None)
-    shapes = _without_audits(list(approximation.known_shapes(data, policy.variant)))
+    shapes = _without_audits(list(known_shapes(data, policy.variant)))
     return {
         "shapes": [list(shape) for shape in shapes],
         "solutions": [c.key for c in timed if c.kernel in kernels or c == last_resort],
@@ -92,13 +96,11 @@ def _logic_file(
     }
     text = yaml.safe_dump(logic, default_flow_style=None, sort_keys=False, width=100)
     written, by_name = yaml.safe_load(text), dict(zip(names, solutions, strict=True))
-    efficiency = approximation.describe_efficiency(
+    efficiency = describe_efficiency(
         lambda shape: by_name.get(read_back(written, shape) or ""), policy.variant, data
     )
     summary = f"{len(region['trees'])} trees for {len(solutions)} solutions. {efficiency}"
-    return approximation.stamp_text(
-        policy_set, [policy], [efficiency, _NAMES_ONLY], names
-    ) + text, summary
+    return stamp_text(policy_set, [policy], [efficiency, _NAMES_ONLY], names) + text, summary
 
 
 def read_back(logic: Mapping[str, Any], shape: Shape) -> str | None:
@@ -112,18 +114,16 @@ def _fit_trees(
 ) -> tuple[list[Config], LogicRegion]:
     """Fit Tensile's trees to the policy's rankings. Return them with the solutions they index."""
     timed = [parse_config(key) for key in inputs["solutions"]]
-    existing = approximation.configs_by_kernel(timed, policy_set.max_split_k)
+    existing = configs_by_kernel(timed, policy_set.max_split_k)
     centres = [Shape(*row) for row in inputs["shapes"]]
     shapes = _without_audits(_shapes_near(centres, policy.tables["ranges"]))
-    rankings = [
-        approximation.snap_to_existing(policy.rank(shape), shape, existing) for shape in shapes
-    ]
+    rankings = [snap_to_existing(policy.rank(shape), shape, existing) for shape in shapes]
     # The fallback serves every K, so it needs a solution with no split, even if none comes first.
     unsplit = [c for kernel in policy.kernels for c in existing.get(kernel, ()) if c.split_k == 1]
     firsts = [ranking[0] for ranking in rankings if ranking]
     fallbacks = unsplit or [min(timed, key=lambda config: config.split_k)]
     configs = list(dict.fromkeys([*firsts, *fallbacks]))
-    losses = approximation.rank_losses(rankings, configs)
+    losses = rank_losses(rankings, configs)
     region = dict(fit_region(shapes, configs, losses, policy_set.target.cu_count, _DEPTH))
 
     used = [tree["solution"] for tree in region["trees"]]

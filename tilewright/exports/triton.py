@@ -10,7 +10,13 @@ from tilewright.core.families import ceil_div
 from tilewright.core.instances import TILE_AXES, Config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
-from tilewright.exports import FamilyData, Rendered, approximation
+from tilewright.exports import FamilyData, Rendered
+from tilewright.exports.approximation import (
+    describe_efficiency,
+    known_shapes,
+    rank_losses,
+    stamp_text,
+)
 from tilewright.exports.names import named_policies
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
@@ -36,20 +42,16 @@ class _Inputs(TypedDict):
     default: list[list[int]]  # the shapes that the default file is chosen on
 
 
-def applies(policy_set: PolicySet) -> bool:
+def accepts(op: str, kernel: Config) -> bool:
     needed = {_KEYS[axis] for axis in (*TILE_AXES, "warps", "stages")}
-    return policy_set.op in (Gemm.op, GemmPreshuffle.op) and all(
-        needed <= _config_entry(kernel).keys()
-        for policy in policy_set.policies.values()
-        for kernel in policy.kernels
-    )
+    return op in (Gemm.op, GemmPreshuffle.op) and needed <= _config_entry(kernel).keys()
 
 
 def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
     """Return one shape for each of the most used pairs of N and K."""
     call_counts: Counter[tuple[int, int]] = Counter()
     examples: dict[tuple[int, int], Shape] = {}
-    for shape, count in approximation.known_shapes(data, policy.variant).most_common():
+    for shape, count in known_shapes(data, policy.variant).most_common():
         call_counts[shape.n, shape.k] += count
         examples.setdefault((shape.n, shape.k), shape)
     shapes = [list(examples[pair]) for pair, _ in call_counts.most_common()]
@@ -85,38 +87,25 @@ def _variant_files(
     policy_set: PolicySet, policy: VariantPolicy, inputs: _Inputs, data: FamilyData
 ) -> tuple[dict[str, str], str]:
     stem = _file_stem(policy_set.target.arch, policy.variant)
-    tables = {
-        # The default file serves every K, however short, so it cannot split.
-        f"{stem}.json": _buckets(
-            policy, [Shape(*row) for row in inputs["default"]], may_split=False
-        ),
-        **{
-            f"{stem}-N={shape.n}-K={shape.k}.json": _buckets(policy, [shape], may_split=True)
-            for shape in map(Shape._make, inputs["files"])
-        },
-    }
-    files = {
-        name: json.dumps({key: _config_entry(config) for key, config in buckets.items()}, indent=4)
-        + "\n"
-        for name, buckets in tables.items()
-    }
-    configs = {
-        json.dumps(_config_entry(c)): c for buckets in tables.values() for c in buckets.values()
-    }
-    efficiency = approximation.describe_efficiency(
-        lambda shape: configs[json.dumps(read_back(files, stem, shape))],
-        policy.variant,
-        data,
+    # The default file serves every K, however short, so it cannot split.
+    tables = {stem: _buckets(policy, [*map(Shape._make, inputs["default"])], may_split=False)}
+    for shape in map(Shape._make, inputs["files"]):
+        tables[f"{stem}-N={shape.n}-K={shape.k}"] = _buckets(policy, [shape], may_split=True)
+    files: dict[str, str] = {}
+    configs: dict[str, Config] = {}
+    for name, buckets in tables.items():
+        entries = {key: _config_entry(config) for key, config in buckets.items()}
+        files[f"{name}.json"] = json.dumps(entries, indent=4) + "\n"
+        configs.update({json.dumps(entries[key]): config for key, config in buckets.items()})
+    efficiency = describe_efficiency(
+        lambda shape: configs[json.dumps(read_back(files, stem, shape))], policy.variant, data
     )
     summary = (
         f"{len(files) - 1} of {inputs['pairs']:,} known pairs of N and K have a file. Any other "
         f"gets the default file, which sees only M and cannot split. {efficiency}"
     )
     kernels = (config.kernel.key for config in configs.values())
-    return {
-        **files,
-        "stamp.txt": approximation.stamp_text(policy_set, [policy], [summary], kernels),
-    }, summary
+    return {**files, "stamp.txt": stamp_text(policy_set, [policy], [summary], kernels)}, summary
 
 
 def _buckets(policy: VariantPolicy, shapes: Sequence[Shape], may_split: bool) -> Buckets:
@@ -139,7 +128,7 @@ def _buckets(policy: VariantPolicy, shapes: Sequence[Shape], may_split: bool) ->
 
 def _best_ranked(rankings: Sequence[Sequence[Config]]) -> Config:
     configs = list(dict.fromkeys(config for ranking in rankings for config in ranking))
-    return configs[int(approximation.rank_losses(rankings, configs).sum(axis=0).argmin())]
+    return configs[int(rank_losses(rankings, configs).sum(axis=0).argmin())]
 
 
 def _nearest_non_audit(shape: Shape) -> Shape:

@@ -17,7 +17,7 @@ from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, parse_confi
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.status import Status
-from tilewright.learning.timings import Bools, FamilyTimings, holds_only_winners
+from tilewright.learning.timings import Bools, FamilyTimings, Floats, holds_only_winners
 
 _COMMON_SPLIT_SHARE = 0.3
 _DEFAULT_TILE_SIDE = 64
@@ -65,11 +65,13 @@ def legal_candidates(candidates: CandidateSet, shape: Shape, cu_count: int) -> l
 
 def nominal_tile(config: Config) -> tuple[int, int, int]:
     """Return the tile, with a default for m or n where the family has no such axis."""
-    m, n = (
-        config.get_int(axis) if axis in config.axes else _DEFAULT_TILE_SIDE
-        for axis in TILE_AXES[:2]
-    )
+    m, n = (int(config.axes.get(axis, _DEFAULT_TILE_SIDE)) for axis in TILE_AXES[:2])
     return m, n, config.get_int("tile_k")
+
+
+def tile_and_split_table(configs: Sequence[Config]) -> Floats:
+    """Return a row of tile_m, tile_n, tile_k and split for each config."""
+    return np.array([(*nominal_tile(config), config.split_k) for config in configs], float)
 
 
 def has_legal_split(shape: Shape, config: Config) -> bool:
@@ -93,9 +95,7 @@ def legal_mask(shapes: Sequence[Shape], configs: Sequence[Config], max_workgroup
     sweeps go past that limit, so the model cannot judge more.
     """
     m, n, k, batch = np.array(shapes, float).T[:, :, None]
-    tile_m, tile_n, tile_k, split = np.array(
-        [(*nominal_tile(config), config.split_k) for config in configs], float
-    ).T
+    tile_m, tile_n, tile_k, split = tile_and_split_table(configs).T
     workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
     allowed: Bools = (split == 1) | ((k > (split - 1) * tile_k) & (workgroups <= max_workgroups))
     return allowed

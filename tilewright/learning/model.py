@@ -155,14 +155,8 @@ def fit_model(
         sample_weight = 0.02 + efficiency**4
         label = f"Fitting nets to {len(time_us):,} timings of {timings.family}"
         predictor = Ensemble.fit(batch, targets, sample_weight, label)
-    winners = [
-        (
-            instances.problems[instances.problem_index[row]].shape,
-            instances.configs[instances.config_index[row]],
-        )
-        for row in np.flatnonzero(efficiency == 1)
-    ]
-    max_workgroups = workgroup_limit(winners, cu_count)
-    return Model(
-        encoder, predictor, candidate_sets, max_workgroups, instances.problems, len(time_us)
-    )
+    won = efficiency == 1
+    shapes = [instances.problems[index].shape for index in instances.problem_index[won]]
+    winners = [instances.configs[index] for index in instances.config_index[won]]
+    limit = workgroup_limit(zip(shapes, winners, strict=True), cu_count)
+    return Model(encoder, predictor, candidate_sets, limit, instances.problems, len(time_us))

@@ -85,11 +85,9 @@ class FamilyTimings:
 
 def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
     """Return whether the rows are a tuner's output, with only the best config of each problem."""
-    single_config = timed["problem"].is_unique().sum()
-    return (
-        family not in BUILT_IN_FAMILIES
-        and single_config >= _SINGLE_CONFIG_SHARE * timed["problem"].n_unique()
-    )
+    problems = timed["problem"]
+    are_single = problems.is_unique().sum() >= _SINGLE_CONFIG_SHARE * problems.n_unique()
+    return family not in BUILT_IN_FAMILIES and are_single
 
 
 def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:

@@ -51,9 +51,7 @@ class StoredModel:
                 for variant in self.model.candidates:
                     documents.append(distill(self.model, variant, caps).to_json())
                     progress.advance()
-            atomic_write_text(
-                path, json.dumps({**format_header("policies", MODEL_VERSION), "all": documents})
-            )
+            _write_stored(path, "policies", {"all": documents})
         policies = map(VariantPolicy.from_json, _read_stored(path, "policies")["all"])
         return {policy.variant: policy for policy in policies}
 
@@ -65,9 +63,8 @@ class StoredModel:
         problems = [problem for problem in problems if problem.variant in policies]
         kernels = {v: best_kernel_for_ck_rule(model, v) for v in {p.variant for p in problems}}
         cu_count = model.encoder.cu_count
-        ranked = _restrict_to_shipped_kernels(model, policies, caps).rank(
-            problems, 1, caps.max_split_k
-        )
+        restricted = _restrict_to_shipped_kernels(model, policies, caps)
+        ranked = restricted.rank(problems, 1, caps.max_split_k)
         return {
             "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
             "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
@@ -75,6 +72,10 @@ class StoredModel:
                 p: ck_occupancy_rule(kernels[p.variant], p.shape, cu_count) for p in problems
             },
         }
+
+
+def _write_stored(path: Path, kind: str, document: Mapping[str, Any]) -> None:
+    atomic_write_text(path, json.dumps({**format_header(kind, MODEL_VERSION), **document}))
 
 
 def _read_stored(path: Path, kind: str) -> dict[str, Any]:
@@ -100,19 +101,14 @@ def _restrict_to_shipped_kernels(
 
 def train_model(timings: FamilyTimings, target: Target, folder: Path) -> StoredModel | None:
     """Fit and store the family's model. Return None if no kernel of it can be trusted."""
-    candidate_sets = build_candidate_sets(timings)
-    if not candidate_sets:
+    by_variant = build_candidate_sets(timings)
+    if not by_variant:
         return None
     rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
-    kernels: Mapping[str, object] = {
-        v.name: [k.to_json() for k in m] for v, m in candidate_sets.items()
-    }
+    kernels = {v.name: [k.to_json() for k in candidates] for v, candidates in by_variant.items()}
     rows_hash = hashlib.sha256(rows).hexdigest()
     model_id = stable_hash(MODEL_VERSION, timings.family, rows_hash, kernels, target.cu_count)
     path = folder / f"{model_id}.model.json"
     if not path.exists():
-        model = fit_model(timings, candidate_sets, target.cu_count)
-        atomic_write_text(
-            path, json.dumps({**format_header("model", MODEL_VERSION), **model.to_json()})
-        )
+        _write_stored(path, "model", fit_model(timings, by_variant, target.cu_count).to_json())
     return StoredModel(model_id, folder)

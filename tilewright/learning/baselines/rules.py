@@ -94,6 +94,4 @@ def _nearest_shape_rule(winners: Winners) -> PickRule:
     """Return a rule that picks the winner of the training shape that is nearest in log space."""
     configs = list(winners.values())
     logs = np.log(np.array(list(winners), float))
-    return lambda shape: configs[
-        int(((logs - np.log(np.array(shape, float))) ** 2).sum(1).argmin())
-    ]
+    return lambda shape: configs[((logs - np.log(np.array(shape, float))) ** 2).sum(1).argmin()]

@@ -78,14 +78,12 @@ def config_features(config: Config, cu_count: int) -> list[TensileFeature]:
     """Return the features for how a config's tile fits the problem and fills the device."""
     tile_m, tile_n, _ = config.tile
     scales = {"mt0": 1 / tile_m, "mt1": 1 / tile_n, "cus": config.split_k / cu_count}
+    waves_per_simd = _waves_per_workgroup(config) / _SIMDS_PER_CU
     return [
         {"type": "Tile0Granularity", "value": scales["mt0"]},
         {"type": "Tile1Granularity", "value": scales["mt1"]},
         {"type": "CUGranularity", "value": scales},
-        {
-            "type": "WavesPerSIMD",
-            "value": {**scales, "ws": _waves_per_workgroup(config) / _SIMDS_PER_CU},
-        },
+        {"type": "WavesPerSIMD", "value": {**scales, "ws": waves_per_simd}},
     ]
 
 

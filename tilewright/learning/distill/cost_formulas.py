@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
-from tilewright.learning.candidates import nominal_tile
+from tilewright.learning.candidates import tile_and_split_table
 from tilewright.learning.distill.shortlist import ILLEGAL_LOSS
 from tilewright.learning.timings import Bools, Floats
 from tilewright.policy import runtime
@@ -25,10 +25,7 @@ _MAX_WEIGHT = 2**28  # so that no cost overflows
 def cost_terms(shapes: Sequence[Shape], configs: Sequence[Config], cu_count: int) -> Floats:
     """Return candidates x shapes x terms: the values that `runtime.costs` multiplies by weights."""
     m, n, k, batch = np.array([runtime.clamp_sizes(shape) for shape in shapes], float).T
-    tiles_and_splits = np.array(
-        [(*nominal_tile(config), config.split_k) for config in configs], float
-    )
-    tile_m, tile_n, tile_k, split = tiles_and_splits.T[:, :, None]
+    tile_m, tile_n, tile_k, split = tile_and_split_table(configs).T[:, :, None]
     workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
     steps = np.ceil(workgroups / cu_count) * np.ceil(k / (tile_k * split))
     terms = np.broadcast_arrays(1, steps, m * n * batch // 256, (m + n) * k * batch // 4096)
@@ -41,9 +38,8 @@ def fit_formulas(terms: Floats, losses: Floats, best_us: Floats, steps: int) -> 
     sample_weight = allowed * (np.exp(-4 * losses) + 0.01)
     # Normalise each term by its mean over the shapes for which its candidate is nearly the best.
     relative = terms / best_us[:, None]
-    scale = np.einsum("cst,cs->ct", relative, sample_weight) / (
-        sample_weight.sum(axis=1, keepdims=True) + 1e-9
-    )
+    total_weight = sample_weight.sum(axis=1, keepdims=True) + 1e-9
+    scale = np.einsum("cst,cs->ct", relative, sample_weight) / total_weight
     scale[scale == 0] = 1
     scaled = relative / scale[:, None, :]
 
@@ -76,9 +72,8 @@ def _refine_weights(
         probability = np.exp(np.maximum(sharpness * (costs.min(axis=0) - costs), -50))
         probability /= probability.sum(axis=0)
         cost_gradient = sharpness * probability * ((probability * losses).sum(axis=0) - losses)
-        gradient = (cost_gradient[:, None, :] @ terms)[:, 0, :] + 2 * _REGULARISATION * (
-            weights - start
-        )
+        gradient = (cost_gradient[:, None, :] @ terms)[:, 0, :]
+        gradient += 2 * _REGULARISATION * (weights - start)
         mean += 0.2 * (gradient - mean)
         square = square + (gradient**2 - square) / min(step + 1, 50)
         weights -= _LEARNING_RATE * (1 - step / steps) * mean / (np.sqrt(square) + 1e-2)

@@ -63,9 +63,8 @@ class PredictionTable:
         return log_losses(self.time_us)
 
     def subset(self, columns: Indices | list[int]) -> "PredictionTable":
-        return PredictionTable(
-            self.shapes, [self.configs[i] for i in columns], self.time_us[:, columns]
-        )
+        configs = [self.configs[index] for index in columns]
+        return PredictionTable(self.shapes, configs, self.time_us[:, columns])
 
 
 def distill(model: Model, variant: Variant, caps: PolicyCaps = NO_CAPS) -> VariantPolicy:

@@ -1,9 +1,10 @@
 """Scores a family's policies on its audit problems, beside the model and the baselines."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
@@ -56,20 +57,15 @@ class TrainingContext:
         held_out = not any(parse_problem(key).shape.is_audit for key in problems)
         data = TrainingSummary(len(rows), len(problems), sorted(set(rows["version"])), held_out)
         op, family = self.timings.op, self.timings.family
-        policies = self.stored_model.policies()
-        return self.scored(
-            PolicySet(self.stored_model.id, self.target, op, family, data, {}, policies)
-        )
+        model_id, policies = self.stored_model.id, self.stored_model.policies()
+        return self.scored(PolicySet(model_id, self.target, op, family, data, {}, policies))
 
     def scored(self, policy_set: PolicySet) -> PolicySet:
         """Return the same policies, scored again on today's audit problems."""
         picks = policy_set.learned_picks(self.audit) if policy_set.data.audits_held_out else {}
         return replace(
             policy_set,
-            scores={
-                "policy": score_picks(picks, self.audit, self.call_counts),
-                **self._other_scores,
-            },
+            scores={"policy": self._score(picks), **self._other_scores},
             model_id=self.stored_model.id,
             default=self.default,
             findings=tuple(self._findings(picks)),
@@ -87,6 +83,9 @@ class TrainingContext:
             verdict = f"By the model's estimate, the caps cost {slowdown}"
         return replace(capped, findings=(verdict, *capped.findings))
 
+    def _score(self, picks: Picks) -> Score:
+        return score_picks(picks, self.audit, self.call_counts)
+
     @cached_property
     def _other_picks(self) -> dict[str, dict[Problem, Config]]:
         scorable = [p for p, measured in self.audit.items() if len(measured) >= MIN_TIMED_CONFIGS]
@@ -94,10 +93,7 @@ class TrainingContext:
 
     @cached_property
     def _other_scores(self) -> dict[str, Score]:
-        scores = {
-            name: score_picks(p, self.audit, self.call_counts)
-            for name, p in self._other_picks.items()
-        }
+        scores = {name: self._score(picks) for name, picks in self._other_picks.items()}
         vendor = {p: self.vendor_us[p.key] for p in self.audit if p.key in self.vendor_us}
         if vendor:
             scores["vendor"] = score_times(vendor, self.audit, self.call_counts)
@@ -123,11 +119,7 @@ class TrainingContext:
         """Return the slowdown that the model predicts for the capped policies, as a percentage."""
         model = self.stored_model.model
         problems = model.sample_problems(uncapped.policies.keys() & capped.policies)
-        picks = [
-            [policy_set.policies[p.variant].pick(p.shape) for policy_set in (uncapped, capped)]
-            for p in problems
-        ]
-        losses = [
-            math.log(after / before) for before, after in model.predict_lists(problems, picks)
-        ]
-        return f"{math.expm1(sum(losses) / len(losses)):+.1%}"
+        policies = uncapped.policies, capped.policies
+        picks = [[by_variant[p.variant].pick(p.shape) for by_variant in policies] for p in problems]
+        before, after = np.transpose(model.predict_lists(problems, picks))
+        return f"{np.expm1(np.log(after / before).mean()):+.1%}"

@@ -88,10 +88,8 @@ class Ensemble:
         """Train the nets on rows drawn in proportion to `sample_weight`, showing `label`."""
         ensemble = cls(_feature_scales(batch), AxisEncoder.fit(batch.configs), [])
         inputs, kernels = map(np.concatenate, zip(*ensemble._inputs(batch), strict=True))
-        targets32, mean = (
-            targets.astype(np.float32),
-            float(np.average(targets, weights=sample_weight)),
-        )
+        targets32 = targets.astype(np.float32)
+        mean = float(np.average(targets, weights=sample_weight))
         steps = int(np.clip(0.6 * len(targets), _MIN_STEPS, _MAX_STEPS))
         with single_blas_thread(), Progress(label, _NETS) as progress:
             for seed in range(_NETS):
@@ -120,9 +118,8 @@ class Ensemble:
             features, configs = batch.features(rows), batch.config_index[rows]
             scaled = np.empty((len(self.scales), len(configs)), np.float32)
             for row, (name, (mean, deviation, low, high)) in enumerate(self.scales.items()):
-                logs = np.log(features[name]).clip(
-                    low - _CLIP_MARGIN * deviation, high + _CLIP_MARGIN * deviation
-                )
+                margin = _CLIP_MARGIN * deviation
+                logs = np.log(features[name]).clip(low - margin, high + margin)
                 scaled[row] = (logs - mean) / deviation
             yield np.concatenate([scaled.T, axis_columns[configs]], axis=1), kernels[configs]
 

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import ProblemLike, Variant
-from tilewright.learning.candidates import CandidateSet, nominal_tile
+from tilewright.learning.candidates import CandidateSet, tile_and_split_table
 from tilewright.learning.timings import Floats, Indices, InstanceBatch
 
 Features = dict[str, Floats]  # by name; all values are positive, because their logs are taken
@@ -64,15 +64,13 @@ class FeatureEncoder:
     roofline: Roofline
 
     def encode(
-        self, instances: InstanceBatch, candidate_sets: Mapping[Variant, CandidateSet]
+        self, instances: InstanceBatch, candidates: Mapping[Variant, CandidateSet]
     ) -> "FeatureBatch":
         rows = [self._problem_features(problem) for problem in instances.problems]
         problem_features = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
         configs, config_index = _row_major_configs(instances)
-        tiles_and_splits = np.array(
-            [(*nominal_tile(config), config.split_k) for config in configs], float
-        )
-        occupancy = _occupancies(instances, candidate_sets)
+        tiles_and_splits = tile_and_split_table(configs)
+        occupancy = _occupancies(instances, candidates)
         return FeatureBatch(
             self,
             problem_features,
@@ -132,9 +130,8 @@ class FeatureBatch:
 
     def features(self, rows: slice) -> Features:
         """Compute all the features of these rows."""
-        problem = {
-            name: values[self.problem_index[rows]] for name, values in self.problem_features.items()
-        }
+        index = self.problem_index[rows]
+        problem = {name: values[index] for name, values in self.problem_features.items()}
         m, n, k, batch = (problem[name] for name in ("m", "n", "k", "batch"))
         tile_m, tile_n, tile_k, split = self.tiles_and_splits[self.config_index[rows]].T
         cu_count, occupancy = self.encoder.cu_count, self.occupancy[rows]
@@ -146,9 +143,8 @@ class FeatureBatch:
         useful = m * n * k * batch / (workgroups * steps * tile_m * tile_n * tile_k)
         cu_granularity = per_cu / np.ceil(per_cu)
         step_bytes = (tile_m + tile_n) * tile_k * problem["input_bytes"]
-        real_bytes = (
-            (np.minimum(m, tile_m) + np.minimum(n, tile_n)) * tile_k * problem["input_bytes"]
-        )
+        rows_in_tile, columns_in_tile = np.minimum(m, tile_m), np.minimum(n, tile_n)
+        real_bytes = (rows_in_tile + columns_in_tile) * tile_k * problem["input_bytes"]
         roofline_bytes = self.encoder.roofline.bytes_per_us * problem["roofline_us"]
         busiest_steps = np.ceil(per_cu) * cu_count * steps
         return problem | {
@@ -172,8 +168,8 @@ class FeatureBatch:
             "busy_slices": np.ceil(k_steps / steps) / split,
             "even_k": 1.0 + (k % tile_k == 0),
             "split_alignment": np.gcd(split.astype(np.int64), 16).astype(float),
-            "rows_in_tile": np.minimum(m, tile_m),
-            "columns_in_tile": np.minimum(n, tile_n),
+            "rows_in_tile": rows_in_tile,
+            "columns_in_tile": columns_in_tile,
             "step_bytes": step_bytes,
             # The time if each resource were the bottleneck, divided by the roofline time.
             "latency_bound": np.ceil(waves) * steps / problem["roofline_us"],
@@ -194,10 +190,8 @@ def is_column_major(variant: Variant) -> bool:
 
 def _row_major_configs(instances: InstanceBatch) -> tuple[list[Config], Indices]:
     """Return the configs, transposed for column-major problems, and each row's index into them."""
-    column_major = np.array([is_column_major(p.variant) for p in instances.problems])[
-        instances.problem_index
-    ]
-    codes = 2 * instances.config_index + column_major
+    column_major = np.array([is_column_major(p.variant) for p in instances.problems])
+    codes = 2 * instances.config_index + column_major[instances.problem_index]
     used = np.bincount(codes) > 0
     configs = [
         instances.configs[code // 2].transposed() if code % 2 else instances.configs[code // 2]

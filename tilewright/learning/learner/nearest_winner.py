@@ -67,10 +67,7 @@ class NearestWinner:
 
 def _coordinates(batch: FeatureBatch) -> Floats:
     """Return each problem's position: log2 of its sizes, with other variants placed far away."""
-    logs = np.log2(
-        np.column_stack(
-            [batch.problem_features[name] for name in (*_SIZE_FEATURES, *_VARIANT_FEATURES)]
-        )
-    )
+    names = (*_SIZE_FEATURES, *_VARIANT_FEATURES)
+    logs = np.log2(np.column_stack([batch.problem_features[name] for name in names]))
     logs[:, len(_SIZE_FEATURES) :] *= 10
     return logs

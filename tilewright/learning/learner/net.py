@@ -61,10 +61,8 @@ class Net:
         means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
         for step, batch in enumerate(batches):
             rate = _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
-            gradients = self.gradients(batch)
-            for weight, gradient, mean, square in zip(
-                weights, gradients, means, squares, strict=True
-            ):
+            moments = zip(weights, self.gradients(batch), means, squares, strict=True)
+            for weight, gradient, mean, square in moments:
                 # The tiny constants keep idle weights' moments from going subnormal, which is slow.
                 mean += 0.1 * (gradient + 1e-12 - mean)
                 square += 0.01 * (gradient * gradient + 1e-10 - square)
@@ -88,21 +86,16 @@ class Net:
         *values, output = self._activations(batch.inputs, batch.kernels)
         errors = (output[:, 0] - batch.targets).reshape(-1, ROWS_PER_PROBLEM)
         relative = _centred(_centred(errors).clip(-_HUBER_DELTA, _HUBER_DELTA))
-        error_gradient = _RELATIVE_SHARE * relative + (1 - _RELATIVE_SHARE) * errors.clip(
-            -_HUBER_DELTA, _HUBER_DELTA
-        )
-        upstream = error_gradient.reshape(-1, 1)
+        absolute = errors.clip(-_HUBER_DELTA, _HUBER_DELTA)
+        upstream = (_RELATIVE_SHARE * relative + (1 - _RELATIVE_SHARE) * absolute).reshape(-1, 1)
         gradients: list[Floats32] = []
         for layer, inputs in zip(self.layers[::-1], values[::-1], strict=True):
-            gradients.insert(
-                0, np.concatenate([inputs.T @ upstream, upstream.sum(axis=0, keepdims=True)])
-            )
+            gradients.insert(0, np.vstack([inputs.T @ upstream, upstream.sum(axis=0)]))
             if layer is not self.layers[0]:
                 upstream = (upstream @ layer[:-1].T) * (inputs > 0)
         of_embeddings = np.zeros_like(self.embeddings)
-        np.add.at(
-            of_embeddings, batch.kernels, upstream @ self.layers[0][-1 - _EMBEDDING_SIZE : -1].T
-        )
+        embedding_weights = self.layers[0][-1 - _EMBEDDING_SIZE : -1]
+        np.add.at(of_embeddings, batch.kernels, upstream @ embedding_weights.T)
         return [*gradients, of_embeddings]
 
 
