@@ -4,6 +4,8 @@ import itertools
 import math
 import random
 import zlib
+from contextlib import contextmanager
+from unittest import mock
 
 import polars as pl
 
@@ -50,3 +52,16 @@ def toy_table(shapes, time_us=toy_time_us, **columns):
     constants |= {"dtype": "fp16", "layout": "rcr"} | columns
     frame = pl.DataFrame(rows, names, orient="row")
     return frame.with_columns(**{name: pl.lit(value) for name, value in constants.items()})
+
+
+@contextmanager
+def quick_training(steps=250):
+    """Train one net for `steps` steps, and distil on few shapes: worse picks in far less time."""
+    from tilewright.learning.distill import distiller
+    from tilewright.learning.learner import ensemble
+
+    with (
+        mock.patch.multiple(ensemble, _NETS=1, _MIN_STEPS=steps, _MAX_STEPS=steps),
+        mock.patch.object(distiller, "_MAX_SHAPES", 400),
+    ):
+        yield

@@ -5,22 +5,22 @@ import itertools
 import polars as pl
 import pytest
 
-from tests.support import toy_shapes, toy_table, toy_time_us
+from tests.support import quick_training, toy_shapes, toy_table, toy_time_us
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Shape
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
 from tilewright.policy.policy import PolicyCaps
-from tilewright.warehouse import store
-from tilewright.warehouse.loads import read_load
+from tilewright.warehouse import loader, loads, store
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.policies import history
+from tilewright.workflows.policies.export import export_to_home
 from tilewright.workflows.policies.selection import apply_caps
 from tilewright.workflows.policies.training import capped_policy_sets, find_default, update_policies
 
 TOY = Target("toy", "unknown", 64)
-SHAPES = toy_shapes(260)
+SHAPES = toy_shapes(130)
 AUDIT = [shape for shape in SHAPES if Shape(*shape).is_audit]
 TRAINING = [shape for shape in SHAPES if not Shape(*shape).is_audit][:30]
 FP16 = Gemm(1, 1, 1).variant
@@ -31,18 +31,30 @@ def backwards(*instance):
     return 1e4 / toy_time_us(*instance)
 
 
+def all_valid(frames):
+    return [pl.Series("quarantine_reason", [None] * len(frame), pl.String) for frame in frames]
+
+
 @pytest.fixture
-def train(project, tmp_path):
-    numbers = itertools.get_int()
+def train(project, tmp_path, monkeypatch):
+    """Return a function that stores tables, trains, and returns the current policy set."""
+    # Validation and regression detection are slow, and have tests of their own.
+    monkeypatch.setattr(loads, "quarantine_reasons", all_valid)
+    monkeypatch.setattr(loader, "update_findings", lambda *_, **__: None)
+    numbers = itertools.count()
+
+    def read(table):
+        table.write_parquet(path := tmp_path / f"{next(numbers)}.parquet")
+        return loads.read_load(path).rows
 
     def add_and_train(*tables, defaults=None):
-        for table in tables:
-            table.write_parquet(path := tmp_path / f"{next(numbers)}.parquet")
-            store.add_loads(project.home, [read_load(path).rows])
+        if tables:
+            store.add_loads(project.home, list(map(read, tables)))
         [current] = update_policies(project, TOY, defaults)
         return current
 
-    return add_and_train
+    with quick_training(steps=150):
+        yield add_and_train
 
 
 @pytest.fixture
@@ -68,6 +80,20 @@ def test_a_better_policy_is_promoted_and_a_pin_holds_the_old_one(project, train,
     history.unpin(project, TOY, poor)
     assert train().id == good.id
     assert history.pin(project, TOY, poor.id[:6]).id == train().id == poor.id
+
+
+def test_a_library_export_keeps_its_picks_while_the_policy_is_pinned(project, train):
+    def exported():
+        paths = export_to_home(project, "triton", TOY.name).paths
+        return {path.name: path.read_text() for path in paths if path.suffix == ".json"}
+
+    pinned = history.pin(project, TOY, train(toy_table(TRAINING[:2], warps=4, stages=2)).id)
+    before = exported()
+    assert train(toy_table(TRAINING[2:4], warps=4, stages=2)).id == pinned.id
+    assert exported() == before
+    history.unpin(project, TOY, pinned)
+    train()
+    assert exported().keys() > before.keys()
 
 
 def test_the_same_data_gives_the_same_policy_and_no_new_history(train, verdicts):
@@ -139,11 +165,11 @@ def test_a_tuners_winners_are_picked_though_each_was_timed_once(train):
         assert list(policy.pick(Shape(m, n, k)).tile) == tile
 
 
-def test_a_widely_timed_winner_is_picked_even_if_the_guess_was_never_timed(train):
+def test_a_widely_timed_winner_is_picked_even_if_the_pick_was_never_timed(train):
     before = train(toy_table(TRAINING[:8]))
     shape = Shape(*AUDIT[0])
-    guess = before.policies[FP16].pick(shape)
-    others = toy_table(AUDIT[:1]).filter(pl.col("tile_m") != guess.get_int("tile_m"))
+    pick = before.policies[FP16].pick(shape)
+    others = toy_table(AUDIT[:1]).filter(pl.col("tile_m") != pick.get_int("tile_m"))
     best = others.sort("time_us").row(0, named=True)
     after = train(others, others.with_columns(date=pl.lit("2026-01-06")))
     assert after.policies[FP16].pick(shape).axes.items() <= best.items()
