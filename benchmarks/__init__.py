@@ -1,1 +1,1 @@
-"""Measurements of speed, memory and quality. docs/benchmarks.md has their figures."""
+"""Measurements of speed, memory and quality. The manual gives their figures."""

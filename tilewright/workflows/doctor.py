@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.backends import BACKENDS
-from tilewright.gpu_runner.batch_jobs.submitter import BatchSubmitter
+from tilewright.gpu_runner.batch_jobs import BatchSubmitter
 from tilewright.gpu_runner.devices import probe_devices
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker
 from tilewright.gpu_runner.fleet.discovery import (

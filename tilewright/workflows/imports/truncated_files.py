@@ -46,7 +46,7 @@ class FileTail:
         )
 
     def after(self, home: Home, rows: pl.DataFrame) -> Self:
-        """Return this tail with its last row's line, and with any earlier loads that it outdates."""
+        """Return this tail with its last line number, and any earlier loads that it outdates."""
         lines = rows.filter(pl.col("quarantine_reason").is_null())["line"]
         last = rows["line"].sort()[-1]
         # A last row that is quarantined gives no wrong number.

@@ -33,7 +33,7 @@ _STDERR = 2
 # The script names the folder that holds the package, since a bare checkout is not installed.
 # PYTHONPATH would do too, but users' programs would inherit it.
 _START_RUNNER = (
-    f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
+    f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
     "from tilewright.gpu_runner.launcher import main; sys.exit(main(*sys.argv[1:]))"
 )
 

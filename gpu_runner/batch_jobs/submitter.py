@@ -1,1 +1,0 @@
-from tilewright.gpu_runner.batch_jobs import BatchSubmitter as BatchSubmitter
