@@ -124,14 +124,16 @@ def test_undamaged_rows_keep_their_values(write, kind):
     expected = read_with(b"")
     assert len(expected) == 2 and len(read_with(middle)) == 3
     rng, compared = random.Random(kind), 0
-    for _ in range(2 * TRIES):
+    for _ in range(200):  # a suite is refused for most kinds of damage
         # A line break would renumber the rows after it.
         damaged = mangled(middle, rng).replace(b"\n", b"").replace(b"\r", b"")
         with contextlib.suppress(TilewrightError):
             found = read_with(damaged)
             assert {key: found.get(key) for key in expected} == expected, damaged
             compared += 1
-    assert compared >= 2
+        if compared == TRIES:
+            break
+    assert compared == TRIES
 
 
 def test_a_stray_quote_does_not_take_the_next_row_with_it(write):

@@ -1,10 +1,9 @@
-"""Opens a file however it was compressed and encoded."""
+"""Opens a file in any supported compression and encoding, as bytes or as lines of text."""
 
 import bz2
-import codecs
 import gzip
 import io
-import itertools
+import json
 import lzma
 import re
 import unicodedata
@@ -19,41 +18,31 @@ from tilewright.formats import sources
 from tilewright.formats.sources import InputFile
 
 
-def _zstd(file: IO[bytes]) -> Any:
+def _open_zstd(file: IO[bytes]) -> Any:
     # Arrow's reader reports a stream that is cut short. The zstandard package's just ends.
     import pyarrow
 
     return pyarrow.CompressedInputStream(file, "zstd")
 
 
-_UNPACKERS: dict[bytes, Callable[..., Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": _zstd,
-    b"\x50\x2a\x4d\x18": _zstd,  # as pzstd starts a file
+    b"\x28\xb5\x2f\xfd": _open_zstd,
+    b"\x50\x2a\x4d\x18": _open_zstd,  # as pzstd starts a file
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# With every encoding allowed, the µ of a short Windows-1252 table is read as another letter.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252",
+)  # fmt: skip
+_SAMPLE_BYTES = 256 << 20  # the first byte that is not ASCII can come late in a file
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("as_windows_text", _as_windows_text)
-
-
-class _Unpacking(io.RawIOBase):
-    """Stops a compressed stream as soon as it passes the limits."""
+class _LimitedReader(io.RawIOBase):
+    """Reads a compressed stream, and raises as soon as it unpacks to more than the limits."""
 
     def __init__(self, path: InputFile, packed: IO[bytes], stream: IO[bytes]) -> None:
         self._path, self._packed, self._stream, self._count = path, packed, stream, 0
@@ -70,15 +59,16 @@ class _Unpacking(io.RawIOBase):
 
 
 @contextmanager
-def _opened(path: InputFile) -> Iterator[tuple[IO[bytes], Callable[..., Any] | None]]:
-    """The file as it is stored, and what unpacks it. A fault while reading becomes a message."""
+def _open_raw(path: InputFile) -> Iterator[tuple[IO[bytes], Callable[..., Any] | None]]:
+    """Yield the file as stored and its decompressor, if any. Read errors become messages."""
     if isinstance(path, Path) and path.is_fifo():  # opening one waits for a writer
         raise TilewrightError(f"{path} is a pipe. Save what it gives to a file first.")
     try:
         with path.open("rb") as file:
             magic = file.read(8)
             file.seek(0)
-            yield file, next((u for mark, u in _UNPACKERS.items() if magic.startswith(mark)), None)
+            matching = (opener for mark, opener in _DECOMPRESSORS.items() if magic.startswith(mark))
+            yield file, next(matching, None)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or error
         raise TilewrightError(f"Cannot read {path}: {cause}.") from error
@@ -86,13 +76,13 @@ def _opened(path: InputFile) -> Iterator[tuple[IO[bytes], Callable[..., Any] | N
 
 @contextmanager
 def open_bytes(path: InputFile) -> Iterator[IO[bytes]]:
-    """The file's contents, unpacked."""
-    with _opened(path) as (file, unpack):
-        yield io.BufferedReader(_Unpacking(path, file, unpack(file))) if unpack else file
+    """Yield the file's contents, decompressed."""
+    with _open_raw(path) as (file, unpack):
+        yield io.BufferedReader(_LimitedReader(path, file, unpack(file))) if unpack else file
 
 
 def is_compressed(path: InputFile) -> bool:
-    with _opened(path) as (_, unpack):
+    with _open_raw(path) as (_, unpack):
         return unpack is not None
 
 
@@ -106,45 +96,49 @@ def is_parquet(path: InputFile) -> bool:
 
 
 def read_lines(path: InputFile, unicode_only: bool = False) -> Iterator[str]:
-    """The lines of a text file, with their endings."""
+    """Yield the lines of a text file, with their endings.
+
+    `unicode_only` gives up Windows-1252 to need only the standard library, for the bare runner.
+    """
     with open_bytes(path) as file:
-        encoding = _encoding(file.read(512), path)
+        _check_is_text(head := file.read(512), path, unicode_only)
+        encoding = _encoding(head + file.read(_SAMPLE_BYTES), unicode_only)
+    limit = sources.MAX_LINE_LENGTH
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, encoding, "as_windows_text", newline="")
-        for number in itertools.count(1):
-            if not (line := text.readline(sources.MAX_LINE_LENGTH + 1)):
-                return
-            if len(line) > sources.MAX_LINE_LENGTH:
+        text = io.TextIOWrapper(file, encoding, "replace", newline="")
+        for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
+            if len(line) > limit:
                 raise TilewrightError(
-                    f"{path}, line {number} has over {sources.MAX_LINE_LENGTH:,} characters, "
-                    "which is the limit. Write one row on each line."
+                    f"{path}, line {number} has over {limit:,} characters, which is the limit. "
+                    "Write one row on each line."
                 )
-            yield _cleaned(line)
+            yield _clean_line(line)
 
 
-def _cleaned(line: str) -> str:
-    """A line less what terminals, chats and other systems add. A fence becomes a blank line."""
-    # Files that were joined keep their marks, and a log rotated in place starts with zeros.
-    line = line.lstrip("\ufeff\0")
-    if "\x1b" in line:
-        line = _COLOURS.sub("", line)
-    return "\n" if line.startswith("```") else unicodedata.normalize("NFC", line)
+def _encoding(sample: bytes, unicode_only: bool) -> str | None:
+    """Return the encoding's name. chardet names none for text rich in terminal colours."""
+    if unicode_only:
+        return json.detect_encoding(sample)
+    import chardet
+
+    return chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"]
 
 
-def _encoding(head: bytes, path: InputFile) -> str:
+def _check_is_text(head: bytes, path: InputFile, unicode_only: bool) -> None:
     if head.startswith(_SPREADSHEETS):
         raise TilewrightError(f"{path} is a spreadsheet or a zip archive. Save the table as CSV.")
     if is_tar(head):
         raise TilewrightError(f"{path} is a tar archive that cannot be read here. Unpack it first.")
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for encoding, high, low in (
-        ("utf-16-le", head[1::2], head[::2]),
-        ("utf-16-be", head[::2], head[1::2]),
-    ):
-        if high.count(0) > 0.9 * len(high) and low.count(0) < 0.1 * len(low):
-            return encoding
-    if b"\0" in head and re.search(rb"[\x01-\x08]", head):
-        raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
-    return "utf-8"
+    if b"\0" in head:  # UTF-16 has these too, so judge the characters
+        text = io.TextIOWrapper(io.BytesIO(head), _encoding(head, unicode_only), "replace").read()
+        if "\0" in text and re.search("[\x01-\x08]", text):
+            raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
+
+
+def _clean_line(line: str) -> str:
+    """Remove terminal colours and stray marks, and turn a Markdown fence into a blank line."""
+    # Concatenated files keep their byte-order marks, and a log rotated in place starts with zeros.
+    line = line.lstrip("\ufeff\0")
+    if "\x1b" in line:
+        line = _COLOURS.sub("", line)
+    return "\n" if line.startswith("```") else unicodedata.normalize("NFC", line)
