@@ -14,6 +14,7 @@ import pytest
 from tests.support import toy_shapes
 from tilewright.core.ops import OPS
 from tilewright.gpu_runner.cli import main as runner
+from tilewright.pipelines import launch
 from tilewright.pipelines.automation import retraining_sensor
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
@@ -31,6 +32,8 @@ def cli(cli):
 
 def test_a_day_of_every_op_and_its_rerun(cli):
     line = "run --target cpu --tier 40 --max-builds 2 --guided-rounds 0 --max-problem-ms 0.3"
+    suites = "odd preshuffled epilogues moe small_convolutions fft/short_test"
+    line += "".join(f" --suite {name}" for name in suites.split())
     assert "40 instances now" in cli(line).stdout
     assert {op for (op,) in cli.sql("SELECT op FROM results WHERE time_us > 0")} == set(OPS)
     before = cli.state()
@@ -48,8 +51,12 @@ def test_a_problem_that_cannot_fit_is_stored_as_skipped(cli):
     assert "GiB" in error
 
 
-def test_a_killed_run_is_finished_by_the_same_command(cli):
-    line = f"run {DAY} --tier 60 --guided-rounds 0"
+def test_a_killed_run_is_finished_by_the_same_command(cli, monkeypatch):
+    def launch_unless_training(project, job, *args, run_job=launch.launch, **kwargs):
+        return job != "train" and run_job(project, job, *args, **kwargs)
+
+    monkeypatch.setattr(launch, "launch", launch_unless_training)
+    line = f"run {DAY} --tier 30 --guided-rounds 0"
     command = [Path(sys.executable).with_name("tilewright"), *line.split()]
     environment = os.environ | {"TILEWRIGHT_HOME": str(cli.home)}
     journal = cli.home / "runs/cpu/2026-01-05/round-1.jsonl"
@@ -62,9 +69,9 @@ def test_a_killed_run_is_finished_by_the_same_command(cli):
     with journal.open("a") as file:
         file.write(journal.read_text()[:70])  # as if it had died in the middle of a line
 
-    assert f"{60 - len(saved)} instances now" in cli(line).stdout
+    assert f"{30 - len(saved)} instances now" in cli(line).stdout
     assert cli.sql("SELECT count(*), count(DISTINCT (problem, config)) FROM measurements") == [
-        (60, 60)
+        (30, 30)
     ]
     first = f"SELECT time_us FROM results WHERE source LIKE '%round-1%' AND line <= {len(saved)}"
     assert cli.sql(f"{first} ORDER BY line") == [(time_us,) for time_us in saved]

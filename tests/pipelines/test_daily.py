@@ -78,10 +78,14 @@ class Device:
         config = instance.config
         time_us = 100 * toy_time_us(*instance.problem.shape[:3], *config.tile[:2], config.split_k)
         return format_header("results", RESULTS_VERSION) | {
-            **{"date": str(plan.date), "target": "gfx942", "version": self.version},
+            "date": str(plan.date),
+            "target": "gfx942",
+            "version": self.version,
             "measured_at": dt.datetime.now(dt.UTC).isoformat(timespec="milliseconds"),
             **instance.to_json(),
-            **{"status": "ok", "time_us": time_us, "notes": plan.notes.get(instance.problem.key)},
+            "status": "ok",
+            "time_us": time_us,
+            "notes": plan.notes.get(instance.problem.key),
         }
 
 
@@ -237,3 +241,10 @@ def test_a_mistake_in_a_scheduled_runs_options_is_reported_plainly(device):
     config = {"resources": {"request": {"config": {"suites": ["nope"]}}}}
     with pytest.raises(TilewrightError, match="Unknown suite 'nope'"):
         launch(device.project, daily_job.name, config, f"{DATE}|gfx942", ["gfx942"])
+
+
+def test_a_run_with_no_suite_takes_the_built_in_ones_within_the_tiers_limit(device):
+    described = device.run(suites=[], max_problem_ms=0.01).describe()
+    assert {"odd", "llm_prefill"} < set(described["suites"])
+    assert list(described["problems"]) == ["gemm"]
+    assert any("would take over 0.01 ms" in reason for reason in described["left_out"])
