@@ -11,7 +11,7 @@ from functools import cache
 import pytest
 
 import tilewright
-from tests.support import toy_shapes, toy_table
+from tests.support import quick_training, toy_shapes, toy_table
 from tilewright import TilewrightError
 from tilewright.core import installation
 from tilewright.core.log import log
@@ -36,9 +36,10 @@ def home(tmp_path_factory):
     toy_table(SHAPES).write_parquet(folder / "fp16.parquet")
     toy_table(SHAPES[:2], dtype="bf16").write_parquet(folder / "bf16.parquet")
     workspace = tilewright.Workspace(folder / "home")
-    summary = workspace.import_results(folder / "fp16.parquet", str(folder / "bf16.parquet"))
+    summary = workspace.import_results([folder / "fp16.parquet"], str(folder / "bf16.parquet"))
     assert (summary.files, summary.timings, summary.targets) == (2, 8 * 64, ("toy",))
-    assert [policy.tags["dtype"] for policy in workspace.train()] == ["bf16", "fp16"]
+    with quick_training(steps=150):
+        assert [policy.tags["dtype"] for policy in workspace.train()] == ["bf16", "fp16"]
     return workspace
 
 
@@ -61,6 +62,7 @@ def test_the_home_the_json_export_and_the_python_export_pick_alike(home, export,
     stored = home.policy(target="toy", op="gemm", dtype="torch.float16", layout="rcr")
     loaded = tilewright.load_policy(export, dtype="fp16")
     assert (loaded.id, loaded.target, loaded.family, loaded.op) == (stored.id, "toy", "toy", "gemm")
+    assert loaded.dims == ("m", "n", "k", "batch")
     for m, n, k in toy_shapes(30, seed=1):
         top = loaded.top(3, m=m, n=n, k=k)
         assert top[0] == loaded.select(m=m, n=n, k=k) == stored.select(k=k, n=n, m=m)
@@ -70,7 +72,9 @@ def test_the_home_the_json_export_and_the_python_export_pick_alike(home, export,
 
 def test_a_policy_keeps_to_its_caps(home):
     assert home.policy(dtype="fp16").select(m=16, n=16, k=4096)["split_k"] > 1
-    assert home.policy(dtype="fp16", max_split_k=1).select(m=16, n=16, k=4096)["split_k"] == 1
+    with quick_training():
+        capped = home.policy(dtype="fp16", max_split_k=1)
+    assert capped.select(m=16, n=16, k=4096)["split_k"] == 1
 
 
 @pytest.mark.parametrize(

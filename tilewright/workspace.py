@@ -5,7 +5,7 @@ Each method imports what it needs, so that a query or a pick does not wait for D
 
 import datetime as dt
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -69,7 +69,7 @@ class Workspace:
 
     def import_results(
         self,
-        *paths: PathArgument,
+        *paths: PathArgument | Iterable[PathArgument],
         target: str | None = None,
         date: dt.date | str | None = None,
         version: str | None = None,
@@ -88,13 +88,14 @@ class Workspace:
         """
         from tilewright.warehouse.expectations import start_validator
 
-        if not paths:
+        groups = ([path] if isinstance(path, str | os.PathLike) else path for path in paths)
+        if not (names := [str(Path(path).expanduser()) for group in groups for path in group]):
             raise TilewrightError("Give at least one file, folder or archive to import.")
         start_validator()
         from tilewright.workflows.imports.read_files import ImportOptions, preview_import
 
         options = ImportOptions(
-            paths=[str(Path(path).expanduser()) for path in paths],
+            paths=names,
             target=target,
             date=f"{date:%Y-%m-%d}" if isinstance(date, dt.date) else date,
             version=version,

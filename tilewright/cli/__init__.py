@@ -37,6 +37,12 @@ class _Commands(click.Group):
                     self.add_command(value)
         return self.commands.get(cmd_name)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands with their summaries wrapped. click would cut them short."""
+        commands = (self.get_command(ctx, name) for name in _MODULES)
+        with formatter.section("Commands"):
+            formatter.write_dl([(str(c.name), c.get_short_help_str(200)) for c in commands if c])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -30,7 +30,7 @@ class Project:
     def open(cls, home: Home | None = None) -> Self:
         home = home or Home.from_environment()
         if home.root.exists() and not home.root.is_dir():
-            raise TilewrightError(f"{home.root} is a file. Set TILEWRIGHT_HOME to a folder.")
+            raise TilewrightError(f"{home.root} is a file. A home (TILEWRIGHT_HOME) is a folder.")
         path = find_file(home, "tilewright.toml")
         return cls(home, path, path.parent if path else Path.cwd())
 
