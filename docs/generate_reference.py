@@ -52,9 +52,20 @@ def commands() -> Iterator[str]:
         usage = " ".join(context.command.collect_usage_pieces(context))
         yield f"## {name}\n\n```text\n{context.command_path} {usage}\n```"
         yield text.replace("\b\n", "")
-        flags = filter(None, (flag.get_help_record(context) for flag in context.command.params))
-        if rows := [(f"`{spelling}`", meaning) for spelling, meaning in flags]:
+        if rows := list(describe_flags(context)):
             yield table(["Flag", "Meaning"], rows)
+
+
+def describe_flags(context: click.Context) -> Iterator[tuple[str, str]]:
+    """Yield each flag's spelling and help, with its default even where --help leaves that out."""
+    for flag in context.command.params:
+        if isinstance(flag, click.Option) and (record := flag.get_help_record(context)):
+            meaning = flag.help or ""
+            if flag.required:
+                meaning += " [required]"
+            elif type(flag.default) in (str, int, float) and "[default" not in meaning:
+                meaning += f" [default: {flag.default}]"
+            yield f"`{record[0].removesuffix(' RANGE')}`", meaning
 
 
 def settings(model: type[BaseModel] = Settings, heading: str = "Top level") -> Iterator[str]:

@@ -27,10 +27,6 @@ class Release:
     def __init__(self, source, folder):
         self.source, self.folder, self.home = source, folder, folder / "home"
         self.answers = json.loads(gzip.decompress((source / "answers.json.gz").read_bytes()))
-        shutil.copytree(source / "project", folder, dirs_exist_ok=True)
-        with tarfile.open(source / "home.tar.xz") as archive:
-            archive.extraction_filter = lambda member, _: member  # the archive is our own
-            archive.extractall(folder)
 
     def run(self, line, status=0):
         result = invoke(main, line)
@@ -77,11 +73,27 @@ def assert_keeps(found, released, where):
         assert found == released, where
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def release(request, tmp_path, monkeypatch):
+@pytest.fixture(scope="session", params=RELEASES, ids=lambda path: path.name)
+def upgraded(request, tmp_path_factory):
+    """Unpack a release's files and open its home once, since that may rebuild the database."""
+    source, folder = request.param, tmp_path_factory.mktemp("released")
+    shutil.copytree(source / "project", folder, dirs_exist_ok=True)
+    with tarfile.open(source / "home.tar.xz") as archive:
+        archive.extraction_filter = lambda member, _: member  # the archive is our own
+        archive.extractall(folder)
+    release = Release(source, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_HOME", str(release.home))
+        release.sql("SELECT 1")
+    return release
+
+
+@pytest.fixture
+def release(upgraded, tmp_path, monkeypatch):
+    shutil.copytree(upgraded.folder, tmp_path, symlinks=True, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / "home"))
-    return Release(request.param, tmp_path)
+    return Release(upgraded.source, tmp_path)
 
 
 def test_the_views_keep_their_rows_and_types_also_after_a_rebuild(release):

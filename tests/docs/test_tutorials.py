@@ -5,6 +5,7 @@ must exit with 0, or with the status in its comment `# exits with N`. A `text` b
 the last block's output, and a `toml` or `csv` block must be part of a file in examples/.
 """
 
+import gzip
 import os
 import re
 import runpy
@@ -15,8 +16,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from tests.support import quick_training
 from tilewright.cli import main
-from tilewright.learning.learner import ensemble
 
 ROOT = Path(__file__).resolve().parents[2]
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
@@ -46,15 +47,25 @@ def run_command(command, monkeypatch):
     return ""
 
 
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    """Copy the examples, with only 100 rows of the H100 day, and make training short."""
+    examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    day = examples / "h100-daily.jsonl.gz"
+    lines = gzip.decompress(day.read_bytes()).splitlines(keepends=True)
+    kept = [line for line in lines if b'"gemm:fp16:rcr:' in line][:100]
+    day.write_bytes(gzip.compress(b"".join(kept)))
+    # The notebook example finds its data beside the package.
+    monkeypatch.setattr("tilewright.__file__", str(examples.parent / "tilewright" / "__init__.py"))
+    with quick_training(steps=20):
+        yield examples
+
+
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
-def test_the_tutorial_works_as_written(page, tmp_path, monkeypatch, capsys):
+def test_the_tutorial_works_as_written(page, examples, tmp_path, monkeypatch, capsys):
     if "tilewright compile" in page.read_text():
         pytest.importorskip("triton")
-    examples = shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    # No tutorial's output depends on how well the models learn.
-    monkeypatch.setattr(ensemble, "_MIN_STEPS", 20)
-    monkeypatch.setattr(ensemble, "_MAX_STEPS", 20)
     variables, output = {}, ""
     for not_run, language, code in BLOCK.findall(page.read_text()):
         if not_run:
