@@ -60,7 +60,7 @@ def test_an_archive_is_previewed_traced_and_withdrawn(cli):
 
 
 def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, project, monkeypatch):
-    monkeypatch.setattr(staging, "_MOST_ROWS", 10)
+    monkeypatch.setattr(staging, "_MAX_LOAD_ROWS", 10)
     write(cli.folder, {"h100.csv": HEADER + "".join(f"{m},8,8,1\n" for m in range(1, 21)) * 2})
     staging.stage(project.home, "key", [read_load(cli.folder / "h100.csv").rows])
     added = staging.store_staged(project.home, "key")
