@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tilewright.core.dtypes import parse_dtype
-from tilewright.core.errors import TilewrightError
+from tilewright.core.errors import TilewrightError, retry_if_damaged
 from tilewright.core.installation import require_pipeline
 from tilewright.core.instances import Config
 from tilewright.core.log import log
@@ -60,6 +60,7 @@ class Workspace:
     def path(self) -> Path:
         return self._home.root
 
+    @retry_if_damaged
     def sql(self, query: str, *parameters: object) -> "pl.DataFrame":
         """Run one read-only query on the views. Each `?` in it takes the next parameter."""
         from tilewright.warehouse.reading import connect_readonly, run_query_as_frame
@@ -67,6 +68,7 @@ class Workspace:
         with connect_readonly(self._open().home) as connection:
             return run_query_as_frame(connection, query, *parameters)
 
+    @retry_if_damaged
     def import_results(
         self,
         *paths: PathArgument | Iterable[PathArgument],
@@ -118,6 +120,7 @@ class Workspace:
             raise ImportRefusedError(summary)
         return summary
 
+    @retry_if_damaged
     def train(
         self,
         target: str | None = None,
@@ -150,6 +153,7 @@ class Workspace:
             )
         return [Policy(each, variant) for each in policy_sets for variant in each.policies]
 
+    @retry_if_damaged
     def policy(
         self,
         target: str | None = None,
@@ -167,6 +171,7 @@ class Workspace:
             policy_set, variant = find_policy(trained_policy_sets(project, target), filters)
         return Policy(only_policy_set(apply_caps(project, [policy_set], caps), variant), variant)
 
+    @retry_if_damaged
     def export(
         self,
         kind: str,

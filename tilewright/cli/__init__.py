@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from tilewright import __version__
-from tilewright.core.errors import TilewrightError
+from tilewright.core.errors import DamagedSnapshotError, TilewrightError, retry_if_damaged
+from tilewright.core.files import disk_full_error, home_folder
 from tilewright.core.log import log_to_stderr
 
 # Each command, and the module of this package that defines it.
@@ -43,12 +44,25 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(str(c.name), c.get_short_help_str(200)) for c in commands if c])
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the command again if the database was damaged. Any command is safe to repeat."""
+        try:
+            return retry_if_damaged(super().main)(*args, **kwargs)
+        except DamagedSnapshotError as error:
+            raise SystemExit(f"Error: {error}") from error
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except DamagedSnapshotError:
+            raise
         except TilewrightError as error:
             raise click.ClickException(str(error)) from error
-        except OSError as error:
+        except Exception as error:
+            if full := disk_full_error(error, home_folder()):
+                raise click.ClickException(str(full)) from error
+            if not isinstance(error, OSError):
+                raise
             if error.errno == errno.EPIPE:  # the reader, such as `head`, has what it wanted
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 return None

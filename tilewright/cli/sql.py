@@ -6,6 +6,7 @@ import click
 
 from tilewright.cli import options
 from tilewright.cli.output import print_table
+from tilewright.core.errors import retry_if_damaged
 from tilewright.core.log import log
 
 
@@ -23,8 +24,14 @@ def sql(query: str, style: str) -> None:
     from tilewright.warehouse.reading import connect_readonly, run_query
 
     home = Home.from_environment()
-    with connect_readonly(home) as connection:
-        columns, rows = run_query(connection, sys.stdin.read() if query == "-" else query)
+    text = sys.stdin.read() if query == "-" else query
+
+    @retry_if_damaged  # here, since standard input cannot be read twice
+    def run() -> tuple[list[str], list[tuple[object, ...]]]:
+        with connect_readonly(home) as connection:
+            return run_query(connection, text)
+
+    columns, rows = run()
     if not (home.database.exists() or record.list_files(home)):
         log.info(
             f"Nothing is stored in {home.root} yet. Try `tilewright run` or `tilewright import`."

@@ -1,14 +1,21 @@
 """Locates the home, and writes files that survive a kill and that state their format."""
 
+import errno
 import fcntl
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.errors import TilewrightError
+from tilewright.core.errors import DiskFullError, TilewrightError
+
+_NO_SPACE = "No space left on device|Disk quota exceeded|database or disk is full"
+_MIN_FREE_BYTES = 1 << 20
+_MAX_WRITE_S = 86_400
 
 
 def home_folder() -> Path:
@@ -24,15 +31,62 @@ def find_settings_file(home: Path, name: str) -> Path | None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write, and rename it to `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         _fsync(temporary)
         temporary.replace(path)
         _fsync(path.parent)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            temporary.unlink()
+
+
+def remove_abandoned_parts(paths: Iterable[Path]) -> None:
+    """Delete those of `paths` that are temporary files of an `atomic_write` that was killed."""
+    for path in paths:
+        if match := re.fullmatch(r"\..+\.([0-9]{1,9})\.part", path.name):
+            with suppress(OSError):
+                # The age decides when another process has since been given the writer's id.
+                is_old = time.time() - path.stat().st_mtime > _MAX_WRITE_S
+                if is_old or not is_running(int(match[1])):
+                    path.unlink()
+
+
+def is_running(pid: int) -> bool:
+    """Return whether this host has a process with this id."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def disk_full_error(error: BaseException | None, path: Path) -> DiskFullError | None:
+    """Return the error to raise if `error`, or one of its causes, comes from a full disk.
+
+    `path` is what was being written, for errors that do not say. SQLite reports some failed writes
+    only as an I/O error, so then the disk's free space decides.
+    """
+    while error:
+        if isinstance(error, DiskFullError):
+            return error
+        is_io_error = re.search("disk I/O error|unable to open database file", str(error))
+        if re.search(_NO_SPACE, str(error)) or (is_io_error and _is_full(path)):
+            filename = getattr(error, "filename", None) or path
+            return DiskFullError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(filename))
+        error = error.__cause__
+    return None
+
+
+def _is_full(path: Path) -> bool:
+    disk = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
+    return disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES
 
 
 def _fsync(path: Path) -> None:

@@ -11,8 +11,9 @@ from functools import cache
 
 import duckdb
 
-from tilewright.core.errors import TilewrightError
-from tilewright.warehouse import schema
+from tilewright.core.errors import DamagedSnapshotError, TilewrightError
+from tilewright.core.files import disk_full_error
+from tilewright.warehouse import schema, snapshots
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.schema import Connection
 
@@ -86,14 +87,27 @@ def _start_instance() -> Connection:
     )
 
 
+def is_corruption(error: BaseException) -> bool:
+    """Return whether DuckDB found a block of a database that does not match its checksum."""
+    return isinstance(error, duckdb.Error) and "Corrupt database file" in str(error)
+
+
 @contextmanager
 def explain_disk_errors(home: Home) -> Iterator[None]:
-    """Turn `DISK_ERRORS` into a TilewrightError that says how to recover."""
+    """Turn `DISK_ERRORS` into errors that say how to recover, and discard a damaged database."""
     try:
         yield
-    except DISK_ERRORS as error:
+    except duckdb.Error as error:
+        if full := disk_full_error(error, home.database):
+            raise full from error
+        if is_corruption(error) and os.access(home.root, os.W_OK):
+            snapshots.discard_all(home)
+            raise DamagedSnapshotError(
+                f"{home.database} was damaged. Try again: it will be built from the record."
+            ) from error
+        if not isinstance(error, DISK_ERRORS):
+            raise
         raise TilewrightError(
             f"Cannot use the warehouse in {home.root}: {error}\n"
-            "If the disk is full, make room. If a file is damaged, `tilewright rebuild` builds the "
-            "database again from the record."
+            "`tilewright rebuild` builds the database again from the record."
         ) from error

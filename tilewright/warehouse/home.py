@@ -1,6 +1,7 @@
 """Names the files and folders of the home, where Tilewright keeps all its state."""
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -53,3 +54,8 @@ class Home:
 
     def lock(self, name: str) -> Path:
         return self.work / f"{name}.lock"
+
+    def partial_files(self) -> Iterator[Path]:
+        """Yield the temporary files of writes in progress, and of writes that were killed."""
+        for folder in ("", "record/*/", "runs/**/", "models/*/", "exports/**/", "work/**/"):
+            yield from self.root.glob(f"{folder}.*.part")

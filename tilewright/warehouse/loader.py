@@ -17,9 +17,10 @@ import duckdb
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.files import remove_abandoned_parts
 from tilewright.core.log import log
 from tilewright.warehouse import record, schema, snapshots
-from tilewright.warehouse.connections import attach, connect_empty
+from tilewright.warehouse.connections import attach, connect_empty, is_corruption
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.regressions.update import update_findings
 from tilewright.warehouse.schema import Connection
@@ -35,6 +36,25 @@ def warm_up() -> None:
 
 def publish(home: Home, *, from_scratch: bool = False) -> None:
     """Publish a snapshot of the whole record. The caller holds the warehouse's lock."""
+    _remove_leftovers(home)
+    try:
+        _publish(home, from_scratch)
+    except duckdb.Error as error:
+        if from_scratch or not is_corruption(error):
+            raise
+        log.info("The database is damaged. Building it again from the record.")
+        _publish(home, from_scratch=True)
+    record.add_missing_checksums(home)
+
+
+def _remove_leftovers(home: Home) -> None:
+    """Remove what killed writers left, and the loader's database from schema version 1."""
+    for leftover in (*home.record.glob("*/.*.part"), *home.work.glob("loader.duckdb*")):
+        leftover.unlink()
+    remove_abandoned_parts(home.partial_files())
+
+
+def _publish(home: Home, from_scratch: bool) -> None:
     fingerprints = schema.tables_fingerprint(), schema.views_fingerprint()
     with _draft_path(home) as draft:
         base = None if from_scratch else snapshots.start_draft(home, draft)
@@ -87,9 +107,6 @@ def _draft_path(home: Home) -> Iterator[Path]:
     folder = home.work / "draft"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    # Remove what killed writers left, and the loader's database from schema version 1.
-    for leftover in (*home.record.glob("*/.*.part"), *home.work.glob("loader.duckdb*")):
-        leftover.unlink()
     try:
         yield folder / "draft.duckdb"
     finally:

@@ -14,7 +14,13 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.files import file_lock
 from tilewright.core.log import log
 from tilewright.warehouse import record, schema, snapshots
-from tilewright.warehouse.connections import DISK_ERRORS, attach, connect_empty, explain_disk_errors
+from tilewright.warehouse.connections import (
+    DISK_ERRORS,
+    attach,
+    connect_empty,
+    explain_disk_errors,
+    is_corruption,
+)
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.schema import Connection
 
@@ -128,4 +134,6 @@ def _checked_query(connection: Connection, query: str) -> Iterator[None]:
             raise TilewrightError("The warehouse is read-only. Give one SELECT, DESCRIBE or SHOW.")
         yield
     except duckdb.Error as error:
+        if is_corruption(error):
+            raise
         raise TilewrightError(str(error)) from error

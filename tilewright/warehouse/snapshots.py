@@ -43,17 +43,27 @@ def read_info(snapshot: Path) -> SnapshotInfo | None:
     """Return the snapshot's description, if the file is intact and has this release's tables."""
     try:
         document = read_document(snapshot.with_suffix(".json"), "snapshot", SNAPSHOT_INFO_VERSION)
-        info = document["holds"]
-        is_intact = info["seal"] == checksum(snapshot) and not Path(f"{snapshot}.wal").exists()
-    except (OSError, TilewrightError):
+        holds = document["holds"]
+        is_intact = holds["seal"] == checksum(snapshot) and not Path(f"{snapshot}.wal").exists()
+        is_newer = holds["schema_version"] > schema.version()
+        info = None if is_newer else SnapshotInfo(**holds)
+    except (OSError, TilewrightError, KeyError, TypeError):
         return None
-    if info["schema_version"] > schema.version():
+    if info is None:
         raise TilewrightError(
-            f"The warehouse has schema version {info['schema_version']}, and this release knows "
+            f"The warehouse has schema version {holds['schema_version']}, and this release knows "
             f"up to {schema.version()}. Upgrade Tilewright."
         )
-    is_usable = is_intact and info["tables"] == schema.tables_fingerprint()
-    return SnapshotInfo(**info) if is_usable else None
+    return info if is_intact and info.tables == schema.tables_fingerprint() else None
+
+
+def discard_all(home: Home) -> None:
+    """Make every snapshot unusable, so that the next one is built from the record alone.
+
+    The spares go too, since they may be copies of the damaged one.
+    """
+    for description in home.snapshots.glob("*.json"):
+        description.unlink(missing_ok=True)
 
 
 def published_info(home: Home) -> SnapshotInfo | None:

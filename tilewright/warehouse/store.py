@@ -151,10 +151,15 @@ def rebuild(home: Home) -> None:
             "that holds record/, or restore that from a backup."
         )
     with file_lock(home.lock("warehouse")), explain_disk_errors(home):
-        before = snapshots.read_info(home.database.resolve())
-        if before and (lost := before.record_files - len(record.list_files(home))) > 0:
-            log.warning(f"{home.record} lacks {lost:,} of the files that the last snapshot held.")
+        if damage := record.find_damage(home):
+            raise TilewrightError("\n".join([*damage, "The database was left as it is."]))
+        before, names = snapshots.read_info(home.database.resolve()), record.lost_files(home)
+        had = before.record_files if before else 0
+        if lost := max(len(names), had - len(record.list_files(home))):
+            example = f", such as {names[0]}" if names else ""
+            log.warning(f"{home.record} lacks {lost:,} of the files that it had{example}.")
         loader.publish(home, from_scratch=True)
+        record.forget_lost_files(home)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """The checks of `doctor`: this machine, the settings, the fleet and the warehouse."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilewright.core.errors import TilewrightError
+from tilewright.core.errors import TilewrightError, retry_if_damaged
+from tilewright.core.files import remove_abandoned_parts
 from tilewright.gpu_runner.backends import BACKENDS
 from tilewright.gpu_runner.batch_jobs import BatchSubmitter
 from tilewright.gpu_runner.devices import probe_devices
@@ -16,6 +18,7 @@ from tilewright.gpu_runner.fleet.discovery import (
     no_worker_error,
 )
 from tilewright.gpu_runner.fleet.protocol import WorkerInfo, list_workers
+from tilewright.gpu_runner.kernels.sources import cache_folder
 from tilewright.gpu_runner.self_test import (
     ABSENT,
     BROKEN,
@@ -54,7 +57,7 @@ def diagnose() -> Iterator[Diagnostic]:
         path = find_file(home, SETTINGS_NAME)
         yield Diagnostic(SETTINGS_NAME, OK if path else ABSENT, str(path or _NO_FILE))
         yield from diagnostics
-    yield _warehouse(home)
+    yield from _warehouse(home)
 
 
 def _op_weights(home: Home) -> Diagnostic:
@@ -144,14 +147,35 @@ def _worker(worker: WorkerInfo, status: str, state: str) -> Diagnostic:
     return Diagnostic(f"worker {worker.name}", status, "; ".join(filter(None, parts)))
 
 
-def _warehouse(home: Home) -> Diagnostic:
+def _warehouse(home: Home) -> Iterator[Diagnostic]:
+    """Check every file of the record and every block of the database, and remove leftovers."""
+    remove_abandoned_parts(itertools.chain(home.partial_files(), cache_folder().rglob(".*.part")))
+    problems = record.find_damage(home) + [
+        f"{home.record / name} is missing. Restore it from a backup, or run `tilewright rebuild` "
+        "to go on without its rows."
+        for name in record.lost_files(home)
+    ]
     try:
-        with connect_readonly(home) as connection:
-            [(version, rows)] = connection.execute(
-                "SELECT (SELECT max(version) FROM schema_version), count(*) FROM results"
-            ).fetchall()
+        # A damaged database is not built again from a record that is damaged too.
+        description = "" if problems else _scan_database(home)
     except TilewrightError as error:
-        return Diagnostic("warehouse", BROKEN, str(error))
-    if not (home.database.exists() or record.list_files(home)):
-        return Diagnostic("warehouse", ABSENT, f"nothing is stored in {home.root} yet")
-    return Diagnostic("warehouse", OK, f"{home.root}: {rows:,} timings, schema version {version}")
+        problems.append(str(error))
+    if problems:
+        yield from (Diagnostic("warehouse", BROKEN, problem) for problem in problems)
+    elif home.database.exists() or record.list_files(home):
+        yield Diagnostic("warehouse", OK, description)
+    else:
+        yield Diagnostic("warehouse", ABSENT, f"nothing is stored in {home.root} yet")
+
+
+@retry_if_damaged
+def _scan_database(home: Home) -> str:
+    """Read every value, so that DuckDB checks each block's checksum, and describe the database."""
+    with connect_readonly(home) as connection:
+        tables = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'stored'"
+        for (table,) in connection.execute(tables).fetchall():
+            connection.execute(f"SELECT max(hash(COLUMNS(*))) FROM {table}").fetchall()
+        [(version, rows)] = connection.execute(
+            "SELECT (SELECT max(version) FROM schema_version), count(*) FROM results"
+        ).fetchall()
+    return f"{home.root}: {rows:,} timings, schema version {version}"
