@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import atomic_write_text, file_lock
+from tilewright.core.log import log
 from tilewright.report.page import build_tab, render_page
 from tilewright.warehouse import record
 from tilewright.warehouse.reading import connect_readonly
@@ -47,6 +48,18 @@ def refresh_report(project: Project) -> Path:
     """Rewrite the home's report under a lock, so that a slow writer cannot replace a newer page."""
     with file_lock(project.home.lock("report")):
         return write_report(project)
+
+
+def update_report(project: Project, create: bool = False) -> None:
+    """Rewrite the home's report after a change, if it exists or `create` is true.
+
+    A failure is only logged, so that it cannot hide the outcome of the change itself.
+    """
+    try:
+        if create or (project.home.root / REPORT_NAME).exists():
+            refresh_report(project)
+    except Exception as error:
+        log.warning(f"The report is out of date, since it could not be written again. {error}")
 
 
 def _destination(output: Path) -> Path:
