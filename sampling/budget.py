@@ -11,8 +11,6 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
 
-# MERGED: Tiers: how many instances a day times, and how much one problem may cost.
-
 Key = TypeVar("Key")
 
 DEFAULT_OP_WEIGHTS: Mapping[str, float] = {

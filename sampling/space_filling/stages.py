@@ -1,11 +1,15 @@
 """Chooses well-spread rows in three stages: Sobol, Latin-hypercube coverage, then maximin."""
 
+from bisect import bisect_left
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.sampling.space_filling.points import ChosenRows, Indices, PointSet, Strata
 
 _SOBOL_SHARE = 0.25
+# The most axes that Sobol's polynomials serve up to degree 4, 5, ... Each degree needs a bit.
+_MAX_AXES_BY_DEGREE = (7, 13, 19, 37, 53, 101, 161, 337)
 
 
 def spread(points: NDArray[np.float64], budget: int, seed: int) -> Indices:
@@ -39,7 +43,8 @@ def add_sobol_rows(chosen: ChosenRows, count: int, rng: np.random.Generator) -> 
 
     positions = chosen.points.positions
     # Use just enough bits to tell the rows apart. Scrambling SciPy's default 30 is slower.
-    bits = chosen.points.size.bit_length() + 2
+    degree = 4 + bisect_left(_MAX_AXES_BY_DEGREE, len(positions))
+    bits = max(chosen.points.size.bit_length() + 2, degree)
     sequence = qmc.Sobol(len(positions), bits=bits, rng=rng)
     draws = sequence.random_base2((count - 1).bit_length())[:count]
     # Give each level equal odds. Rounding to the nearest value would under-sample the ends of an

@@ -51,6 +51,12 @@ def test_the_units_of_an_axis_play_no_part():
     assert spread(points * [1024, 1, 4] + 8, 9, 0).tolist() == spread(points, 9, 0).tolist()
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("axes", [7, 8, 14, 20, 38, 54])
+def test_a_few_rows_with_many_axes_give_sobol_enough_bits(axes):
+    assert len(spread(np.random.default_rng(0).random((3, axes)), 2, 0)) == 2
+
+
 def test_points_must_be_finite():
     with pytest.raises(ValueError, match="finite"):
         spread(np.array([[0.0], [np.nan], [1.0]]), 2, 0)
