@@ -64,6 +64,8 @@ def other_targets():
         yield row(
             f"gemm:fp16:rcr:{m}x64x64", time_us, date, target="throttled", measured_at=evening
         )
+    for date in DAYS[3:5]:
+        yield row(SLOW, 10.0, date, target="busy", disturbed=date == DAYS[4])
     yield row("gemm:bf16:rcr:8x8x8", None, DAYS[2], target="broken")
 
 
@@ -86,6 +88,9 @@ def project(tmp_path_factory):
         scores = {"policy": Score(7, 2, 14, geomean, 0.8, 0.7), "ck_rule": Score(6, 3, 14, 0.6)}
         add_policy(home, "toy", HOSTILE, verdict, scores)
     add_policy(home, "winners", "toy", "promoted", {"policy": Score(0, 0)})
+    for family, geomean in [("strong", 0.9), ("weak", 0.42)]:
+        scores = {"policy": Score(7, 2, 14, geomean, 0.3, 0.2), "ck_rule": Score(7, 2, 14, 0.52)}
+        add_policy(home, "busy", family, "promoted", scores)
     store.add_suite_weights(home, "toy", HOSTILE, {SLOW: 3.0, "gemm:fp16:rcr:7x7x7": 1.0})
     return Project.open(home)
 

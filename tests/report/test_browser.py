@@ -6,12 +6,17 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.report.made_up import HOSTILE
+from tilewright.report.blocks import Note
 from tilewright.report.page import render_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 TIMEOUT_MS = 180_000  # for a busy machine
 MARKS = ".point, .hm image"  # a dot, a bar or a map
+RUN_NOTES = {
+    "toy": [Note("Overdue.", tone="warn", hidden_until=dt.datetime(2020, 1, 1))],
+    "ffts": [Note("Not due.", tone="warn", hidden_until=dt.datetime(2999, 1, 1))],
+}
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH"),
@@ -23,7 +28,9 @@ expect.set_options(timeout=TIMEOUT_MS)
 @pytest.fixture(scope="module")
 def opened(tabs, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
-    path.write_text(render_page([tabs["toy"], tabs["ffts"]], dt.datetime(2026, 1, 14)), "utf-8")
+    path.write_text(
+        render_page([tabs["toy"], tabs["ffts"]], dt.datetime(2026, 1, 14), RUN_NOTES), "utf-8"
+    )
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         seen = SimpleNamespace(page=browser.new_page(offline=True), errors=[], requests=[])
@@ -49,6 +56,20 @@ def test_every_chart_in_view_is_drawn(page):
     for name in ("regressions", "efficiency", "maps", "roofline", "coverage"):
         charts = page.locator(f"[id='toy/{name}'] .chart:visible").all()
         assert charts and all(chart.locator(MARKS).count() for chart in charts), name
+
+
+def test_no_column_is_out_of_view_at_800_pixels(page):
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 800, "height": 720})
+    overflows = page.locator("#toy .scrolls").evaluate_all(
+        "tables => tables.map(table => table.scrollWidth - table.clientWidth)"
+    )
+    page.set_viewport_size(wide)
+    assert len(overflows) > 5 and max(overflows) == 0
+
+
+def test_a_page_that_nothing_rewrote_shows_that_a_run_is_overdue(page):
+    assert page.locator("main > .note:visible").all_inner_texts() == ["Overdue."]
 
 
 def test_hostile_text_stays_text_in_tables_legends_and_hovers(page):

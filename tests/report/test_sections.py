@@ -7,7 +7,7 @@ from tests.report.made_up import CRASHES, DAYS, HOSTILE, SLOW, SLOW_FROM
 from tilewright.policy.policy_set import Score
 from tilewright.report import cells, charts
 from tilewright.report.blocks import Chart, Columns, Dropdown, Note, Table
-from tilewright.report.page import build_tab
+from tilewright.report.page import build_tab, render_page
 from tilewright.report.sections import roofline
 from tilewright.report.trainings import Training, efficiency_chart
 from tilewright.warehouse.reading import connect_readonly
@@ -45,9 +45,9 @@ def notes(tab, name):
 
 @pytest.fixture
 def on(project):
-    def tab(date):
+    def tab(date, today=None):
         with connect_readonly(project.home) as connection:
-            return build_tab(connection, project.stored_targets()["toy"], date)
+            return build_tab(connection, project.stored_targets()["toy"], date, today)
 
     return tab
 
@@ -57,12 +57,12 @@ def test_a_day_is_counted_and_compared_without_disturbed_or_hot_timings(tabs):
     toy_row, new = table(toy, "changes")
     assert toy_row[:4] == ["toy", HOSTILE, "22", "1"]
     assert abs(float(toy_row[4].rstrip("%"))) < 0.3
-    assert toy_row[5] == "19 instances of 2026-01-13"
+    assert toy_row[5] == "19 instances"
     assert new[0] == HOSTILE and new[5] == "No earlier day"
     assert table(toy, "changes", "Largest changes") == []
     [record] = table(toy, "changes", "New best times")
     assert (record[0], record[2]) == ("gemm:fp16:rcr:70x64x64", "5.00 µs")
-    assert section(toy, "changes").headline.detail == "of 21 problems, 2 new"
+    assert section(toy, "changes").headline.detail == "of 21 problems, 2 new; 1 disturbed"
     assert "busy or throttling" in notes(toy, "changes")
 
 
@@ -79,6 +79,40 @@ def test_an_earlier_day_shows_its_own_changes_and_nothing_later(on):
 
 def test_a_day_with_no_results_names_one_that_has_some(on):
     assert "--date 2026-01-14" in notes(on(dt.date(2026, 3, 1)), "changes")
+
+
+def test_a_day_in_the_future_does_not_head_the_report(on):
+    tab = on(None, today=DAYS[-2])
+    assert (tab.date, tab.last_date) == (DAYS[-2], DAYS[-1])
+    assert "dated in the future, up to 2026-01-14" in render_page([tab], dt.datetime.now(), {})
+
+
+def test_a_day_of_disturbed_timings_is_not_called_free_of_regressions(tabs):
+    timings, regressions = (
+        section(tabs["busy"], name).headline for name in ("changes", "regressions")
+    )
+    assert (timings.tone, regressions.tone, regressions.value) == ("warn", "warn", cells.NONE)
+    assert "all disturbed" in timings.detail and "disturbed" in regressions.detail
+    assert "could have been missed" in notes(tabs["busy"], "regressions")
+    assert section(tabs["toy"], "changes").headline.tone == "plain"
+
+
+def test_the_card_names_a_baseline_that_beats_any_family_s_policy(tabs):
+    card = section(tabs["busy"], "efficiency").headline
+    assert (card.value, card.tone) == ("0.420", "warn")
+    assert card.detail == "weak; a baseline beats it: CK's rule, 0.520"
+    assert section(tabs["toy"], "efficiency").headline.tone == "plain"
+
+
+def test_every_chart_has_axis_titles(tabs):
+    figures = [
+        chart.figure
+        for tab in tabs.values()
+        for part in tab.sections
+        for chart in blocks(tab, part.name, Chart)
+    ]
+    assert len(figures) > 10
+    assert all(f["layout"][axis]["title"]["text"] for f in figures for axis in ("xaxis", "yaxis"))
 
 
 def test_regressions_come_with_their_versions_and_history(tabs):

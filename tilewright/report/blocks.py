@@ -1,5 +1,6 @@
 """Defines the blocks of a page. Every string is plain text, which the template escapes."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -38,6 +39,8 @@ class Note:
     text: str
     command: str = ""  # what to run next
     tone: Tone = "plain"
+    title: str = ""  # a first sentence, in bold
+    hidden_until: dt.datetime | None = None  # in UTC; the browser shows the note from then on
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#56b4e9", RED, "#7a6a00", "#555555")
 
 # The margins are fixed, because Plotly finds them by redrawing and does not always converge.
-MARGIN = {"l": 72, "r": 24, "t": 10, "b": 46}
+MARGIN = {"l": 72, "r": 24, "t": 10, "b": 58}
 
 _MAX_LABEL_LENGTH = 90
 _FONT = '-apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
@@ -40,7 +40,7 @@ def trace(kind: str, name: str, hovers: Sequence[Sequence[object]] = (), **optio
     return {"type": kind, "name": label(clip(name, 40)), **hover, **options}
 
 
-def axis(title: str = "", **options: Any) -> dict[str, Any]:
+def axis(title: str, **options: Any) -> dict[str, Any]:
     return {
         "title": {"text": label(title), "standoff": 8},
         "gridcolor": GRID,
@@ -55,7 +55,8 @@ def date_axis(dates: Sequence[dt.date]) -> dict[str, Any]:
     day = dt.timedelta(days=1)
     first, last = min(*dates, max(dates) - 6 * day), max(dates)
     margin = max(day, (last - first) // 40)
-    return axis(type="date", range=[first - margin, last + margin], showgrid=False, nticks=8)
+    span = [first - margin, last + margin]
+    return axis("Date", type="date", range=span, showgrid=False, nticks=8)
 
 
 def figure(

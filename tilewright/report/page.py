@@ -3,7 +3,7 @@
 import base64
 import datetime as dt
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from tilewright import __version__
 from tilewright.core.targets import Target
-from tilewright.report.blocks import Section
+from tilewright.report.blocks import Note, Section
 from tilewright.report.cells import pluralise
 from tilewright.report.scope import Scope
 from tilewright.report.sections import SECTIONS
@@ -28,24 +28,28 @@ class Tab:
 
     target: Target
     date: dt.date
-    latest: dt.date
+    latest: dt.date  # the last day with results, up to today
+    last_date: dt.date  # the last day with results, which may be in the future
     timings: int  # over all days
     days: int
     sections: Sequence[Section]
 
 
-def build_tab(connection: Connection, target: Target, date: dt.date | None = None) -> Tab:
-    """Build the tab of a target that has results, for `date` or else for its latest day."""
-    scope = Scope(connection, target, date)
-    timings, sections = (
-        int(scope.days["timings"].sum()),
-        [build_section(scope) for build_section in SECTIONS],
-    )
-    return Tab(target, scope.date, scope.latest, timings, len(scope.days), sections)
+def build_tab(
+    connection: Connection,
+    target: Target,
+    date: dt.date | None = None,
+    today: dt.date | None = None,
+) -> Tab:
+    """Build the tab of a target that has results, for `date` or else its latest day up to today."""
+    scope = Scope(connection, target, today or dt.date.today(), date)
+    dates, timings = scope.days["date"], int(scope.days["timings"].sum())
+    sections = [build_section(scope) for build_section in SECTIONS]
+    return Tab(target, scope.date, scope.latest, dates[-1], timings, len(dates), sections)
 
 
-def render_page(tabs: Sequence[Tab], now: dt.datetime) -> str:
-    """Return the page's HTML. `now` is in UTC."""
+def render_page(tabs: Sequence[Tab], now: dt.datetime, runs: Mapping[str, Sequence[Note]]) -> str:
+    """Return the page's HTML. `now` is in UTC, and `runs` has notes on each target's last run."""
     page_script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     scripts = [get_plotlyjs(), page_script] if tabs else [page_script]
     # The page's security policy lets only these scripts run, and lets nothing be fetched.
@@ -53,7 +57,7 @@ def render_page(tabs: Sequence[Tab], now: dt.datetime) -> str:
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
     ]
     return _template().render(
-        tabs=tabs, now=now, release=__version__, scripts=scripts, hashes=hashes
+        tabs=tabs, now=now, runs=runs, release=__version__, scripts=scripts, hashes=hashes
     )
 
 

@@ -14,6 +14,7 @@ from tilewright.warehouse.schema import Connection
 class Scope:
     connection: Connection
     target: Target
+    today: dt.date
     asked_date: dt.date | None = None
 
     def query(self, sql: str, **values: object) -> pl.DataFrame:
@@ -46,8 +47,23 @@ class Scope:
 
     @property
     def latest(self) -> dt.date:
-        latest: dt.date = self.days["date"][-1]
+        """The last day with results. A day in the future counts only if there is no other."""
+        dates = self.days["date"]
+        latest: dt.date = max(dates.filter(dates <= self.today), default=dates[0])
         return latest
+
+    @cached_property
+    def disturbed(self) -> tuple[int, int]:
+        """The number of the day's timings that were disturbed, and the number of all of them."""
+        counts = "SELECT count(*) FILTER (disturbed), count(*) FROM results"
+        return self.query(f"{counts} WHERE target = $target AND date = $date", date=self.date).row(
+            0
+        )
+
+    @property
+    def is_mostly_disturbed(self) -> bool:
+        disturbed, total = self.disturbed
+        return 0 < total <= 2 * disturbed
 
     @cached_property
     def best(self) -> pl.DataFrame:

@@ -21,6 +21,7 @@ METHODS = {
     "vendor": "Vendor library",
     "default": "Your default",
 }
+_NOT_BASELINES = ("policy", "model", "vendor")
 _COLOURS = dict(zip(METHODS, (*charts.PALETTE, charts.INK), strict=True))
 
 
@@ -30,6 +31,23 @@ class Training(NamedTuple):
     reason: str
     rows: int
     scores: Mapping[str, Score]
+    policy_id: str = ""
+
+    @property
+    def best_baseline(self) -> tuple[str, float] | None:
+        """The name and score of the baseline that scored highest."""
+        for name, score in self.ranked:
+            if score.geomean and name not in _NOT_BASELINES:
+                return METHODS.get(name, name), score.geomean
+        return None
+
+    @property
+    def shortfall(self) -> float:
+        """How far the policy scored below the best baseline, or 0 if not visibly."""
+        geomean, baseline = self.scores["policy"].geomean, self.best_baseline
+        return (
+            baseline[1] - geomean if geomean and baseline and baseline[1] > geomean + 0.001 else 0
+        )
 
     @property
     def ranked(self) -> list[tuple[str, Score]]:
@@ -46,8 +64,8 @@ def _first_chart(training: Training) -> Chart:
         orientation="h",
         marker={"color": [charts.BLUE if name == "policy" else charts.GREY for name in scores]},
     )
-    y = charts.axis(autorange="reversed", showgrid=False, ticksuffix=" ")
-    figure = charts.figure([bars], charts.axis("Efficiency"), y, margin=charts.MARGIN | {"l": 130})
+    y = charts.axis("Picked by", autorange="reversed", showgrid=False, ticksuffix=" ")
+    figure = charts.figure([bars], charts.axis("Efficiency"), y, margin=charts.MARGIN | {"l": 160})
     return Chart("The first training", figure, "Later trainings will be plotted over time.")
 
 

@@ -36,7 +36,7 @@ def write_report(
     # The page opens on the first tab.
     tabs.sort(key=lambda tab: (tab.latest, tab.timings), reverse=True)
     try:
-        atomic_write_text(path, render_page(tabs, record.utc_now()))
+        atomic_write_text(path, render_page(tabs, record.utc_now(), {}))
     except OSError as error:
         raise TilewrightError(
             f"Cannot write {path}: {error.strerror}. Give another place with -o."

@@ -1,12 +1,11 @@
 """The section that compares one day's results with earlier days'."""
 
-import datetime as dt
 from typing import Any
 
 import polars as pl
 
 from tilewright.report import cells
-from tilewright.report.blocks import Block, Cell, Columns, Headline, Note, Section, Table
+from tilewright.report.blocks import Block, Cell, Columns, Headline, Note, Section, Table, Tone
 from tilewright.report.cells import (
     code,
     config_text,
@@ -25,7 +24,7 @@ _NOTABLE_RATIO = 1.03  # a smaller ratio of times is mostly noise
 
 
 def section(scope: Scope) -> Section:
-    title = "What changed today" if scope.date == dt.date.today() else "What changed"
+    title = "What changed today" if scope.date == scope.today else "What changed"
     intro = f"Compares the results of {scope.date} with each family's previous day of results."
     if scope.date not in scope.days["date"]:
         earlier = scope.days.filter(pl.col("date") < scope.date)["date"]
@@ -43,7 +42,10 @@ def section(scope: Scope) -> Section:
     blocks.append(Columns([_largest_changes(day.repeats), _new_best_times(day.problems)]))
     new = day.problems.group_by("problem").agg(pl.col("is_new").all())["is_new"]
     detail = f"of {pluralise(len(new), 'problem')}, {int(new.sum()):,} new"
-    headline = Headline("Timings this day", f"{int(day.families['timings'].sum()):,}", detail)
+    if disturbed := scope.disturbed[0]:
+        detail += f"; {'all' if disturbed == scope.disturbed[1] else f'{disturbed:,}'} disturbed"
+    tone: Tone = "warn" if scope.is_mostly_disturbed else "plain"
+    headline = Headline("Timings this day", f"{int(day.families['timings'].sum()):,}", detail, tone)
     return Section("changes", title, intro, blocks, headline)
 
 
@@ -69,6 +71,10 @@ def _new_policies(scope: Scope) -> list[Note]:
         SELECT DISTINCT family FROM heuristic_history
         WHERE target = $target AND verdict IN ('promoted', 'extended')
             AND trained_at::DATE BETWEEN $date AND $last
+            AND (family, policy_id) IN (
+                SELECT (family, policy_id) FROM heuristic_history
+                WHERE target = $target AND is_current
+            )
         ORDER BY family
         """,
         date=scope.date,
@@ -120,7 +126,7 @@ def _compared_on(repeats: int | None, earlier_date: object) -> Cell:
     if earlier_date is None:
         return text("No earlier day")
     return text(
-        f"{pluralise(repeats, 'instance') if repeats else 'Nothing shared'} of {earlier_date}"
+        pluralise(repeats, "instance") if repeats else "Nothing shared", f"of {earlier_date}"
     )
 
 

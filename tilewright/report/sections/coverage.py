@@ -81,7 +81,7 @@ def _activity(days: pl.DataFrame) -> Chart:
     caption = ""
     if len(shown) < len(days):
         caption = f"The last {len(shown)} of {len(days):,} days with results are shown."
-    figure = charts.figure(bars, charts.date_axis(dates), charts.axis(), barmode="stack")
+    figure = charts.figure(bars, charts.date_axis(dates), charts.axis("Rows"), barmode="stack")
     return Chart("Rows each day", figure, caption)
 
 

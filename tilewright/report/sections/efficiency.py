@@ -15,7 +15,6 @@ from tilewright.report.cells import clip, code, number, pluralise, text
 from tilewright.report.scope import Scope
 from tilewright.report.trainings import METHODS, Training, efficiency_chart
 
-_NOT_BASELINES = ("policy", "model", "vendor")
 _INTRO = (
     "Efficiency is a problem's best measured time divided by the time of the picked config, so 1 "
     "means that no timed config was faster. It is scored on audit problems, which are never "
@@ -39,14 +38,15 @@ def _histories(scope: Scope) -> dict[str, list[Training]]:
     """Return each family's trainings that were not rejected, the families with most data first."""
     rows = scope.query(
         """
-        SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR
+        SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR, policy_id
         FROM heuristic_history WHERE target = $target AND verdict <> 'rejected' ORDER BY 2, 1
         """
     )
     histories: dict[str, list[Training]] = {}
-    for family, at, verdict, reason, count, document in rows.iter_rows():
+    for family, at, verdict, reason, count, document, policy_id in rows.iter_rows():
         scores = {name: Score(**score) for name, score in json.loads(document).items()}
-        histories.setdefault(family, []).append(Training(at, verdict, reason, count, scores))
+        training = Training(at, verdict, reason, count, scores, policy_id)
+        histories.setdefault(family, []).append(training)
     return dict(sorted(histories.items(), key=lambda item: -item[1][-1].rows))
 
 
@@ -63,31 +63,30 @@ def _without_policy(scope: Scope, trained: Set[str]) -> list[Note]:
 
 
 def _headline(histories: Mapping[str, Sequence[Training]]) -> Headline:
-    for family, history in histories.items():
-        if (score := history[-1].scores["policy"]).geomean:
-            detail = f"{clip(family, 40)}, on {pluralise(score.scored, 'problem')}"
-            return Headline("Policy efficiency", f"{score.geomean:.3f}", detail)
-    return Headline("Policy efficiency", cells.NONE, "not scored" if histories else "no policy")
+    """Show the family that a baseline beats by most, or else the scored one with most data."""
+    label = "Policy efficiency"
+    current = {family: history[-1] for family, history in histories.items()}
+    for family, last in sorted(current.items(), key=lambda item: -item[1].shortfall):
+        if not (score := last.scores["policy"]).geomean:
+            continue
+        value, name = f"{score.geomean:.3f}", clip(family, 40)
+        if last.shortfall and (baseline := last.best_baseline):
+            detail = f"{name}; a baseline beats it: {baseline[0]}, {baseline[1]:.3f}"
+            return Headline(label, value, detail, "warn")
+        return Headline(label, value, f"{name}, on {pluralise(score.scored, 'problem')}")
+    return Headline(label, cells.NONE, "not scored" if histories else "no policy")
 
 
 def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table:
     rows = []
     for family, history in histories.items():
         last = history[-1]
-        policy_score = last.scores["policy"]
-        baselines = {
-            METHODS.get(name, name): score.geomean
-            for name, score in last.scores.items()
-            if score.geomean and name not in _NOT_BASELINES
-        }
-        best_baseline = max(baselines, key=baselines.__getitem__, default=None)
-        geomean = policy_score.geomean
-        is_beaten = bool(geomean and max(baselines.values(), default=0) > geomean + 0.001)
+        policy_score, baseline = last.scores["policy"], last.best_baseline
         rows.append(
             [
-                code(family),
-                number(geomean, ".3f", "warn" if is_beaten else "plain"),
-                text(best_baseline and f"{baselines[best_baseline]:.3f}, {best_baseline}"),
+                code(family, last.policy_id),
+                number(policy_score.geomean, ".3f", "warn" if last.shortfall else "plain"),
+                text(baseline and f"{baseline[1]:.3f}, {baseline[0]}"),
                 _scored_on(scope, family, policy_score),
                 number(last.rows),
                 cells.badge(last.verdict, detail=f"{last.at:%Y-%m-%d}: {last.reason}"),

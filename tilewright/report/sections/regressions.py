@@ -84,16 +84,28 @@ def _headline(scope: Scope, open_findings: pl.DataFrame, suspects: int) -> Headl
             f"the newest began {max(open_findings['date'])}",
             "bad",
         )
+    if scope.is_mostly_disturbed:
+        return Headline(label, NONE, f"not checked: {_disturbed_timings(scope)}", "warn")
+    if not scope.disturbed[1]:
+        return Headline(label, NONE, "not checked: this day has no timings", "warn")
     if len(scope.days) == 1 and not suspects:
         return Headline(label, NONE, "no history to judge by yet")
     tone: Tone = "warn" if suspects else "good"
     return Headline(label, "0", f"{pluralise(suspects, 'suspect')} waiting", tone)
 
 
+def _disturbed_timings(scope: Scope) -> str:
+    disturbed, total = scope.disturbed
+    return f"{'all' if disturbed == total else 'most'} of this day's timings were disturbed"
+
+
 def _summary_note(scope: Scope, found: pl.DataFrame, suspects: int) -> list[Note]:
     if "open" in found["status"]:
         advice = "A finding stays open until it recovers. To accept one as the new baseline, run:"
         return [Note(advice, "tilewright regressions accept ID")]
+    if scope.is_mostly_disturbed:
+        reason = f"A regression could have been missed, since {_disturbed_timings(scope)}."
+        return [Note(f"{reason} Time the day again when the device is idle.", tone="warn")]
     if len(found):
         return [Note("No regression is open. These were accepted, or have recovered.", tone="good")]
     if suspects:
@@ -192,11 +204,11 @@ def _history_figure(
         marker={"color": [charts.RED if began <= day < end else charts.BLUE for day in dates]},
     )
     onset = {"type": "line", "x0": began, "x1": began, "yref": "paper", "y0": 0, "y1": 1}
-    y = charts.axis("Against the baseline", tickformat="+.1~%", zerolinecolor=charts.GREY)
+    y = charts.axis("Time against the baseline", tickformat="+.1~%", zerolinecolor=charts.GREY)
     return charts.figure(
         [line],
         charts.date_axis([*dates, began]),
         y | {"zeroline": True},
         shapes=[onset | {"line": {"color": charts.RED, "width": 1, "dash": "dot"}}],
-        height=240,
+        height=270,
     )

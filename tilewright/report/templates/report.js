@@ -46,5 +46,9 @@ if (days > 1) {
   written.append(`, ${days} days ago`);
 }
 
+for (const note of document.querySelectorAll("[data-until]")) {
+  note.hidden = Date.now() < Date.parse(note.dataset.until);
+}
+
 addEventListener("hashchange", showTarget);
 showTarget();
