@@ -14,7 +14,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 TIMEOUT_MS = 180_000  # for a busy machine
 MARKS = ".point, .hm image"  # a dot, a bar or a map
 RUN_NOTES = {
-    "toy": [Note("Overdue.", tone="warn", hidden_until=dt.datetime(2020, 1, 1))],
+    "toy": [Note("Overdue.", tone="warn", hidden_until=dt.datetime(2026, 1, 15))],
     "ffts": [Note("Not due.", tone="warn", hidden_until=dt.datetime(2999, 1, 1))],
 }
 

@@ -31,7 +31,7 @@ def written(result):
 
 
 def test_the_asset_writes_every_target_into_the_home_newest_first(project, tabs, monkeypatch):
-    monkeypatch.setattr("tilewright.workflows.report.build_tab", lambda _, t, date: tabs[t.name])
+    monkeypatch.setattr("tilewright.workflows.report.build_tab", lambda _, t, *dates: tabs[t.name])
     result = dg.materialize(
         [report], resources={"place": ProjectResource(home=str(project.home.root))}
     )

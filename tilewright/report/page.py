@@ -48,8 +48,14 @@ def build_tab(
     return Tab(target, scope.date, scope.latest, dates[-1], timings, len(dates), sections)
 
 
-def render_page(tabs: Sequence[Tab], now: dt.datetime, runs: Mapping[str, Sequence[Note]]) -> str:
-    """Return the page's HTML. `now` is in UTC, and `runs` has notes on each target's last run."""
+def render_page(
+    tabs: Sequence[Tab], now: dt.datetime, runs: Mapping[str, Sequence[Note]], error: str = ""
+) -> str:
+    """Return the page's HTML.
+
+    `now` is in UTC, `runs` has notes on each target's last runs, and `error` says why there are no
+    tabs.
+    """
     page_script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     scripts = [get_plotlyjs(), page_script] if tabs else [page_script]
     # The page's security policy lets only these scripts run, and lets nothing be fetched.
@@ -57,7 +63,13 @@ def render_page(tabs: Sequence[Tab], now: dt.datetime, runs: Mapping[str, Sequen
         base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts
     ]
     return _template().render(
-        tabs=tabs, now=now, runs=runs, release=__version__, scripts=scripts, hashes=hashes
+        tabs=tabs,
+        now=now,
+        runs=runs,
+        error=error,
+        release=__version__,
+        scripts=scripts,
+        hashes=hashes,
     )
 
 
