@@ -27,14 +27,17 @@ CREATE TABLE load_summaries (
     layout VARCHAR,
     version VARCHAR,
     release_key UBIGINT,
-    is_valid BOOLEAN,  -- not quarantined
+    branch VARCHAR,
+    is_valid BOOLEAN,  -- part of the main history: neither quarantined nor on a branch
     row_count BIGINT,
     timings BIGINT,
+    quarantined BIGINT,
     last_line BIGINT,
     last_timed_at TIMESTAMP
 );
 
--- One row per instance, version and status, and for timings also per method and `disturbed`.
+-- One row per instance, version and status of the main history, and for timings also per method
+-- and `disturbed`.
 CREATE TABLE instance_summaries (
     instance_key UBIGINT,
     release_key UBIGINT,

@@ -6,7 +6,7 @@ WITH described AS (
         to_json([
             target, CASE WHEN NOT date_assumed THEN date::VARCHAR END, epoch_us(measured_at)::VARCHAR,
             version, host, family, problem, config, status, printf('%.6e', time_us), raw
-        ]) AS contents
+        ])::VARCHAR || coalesce(branch || ' ', '') AS contents  -- a branch has its own copy of a row
     FROM incoming
 ),
 identified AS (

@@ -1,7 +1,7 @@
 -- Returns one row per measurement of one device that counts for a series. points.py groups them.
 WITH usable AS NOT MATERIALIZED (
     FROM measurements
-    WHERE target = $target AND device IS NOT DISTINCT FROM $device
+    WHERE target = $target AND device IS NOT DISTINCT FROM $device AND branch IS NULL
         AND quarantine_reason IS NULL AND NOT date_assumed AND disturbed IS NOT TRUE
         AND status <> 'skipped'  -- a skip reflects the free memory, not the kernel
 ),

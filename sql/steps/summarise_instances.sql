@@ -11,7 +11,7 @@ SELECT
     len(samples_us) AS samples,
     date
 FROM batch
-WHERE quarantine_reason IS NULL;
+WHERE quarantine_reason IS NULL AND branch IS NULL;
 
 -- This is the only scan of the whole history, and it reads only the keys.
 CREATE OR REPLACE TEMP TABLE seen AS

@@ -4,10 +4,11 @@ SELECT *, release_key(target, family, dtype, layout, version) AS release_key
 FROM (
     SELECT
         load_id, loaded_at, source, date, target, arch, cu_count, device, method,
-        family, dtype, layout, version,
-        quarantine_reason IS NULL AS is_valid,
+        family, dtype, layout, version, branch,
+        quarantine_reason IS NULL AND branch IS NULL AS is_valid,
         count(*) AS row_count,
         count(*) FILTER (status = 'ok' AND quarantine_reason IS NULL) AS timings,
+        count(quarantine_reason) AS quarantined,
         max(line) AS last_line,
         max(coalesce(measured_at, date)) AS last_timed_at
     FROM added

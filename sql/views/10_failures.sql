@@ -5,7 +5,7 @@ SELECT
     config, tile_m, tile_n, tile_k, split_k,
     status, error, driver, compiler, notes, source, line, load_id
 FROM measurements
-WHERE status <> 'ok' AND quarantine_reason IS NULL;
+WHERE status <> 'ok' AND quarantine_reason IS NULL AND branch IS NULL;
 
 COMMENT ON VIEW failures IS
 'One row per attempt that gave no timing: crashed, timed_out, wrong, unsupported or skipped.';

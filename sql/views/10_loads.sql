@@ -2,9 +2,10 @@ CREATE OR REPLACE VIEW loads AS
 SELECT
     load_id, loaded_at, source, target, date,
     sum(timings)::BIGINT AS timings,
-    sum(CASE WHEN is_valid THEN row_count - timings ELSE 0 END)::BIGINT AS failures,
-    sum(CASE WHEN is_valid THEN 0 ELSE row_count END)::BIGINT AS quarantined
+    sum(row_count - timings - quarantined)::BIGINT AS failures,
+    sum(quarantined)::BIGINT AS quarantined,
+    branch
 FROM load_summaries
-GROUP BY load_id, loaded_at, source, target, date;
+GROUP BY load_id, loaded_at, source, target, date, branch;
 
 COMMENT ON VIEW loads IS 'One row per load (a round or an imported file), target and date.';

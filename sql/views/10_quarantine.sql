@@ -2,7 +2,7 @@ CREATE OR REPLACE VIEW quarantine AS
 SELECT
     quarantine_reason AS reason, source, line, raw,
     date, target, version, op, family, dtype, layout, m, n, k, batch, problem, config,
-    status, time_us, load_id
+    status, time_us, load_id, branch
 FROM measurements
 WHERE quarantine_reason IS NOT NULL;
 

@@ -9,6 +9,7 @@ SELECT
     samples_us, method, disturbed IS TRUE AS disturbed, rel_error,
     driver, compiler, notes, date_assumed, source, line, load_id
 FROM measurements
-WHERE status = 'ok' AND quarantine_reason IS NULL;  -- a fast wrong answer must never win
+WHERE status = 'ok'  -- a fast wrong answer must never win
+    AND quarantine_reason IS NULL AND branch IS NULL;
 
-COMMENT ON VIEW results IS 'One row per valid timing of an instance.';
+COMMENT ON VIEW results IS 'One row per valid timing of an instance, in the main history.';

@@ -7,7 +7,8 @@ SELECT
     (subject ->> 'date')::DATE AS date,
     (subject ->> 'timings')::BIGINT AS timings,
     (subject ->> 'failures')::BIGINT AS failures,
-    (subject ->> 'quarantined')::BIGINT AS quarantined
+    (subject ->> 'quarantined')::BIGINT AS quarantined,
+    subject ->> 'branch' AS branch
 FROM decisions
 WHERE kind = 'withdrawn';
 

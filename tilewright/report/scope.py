@@ -30,7 +30,7 @@ class Scope:
             """
             SELECT date, sum(timings)::BIGINT AS timings, sum(failures)::BIGINT AS failures,
                 sum(quarantined)::BIGINT AS quarantined
-            FROM loads WHERE target = $target GROUP BY date
+            FROM loads WHERE target = $target AND branch IS NULL GROUP BY date
             HAVING sum(timings + failures) > 0 ORDER BY date
             """
         )

@@ -8,6 +8,13 @@ from typing import Self
 
 from tilewright.core.files import home_folder
 
+MAIN_BRANCH = "main"
+
+
+def branch_or_none(name: str | None) -> str | None:
+    """Return a `--branch` value as it is stored: None for the main history."""
+    return None if name in (None, "", MAIN_BRANCH) else name
+
 
 @dataclass(frozen=True)
 class Home:

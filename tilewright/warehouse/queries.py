@@ -30,8 +30,10 @@ def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
     query = f"""
         SELECT target, greatest(loaded_at, withdrawn_at) AS changed_at
         FROM (SELECT target, max(loaded_at) AS loaded_at {_FROM_VALID} GROUP BY 1)
-        LEFT JOIN (SELECT target, max(withdrawn_at) AS withdrawn_at FROM withdrawals GROUP BY 1)
-        USING (target)
+        LEFT JOIN (
+            SELECT target, max(withdrawn_at) AS withdrawn_at FROM withdrawals
+            WHERE branch IS NULL GROUP BY 1
+        ) USING (target)
         LEFT JOIN (SELECT target, max(trained_at) AS trained_at FROM policies GROUP BY 1)
         USING (target)
         WHERE trained_at IS NULL OR trained_at < changed_at
@@ -102,14 +104,16 @@ def wrong_instances_by_family(
     return dict(connection.execute(query, [target]).fetchall())
 
 
-def day_outcomes(connection: Connection, target: str, date: dt.date) -> pl.DataFrame:
+def day_outcomes(
+    connection: Connection, target: str, date: dt.date, branch: str | None = None
+) -> pl.DataFrame:
     """Return every row of a partition. Quarantined ones count too, so they are not timed again."""
     query = """
         SELECT problem, family, config, version, error,
             CASE WHEN quarantine_reason IS NULL THEN status ELSE 'quarantined' END AS status
-        FROM measurements WHERE target = ? AND date = ?
+        FROM measurements WHERE target = ? AND date = ? AND branch IS NOT DISTINCT FROM ?
     """
-    return fetch_frame(connection, query, target, date)
+    return fetch_frame(connection, query, target, date, branch)
 
 
 def current_policies(connection: Connection, target: str) -> dict[str, str]:
@@ -157,7 +161,7 @@ def call_counts(connection: Connection, target: str) -> dict[str, float]:
 
 
 def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[str, int]:
-    """Return how many rows of a partition came from each file."""
+    """Return how many rows of a partition came from each file, on any branch."""
     query = (
         "SELECT source, sum(row_count) FROM load_summaries WHERE target = ? AND date = ? GROUP BY 1"
     )

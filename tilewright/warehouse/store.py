@@ -19,7 +19,7 @@ from tilewright.warehouse.schema import Connection
 # The columns that sql/steps/find_new_rows.sql reads.
 _IDENTIFYING_COLUMNS = (
     "load_id", "line", "target", "date", "date_assumed", "measured_at", "version", "host",
-    "family", "problem", "config", "status", "time_us", "raw",
+    "family", "problem", "config", "status", "time_us", "raw", "branch",
 )  # fmt: skip
 
 
@@ -50,8 +50,10 @@ def _new_rows(connection: Connection, loads: Iterable[pl.DataFrame]) -> Iterator
     for batch in record.in_batches(_with_load_ids(loads)):
         dates = batch.filter(~pl.col("date_assumed"))["date"].drop_nulls()
         bounds = {"first": dates.min(), "last": dates.max(), "has_undated": len(dates) < len(batch)}
-        incoming = batch.select(_IDENTIFYING_COLUMNS).with_row_index("position")
-        connection.register("incoming", incoming)
+        incoming = (
+            batch if "branch" in batch else batch.with_columns(branch=pl.lit(None, pl.String))
+        )
+        connection.register("incoming", incoming[_IDENTIFYING_COLUMNS].with_row_index("position"))
         new = connection.sql(schema.step_sql("find_new_rows"), params=bounds).pl()
         connection.register("incoming", new)
         connection.execute("INSERT INTO earlier_batches SELECT row_id FROM incoming")
@@ -78,12 +80,12 @@ def _count_by_load(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:
         "failures": is_valid & ~is_timed,
         "quarantined": ~is_valid,
     }
-    counts = [pl.DataFrame(schema=keys | dict.fromkeys(kinds, pl.Int64))]
+    counts = [pl.DataFrame(schema=keys | dict.fromkeys(kinds, pl.Int64) | {"branch": pl.String})]
     counts += [
-        rows.group_by(*keys).agg(**{name: kind.sum() for name, kind in kinds.items()})
+        rows.group_by(*keys, "^branch$").agg(**{name: kind.sum() for name, kind in kinds.items()})
         for rows in batches
     ]
-    return pl.concat(counts, how="vertical_relaxed").sort("load_id", "target", "date")
+    return pl.concat(counts, how="diagonal_relaxed").sort("load_id", "target", "date")
 
 
 def withdraw(home: Home, load_ids: Iterable[str], reason: str = "") -> pl.DataFrame:

@@ -99,7 +99,7 @@ def _quarantine(scope: Scope) -> Table:
         SELECT count(*) AS rows, count(*) OVER () AS reasons,
             sum(count(*)) OVER ()::BIGINT AS total,
             unnest(arg_max({{'reason': reason, 'source': source, 'line': line}}, (load_id, -line)))
-        FROM quarantine WHERE coalesce(target, $target) = $target
+        FROM quarantine WHERE coalesce(target, $target) = $target AND branch IS NULL
         GROUP BY regexp_replace(left(reason, 200), {_ANY_NUMBER})
         ORDER BY rows DESC, min(reason) LIMIT {_MAX_CAUSES}
         """

@@ -19,6 +19,7 @@ from tilewright.warehouse.schema import Connection, fetch_frame
 
 _ROWS_PER_PASS = 250_000  # to bound the memory
 _DEVICE_SAMPLE_SERIES = 30  # plenty to tell whether a device is still slow
+_IS_CHECKED = "quarantine_reason IS NULL AND branch IS NULL AND NOT date_assumed"
 _DAY = "coalesce(measured_at::DATE, date)"
 
 
@@ -28,7 +29,7 @@ def update_findings(connection: Connection, changed_tables: Sequence[str]) -> No
     devices = connection.execute(
         f"""
         SELECT target, device, min({_DAY}) FROM ({changed})
-        WHERE quarantine_reason IS NULL AND NOT date_assumed GROUP BY ALL ORDER BY ALL
+        WHERE {_IS_CHECKED} GROUP BY ALL ORDER BY ALL
         """
     ).fetchall()
     for target, device, since in devices:
@@ -48,7 +49,7 @@ def _split_days(
             {on_device} AND measured_at >= $3
             UNION ALL {on_device} AND measured_at IS NULL AND date >= $3
         )
-        WHERE quarantine_reason IS NULL AND NOT date_assumed GROUP BY 1 ORDER BY 1
+        WHERE {_IS_CHECKED} GROUP BY 1 ORDER BY 1
         """,
         [target, device, since],
     ).fetchall()
@@ -107,7 +108,7 @@ def instances_to_retime(
         connection,
         """
         SELECT row_id::VARCHAR AS row_id, device, measured_at::DATE AS day, problem, family, config
-        FROM measurements WHERE target = ? AND date = ? AND measured_at >= ?
+        FROM measurements WHERE target = ? AND date = ? AND measured_at >= ? AND branch IS NULL
         """,
         *(target, date, dt.datetime.now(dt.UTC).date() - dt.timedelta(days=1)),
     )
