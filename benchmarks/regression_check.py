@@ -22,8 +22,9 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.significance import SIGNIFICANCE_TESTS
 
-SERIES, SLOWED, SLOWDOWN, SAMPLES = 800, 80, 1.10, 20
+SERIES, SLOWED, SAMPLES = 800, 80, 20
 WATCHED_DAYS, LAST_DAYS = 30, 3  # for slowdowns to begin, and then to be confirmed
+DRIFT_DAYS = 60
 FIRST_DAY = dt.date(2025, 1, 1)
 FIRST_SEED = 1_000  # the check's constants were chosen on seeds below 100
 
@@ -41,7 +42,14 @@ class Scenario:
     gaps: float = 0.0
     tail_dof: float = 1e9  # of Student's t
     on_one_day: bool = False
+    slowdown: float = 1.10
+    every: int = 0  # if set, the slowdown repeats after so many days, and has 60 days to be found
+    on_second_day: bool = False
     config: str = '{"tile_m":64}'  # DAY stands for the day
+
+    @property
+    def days(self) -> int:
+        return self.quiet_days + (DRIFT_DAYS if self.every else WATCHED_DAYS + LAST_DAYS)
 
 
 SCENARIOS = {
@@ -54,6 +62,10 @@ SCENARIOS = {
     "no noise": Scenario(noise=(0, 0)),
     "heavy tails": Scenario(tail_dof=3),
     "all on one day": Scenario(on_one_day=True),
+    "drift of 0.25% a day": Scenario(slowdown=1.0025, every=1),
+    "drift from the first day": Scenario(quiet_days=0, slowdown=1.0025, every=1),
+    "3.5% more every 20 days": Scenario(slowdown=1.035, every=20),
+    "30% on the second day": Scenario(slowdown=1.3, on_second_day=True),
     "winners with new ids each day": Scenario(config='{"solution_id":DAY}'),
     "winners with new tiles each day": Scenario(config='{"tile_m":DAY}'),
 }
@@ -62,7 +74,7 @@ SCENARIOS = {
 def history(scenario: Scenario, seed: int) -> tuple[Floats, Alarms]:
     """Return samples by series, day and trial, and where each slowdown is first measured."""
     rng = np.random.default_rng(seed)
-    shape = SERIES, scenario.quiet_days + WATCHED_DAYS + LAST_DAYS
+    shape = SERIES, scenario.days
     noise = rng.uniform(*scenario.noise, (SERIES, 1))
     # Half of a day's variance is shared by its trials. The rest is the scatter of their median.
     logs = np.log(rng.uniform(20, 2000, (SERIES, 1)))
@@ -74,9 +86,14 @@ def history(scenario: Scenario, seed: int) -> tuple[Floats, Alarms]:
 
     truth = set()
     days = scenario.quiet_days + rng.integers(WATCHED_DAYS, size=SLOWED)
-    for series, day in enumerate([days[0]] * SLOWED if scenario.on_one_day else days):
+    if scenario.every or scenario.on_one_day:
+        days[:] = scenario.quiet_days if scenario.every else days[0]
+    if scenario.on_second_day:
+        days = days[: SLOWED // 8] * 0 + 1  # few, since they all come on one day
+    for series, day in enumerate(days):
         if len(timed := day + np.flatnonzero(~np.isnan(logs[series, day:]))) >= 2:
-            logs[series, day:] += np.log(SLOWDOWN)
+            steps = 1 + np.arange(scenario.days - day) // (scenario.every or scenario.days)
+            logs[series, day:] += steps * np.log(scenario.slowdown)
             truth.add((series, int(timed[0])))
     trials = noise[..., None] * np.sqrt(SAMPLES / np.pi) * rng.normal(size=(*shape, SAMPLES))
     return np.exp(logs[..., None] + trials), truth
@@ -135,7 +152,7 @@ def rocfft_perf(samples: Floats) -> Alarms:
 
 
 def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
-    """Return each rule's percentage found on the right day, and its false alarms in 30 days."""
+    """Return each rule's percentage found (a step on its right day) and monthly false alarms."""
     found, false_alarms, total = Counter[str](), Counter[str](), 0
     for seed in seeds:
         samples, truth = history(scenario, seed)
@@ -143,12 +160,13 @@ def score(scenario: Scenario, seeds: range) -> list[tuple[str, float, float]]:
         rules |= {"conbench": conbench(samples), "rocfft-perf": rocfft_perf(samples)}
         onsets, total = dict(truth), total + len(truth)
         for name, alarms in rules.items():
-            found[name] += len(alarms & truth)
+            late = {series for series, day in alarms if day >= onsets.get(series, np.inf)}
+            found[name] += len(late if scenario.every else alarms & truth)
             # An alarm on a slowed series, from two days early on, is only dated wrongly.
             false_alarms[name] += sum(
                 day < onsets.get(series, np.inf) - 2 for series, day in alarms
             )
-    months = len(seeds) * (scenario.quiet_days + WATCHED_DAYS + LAST_DAYS) / 30
+    months = len(seeds) * scenario.days / 30
     return [(name, 100 * found[name] / total, false_alarms[name] / months) for name in found]
 
 
@@ -164,9 +182,9 @@ def main() -> None:
         for name in ([arguments.only] if arguments.only else SCENARIOS)
         for row in score(SCENARIOS[name], seeds)
     ]
-    headers = ("history", "rule", "% found and dated", "false alarms in 30 days")
+    headers = ("history", "rule", "% found", "false alarms in 30 days")
     print(tabulate(rows, headers, floatfmt=("", "", ".1f", ".2f")))
-    print("\nTarget: at least 95% found and dated, with at most 1 false alarm.")
+    print("\nTarget: at least 95% found, with at most 1 false alarm when checked day by day.")
 
 
 if __name__ == "__main__":

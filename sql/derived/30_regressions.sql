@@ -11,6 +11,8 @@ CREATE TABLE series_points (
     version VARCHAR,
     time_us DOUBLE,  -- null ends a problem's series
     muted BOOLEAN,  -- true if the other kind of series (instance or problem) reports this point
+    anchor DOUBLE,  -- the logarithm of the long-term baseline, against which drift is measured
+    anchor_start BIGINT,  -- the tick at which the level that it belongs to began
     leader UBIGINT  -- for a problem: the subject of its fastest instance
 );
 
@@ -36,6 +38,7 @@ CREATE TABLE series_events (
     good_points BIGINT,
     recovered BIGINT,
     muted BOOLEAN,
+    gradual BOOLEAN,
     members UBIGINT[],
     member_baselines DOUBLE[],
     spread DOUBLE,

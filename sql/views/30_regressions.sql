@@ -50,6 +50,7 @@ SELECT
     version AS first_bad_version,
     make_timestamp(recovered)::DATE AS recovered_date,
     error,
+    gradual,
     state,
     CASE WHEN subject <> 0 THEN [subject] ELSE members END AS subjects,
     CASE WHEN subject <> 0 THEN [baseline] ELSE member_baselines END AS baselines

@@ -49,7 +49,9 @@ class Release:
         for line in lines:
             released = self.answers["commands"][line]
             parse = json.loads if line.endswith("json") else _parse_csv
-            stdout = self.run(line, released["status"])
+            # Mood's test was the default until 0.2.0, and now needs its flag.
+            test = " --test mood" * (line.startswith("compare") and "--test" not in line)
+            stdout = self.run(line + test, released["status"])
             assert_keeps(parse(stdout), parse(released["stdout"]), line)
 
 

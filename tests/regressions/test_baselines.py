@@ -13,7 +13,13 @@ def test_a_fast_first_point_is_no_dip(times, is_dip):
         for tick, time in enumerate(series)
     ]
     frame = pl.DataFrame(rows).with_columns(
-        repeated=False, leader=None, family=pl.lit("f"), version=None, row_id=pl.lit("row")
+        anchor=pl.lit(None, pl.Float64),
+        anchor_start=0,
+        repeated=False,
+        leader=None,
+        family=pl.lit("f"),
+        version=None,
+        row_id=pl.lit("row"),
     )
     *_, windows = SeriesPoints(frame, None).windows()
-    assert estimate_baselines(windows, np.zeros(21), np.full(21, 2)).has_dips is is_dip
+    assert bool(estimate_baselines(windows, np.zeros(21), np.full(21, 2)).max_dip) is is_dip

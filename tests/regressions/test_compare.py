@@ -53,7 +53,8 @@ def _two_days(two_days, monkeypatch):
 
 @pytest.mark.usefixtures("_two_days")
 @pytest.mark.parametrize(
-    "arguments", [("2026-01-01", "2026-01-02"), ("V0", "v1", "--test", "mann-whitney")]
+    "arguments",
+    [("2026-01-01", "2026-01-02", "--test", "mood"), ("V0", "v1", "--test", "mann-whitney")],
 )
 def test_every_instance_of_either_side_gets_a_verdict(arguments):
     found = [(int(row["problem"].split(":")[-1][0]), row["verdict"]) for row in compare(*arguments)]
@@ -87,7 +88,7 @@ def test_winners_are_matched_by_problem_and_within_their_family():
 
 @pytest.mark.usefixtures("_two_days")
 def test_a_side_that_is_not_there_is_named():
-    assert "No results are of v9" in compare("v0", "v9", status=1)
+    assert "no results for v9" in compare("v0", "v9", status=1)
     assert "versions: v5, v4, v1, v0" in compare("v0", "h100", status=1)
     assert "Both sides are v0" in compare("v0", "v0", status=1)
 

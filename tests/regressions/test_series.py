@@ -20,6 +20,13 @@ SINGLE_SERIES = {
     "a step": ([*QUIET, 11, 11.1, 11], [("instance", "open", 6)]),
     "a step with no noise": ([10, 10, 10, 11, 11], [("instance", "open", 3)]),
     "a step after one point": ([10, 13, 13], [("instance", "open", 1)]),
+    "drift": ([*QUIET * 2, *(10 * 1.0025 ** np.arange(45))], [("instance", "open", 31)]),
+    "small steps": ([10] * 15 + [10.35] * 20 + [10.71] * 8, [("instance", "open", 35)]),
+    "drift that is undone": (
+        [*(10 * 1.005 ** np.arange(32)), 10, 10],
+        [("instance", "recovered", 15)],
+    ),
+    "drift downwards": (10 / 1.0025 ** np.arange(45), []),
     "a step across gaps": ([*QUIET, *[None] * 200, 12, None, 12], [("instance", "open", 206)]),
     "a step that grows": ([*QUIET, 12, 13], [("instance", "open", 6)]),
     "a step that starts with a spike": ([*QUIET, 16, 11, 11], [("instance", "open", 6)]),
@@ -120,6 +127,10 @@ def mixed_cases(rows):
             + rows([20] * 9, config=lambda day: solution(day // 3, 1), **builds),
             [("problem", "open", 7)],
         ),
+        "a large step on the second day": (
+            rows([10, 13, 13], version="v"),
+            [("instance", "open", 1)],
+        ),
         "assumed dates": (rows(step, date_assumed=lambda day: day > 5), []),
         "disturbed rows": (rows(step, disturbed=lambda day: day > 5), []),
         "another method": (rows(step, method=lambda day: "cold" if day > 5 else "hot"), []),
@@ -188,6 +199,12 @@ def test_a_finding_says_what_and_when(checked):
     )
     points = histories.query(f"FROM finding_history WHERE id = '{found['id']}' ORDER BY date")
     assert points["time_us"].to_list() == SINGLE_SERIES["a step"][0]
+
+
+def test_drift_is_measured_from_the_first_level(checked):
+    [found] = checked[0].query("FROM regressions WHERE family = 'small steps'").to_dicts()
+    assert (found["gradual"], found["last_good_version"]) == (True, "v14")
+    assert (found["baseline_us"], found["slowdown"]) == pytest.approx((10, 1.071))
 
 
 def test_findings_do_not_depend_on_how_the_history_came(checked, histories, monkeypatch):

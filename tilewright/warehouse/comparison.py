@@ -1,5 +1,6 @@
-"""Compares two dates, versions or targets: pairs their times, and gives each pair a verdict."""
+"""Compares two dates, versions, targets or branches, and gives each pair of times a verdict."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,50 +10,86 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.warehouse import significance
+from tilewright.warehouse.home import MAIN_BRANCH
 from tilewright.warehouse.regressions.tables import SOLUTION_AXIS
-from tilewright.warehouse.schema import Connection, fetch_frame
+from tilewright.warehouse.schema import Connection, fetch_frame, sql_literal
+
+MODERATED_T = "moderated-t"
 
 _MAX_LISTED = 12  # values in an error message
+_MIN_RUNS = 4  # rows on both sides together
+_ROWS = f"""(
+    SELECT * REPLACE (coalesce(branch, '{MAIN_BRANCH}') AS branch) FROM measurements
+    WHERE quarantine_reason IS NULL AND status <> 'skipped'
+)"""
 
 
 @dataclass(frozen=True)
 class ComparisonSides:
     """Names the two things to compare."""
 
-    by: str  # date, version or target
+    by: str  # date, version, target or branch
     a: str
     b: str
     only: Mapping[str, str]  # column -> the value that both sides must have
+    branches: tuple[str, str]  # where each side's rows are: a branch's name, or MAIN_BRANCH
 
 
 def find_sides(
-    connection: Connection, a: str, b: str, by: str | None, only: Mapping[str, str]
+    connection: Connection,
+    names: tuple[str, str],
+    by: str | None,
+    only: Mapping[str, str],
+    branch: str | None = None,
 ) -> ComparisonSides:
-    """Return the sides that `a` and `b` name. By default `by` is the column that has both."""
+    """Return the sides that two names stand for. By default `by` is the column that has both.
+
+    Side B's rows come from `branch`, if that is given. Otherwise a side's rows are those of the
+    main history, or else of the branch that last stored such rows.
+    """
     known = {}
-    for column in [by] if by else ["date", "version", "target"]:
-        query = f"SELECT DISTINCT {column} FROM results WHERE {_filter_sql(only)} ORDER BY 1 DESC"
-        values = connection.execute(query, list(only.values())).fetchall()
-        known[column] = [str(value) for (value,) in values]
-        found = [_stored_spelling(name, known[column], column) for name in (a, b)]
-        if found[0] and found[1]:
-            if found[0] == found[1]:
-                raise TilewrightError(f"Both sides are {found[0]}. Give two different {column}s.")
-            return ComparisonSides(column, found[0], found[1], only)
+    for column in [by] if by else ["date", "version", "target", "branch"]:
+        query = f"""
+            SELECT {column}::VARCHAR,
+                list(branch ORDER BY branch <> '{MAIN_BRANCH}', loaded_at DESC)
+            FROM (
+                SELECT {column}{", branch" * (column != "branch")}, max(loaded_at) AS loaded_at
+                FROM {_ROWS} WHERE {_filter_sql(only)} GROUP BY ALL
+            )
+            GROUP BY 1 ORDER BY 1 DESC
+        """
+        branches = dict(connection.execute(query, list(only.values())).fetchall())
+        known[column] = list(branches)
+        a, b = (_stored_spelling(name, known[column], column) for name in names)
+        if a and b:
+            if branch and branch not in branches[b]:
+                raise TilewrightError(
+                    f"The branch {branch} has no results of {b}. "
+                    f"Leave out --branch, or give one of: {', '.join(branches[b])}."
+                )
+            sources = branches[a][0], branch or branches[b][0]
+            if a == b and sources[0] == sources[1]:
+                cure = f", or --branch {branches[b][1]}" if len(branches[b]) > 1 else ""
+                raise TilewrightError(
+                    f"Both sides are {a}. Give two different {column} values{cure}."
+                )
+            return ComparisonSides(column, a, b, only, sources)
     absent = [
         name
-        for name in (a, b)
+        for name in names
         if not any(_stored_spelling(name, values, column) for column, values in known.items())
     ]
     among = "".join(f" with {column} {value}" for column, value in only.items())
-    cause = f"No results{among} are of {' or '.join(absent)}" if absent else "They are not alike"
+    cause = f"There are no results{among} for {' or '.join(absent)}"
+    cause = cause if absent else "They are of different kinds"
     choices = [
-        f"\n  {column}s: {', '.join(values[:_MAX_LISTED])}" + ", ..." * (len(values) > _MAX_LISTED)
+        f"\n  {column}{'e' * (column == 'branch')}s: {', '.join(values[:_MAX_LISTED])}"
+        + ", ..." * (len(values) > _MAX_LISTED)
         for column, values in known.items()
         if values
     ]
     cure = "Give two of one kind:" + "".join(choices) if choices else "Import or run some first."
-    raise TilewrightError(f"Cannot compare {a} with {b}. {cause}. {cure}")
+    raise TilewrightError(f"Cannot compare {' with '.join(names)}. {cause}. {cure}")
 
 
 def _stored_spelling(name: str, values: list[str], column: str) -> str | None:
@@ -75,20 +112,29 @@ def _filter_sql(only: Mapping[str, str]) -> str:
 
 def _create_compared_table(connection: Connection, sides: ComparisonSides) -> None:
     """Create `compared`: each side's rows, at the version that last timed each problem."""
+    is_side = f"({sides.by} = ? AND branch = ?)"
+    a, b = zip((sides.a, sides.b), sides.branches, strict=True)
+    # The main history as a whole is too large to compare, so it is cut to the branch's problems.
+    branch = next((name for name in sides.branches if name != MAIN_BRANCH), "")
+    problems = (
+        f"SELECT (target, family, problem) FROM measurements WHERE branch = {sql_literal(branch)}"
+    )
+    is_relevant = f"(stored.target, family, problem) IN ({problems})"
     connection.execute(
         f"""
         CREATE OR REPLACE TEMP TABLE compared AS
-        SELECT {sides.by} = ? AS is_a, {"NULL::VARCHAR AS" * (sides.by == "target")} target,
+        SELECT {is_side} AS is_a, {"NULL::VARCHAR AS" * (sides.by == "target")} target,
             family, problem, config, method, device, status, time_us, samples_us,
             measured_at::DATE NOT BETWEEN date - 1 AND date + 1 AS is_timed_another_day
-        FROM measurements
-        WHERE {sides.by} IN (?, ?) AND {_filter_sql(sides.only)}
-            AND quarantine_reason IS NULL AND disturbed IS NOT TRUE AND status <> 'skipped'
+        FROM {_ROWS} AS stored
+        WHERE {sides.by} IN (?, ?) AND ({is_side} OR {is_side}) AND {_filter_sql(sides.only)}
+            AND disturbed IS NOT TRUE
+            AND {is_relevant if sides.by == "branch" and MAIN_BRANCH in sides.branches else "true"}
         QUALIFY version IS NOT DISTINCT FROM
             arg_max(version, (coalesce(measured_at, date), load_id, line))
-            OVER (PARTITION BY is_a, measurements.target, family, problem)
+            OVER (PARTITION BY is_a, stored.target, family, problem)
         """,
-        [sides.a, sides.a, sides.b, *sides.only.values()],
+        [*a, sides.a, sides.b, *a, *b, *sides.only.values()],
     )
 
 
@@ -131,7 +177,7 @@ def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
         f"""
         WITH instances AS (
             SELECT is_a, target, family, problem, config, method, median(time_us) AS time_us,
-                flatten(list(coalesce(samples_us, [time_us]))) AS samples
+                flatten(list(coalesce(samples_us, [time_us]))) AS samples, list(time_us) AS times
             FROM compared ANTI JOIN (
                 SELECT is_a AS side, target AS t, family AS f, problem AS p, config AS c
                 FROM compared WHERE status = 'wrong'  -- a fast wrong answer must never win
@@ -146,7 +192,8 @@ def _pair_times(connection: Connection, match: str) -> pl.DataFrame:
         paired AS (
             SELECT {coalesced_key}, a.config AS config_a, b.config AS config_b,
                 a.time_us AS time_a_us, b.time_us AS time_b_us,
-                a.samples AS samples_a, b.samples AS samples_b
+                a.samples AS samples_a, b.samples AS samples_b,
+                a.times AS times_a, b.times AS times_b
             FROM (FROM best WHERE is_a) AS a FULL JOIN (FROM best WHERE NOT is_a) AS b
                 ON {same.format("a", "b")} AND a.method IS NOT DISTINCT FROM b.method
         ),
@@ -197,9 +244,9 @@ VERDICTS = (
 class ComparisonCriteria:
     """Says when a difference counts as a change."""
 
-    test: str = "mood"
+    test: str = MODERATED_T
     correction: str = "bonferroni"
-    alpha: float = 0.05
+    alpha: float = 0.01
     min_effect: float = 2.0  # percent
 
 
@@ -230,7 +277,20 @@ class Comparison:
             "interval_high": high,
             "geomean_of_significant": _geomean(changed),
             **{verdict: counts.get(verdict, 0) for verdict in VERDICTS},
+            "branch_a": self.sides.branches[0],
+            "branch_b": self.sides.branches[1],
         }
+
+    def why_gate_fails(self) -> str | None:
+        """Return why B must not be merged, or None. A comparison that tested nothing fails too."""
+        counts = Counter(self.rows["verdict"])
+        if counts["slower"] or counts["failed_in_b"]:
+            return f"{counts['slower']:,} slower and {counts['failed_in_b']:,} failing in B."
+        if counts["faster"] or counts["same"]:
+            return None
+        if counts["untested"] or counts["too_few_samples"]:
+            return "No pair has enough repeats to be tested. Time each side about five times."
+        return "Nothing was timed, undisturbed, on both sides. Time the same instances on each."
 
 
 def _geomean(ratios: pl.Series) -> float | None:
@@ -243,7 +303,13 @@ def compare(
     """Pair the sides' times by `match` (instance or problem), and test each pair."""
     _create_compared_table(connection, sides)
     match = match or _default_match(connection, sides)
-    rows = _with_p_values(_pair_times(connection, match), criteria)
+    rows = give_verdicts(_pair_times(connection, match), criteria)
+    return Comparison(sides, match, rows, _find_caveats(connection, sides))
+
+
+def give_verdicts(pairs: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
+    """Return the pairs, slowest first, each with its speed-up, p-value and verdict."""
+    rows = _with_p_values(pairs, criteria)
     speedup, effect = pl.col("speedup"), 1 + criteria.min_effect / 100
     is_significant = pl.col("p_corrected") <= criteria.alpha
     verdict = (
@@ -269,20 +335,29 @@ def compare(
         verdict=verdict,
     )
     order = ("speedup", "verdict", "target", "family", "problem", "config_a", "config_b", "method")
-    return Comparison(
-        sides, match, rows.sort(order, nulls_last=True), _find_caveats(connection, sides)
-    )
+    return rows.sort(order, nulls_last=True)
 
 
 def _with_p_values(rows: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
     """Add each pair's p-value, its corrected value, and the smallest that it could have had."""
-    samples = pl.col("samples_a", "samples_b")
-    has_samples = rows.select(pl.all_horizontal(samples.list.len() >= 2).fill_null(False))
-    tested = has_samples.to_series().arg_true().to_numpy()
+
+    def select(condition: pl.Expr, columns: pl.Expr) -> tuple[list[int], list[Any]]:
+        positions = rows.select(condition.fill_null(False).arg_true()).to_series()
+        return positions.to_list(), rows[positions].select(columns).rows()
+
+    samples, times = pl.col("samples_a", "samples_b"), pl.col("times_a", "times_b")
+    has_samples = pl.all_horizontal(samples.list.len() >= 2)
     p, min_p = np.full((2, len(rows)), np.nan)
-    p[tested], min_p[tested] = significance.p_values(
-        criteria.test, rows[tested].select(samples).rows()
-    )
+    if criteria.test == MODERATED_T:
+        # Samples of one run share that run's noise, so whole rows are the repeats if possible.
+        has_runs = pl.sum_horizontal(times.list.len()) >= _MIN_RUNS
+        for condition, values in ((has_runs, times), (~has_runs, samples)):
+            tested, pairs = select(has_samples & condition, values)
+            if tested:
+                p[tested] = significance.moderated_t_p_values(pairs, within_runs=values is samples)
+    else:
+        tested, pairs = select(has_samples, samples)
+        p[tested], min_p[tested] = significance.p_values(criteria.test, pairs)
     if criteria.correction == "bonferroni":
         min_p = significance.correct_p_values(min_p, criteria.correction)
     columns = {

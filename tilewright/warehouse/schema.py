@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SQL = Path(__file__).parents[1] / "sql"
 
 # Raise this when the regression check's verdicts change, so that every database is rebuilt.
-_REGRESSION_LOGIC_VERSION = 1
+_REGRESSION_LOGIC_VERSION = 2
 _SQL_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--.*|[^\s'"-]+|-""")
 
 Connection = duckdb.DuckDBPyConnection

@@ -6,11 +6,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import optimize, special, stats
 
 Floats = NDArray[np.float64]
 
 _BOOTSTRAP_DRAWS, _MAX_RESAMPLE_SIZE = 2_000, 5_000
+# The moderated t-test works on logarithms of times, so a noise of 0.01 is 1%.
+_MIN_NOISE = 0.001  # for timers that give the same value each time
+_SPIKE_DEVIATIONS = 5
+_MIN_POOLED_PAIRS, _MAX_PRIOR_DOF = 5, 20
+_MAX_RUN_NOISE = 0.02  # pairs that differ by more than this really changed
 
 
 def _mood(a: Floats, b: Floats) -> Floats:
@@ -50,6 +55,64 @@ def p_values(
             far_apart = np.arange(n_a, dtype=float)[None], np.arange(n_b, dtype=float)[None] + 1e12
             min_p[rows] = SIGNIFICANCE_TESTS[test](*far_apart)[0]
     return p, min_p
+
+
+def moderated_t_p_values(
+    pairs: Sequence[tuple[Sequence[float], Sequence[float]]], *, within_runs: bool
+) -> Floats:
+    """Return each pair's two-sided p-value by a moderated t-test of the logarithms of its times.
+
+    A few repeats say little about one pair's noise, so its variance is shrunk towards that of all
+    pairs (Smyth's empirical Bayes method). Spikes are left out. Each pair needs three values.
+
+    Samples `within_runs` hide the noise from one run to the next. That is then estimated from the
+    scatter of the pairs' differences, and added.
+    """
+    groups = defaultdict(list)
+    for index, (a, b) in enumerate(pairs):
+        groups[len(a), len(b)].append(index)
+    logs = [
+        (rows, [np.log([pairs[row][side] for row in rows]) for side in (0, 1)])
+        for rows in groups.values()
+    ]
+    scale, difference, squares, dof, weight = np.zeros((5, len(pairs)))
+    for rows, sides in logs:
+        deviations = np.hstack([abs(x - np.median(x, axis=1, keepdims=True)) for x in sides])
+        scale[rows] = np.quantile(deviations, 0.7, axis=1)  # about one standard deviation
+    spike = _SPIKE_DEVIATIONS * np.maximum(scale, max(np.median(scale), _MIN_NOISE))
+    for rows, sides in logs:
+        for sign, x in zip((-1, 1), sides, strict=True):
+            middle = np.quantile(x, 0.5, axis=1, keepdims=True, method="lower")
+            kept = abs(x - middle) <= spike[rows, None]
+            count, mean = kept.sum(axis=1), x.mean(axis=1, where=kept)
+            difference[rows] += sign * mean
+            squares[rows] += ((x - mean[:, None]) ** 2).sum(axis=1, where=kept)
+            dof[rows] += count - 1
+            weight[rows] += 1 / count
+    dof = np.maximum(dof, 1)
+    variance = np.maximum(squares / dof, _MIN_NOISE**2)
+    prior, prior_dof = _variance_prior(variance, dof)
+    error = weight * (prior * prior_dof + variance * dof) / (prior_dof + dof)
+    if within_runs and len(pairs) >= _MIN_POOLED_PAIRS:
+        # The margin allows for the error of this estimate, which is large with few pairs.
+        scatter = stats.median_abs_deviation(difference, scale="normal") * (1 + len(pairs) ** -0.5)
+        error += max(min(scatter, _MAX_RUN_NOISE) ** 2 - np.median(error), 0)
+    return np.asarray(2 * stats.t.sf(abs(difference) / np.sqrt(error), prior_dof + dof))
+
+
+def _variance_prior(variance: Floats, dof: Floats) -> tuple[float, float]:
+    """Return the pairs' common variance, and how many degrees of freedom it is worth.
+
+    It is worth less the more their variances differ beyond chance, and nothing with few pairs.
+    """
+    if len(variance) < _MIN_POOLED_PAIRS:
+        return 0.0, 0.0
+    logs = np.log(variance) - special.digamma(dof / 2) + np.log(dof / 2)
+    excess = logs.var(ddof=1) - special.polygamma(1, dof / 2).mean()
+    half_dof = _MAX_PRIOR_DOF / 2
+    if excess > special.polygamma(1, half_dof):
+        half_dof = optimize.brentq(lambda x: special.polygamma(1, x) - excess, 1e-6, half_dof)
+    return float(np.exp(logs.mean() + special.digamma(half_dof) - np.log(half_dof))), 2 * half_dof
 
 
 def correct_p_values(p: Floats, correction: str) -> Floats:

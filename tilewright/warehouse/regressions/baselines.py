@@ -25,7 +25,6 @@ _FAMILY_POINTS, _FAMILY_DOF = 4, 30
 _FAMILY_MARGIN = 1.5  # a series may be noisier than its family
 _FALSE_ALARMS_PER_DAY = 0.01  # for one device and method
 _MIN_TESTS = 100  # for Bonferroni's correction, since even a lone series is tested every day
-_MAX_SPIKE_PAIRS_PER_DAY = 0.003
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -47,6 +46,13 @@ class SeriesPoints:
         self.family_index = frame["family"].rank("dense").fill_null(0).to_numpy()
         self.families, self.versions = frame["family"], frame["version"]
         self.row_ids = frame["row_id"]
+        # Each point's long-term baseline, and the tick from which that counts. See `drift`.
+        self.anchor = frame["anchor"].to_numpy(writable=True)
+        self.anchor_start = frame["anchor_start"].fill_null(0).to_numpy(writable=True)
+
+    def anchors(self) -> pl.DataFrame:
+        columns = "subject", "tick", "anchor", "anchor_start"
+        return pl.DataFrame({name: getattr(self, name) for name in columns}, nan_to_null=True)
 
     def windows(self) -> Iterator["TickWindows"]:
         """Yield the new points tick by tick, oldest first, without each series' first point."""
@@ -92,8 +98,10 @@ class Baselines:
     noise: Floats  # a standard deviation
     dof: Floats  # the degrees of freedom of `noise`
     residuals: Floats  # those points, less the level
-    is_spiky: bool  # spikes are so common that some series will have two in a row
-    has_dips: bool  # fast outliers occur, so a single point cannot be trusted as a baseline
+    step_noise: Floats  # from the steps between neighbouring points, so without slow drift
+    spike_pairs: float  # how many series a day are expected to have a second spike in a row
+    max_spike: float  # the largest in the window
+    max_dip: float  # the largest fast outlier. A single point as a baseline may be one too
 
     def standard_error(self, series: int, points: int) -> float:
         """Return the standard error of the mean of so many points, less the level."""
@@ -154,13 +162,24 @@ def estimate_baselines(windows: TickWindows, starts: Ints, ends: Ints) -> Baseli
     noise = np.sqrt(variance)
 
     outlier = np.maximum(MIN_EFFECT, 3 * noise)
-    spike_rate = np.count_nonzero(abs(residuals) > outlier[:, None]) / max(count.sum(), 1)
+    spikes, points = abs(residuals) > outlier[:, None], max(count.sum(), 1)
+    # Spikes may cluster, so pairs are also counted. A single one may be chance.
+    pairs = np.count_nonzero(spikes[:, 1:] & spikes[:, :-1]) - 1
+    pair_rate = max((np.count_nonzero(spikes) / points) ** 2, pairs / points)
     # A fast first point is no dip: it may be the level before a slowdown.
     is_after_first = np.cumsum(~np.isnan(times), axis=1) > 1
-    dips = (residuals < -outlier[:, None]) & is_after_first
-    has_dips = bool((dips.any(axis=1) & (abs(excess) < outlier)).any())
-    is_spiky = bool(len(level) * spike_rate**2 > _MAX_SPIKE_PAIRS_PER_DAY)
-    return Baselines(level, count, noise, np.maximum(dof, 4), residuals, is_spiky, has_dips)
+    dips = (residuals < -outlier[:, None]) & is_after_first & (abs(excess) < outlier)[:, None]
+    return Baselines(
+        level,
+        count,
+        noise,
+        np.maximum(dof, 4),
+        residuals,
+        step_noise=np.maximum(_rms_without_spikes(steps), _MIN_NOISE),
+        spike_pairs=float(len(level) * pair_rate),
+        max_spike=float(abs(residuals[spikes]).max(initial=0)),
+        max_dip=float(-residuals[dips].min(initial=0)),
+    )
 
 
 def _rms_without_spikes(sizes: Floats) -> Floats:

@@ -17,11 +17,18 @@ from tilewright.warehouse.regressions.baselines import (
     MIN_GROUP_SERIES,
     Baselines,
     Flags,
+    Floats,
     Ints,
     SeriesPoints,
     TickWindows,
     estimate_baselines,
     row_quantile,
+)
+from tilewright.warehouse.regressions.drift import (
+    ERROR_PER_NOISE,
+    RECENT_POINTS,
+    Drift,
+    measure_drift,
 )
 from tilewright.warehouse.regressions.events import WHOLE_DEVICE, EventLog, EventState, SeriesEvent
 
@@ -31,11 +38,17 @@ _SUSPECT_STANDARD_ERRORS = 3.5
 # Two slow points agree if they differ by less than this many times the noise, or by the minimum.
 _TOLERANCE, _MIN_TOLERANCE = 3 * math.sqrt(2), 0.01
 _LASTING_POINTS = 4  # so many slow points in a row are not spikes, even if they disagree
+# With more pairs of spikes a day than these, two slow points must agree; or there must be three.
+_RARE_SPIKE_PAIRS, _COMMON_SPIKE_PAIRS = 0.003, 0.05
+# A step from a series' first point may be only the end of a dip. Within one version it must be
+# large, and it must clearly exceed the device's dips unless it is huge.
+_LARGE_STEP, _HUGE_STEP = math.log(1.15), math.log(1.45)
 
 _DEVICE_WIDE_SHARE = 0.75  # of the series
 _MIN_DEVICE_EFFECT = math.log(1.04)  # lower than for one series, since many measure it better
 _MIN_SIGNAL_TO_NOISE = 4
 _MIN_SHARED_TICKS = 5
+_DRIFT_FIELDS = "state", "onset", "version", "last_good", "last_good_version", "bar", "gradual"
 
 
 def detect_slowdowns(points: SeriesPoints, events: EventLog) -> None:
@@ -67,7 +80,7 @@ def _check_tick(windows: TickWindows, events: EventLog) -> None:
     baselines = estimate_baselines(windows, starts, ends)
     for series, event in tracked:
         excess = float(windows.now[series]) - event.baseline
-        events.record(event.with_point(tick, excess, baselines.is_spiky))
+        events.record(event.with_point(tick, excess, baselines.spike_pairs > _RARE_SPIKE_PAIRS))
     if not device_event:
         eligible = (baselines.count > 0) & ~windows.points.muted[windows.rows]
         eligible[list(suspects)] = False  # a day may time nothing but suspects
@@ -87,6 +100,10 @@ def _check_tick(windows: TickWindows, events: EventLog) -> None:
             events.record(found)
         elif suspect:
             events.record(suspect.at(tick, state=EventState.CLEARED))
+    drift = measure_drift(windows, baselines, starts)
+    is_step = device_event and device_event.state is not EventState.CLEARED
+    if not is_step and not any(_is_new_finding(e, tick) for e in events.events_of(WHOLE_DEVICE)):
+        _record_drift(windows, baselines, drift, events)
     _record_speedups(windows, baselines, events)
 
 
@@ -122,15 +139,15 @@ def _check_series(
 
     timings = len(sizes) + int(points.repeated[row])
     size = statistics.median(sizes)
-    agree = any(high - low <= tolerance for low, high in pairwise(sorted(sizes)))
+    min_first_step = max(
+        _LARGE_STEP * (before == version), min(1.5 * baselines.max_dip, _HUGE_STEP)
+    )
     is_confirmed = (
         timings >= 2
         and statistics.median_low(sizes) >= min_effect
         and size > baselines.critical_value(series) * baselines.standard_error(series, timings)
-        and (
-            agree or points.repeated[row] or len(sizes) >= _LASTING_POINTS or not baselines.is_spiky
-        )
-        and (baselines.count[series] > 1 or (before != version and not baselines.has_dips))
+        and (points.repeated[row] or _outlasts_spikes(sizes, tolerance, baselines))
+        and (baselines.count[series] > 1 or size >= min_first_step)
     )
     if not is_confirmed and now < _SUSPECT_STANDARD_ERRORS * baselines.standard_error(series, 1):
         return None
@@ -150,6 +167,81 @@ def _check_series(
         sizes=tuple(sizes),
         bar=min(size / 2, max(MIN_EFFECT, 2 * noise)),
         muted=bool(points.muted[onset]),
+    )
+
+
+def _outlasts_spikes(sizes: list[float], tolerance: float, baselines: Baselines) -> bool:
+    """Return whether so many slow points in a row are unlikely to be spikes, on this device."""
+    if baselines.spike_pairs <= _RARE_SPIKE_PAIRS or len(sizes) >= _LASTING_POINTS:
+        return True
+    if min(sizes) > baselines.max_spike + _LARGE_STEP:
+        return True
+    agree = any(high - low <= tolerance for low, high in pairwise(sorted(sizes)))
+    return agree and (len(sizes) > 2 or baselines.spike_pairs <= _COMMON_SPIKE_PAIRS)
+
+
+def _record_drift(
+    windows: TickWindows, baselines: Baselines, drift: Drift, events: EventLog
+) -> None:
+    """Record the series that drifted from their anchors, or one event if the whole device did."""
+    points, tick = windows.points, windows.tick
+    eligible = ~np.isnan(drift.anchor)
+    for subject in events.by_subject.keys() & windows.index.keys():
+        if any(_is_new_finding(event, tick) for event in events.events_of(subject)):
+            eligible[windows.index[subject]] = False
+    shown = eligible & ~points.muted[windows.rows]
+    common, min_effect = 0.0, MIN_EFFECT
+    if _common_size(drift.floor[shown]):
+        common = float(np.median(drift.size[shown]))
+        event = _device_event(windows, shown, drift.anchor, drift.size)
+        min_effect = max(min_effect, 4 * event.spread)
+        noise = ERROR_PER_NOISE * _shared_noise(baselines, shown)
+        if common >= max(_MIN_DEVICE_EFFECT, _MIN_SIGNAL_TO_NOISE * noise):
+            first = int(np.flatnonzero(shown)[0])
+            dated = _drift_event(windows, drift, first, np.median(drift.recent[shown], axis=0))
+            dates = {name: getattr(dated, name) for name in _DRIFT_FIELDS}
+            events.record(event.at(tick, **dates))
+            return
+    for series in np.flatnonzero(eligible & (drift.floor - common >= min_effect)).tolist():
+        error = drift.standard_error[series]
+        if drift.size[series] - common > baselines.critical_value(series) * error:
+            event = _drift_event(windows, drift, series, drift.recent[series])
+            for suspect in events.events_of(event.subject):
+                if suspect.state is EventState.WAITING:
+                    event = event.at(tick, raised=suspect.raised, row_id=suspect.row_id)
+            events.record(event)
+
+
+def _is_new_finding(event: SeriesEvent, tick: int) -> bool:
+    return event.as_of == tick and event.state not in (EventState.WAITING, EventState.CLEARED)
+
+
+def _drift_event(windows: TickWindows, drift: Drift, series: int, recent: Floats) -> SeriesEvent:
+    """Return a finding that begins with the first of the recent points that is clearly slow."""
+    points, row, size = windows.points, int(windows.rows[series]), float(np.median(recent))
+    skipped = int(np.argmax(recent > size * 2 / 3))
+    onset = row + 1 - RECENT_POINTS + skipped
+    # The last good point is the last one near the anchor, or else the oldest of the window.
+    first = row - int((windows.earlier_ticks[series] >= points.anchor_start[row]).sum())
+    near = np.flatnonzero(points.time[first:onset] - drift.anchor[series] < size / 4)
+    last_good = first + int(near.max(initial=0))
+    return SeriesEvent(
+        kind="problem" if points.is_problem[row] else "instance",
+        subject=int(points.subject[row]),
+        method=points.method,
+        raised=windows.tick,
+        as_of=windows.tick,
+        state=EventState.OPEN,
+        onset=int(points.tick[onset]),
+        row_id=points.row_ids[row],
+        version=points.versions[onset],
+        last_good=int(points.tick[last_good]),
+        last_good_version=points.versions[last_good],
+        baseline=float(drift.anchor[series]),
+        sizes=tuple(recent[skipped:].tolist()),
+        bar=min(size / 3, MIN_EFFECT),
+        muted=bool(points.muted[row]),
+        gradual=True,
     )
 
 
@@ -209,22 +301,30 @@ def _find_common_slowdown(
     windows: TickWindows, baselines: Baselines, eligible: Flags
 ) -> SeriesEvent | None:
     """Return a slowdown that most eligible series share. One too small to report is `CLEARED`."""
-    points, rows = windows.points, windows.rows[eligible]
-    if len(rows) < MIN_GROUP_SERIES:
+    excess = windows.now - baselines.level
+    if not (size := _common_size(excess[eligible])):
         return None
-    excess = (windows.now - baselines.level)[eligible]
-    size = float(np.median(excess))
-    if size <= _MIN_DEVICE_EFFECT / 4 or np.mean(excess > size / 2) < _DEVICE_WIDE_SHARE:
-        return None
-
-    bar = min(size / 2, _MIN_DEVICE_EFFECT)
-    retimed = excess[points.repeated[rows]]
+    event = _device_event(windows, eligible, baselines.level, excess)
+    retimed = excess[eligible & windows.points.repeated[windows.rows]]
     if size < max(_MIN_DEVICE_EFFECT, _MIN_SIGNAL_TO_NOISE * _shared_noise(baselines, eligible)):
-        state = EventState.CLEARED
-    elif len(retimed) >= MIN_GROUP_SERIES and np.median(retimed) >= bar:
-        state = EventState.OPEN
-    else:
-        state = EventState.WAITING
+        return event.at(windows.tick, state=EventState.CLEARED)
+    if len(retimed) >= MIN_GROUP_SERIES and np.median(retimed) >= event.bar:
+        return event.at(windows.tick, state=EventState.OPEN)
+    return event
+
+
+def _common_size(excess: Floats) -> float:
+    """Return the median excess if there are many series and most of them share it, or else 0."""
+    size = float(np.median(excess)) if len(excess) >= MIN_GROUP_SERIES else 0.0
+    is_common = size > _MIN_DEVICE_EFFECT / 4 and np.mean(excess > size / 2) >= _DEVICE_WIDE_SHARE
+    return size if is_common else 0.0
+
+
+def _device_event(
+    windows: TickWindows, members: Flags, levels: Floats, excess: Floats
+) -> SeriesEvent:
+    """Return a suspected slowdown of the whole device, by `excess` over the members' levels."""
+    points, rows, size = windows.points, windows.rows[members], float(np.median(excess[members]))
     families = points.families.gather(rows).unique()
     return SeriesEvent(
         kind="device",
@@ -232,17 +332,17 @@ def _find_common_slowdown(
         method=points.method,
         raised=windows.tick,
         as_of=windows.tick,
-        state=state,
+        state=EventState.WAITING,
         onset=windows.tick,
         row_id=points.row_ids[int(rows[0])],
         version=_most_common_version(points.versions.gather(rows)),
         last_good=int(points.tick[rows - 1].max()),
         last_good_version=_most_common_version(points.versions.gather(rows - 1)),
         sizes=(size,),
-        bar=bar,
+        bar=min(size / 2, _MIN_DEVICE_EFFECT),
         members=tuple(points.subject[rows].tolist()),
-        member_baselines=tuple(baselines.level[eligible].tolist()),
-        spread=MAD_TO_STD * float(np.median(abs(excess - size))),
+        member_baselines=tuple(levels[members].tolist()),
+        spread=MAD_TO_STD * float(np.median(abs(excess[members] - size))),
         family=families[0] if len(families) == 1 else None,
     )
 

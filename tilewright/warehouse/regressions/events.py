@@ -52,6 +52,7 @@ class SeriesEvent:
     good_points: int = 0  # consecutive ones, up to now
     recovered: int | None = None  # a tick
     muted: bool = False  # not shown, because another series reports the same slowdown
+    gradual: bool = False  # found as drift from the anchor, not as a step
     # For a whole device only: its series with their baselines, and how unevenly they slowed.
     members: tuple[int, ...] = ()
     member_baselines: tuple[float, ...] = ()

@@ -22,7 +22,7 @@ RETIMED_NOTE = "timed again as a suspect"  # in the `notes` of such a row
 SOLUTION_AXIS = r'(?i)"(\w*_)?(sol|kernel|algo|config|name|winner|(id|idx|index|hash)\b)\w*":'
 _RECENT_DAYS = dt.timedelta(days=WINDOW + WINDOW // 2)
 _ON_DEVICE = "target = $target AND device IS NOT DISTINCT FROM $device"
-_POINT_COLUMNS = "subject, tick, method, version, time_us, muted, leader"
+_POINT_COLUMNS = "subject, tick, method, version, time_us, muted, leader, anchor, anchor_start"
 
 
 @dataclass(frozen=True)

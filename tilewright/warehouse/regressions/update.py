@@ -79,9 +79,9 @@ def detect_events(days: DeviceDays) -> tuple[pl.DataFrame, list[SeriesEvent]]:
         points = with_best_times(points, history).with_columns(method=pl.lit(method, pl.String))
         series = pl.concat([history, points], how="diagonal")
         events = EventLog([e for e in earlier if e.kind != "failure" and e.method == method])
-        detect_slowdowns(SeriesPoints(series, method), events)
+        detect_slowdowns(arrays := SeriesPoints(series, method), events)
         changes += events.changes.values()
-        points_by_method.append(points)
+        points_by_method.append(points.join(arrays.anchors(), ["subject", "tick"], "left"))
         series_by_method.append(series)
     points = pl.concat(points_by_method)
 

@@ -31,7 +31,9 @@ def describe_series(finding: Mapping[str, Any]) -> str:
 
 
 def describe_change(finding: Mapping[str, Any]) -> str:
-    return "fails" if finding["kind"] == "failure" else f"{finding['slowdown'] - 1:.1%} slower"
+    if finding["kind"] == "failure":
+        return "fails"
+    return f"{finding['slowdown'] - 1:.1%} slower" + (" (gradually)" if finding["gradual"] else "")
 
 
 def describe_finding(finding: Mapping[str, Any]) -> str:
