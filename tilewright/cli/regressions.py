@@ -110,3 +110,7 @@ def accept(
         click.echo(f"Accepted {flow.describe_finding(finding)}")
     if accepted.is_empty():
         log.info("None was open, so nothing changed.")
+    else:
+        from tilewright.workflows.report import update_report
+
+        update_report(project)

@@ -142,7 +142,7 @@ def _last_active(project: Project, target: str, entries: Sequence[RunEntry]) -> 
     if starts := [entry.started for entry in entries if not entry.is_training]:
         return max(starts).replace(tzinfo=dt.UTC)
     with connect_readonly(project.home) as connection:
-        query = "SELECT epoch(max(loaded_at)) FROM loads WHERE target = ?"
+        query = "SELECT epoch(max(loaded_at)) FROM loads WHERE target = ? AND branch IS NULL"
         [(loaded_s,)] = connection.execute(query, [target]).fetchall()
     configured_s = project.settings_path.stat().st_mtime if project.settings_path else 0
     return dt.datetime.fromtimestamp(max(loaded_s or 0, configured_s), dt.UTC)

@@ -40,6 +40,8 @@ _TOLERANCE, _MIN_TOLERANCE = 3 * math.sqrt(2), 0.01
 _LASTING_POINTS = 4  # so many slow points in a row are not spikes, even if they disagree
 # With more pairs of spikes a day than these, two slow points must agree; or there must be three.
 _RARE_SPIKE_PAIRS, _COMMON_SPIKE_PAIRS = 0.003, 0.05
+_MIN_SPIKE_HISTORY = 10  # points
+_MANY_SERIES = 100
 # A step from a series' first point may be only the end of a dip. Within one version it must be
 # large, and it must clearly exceed the device's dips unless it is huge.
 _LARGE_STEP, _HUGE_STEP = math.log(1.15), math.log(1.45)
@@ -146,7 +148,7 @@ def _check_series(
         timings >= 2
         and statistics.median_low(sizes) >= min_effect
         and size > baselines.critical_value(series) * baselines.standard_error(series, timings)
-        and (points.repeated[row] or _outlasts_spikes(sizes, tolerance, baselines))
+        and (points.repeated[row] or _outlasts_spikes(sizes, tolerance, baselines, series))
         and (baselines.count[series] > 1 or size >= min_first_step)
     )
     if not is_confirmed and now < _SUSPECT_STANDARD_ERRORS * baselines.standard_error(series, 1):
@@ -170,14 +172,21 @@ def _check_series(
     )
 
 
-def _outlasts_spikes(sizes: list[float], tolerance: float, baselines: Baselines) -> bool:
+def _outlasts_spikes(
+    sizes: list[float], tolerance: float, baselines: Baselines, series: int
+) -> bool:
     """Return whether so many slow points in a row are unlikely to be spikes, on this device."""
     if baselines.spike_pairs <= _RARE_SPIKE_PAIRS or len(sizes) >= _LASTING_POINTS:
         return True
     if min(sizes) > baselines.max_spike + _LARGE_STEP:
         return True
     agree = any(high - low <= tolerance for low, high in pairwise(sorted(sizes)))
-    return agree and (len(sizes) > 2 or baselines.spike_pairs <= _COMMON_SPIKE_PAIRS)
+    # A young device has not yet shown whether its spikes cluster, which matters with many series.
+    # A step on a series' second day has its own, stricter test.
+    is_young = baselines.count.max() < _MIN_SPIKE_HISTORY and baselines.count[series] > 1
+    may_cluster = is_young and len(baselines.count) >= _MANY_SERIES
+    needs_three = may_cluster or baselines.spike_pairs > _COMMON_SPIKE_PAIRS
+    return agree and (len(sizes) > 2 or not needs_three)
 
 
 def _record_drift(
