@@ -2,6 +2,8 @@
 
 import gc
 import os
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -34,4 +36,24 @@ def _private_state(tmp_path_factory):
         patch.setenv("TILEWRIGHT_LOCKS", str(tmp_path_factory.mktemp("locks")))
         for name in ("TILEWRIGHT_WEBHOOK_URL", "TILEWRIGHT_BROKER_URL"):
             patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _copy_dagster_instances(tmp_path_factory):
+    """Give each new home a copy of the first one's Dagster instance, which is slow to make."""
+    if not find_spec("dagster"):  # a bare GPU host
+        yield
+        return
+    from tilewright.pipelines import launch
+
+    make_instance, first = launch._make_instance, tmp_path_factory.mktemp("dagster") / "instance"
+
+    def copy_instance(folder):
+        if not first.exists():
+            make_instance(first)
+        shutil.copytree(first, folder)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launch, "_make_instance", copy_instance)
         yield

@@ -1,5 +1,8 @@
 """The entry point of the `tilewright` command."""
 
+import atexit
+import gc
+
 from tilewright.core.errors import TilewrightError
 from tilewright.core.installation import require_pipeline
 
@@ -11,6 +14,7 @@ def main() -> None:
         raise SystemExit(f"Error: {error}") from None
     from tilewright.cli import main as commands
 
+    atexit.register(gc.freeze)  # or Python's last collections visit all of Dagster's objects
     commands(prog_name="tilewright")
 
 

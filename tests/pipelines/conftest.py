@@ -1,28 +1,11 @@
 import json
 import shlex
-import shutil
 
 import pytest
 from click.testing import CliRunner
 
+from tests.support import quick_training
 from tilewright.cli import main
-from tilewright.learning.learner import ensemble
-from tilewright.pipelines import launch
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _copy_dagster_instances(tmp_path_factory):
-    """Give each new home a copy of the first one's Dagster instance, which is slow to make."""
-    make_instance, first = launch._make_instance, tmp_path_factory.mktemp("dagster") / "instance"
-
-    def copy_instance(folder):
-        if not first.exists():
-            make_instance(first)
-        shutil.copytree(first, folder)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "_make_instance", copy_instance)
-        yield
 
 
 class Cli:
@@ -37,11 +20,10 @@ class Cli:
         self.folder, self.home = folder, folder / ".tilewright"
 
     def __call__(self, line, status=0):
-        with pytest.MonkeyPatch.context() as patch:
+        steps = 600 if self.learns_well else 40
+        with pytest.MonkeyPatch.context() as patch, quick_training(steps):
             patch.chdir(self.folder)
             patch.delenv("TILEWRIGHT_HOME")
-            if not self.learns_well:
-                patch.setattr(ensemble, "_MIN_STEPS", 40)
             result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result

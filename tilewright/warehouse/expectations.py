@@ -6,6 +6,7 @@ while Dagster loads and the files are read. The child ends when its standard inp
 
 import atexit
 import gc
+import importlib.util
 import os
 import pickle
 import subprocess
@@ -75,6 +76,7 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the answers
     gc.disable()  # the import makes a million objects that all stay alive
+    _defer_scipy_stats()
     import great_expectations as gx
     import pandas
 
@@ -99,6 +101,17 @@ def _serve() -> None:
         broken = {r.expectation_config.kwargs["column"]: _failed_rows(r) for r in report.results}
         pickle.dump(broken, answers)
         answers.flush()
+
+
+def _defer_scipy_stats() -> None:
+    """Load scipy.stats only if it is used. It is a quarter of the import, and no rule needs it."""
+    import scipy
+
+    spec = importlib.util.find_spec("scipy.stats")
+    assert spec and spec.loader
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    scipy.stats = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(scipy.stats)
 
 
 def _failed_rows(result: Any) -> list[int]:

@@ -20,18 +20,12 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.files import remove_abandoned_parts
 from tilewright.core.log import log
 from tilewright.warehouse import record, schema, snapshots
-from tilewright.warehouse.connections import attach, connect_empty, is_corruption
+from tilewright.warehouse.connections import attach, is_corruption
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.regressions.update import update_findings
 from tilewright.warehouse.schema import Connection
 
 _THREADS = min(4, os.cpu_count() or 1)  # few, since each needs its share of the memory limit
-
-
-def warm_up() -> None:
-    """Do the one-time work of a home's first load in advance. No home is touched."""
-    _empty_database(schema.tables_fingerprint(), schema.views_fingerprint())
-    connect_empty().close()
 
 
 def publish(home: Home, *, from_scratch: bool = False) -> None:
