@@ -89,6 +89,7 @@ def test_a_policy_keeps_to_its_caps(home):
         (lambda home: home.policy(dtype="fp16").select(m=1.5, n=1, k=1), "whole numbers"),
         (lambda home: home.policy(dtype="fp16").select(m=0, n=1, k=1), "m is 0"),
         (lambda home: home.policy(dtype="fp16").top(0, m=1, n=1, k=1), "count of 1 or more"),
+        (lambda home: home.export("cpp", __file__), r"test_api\.py: File exists"),
         (lambda home: home.export("c++"), "Unknown export"),
         (lambda home: home.import_results("absent.csv"), "no file or folder absent.csv"),
         (lambda home: home.import_results(__file__, date="5 May"), "not a date"),

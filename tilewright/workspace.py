@@ -5,12 +5,14 @@ Each method imports what it needs, so that a query or a pick does not wait for D
 
 import datetime as dt
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Unpack
 
 from tilewright.core.dtypes import parse_dtype
-from tilewright.core.errors import TilewrightError, retry_if_damaged
+from tilewright.core.errors import Arguments, Result, TilewrightError, retry_if_damaged
+from tilewright.core.files import explain_os_errors
 from tilewright.core.installation import require_pipeline
 from tilewright.core.instances import Config
 from tilewright.core.log import log
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from tilewright.workflows.project import Project
 
 PathArgument = str | os.PathLike[str]
+_Method = Callable[Concatenate["Workspace", Arguments], Result]
 
 
 class ImportRefusedError(TilewrightError):
@@ -38,6 +41,17 @@ class ImportRefusedError(TilewrightError):
 
     def __str__(self) -> str:
         return "\n".join(self.summary.refusals)
+
+
+def _explained(method: _Method[Arguments, Result]) -> _Method[Arguments, Result]:
+    """Give a method the commands' handling of a damaged database and of a disk's errors."""
+
+    @wraps(method)
+    def call(self: "Workspace", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with explain_os_errors(self.path):
+            return retry_if_damaged(method)(self, *args, **kwargs)
+
+    return call
 
 
 class Workspace:
@@ -60,7 +74,7 @@ class Workspace:
     def path(self) -> Path:
         return self._home.root
 
-    @retry_if_damaged
+    @_explained
     def sql(self, query: str, *parameters: object) -> "pl.DataFrame":
         """Run one read-only query on the views. Each `?` in it takes the next parameter."""
         from tilewright.warehouse.reading import connect_readonly, run_query_as_frame
@@ -68,7 +82,7 @@ class Workspace:
         with connect_readonly(self._open().home) as connection:
             return run_query_as_frame(connection, query, *parameters)
 
-    @retry_if_damaged
+    @_explained
     def import_results(
         self,
         *paths: PathArgument | Iterable[PathArgument],
@@ -120,7 +134,7 @@ class Workspace:
             raise ImportRefusedError(summary)
         return summary
 
-    @retry_if_damaged
+    @_explained
     def train(
         self,
         target: str | None = None,
@@ -153,7 +167,7 @@ class Workspace:
             )
         return [Policy(each, variant) for each in policy_sets for variant in each.policies]
 
-    @retry_if_damaged
+    @_explained
     def policy(
         self,
         target: str | None = None,
@@ -171,7 +185,7 @@ class Workspace:
             policy_set, variant = find_policy(trained_policy_sets(project, target), filters)
         return Policy(only_policy_set(apply_caps(project, [policy_set], caps), variant), variant)
 
-    @retry_if_damaged
+    @_explained
     def export(
         self,
         kind: str,

@@ -1,6 +1,5 @@
 """The `tilewright` command. Only the module of the command that runs is imported."""
 
-import errno
 import gc
 import os
 import sys
@@ -11,7 +10,7 @@ import click
 
 from tilewright import __version__
 from tilewright.core.errors import DamagedSnapshotError, TilewrightError, retry_if_damaged
-from tilewright.core.files import disk_full_error, home_folder
+from tilewright.core.files import explain_os_errors, home_folder
 from tilewright.core.log import log_to_stderr
 
 # Each command, and the module of this package that defines it.
@@ -53,21 +52,15 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explain_os_errors(home_folder()):
+                return super().invoke(ctx)
         except DamagedSnapshotError:
             raise
         except TilewrightError as error:
             raise click.ClickException(str(error)) from error
-        except Exception as error:
-            if full := disk_full_error(error, home_folder()):
-                raise click.ClickException(str(full)) from error
-            if not isinstance(error, OSError):
-                raise
-            if error.errno == errno.EPIPE:  # the reader, such as `head`, has what it wanted
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                return None
-            path = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{path}{error.strerror or error}.") from error
+        except BrokenPipeError:  # the reader, such as `head`, has what it wanted
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -84,6 +84,25 @@ def disk_full_error(error: BaseException | None, path: Path) -> DiskFullError | 
     return None
 
 
+@contextmanager
+def explain_os_errors(folder: Path) -> Iterator[None]:
+    """Raise a full disk, a missing permission and the like as errors for the user.
+
+    `folder` is named if the disk is full and the error names no file.
+    """
+    try:
+        yield
+    except (TilewrightError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if full := disk_full_error(error, folder):
+            raise full from error
+        if not isinstance(error, OSError):
+            raise
+        path = f"{error.filename}: " if error.filename else ""
+        raise TilewrightError(f"{path}{error.strerror or error}.") from error
+
+
 def _is_full(path: Path) -> bool:
     disk = os.statvfs(next(folder for folder in (path, *path.parents) if folder.exists()))
     return disk.f_bavail * disk.f_frsize < _MIN_FREE_BYTES
