@@ -16,7 +16,7 @@ from tilewright.core.log import log_to_stderr
 # Each command, and the module of this package that defines it.
 _MODULES = {
     "backfill": "backfill", "compare": "compare", "compile": "compile", "doctor": "doctor",
-    "export": "train", "import": "imports", "plan": "run", "policy": "policy",
+    "export": "export", "import": "imports", "plan": "run", "policy": "policy",
     "rebuild": "rebuild", "regressions": "regressions", "report": "report", "run": "run",
     "sample": "sample", "select": "select", "sql": "sql", "suites": "suites", "train": "train",
     "ui": "ui", "withdraw": "imports", "worker": "worker",

@@ -1,13 +1,9 @@
-"""The `train` and `export` commands."""
-
-from pathlib import Path
-from typing import Any
+"""The `train` command."""
 
 import click
 
 from tilewright.cli import options
 from tilewright.core.instances import Config
-from tilewright.exports import EXPORTERS
 
 
 @click.command()
@@ -31,20 +27,3 @@ def train(target: str | None, default: Config | None, family: str | None) -> Non
     from tilewright.workflows.project import Project
 
     click.echo(training_report(Project.open(), policies[0].target))
-
-
-@click.command()
-@click.argument("kind", type=click.Choice(list(EXPORTERS)))
-@options.trained_target
-@click.option("--family", help="Only this family.")
-@click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
-@options.policy_caps
-def export(kind: str, output: Path, **flags: Any) -> None:
-    """Write a target's policies for a library to use.
-
-    cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
-    own format, and state their own efficiency.
-    """
-    from tilewright.workspace import Workspace
-
-    click.echo("\n".join(map(str, Workspace().export(kind, output, **flags))))

@@ -1,0 +1,26 @@
+"""The `export` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.cli import options
+from tilewright.exports import EXPORTERS
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(list(EXPORTERS)))
+@options.trained_target
+@click.option("--family", help="Only this family.")
+@click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
+@options.policy_caps
+def export(kind: str, output: Path, **flags: Any) -> None:
+    """Write a target's policies for a library to use.
+
+    cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
+    own format, and state their own efficiency.
+    """
+    from tilewright.workspace import Workspace
+
+    click.echo("\n".join(map(str, Workspace().export(kind, output, **flags))))
