@@ -67,7 +67,7 @@ def test_a_command_that_builds_nothing_stops_the_run(build):
 
 def test_ck_tile_builds_a_target_for_each_kernel(tmp_path):
     provider = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
-    configs = [{"split_k": 1}, {"split_k": 2}, {"tile_k": 64}, {"warp_m": 4}]  # the last is illegal
+    configs = [{}, {"tile_k": 64}, {"tile_k": 96}, {"warp_m": 4}]  # CMake lacks the last two
     instances = [instance(**{**CK_TILE_KERNEL, "split_k": 1, **config}) for config in configs]
     jobs = provider.jobs(instances, TARGET)
     script(tmp_path / "cmake", 'echo "$@" > seen; shift 3; mkdir bin; cd bin; touch "$@"')

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.gpu_runner.programs.described import CK_TILE_KERNEL, instance, outcomes, program, script
+from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
+from tilewright.core.targets import BUILT_IN_TARGETS
 
 REGEX = {"output": '"regex"', "time": r"'took (\S+) ms'", "unit": '"ms"'}
 NESTED = {"time": '"perf.seconds"', "unit": '"s"'}
@@ -50,6 +52,12 @@ def test_json_and_regex_output(tmp_path, settings, printed, then, expected):
 
 CK_TILE_RESULT = """
 for word; do eval "$(echo "${word#-}")"; done
+# With no padding, the tile of 128x128x32 must divide n and k.
+if [ $((n % 128 + k % (32 * split_k))) != 0 ]; then
+    echo 'Benchmark failed: Wrong! Arguments not supported!' >&2; exit
+fi
+# C is never cleared between launches, so the slices of a split pile up.
+if [ $split_k != 1 ]; then echo 'Verification failed, skip kernel: x'; exit; fi
 cat <<END
 {
  "name": "${0##*/benchmark_}",
@@ -78,7 +86,25 @@ def test_ck_tile(tmp_path, text, expected):
     provider = program(tmp_path, {}, preset='"ck_tile"', version='"1"')
     name = "fp16_rcr_compv3_cshuffle_intrawave_False_False_False_True_128x128x32_1x4x1_16x16x16"
     script(tmp_path / "bin" / f"benchmark_gemm_universal_{name}", text)
-    check(*outcomes(provider, [instance(**CK_TILE_KERNEL, split_k=2)]), expected)
+    check(*outcomes(provider, [instance(**CK_TILE_KERNEL, split_k=1)]), expected)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201"])
+def test_ck_tile_offers_only_what_ck_builds_and_passes(tmp_path, target):
+    family = program(tmp_path, {}, preset='"ck_tile"', version='"1"').family
+
+    def configs(layout, sizes):
+        return family.configs(
+            parse_problem(f"gemm:fp16:{layout}:{sizes}"), BUILT_IN_TARGETS[target]
+        )
+
+    offered = configs("rcr", "7x768x384")
+    assert {config.split_k for config in offered} == {1}
+    assert all(768 % c.tile[1] == 384 % c.tile[2] == 0 for c in offered)
+    assert not {side for config in offered for side in config.tile} & {96, 192}
+    assert (
+        not configs("rcr", "8x384x384") + configs("rcr", "8x768x64") + configs("ccr", "7x768x384")
+    )
 
 
 CKPROFILER = """
@@ -89,7 +115,11 @@ echo "c_m_n: dim 2, lengths {$8, $9}, strides {${13}, 1}"
 kernel="DeviceGemmXdlUniversal<Default, RCR> BlkSize: 256, BlkTile:"
 perf() { echo "Perf: $1 ms, 1 TFlops, 1 GB/s, $kernel $2, KBatch $3"; }
 echo "$kernel 256x256x32 does not support this problem"
+# Decimal inputs, summed in slices of fp16, miss a tolerance that ignores the split.
+rounding() { [ $1 = 1 ] || [ $2 = 1 ] || echo "Error: Incorrect results! out[0] != ref[0]" >&2; }
+rounding $5 ${14}
 perf 0.03 128x128x64 ${14}
+rounding $5 ${14}
 perf 0.02 128x64x64 ${14}
 echo "Error: Incorrect results! out[7] != ref[7]: 1 != 2" >&2
 perf 0.01 16x64x128 ${14}
@@ -105,8 +135,19 @@ def test_ckprofiler_runs_once_for_all_its_kernels(tmp_path):
     for pair in zip(found, expected.values(), strict=True):
         check(*pair)
     calls = (tmp_path / "calls").read_text()
-    assert calls == "gemm_universal 1 1 1 2 0 1 128 256 512 512 512 256 2 5 20 512\n"
+    assert calls == "gemm_universal 1 1 1 1 0 1 128 256 512 512 512 256 2 5 20 512\n"
     check(*outcomes(program(tmp_path, {}, preset='"ckprofiler"'), [instance(split_k=4)]), 20)
+
+
+# --version prints, but does not end the program, which then misses --length unless given --help.
+ROCFFT_BENCH = """
+if [ $1 = --version ]; then
+    echo version 1.0.32
+    [ "$2" = --help ] && echo rocfft-bench command line options && exit 0
+    echo --length is required >&2; exit 106
+fi
+echo "Token: $2"
+"""
 
 
 @pytest.mark.parametrize(
@@ -118,8 +159,7 @@ def test_ckprofiler_runs_once_for_all_its_kernels(tmp_path):
     ],
 )
 def test_rocfft_bench(tmp_path, line, expected):
-    text = f'[ $1 = --version ] && echo version 1.0.32 && exit; echo "Token: $2"; echo "{line}"'
-    script(tmp_path / "rocfft-bench", text)
+    script(tmp_path / "rocfft-bench", f'{ROCFFT_BENCH}echo "{line}"')
     provider = program(tmp_path, {}, preset='"rocfft_bench"')
     assert provider.version("hip") == "1.0.32"
     check(*outcomes(provider, [instance(Fft.of((8, 64), real=True).key)]), expected)
