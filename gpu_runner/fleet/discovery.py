@@ -79,7 +79,8 @@ def protocol_mismatch(worker_version: object, coordinator_version: object) -> st
 def family_definitions(families: FamilyRegistry, target: Target) -> dict[str, str]:
     """Return a hash of each family's axes and source. Unlike a version, it needs no device."""
     backend = str(target.backend)
-    sources = family_versions(backend, "llvm" if backend == "cpu" else "triton", compiler="")
+    language = "llvm" if backend == "cpu" else "triton"
+    sources = family_versions(backend, language, compiler="", arch=target.arch)
     built_in = {
         family.name: stable_hash(family.axes, sources.get(family.name))
         for family in families_for(target)

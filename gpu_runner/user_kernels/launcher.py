@@ -42,7 +42,7 @@ class RecordingLauncher:
                 step(addresses)
 
         code, function = self._load(first := recording.calls[0])
-        threads = math.prod(_block(first, code))
+        threads = math.prod(launch_block(first, code))
         occupancy = self._driver.occupancy(function, threads, code.shared_bytes)
         return Kernel(queue, occupancy, recording.workspace_bytes)
 
@@ -68,9 +68,7 @@ class RecordingLauncher:
 
     def _call_step(self, call: KernelCall) -> LaunchStep:
         code, function = self._load(call)
-        block = _block(call, code)
-        if math.prod(block) > _MAX_THREADS:
-            raise CannotRun(f"a block of {block} has over {_MAX_THREADS} threads")
+        block = launch_block(call, code)
         max_grid = [self._driver.max_workgroups(threads) for threads in block]
         if self._driver.backend == "cuda":
             max_grid[1:] = 65_535, 65_535
@@ -94,8 +92,13 @@ class RecordingLauncher:
         return step
 
 
-def _block(call: KernelCall, code: CodeObject) -> Dim3:
-    return call.block or (code.threads, 1, 1)
+def launch_block(call: KernelCall, code: CodeObject) -> Dim3:
+    """Return the call's block, or raise if it is too large: the driver would report a crash."""
+    block, max_threads = call.block or (code.threads, 1, 1), code.threads or _MAX_THREADS
+    if math.prod(block) > max_threads:
+        limit = "its __launch_bounds__" if max_threads < _MAX_THREADS else "the device's limit"
+        raise CannotRun(f"a block of {block} has over {max_threads} threads, which is {limit}")
+    return block
 
 
 def pack_arguments(call: KernelCall, code: CodeObject) -> list[Any]:

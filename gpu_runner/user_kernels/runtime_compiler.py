@@ -1,6 +1,7 @@
 """Compiles HIP and CUDA C++ with hiprtc or NVRTC, through ctypes. Neither needs a device."""
 
 import ctypes
+import math
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -92,16 +93,19 @@ class RuntimeCompiler:
             self._call("DestroyProgram", byref(program))
 
     def _code_object(self, program: c_void_p, name: str) -> compiler.CodeObject:
-        """Return the compiled code. Each launch supplies its threads and shared memory."""
+        """Return the compiled code. Its `threads` is the most that a block may have, or 0."""
         if self._on_amd:
             code = self._output("Code", program)
-            return compiler.CodeObject(
-                name, 0, 0, compiler.hsaco_argument_bytes(code, name), (), code
-            )
+            max_threads = compiler.hsaco_metadata(code, name).get(".max_flat_workgroup_size", 0)
+            widths = compiler.hsaco_argument_bytes(code, name)
+            return compiler.CodeObject(name, max_threads, 0, widths, (), code)
         ptx = self._output("PTX", program).decode(errors="replace")
-        widths = compiler.ptx_argument_bytes(ptx[ptx.index(f".entry {name}(") :])
+        heading = ptx[ptx.index(f".entry {name}(") :].partition("{")[0]
+        bounds = re.search(r"\.maxntid ([\d, ]+)", heading)
+        max_threads = math.prod(map(int, bounds[1].split(","))) if bounds else 0
+        widths, code = compiler.ptx_argument_bytes(heading), self._output("CUBIN", program)
         instructions = compiler.matrix_instructions(ptx)
-        return compiler.CodeObject(name, 0, 0, widths, instructions, self._output("CUBIN", program))
+        return compiler.CodeObject(name, max_threads, 0, widths, instructions, code)
 
     def _first_error(self, program: c_void_p, path: Path) -> str:
         lines = self._output("ProgramLog", program).rstrip(b"\0").decode(errors="replace")

@@ -11,7 +11,8 @@ import pytest
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import format_header
-from tilewright.core.targets import Target
+from tilewright.core.targets import BUILT_IN_TARGETS, Target
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.fleet import coordinator, discovery, protocol
 from tilewright.gpu_runner.fleet.coordinator import split_into_shards
 from tilewright.gpu_runner.fleet.discovery import WorkerRequirements
@@ -204,3 +205,12 @@ def test_the_wire_format_is_that_of_protocol_version_1(redis):
     }  # fmt: skip
     assert (target_queue("toy"), worker_queue("fit")) == ("tilewright.toy", "tilewright.worker:fit")
     assert (protocol.TIME_TASK, protocol.PROBE_TASK) == ("tilewright.time", "tilewright.survey")
+
+
+def test_a_definition_follows_the_kernel_of_the_targets_architecture():
+    h100, families = BUILT_IN_TARGETS["h100"], FamilyRegistry(None)
+    hopper, ampere = (
+        discovery.family_definitions(families, replace(h100, arch=arch))
+        for arch in ("sm_90", "sm_80")
+    )
+    assert hopper["triton_splitk"] != ampere["triton_splitk"]

@@ -1,5 +1,7 @@
 """Tests what a description file can do, and the message for each mistake in one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from tilewright.gpu_runner.family_registry import host_families
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.compiler import BuildError
 from tilewright.gpu_runner.operands.tensors import Tensor
-from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
+from tilewright.gpu_runner.user_kernels.launcher import launch_block, pack_arguments
 from tilewright.gpu_runner.user_kernels.recording import DeviceTensor
 from tilewright.gpu_runner.user_kernels.reference import HostTensor, spread_indices
 from tilewright.gpu_runner.user_kernels.runtime_compiler import open_compiler
@@ -157,6 +159,10 @@ def test_the_real_run_time_compilers(project, name):
     edit(source, "constexpr", "#include <cstdint>\n__global__ void other(uint8_t x) {}\nconstexpr")
     binary = first_call("tiled", target).compile()
     assert binary.code.startswith(b"\x7fELF") and binary.argument_bytes == (8, 8, 8, 4, 4, 4, 4)
+    call = first_call("tiled", target)
+    assert launch_block(call, binary) == call.block
+    with pytest.raises(CannotRun, match="__launch_bounds__"):
+        launch_block(replace(call, block=(*call.block[:2], 2)), binary)
 
     edit(project / "tiled_gemm.py", "k, ALPHA)", "k)")
     with pytest.raises(CannotRun, match="takes 7 arguments, not 6"):
