@@ -195,16 +195,28 @@ class Workspace:
         family: str | None = None,
         max_split_k: int | None = None,
         max_configs: int | None = None,
+        shapes: PathArgument | Sequence[PathArgument] = (),
+        merge: PathArgument | Sequence[PathArgument] = (),
     ) -> list[Path]:
-        """Write a target's policies as `tilewright export KIND` does, and return the files."""
+        """Write a target's policies as `tilewright export KIND` does, and return the files.
+
+        `shapes` are files of sizes that an `aiter` or `triton` export must cover. `merge` are
+        AITER's tuned tables, or folders of them, whose rows an `aiter` export keeps. The steps that
+        install the export are logged.
+        """
         from tilewright.workflows.policies.export import export_on_request
 
-        caps = PolicyCaps(max_split_k, max_configs)
+        def paths(given: PathArgument | Sequence[PathArgument]) -> list[Path]:
+            several = [given] if isinstance(given, str | os.PathLike) else given
+            return [Path(path).expanduser() for path in several]
+
+        caps, folder = PolicyCaps(max_split_k, max_configs), Path(folder).expanduser()
         written = export_on_request(
-            self._open(), kind, Path(folder).expanduser(), target, family, caps
+            self._open(), kind, folder, target, family, caps, paths(shapes), paths(merge)
         )
         for summary in written.summaries:
             log.info(summary)
+        log.info("\n  ".join(["To install it:", *written.install_steps]))
         return written.paths
 
     def _open(self) -> "Project":

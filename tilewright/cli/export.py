@@ -14,12 +14,25 @@ from tilewright.exports import EXPORTERS
 @options.trained_target
 @click.option("--family", help="Only this family.")
 @click.option("-o", "--output", type=options.FOLDER, default=".", help="A folder.  [default: .]")
+@click.option(
+    "--shapes",
+    type=options.FILE,
+    multiple=True,
+    help="For aiter and triton: a file or log of shapes, whose N and K get entries for every M. "
+    "Repeatable.",
+)
+@click.option(
+    "--merge",
+    type=click.Path(exists=True, path_type=Path),
+    multiple=True,
+    help="For aiter: a tuned table, or AITER's configs folder, whose rows are kept. Repeatable.",
+)
 @options.policy_caps
 def export(kind: str, output: Path, **flags: Any) -> None:
     """Write a target's policies for a library to use.
 
     cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
-    own format, and state their own efficiency.
+    own format, and state their own efficiency. Each prints the steps that install it.
     """
     from tilewright.workspace import Workspace
 

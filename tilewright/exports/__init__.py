@@ -7,9 +7,11 @@ first use, so the exact formats need only the standard library.
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from types import MappingProxyType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tilewright.core.ops.base import Shape, Variant
 from tilewright.policy.policy_set import PolicySet
 
 if TYPE_CHECKING:
@@ -23,19 +25,34 @@ class FamilyData(NamedTuple):
     call_counts: Mapping[str, float]  # by problem key
 
 
+# A policy set, the inputs that `collect_inputs` gave for each of its variants, and today's data.
+ExportedFamily = tuple[PolicySet, Mapping[str, Any], FamilyData]
+
+
+class ExportOptions(NamedTuple):
+    """What a user may add to an export in one of AITER's formats."""
+
+    shapes: Mapping[Variant, Sequence[Shape]] = MappingProxyType({})  # to cover, besides the known
+    merge: Sequence[Path] = ()  # the user's tuned tables, or folders of them
+
+
+NO_OPTIONS = ExportOptions()
+
+
 class Rendered(NamedTuple):
     """The files of an export."""
 
     files: dict[str, str]  # text, by a relative path that is safe to write to
     summaries: list[str]  # sentences on how closely an approximate export follows its policy
+    install_steps: list[str]  # lines of shell, in which $out is the export's folder
 
 
 class Exporter(NamedTuple):
     """One export format.
 
-    An exact format's module has `render(policy_sets)`, which writes one file for a whole target. A
-    library format's module has `accepts(op, kernel)`, `collect_inputs(policy, data)` and
-    `render_family(policy_set, inputs, data)`.
+    An exact format's module has `render(policy_sets)`, which writes one file for a whole target,
+    and `install_steps(policy_sets)`. A library format's module has `accepts(op, kernel)`,
+    `collect_inputs(policy, data)` and `render_families(families, options)`, which yields parts.
     """
 
     name: str
@@ -55,21 +72,29 @@ class Exporter(NamedTuple):
         self,
         policy_sets: Sequence[PolicySet],
         load: Callable[[PolicySet], FamilyData | None] = lambda _: None,
+        options: ExportOptions = NO_OPTIONS,
     ) -> Rendered:
         """Return the files for those of one target's policy sets that this format applies to.
 
         Only library formats call `load`. They skip a family for which it returns None.
         """
+        if not policy_sets:
+            return Rendered({}, [], [])
         if self.is_exact:
-            return Rendered(self.module.render(policy_sets) if policy_sets else {}, [])
-        files, summaries = {}, []
-        for policy_set in filter(self.applies, policy_sets):
-            if data := load(policy_set):
-                inputs = self.inputs(policy_set, data)
-                rendered = self.module.render_family(policy_set, inputs, data)
-                files.update(rendered.files)
-                summaries += rendered.summaries
-        return Rendered(files, summaries)
+            return Rendered(
+                self.module.render(policy_sets), [], self.module.install_steps(policy_sets)
+            )
+        families = [
+            (policy_set, self.inputs(policy_set, data), data)
+            for policy_set in filter(self.applies, policy_sets)
+            if (data := load(policy_set))
+        ]
+        parts: list[Rendered] = list(self.module.render_families(families, options))
+        return Rendered(
+            {name: text for part in parts for name, text in part.files.items()},
+            [summary for part in parts for summary in part.summaries],
+            [step for part in parts for step in part.install_steps],
+        )
 
     def inputs(self, policy_set: PolicySet, data: FamilyData) -> Mapping[str, object]:
         """Return, by variant name, the shapes and configs that a library format is built from.

@@ -1,11 +1,12 @@
 """What the library formats share. They cannot hold a policy exactly, so they approximate it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.core.instances import Config
+from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.exports import FamilyData
@@ -19,6 +20,12 @@ from tilewright.policy.policy_set import PolicySet
 # The configs that exist for each kernel. A library that builds the split in has only some splits.
 ConfigsByKernel = Mapping[Config, Sequence[Config]]
 
+# Shell text for the folder of the installed AITER. Importing AITER itself would need a GPU.
+AITER_FOLDER = (
+    """"$(python3 -c 'import importlib.util as u; """
+    """print(u.find_spec("aiter").submodule_search_locations[0])')\""""
+)
+
 
 def known_shapes(data: FamilyData, variant: Variant) -> Counter[Shape]:
     """Return the variant's shapes that were timed or are called, with their call counts, or 1."""
@@ -29,6 +36,19 @@ def known_shapes(data: FamilyData, variant: Variant) -> Counter[Shape]:
         if problem.variant == variant:
             shapes[problem.shape] += max(1, round(call_counts.get(problem.key, 1)))
     return shapes
+
+
+def wrong_kernels(data: FamilyData, variant: Variant) -> set[Config]:
+    """Return the kernels that have given a wrong result for the variant."""
+    return {
+        parse_config(config).kernel
+        for problem, config in data.timings.wrong
+        if parse_problem(problem).variant == variant
+    }
+
+
+def log_distance(first: Shape, second: Shape) -> float:
+    return sum(abs(math.log(a / b)) for a, b in zip(first, second, strict=True))
 
 
 def configs_by_kernel(configs: Iterable[Config], max_split_k: int | None) -> ConfigsByKernel:
@@ -77,15 +97,14 @@ def describe_efficiency(
 
 
 def stamp_text(
-    policy_set: PolicySet,
-    policies: Iterable[VariantPolicy],
+    policies: Sequence[tuple[PolicySet, VariantPolicy]],
     notes: Iterable[str],
     kernels: Iterable[str],
 ) -> str:
     """Return comment lines with the target, data, scores and kernels of an export."""
     lines = [
-        f"Written by Tilewright for {policy_set.target}",
-        *dict.fromkeys(line for policy in policies for line in provenance(policy_set, policy)),
+        f"Written by Tilewright for {policies[0][0].target}",
+        *dict.fromkeys(line for pair in policies for line in provenance(*pair)),
         *notes,
         "These are the kernels that it can pick",
         *(f"  {kernel}" for kernel in sorted(set(kernels))),

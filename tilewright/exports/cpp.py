@@ -90,6 +90,15 @@ def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
     return {f"{file_stem(policy_sets)}.hpp": header}
 
 
+def install_steps(policy_sets: Sequence[PolicySet]) -> list[str]:
+    header, (name, _, _) = f"{file_stem(policy_sets)}.hpp", next(named_policies(policy_sets))
+    namespace = f"tilewright::{identifier(policy_sets[0].target.name)}::{name}"
+    return [
+        'export CXXFLAGS="$CXXFLAGS -I$out"  # needs C++17 or later',
+        f'# In your code: #include "{header}", then {namespace}::select(m, n, k)',
+    ]
+
+
 def _namespace(name: str, policy_set: PolicySet, policy: VariantPolicy) -> str:
     tables = policy.tables
     configs = [kernel["config"] for kernel in tables["kernels"]]

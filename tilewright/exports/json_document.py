@@ -14,6 +14,13 @@ def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
     return {f"{file_stem(policy_sets)}.json": _format_json(document, "") + "\n"}
 
 
+def install_steps(policy_sets: Sequence[PolicySet]) -> list[str]:
+    return [
+        "# Install tilewright or tilewright-lite where the policy is used. Then, in your code:",
+        f'# policy = tilewright.load_policy("$out/{file_stem(policy_sets)}.json")',
+    ]
+
+
 def _format_json(value: object, margin: str) -> str:
     """Return indented JSON with a table's rows on one line each; `indent=` triples the size."""
     inner = margin + " "

@@ -50,6 +50,14 @@ def render(policy_sets: Sequence[PolicySet]) -> dict[str, str]:
     return {f"{file_stem(policy_sets)}.py": head + functions}
 
 
+def install_steps(policy_sets: Sequence[PolicySet]) -> list[str]:
+    name, _, _ = next(named_policies(policy_sets))
+    return [
+        'export PYTHONPATH="$out${PYTHONPATH:+:$PYTHONPATH}"',
+        f"# In your code: from {file_stem(policy_sets)} import {name}, then {name}(m, n, k)",
+    ]
+
+
 def _entries(tables: Mapping[str, Any]) -> str:
     lines = []
     for key, value in tables.items():

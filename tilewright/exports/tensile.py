@@ -1,8 +1,8 @@
-"""Exports a policy as Tensile's DecisionTree logic, for families imported from Tensile."""
+"""Exports a policy as DecisionTree logic for rocBLAS's Tensile. hipBLASLt no longer reads it."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,7 +11,8 @@ import yaml
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.exports import FamilyData, Rendered
+from tilewright.core.targets import Target
+from tilewright.exports import ExportedFamily, ExportOptions, FamilyData, Rendered
 from tilewright.exports.approximation import (
     configs_by_kernel,
     describe_efficiency,
@@ -32,6 +33,14 @@ _FIELD = re.compile(r"\{(\w+)\}")
 _TYPE_CODES = {
     "fp64": "D", "fp32": "S", "tf32": "S", "fp16": "H", "bf16": "B",
     "fp8": "F8", "bf8": "B8", "int8": "I8", "int32": "I",
+}  # fmt: skip
+# Tensile reads a logic file only if its name holds this. Later architectures go by their own names.
+_CODE_NAMES = {
+    "gfx803": "r9nano", "gfx900": "vega10", "gfx906": "vega20", "gfx908": "arcturus",
+    "gfx90a": "aldebaran", "gfx942": "aquavanjaram942",
+    "gfx1010": "navi10", "gfx1011": "navi12", "gfx1012": "navi14",
+    "gfx1030": "navi21", "gfx1031": "navi22", "gfx1032": "navi23", "gfx1034": "navi24",
+    "gfx1035": "rembrandt", "gfx1100": "navi31", "gfx1101": "navi32", "gfx1102": "navi33",
 }  # fmt: skip
 _NAMES_ONLY = (
     "A benchmark CSV gives only the names of solutions. Before Tensile builds this file, complete "
@@ -66,16 +75,36 @@ def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
     }
 
 
-def render_family(
+def render_families(
+    families: Sequence[ExportedFamily], options: ExportOptions
+) -> Iterator[Rendered]:
+    return (_render_family(*family) for family in families)
+
+
+def _render_family(
     policy_set: PolicySet, inputs: Mapping[str, _Inputs], data: FamilyData
 ) -> Rendered:
     """Return one logic file for each variant."""
-    files, summaries = {}, []
+    files, summaries, target = {}, [], policy_set.target
     for name, _, policy in named_policies([policy_set]):
-        path = f"{identifier(policy_set.target.name)}_{name}_dtree.yaml"
+        path = f"{_code_name(target)}_{identifier(target.name)}_{name}_dtree.yaml"
         files[path], summary = _logic_file(policy_set, policy, inputs[policy.variant.name], data)
         summaries.append(f"{path}: {summary}.")
-    return Rendered(files, summaries)
+    logic = f"library/src/blas3/Tensile/Logic/asm_full/{_code_name(target)}"
+    steps = [
+        "# For rocBLAS only: hipBLASLt's TensileLite no longer reads decision trees.",
+        "# First complete Solutions, ProblemType and DeviceNames, as each file's comments say.",
+        f"# Then, in rocBLAS's source, whose Tensile must know {identifier(target.arch)}:",
+        f"mkdir -p {logic}",
+        *(f'cp "$out/{path}" {logic}/' for path in files),
+        f"./install.sh --architecture {identifier(target.arch)}",
+        "export TENSILE_EXPERIMENTAL_SELECTION=2  # without it, the tuned tables still pick",
+    ]
+    return Rendered(files, summaries, steps)
+
+
+def _code_name(target: Target) -> str:
+    return _CODE_NAMES.get(target.arch, identifier(target.arch))
 
 
 def _logic_file(
@@ -85,12 +114,14 @@ def _logic_file(
     names = list(map(solution_name, solutions))
     logic = {
         "MinimumRequiredVersion": "4.33.0",
-        "ScheduleName": policy_set.target.name,
+        "ScheduleName": _code_name(policy_set.target),
         "ArchitectureName": policy_set.target.arch,
         "CUCount": policy_set.target.cu_count,
         "DeviceNames": [],
         "ProblemType": _problem_type(policy.variant, names[0]),
         "Solutions": [_solution(index, config) for index, config in enumerate(solutions)],
+        # As in rocBLAS's own trees. Otherwise they would displace, or clash with, its tuned tables.
+        "PerfMetric": "ExperimentalDTree",
         "LibraryType": "DecisionTree",
         "Library": [region],
     }
@@ -100,7 +131,7 @@ def _logic_file(
         lambda shape: by_name.get(read_back(written, shape) or ""), policy.variant, data
     )
     summary = f"{len(region['trees'])} trees for {len(solutions)} solutions. {efficiency}"
-    return stamp_text(policy_set, [policy], [efficiency, _NAMES_ONLY], names) + text, summary
+    return stamp_text([(policy_set, policy)], [efficiency, _NAMES_ONLY], names) + text, summary
 
 
 def read_back(logic: Mapping[str, Any], shape: Shape) -> str | None:

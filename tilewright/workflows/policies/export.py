@@ -1,12 +1,16 @@
 """Writes a target's policies to files, in each form that a library can take."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.files import atomic_write_text
-from tilewright.exports import EXPORTERS, FamilyData
+from tilewright.core.log import log
+from tilewright.core.ops.base import Shape, Variant
+from tilewright.exports import EXPORTERS, NO_OPTIONS, ExportOptions, FamilyData
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries
@@ -26,10 +30,15 @@ _SUITABLE_FAMILIES = {
 class ExportedFiles:
     paths: list[Path]
     summaries: list[str]  # how closely each approximate export follows its policy
+    install_steps: list[str]  # lines of shell
 
 
 def export(
-    project: Project, kind: str, policy_sets: Sequence[PolicySet], folder: Path
+    project: Project,
+    kind: str,
+    policy_sets: Sequence[PolicySet],
+    folder: Path,
+    options: ExportOptions = NO_OPTIONS,
 ) -> ExportedFiles:
     """Write the export's files into `folder`. There are none if no family suits `kind`."""
 
@@ -42,12 +51,13 @@ def export(
         families = split_by_family(rows.filter(family=policy_set.family, op=policy_set.op))
         return next((FamilyData(timings, calls) for timings in families), None)
 
-    rendered = EXPORTERS[kind].render(policy_sets, load_family)
+    rendered = EXPORTERS[kind].render(policy_sets, load_family, options)
     for name, text in rendered.files.items():
         # A file that would not change is left alone, so that `make` rebuilds nothing.
         if not (folder / name).exists() or (folder / name).read_bytes() != text.encode():
             atomic_write_text(folder / name, text)
-    return ExportedFiles([folder / name for name in rendered.files], rendered.summaries)
+    steps = [f"out={shlex.quote(str(folder.absolute()))}", *rendered.install_steps]
+    return ExportedFiles([folder / name for name in rendered.files], rendered.summaries, steps)
 
 
 def export_on_request(
@@ -57,18 +67,59 @@ def export_on_request(
     target: str | None,
     family: str | None,
     caps: PolicyCaps,
+    shape_files: Sequence[Path] = (),
+    merge: Sequence[Path] = (),
 ) -> ExportedFiles:
     """Export what a user asked for, or say why there is nothing to write."""
     if kind not in EXPORTERS:
         raise unknown_name_error("export", kind, EXPORTERS)
+    if shape_files and kind not in ("aiter", "triton"):
+        raise TilewrightError(
+            f"--shapes is for aiter and triton. The {kind} export serves any size."
+        )
+    if merge and kind != "aiter":
+        raise TilewrightError("--merge is for the aiter export only.")
+    for path in merge:
+        if not path.exists():
+            raise TilewrightError(f"Cannot merge {path}: there is no such file or folder.")
     policy_sets = apply_caps(project, trained_policy_sets(project, target, family), caps)
-    written = export(project, kind, policy_sets, folder)
+    shapes = _read_shapes(shape_files, list(filter(EXPORTERS[kind].applies, policy_sets)))
+    written = export(project, kind, policy_sets, folder, ExportOptions(shapes, merge))
+    if written.summaries and not written.paths:
+        raise TilewrightError("\n".join([f"The {kind} export is empty.", *written.summaries]))
     if not written.paths:
         names = ", ".join(each.family for each in policy_sets)
         raise TilewrightError(
             f"The {kind} export is for {_SUITABLE_FAMILIES[kind]}, not for {names}."
         )
     return written
+
+
+def _read_shapes(
+    paths: Sequence[Path], policy_sets: Sequence[PolicySet]
+) -> dict[Variant, list[Shape]]:
+    """Return the files' shapes for each trained variant. One that names no variant serves all."""
+    shapes: dict[Variant, list[Shape]] = defaultdict(list)
+    variants = dict.fromkeys(v for policy_set in policy_sets for v in policy_set.policies)
+    for path in paths if variants else ():
+        from tilewright.formats.problems import ReadOptions
+        from tilewright.formats.shapes import read_shapes
+
+        listed, covered = set(), set()
+        for variant in variants:
+            for problem, _ in read_shapes(path, ReadOptions(variant.dtype, variant.layout)).entries:
+                stated = problem.variant
+                listed.add(problem.shape)
+                is_bare = stated.op == "gemm" and stated.name == f"{variant.dtype}_{variant.layout}"
+                if is_bare or stated == variant:
+                    shapes[variant].append(problem.shape)
+                    covered.add(problem.shape)
+        trained = ", ".join(variant.name for variant in variants)
+        if not covered:
+            raise TilewrightError(f"{path} has no shape of a trained variant: {trained}.")
+        if others := len(listed - covered):
+            log.warning(f"{path}: {others:,} shapes are left out, as they are not of {trained}.")
+    return shapes
 
 
 def export_to_home(project: Project, kind: str, target: str) -> ExportedFiles:
