@@ -33,6 +33,7 @@ def read(write):
         ("seconds", "0.002"),
         ("min_ms,median_ms,mean_ms,std_ms,GB/s", "1,2,3,4,5"),
         ("time", "2 ms"),
+        ("triton_ms,compile_ms", "2,900"),
         ("time,unit", "2000,µs"),
         ("GFLOP/s", "1"),
     ],
@@ -102,6 +103,59 @@ def test_names_of_solutions_in_a_file_beside_it(read, write):
     assert good["problem"] == "gemm:bf16:rcc:100x100x100:bias"
     assert good["config"] == '{"tile_m":256,"tile_n":128,"tile_k":32,"solution_id":5,"split_k":3}'
     assert (good["time_us"], failed["status"]) == (2, "crashed")
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [("is_ok", 1, 0), ("Success", "yes", "no"), ("failed", False, True), ("x", "PASS", "FAIL")],
+)
+def test_a_failed_check_under_any_name(read, name, good, bad):
+    frame = read(f"m,n,k,pad,time_us,{name}\n8,8,8,true,2,{good}\n8,8,8,false,1,{bad}\n").frame
+    assert frame.select("status", "config").rows() == [
+        ("ok", '{"pad":true}'),
+        ("wrong", '{"pad":false}'),
+    ]
+
+
+def test_failures_in_place_of_a_time(read):
+    times = "2", "-1", "inf", "nan", "FAILED", "OOM"
+    frame = read("m,n,k,time_ms\n" + "".join(f"8,8,8,{time}\n" for time in times)).frame
+    assert frame["status"].to_list() == ["ok", *["crashed"] * 4, "skipped"]
+    assert (frame["fault"].null_count(), frame["error"][-1]) == (6, "the file gave OOM")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "problem", "config"),
+    [
+        ("a_trans,b_trans", "true,false", "rcc:1x2x3", "{}"),
+        ("trans", "NT", "crc:1x2x3", "{}"),
+        ("layout_a,layout_b", "ColumnMajor,RowMajor", "crr:1x2x3", "{}"),
+        ("B,tA,tB", "4,1,0", "rcr:1x2x3:batch=4", '{"ta":1,"tb":0}'),
+    ],
+)
+def test_the_cells_show_which_columns_give_the_layout(read, header, cells, problem, config):
+    frame = read(f"m,n,k,{header},us\n1,2,3,{cells},5\n").frame
+    assert frame.select("problem", "config").row(0) == (f"gemm:fp16:{problem}", config)
+
+
+@pytest.mark.parametrize(
+    ("name", "tile"),
+    [
+        ("flydsl_16x64x512_F8_F8_B16_2x1x0x4x4_default", (16, 64, 512)),
+        ("a8w8_blockscale_1x128x128_256x16x64x256_16x16_1x16x1x16", (16, 64, 256)),
+        ("cktile_0x0x8x4x1_48x64x256_1x4x1_16x16x128", (48, 64, 256)),
+        ("gemv_1x64x32", (1, 64, 32)),
+        ("kernel_2x1x1x2", (None, None, None)),
+    ],
+)
+def test_the_tile_among_a_names_other_sizes(read, name, tile):
+    frame = read(f"m,n,k,kernel,us\n8,8,8,{name},1\n").frame
+    assert frame.select("tile_m", "tile_n", "tile_k").row(0) == tile
+
+
+def test_a_row_of_totals_is_no_result(read):
+    results = read("layer,m,n,k,us\nqkv,8,8,8,1\nout,8,8,16,2\nTotal:,16,16,24,3\n")
+    assert (len(results.frame), results.omitted) == (2, {"rows of totals": 1})
 
 
 def test_disturbed_is_no_axis(read):

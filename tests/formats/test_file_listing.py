@@ -77,6 +77,12 @@ def test_a_tar_that_is_cut_between_members_is_refused(contents):
         contents(tar(("x", TEXT), ("y", TEXT))[:1100])
 
 
+def test_the_ratio_is_that_of_the_whole_archive(contents, monkeypatch):
+    monkeypatch.setattr(sources, "_ALWAYS_ALLOWED_BYTES", 2**16)
+    members = ("a", b"x" * 2**22), ("b", random.Random(1).randbytes(20_000).hex().encode())
+    assert len(contents(gzip.compress(tar(*members)))) == 2
+
+
 def test_a_damaged_inner_archive_is_one_bad_member(write):
     inner = tar(("x", TEXT), ("y", TEXT))[:1100]
     with unpack_archive(write(tar(("a.tar", inner), ("b.csv", TEXT)))) as (damaged, sound):

@@ -53,6 +53,17 @@ CONV_KEY = "conv_bwd_weight:fp16:batch=2:in=8:out=4:input=9x7:filter=3x1"
             "scaleAB=False, bpreshuffle=True, not found tuned config",
             "gemm_preshuffle:bf16:rcr:1x2x3:out=fp32:bias",
         ),
+        ("shape is M:1, N:2, K:3 dtype is bf16, otype is fp32", "gemm:bf16:rcr:1x2x3:out=fp32"),
+        (
+            "- {function: matmul, M: 1, N: 2, K: 3, a_type: bf8_r, b_type: f8_r, d_type: bf16_r}",
+            "gemm:bf8_fp8:ccc:1x2x3",
+        ),
+        (
+            "GemmStridedBatchedTunableOp_float_NT,nt_1_2_3_B_4_ld_1_2_1,"
+            "BLAS_PARAMS: - { function: matmul, M: 1, N: 2, K: 3 }",
+            f"{KEY}:batch=4",
+        ),
+        ("GemmTunableOp_float_NT,nt_1_2_3,Gemm_Rocblas_7,0.01", KEY),
         (CONV, CONV_KEY),
         (
             f"MIOpen(HIP): Command [LogCmdConvolution] {CONV} -p 1 -q 0 -u 2 -v 1 -l 1 -j 2 -F 6",

@@ -43,6 +43,23 @@ def test_every_spelling_gives_the_same_suite(suite, content):
     assert suite(content)[0] == ENTRIES
 
 
+@pytest.mark.parametrize(
+    "total", ["Grand total,11,2053,71,1502,x", "Average,5.5,1026.5,35.5,,", ",11,2053,71,1502,"]
+)
+def test_a_row_of_totals_is_no_shape(suite, total):
+    entries, notices = suite(
+        f"layer,m,n,k,count,note\nsum,8,2048,64,1500,a\nb,3,5,7,2,b\n{total}\n"
+    )
+    assert entries == ENTRIES
+    assert "rows of totals: 1" in notices
+
+
+def test_transposes_and_a_second_dtype_in_columns(suite):
+    entries, notices = suite("m,n,k,A,B,a_type,b_type\n1,2,3,T,N,f8_r,bf8_r\n1,2,3,T,N,int8,fp16\n")
+    assert entries == [("gemm:fp8_bf8:rcc:1x2x3", 1)]
+    assert "different types: 1" in notices
+
+
 def test_parquet(suite):
     pl.read_csv(PLAIN.encode()).write_parquet(file := io.BytesIO())
     assert suite(file.getvalue())[0] == ENTRIES

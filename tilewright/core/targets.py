@@ -22,8 +22,13 @@ _DEVICES = {
     "mi300a": ("gfx942", 228), "mi300x": ("gfx942", 304), "mi325x": ("gfx942", 304),
     "mi308x": ("gfx942", 80),
     "mi350x": ("gfx950", 256), "mi355x": ("gfx950", 256),
-    "rx7900xtx": ("gfx1100", 96), "w7900": ("gfx1100", 96),
-    "rx9070xt": ("gfx1201", 64), "r9700": ("gfx1201", 64),
+    "rx6950xt": ("gfx1030", 80), "rx6900xt": ("gfx1030", 80), "rx6800xt": ("gfx1030", 72),
+    "rx6800": ("gfx1030", 60), "w6800": ("gfx1030", 60), "rx6700xt": ("gfx1031", 40),
+    "rx7900xtx": ("gfx1100", 96), "w7900": ("gfx1100", 96), "rx7900xt": ("gfx1100", 84),
+    "rx7900gre": ("gfx1100", 80), "w7800": ("gfx1100", 70),
+    "rx7800xt": ("gfx1101", 60), "rx7700xt": ("gfx1101", 54), "rx7600": ("gfx1102", 32),
+    "rx9070xt": ("gfx1201", 64), "r9700": ("gfx1201", 64), "rx9070": ("gfx1201", 56),
+    "rx9070gre": ("gfx1201", 48), "rx9060xt": ("gfx1200", 32),
     "v100": ("sm_70", 80), "a100": ("sm_80", 108),
     "h100": ("sm_90", 132), "h200": ("sm_90", 132), "gh200": ("sm_90", 132),
     "h100pcie": ("sm_90", 114), "b200": ("sm_100", 148),
@@ -32,18 +37,28 @@ _DEVICES = {
 # Dense peak rates from the makers' data sheets: the boost clock in GHz, then one CU's operations
 # per cycle on elements of 8, 4, 2 and 1 bytes, and on narrower ones. The rate for 4 bytes is that
 # of tf32 where the device has it, since libraries time tf32 under the name fp32.
+# A key that is cut short, such as gfx11, covers the rest of its generation at a high clock.
 _PEAK_RATES = {
+    "gfx80": (1.5, 8, 128, 128, 128, 128),
     "gfx900": (1.6, 8, 128, 256, 512, 512),
     "gfx906": (1.8, 64, 128, 256, 512, 1024),
     "gfx908": (1.502, 64, 256, 1024, 1024, 1024),
     "gfx90a": (1.7, 256, 256, 1024, 1024, 1024),
-    "gfx942": (2.1, 256, 1024, 2048, 4096, 4096),
+    "gfx94": (2.1, 256, 1024, 2048, 4096, 4096),
     "gfx950": (2.4, 128, 2048, 4096, 8192, 16384),
+    "gfx10": (2.9, 8, 128, 256, 512, 1024),
     "gfx1100": (2.5, 8, 256, 512, 512, 1024),
+    "gfx11": (3.0, 8, 256, 512, 512, 1024),
+    "gfx1200": (3.2, 8, 256, 1024, 2048, 4096),
     "gfx1201": (2.97, 8, 256, 1024, 2048, 4096),
     "sm_70": (1.6, 64, 128, 1024, 1024, 1024),
+    "sm_75": (2.0, 4, 128, 1024, 2048, 4096),
     "sm_80": (1.41, 128, 1024, 2048, 4096, 8192),
+    "sm_86": (2.0, 4, 512, 1024, 2048, 4096),
+    "sm_89": (2.6, 4, 512, 1024, 2048, 4096),
     "sm_90": (1.98, 256, 2048, 4096, 8192, 8192),
+    "sm_100": (2.1, 128, 4096, 8192, 16384, 32768),
+    "sm_120": (2.9, 4, 512, 1024, 2048, 4096),
 }
 _RATE_WIDTHS = (8, 4, 2, 1, 0.5)
 
@@ -126,10 +141,25 @@ def cu_counts_by_device(arch: str) -> dict[str, int]:
     return {name.upper(): cus for name, (found, cus) in _DEVICES.items() if found == arch}
 
 
+def models_named_in(text: str) -> set[str]:
+    """Return the marketing names in `text`: `AMD Instinct MI-300X` gives `MI300X`."""
+    return {re.sub("[-_ ]", "", name).upper() for name in _device_pattern().findall(text.lower())}
+
+
+def model_name(device: str) -> str:
+    """Return a device's marketing name if it has a known one, so that its spellings are equal."""
+    models = models_named_in(device)
+    return models.pop() if len(models) == 1 else device
+
+
 def devices_named_in(text: str) -> set[tuple[str, int]]:
     """Return the (architecture, CU count) of each device named in `text`, as `Instinct MI300X`."""
-    names = _device_pattern().findall(text.lower())
-    return {_DEVICES[re.sub("[-_ ]", "", name)] for name in names}
+    return {_DEVICES[name.lower()] for name in models_named_in(text)}
+
+
+def is_rdna(arch: str) -> bool:
+    """Return whether an architecture pairs its CUs, so that HIP reports half their number."""
+    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
 
 
 def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
@@ -151,9 +181,9 @@ def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Ta
 
 def peak_tflops(arch: str, cu_count: int, dtype: str) -> float | None:
     """Return the device's peak dense rate for inputs of `dtype`, or None if it is not known."""
-    if arch not in _PEAK_RATES:
+    if not (key := max(filter(arch.startswith, _PEAK_RATES), key=len, default=None)):
         return None
-    ghz, *per_cycle = _PEAK_RATES[arch]
+    ghz, *per_cycle = _PEAK_RATES[key]
     width = element_bytes(dtype) / (2 if dtype.startswith("complex") else 1)
     column = next((i for i, min_width in enumerate(_RATE_WIDTHS) if width >= min_width), -1)
     return per_cycle[column] * cu_count * ghz / 1e3

@@ -35,9 +35,13 @@ _ARCHIVE_ERRORS = (
     ValueError,
 )
 
+_RESULTS_NAME = re.compile(r"(?i)\.([ct]sv|txt|log|out|jsonl?|ndjson|parquet)$")
+_COMPRESSION_SUFFIX = re.compile(r"(?i)\.(gz|bz2|xz|zst)$")
 _AUXILIARY_NAME = re.compile(
-    r"(?i)^(readme|licen[cs]e|makefile|specs)(\.txt)?$|_solution_map\.dat$"
-    r"|\.(md|rst|html?|pdf|png|jpe?g|svg|py|ipynb|sh|ya?ml|toml|[ch](pp)?|s|o|so|co|hsaco|cubin)$"
+    r"(?i)^(readme|licen[cs]e|makefile|specs|cmake\w+|\w*manifest|requirements)(\.txt)?$"
+    r"|(_solution_map|\.solcache|^tensilelibrary[\w.-]*)\.dat$"
+    r"|\.(md|rst|html?|pdf|png|jpe?g|svg|pyc?|ipynb|sh|ya?ml|toml|ini|cfg|conf|cmake|ninja|lock)$"
+    r"|\.([ch](pp)?|hip|cu|cl|inc|[sado]|so|co|bc|ll|ptx|hsaco|cubin|pkl|pickle|msgpack)$"
     r"|\.[ms]dat$"  # rocfft-perf's summaries of its .dat files
 )
 
@@ -187,8 +191,12 @@ def list_files(path: Path, but: Path) -> Iterator[Path]:
     yield from (Path(error.filename) for error in unlisted)
 
 
-def is_auxiliary_file(source: InputFile) -> bool:
-    """Return whether a file with no results is a script, a picture, a solution list or the like."""
-    if _AUXILIARY_NAME.search(source.name):
+def is_auxiliary_file(source: InputFile, is_binary: bool = False) -> bool:
+    """Return whether a file with no results is a script, a cache, a solution list or the like.
+
+    Any binary file is, unless its name promises results.
+    """
+    name = _COMPRESSION_SUFFIX.sub("", source.name)
+    if _AUXILIARY_NAME.search(name) or (is_binary and not _RESULTS_NAME.search(name)):
         return True
     return "solutions" in source.name and read_solution_list(source) is not None

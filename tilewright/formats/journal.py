@@ -7,7 +7,6 @@ fits the schema is read as any other table, which explains each cell that it can
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -83,9 +82,7 @@ def read_journal(path: InputFile, *, keep_unfinished: bool = False) -> ParsedRes
         return _read_by_schema(path, lines)
     except _SchemaMismatchError:
         results = read_native(path, ReadOptions())
-    kept = results.frame["line"] <= len(lines)
-    table = replace(results.table, frame=results.table.frame.filter(kept))
-    return replace(results, frame=results.frame.filter(kept), table=table)
+    return results.filter(results.frame["line"] <= len(lines))
 
 
 def _read_by_schema(path: InputFile, lines: Sequence[str]) -> ParsedResults:

@@ -41,11 +41,17 @@ _NON_AXIS_COLUMNS = {
     # These are recomputed, or set by the import.
     "time_error_us", "source", "line", "load_id", "date_assumed", "format", "format_version",
 }  # fmt: skip
-_STATUS_ALIASES = {
-    **dict.fromkeys(("pass", "passed", "success"), Status.OK.value),
+_FAILURE_WORDS = {
+    **{status.value: status.value for status in Status if status != Status.OK},
     **dict.fromkeys(("timeout", "hang"), Status.TIMED_OUT.value),
     **dict.fromkeys(("crash", "error", "fail", "failed"), Status.CRASHED.value),
     "incorrect": Status.WRONG.value,
+    "oom": Status.SKIPPED.value,
+}
+_STATUS_ALIASES = {
+    **dict.fromkeys(("pass", "passed", "success", "true"), Status.OK.value),
+    "false": Status.WRONG.value,
+    **_FAILURE_WORDS,
 }
 
 
@@ -55,7 +61,7 @@ def read_native(
     """Read a native table, or a user's own table after renaming its columns to the native ones."""
     context = ReadContext(options)
     translated = translate_table(path, context, ignore)
-    table = translated.native
+    table = _with_failure_words(translated.native)
     _check_format(table)
     problems = read_problems(table, context)
     configs = _read_configs(table)
@@ -67,7 +73,7 @@ def read_native(
         for name, value in values.items()
         if value.null_count() > table.column(name).null_count()
     ]
-    timings = _time_and_status(table, values, problems["flops"], translated.is_native)
+    timings = _time_and_status(table, values, problems["flops"])
     frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
@@ -81,8 +87,24 @@ def read_native(
     return ParsedResults(frame, translated.original, axes, notices, context.omitted)
 
 
+def _with_failure_words(table: TextTable) -> TextTable:
+    """Move a word such as `failed` or `OOM` from a time's cell to the row's status and error."""
+    for name in US_PER_UNIT.keys() & set(table.columns):
+        text = table.column(name)
+        status = text.str.to_lowercase().replace_strict(_FAILURE_WORDS, default=None)
+        if (is_word := status.is_not_null() & table.column("status").is_null()).any():
+            table = table.with_columns(
+                status=table.column("status").fill_null(status),
+                error=table.column("error").fill_null(
+                    ("the file gave " + text).set(~is_word, None)
+                ),
+                **{name: text.set(is_word, None)},
+            )
+    return table
+
+
 def _time_and_status(
-    table: TextTable, values: Mapping[str, pl.Series], flops: pl.Series, is_native: bool
+    table: TextTable, values: Mapping[str, pl.Series], flops: pl.Series
 ) -> pl.DataFrame:
     """Return `time_us`, `stated_tflops`, `status` and `error` for each row."""
 
@@ -104,9 +126,9 @@ def _time_and_status(
         )
     status = table.column("status").str.to_lowercase().str.replace_all("[ -]", "_")
     status = status.replace(_STATUS_ALIASES)
-    # The native table has a status column. Other tables write -1 or inf in place of the time.
+    # A row with no status may mark a failure in place of its time: -1, inf, nan or a word.
     sentinel = first_filled(dict.fromkeys(given_units, 1.0))
-    is_failure = ((sentinel == -1) | sentinel.is_infinite()) & (not is_native) & status.is_null()
+    is_failure = ((sentinel == -1) | ~sentinel.is_finite()) & status.is_null()
     return table.frame.select(
         time_us=time_us,
         stated_tflops=stated,

@@ -13,7 +13,7 @@ from tilewright.core.ops import OPS, parse_op, parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats import cells
-from tilewright.formats.results import PROBLEM_COLUMNS, problem_columns
+from tilewright.formats.results import PROBLEM_COLUMNS, NotResultsError, problem_columns
 from tilewright.formats.tables import PARSE_ERROR, TextTable
 
 DEFAULT_DTYPE, DEFAULT_LAYOUT = "fp16", "rcr"
@@ -58,7 +58,7 @@ class ReadContext:
         if not unwanted.any():
             return table
         if unwanted.all():
-            raise TilewrightError(f"{table.path} has only {kind}, so there is nothing to import.")
+            raise NotResultsError(f"{table.path} has only {kind}, so there is nothing to import.")
         self.omitted[kind] += int(unwanted.sum())
         return replace(table, frame=table.frame.filter(~unwanted))
 

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import polars as pl
 
@@ -72,3 +73,9 @@ class ParsedResults:
     notices: tuple[str, ...]  # what was assumed, for the user to see
     omitted: Mapping[str, int] = field(default_factory=dict)  # rows not in `frame`, by kind
     format: str = "table"  # the format's name, for messages
+
+    def filter(self, kept: pl.Series, omitted: Mapping[str, int] | None = None) -> Self:
+        """Return only the `kept` rows. `omitted` counts the others, by kind."""
+        table = replace(self.table, frame=self.table.frame.filter(kept))
+        omitted = {**self.omitted, **(omitted or {})}
+        return replace(self, frame=self.frame.filter(kept), table=table, omitted=omitted)

@@ -18,6 +18,10 @@ from tilewright.formats import sources
 from tilewright.formats.sources import InputFile
 
 
+class NotTextError(TilewrightError):
+    """A file is binary, and of no format that is read."""
+
+
 def _open_zstd(file: IO[bytes]) -> Any:
     # Arrow's reader reports a stream that is cut short. The zstandard package's just ends.
     import pyarrow
@@ -44,8 +48,11 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 class _LimitedReader(io.RawIOBase):
     """Reads a compressed stream, and raises as soon as it unpacks to more than the limits."""
 
-    def __init__(self, path: InputFile, packed: IO[bytes], stream: IO[bytes]) -> None:
-        self._path, self._packed, self._stream, self._count = path, packed, stream, 0
+    def __init__(self, path: InputFile, packed: IO[bytes], unpack: Callable[..., Any]) -> None:
+        # The ratio is that of the whole file: one part of an archive may pack far better.
+        self._path, self._packed_size, self._count = path, packed.seek(0, io.SEEK_END), 0
+        packed.seek(0)
+        self._stream = unpack(packed)
 
     def readable(self) -> bool:
         return True
@@ -54,7 +61,7 @@ class _LimitedReader(io.RawIOBase):
         data = self._stream.read(min(len(buffer), 1 << 20))
         buffer[: len(data)] = data
         self._count += len(data)
-        sources.check_unpacked_size(self._path, self._packed.tell(), self._count)
+        sources.check_unpacked_size(self._path, self._packed_size, self._count)
         return len(data)
 
 
@@ -78,7 +85,7 @@ def _open_raw(path: InputFile) -> Iterator[tuple[IO[bytes], Callable[..., Any] |
 def open_bytes(path: InputFile) -> Iterator[IO[bytes]]:
     """Yield the file's contents, decompressed."""
     with _open_raw(path) as (file, unpack):
-        yield io.BufferedReader(_LimitedReader(path, file, unpack(file))) if unpack else file
+        yield io.BufferedReader(_LimitedReader(path, file, unpack)) if unpack else file
 
 
 def is_compressed(path: InputFile) -> bool:
@@ -132,7 +139,7 @@ def _check_is_text(head: bytes, path: InputFile, unicode_only: bool) -> None:
     if b"\0" in head:  # UTF-16 has these too, so judge the characters
         text = io.TextIOWrapper(io.BytesIO(head), _encoding(head, unicode_only), "replace").read()
         if "\0" in text and re.search("[\x01-\x08]", text):
-            raise TilewrightError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
+            raise NotTextError(f"{path} is not a text file. Give CSV, JSON Lines or Parquet.")
 
 
 def _clean_line(line: str) -> str:

@@ -7,7 +7,15 @@ from typing import Any
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.targets import Target, cu_counts_by_device, find_target, identify_target
+from tilewright.core.targets import (
+    Target,
+    cu_counts_by_device,
+    find_target,
+    identify_target,
+    is_rdna,
+    model_name,
+    models_named_in,
+)
 from tilewright.formats.cells import map_distinct_rows
 from tilewright.formats.path_metadata import device_from_path
 from tilewright.formats.results import ParsedResults
@@ -20,13 +28,19 @@ _TARGET_SCHEMA = {"name": pl.String, "arch": pl.String, "cu_count": pl.Int64}
 
 
 def assign_targets(
-    results: ParsedResults, given: Target | None, known: Mapping[str, Target]
+    results: ParsedResults,
+    given: Target | None,
+    known: Mapping[str, Target],
+    model: str | None = None,
 ) -> tuple[ParsedResults, str]:
-    """Return the rows with their targets, and where those came from."""
+    """Return the rows with their targets, and where those came from.
+
+    `model` is the marketing name that `given` was named by, if any.
+    """
     stated = map_distinct_rows(
         results.frame.select(_DEVICE_COLUMNS),
-        lambda row: _stated_device(row, known),
-        _TARGET_SCHEMA,
+        lambda row: _stated_device(row, given, known),
+        {**_TARGET_SCHEMA, "model": pl.String},
     ).drop("fault")
     names_device = (
         stated["name"].is_not_null()
@@ -34,9 +48,10 @@ def assign_targets(
     )
     in_path = None
     if given:
-        results, stated = _without_other_devices(results, stated, given)
+        results, stated = _without_other_devices(results, stated, given, model, known)
     elif not names_device.any():
-        in_path = device_from_path(source_label(results.table.path), known)
+        path = source_label(results.table.path)
+        in_path, model = device_from_path(path, known), _model_in_path(path)
     targets = map_distinct_rows(
         stated, lambda row: vars(_resolve_target(row, given, in_path, known)), _TARGET_SCHEMA
     )
@@ -53,11 +68,23 @@ def assign_targets(
         target=targets["name"],
         fault=rows["fault"].fill_null(targets["fault"]),
     )
+    if model:  # kept so that two models under one target can be told apart
+        target = find_target(model, known)
+        is_model = (pl.col("arch") == target.arch) & (pl.col("cu_count") == target.cu_count)
+        rows = rows.with_columns(pl.col("device").fill_null(pl.when(is_model).then(pl.lit(model))))
     origin = "the file" if names_device.any() else "--target" if given else "its path"
     return replace(results, frame=rows), origin
 
 
-def _stated_device(row: dict[str, Any], known: Mapping[str, Target]) -> dict[str, object]:
+def _model_in_path(path: str) -> str | None:
+    """Return the one model that the file's name, or else the nearest folder with any, names."""
+    models = next(filter(None, map(models_named_in, reversed(path.split("/")))), set[str]())
+    return models.pop() if len(models) == 1 else None
+
+
+def _stated_device(
+    row: dict[str, Any], given: Target | None, known: Mapping[str, Target]
+) -> dict[str, object]:
     """Return the target, architecture and CU count in a row. Each may be a marketing name."""
     name, arch = ((row[key] or "").lower().partition(":")[0] for key in ("target", "arch"))
     arch, cu_count = "" if arch == UNKNOWN else arch, row["cu_count"]
@@ -71,28 +98,57 @@ def _stated_device(row: dict[str, Any], known: Mapping[str, Target]) -> dict[str
         name, row = "", row | {"device": name}
     if not name and (found := find_device(row["device"] or "")) and arch in ("", found[0]):
         arch, cu_count = found[0], cu_count or found[1]
-    return {"name": name or None, "arch": arch or None, "cu_count": cu_count or None}
+    if cu_count and not name and _counts_cu_pairs(arch, cu_count, given):
+        cu_count *= 2
+    device = row["device"] or next(iter(models_named_in(f"{row['target']} {row['arch']}")), None)
+    model = device and model_name(device)
+    return {
+        "name": name or None,
+        "arch": arch or None,
+        "cu_count": cu_count or None,
+        "model": model,
+    }
+
+
+def _counts_cu_pairs(arch: str, count: int, given: Target | None) -> bool:
+    """Return whether `count` is half an RDNA device's CUs, as tools that ask HIP report it."""
+    if given and arch in ("", given.arch):
+        return is_rdna(given.arch) and 2 * count == given.cu_count
+    real_counts = cu_counts_by_device(arch).values()
+    return is_rdna(arch) and count not in real_counts and 2 * count in real_counts
 
 
 def _without_other_devices(
-    results: ParsedResults, stated: pl.DataFrame, given: Target
+    results: ParsedResults,
+    stated: pl.DataFrame,
+    given: Target,
+    model: str | None,
+    known: Mapping[str, Target],
 ) -> tuple[ParsedResults, pl.DataFrame]:
-    """Drop the rows that give only a CU count, if it is not that of `--target`.
+    """Keep the rows of `--target` in a file of several devices, and count the others by device.
 
-    A file that tells its devices apart by CU count alone is imported one target at a time.
+    A file with no row of that device stays whole, to be refused with the reason.
     """
-    unnamed = stated["name"].is_null() & stated["arch"].is_null()
-    others = (unnamed & (stated["cu_count"] != given.cu_count)).fill_null(False)
-    if others.all() or not others.any():
+    has_model = model in stated["model"].drop_nulls().unique().to_list()
+
+    def describe_if_other(row: dict[str, Any]) -> dict[str, str | None]:
+        is_other = has_model and row["model"] != model and models_named_in(row["model"] or "")
+        try:
+            _resolve_target(row, given, None, known)
+        except TilewrightError:
+            is_other = True
+        size = row["cu_count"] and f"{row['cu_count']} CUs"
+        device = row["model"] or row["name"] or " with ".join(filter(None, (row["arch"], size)))
+        return {"device": device if is_other else None}
+
+    others = map_distinct_rows(stated, describe_if_other, {"device": pl.String})["device"]
+    kept = others.is_null()
+    says_something = stated.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if kept.all() or not (kept & says_something).any():
         return results, stated
-    counts = " or ".join(map(str, stated["cu_count"].filter(others).unique().sort()))
-    kind = f"rows with {counts} CUs, which need another --target"
-    return replace(
-        results,
-        frame=results.frame.filter(~others),
-        table=replace(results.table, frame=results.table.frame.filter(~others)),
-        omitted={**results.omitted, kind: int(others.sum())},
-    ), stated.filter(~others)
+    counts = others.drop_nulls().value_counts().sort("device").iter_rows()
+    omitted = {f"rows of {device}, which need another --target": n for device, n in counts}
+    return results.filter(kept, omitted), stated.filter(kept)
 
 
 def _resolve_target(

@@ -29,6 +29,7 @@ class ImportOverrides:
     family: str | None = None
     defaults: ReadOptions = field(default_factory=ReadOptions)
     ignore: tuple[str, ...] = ()
+    model: str | None = None  # the marketing name that `target` was named by, if any
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Load:
 
     @property
     def rejection_reason(self) -> str | None:
-        """Return column the whole load must not be stored, or None."""
+        """Return why the whole load must not be stored, or None."""
         return rejection_reason(self.rows)
 
 
@@ -67,7 +68,7 @@ def apply_overrides(
     The flags come first, then the file's contents, and then its path.
     """
     path = results.table.path
-    results, target_from = assign_targets(results, overrides.target, known)
+    results, target_from = assign_targets(results, overrides.target, known, overrides.model)
     source, rows = source_label(path), results.frame
     stated_date = rows["date"].fill_null(rows["measured_at"].dt.date())
     date, date_from = _resolve_column("date", overrides.date, stated_date, date_from_path(source))

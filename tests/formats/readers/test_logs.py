@@ -84,7 +84,7 @@ def test_a_find_db(read):
     [
         ("gfx90a68.HIP.fdb.txt", ("gfx90a", 104, None)),
         ("gfx906_60.HIP.fdb.txt", ("gfx906", 60, None)),
-        ("gfx1030_36.HIP.3_1_0_abc.ufdb.txt", ("gfx1030", 36, "miopen-3.1.0")),
+        ("gfx1030_36.HIP.3_1_0_abc.ufdb.txt", ("gfx1030", 72, "miopen-3.1.0")),
         ("gfx942.txt", (None, None, None)),
     ],
 )
@@ -113,3 +113,32 @@ def test_ffts_that_were_not_timed(read):
     results = read(token, "SKIPPED: Problem size (9) raw data too large", token, token)
     assert results.frame["status"].to_list() == ["skipped", "crashed"]
     assert sum(results.omitted.values()) == 1
+
+
+DRIVER_COMMAND = "MIOpenDriver convfp16 -n 2 -c 8 -H 9 -W 7 -k 4 -y 3 -x 1 --in_layout NHWC -t 1"
+DRIVER_TIME = "GPU Kernel Time Backward Weights Conv. Elapsed: 0.125 ms (average)"
+
+
+def test_miopen_driver(read):
+    results = read(
+        DRIVER_TIME,
+        DRIVER_COMMAND,
+        "Timestamp: now; Host Name: n1; ROCm: 7.1.0; GPU Model: 8 x AMD Instinct MI300X; Driver: 6",
+        "GPU Kernel Time Forward Conv. Elapsed: 0.5 ms (average)",
+        "MIOpen Backward Weights Conv. Algorithm: 1, Solution: 87/ConvDirectNaiveConvWrw",
+        "Wall-clock Time Backward Weights Conv. Elapsed: 0.9 ms",
+        DRIVER_TIME,
+        "stats: bwdw-conv3x1u1, 2, 8, 7, 7, 3, 1, 4, 18816, 0, 0, 0, 0, 0.125",
+        DRIVER_TIME,
+        "Backward Convolution Weights FAILED: 0.3 > 0.0082",
+        DRIVER_TIME,
+        "stats: bwdw-conv3x1u1, 64, 8, 7, 7, 3, 1, 4, 18816, 0, 0, 0, 0, 0.125",
+    )
+    no_command, good, wrong, of_another_command = results.frame.to_dicts()
+    assert good["problem"] == "conv_bwd_weight:fp16:batch=2:in=8:out=4:input=9x7:filter=3x1"
+    assert (good["time_us"], good["config"]) == (125, '{"solver":"ConvDirectNaiveConvWrw"}')
+    assert (good["device"], good["version"]) == ("AMD Instinct MI300X", "rocm-7.1.0")
+    assert (good["fault"], wrong["status"]) == (None, "wrong")
+    assert "no MIOpenDriver command" in no_command["fault"]
+    assert "not those of the command" in of_another_command["fault"]
+    assert results.omitted == {"forward timings": 1}

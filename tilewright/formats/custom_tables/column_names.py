@@ -18,6 +18,7 @@ PROBLEM_ALIASES = {
     "shape": ("mnk", "mxnxk"),
     "batch": ("batch_count", "batch_size", "b"),
     "dtype": ("a_type", "datatype", "precision", "in_dtype", "input_dtype", "a_dtype", "dtype_a"),
+    "b_dtype": ("b_type", "dtype_b"),
     "out_dtype": ("d_type", "output_dtype", "c_dtype", "dtype_c"),
     "trans_a": ("op_a", "transpose_a"),
     "trans_b": ("op_b", "transpose_b"),
@@ -26,7 +27,6 @@ PROBLEM_ALIASES = {
 _ALIASES = {
     **PROBLEM_ALIASES,
     **{f"tile_{x}": (f"block_{x}", f"block_size_{x}", f"{x}_per_block", f"b{x}") for x in "mnk"},
-    "b_dtype": ("b_type", "dtype_b"),
     "tile": ("tile_size", "tile_shape", "macro_tile"),
     "split_k": ("k_split", "num_ksplit", "k_batch", "gsu", "splits", "num_splits"),
     "solution_id": ("sol", "sol_id", "sol_idx", "solution_idx", "solution_index"),
@@ -64,16 +64,14 @@ _UNITS = {
 } | {"millis": "time_ms", "micros": "time_us", "nanos": "time_ns"}
 _TIME_WORDS = "time|timing|latency|duration|elapsed|runtime"
 _GENERIC_WORDS = {
-    *_TIME_WORDS.split("|"),
-    "t",
-    "kernel",
-    "gpu",
-    "device",
-    "exec",
-    "execution",
-    "run",
-}
-
+    *_TIME_WORDS.split("|"), "t", "kernel", "gpu", "device", "exec", "execution", "run", "in",
+    "per", "call", "iter",
+}  # fmt: skip
+# A time that is named for one of these is not that of one run of the kernel.
+_OTHER_TIME = re.compile(
+    r"compil|build|jit|tun(e|ing)|search|wall|cpu|host|total|sum|init|setup|warm|launch|overhead"
+    r"|copy|h2d|d2h|load|verif|check|std|dev|var|err|diff|delta|saved|start|end$|limit|budget"
+)
 # Of several statistics of one timing, the first of these is taken.
 _STATISTICS = ("", "median", "p50", "mean", "avg", "average", "best", "min")
 _BASELINES = ("def", "default", "baseline")
@@ -106,9 +104,6 @@ def has_sizes(columns: Sequence[str]) -> bool:
 def is_metric(column: str) -> bool:
     """Return whether a column describes a run, such as its bandwidth, and so is not an axis."""
     return bool(_METRIC_NAME.search(column))
-
-
-_GENERIC_WORDS |= {"in", "per", "call", "iter"}
 
 
 @dataclass(frozen=True)
@@ -149,9 +144,15 @@ def choose_time_columns(table: TextTable, found: Sequence[TimeColumn]) -> list[T
             return [found[stems.index(statistic)]]
         if statistic in stems:
             break
+    kernel_times = [timed for timed in found if not _OTHER_TIME.search(timed.stem)]
+    if len(kernel_times) == 1:
+        return kernel_times
     names = ", ".join(table.headers[timed.column] for timed in found)
+    doubt = f"it is not plain which of its columns is the kernel's time ({names})"
+    if len(found) == 1:
+        doubt = f"its only time, {names}, does not seem to be the kernel's"
     raise TilewrightError(
-        f"{table.path}: it is not plain which of its columns is the kernel's time ({names}). "
+        f"{table.path}: {doubt}. "
         f"Name each with its unit, as in --map {found[0].unit or 'time_ms'}={found[0].column}."
     )
 

@@ -4,7 +4,8 @@ Tables of results and tables of shapes share these rules.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -12,23 +13,36 @@ import polars as pl
 from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES
+from tilewright.core.status import Status
 from tilewright.formats import cells
 from tilewright.formats.problems import ReadContext, normalise_dtype
+from tilewright.formats.results import TEXT_COLUMNS
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import PARSE_ERROR, TextTable, read_table
 from tilewright.formats.tool_output.tensile_names import VARIANT_FIELDS, variant_columns
 
 _KERNEL_NAME_COLUMNS = ("kernel_name", "kernel", "solution", "name", "tile")
-# In order: Tensile's macro tile, CK's thread count and tile, any three sizes, and just two sizes.
-_TILE_PATTERNS = [
-    pattern.replace("#", r"(\d{1,4})")
-    for pattern in (r"_MT#x#x#", r"\d+x#x#x#", r"(?:^|\D)#x#x#", r"^#x#$")
-]
+_SIZE_GROUP = re.compile(r"(?<!\d)\d{1,9}(?:x\d{1,9})+")
+_MIN_TILE = 8  # smaller numbers are likelier to count warps, stages or scales
 _SPLIT_PATTERN = r"(?i)(?:_GSU|split_?k[_=]?)([1-9]\d{0,4})"
 
 SHAPE_PATTERN = r"\s*[xX\u00d7]\s*".join([r"([0-9]{1,30})"] * 3)
 
 _TRANSPOSES = {"true": "t", "false": "n", "1": "t", "0": "n", "c": "t"}
+_TRUE = ("true", "t", "yes", "y", "1", "1.0")
+_PASSES = (*_TRUE, "ok", "pass", "passed", "success", "correct", "no_check", "skipped")
+_VERDICTS = (*_PASSES, "false", "f", "no", "n", "0", "0.0", "fail", "failed", "wrong", "incorrect")
+_SUCCESS_NAME = re.compile(
+    r"(is_?|(check|verify|output|result|run|test|accuracy|correctness|numerics|ref|all)_)?"
+    r"(ok|okay|good|pass(ed|es)?|success(ful)?|succeeded|correct(ness)?|valid(ated|ation)?"
+    r"|verif(y|ied|ication)|check(ed)?|accura(te|cy)|all_?close|match(es|ed)?)(_(check|result|ref))?"
+)
+_FAILURE_NAME = re.compile(
+    r"((is|has)_?|\w*check_)?(fail(ed|ure)?|wrong|incorrect|invalid|mismatch(ed)?|bad|errored)|has_error"
+)
+_ORDERS = r"(?i)^(r|row|c|col|column)([-_ ]?major)?$"
+_TOTAL = r"(?i)^(.* )?(sub-?)?totals?\b|^(gesamt|summe|合计|总计|合計)"
+_STATISTIC = r"(?i)^(sum|average|avg|mean|median|geomean|min|max)\W*$"
 _ROW_MAJOR = {"nn": "rrr", "nt": "rcr", "tn": "crr", "tt": "ccr"}
 
 
@@ -50,11 +64,9 @@ def with_axes_from_kernel_names(table: TextTable, context: ReadContext) -> TextT
     if names is None:
         return table
     distinct = names.drop_nulls().unique().alias("name").to_frame()
+    tile_schema = dict.fromkeys(TILE_AXES, pl.String)
     parsed = distinct.with_columns(
-        **{
-            axis: pl.coalesce(pl.col("name").str.extract(tile, group) for tile in _TILE_PATTERNS)
-            for group, axis in enumerate(TILE_AXES, 1)
-        },
+        *pl.from_dicts(list(map(_tile_cells, distinct["name"])), tile_schema),
         **{SPLIT_AXIS: pl.col("name").str.extract(_SPLIT_PATTERN)},
     )
     if (prefixes := distinct["name"].str.extract("^(Cijk_.*?)_MT")).is_not_null().any():
@@ -65,6 +77,25 @@ def with_axes_from_kernel_names(table: TextTable, context: ReadContext) -> TextT
     parsed = names.alias("name").to_frame().join(parsed, "name", "left", maintain_order="left")
     stated = (column for column in parsed.drop("name") if column.is_not_null().any())
     return table.with_columns(**{c.name: table.column(c.name).fill_null(c) for c in stated})
+
+
+def tile_in_name(name: str) -> tuple[int, ...]:
+    """Return the first MxNxK in a kernel's name that can be its tile, or () if there is none.
+
+    Names also list scale blocks, warps and flags that way. CK puts the thread count before a tile.
+    """
+    groups = [tuple(map(int, group.split("x"))) for group in _SIZE_GROUP.findall(name)]
+    tiles = [g[-3:] for g in groups if len(g) == 3 or (len(g) == 4 and g[0] and not g[0] % 32)]
+    likely = (tile for tile in tiles if min(tile) >= _MIN_TILE)
+    return next(likely, None) or next((tile for tile in tiles if max(tile) >= _MIN_TILE), ())
+
+
+def _tile_cells(name: str) -> dict[str, str]:
+    exact = re.search(r"_MT(\d+)x(\d+)x(\d+)", name) or re.fullmatch(
+        r"(\d+)x(\d+)(?:x(\d+))?", name
+    )
+    sizes = exact.groups() if exact else map(str, tile_in_name(name))
+    return dict(zip(TILE_AXES, sizes, strict=False))
 
 
 def _tensile_variant(row: dict[str, Any]) -> dict[str, str | None]:
@@ -102,8 +133,63 @@ def with_sizes(table: TextTable) -> TextTable:
     )
 
 
+def without_totals(table: TextTable, context: ReadContext) -> TextTable:
+    """Leave out a spreadsheet's rows of totals and averages."""
+    first_cell = table.frame.select(pl.coalesce(table.columns)).to_series()
+    is_total, is_statistic = (first_cell.str.contains(words) for words in (_TOTAL, _STATISTIC))
+    # A row of totals leaves cells empty that the row above it fills.
+    is_gap = pl.col(table.columns).is_null() & pl.col(table.columns).shift().is_not_null()
+    has_gap = table.frame.select(pl.any_horizontal(is_gap)).to_series()
+    is_summary = (is_total & (2 * is_total.sum() <= len(is_total))) | (is_statistic & has_gap)
+    sizes = [name for name in "mnk" if name in table.columns]
+    if len(has_gap) > 2 and has_gap[-1] and len(sizes) == 3:  # it may have no label
+        columns = (table.column(name).cast(pl.Int64, strict=False) for name in sizes)
+        if all(column[-1] and column[:-1].sum() == column[-1] for column in columns):
+            is_summary = is_summary.scatter(len(is_summary) - 1, True)
+    return context.omit_rows(table, is_summary, "rows of totals")
+
+
+def layout_renames(table: TextTable) -> dict[str, str]:
+    """Return native names for the columns whose cells show that they give the layout.
+
+    The name alone does not: `B` can be the batch, and `tB` a thread block.
+    """
+
+    def holds(name: str, pattern: str) -> bool:
+        values = table.column(name).drop_nulls().unique()
+        return len(values) > 0 and values.str.contains(pattern).all()
+
+    renames = {}
+    for name in table.columns:
+        if re.fullmatch(r"(trans|transposes?|op)_?(ab)?", name) and holds(name, "(?i)^[nt]{2}$"):
+            renames[name] = "layout"
+        elif match := re.fullmatch(r"(?:([a-z]*?)_?([abc])|([abc])_?([a-z]+))", name):
+            word, operand = match[1] or match[4] or "", match[2] or match[3]
+            flags = "true|false|0|1|" * bool(re.fullmatch("trans|transposed?", word))
+            flags += "true|false|" * (word == "t")
+            if word in ("", "layout", "order", "major") and holds(name, _ORDERS):
+                renames[name] = f"order_{operand}"
+            elif operand != "c" and holds(name, f"(?i)^({flags}[ntc])$"):
+                renames[name] = f"trans_{operand}"
+    natives = list(renames.values())
+    is_paired = {
+        kind: natives.count(f"{kind}_a") == natives.count(f"{kind}_b") == 1
+        for kind in ("order", "trans")
+    } | {"layout": natives.count("layout") == 1}
+    return {
+        name: native
+        for name, native in renames.items()
+        if is_paired[native.partition("_")[0]] and native not in table.columns
+    }
+
+
 def with_layout(table: TextTable, context: ReadContext, advice: str) -> TextTable:
-    """Fill in the layout from `trans_a` and `trans_b`. `advice` says how to ask for row-major."""
+    """Fill in the layout from transposes or orders. `advice` says how to ask for row-major."""
+    if {"order_a", "order_b"} <= set(table.columns):
+        a, b, c = (table.column(f"order_{x}").str.to_lowercase().str.head(1) for x in "abc")
+        table = table.with_columns(
+            layout=table.column("layout").fill_null(a + b + c.fill_null("r"))
+        )
     a, b = (table.column(f"trans_{x}").str.to_lowercase().replace(_TRANSPOSES) for x in "ab")
     pair = (a.fill_null("") + b.fill_null("")).replace("", None)
     layout = table.column("layout").fill_null(pair)
@@ -141,6 +227,31 @@ def _dtype_or_text(text: str) -> str:
         return parse_dtype(normalise_dtype(text))
     except TilewrightError:
         return text
+
+
+def with_verdicts(table: TextTable, kept: Collection[str]) -> TextTable:
+    """Mark as wrong each row that failed a check, and drop the columns of checks not in `kept`."""
+    for name in table.columns:
+        if (name in kept and name != "passed") or not _is_verdict(table, name):
+            continue
+        words = table.column(name).str.to_lowercase()
+        failed = words.is_in(_TRUE) if _FAILURE_NAME.fullmatch(name) else ~words.is_in(_PASSES)
+        status = pl.when(failed).then(pl.lit(Status.WRONG.value)).otherwise(table.column("status"))
+        table = replace(table, frame=table.frame.with_columns(status=status).drop(name))
+    return table
+
+
+def _is_verdict(table: TextTable, name: str) -> bool:
+    """Return whether a column is a check, by its name with yes or no, or by pass or fail alone."""
+    if name == "passed" or name in (*TEXT_COLUMNS, "status"):
+        return name == "passed"
+    values = table.column(name).drop_nulls()
+    if values.is_empty() or values[0].lower() not in _VERDICTS:
+        return False
+    words = set(values.unique().str.to_lowercase())
+    if _SUCCESS_NAME.fullmatch(name) or _FAILURE_NAME.fullmatch(name):
+        return words <= set(_VERDICTS)
+    return words <= {"pass", "passed", "ok", "fail", "failed"}
 
 
 def is_other_routine(names: pl.Series) -> pl.Series:

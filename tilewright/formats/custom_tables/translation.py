@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.core.status import Status
 from tilewright.formats.custom_tables import column_names, derived_columns
 from tilewright.formats.custom_tables.column_names import US_PER_UNIT, TimeColumn
 from tilewright.formats.problems import ReadContext
@@ -18,15 +17,14 @@ _MAP_HINT = (
     "It is no tool's output that Tilewright knows. --map names the columns of your own table."
 )
 _SPEED_COLUMNS = ("tflops", "gflops")
-_CONSUMED_COLUMNS = ("shape", "trans_a", "trans_b", "b_dtype", "function", "passed", "unit", "tile")
-_PASS_WORDS = ("true", "t", "yes", "y", "1", "ok", "pass", "passed", "no_check", "skipped")
+_LAYOUT_COLUMNS = ("trans_a", "trans_b", "order_a", "order_b", "order_c")
+_CONSUMED_COLUMNS = ("shape", *_LAYOUT_COLUMNS, "b_dtype", "function", "unit", "tile")
 
 
 @dataclass(frozen=True)
 class TranslatedTable:
     native: TextTable
     original: TextTable  # the same rows as the file had them
-    is_native: bool  # no column needed another name
 
 
 def translate_table(
@@ -34,10 +32,13 @@ def translate_table(
 ) -> TranslatedTable:
     """Read a table of results, and return it in both the native columns and its own."""
     mapped = [(column_name(new), column_name(old)) for new, old in context.options.columns]
-    table = _read_with_mapping(path, mapped, ignore)
+    table = derived_columns.without_totals(_read_with_mapping(path, mapped, ignore), context)
     renamed = {original: native for native, original in mapped if native not in US_PER_UNIT}
     found = column_names.find_time_columns([name for name in table.columns if name not in renamed])
     chosen = _selected_times(table, found, mapped)
+    for name, layout_name in derived_columns.layout_renames(table).items():
+        if layout_name not in renamed.values():
+            renamed.setdefault(name, layout_name)
     unmapped = [name for name in table.columns if name not in renamed]
     renamed |= column_names.native_renames(unmapped, list(renamed.values()))
     has_native_time = not (chosen or US_PER_UNIT.keys().isdisjoint(table.columns))
@@ -66,9 +67,7 @@ def translate_table(
     )
     if not is_native:
         native = _without_metrics(native, [name for name, _ in mapped], context)
-    return TranslatedTable(
-        native, replace(table, frame=pl.concat([p.frame for p in parts])), is_native
-    )
+    return TranslatedTable(native, replace(table, frame=pl.concat([p.frame for p in parts])))
 
 
 def _read_with_mapping(
@@ -138,7 +137,7 @@ def _with_problem_and_status(table: TextTable, context: ReadContext, from_names:
     present = set(table.columns)
     if present & {"shape", "problem"}:
         table = derived_columns.with_sizes(table)
-    if present & {"trans_a", "trans_b"} or context.options.row_major:
+    if present.intersection(_LAYOUT_COLUMNS) or context.options.row_major:
         table = derived_columns.with_layout(table, context, "give --row-major")
     if "b_dtype" in present:
         table = derived_columns.with_combined_dtype(table)
@@ -146,10 +145,9 @@ def _with_problem_and_status(table: TextTable, context: ReadContext, from_names:
         table = derived_columns.with_dtype_from_routine(table)
     if from_names:
         table = derived_columns.with_axes_from_kernel_names(table, context)
-    if "passed" in present:
-        failed = ~table.column("passed").str.to_lowercase().is_in(_PASS_WORDS)
-        status = pl.when(failed).then(pl.lit(Status.WRONG.value)).otherwise(table.column("status"))
-        table = table.with_columns(status=status)
+    table = derived_columns.with_verdicts(
+        table, [column_name(n) for n, _ in context.options.columns]
+    )
     # A tile that could not be read out of its cell still tells configs apart.
     consumed = set(_CONSUMED_COLUMNS) - ({"tile"} if "tile_m" not in table.columns else set())
     return replace(table, frame=table.frame.drop(consumed, strict=False))

@@ -11,6 +11,7 @@ from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, AxisValue
 from tilewright.core.ops.gemm import GemmPreshuffle
 from tilewright.core.status import Status
 from tilewright.formats import cells
+from tilewright.formats.custom_tables.derived_columns import tile_in_name
 from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
 from tilewright.formats.readers import assembly
 from tilewright.formats.results import ParsedResults
@@ -30,17 +31,8 @@ _TRAITS = {
 }
 _MAX_MISMATCH_RATIO = 0.05  # the tuner's default limit, as a share of the output's elements
 _MAX_LOG2_SPLIT = 30
-# The first that matches a kernel's name gives its tile.
-_TILE_PATTERNS = [
-    re.compile(pattern.replace("#", r"\d{1,9}"))
-    for pattern in (
-        r"_MT(?P<tile_n>#)x(?P<tile_m>#)x(?P<tile_k>#)",  # hipBLASLt is column-major
-        r"cktile.*?_(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",
-        r"_#x(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",  # after the thread count
-        r"_t?(?P<tile_m>#)x(?P<tile_n>#)x(?P<tile_k>#)(_|$)",
-        r"_(?P<tile_m>#)x(?P<tile_n>#)(_|E?$)",
-    )
-]
+_TENSILE_TILE = re.compile(r"_MT(\d{1,9})x(\d{1,9})x(\d{1,9})")
+_ASSEMBLY_TILE = re.compile(r"_(\d{1,9})x(\d{1,9})(?:_|E?$)")
 
 
 def _is_header(names: Sequence[str]) -> bool:
@@ -59,9 +51,11 @@ def read(path: InputFile, options: ReadOptions, ignore: Collection[str] = ()) ->
     table = read_table(path, _is_header, _REQUIRED_COLUMNS)
     table = _with_current_columns(table)
     names_kernel = table.column("kernelname").is_not_null()
-    table = context.omit_rows(
-        table, names_kernel & table.column("us").is_null(), "rows with no time"
+    # AITER writes 0 for a row that it never timed.
+    is_untimed = (names_kernel & table.column("us").is_null()) | (
+        cells.parse_floats(table, "us") == 0
     )
+    table = context.omit_rows(table, is_untimed, "rows with no time")
 
     family = _detect_family(table)
     id_column = "solidx" if "solidx" in table.columns else "kernelid"
@@ -151,19 +145,24 @@ def _axes(row: dict[str, Any], family: str, id_column: str) -> dict[str, AxisVal
         split_as, split_k = "zero", 1
     else:
         split_as, split_k = ("log2", 2**written) if is_log2 else ("count", written)
-    tile = next(
-        (match.groupdict() for pattern in _TILE_PATTERNS if (match := pattern.search(name))), {}
-    )
     # FlyDSL is found by name: its solidx is only a place in one problem's list of candidates.
     by_name = (libtype, id_column) == ("flydsl", "solidx")
     return {
-        **{axis: int(tile[axis]) for axis in TILE_AXES if axis in tile},
+        **dict(zip(TILE_AXES, _tile(name), strict=False)),
         **({"libtype": libtype} if libtype else {}),
         "solidx" if id_column == "solidx" else "kernel_id": 0 if by_name else row["id"],
         "kernel_name": name.replace(f"_split_k{split_k}_", "_split_k{split_k}_"),
         "split_as": split_as,
         SPLIT_AXIS: split_k,
     }
+
+
+def _tile(name: str) -> tuple[int, ...]:
+    if tensile := _TENSILE_TILE.search(name):
+        n, m, k = map(int, tensile.groups())  # hipBLASLt is column-major
+        return m, n, k
+    assembly_tile = _ASSEMBLY_TILE.search(name)
+    return tile_in_name(name) or tuple(map(int, assembly_tile.groups() if assembly_tile else ()))
 
 
 def _result_columns(table: TextTable, family: str) -> pl.DataFrame:

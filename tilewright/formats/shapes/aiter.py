@@ -83,7 +83,7 @@ def _boolean_column(table: TextTable, name: str) -> pl.Series:
 
 def read_call(text: str, context: ReadContext) -> LoggedCall:
     """Parse `shape is M:96, N:2688, K:6144, not found tuned config in a8w8_tuned_gemm.csv`."""
-    fields = CallArguments.from_pairs(text)
+    fields = CallArguments.from_pairs(re.sub(r"(type\w*) +is +", r"\1=", text))  # "dtype is bf16"
     # A line for a tuned shape also names its kernel. Only the CSV's name gives the family.
     family = _parse_family(" ".join(re.findall(r"[\w.-]{1,200}\.csv", text)))
     m, n, k = (fields.size(name) for name in "mnk")

@@ -14,6 +14,7 @@ from tilewright.formats.problems import ReadContext
 from tilewright.formats.shapes import aiter, calls
 from tilewright.formats.shapes.calls import LoggedCall
 from tilewright.formats.text import read_lines
+from tilewright.formats.tool_output.result import OmittedResult
 
 _CallParser = Callable[[str, ReadContext], LoggedCall]
 
@@ -22,6 +23,7 @@ _CALL_PARSERS: dict[str, _CallParser] = {
     calls.HIPBLASLT_MARK: calls.read_hipblaslt_command,
     calls.PROFILE_MARK: calls.read_profile_entry,
     calls.MIOPEN_MARK: calls.read_miopen_command,
+    calls.TUNABLEOP_MARK: calls.read_tunableop_entry,
     aiter.MARK: aiter.read_call,
 }
 _MARKS = re.compile("|".join(f"({mark})" for mark in _CALL_PARSERS))
@@ -101,7 +103,7 @@ def _parse_calls(
         for parser, text in _split_calls(statement):
             try:
                 yield number, parse(parser, text), int(counted[1]) if counted else 1
-            except TilewrightError as error:
+            except (TilewrightError, OmittedResult) as error:
                 omitted.add(str(error).partition(". ")[0].rstrip(".")[:80], number)
 
 
@@ -131,3 +133,5 @@ def _split_calls(statement: str) -> Iterator[tuple[_CallParser, str]]:
         if parser is calls.read_profile_entry:  # its fields come in any order
             start = max(statement.rfind("{", 0, start), 0)
         yield parser, statement[start:end]
+        if parser is calls.read_tunableop_entry:  # the same call may follow, as BLAS_PARAMS
+            return

@@ -1,8 +1,8 @@
-"""Parses logged calls: rocBLAS and hipBLASLt commands and profiles, and MIOpenDriver commands."""
+"""Parses logged calls: rocBLAS and hipBLASLt commands and profiles, MIOpen's and TunableOp's."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tilewright.core.dtypes import parse_dtype
@@ -11,6 +11,7 @@ from tilewright.core.ops.base import Problem
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats.problems import ReadContext, normalise_dtype
+from tilewright.formats.tool_output.result import MIXABLE_DTYPES, OmittedResult, input_dtype
 
 _FLAG = re.compile(r"(--[A-Za-z]\w*|-[^\d\s.-])=?(.*)")
 _PAIR = re.compile(r"""\b(\w+)["']?\s*[:=]\s*["']?([\w.+-]+(?:,\d{3}\b)*)""")
@@ -25,6 +26,17 @@ GEMM_FUNCTION = re.compile(
     r"(?:rocblas_)?([sdhcz]?)gemm(_batched|_strided_batched)?(_ex3?)?(?:_64)?"
 )
 BLAS_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
+
+TUNABLEOP_MARK = r'\b\w+TunableOp_[\w:<>]+(?="?\s*[,;\t|]\s*"?[nt]{2}_)'
+_TUNABLEOP_OP = re.compile(
+    r"(gemm|gemmandbias|gemmstridedbatched|scaledgemm)tunableop_(.+)_([nt]{2})"
+)
+_TUNABLEOP_SIZES = re.compile(
+    r"(?P<layout>[nt]{2})_(?P<m>#)_(?P<n>#)_(?P<k>#)(_b_(?P<batch>#))?(_ld_#_#_#)?"
+    r"(_rw_(?P<rowwise>[01]))?(_bias_(?P<bias>\w+))?".replace("#", r"\d{1,18}")
+)
+_TUNABLEOP_TYPE = re.compile(r"float8_e\dm\d[a-z]*|float4_e2m1[a-z]*_x2|[^_]+")
+_TUNABLEOP_COMPLEX = {"c10::complex<float>": "complex64", "c10::complex<double>": "complex128"}
 
 MIOPEN_MARK = r"\bMIOpenDriver\b"
 
@@ -146,7 +158,9 @@ def _gemm(
     m, n, k = (fields.size(name, f"size{name}") for name in "mnk")
     a, b = (_blas_dtype(fields.text(f"{x}_type") or precision) for x in "ab")
     if a and b and a != b:
-        raise TilewrightError(f"A is {a} but B is {b}")
+        if {a, b} != MIXABLE_DTYPES:
+            raise TilewrightError(f"A is {a} but B is {b}")
+        a = f"{a}_{b}"
     dtype = context.dtype(a or b, default_dtype)
     if dtype == "fp32" and "xf32" in (fields.text("compute_type") or ""):
         dtype = "tf32"
@@ -195,7 +209,16 @@ def blas_scaling(fields: CallArguments) -> str:
 
 
 def read_miopen_command(text: str, context: ReadContext) -> LoggedCall:
-    """Parse a convolution command as the weight gradient of its layer."""
+    """Parse a convolution command as the weight gradient of its layer, with channels last."""
+    problem, directions = parse_miopen_command(text)
+    if problem.channels_first:
+        context.note("Its channels-first convolutions are taken with channels last.")
+    is_fallback = bool(directions) and not directions & _WEIGHT_GRADIENT
+    return LoggedCall(replace(problem, channels_first=False), is_fallback=is_fallback)
+
+
+def parse_miopen_command(text: str) -> tuple[ConvBwdWeight, int]:
+    """Return the weight gradient of a command's layer, and the command's mask of directions."""
     match = re.search(rf"""{MIOPEN_MARK}(?:\.exe)?[\s"',]+(\w+)""", text)
     if not match or match[1] not in _MIOPEN_DTYPES:
         raise TilewrightError(f"{match[1] if match else 'the command'} is not a convolution")
@@ -218,11 +241,9 @@ def read_miopen_command(text: str, context: ReadContext) -> LoggedCall:
         dilation,
         groups,
         _MIOPEN_DTYPES[match[1]],
+        channels_first=not (flags.text("in_layout", "I", "out_layout", "O") or "").endswith("C"),
     )
-    if not (flags.text("in_layout", "I", "out_layout", "O") or "").endswith("C"):
-        context.note("Its channels-first convolutions are taken with channels last.")
-    directions = flags.size("forw", "F", default=0)
-    return LoggedCall(problem, is_fallback=bool(directions) and not directions & _WEIGHT_GRADIENT)
+    return problem, flags.size("forw", "F", default=0)
 
 
 def _spatial_sizes(flags: CallArguments) -> list[tuple[int, ...]]:
@@ -238,3 +259,36 @@ def _spatial_sizes(flags: CallArguments) -> list[tuple[int, ...]]:
         )
         for stem, short, default in _SPATIAL_FLAGS
     ]
+
+
+def read_tunableop_entry(text: str, context: ReadContext) -> LoggedCall:
+    """Parse a line of TunableOp's untuned or tuned GEMMs."""
+    op, sizes, *_ = re.findall(r"[\w:<>]+", text)
+    return LoggedCall(tunableop_gemm(op, sizes))
+
+
+def tunableop_gemm(op: str, sizes: str) -> Gemm:
+    """Return the GEMM of a signature such as `GemmTunableOp_Half_TN` and `tn_64_8_512`."""
+    op, sizes = op.lower(), sizes.lower()
+    if not (kind := _TUNABLEOP_OP.fullmatch(op)):
+        raise OmittedResult("results of operations other than GEMM")
+    if not (match := _TUNABLEOP_SIZES.fullmatch(sizes)) or match["layout"] != kind[3]:
+        raise TilewrightError(f"cannot read {sizes[:60]!r} as {kind[3]}_<m>_<n>_<k>")
+    types = [
+        normalise_dtype(_TUNABLEOP_COMPLEX.get(name, name))
+        for name in _TUNABLEOP_TYPE.findall(kind[2])
+    ]
+    a, b, output = types if len(types) == 3 else ("_".join(types), "_".join(types), "")
+    scaling = "rowwise" if match["rowwise"] == "1" else "tensor"
+    m, n, k = (int(match[size]) for size in "mnk")
+    return Gemm(
+        m,
+        n,
+        k,
+        dtype=input_dtype(a, b),
+        layout=match["layout"],
+        batch=int(match["batch"] or 1),
+        out_dtype=output,
+        bias=kind[1] == "gemmandbias" or match["bias"] not in (None, "none"),
+        scaling=scaling if kind[1] == "scaledgemm" else "none",
+    )

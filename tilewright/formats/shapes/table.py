@@ -1,6 +1,7 @@
 """Reads a table of shapes: m, n and k (or `problem`), with optional dtype, layout and counts."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -12,8 +13,11 @@ from tilewright.formats import cells
 from tilewright.formats.custom_tables.column_names import PROBLEM_ALIASES, has_sizes, native_name
 from tilewright.formats.custom_tables.derived_columns import (
     is_other_routine,
+    layout_renames,
+    with_combined_dtype,
     with_layout,
     with_sizes,
+    without_totals,
 )
 from tilewright.formats.problems import ReadContext, read_problems
 from tilewright.formats.shapes import aiter
@@ -21,7 +25,8 @@ from tilewright.formats.tables import PARSE_ERROR, TextTable, find_header, read_
 
 _REQUIRED_COLUMNS = "the columns m, n and k (or problem)"
 _OTHER_FORMATS_HINT = (
-    "A list of MxNxK, or a log of hipBLASLt, rocBLAS, MIOpen or AITER calls, will also do."
+    "A list of MxNxK, or a log of hipBLASLt, rocBLAS, MIOpen, AITER or TunableOp calls, "
+    "will also do."
 )
 _HEADERLESS_COLUMNS = ("m", "n", "k", "count")
 _COUNT_COLUMNS = ("count", "counts", "call_count", "calls", "num_calls", "occurrences")
@@ -40,16 +45,25 @@ def read(path: Path, context: ReadContext) -> Iterable[tuple[Problem, float]]:
     weight = next(
         (name for name in (*_WEIGHT_COLUMNS, *_COUNT_COLUMNS) if name in table.columns), "weight"
     )
+    renames = layout_renames(table := without_totals(table, context))
+    table = replace(table, frame=table.frame.rename(renames))
     for notice in table.notices:
         context.note(notice)
     if unused := [
         table.headers[c]
         for c in table.columns
-        if not {c, native_name(c)} & {*_USED_COLUMNS, weight}
+        if not {c, native_name(c)} & {*_USED_COLUMNS, *renames.values(), weight}
     ]:
         context.note(f"These columns are not used: {', '.join(unused)}.")
     table.raise_first_error(table.frame[PARSE_ERROR])
     table = with_layout(with_sizes(_with_native_names(table)), context, "add a layout column")
+    if "b_dtype" in table.columns:
+        table = with_combined_dtype(table)
+        is_mixed = table.frame[PARSE_ERROR].is_not_null()
+        table = table.with_columns(**{PARSE_ERROR: pl.lit(None, pl.String)})
+        table = context.omit_rows(table, is_mixed, "rows whose A and B have different types")
+    for kind, count in context.omitted.items():
+        context.note(f"Passed over {kind}: {count:,}.")
     table = aiter.with_native_columns(table, context)
     _refuse_other_routines(table)
     problems = read_problems(table, context)

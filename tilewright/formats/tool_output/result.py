@@ -12,7 +12,7 @@ from tilewright.core.instances import AxisValue
 from tilewright.core.ops.base import Problem
 from tilewright.core.status import Status
 
-_MIXABLE_DTYPES = {"fp8", "bf8"}
+MIXABLE_DTYPES = {"fp8", "bf8"}
 
 
 class OmittedResult(Exception):
@@ -92,6 +92,6 @@ def input_dtype(a: str, b: str) -> str:
         a, b = parse_dtype(a), parse_dtype(b)
     except TilewrightError:
         raise OmittedResult(f"results with {a[:20]} and {b[:20]} inputs") from None
-    if a != b and {a, b} != _MIXABLE_DTYPES:
+    if a != b and {a, b} != MIXABLE_DTYPES:
         raise OmittedResult(f"results with {a} and {b} inputs")
     return a if a == b else f"{a}_{b}"

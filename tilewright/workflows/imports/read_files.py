@@ -10,15 +10,19 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
-from tilewright.core.targets import Target
+from tilewright.core.log import log
+from tilewright.core.targets import Target, model_name, models_named_in
 from tilewright.formats.file_listing import is_auxiliary_file, list_files, unpack_archive
 from tilewright.formats.path_metadata import date_from_path
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 from tilewright.formats.results import NotResultsError, ParsedResults
 from tilewright.formats.sources import InputFile, source_label
+from tilewright.formats.text import NotTextError
+from tilewright.warehouse import queries
 from tilewright.warehouse.expectations import start_validator
 from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.store import preview_loads
 from tilewright.workflows.imports.summary import ImportSummary, ImportTally, count_added, summarise
 from tilewright.workflows.imports.truncated_files import FileTail
@@ -57,6 +61,7 @@ class ImportOptions:
             family=self.family,
             defaults=ReadOptions(self.dtype, self.layout, columns, self.row_major),
             ignore=tuple(self.ignore),
+            model=next(iter(models_named_in(self.target or "")), None),
         )
 
     def files(self, project: Project) -> list[Path]:
@@ -85,6 +90,7 @@ def read_import(
 ) -> Iterator[pl.DataFrame]:
     """Yield the validated rows of each accepted file, and count every file and row in `tally`."""
     reader = _FileReader(options, options.overrides(project), project.known_targets(), tally)
+    tally.logs_files = not options.dates  # a backfill has too many
     batch: list[ParsedResults] = []
     start_validator()
     for path in options.files(project):
@@ -94,8 +100,24 @@ def read_import(
             if len(batch) == _BATCH_FILES or sum(len(r.frame) for r in batch) >= _BATCH_ROWS:
                 yield from _accepted_loads(batch, tally)
     yield from _accepted_loads(batch, tally)
-    if not (tally.files or tally.refusals or options.dates):
+    if not (tally.rows or tally.refusals or options.dates):
         tally.refusals.append(f"There are no results in {', '.join(options.paths)}.")
+    if tally.devices:
+        _warn_of_mixed_models(project, tally.devices)
+
+
+def _warn_of_mixed_models(project: Project, devices: set[tuple[str, str]]) -> None:
+    """Warn of each target that, with these (target, device) pairs, has several device models."""
+    with connect_readonly(project.home) as connection:
+        for target in sorted({target for target, _ in devices}):
+            names = {name for other, name in devices if other == target}
+            names.update(queries.device_names(connection, target))
+            if len(models := sorted(set(map(model_name, names)))) > 1:
+                log.warning(
+                    f"The target {target} mixes the timings of {' and '.join(models)}, so its best "
+                    "configs may suit neither. To keep them apart, import each into a "
+                    f"TILEWRIGHT_HOME of its own, as with --target {models[-1]!r}."
+                )
 
 
 def _accepted_loads(batch: list[ParsedResults], tally: ImportTally) -> Iterator[pl.DataFrame]:
@@ -108,7 +130,8 @@ def _accepted_loads(batch: list[ParsedResults], tally: ImportTally) -> Iterator[
             tally.refusals.append(refusal)
         else:
             tally.add(name, load)
-            yield load.rows
+            if len(load.rows):  # every row may have been passed over
+                yield load.rows
 
 
 def _read_or_pass_over(source: InputFile, overrides: ImportOverrides) -> ParsedResults:
@@ -119,7 +142,8 @@ def _read_or_pass_over(source: InputFile, overrides: ImportOverrides) -> ParsedR
     try:
         results = read_results(source, overrides.defaults, overrides.ignore)
     except TilewrightError as error:
-        if isinstance(error, NotResultsError) or not is_auxiliary_file(source):
+        is_binary = isinstance(error, NotTextError)
+        if isinstance(error, NotResultsError) or not is_auxiliary_file(source, is_binary):
             raise
     else:
         if results.frame["fault"].has_nulls() or not is_auxiliary_file(source):
@@ -179,9 +203,4 @@ class _FileReader:
         if not wanted.any():
             self.tally.passed_over.update(outside)
             return None
-        return replace(
-            results,
-            frame=rows.filter(wanted),
-            table=replace(results.table, frame=results.table.frame.filter(wanted)),
-            omitted={**results.omitted, **outside},
-        )
+        return results.filter(wanted, outside)

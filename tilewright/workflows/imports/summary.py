@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 ROW_KINDS = ("timings", "failures", "quarantined")  # as the `loads` view counts rows
 
-_AXES_SHOWN = 12
+_AXES_SHOWN, _NOTES_SHOWN = 12, 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ImportSummary:
     refusals: tuple[str, ...] = ()  # for each file that was refused, why
     targets: tuple[str, ...] = ()  # that gained timings or failures
     dry_run: bool = False
+    # A backfill does not describe each file. This counts the files that each remark is about.
+    notes: Counter[str] = field(default_factory=Counter, hash=False)
 
     def __add__(self, other: Self) -> Self:
         totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
@@ -56,6 +58,12 @@ class ImportSummary:
             lines.append(f"{'' if new else 'Nothing new: '}{repeats:,} rows were stored already.")
         if self.rows_passed_over:
             lines.append(f"Passed over {self.rows_passed_over:,} rows.")
+        for note, count in self.notes.most_common(_NOTES_SHOWN):
+            lines.append(f"In {count:,} file{'s' * (count != 1)}: {note}")
+        if (more := len(self.notes) - _NOTES_SHOWN) > 0:
+            lines.append(
+                f"There are {more:,} more remarks. `import --dry-run` describes each file."
+            )
         if self.dry_run:
             lines.append("This was a dry run: nothing was stored.")
         elif self.quarantined:
@@ -65,7 +73,7 @@ class ImportSummary:
 
 @dataclass
 class ImportTally:
-    """The running counts of an import that is being read. It logs each file as it is added."""
+    """The running counts of an import that is being read."""
 
     files: int = 0
     rows: int = 0
@@ -73,6 +81,9 @@ class ImportTally:
     files_passed_over: int = 0
     refusals: list[str] = field(default_factory=list)
     tails: "dict[str, FileTail]" = field(default_factory=dict)  # of the files on disk, by source
+    devices: set[tuple[str, str]] = field(default_factory=set)  # each with its target first
+    logs_files: bool = True  # if not, `notes` counts what the log would have said
+    notes: Counter[str] = field(default_factory=Counter)
 
     def add(self, name: str, load: "Load") -> None:
         rows, passed_over = load.rows, +Counter(load.passed_over)
@@ -80,6 +91,12 @@ class ImportTally:
         self.rows += len(rows)
         self.passed_over += passed_over
         reasons = rows["quarantine_reason"]
+        devices = rows.select("target", "device").filter(reasons.is_null())
+        self.devices.update(devices.drop_nulls().unique().iter_rows())
+        if not self.logs_files:
+            self.notes.update(notice for notice in load.notices if not notice.startswith("Target "))
+            self.notes.update(f"Passed over {kind}." for kind in passed_over)
+            return
         failures = (reasons.is_null() & (rows["status"] != Status.OK.value)).sum()
         axes = ", ".join(load.axes[:_AXES_SHOWN]) or "none"
         if (more := len(load.axes) - _AXES_SHOWN) > 0:
@@ -100,10 +117,11 @@ class ImportTally:
 
     def pass_over_file(self, why: str) -> None:
         self.files_passed_over += 1
-        log.info(f"Passed over: {why}")
+        if self.logs_files:
+            log.info(f"Passed over: {why}")
 
     @property
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> dict[str, Any]:
         """The counts under the names that the asset `imported_files` gives them."""
         return {
             "accepted": self.files,
@@ -111,6 +129,7 @@ class ImportTally:
             "files_passed_over": self.files_passed_over,
             "rows": self.rows,
             "rows_passed_over": self.passed_over.total(),
+            **({"notes": dict(self.notes)} if self.notes else {}),
         }
 
 
@@ -129,5 +148,6 @@ def summarise(counts: Mapping[str, Any], refusals: Iterable[str], dry_run: bool)
         refusals=tuple(refusals),
         targets=tuple(counts["targets"]),
         dry_run=dry_run,
+        notes=Counter(counts.get("notes", {})),
         **{name: counts[name] for name in names},
     )

@@ -10,6 +10,7 @@ from tilewright.formats.readers.assembly import collect_results
 from tilewright.formats.readers.logs import (
     blas_bench,
     miopen,
+    miopen_driver,
     rocfft_dat,
     tensile_client,
     tunableop,
@@ -73,6 +74,7 @@ LOG_FORMATS = (
     ),
     LogFormat("TunableOp results", ("tunableop_",), tunableop.MARK, tunableop.parse),
     LogFormat("MIOpen find-db", ("miopenconvolution",), miopen.MARK, miopen.parse),
+    LogFormat("MIOpenDriver output", ("gpu kernel time",), miopen_driver.MARK, miopen_driver.parse),
     LogFormat("rocFFT .dat", ("_len_",), rocfft_dat.MARK, rocfft_dat.parse),
 )
 

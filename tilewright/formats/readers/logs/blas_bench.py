@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from tilewright.core.dtypes import element_bytes
+from tilewright.core.dtypes import element_bytes, parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import SPLIT_AXIS, AxisValue
 from tilewright.core.ops.gemm import Gemm
@@ -29,6 +29,8 @@ _NamedCells = Mapping[str, str]  # names are in lower case, with nothing between
 _GEMM_COLUMNS = {"transa", "transb", "m", "n", "k"}
 _OTHER_ROUTINES = re.compile(r"uplo|side|diag|geam.*")
 _MAX_NORM_ERROR = 0.1  # far above rounding error; tripled for one-byte outputs
+# Sums in one of these get no axis. Any other type is a different kernel for the same problem.
+_USUAL_COMPUTE_TYPES = {"fp32", "fp64", "int32", "complex64", "complex128", "tf32", "xf32_r"}
 _SPEED_TOLERANCE = 0.01
 
 _SPEED_COLUMN = r'[,;\t|] ?"?(hipblaslt|rocblas|hipblas)[-_ ](?:Gflops|GB/s)\b'
@@ -56,7 +58,7 @@ def _fill_result(
     _check_routine(row, row.get("function") or command.text("f", "function"))
     result.problem = problem = _problem(row, command, context)
     result.kernel = row.get("solutionname") or row.get("kernelname")
-    result.axes = _axes(row, result.kernel, problem)
+    result.axes = _axes(row, result.kernel, problem) | _command_axes(row, command)
     if "cus" in row:  # the file that HIPBLASLT_TUNING_FILE names has the device in each row
         result.arch, result.cu_count = row.get("gcnarchname"), parse_int(row["cus"], "CUs")
     library = result.family
@@ -88,7 +90,7 @@ def _problem(row: _NamedCells, command: CallArguments, context: ReadContext) -> 
     output = stated("d") or stated("c")
     a = stated("a") or output or context.dtype(None, _default_dtype(row))
     dtype = input_dtype(a, stated("b") or a)
-    if dtype == "fp32" and "xf32" in row.get("computetype", ""):
+    if dtype == "fp32" and "xf32" in (_compute_type(row, command) or ""):
         dtype = "tf32"
     m, n, k = (parse_int(row[size], size) for size in "mnk")
     return Gemm(
@@ -127,6 +129,30 @@ def _axes(row: _NamedCells, kernel: str | None, problem: Gemm) -> dict[str, Axis
     if problem.dtype.startswith("complex") and "C" in (pair := row["transa"] + row["transb"]):
         axes["conjugate"] = pair
     return axes | {name: True for name in ("swizzlea", "swizzleb") if row.get(name, "0") != "0"}
+
+
+def _compute_type(row: _NamedCells, command: CallArguments) -> str | None:
+    """Return the type that the sums are kept in. rocBLAS's plain functions use the inputs'."""
+    function = calls.GEMM_FUNCTION.fullmatch(command.text("f", "function") or "")
+    if function and not function[3]:
+        return row.get("computetype") or command.text("r", "precision")
+    return row.get("computetype") or command.text("compute_type")
+
+
+def _command_axes(row: _NamedCells, command: CallArguments) -> dict[str, AxisValue]:
+    """Return the settings that change the kernel, and that the row may leave to the command."""
+    axes: dict[str, AxisValue] = {}
+    index = command.text("solution_index")
+    if index not in (None, "", "0", "-1") and not row.keys() & {"solutionindex", "soulutionindex"}:
+        axes["solution_index"] = str(index)
+    if text := (_compute_type(row, command) or "").lower().removeprefix("c_"):
+        try:
+            compute_type = parse_dtype(calls.BLAS_PRECISIONS.get(text, text))
+        except TilewrightError:
+            compute_type = text  # such as f32_bf16_r, which rounds fp32 inputs to bf16
+        if compute_type not in _USUAL_COMPUTE_TYPES:
+            axes["compute_type"] = compute_type
+    return axes
 
 
 def _check_output(result: ToolResult, row: _NamedCells, problem: Gemm) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.status import Status
+from tilewright.core.targets import cu_counts_by_device, is_rdna
 from tilewright.formats.problems import ReadContext
 from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
@@ -27,6 +28,7 @@ _CHANNELS_FIRST = {"NCHW": True, "NCDHW": True, "NHWC": False, "NDHWC": False}
 _OTHER_DIRECTIONS = {"F": "forward timings", "B": "data-gradient timings"}
 # Up to 64 CUs are written in decimal after _, and more in hexadecimal.
 _DEVICE = re.compile(r"(gfx(?:1\d\d|[89]\d)[0-9a-f])(?:_(\d{1,2})|([0-9a-f]{2,3}))(?![0-9a-z])")
+_MAX_RDNA_CUS = 96
 _VERSION = re.compile(r"\.(?:HIP|OpenCL)\.(\d+)_(\d+)_(\d+)")
 
 
@@ -35,6 +37,10 @@ def parse(path: InputFile, context: ReadContext) -> Iterator[ToolResult]:
     if device := _DEVICE.search(path.name):
         stated.arch = device[1]
         stated.cu_count = int(device[2]) if device[2] else int(device[3], 16)
+        # On RDNA the name counts pairs of CUs, unless no device could have twice as many.
+        most = max(cu_counts_by_device(stated.arch).values(), default=_MAX_RDNA_CUS)
+        if is_rdna(stated.arch) and 2 * stated.cu_count <= most:
+            stated.cu_count *= 2
     if version := _VERSION.search(path.name):
         stated.version = "miopen-" + ".".join(version.groups())
     for number, line in enumerate(read_lines(path), 1):
