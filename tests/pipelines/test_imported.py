@@ -134,7 +134,7 @@ def test_a_replay_plays_guided_rounds_on_the_tables_own_times(cli):
 
 def test_one_bad_file_does_not_stop_a_folder(cli):
     (folder := cli.folder / "logs").mkdir()
-    (folder / "a.csv").write_text("m,n,k,time_us\n8,8,8,-1\n")
+    (folder / "a.csv").write_text("m,n,k,time_us\n8,8,8,-2\n")
     (folder / "b.csv").write_text("m,n,k,time_us\n8,8,8,1\n9,9,9,0\n")
     assert "a.csv" in cli("import logs/a.csv --target h100", 1).stderr
     assert not cli.state()

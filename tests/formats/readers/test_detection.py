@@ -65,6 +65,8 @@ def test_a_table_that_quotes_a_tool_is_still_a_table(read, note):
         ('{"M_LEQ_4": {"BLOCK_SIZE_M": 16}}', "an AITER Triton config"),
         ('{"Version":3,"Data":[{"Problem":{"arch":"gfx908"}}]}', "a rocFFT solution map"),
         (f"token\tmedian_sample\n{printed.TOKEN}\t0.5", "a summary by rocfft-perf"),
+        ('{\n "1": {\n  "BLOCK_SIZE_M": 16}}', "a tuned config of vLLM"),
+        ("gfx,cu_num,K,V,BT,us\ngfx950,256,1,2,3,4.5", "AITER's table for a kernel that is not"),
         ("token,model_dim,inter_dim,us\n1,2,3,4", "AITER's table for a fused MoE"),
         ("8-7-7-3x3-8-7-7-4-1x1-1x1-1x1-0-NCHW-FP32-F=ConvOcl:16,16", "a MIOpen perf-db"),
     ],

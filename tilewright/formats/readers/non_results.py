@@ -26,6 +26,9 @@ _FILE_KINDS = {
     r'"(M_[LG]EQ_\d+|any)"\s*:\s*\{\s*"\w+"': (
         "an AITER Triton config, which has no timings. `tilewright export triton` writes these."
     ),
+    r'\A\s*\{(\s*"\w+"\s*:\s*"[^"]*",)?\s*"\d+"\s*:\s*\{\s*"BLOCK_SIZE_': (
+        "a tuned config of vLLM or SGLang, which has no timings."
+    ),
     r'"Problem"\s*:\s*\{\s*"arch"|"sol_node_type"': (
         "a rocFFT solution map, which has no timings. Import rocfft-perf's .dat files."
     ),
@@ -35,6 +38,9 @@ _FILE_KINDS = {
     r"(?i)\bmodel_dim\W+inter_dim\b": (
         "AITER's table for a fused MoE kernel, which is none of Tilewright's ops. Import the "
         "tuned CSV of a GEMM."
+    ),
+    r"(?i)\A(gfx|cu_num),(?!(\w+,)*m,)(\w+,)*\w+\s*\n": (
+        "AITER's table for a kernel that is not a GEMM. If it is one, name its sizes with --map."
     ),
     r"(?m)^(\d+[-x]){12,}\w[-\w]*=\w+:": (
         "a MIOpen perf-db, which has no timings. Import the find-db (.fdb.txt or .ufdb.txt)."
