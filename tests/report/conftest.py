@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 
+import polars as pl
 import pytest
 
 from tests.report.made_up import CRASHES, DAYS, HOSTILE, LAST, SLOW, SLOW_FROM
@@ -84,6 +85,10 @@ def project(tmp_path_factory):
     home, path = Home(folder / "home"), folder / "<img src=x onerror=window.hacked=1>.jsonl"
     path.write_text("\n".join(map(json.dumps, [*sentinels(), *last_day(), *other_targets()])))
     store.add_loads(home, [read_load(path).rows])
+    # No test's figures count these rows, which are on a branch and later than all the others.
+    on_branch = [row(SLOW, time_us, dt.date(2026, 1, 20), version="pr") for time_us in (99.0, -1.0)]
+    (folder / "pr.jsonl").write_text("\n".join(map(json.dumps, on_branch)))
+    store.add_loads(home, [read_load(folder / "pr.jsonl").rows.with_columns(branch=pl.lit("pr"))])
     for verdict, geomean in [("promoted", 0.91), ("rejected", 0.5), ("kept", 0.95)]:
         scores = {"policy": Score(7, 2, 14, geomean, 0.8, 0.7), "ck_rule": Score(6, 3, 14, 0.6)}
         add_policy(home, "toy", HOSTILE, verdict, scores)

@@ -151,7 +151,8 @@ def _effect(finding: Finding) -> tuple[str, str]:
     if finding["kind"] == "failure":
         return "Fails", finding["error"] or ""
     times = [format_us(finding[name]) for name in ("baseline_us", "time_us") if finding[name]]
-    return format_change(finding["slowdown"]), " to ".join(times)
+    how = " gradually" if finding["gradual"] else ""
+    return format_change(finding["slowdown"]) + how, " to ".join(times)
 
 
 def _histories(scope: Scope, findings: list[Finding]) -> list[Chart]:
