@@ -5,16 +5,18 @@ from dataclasses import asdict
 import dagster as dg
 
 from tilewright.assets.partitions import TARGETS, day_key
+from tilewright.assets.reporting import reporting, run_start
 from tilewright.assets.resources import CheckedResults, ProjectResource
+from tilewright.workflows.daily.journals import day_totals
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.read_files import ImportOptions, read_import
-from tilewright.workflows.imports.summary import ROW_KINDS, ImportTally, count_added
+from tilewright.workflows.imports.summary import ImportTally, count_added
 
 
 class ImportConfig(dg.Config):
     """The fields of `ImportOptions`."""
 
-    paths: list[str]
+    paths: list[str] = []  # noqa: RUF012  # with none, as in "Materialize all", nothing is imported
     target: str | None = None
     date: str | None = None
     version: str | None = None
@@ -39,8 +41,17 @@ def _staging_key(context: dg.AssetExecutionContext) -> str:
 @dg.asset(
     group_name="storage",
     check_specs=[
-        dg.AssetCheckSpec("some_load_is_sound", asset="imported_files", blocking=True),
-        dg.AssetCheckSpec("every_load_is_sound", asset="imported_files"),
+        dg.AssetCheckSpec(
+            "some_load_is_sound",
+            asset="imported_files",
+            description="At least one file can be stored. Otherwise the import stops here.",
+            blocking=True,
+        ),
+        dg.AssetCheckSpec(
+            "every_load_is_sound",
+            asset="imported_files",
+            description="No file was refused. The others are stored in any case.",
+        ),
     ],
 )
 def imported_files(
@@ -49,7 +60,10 @@ def imported_files(
     """The rows of the given files, validated by Great Expectations. A bad file is left out."""
     project, tally = place.open(), ImportTally()
     loads = read_import(project, ImportOptions(**config.model_dump()), tally)
-    staging.stage(project.home, _staging_key(context), loads, tally.tails)
+    with reporting(context):
+        staging.stage(
+            project.home, _staging_key(context), loads if config.paths else [], tally.tails
+        )
     refusals = tally.refusals
     verdicts = {
         "some_load_is_sound": bool(tally.files) or not refusals,
@@ -69,12 +83,13 @@ def imported_results(
     context: dg.AssetExecutionContext, place: ProjectResource
 ) -> dg.MaterializeResult[None]:
     """The imported rows in the warehouse. Each day that gained some is marked as materialized."""
-    added = staging.store_staged(place.open().home, _staging_key(context))
+    with reporting(context):
+        added = staging.store_staged(home := place.open().home, _staging_key(context))
     with_results = added.filter(added["timings"] + added["failures"] > 0)
     context.instance.add_dynamic_partitions(
         str(TARGETS.name), with_results["target"].unique().to_list()
     )
-    for (date, target), rows in with_results.group_by("date", "target"):
-        counts = {name: int(rows[name].sum()) for name in ROW_KINDS}
-        context.log_event(dg.AssetMaterialization("warehouse", None, counts, day_key(date, target)))
+    totals = day_totals(home, run_start(context))
+    for day in sorted(totals.keys() & set(with_results.select("date", "target").iter_rows())):
+        context.log_event(dg.AssetMaterialization("warehouse", None, totals[day], day_key(*day)))
     return dg.MaterializeResult(metadata=count_added(added))

@@ -7,9 +7,17 @@ import dagster as dg
 from tilewright.core.status import FIRST_DATE
 
 TARGETS = dg.DynamicPartitionsDefinition(name="targets")
-# The offset includes today and UTC's tomorrow, which is already today east of Greenwich.
-DATES = dg.DailyPartitionsDefinition(start_date=str(FIRST_DATE), end_offset=2)
-DAYS = dg.MultiPartitionsDefinition({"date": DATES, "target": TARGETS})
+
+
+def days_until_today(timezone: str, days_ahead: int = 0) -> dg.MultiPartitionsDefinition:
+    """Return the partitions of date x target, whose latest date is today in `timezone`."""
+    dates = dg.DailyPartitionsDefinition(
+        start_date=str(FIRST_DATE), timezone=timezone, end_offset=1 + days_ahead
+    )
+    return dg.MultiPartitionsDefinition({"date": dates, "target": TARGETS})
+
+
+DAYS = days_until_today("UTC")
 
 
 def day_key(date: dt.date, target: str) -> dg.MultiPartitionKey:

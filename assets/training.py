@@ -5,10 +5,12 @@ from dataclasses import asdict
 import dagster as dg
 
 from tilewright.assets.partitions import TARGETS
+from tilewright.assets.reporting import recorded_step
 from tilewright.assets.resources import ProjectResource
 from tilewright.core.instances import parse_config
 from tilewright.exports import EXPORTERS
-from tilewright.workflows.policies.export import export_to_home
+from tilewright.workflows.policies.export import export_to_home, why_nothing_exported
+from tilewright.workflows.policies.history import current_policy_sets
 
 Context = dg.AssetExecutionContext
 
@@ -23,8 +25,8 @@ def model(context: Context, place: ProjectResource) -> dg.MaterializeResult[None
     """A model for each family. It is fitted again only if its training rows changed."""
     from tilewright.workflows.policies.training import fit_models
 
-    project = place.open()
-    fitted = list(fit_models(project, project.target_with_results(context.partition_key)))
+    with recorded_step(context, project := place.open(), context.partition_key):
+        fitted = list(fit_models(project, project.target_with_results(context.partition_key)))
     return dg.MaterializeResult(
         metadata={
             "training_rows": sum(len(fit.timings.training) for fit in fitted),
@@ -41,10 +43,10 @@ def policy(
     """The small rule distilled from each model. It replaces the current one only if better."""
     from tilewright.workflows.policies.training import update_policies
 
-    project = place.open()
-    target = project.target_with_results(context.partition_key)
-    defaults = {family: parse_config(text) for family, text in config.defaults.items()}
-    current = update_policies(project, target, defaults)
+    with recorded_step(context, project := place.open(), context.partition_key):
+        target = project.target_with_results(context.partition_key)
+        defaults = {family: parse_config(text) for family, text in config.defaults.items()}
+        current = update_policies(project, target, defaults)
     return dg.MaterializeResult(
         metadata={
             **{f"efficiency/{p.family}": p.scores["policy"].geomean for p in current},
@@ -63,10 +65,15 @@ def _export_asset(kind: str) -> dg.AssetsDefinition:
         deps=[policy],
     )
     def exported(context: Context, place: ProjectResource) -> dg.MaterializeResult[None]:
-        written = export_to_home(place.open(), kind, context.partition_key)
-        return dg.MaterializeResult(
-            metadata={"files": list(map(str, written.paths)), "efficiency": written.summaries}
-        )
+        project, target = place.open(), context.partition_key
+        with recorded_step(context, project, target):
+            written = export_to_home(project, kind, target)
+        metadata = {"files": list(map(str, written.paths)), "efficiency": written.summaries}
+        if written.paths:
+            return dg.MaterializeResult(metadata=metadata)
+        reason = why_nothing_exported(kind, current_policy_sets(project, target), written)
+        context.log.info(reason)
+        return dg.MaterializeResult(metadata={"reason": reason, **metadata})
 
     return exported
 

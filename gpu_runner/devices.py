@@ -71,12 +71,17 @@ def require_devices(target: Target, families: FamilyRegistry) -> list[DeviceInfo
     return [replace(device, versions={**device.versions, **user_versions}) for device in devices]
 
 
+def may_have_device(backend: str) -> bool:
+    """Return whether the back end's driver is present, without opening a device."""
+    # WSL has one device file for all vendors.
+    return backend == "cpu" or _DEVICE_FILES[backend].exists() or Path("/dev/dxg").exists()
+
+
 def local_device() -> tuple[DeviceInfo, list[str]]:
     """Return a usable GPU, or else the CPU with the reason why each GPU present is unusable."""
     gpu_errors = []
-    for backend, device_file in _DEVICE_FILES.items():
-        # WSL has one device file for all vendors.
-        if device_file.exists() or Path("/dev/dxg").exists():
+    for backend in _DEVICE_FILES:
+        if may_have_device(backend):
             if isinstance(found := probe_largest_device(backend), DeviceInfo):
                 return found, []
             gpu_errors.append(found)

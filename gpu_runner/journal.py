@@ -70,7 +70,9 @@ class Journal:
             if (row["date"], row["target"]) == (str(plan.date), plan.target.name) and (
                 not versions or row["version"] == versions.get(row["family"])
             ):
-                self._keys.add(key)
+                # A repeat, or a suspect's second timing, differs from the first only by its note.
+                if row.get("notes") == plan.notes.get(row["problem"]):
+                    self._keys.add(key)
                 last_good_row = row if row["status"] == Status.OK else last_good_row
         self.last_good_instance = Instance.from_json(last_good_row) if last_good_row else None
 

@@ -2,22 +2,24 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import dagster as dg
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from tilewright.assets.imports import import_config
 from tilewright.assets.partitions import TARGETS, day_key
-from tilewright.core.errors import TilewrightError
 from tilewright.pipelines.jobs import daily_job, import_job, training_job
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import connect_readonly
-from tilewright.workflows.daily.executors import family_versions
 from tilewright.workflows.daily.journals import is_being_timed
+from tilewright.workflows.daily.run_log import close_killed_runs, last_failure_time
+from tilewright.workflows.daily.schedule import scheduled_runs, scheduled_targets
 from tilewright.workflows.imports.backfill import is_backfilling
 from tilewright.workflows.imports.inbox import inbox_folder, settled_files
 from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.project import Project
+from tilewright.workflows.report import REPORT_NAME, update_report
 
 
 def daily_schedule(project: Project) -> dg.ScheduleDefinition:
@@ -31,27 +33,16 @@ def daily_schedule(project: Project) -> dg.ScheduleDefinition:
     )
     def daily(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Times the day's budget on each target that has a runner."""
-        remote = [
-            n for n, entry in project.settings.targets.items() if entry.fleet or entry.launcher
-        ]
-        targets = [project.target(name) for name in settings.targets or remote]
-        runnable, reasons = [], []
-        for target in targets or [project.local_target()]:
-            try:
-                # Surveying a fleet can outlast a tick, so the run does it, and fails visibly.
-                if target.name not in remote:
-                    family_versions(project, target)
-                runnable.append(target.name)
-            except TilewrightError as error:
-                reasons.append(str(error))
-                context.log.warning(str(error))
-        if not runnable:
+        date = context.scheduled_execution_time.date()
+        runs, reasons = scheduled_runs(project, date)
+        for reason in reasons:
+            context.log.warning(reason)
+        if not runs:
             yield dg.SkipReason(" ".join(reasons))
-        context.instance.add_dynamic_partitions(str(TARGETS.name), runnable)
-        config = {"resources": {"request": {"config": {"tier": str(settings.tier)}}}}
-        for name in runnable:
-            key = day_key(context.scheduled_execution_time.date(), name)
-            yield dg.RunRequest(run_key=key, partition_key=key, run_config=config)
+        context.instance.add_dynamic_partitions(str(TARGETS.name), list(runs))
+        for name, options in runs.items():
+            key, config = day_key(date, name), {"request": {"config": asdict(options)}}
+            yield dg.RunRequest(run_key=key, partition_key=key, run_config={"resources": config})
 
     return daily
 
@@ -102,7 +93,22 @@ def targets_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, minimum_interval_seconds=600)
     def known_targets() -> dg.SensorResult:
         """Registers each known target as a partition, so that the UI can launch and backfill it."""
-        names = sorted(project.known_targets())
+        # This also finds the local GPU ahead of the schedule, whose tick must not wait for it.
+        names = sorted({*project.known_targets(), *(t.name for t in scheduled_targets(project))})
         return dg.SensorResult(dynamic_partitions_requests=[TARGETS.build_add_request(names)])
 
     return known_targets
+
+
+def run_log_sensor(project: Project) -> dg.SensorDefinition:
+    @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, minimum_interval_seconds=60)
+    def failed_runs() -> dg.SkipReason:
+        """Writes the report for a run that could not: one that was killed, or never started."""
+        close_killed_runs(project.home)
+        report = project.home.root / REPORT_NAME
+        if last_failure_time(project.home) <= (report.stat().st_mtime if report.exists() else 0):
+            return dg.SkipReason("The report shows every failed run.")
+        update_report(project, create=True)
+        return dg.SkipReason("The report was written again.")
+
+    return failed_runs

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log, log_to_stderr
+from tilewright.pipelines.day import launch_day
 from tilewright.pipelines.importing import run_import
-from tilewright.pipelines.launch import launch_day
 from tilewright.warehouse.home import Home
 from tilewright.workflows.daily.options import RunOptions, TimingOptions
 from tilewright.workflows.daily.run import DailyRun

@@ -9,7 +9,12 @@ from tilewright.workflows.project import Project
 
 
 def build_definitions(project: Project) -> dg.Definitions:
-    sensors = (automation.inbox_sensor, automation.retraining_sensor, automation.targets_sensor)
+    sensors = (
+        automation.inbox_sensor,
+        automation.retraining_sensor,
+        automation.targets_sensor,
+        automation.run_log_sensor,
+    )
     triggers = dg.Definitions(
         schedules=[automation.daily_schedule(project)],
         sensors=[sensor(project) for sensor in sensors],

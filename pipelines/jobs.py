@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import dagster as dg
 
 from tilewright.assets import regressions
+from tilewright.assets.partitions import days_until_today
 from tilewright.assets.resources import ProjectResource
 from tilewright.workflows.project import Project
 
@@ -12,11 +13,22 @@ if TYPE_CHECKING:
     from tilewright.workflows.daily.run import DailyRun
 
 daily_job = dg.define_asset_job(
-    "time_a_day", ["suites", "sample", "measurements", "validated", "warehouse"]
+    "time_a_day",
+    ["suites", "sample", "measurements", "validated", "warehouse"],
+    description="Samples, times, validates and stores one day on one target. A rerun times only "
+    "what is missing. The resource `request` takes the flags of `tilewright run`.",
 )
-import_job = dg.define_asset_job("import_files", ["imported_files", "imported_results"])
+import_job = dg.define_asset_job(
+    "import_files",
+    ["imported_files", "imported_results"],
+    description="Validates and stores the files in the `paths` of `imported_files`, as "
+    "`tilewright import` does. Rows that are already stored add nothing.",
+)
 training_job = dg.define_asset_job(
-    "train", dg.AssetSelection.groups("heuristics", "exports", "reports")
+    "train",
+    dg.AssetSelection.groups("heuristics", "exports", "reports"),
+    description="Fits one target's models, promotes the policies that are better than the current "
+    "ones, and writes the exports and the report.",
 )
 
 
@@ -42,13 +54,15 @@ def job_definitions(
         from tilewright.assets import daily
 
         assets = [daily.suites, daily.sample, daily.measurements, daily.validated, daily.warehouse]
-        checks, resources = (
-            [regressions.regressions_after_day],
-            {"request": daily.run_resource(run)},
-        )
-        parts.append(
-            dg.Definitions(assets, jobs=[daily_job], asset_checks=checks, resources=resources)
-        )
+        # A command may name UTC's tomorrow, which is already today east of Greenwich.
+        zone = "UTC" if only_job else project.settings.schedule.timezone
+        days = days_until_today(zone, days_ahead=1 if only_job else 0)
+        assets = [
+            a.map_asset_specs(lambda s: s.replace_attributes(partitions_def=days)) for a in assets
+        ]
+        checks = [regressions.regressions_after_day]
+        parts.append(dg.Definitions(assets, jobs=[daily_job], asset_checks=checks))
+        parts.append(dg.Definitions(resources={"request": daily.run_resource(run)}))
     if only_job in (None, import_job.name):
         from tilewright.assets import imports
 

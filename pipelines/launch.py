@@ -7,7 +7,6 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -16,18 +15,17 @@ import dagster as dg
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 
-from tilewright.assets.partitions import TARGETS, day_key
+from tilewright.assets.partitions import TARGETS
+from tilewright.assets.reporting import COMMAND_TAG
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import file_lock
-from tilewright.pipelines.jobs import daily_job, job_definitions
+from tilewright.core.files import disk_full_error, file_lock, is_running
+from tilewright.pipelines.jobs import job_definitions
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
 
 if TYPE_CHECKING:
-    from tilewright.workflows.daily.options import TimingOptions
     from tilewright.workflows.daily.run import DailyRun
 
-_OWNER_TAG = "tilewright/process"
 _INSTANCE_SETTINGS = """\
 telemetry:
   enabled: false
@@ -88,6 +86,8 @@ def _instance(home: Home) -> Iterator[dg.DagsterInstance]:
         with dg.DagsterInstance.from_config(str(instance_folder(home))) as instance:
             yield instance
     except Exception as error:
+        if full := disk_full_error(error, home.dagster):
+            raise full from None
         if not isinstance(error.__cause__, sqlite3.DatabaseError):
             raise
         raise TilewrightError(
@@ -120,30 +120,21 @@ def launch(
                 instance,
                 partition_key,
                 run_id=run_id,
-                tags={_OWNER_TAG: f"{socket.gethostname()}:{os.getpid()}"},
+                tags={COMMAND_TAG: f"{socket.gethostname()}:{os.getpid()}"},
             )
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except dg.DagsterResourceFunctionError as error:
             raise error.user_exception from None
+        except dg.Failure as failure:
+            original = failure.__cause__ or failure  # which `reporting` wrapped
+            raise original from original.__cause__
         except dg.DagsterError as error:
             events = instance.all_logs(run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
             checks = (event.get_dagster_event().asset_check_evaluation_data for event in events)
             if reasons := refusals(checks):
                 raise TilewrightError("\n".join(reasons)) from error
             raise
-
-
-def launch_day(run: "DailyRun", timing: "TimingOptions") -> int:
-    """Run the daily job for a resolved run, and return how many instances it timed."""
-    config = {
-        "resources": {"request": {"config": asdict(run.options)}},
-        "ops": {"measurements": {"config": asdict(timing)}},
-    }
-    target = run.target.name
-    result = launch(run.project, daily_job.name, config, day_key(run.date, target), [target], run)
-    [measured] = result.asset_materializations_for_node("measurements")
-    return cast(int, measured.metadata["timed_now"].value)
 
 
 def refusals(checks: Iterable[dg.AssetCheckEvaluation]) -> list[str]:
@@ -156,11 +147,6 @@ def refusals(checks: Iterable[dg.AssetCheckEvaluation]) -> list[str]:
 def _close_abandoned_runs(instance: dg.DagsterInstance) -> None:
     """Mark the runs of killed commands as failed, or the UI would show them running for ever."""
     for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
-        host, _, pid = run.tags.get(_OWNER_TAG, "").rpartition(":")
-        if host == socket.gethostname():
-            try:
-                os.kill(int(pid), 0)
-            except ProcessLookupError:
-                instance.report_run_failed(run, "The command was killed.")
-            except PermissionError:
-                continue  # the process is alive, and belongs to another user
+        host, _, pid = run.tags.get(COMMAND_TAG, "").rpartition(":")
+        if host == socket.gethostname() and not is_running(int(pid)):
+            instance.report_run_failed(run, "The command was killed.")

@@ -1,4 +1,4 @@
-"""Reads and writes `chosen_instances.json` in the format of Composable Kernel (CK)."""
+"""Reads and writes manifests in the format of Composable Kernel (CK)."""
 
 import datetime
 import hashlib
@@ -64,7 +64,8 @@ def manifest_rows(document: object, axes: Sequence[str], origin: object) -> list
     ):
         raise TilewrightError(
             f"{origin} is not a manifest: it has no list of objects under 'instances'. "
-            "Give a chosen_instances.json written by tilewright sample or by Composable Kernel."
+            "Give the chosen_instances.json that tilewright sample wrote, or Composable Kernel's "
+            "chosen_instances_<op>_<dtype>_<layout>.json."
         )
     for number, instance in enumerate(instances, start=1):
         if missing := [axis for axis in axes if axis not in instance]:

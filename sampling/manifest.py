@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.errors import TilewrightError
-from tilewright.core.files import atomic_write, format_header, read_document
+from tilewright.core.errors import NewerFormatError, TilewrightError
+from tilewright.core.files import atomic_write, check_format_header, format_header
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.sampling import ck_manifest
@@ -24,33 +24,62 @@ class Round:
 
     spec_id: str  # the id of the `SamplingSpec` that drew it; stored under the key "order"
     versions: Mapping[str, str]
-    kind: str  # explore, guided, audit or sweep
+    kind: str  # explore, guided, audit, sweep, same or repeat
     tier: str
     seed: int
     shares: Mapping[str, int]  # each op's budget, over all of the spec's rounds
-    roles: Mapping[Instance, str]  # sentinel, explore, guided, audit or sweep
+    roles: Mapping[Instance, str]  # sentinel, or one of the kinds
 
     @property
     def instances(self) -> Iterable[Instance]:
         return self.roles.keys()
 
 
-def read_rounds(path: Path) -> list[Round]:
+def read_rounds(path: Path, date: dt.date, target: Target) -> list[Round]:
+    """Return the rounds of a day's manifest, or none if it has no manifest yet."""
     if not path.exists():
         return []
-    document = read_document(path, "manifest", MANIFEST_VERSION)
     try:
-        roles: list[dict[Instance, str]] = [{} for _ in document["rounds"]]
-        for entry in document["instances"]:
-            roles[entry["round"] - 1][Instance.from_json(entry)] = entry["role"]
-        return [
-            Round(
-                entry["order"], **{name: entry[name] for name in _ROUND_FIELDS}, roles=round_roles
-            )
-            for entry, round_roles in zip(document["rounds"], roles, strict=True)
-        ]
-    except (KeyError, IndexError, TypeError) as error:
-        raise TilewrightError(f"{path} is damaged ({error!r}). Remove it to plan anew.") from error
+        document = json.loads(path.read_bytes())
+        check_format_header(document, "manifest", MANIFEST_VERSION, path)
+        if (document["date"], document["target"]) != (str(date), target.name):
+            raise ValueError(f"it is for {document['date']} on {document['target']}")
+        return _parse_rounds(document)
+    except NewerFormatError:
+        raise
+    except (TilewrightError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        cause = cause.replace(str(path), "it").removesuffix(". Upgrade Tilewright")
+        raise damaged_manifest_error(path, cause) from error
+
+
+def damaged_manifest_error(path: Path, cause: str) -> TilewrightError:
+    return TilewrightError(
+        f"{path} is damaged: {cause}. Restore it from a backup, or remove it and run the command "
+        "again: all that was timed is kept, and the day gets a new sample."
+    )
+
+
+def _parse_rounds(document: dict[str, Any]) -> list[Round]:
+    roles: dict[int, dict[Instance, str]] = {n: {} for n, _ in enumerate(document["rounds"], 1)}
+    for entry in document["instances"]:
+        if entry["round"] not in roles:
+            raise ValueError(f"it has no round {entry['round']!r}")
+        roles[entry["round"]][Instance.from_json(entry)] = entry["role"]
+    rounds = []
+    for number, entry in enumerate(document["rounds"], 1):
+        fields = {name: entry[name] for name in _ROUND_FIELDS}
+        rounds.append(round_ := Round(entry["order"], **fields, roles=roles[number]))
+        texts = (round_.spec_id, round_.kind, round_.tier, *round_.versions.values())
+        if {*map(type, texts), *map(type, round_.roles.values())} != {str} or {
+            *map(type, (round_.seed, *round_.shares.values()))
+        } != {int}:
+            raise ValueError(f"round {number} has a value of the wrong type")
+        if (count := len(round_.roles)) != entry["instance_count"]:
+            raise ValueError(f"round {number} has {count} of {entry['instance_count']} instances")
+    if sum(map(len, roles.values())) != document["instance_count"]:
+        raise ValueError("a round is missing")
+    return rounds
 
 
 def write_rounds(path: Path, date: dt.date, target: Target, rounds: Sequence[Round]) -> None:

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,12 +45,21 @@ class SamplingSpec:
     op_weights: Mapping[str, float]
     op_caps: Mapping[str, int]
     build_caps: Mapping[str, int]
+    same_as: str | None = None  # the earlier timings whose instances stand in for a sample
+    repeats: int = 1
 
     @property
     def round_kinds(self) -> list[str]:
+        sampled = ["explore", *["guided"] * self.guided_rounds, "audit"]
         if self.budget is None:
-            return ["sweep"]
-        return ["explore", *["guided"] * self.guided_rounds, "audit"]
+            sampled = ["same" if self.same_as else "sweep"]
+        return sampled + ["repeat"] * (self.repeats - 1)
+
+    def round_of(self, kind: str, instances: Iterable[Instance]) -> Round:
+        """Return a round of instances that are given, not sampled."""
+        roles = dict.fromkeys(instances, kind)
+        shares = dict(Counter(instance.problem.op for instance in roles))
+        return Round(self.id, self.versions, kind, self.tier, self.seed, shares, roles)
 
     def rng(self, *purpose: object) -> np.random.Generator:
         return np.random.default_rng(int(stable_hash(self.seed, self.target.name, *purpose), 16))
@@ -63,7 +72,7 @@ def next_round(
     history: TimingHistory,
     predictor: Predictor,
 ) -> Round:
-    """Draw the spec's next round. `earlier` holds the day's rounds at the same versions."""
+    """Sample the spec's next round. `earlier` holds the day's rounds at the same versions."""
     drawn = [round_ for round_ in earlier if round_.spec_id == spec.id]
     kind = spec.round_kinds[len(drawn)]
     pools = {}
@@ -72,9 +81,8 @@ def next_round(
         build_cap = BuildCap(spec.build_caps, space.families)
         pools[op] = CandidatePool(space, history, build_cap, planned)
     if kind == "sweep":
-        roles = _sweep(spec, pools)
-        shares = dict(Counter(instance.problem.op for instance in roles))
-    elif kind == "explore":
+        return spec.round_of(kind, _sweep(spec, pools))
+    if kind == "explore":
         shares, roles = _first_round(spec, pools, predictor)
     else:
         shares, roles = dict(drawn[0].shares), {}
@@ -85,7 +93,7 @@ def next_round(
     return Round(spec.id, spec.versions, kind, spec.tier, spec.seed, shares, roles)
 
 
-def _sweep(spec: SamplingSpec, pools: Mapping[str, CandidatePool]) -> dict[Instance, str]:
+def _sweep(spec: SamplingSpec, pools: Mapping[str, CandidatePool]) -> list[Instance]:
     chosen: list[Instance] = []
     for op, pool in pools.items():
         rng = spec.rng(spec.date, op)
@@ -96,7 +104,7 @@ def _sweep(spec: SamplingSpec, pools: Mapping[str, CandidatePool]) -> dict[Insta
         for problem in pool.space.weights:
             candidates = pool.available(problem, repeats=True)
             chosen += pool.plan(problem, candidates, len(candidates))
-    return dict.fromkeys(chosen, "sweep")
+    return chosen
 
 
 def _first_round(

@@ -11,7 +11,7 @@ import pytest
 
 from tests.fleet.servers import RealWorker, running_redis, wait_until
 from tests.gpu_runner.cases import plan_of, read_rows, tiled
-from tests.pipelines.conftest import Cli
+from tests.pipelines.conftest import Cli, tick_schedule
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.fleet import coordinator, protocol
@@ -83,17 +83,18 @@ def send_shard(broker, worker, channel, requirements, **changes):
         sender.send(worker_queue(worker.name), TIME_TASK, request | changes)
 
 
-def test_a_guided_day_on_the_fleet(shared_redis, broker, worker, tmp_path, monkeypatch, capsys):
+def test_a_scheduled_day_on_the_fleet(shared_redis, broker, worker, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv(BROKER_URL_VARIABLE, shared_redis.tls_url)
     monkeypatch.setattr(ensemble, "_MIN_STEPS", 40)
     monkeypatch.setattr(coordinator, "_SHARDS_PER_WORKER", 1)  # each starts a device process
     monkeypatch.chdir(tmp_path)
     cli = Cli(tmp_path)
-    (tmp_path / "tilewright.toml").write_text("[targets.cpu]\nfleet = true\n")
-    (tmp_path / "shapes.csv").write_text("m,n,k\n16,64,256\n32,32,512\n")
-    options = {"tier": "20", "suites": ["shapes.csv"], "dtype": "fp32"}
-    config = {"resources": {"request": {"config": options}}}
-    launch(Project.open(Home(cli.home)), "time_a_day", config, "2026-01-05|cpu", ["cpu"])
+    settings = '[targets.cpu]\nfleet = true\n[schedule]\ntier = 20\nsuites = ["shapes.csv"]\n'
+    (tmp_path / "tilewright.toml").write_text(settings)
+    (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n16,64,256,fp32\n32,32,512,fp32\n")
+    project = Project.open(Home(cli.home))
+    [request] = tick_schedule(project)
+    launch(project, "time_a_day", request.run_config, request.partition_key, ["cpu"])
     output = capsys.readouterr().err
     assert "(guided)" in output
     stored = cli.sql(

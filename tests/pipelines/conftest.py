@@ -1,11 +1,24 @@
+import datetime as dt
 import json
 import shlex
 
+import dagster as dg
 import pytest
 from click.testing import CliRunner
 
 from tests.support import quick_training
 from tilewright.cli import main
+from tilewright.pipelines import launch
+from tilewright.pipelines.definitions import build_definitions
+
+
+def tick_schedule(project):
+    """Return the run requests of a tick of the schedule `daily`, now."""
+    definitions, now = build_definitions(project), dt.datetime.now(dt.UTC)
+    with dg.DagsterInstance.from_config(str(launch.instance_folder(project.home))) as instance:
+        repository = definitions.get_repository_def()
+        context = dg.build_schedule_context(instance, now, repository_def=repository)
+        return definitions.resolve_schedule_def("daily").evaluate_tick(context).run_requests
 
 
 class Cli:

@@ -9,41 +9,81 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import pytest
 
+from tests.pipelines.conftest import tick_schedule
+from tilewright.gpu_runner import devices
 from tilewright.pipelines.definitions import build_definitions
-from tilewright.pipelines.launch import instance_folder
 from tilewright.warehouse.home import Home
+from tilewright.workflows.daily import schedule
+from tilewright.workflows.daily.run_log import recent_runs
 from tilewright.workflows.project import Project
 
 
 @pytest.fixture
-def definitions(cli, monkeypatch):
+def project(cli, monkeypatch):
     monkeypatch.chdir(cli.folder)
-    return lambda: build_definitions(Project.open(Home(cli.home)))
+
+    def with_settings(text=""):
+        (cli.folder / "tilewright.toml").write_text(text)
+        return Project.open(Home(cli.home))
+
+    return with_settings
 
 
-@pytest.fixture
-def instance(tmp_path):
-    with dg.DagsterInstance.from_config(str(instance_folder(Home(tmp_path / "other")))) as opened:
-        yield opened
+def test_the_schedule_opens_no_device_and_records_a_target_that_has_no_driver(project, monkeypatch):
+    monkeypatch.setattr(devices, "open_device_processes", None)
+    monkeypatch.setattr(schedule, "may_have_device", lambda backend: backend != "cuda")
+    project = project(
+        '[schedule]\ntier = 300\ntargets = ["cpu", "gfx942", "h100"]\n'
+        'families = ["triton_splitk"]\nsuites = ["odd", "mine.csv"]\n'
+    )
+    [request] = tick_schedule(project)
+    assert request.partition_key == f"{dt.datetime.now(dt.UTC).date()}|gfx942"
+    options = request.run_config["resources"]["request"]["config"]
+    assert (options["tier"], options["family"]) == ("300", "triton_splitk")
+    assert options["suites"] == ["odd", str(project.settings_folder / "mine.csv")]
+    [(target, [entry])] = recent_runs(project.home).items()
+    assert (target, entry.outcome, entry.is_scheduled) == ("h100", "failed", True)
 
 
-def test_the_schedule_asks_for_today_on_targets_that_have_a_runner(cli, definitions, instance):
-    settings = '[schedule]\ntier = 300\ntargets = ["cpu", "gfx942_1"]\n'
-    (cli.folder / "tilewright.toml").write_text(settings)
-    defs, now = definitions(), dt.datetime.now(dt.UTC)
-    context = dg.build_schedule_context(instance, now, repository_def=defs.get_repository_def())
-    [request] = defs.resolve_schedule_def("daily").evaluate_tick(context).run_requests
-    assert request.partition_key == f"{now.date()}|cpu"
-    config = dg.validate_run_config(defs.resolve_job_def("time_a_day"), request.run_config)
-    assert config["resources"]["request"]["config"]["tier"] == "300"
+def test_the_local_gpu_is_probed_once_for_the_schedule(project, monkeypatch):
+    found = [project().target("gfx942")]
+    monkeypatch.setattr(Project, "local_target", lambda _: found.pop())
+    assert [schedule.scheduled_targets(project())[0].name for _ in range(2)] == ["gfx942"] * 2
 
 
-def test_a_model_depends_on_every_day_of_its_own_target(definitions):
-    graph, instance = definitions().resolve_asset_graph(), dg.DagsterInstance.ephemeral()
+@pytest.mark.parametrize("zone", ["UTC", "Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_the_latest_partition_is_today(project, zone):
+    graph = build_definitions(project(f'[schedule]\ntimezone = "{zone}"')).resolve_asset_graph()
+    dates = graph.get(dg.AssetKey("warehouse")).partitions_def.time_window_partitions_def
+    assert dates.get_last_partition_key() == str(dt.datetime.now(ZoneInfo(zone)).date())
+
+
+def test_every_job_and_check_has_a_description(project):
+    definitions = build_definitions(project())
+    checks = [
+        spec
+        for asset in (*definitions.assets, *definitions.asset_checks)
+        for spec in asset.check_specs
+    ]
+    assert len(checks) == 5
+    assert all(item.description for item in (*definitions.jobs, *checks))
+
+
+def test_an_import_with_no_config_succeeds_so_that_all_can_be_materialized(project):
+    job = build_definitions(project()).resolve_job_def("import_files")
+    assert job.execute_in_process().success
+
+
+def test_a_model_depends_on_every_day_of_its_own_target(project):
+    graph, instance = (
+        build_definitions(project()).resolve_asset_graph(),
+        dg.DagsterInstance.ephemeral(),
+    )
     mapping = graph.get_partition_mapping(dg.AssetKey("model"), dg.AssetKey("warehouse"))
     instance.add_dynamic_partitions("targets", ["a", "b"])
     days, targets = (graph.get(dg.AssetKey(name)).partitions_def for name in ("warehouse", "model"))

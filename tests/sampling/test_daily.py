@@ -123,12 +123,12 @@ def test_the_same_date_and_seed_give_the_same_manifest(tmp_path):
         rounds = plan_day(replace(SPEC, budget=120, seed=seed), predictor=SmallTilesAreFastest())
         write_rounds(tmp_path / name, SPEC.date, H100, rounds)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-    assert roles(read_rounds(tmp_path / "a")).keys() != roles(rounds).keys()
+    assert roles(read_rounds(tmp_path / "a", SPEC.date, H100)).keys() != roles(rounds).keys()
 
 
 def test_the_manifest_holds_cks_keys_and_reads_back(day, tmp_path):
     write_rounds(tmp_path / "manifest", SPEC.date, H100, day)
-    assert read_rounds(tmp_path / "manifest") == day
+    assert read_rounds(tmp_path / "manifest", SPEC.date, H100) == day
     document = json.loads((tmp_path / "manifest").read_text())
     shared = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}
     assert shared | {"version", "instance_count", "instances"} <= document.keys()

@@ -1,6 +1,7 @@
 """Defines `run` and `plan`, and the flags that `compile` and `backfill` share with them."""
 
 import datetime as dt
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import fields
@@ -54,21 +55,39 @@ sampling_flags = options.combined(
 )
 
 
+_branch_flag = click.option(
+    "--branch",
+    type=options.LABEL,
+    metavar="NAME",
+    help="Keep the rows apart from the main history. Nothing is trained, and no alert is sent.",
+)
+
+
 def run_from_flags(
-    date: dt.date, target: str | None, yes: bool, local: bool, **flags: Any
+    date: dt.date,
+    target: str | None,
+    yes: bool,
+    local: bool,
+    branch: str | None = None,
+    **flags: Any,
 ) -> "DailyRun":
     """Resolve and check the run that `date_flag` and `sampling_flags` describe."""
+    from tilewright.warehouse.home import branch_or_none
     from tilewright.workflows.daily.run import prepare_run
     from tilewright.workflows.project import Project
 
-    return prepare_run(Project.open(), target, date, RunOptions(**flags), local, yes)
+    return prepare_run(
+        Project.open(), target, date, RunOptions(**flags), local, yes, branch_or_none(branch)
+    )
 
 
 @click.command()
 @date_flag
 @sampling_flags
 @options.combined(_RUN_FLAGS["replay"], *_TIMING_FLAGS.values())
-def run(**flags: Any) -> None:
+@_branch_flag
+@click.option("--no-train", is_flag=True, help="Only time and store: change no policy or export.")
+def run(no_train: bool, **flags: Any) -> None:
     """Sample, time, validate, store, train and export, for one day.
 
     A rerun times only what is missing.
@@ -76,52 +95,52 @@ def run(**flags: Any) -> None:
     if flags["replay"] and not flags["target"]:
         raise click.UsageError("--replay needs --target: the device that the table is from.")
     timing = TimingOptions(**{name: flags.pop(name) for name in _TIMING_FLAGS})
+    started = time.monotonic()
     try:
         with sigterm_as_interrupt():
-            _time_and_train(flags, timing)
+            daily_run = run_from_flags(local=True, **flags)
+
+            from tilewright.pipelines.day import run_day
+            from tilewright.workflows.daily.summary import day_summary
+
+            timed_now, failure = run_day(daily_run, timing, train=not no_train)
+            click.echo(day_summary(daily_run, timed_now, time.monotonic() - started))
     except KeyboardInterrupt:
         log.info(f"\n{STOPPED_MESSAGE}")
         raise click.exceptions.Exit(1) from None
-
-
-def _time_and_train(flags: dict[str, Any], timing: TimingOptions) -> None:
-    started = time.monotonic()
-    daily_run = run_from_flags(local=True, **flags)
-
-    from tilewright.pipelines.jobs import training_job
-    from tilewright.pipelines.launch import launch, launch_day
-    from tilewright.workflows.daily.summary import day_summary
-
-    project, target = daily_run.project, daily_run.target.name
-    timed_now = launch_day(daily_run, timing)
-    if has_results := target in project.stored_targets():
-        launch(project, training_job.name, partition_key=target)
-    click.echo(day_summary(daily_run, timed_now, time.monotonic() - started))
-    if not has_results and (timed_now or not timing.max_minutes):
-        raise TilewrightError(f"No instance on {target} gave a timing, so nothing is trained.")
+    if failure:
+        raise TilewrightError(failure)
 
 
 @click.command()
 @date_flag
 @sampling_flags
+@_branch_flag
 @click.option("-o", "--output", type=options.FILE, help="A file or a folder.  [default: stdout]")
 def plan(output: Path | None, **flags: Any) -> None:
     """Write the day's next round, for `tilewright-runner` on another machine.
 
-    Import what the runner wrote, then plan again, until the day is done.
+    Import what the runner wrote, then plan again, until the day is done. The last plan times any
+    suspected regressions again.
     """
     daily_run = run_from_flags(local=False, **flags)
-    date, target = daily_run.date, daily_run.target
-    if untimed := daily_run.next_plan():
-        number, plan = untimed
-        log.info(f"{daily_run.describe_round(number)}: {len(plan.instances):,} instances to time.")
+
+    from tilewright.workflows.daily.measure import next_step
+
+    date, target, branch = daily_run.date, daily_run.target, shlex.quote(daily_run.branch or "")
+    if step := next_step(daily_run):
+        plan = step.plan
+        log.info(f"{step.description}.")
     else:
         plan = Plan(date, target, ())  # still written, so that no script runs an older plan
-        log.info(f"{date} is done. Next: tilewright train --target {target.name}")
+        command = f"compare main {branch}" if daily_run.branch else "train"
+        log.info(f"{date} is done. Next: tilewright {command} --target {target.name}")
+    if step and daily_run.branch:
+        log.info(f"Import its results with --branch {branch}, or they join the main history.")
     if output is None:
         click.echo(plan.to_text(), nl=False)
         return
     output = output / "plan.json" if output.is_dir() else output
     plan.write(output)
-    if untimed:
+    if step:
         log.info(f"Next, on the device: tilewright-runner {output}")

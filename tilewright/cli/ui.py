@@ -29,7 +29,9 @@ def ui(port: int) -> None:
             raise TilewrightError(f"Port {port}: {error.strerror}. Give another --port.") from error
 
     from tilewright.pipelines.launch import instance_folder
+    from tilewright.workflows.daily.schedule import local_target_file
 
+    local_target_file(home).unlink(missing_ok=True)  # the machine's GPU may have been replaced
     os.environ |= {"DAGSTER_HOME": str(instance_folder(home)), "TILEWRIGHT_HOME": str(home.root)}
     module = {"module_name": "pipelines.definitions", "location_name": "tilewright"}
     workspace_file = home.work / "workspace.yaml"

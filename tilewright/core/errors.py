@@ -22,6 +22,10 @@ class DiskFullError(TilewrightError, OSError):
         )
 
 
+class NewerFormatError(TilewrightError):
+    """A stored file is from a newer release. Unlike a damaged one, it must not be replaced."""
+
+
 class DamagedSnapshotError(TilewrightError):
     """The database proved to be damaged while it was read. The next attempt builds it again."""
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.errors import DiskFullError, TilewrightError
+from tilewright.core.errors import DiskFullError, NewerFormatError, TilewrightError
 
 _NO_SPACE = "No space left on device|Disk quota exceeded|database or disk is full"
 _MIN_FREE_BYTES = 1 << 20
@@ -154,7 +154,8 @@ def check_format_header(document: object, kind: str, version: int, origin: objec
         raise TilewrightError(f"{origin} is not a Tilewright {kind} file.")
     found = document.get("format_version")
     if found not in range(1, version + 1):
-        raise TilewrightError(
+        is_newer = isinstance(found, int) and found > version
+        raise (NewerFormatError if is_newer else TilewrightError)(
             f"{origin} has {kind} format {found}, and this release reads up to {version}. "
             "Upgrade Tilewright."
         )

@@ -101,7 +101,7 @@ class SamplingSettings(_Section):
 class ScheduleSettings(_Section):
     hour: int = Field(default=2, ge=0, le=23, description="The hour at which the daily run starts.")
     timezone: Annotated[str, _checked(_timezone)] = Field(
-        default="UTC", description="That hour's zone."
+        default="UTC", description="The zone of that hour, and of today's date in the UI."
     )
     tier: Annotated[str, _checked(lambda text: parse_tier(text).name)] | PositiveInt = Field(
         default="daily", description="smoke, daily, weekly, or a number of instances."
@@ -109,6 +109,12 @@ class ScheduleSettings(_Section):
     targets: list[str] = Field(
         default=[],
         description="Default: those with a fleet or a launcher, or else this machine's device.",
+    )
+    families: list[Annotated[str, AfterValidator(str.lower)]] = Field(
+        default=[], description="Only these families, on the targets that have any. Default: all."
+    )
+    suites: list[str] = Field(
+        default=[], description="Only these suites or files of shapes. Default: sampling.suites."
     )
 
 
@@ -139,8 +145,13 @@ def read_settings(path: Path | None) -> tuple[Settings, FamilyRegistry]:
         if first["type"] == "extra_forbidden":
             cause = "There is no such setting"
         raise TilewrightError(f"{path}: {key}: {cause}. See docs/reference/settings.md.") from error
-    for name in settings.sampling.max_builds:
-        if name not in families:
-            unknown = unknown_name_error("family", name, families)
-            raise TilewrightError(f"{path}: sampling.max_builds: {unknown}")
+    for key, names in (
+        ("sampling.max_builds", settings.sampling.max_builds),
+        ("schedule.families", settings.schedule.families),
+    ):
+        for name in names:
+            if name not in families:
+                raise TilewrightError(
+                    f"{path}: {key}: {unknown_name_error('family', name, families)}"
+                )
     return settings, families

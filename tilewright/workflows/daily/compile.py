@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,12 +60,11 @@ def compile_tier(run: DailyRun, folder: Path) -> str:
         raise TilewrightError(
             f"Compiling needs Tilewright's {extra} extra: pip install '.[{extra}]'."
         )
+    spec, spaces = replace(run.spec, repeats=1), run.search_space.spaces
     rounds: list[Round] = []
-    for _ in run.spec.round_kinds:
-        rounds.append(
-            next_round(run.spec, run.search_space.spaces, rounds, TimingHistory(), NullPredictor())
-        )
-    instances = [instance for round_ in rounds for instance in round_.instances]
+    for _ in [] if spec.same_as else spec.round_kinds:
+        rounds.append(next_round(spec, spaces, rounds, TimingHistory(), NullPredictor()))
+    instances = [*run.search_space.instances, *(i for round_ in rounds for i in round_.instances)]
     builds = {build.job: build for build in _list_builds(run, instances)}
     folder.mkdir(parents=True, exist_ok=True)
     failures = build_all(list(builds), target.arch)

@@ -1,7 +1,7 @@
 """Times a plan where the settings say: on this machine, on the fleet, or as a batch job."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tilewright.core.plans import Plan
@@ -22,16 +22,16 @@ from tilewright.workflows.settings import TargetSettings
 
 
 def family_versions(
-    project: Project, target: Target, family: str | None = None
+    project: Project, target: Target, names: Sequence[str] = ()
 ) -> Mapping[str, str]:
     """Return each family's version on the device that times `target`. Raises if unreachable.
 
-    With `family`, the user's other families are not loaded. For batch jobs the result is empty,
+    With `names`, the user's other families are not loaded. For batch jobs the result is empty,
     since asking would mean waiting in the batch system's queue.
     """
     settings, families = _target_settings(project, target), project.families
-    if family:
-        families = families.restricted_to([families.parse(family)])
+    if names:
+        families = families.restricted_to(names)
     if settings.fleet:
         requirements = WorkerRequirements(target, family_definitions(families, target))
         return fleet_versions(Broker.from_environment(), requirements)

@@ -57,7 +57,7 @@ class RunOptions:
         ),
     ] = field(default_factory=list)
     op: Annotated[str | None, Flag("Only this op.", parse=parse_op)] = None
-    family: Annotated[str | None, Flag("Only this family.")] = None
+    family: Annotated[str | None, Flag("Only this family, or these: a,b.")] = None
     dtype: Annotated[str | None, Flag("For rows of a file that give none.", parse=parse_dtype)] = (
         None
     )
@@ -79,6 +79,18 @@ class RunOptions:
     ] = None
     guided_rounds: Annotated[
         int | None, Flag("[default: 3; 1 up to 2,000 instances]", bounds=(0, 20))
+    ] = None
+    same_as: Annotated[
+        str | None,
+        Flag(
+            "Time the instances that this version, date or branch timed, up to the tier's count. "
+            "main is each family's newest version.",
+            "VERSION",
+        ),
+    ] = None
+    repeats: Annotated[
+        int | None,
+        Flag("Time each instance this often.  [default: 1; 5 with --same-as]", bounds=(1, 100)),
     ] = None
     replay: Annotated[
         str | None, Flag("Take instances and times from a recorded table.", "TABLE")

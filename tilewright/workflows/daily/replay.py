@@ -57,14 +57,14 @@ class Recording:
 
         def candidates(problem: Problem) -> list[Candidate]:
             rows = self._by_problem[problem].select("family", "config").iter_rows()
-            wanted = (row for row in rows if problem_filter.family in (None, row[0]))
+            wanted = (row for row in rows if problem_filter.allows_family(row[0]))
             return [Candidate(family, parse_config(config)) for family, config in wanted]
 
         spaces = {}
         for op, weights in mix_suites(suites).items():
             recorded = {p: weight for p, weight in weights.items() if p in self._by_problem}
             families = {f for p in recorded for f in self._by_problem[p]["family"].unique()}
-            families &= {problem_filter.family or name for name in families}
+            families = set(filter(problem_filter.allows_family, families))
             if families and op in problem_filter.ops:
                 spaces[op] = OpSearchSpace(
                     recorded, candidates, not all(map(is_vendor, families)), candidates_only=True

@@ -26,6 +26,7 @@ OP_WEIGHTS_NAME = "op_weights.json"
 
 # Each guided round refits the model. A small budget gains too little from three, so it gets one.
 _GUIDED_ROUNDS, _SMALL_BUDGET = 3, 2_000
+_SAME_AS_REPEATS = 5  # enough samples for `compare` to find a slowdown of 10%
 
 
 class ResolvedOptions(NamedTuple):
@@ -45,26 +46,30 @@ def resolve_options(
     if target.backend is None and not options.replay:
         raise TilewrightError(f"No back end drives {target}. Its results can only be imported.")
     settings, tier = project.settings.sampling, parse_tier(options.tier)
-    family, only_op = options.family, options.op and parse_op(options.op)
-    registry = project.families
+    if options.same_as and options.replay:
+        raise TilewrightError("A replay takes its instances from the table. Leave out --same-as.")
+    registry, only_ops = project.families, [parse_op(options.op)] if options.op else []
+    named = family_names(project, options)
     names = [] if options.replay else registry.names_on(target)  # a recorded table has its own
-    if family and not options.replay:
-        family = registry.parse(family)
-        only_op, names = _op_of_family(registry, family, only_op, target), [family]
+    if named and not options.replay:
+        ops = {_op_of_family(registry, name, options.op, target) for name in named}
+        only_ops, names = [op for op in OPS if op in ops], named
+    family = ",".join(named) or None
     fingerprints = tuple(
         registry.providers[name].fingerprint for name in names if name in registry.providers
     )
-    weights, notices = _op_weights(project, options, only_op)
+    weights, notices = _op_weights(project, options, only_ops)
     suites = _find_suites(project, options)
     problem_filter = ProblemFilter(
         target=target,
         suites=suites or tuple(map(SuiteSource, SUITES)),
         suites_are_named=bool(suites),
         ops=tuple(weights),
-        family=family,
+        named_families=tuple(named),
         families=tuple(registry[name] for name in names),
         max_us=1e3 * options.max_problem_ms if options.max_problem_ms else tier.max_us(target),
         max_us_is_explicit=bool(options.max_problem_ms),
+        max_instances=tier.budget,
     )
     default_rounds = _GUIDED_ROUNDS if (tier.budget or 0) > _SMALL_BUDGET else 1
     rounds = (options.guided_rounds, settings.guided_rounds, default_rounds)
@@ -76,24 +81,35 @@ def resolve_options(
     # A suite's file is hashed by content: moving it changes nothing, and editing it adds rounds.
     contents = [[(p.key, w) for p, w in s.entries] if s.entries else s.name for s in suites]
     identity = (tier.budget, contents, family, options.seed, options.max_problem_ms, versions)
+    repeats = options.repeats or (_SAME_AS_REPEATS if options.same_as else 1)
+    # `repeats` is not hashed, so that asking for more of them only adds the missing rounds.
+    extras = (*fingerprints, *filter(None, [options.same_as]))
     spec = SamplingSpec(
         id=stable_hash(
-            identity, options.replay, weights, guided_rounds, op_caps, build_caps, *fingerprints
+            identity, options.replay, weights, guided_rounds, op_caps, build_caps, *extras
         ),
         versions=versions,
         date=date,
         target=target,
         tier=tier.name,
-        budget=tier.budget,
+        budget=None if options.same_as else tier.budget,
         seed=options.seed,
         guided_rounds=guided_rounds,
         op_weights=weights,
         op_caps=op_caps,
         build_caps=build_caps,
+        same_as=options.same_as,
+        repeats=repeats,
     )
     return ResolvedOptions(
         spec, problem_filter, (*notices, *(n for s in suites for n in s.notices))
     )
+
+
+def family_names(project: Project, options: RunOptions) -> list[str]:
+    """Return the families that `--family` names, sorted. A replayed table has its own."""
+    parse = str.strip if options.replay else project.families.parse
+    return sorted({parse(name) for name in (options.family or "").split(",") if name})
 
 
 def _op_of_family(registry: FamilyRegistry, family: str, op: str | None, target: Target) -> str:
@@ -101,18 +117,20 @@ def _op_of_family(registry: FamilyRegistry, family: str, op: str | None, target:
     if family not in registry.names_on(target):
         names = ", ".join(registry.names_on(target))
         raise TilewrightError(f"{family} does not run on {target.name}, which has: {names}.")
-    if op and op != registry[family].op:
+    if op and parse_op(op) != registry[family].op:
         raise TilewrightError(f"{family} is a family of {registry[family].op}, not of {op}.")
     return registry[family].op
 
 
 def _op_weights(
-    project: Project, options: RunOptions, only_op: str | None
+    project: Project, options: RunOptions, only_ops: list[str]
 ) -> tuple[Mapping[str, float], list[str]]:
     given = options.op_weights
     path = Path(given) if given else find_file(project.home, OP_WEIGHTS_NAME)
     weights, warnings = read_op_weights(path) if path else (DEFAULT_OP_WEIGHTS, [])
-    return ({only_op: 1.0}, []) if only_op else (weights, warnings)
+    if len(only_ops) > 1 and all(op in weights for op in only_ops):
+        return {op: weights[op] for op in only_ops}, []
+    return (dict.fromkeys(only_ops, 1.0), []) if only_ops else (weights, warnings)
 
 
 def _find_suites(project: Project, options: RunOptions) -> tuple[SuiteSource, ...]:

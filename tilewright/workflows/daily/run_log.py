@@ -66,12 +66,33 @@ def recent_runs(home: Home) -> dict[str, list[RunEntry]]:
     return runs
 
 
-def close_killed_runs(home: Home) -> bool:
-    """Save the outcome of runs that were killed, and return whether there were any new ones."""
-    killed = [(p, e) for p, e in _read_entries(home) if e.outcome == "killed" and not e.ended]
-    for path, entry in killed:
-        atomic_write_text(path, _to_json(replace(entry, ended=_now())))
-    return bool(killed)
+def close_killed_runs(home: Home) -> None:
+    """Save the outcome of each run that is found to have been killed."""
+    for path, entry in _read_entries(home):
+        if entry.outcome == "killed" and not entry.ended:
+            atomic_write_text(path, _to_json(replace(entry, ended=_now())))
+
+
+def last_failure_time(home: Home) -> float:
+    """Return the timestamp at which a failure or a kill was last saved, or 0."""
+    ends = (e.ended for _, e in _read_entries(home) if e.outcome in ("failed", "killed"))
+    return max((end.replace(tzinfo=dt.UTC).timestamp() for end in ends if end), default=0)
+
+
+def record_failed_start(home: Home, target: str | None, date: dt.date, error: Exception) -> bool:
+    """Record a run that failed before its first step, and return whether it was recorded.
+
+    That needs a target that has been run before, so that a first try with a typo writes nothing.
+    With no `target`, it is the only such one.
+    """
+    known = [folder.name for folder in home.root.glob("runs/*")]
+    known += [folder.name for folder in home.root.glob("run_log/*") if folder.name not in known]
+    if (name := target or (known[0] if len(known) == 1 else "")) not in known:
+        return False
+    (entry := RunEntry(name, date, "start")).end_with(error)
+    with suppress(OSError):
+        save_entry(home, entry)
+    return True
 
 
 @contextmanager

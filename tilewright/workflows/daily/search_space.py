@@ -42,15 +42,19 @@ class ProblemFilter:
     suites: tuple[SuiteSource, ...]
     suites_are_named: bool  # whether the user chose the suites
     ops: tuple[str, ...]
-    family: str | None
+    named_families: tuple[str, ...]  # empty unless the user chose them
     families: tuple[Family, ...]
     max_us: float  # the longest that one launch may be expected to take
     max_us_is_explicit: bool  # whether the user set it; it then applies to their suites too
+    max_instances: int | None  # the tier's
+
+    def allows_family(self, name: str) -> bool:
+        return name in self.named_families or not self.named_families
 
     @property
     def user_family(self) -> Family | None:
         """The run's only family, if `--family` names one of the user's."""
-        family = self.families[0] if self.family else None
+        family = self.families[0] if len(self.named_families) == 1 else None
         return family if family and family.user_defined else None
 
 
@@ -59,6 +63,7 @@ class SearchSpace:
     spaces: Mapping[str, OpSearchSpace]  # by op
     left_out: Mapping[str, int]  # the number of problems, by reason
     notes: Mapping[str, str]  # stored with a problem's rows, by its key
+    instances: tuple[Instance, ...] = ()  # with `--same-as`, these are timed and nothing is sampled
 
 
 def build_search_space(problem_filter: ProblemFilter) -> SearchSpace:

@@ -1,6 +1,7 @@
 """Formats the summaries that `run` and `train` print when they finish."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -65,6 +66,9 @@ def day_summary(run: DailyRun, timed_now: int, seconds: float) -> str:
         lines.append(f"Left       {untimed:,} instances{more}: the same command times them")
     elif (budget := run.spec.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
+    if run.branch:
+        compare = f"tilewright compare main {shlex.quote(run.branch)} --target {target}"
+        return "\n".join([*lines, f"Branch     {run.branch}. Next: {compare} --fail-on-slower"])
     lines += regression_summary_lines(project.home, target)
     lines.append(f"Manifest   {_display_path(run.manifest)}")
     lines += _output_lines(project, target) + _efficiencies(project, target)

@@ -85,13 +85,8 @@ def export_on_request(
     policy_sets = apply_caps(project, trained_policy_sets(project, target, family), caps)
     shapes = _read_shapes(shape_files, list(filter(EXPORTERS[kind].applies, policy_sets)))
     written = export(project, kind, policy_sets, folder, ExportOptions(shapes, merge))
-    if written.summaries and not written.paths:
-        raise TilewrightError("\n".join([f"The {kind} export is empty.", *written.summaries]))
     if not written.paths:
-        names = ", ".join(each.family for each in policy_sets)
-        raise TilewrightError(
-            f"The {kind} export is for {_SUITABLE_FAMILIES[kind]}, not for {names}."
-        )
+        raise TilewrightError(why_nothing_exported(kind, policy_sets, written))
     return written
 
 
@@ -120,6 +115,17 @@ def _read_shapes(
         if others := len(listed - covered):
             log.warning(f"{path}: {others:,} shapes are left out, as they are not of {trained}.")
     return shapes
+
+
+def why_nothing_exported(
+    kind: str, policy_sets: Sequence[PolicySet], written: ExportedFiles
+) -> str:
+    if written.summaries:
+        return "\n".join([f"The {kind} export is empty.", *written.summaries])
+    if not policy_sets:
+        return "The target has no policy, so there is nothing to export."
+    names = ", ".join(each.family for each in policy_sets)
+    return f"The {kind} export is for {_SUITABLE_FAMILIES[kind]}, not for {names}."
 
 
 def export_to_home(project: Project, kind: str, target: str) -> ExportedFiles:
