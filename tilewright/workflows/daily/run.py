@@ -243,7 +243,9 @@ class DailyRun:
         else:
             earlier = [r for r in rounds if _versions_agree(r.versions, spec.versions)]
             round_ = self._sample_round(kind, earlier)
-        remove_abandoned_parts(self.folder.glob(".*.part"))  # a sweep's is huge
+        for abandoned in self.folder.glob(f".{MANIFEST_NAME}.*.part"):  # a sweep's is huge
+            abandoned.unlink()
+        remove_abandoned_parts(self.folder.glob(".*.part"))
         write_rounds(self.manifest, self.date, self.target, rounds := [*rounds, round_])
         self._parsed_rounds, self._parsed_state = rounds, _file_state(self.manifest)
 
