@@ -27,6 +27,7 @@ class ImportConfig(dg.Config):
     map: list[str] = []  # noqa: RUF012
     row_major: bool = False
     dates: list[str] = []  # noqa: RUF012
+    branch: str | None = None
 
 
 def import_config(options: ImportOptions) -> dict[str, object]:
@@ -85,7 +86,7 @@ def imported_results(
     """The imported rows in the warehouse. Each day that gained some is marked as materialized."""
     with reporting(context):
         added = staging.store_staged(home := place.open().home, _staging_key(context))
-    with_results = added.filter(added["timings"] + added["failures"] > 0)
+    with_results = added.filter(added["timings"] + added["failures"] > 0, added["branch"].is_null())
     context.instance.add_dynamic_partitions(
         str(TARGETS.name), with_results["target"].unique().to_list()
     )

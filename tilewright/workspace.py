@@ -95,6 +95,7 @@ class Workspace:
         columns: Mapping[str, str] | None = None,
         ignore: str | Sequence[str] = (),
         row_major: bool = False,
+        branch: str | None = None,
         dry_run: bool = False,
     ) -> ImportSummary:
         """Validate and store files, folders or archives of results, as `tilewright import` does.
@@ -121,6 +122,7 @@ class Workspace:
             ignore=[ignore] if isinstance(ignore, str) else list(ignore),
             map=[f"{ours}={theirs}" for ours, theirs in (columns or {}).items()],
             row_major=row_major,
+            branch=branch,
         )
         project = self._open()
         options.check(project)

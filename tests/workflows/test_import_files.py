@@ -15,6 +15,7 @@ from tilewright.formats.shapes import read_shapes
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import apply_overrides
+from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.read_files import ImportOptions, preview_import, read_import
 from tilewright.workflows.imports.summary import ImportTally
@@ -159,6 +160,20 @@ def test_a_file_with_no_row_of_the_target_is_refused(labelled):
 def test_rdna_may_count_pairs_of_cus(labelled, columns, cells, target):
     results = labelled(write(f"{columns},m,n,k,us\n{cells},8,8,8,5\n"), target)
     assert results.frame["target"].to_list() == ["gfx1100_96"]
+
+
+def test_a_branch_is_stored_apart_and_never_replaces_a_load_of_main(project):
+    def store_file(text, **options):
+        loads, tally = load(project, write(text), target="MI300X", **options)
+        staging.stage(project.home, "run", loads, tally.tails)
+        staging.store_staged(project.home, "run")
+
+    store_file("m,n,k,us\n8,8,8,12", branch="main")
+    store_file("m,n,k,us\n8,8,8,125\n", branch="pr-1")  # as if its last line had grown
+    with connect_readonly(project.home) as connection:
+        assert connection.sql("SELECT time_us FROM results").fetchall() == [(12,)]
+        rows = connection.sql("SELECT branch, time_us FROM branch_results").fetchall()
+    assert rows == [("pr-1", 125)]
 
 
 def test_a_backfill_sums_up_in_place_of_describing_each_file(project, caplog):

@@ -1,6 +1,7 @@
 """The `import` and `withdraw` commands."""
 
 import re
+import shlex
 from typing import Any
 
 import click
@@ -53,6 +54,12 @@ _dry_run = click.option(
 @click.option("--target", type=options.LABEL, help="The device, as MI300X or gfx942_80.")
 @click.option("--date", type=options.DATE, help="The date, overriding the files'.")
 @click.option("--family", type=options.LABEL, help="The family, overriding the files'.")
+@click.option(
+    "--branch",
+    type=options.LABEL,
+    metavar="NAME",
+    help="Keep the rows apart from the main history, its policies and its alerts.",
+)
 @options.file_defaults
 @reading_flags
 @_dry_run
@@ -61,6 +68,7 @@ def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:
 
     Importing a row again adds nothing. This does not train.
     """
+    from tilewright.warehouse.home import Home, branch_or_none
     from tilewright.workspace import ImportRefusedError, Workspace
 
     workspace = Workspace()
@@ -72,7 +80,9 @@ def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:
         summary = error.summary
     click.echo(summary)
     for target in () if summary.dry_run else summary.targets:
-        from tilewright.warehouse.home import Home
+        if branch := branch_or_none(flags["branch"]):
+            click.echo(f"Next: tilewright compare main {shlex.quote(branch)} --target {target}")
+            continue
         from tilewright.workflows.regressions.findings import regression_summary_lines
 
         for line in regression_summary_lines(Home(workspace.path), target):
@@ -99,10 +109,13 @@ def withdraw(sources: tuple[str, ...], reason: str, dry_run: bool, style: str) -
     from tilewright.workflows.imports.withdraw import find_loads
     from tilewright.workflows.project import Project
 
-    home = Project.open().home
-    loads = find_loads(home, sources)
+    project = Project.open()
+    loads = find_loads(project.home, sources)
     if not dry_run:
-        loads = store.withdraw(home, loads["load_id"], reason)
+        from tilewright.workflows.report import update_report
+
+        loads = store.withdraw(project.home, loads["load_id"], reason)
+        update_report(project)
     shown = loads.select("load_id", "source", "target", "date", *ROW_KINDS)
     print_table(shown.columns, shown.iter_rows(), style)
     rows = f"{sum(loads[kind].sum() for kind in ROW_KINDS):,} rows"

@@ -29,6 +29,7 @@ class ImportOverrides:
     family: str | None = None
     defaults: ReadOptions = field(default_factory=ReadOptions)
     ignore: tuple[str, ...] = ()
+    branch: str | None = None  # None for the main history
     model: str | None = None  # the marketing name that `target` was named by, if any
 
 
@@ -84,6 +85,8 @@ def apply_overrides(
         version=version.fill_null(UNKNOWN),
         family=pl.coalesce(pl.lit(overrides.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
     )
+    if overrides.branch:
+        rows = rows.with_columns(branch=pl.lit(overrides.branch))
     origins = [
         f"{name} {_describe_values(values)} from {origin}"
         for name, values, origin in (

@@ -5,7 +5,7 @@ import fcntl
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePath
 
@@ -81,9 +81,8 @@ class ArchiveBackfill:
 
     def __init__(self, project: Project, options: ImportOptions) -> None:
         self._options, self._marks = options, project.home.work / "backfilled"
-        flags = asdict(replace(options, paths=[]))
         self._keys = {
-            str(path): stable_hash(_state(path), flags) for path in options.files(project)
+            str(path): stable_hash(_state(path), options.flags) for path in options.files(project)
         }
         sources = map(PurePath, stored_loads(project.home)["source"].unique())
         stored = {str(path) for source in sources for path in (source, *source.parents)}

@@ -21,6 +21,7 @@ from tilewright.formats.sources import InputFile, source_label
 from tilewright.formats.text import NotTextError
 from tilewright.warehouse import queries
 from tilewright.warehouse.expectations import start_validator
+from tilewright.warehouse.home import branch_or_none
 from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.store import preview_loads
@@ -47,6 +48,13 @@ class ImportOptions:
     map: list[str] = field(default_factory=list)
     row_major: bool = False
     dates: list[str] = field(default_factory=list)
+    branch: str | None = None
+
+    @property
+    def flags(self) -> dict[str, object]:
+        """The options that decide what a file is stored as. Keys in `work/` are hashed from it."""
+        flags = asdict(replace(self, paths=[]))
+        return {name: value for name, value in flags.items() if value or name != "branch"}
 
     def overrides(self, project: Project) -> ImportOverrides:
         columns = tuple(pair.partition("=")[::2] for pair in self.map)
@@ -61,6 +69,7 @@ class ImportOptions:
             family=self.family,
             defaults=ReadOptions(self.dtype, self.layout, columns, self.row_major),
             ignore=tuple(self.ignore),
+            branch=branch_or_none(self.branch),
             model=next(iter(models_named_in(self.target or "")), None),
         )
 
@@ -102,7 +111,7 @@ def read_import(
     yield from _accepted_loads(batch, tally)
     if not (tally.rows or tally.refusals or options.dates):
         tally.refusals.append(f"There are no results in {', '.join(options.paths)}.")
-    if tally.devices:
+    if tally.devices and not branch_or_none(options.branch):
         _warn_of_mixed_models(project, tally.devices)
 
 
@@ -160,7 +169,7 @@ class _FileReader:
 
     def read(self, path: Path) -> Iterator[ParsedResults]:
         with self._recording_errors(path), unpack_archive(path) as sources:
-            key = stable_hash(source_label(path), asdict(replace(self.options, paths=[])))
+            key = stable_hash(source_label(path), self.options.flags)
             self.tally.tails[source_label(path)] = FileTail.of(path, key)
             yield from filter(None, map(self._read_one, sources))
 
