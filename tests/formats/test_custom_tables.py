@@ -107,7 +107,13 @@ def test_names_of_solutions_in_a_file_beside_it(read, write):
 
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
-    [("is_ok", 1, 0), ("Success", "yes", "no"), ("failed", False, True), ("x", "PASS", "FAIL")],
+    [
+        ("is_ok", 1, 0),
+        ("Success", "yes", "no"),
+        ("failed", False, True),
+        ("x", "PASS", "FAIL"),
+        ("ok", True, "mismatch"),
+    ],
 )
 def test_a_failed_check_under_any_name(read, name, good, bad):
     frame = read(f"m,n,k,pad,time_us,{name}\n8,8,8,true,2,{good}\n8,8,8,false,1,{bad}\n").frame

@@ -59,6 +59,11 @@ def test_an_archive_is_previewed_traced_and_withdrawn(cli):
     assert cli.sql("SELECT count(*) FROM loads") == [(0,)]
 
 
+def test_a_file_whose_rows_are_all_passed_over_is_refused_without_a_traceback(cli):
+    write(cli.folder, {"untuned.csv": "GemmTunableOp_Half_TN,tn_8_8_8\n"})
+    assert "There are no results in untuned.csv" in cli("import untuned.csv", 1).stderr
+
+
 def test_a_huge_file_is_stored_in_parts_and_keeps_its_repeats(cli, project, monkeypatch):
     monkeypatch.setattr(staging, "_MAX_LOAD_ROWS", 10)
     write(cli.folder, {"h100.csv": HEADER + "".join(f"{m},8,8,1\n" for m in range(1, 21)) * 2})

@@ -144,3 +144,8 @@ def test_a_count_of_cus_is_no_device(write, with_targets):
     results = with_targets(path, "gfx942_80")
     assert results.frame.select("line", "target").rows() == [(3, "gfx942_80")]
     assert any("304 CUs" in notice for notice in results.omitted)
+
+
+def test_a_row_of_totals_is_passed_over(read):
+    results = read(CURRENT, current(), current(), "Total,,16,10,8,,,,10,,,,")
+    assert (len(results.frame), results.omitted) == (2, {"rows of totals": 1})

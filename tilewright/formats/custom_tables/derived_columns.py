@@ -31,7 +31,8 @@ SHAPE_PATTERN = r"\s*[xX\u00d7]\s*".join([r"([0-9]{1,30})"] * 3)
 _TRANSPOSES = {"true": "t", "false": "n", "1": "t", "0": "n", "c": "t"}
 _TRUE = ("true", "t", "yes", "y", "1", "1.0")
 _PASSES = (*_TRUE, "ok", "pass", "passed", "success", "correct", "no_check", "skipped")
-_VERDICTS = (*_PASSES, "false", "f", "no", "n", "0", "0.0", "fail", "failed", "wrong", "incorrect")
+_PASS_OR_FAIL = {"pass", "passed", "ok", "fail", "failed"}
+_VERDICTS = {*_PASSES, *_PASS_OR_FAIL, "false", "f", "no", "n", "0", "0.0", "wrong", "incorrect"}
 _SUCCESS_NAME = re.compile(
     r"(is_?|(check|verify|output|result|run|test|accuracy|correctness|numerics|ref|all)_)?"
     r"(ok|okay|good|pass(ed|es)?|success(ful)?|succeeded|correct(ness)?|valid(ated|ation)?"
@@ -246,12 +247,13 @@ def _is_verdict(table: TextTable, name: str) -> bool:
     if name == "passed" or name in (*TEXT_COLUMNS, "status"):
         return name == "passed"
     values = table.column(name).drop_nulls()
-    if values.is_empty() or values[0].lower() not in _VERDICTS:
-        return False
-    words = set(values.unique().str.to_lowercase())
     if _SUCCESS_NAME.fullmatch(name) or _FAILURE_NAME.fullmatch(name):
-        return words <= set(_VERDICTS)
-    return words <= {"pass", "passed", "ok", "fail", "failed"}
+        # One odd cell must not turn a check into an axis, but a score such as 0.99 is no check.
+        words = set(values.unique().str.to_lowercase())
+        return bool(words) and (words <= _VERDICTS or any(map(str.isalpha, words & _VERDICTS)))
+    if values.is_empty() or values[0].lower() not in _PASS_OR_FAIL:
+        return False
+    return set(values.unique().str.to_lowercase()) <= _PASS_OR_FAIL
 
 
 def is_other_routine(names: pl.Series) -> pl.Series:

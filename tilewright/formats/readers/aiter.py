@@ -11,7 +11,7 @@ from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, AxisValue
 from tilewright.core.ops.gemm import GemmPreshuffle
 from tilewright.core.status import Status
 from tilewright.formats import cells
-from tilewright.formats.custom_tables.derived_columns import tile_in_name
+from tilewright.formats.custom_tables.derived_columns import tile_in_name, without_totals
 from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
 from tilewright.formats.readers import assembly
 from tilewright.formats.results import ParsedResults
@@ -49,7 +49,7 @@ def recognises(head: Sequence[str]) -> bool:
 def read(path: InputFile, options: ReadOptions, ignore: Collection[str] = ()) -> ParsedResults:
     context = ReadContext(options)
     table = read_table(path, _is_header, _REQUIRED_COLUMNS)
-    table = _with_current_columns(table)
+    table = _with_current_columns(without_totals(table, context))
     names_kernel = table.column("kernelname").is_not_null()
     # AITER writes 0 for a row that it never timed.
     is_untimed = (names_kernel & table.column("us").is_null()) | (

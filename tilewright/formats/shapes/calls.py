@@ -27,7 +27,7 @@ GEMM_FUNCTION = re.compile(
 )
 BLAS_PRECISIONS = {"s": "fp32", "d": "fp64", "h": "fp16", "c": "f32_c", "z": "f64_c"}
 
-TUNABLEOP_MARK = r'\b\w+TunableOp_[\w:<>]+(?="?\s*[,;\t|]\s*"?[nt]{2}_)'
+TUNABLEOP_MARK = r'(?i:\b\w+TunableOp_[\w:<>]+(?="?\s*[,;\t|]\s*"?[nt]{2}_))'
 _TUNABLEOP_OP = re.compile(
     r"(gemm|gemmandbias|gemmstridedbatched|scaledgemm)tunableop_(.+)_([nt]{2})"
 )
