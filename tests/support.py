@@ -62,6 +62,6 @@ def quick_training(steps=250):
 
     with (
         mock.patch.multiple(ensemble, _NETS=1, _MIN_STEPS=steps, _MAX_STEPS=steps),
-        mock.patch.object(distiller, "_MAX_SHAPES", 400),
+        mock.patch.multiple(distiller, _MAX_SHAPES=400, _RULE_SHAPES=600, _MAX_RULE_LEAVES=60),
     ):
         yield

@@ -152,6 +152,10 @@ class Workspace:
         if family and not default:
             raise TilewrightError("family says whose default it is. Every family is trained.")
         project = self._open()
+
+        from tilewright.workflows.policies.history import retire_emptied_targets
+
+        retire_emptied_targets(project)
         found = project.target_with_results(target)
 
         from tilewright.pipelines.jobs import training_job

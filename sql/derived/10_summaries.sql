@@ -32,8 +32,12 @@ CREATE TABLE load_summaries (
     row_count BIGINT,
     timings BIGINT,
     quarantined BIGINT,
+    -- These three count only timings that were not disturbed.
+    problems BIGINT,
+    configs BIGINT,
+    comparisons BIGINT,  -- the timings beyond the first of each problem
     last_line BIGINT,
-    last_timed_at TIMESTAMP
+    last_timed_at TIMESTAMP  -- for ordering only: an assumed date is moved before all stated ones
 );
 
 -- One row per instance, version and status of the main history, and for timings also per method

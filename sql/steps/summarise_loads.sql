@@ -9,9 +9,12 @@ FROM (
         count(*) AS row_count,
         count(*) FILTER (status = 'ok' AND quarantine_reason IS NULL) AS timings,
         count(quarantine_reason) AS quarantined,
+        count(DISTINCT hash(problem)) FILTER (is_clean) AS problems,
+        count(DISTINCT hash(config)) FILTER (is_clean) AS configs,
+        count(*) FILTER (is_clean) - problems AS comparisons,
         max(line) AS last_line,
-        max(coalesce(measured_at, date)) AS last_timed_at
-    FROM added
+        max(coalesce(measured_at, date - to_years(if(date_assumed, 1000, 0)))) AS last_timed_at
+    FROM (SELECT *, status = 'ok' AND disturbed IS NOT TRUE AS is_clean FROM added)
     GROUP BY ALL
 )
 ORDER BY load_id

@@ -1,20 +1,42 @@
 CREATE SCHEMA IF NOT EXISTS internal;
 
 -- Version names have no order, so the newest is the one that was timed last.
+CREATE OR REPLACE VIEW internal.all_releases AS
+WITH sizes AS (
+    SELECT
+        target, family, dtype, layout, version, release_key,
+        max(last_timed_at) AS last_timed_at, max(loaded_at) AS loaded_at,
+        sum(row_count) >= 1000 AS is_large,
+        sum(problems) AS problems, max(configs) AS configs, sum(comparisons) AS comparisons
+    FROM load_summaries
+    WHERE is_valid
+    GROUP BY target, family, dtype, layout, version, release_key
+)
+SELECT
+    target, family, dtype, layout, release_key,
+    row_number() OVER newer - 1 AS age,
+    -- A version stays in use until newer ones tell about as much. Many rows are not enough: they
+    -- may all be of one config, or of a few problems.
+    (
+        max(problems) FILTER (is_large) OVER newer >= least(problems / 2, 200)
+        AND max(configs) FILTER (is_large) OVER newer >= least(configs / 2, 100)
+        AND max(comparisons) FILTER (is_large) OVER newer >= least(comparisons / 2, 500)
+    ) IS NOT TRUE AS in_use
+FROM sizes
+WINDOW newer AS (
+    PARTITION BY target, family, dtype, layout
+    ORDER BY last_timed_at DESC, loaded_at DESC, version DESC
+    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+);
+
+COMMENT ON VIEW internal.all_releases IS 'One row per target, family, dtype, layout and version.';
+
 CREATE OR REPLACE VIEW internal.releases AS
 SELECT
-    release_key,
-    row_number() OVER newest_first - 1 AS age,
-    -- Older versions count too while the newest has few rows.
-    first_value(sum(row_count)) OVER newest_first < 1000 AS is_filled_in
-FROM load_summaries
-WHERE is_valid
-GROUP BY target, family, dtype, layout, version, release_key
-WINDOW newest_first AS (
-    PARTITION BY target, family, dtype, layout
-    ORDER BY max(last_timed_at) DESC, max(loaded_at) DESC, version DESC
-)
-QUALIFY age = 0 OR is_filled_in;
+    release_key, age,
+    count(*) OVER (PARTITION BY target, family, dtype, layout) > 1 AS is_filled_in
+FROM internal.all_releases
+WHERE in_use;
 
 COMMENT ON VIEW internal.releases IS 'One row per target, family, dtype, layout and version in use.';
 

@@ -17,7 +17,7 @@ SMALL, LARGE = (Config.of({"tile_m": side, "tile_n": side, "tile_k": 32}) for si
 
 def splits(device, configs, failures=(), family="toy"):
     problems = device.problems(10)
-    rows = [(problem, config, 1.0) for problem in problems for config in configs]
+    rows = [(problem, config, 1 + config.split_k) for problem in problems for config in configs]
     failed = [(problems[0], kernel.with_split(1), status) for kernel, status in failures]
     candidate_sets = build_candidate_sets(device.timings(rows, failed, family))
     return {
@@ -39,7 +39,7 @@ def test_built_in_kernels_take_any_split_that_was_sampled(device):
 
 def test_a_split_that_was_seldom_tried_is_left_out(device):
     problems = device.problems(10)
-    rows = [(p, SMALL.with_split(split), 1.0) for p in problems for split in (1, 8)]
+    rows = [(p, SMALL.with_split(split), 1 + split) for p in problems for split in (1, 8)]
     [[kernel]] = build_candidate_sets(
         device.timings([*rows, (problems[0], SMALL.with_split(5), 1.0)])
     ).values()

@@ -104,7 +104,7 @@ def test_the_history_is_listed(trained):
     assert (row["verdict"], row["is_current"]) == ("promoted", True)
     assert "no earlier policy" in trained("policy rollback", 1).stderr
     assert "not pinned" in trained("policy unpin", 1).stderr
-    assert "0 policies" in trained("policy pin nope", 1).stderr
+    assert "No policy of" in trained("policy pin nope", 1).stderr
 
 
 def test_select_names_what_is_trained(trained):

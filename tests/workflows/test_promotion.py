@@ -1,28 +1,37 @@
 """Which policy is in use after each training, on a toy device."""
 
 import itertools
+import math
+import os
+import random
+import runpy
+import statistics
+from functools import cache
 
 import polars as pl
 import pytest
 
-from tests.support import quick_training, toy_shapes, toy_table, toy_time_us
+from tests.support import SPLITS, TILES, quick_training, toy_shapes, toy_table, toy_time_us
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Shape
+from tilewright.core.ops.base import BareProblem, Shape
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
 from tilewright.policy.policy import PolicyCaps
 from tilewright.warehouse import loader, loads, store
 from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.daily.summary import training_report
+from tilewright.workflows.imports.withdraw import find_loads
 from tilewright.workflows.policies import history
-from tilewright.workflows.policies.export import export_to_home
-from tilewright.workflows.policies.selection import apply_caps
+from tilewright.workflows.policies.export import export_to_home, refresh_exports
+from tilewright.workflows.policies.selection import apply_caps, select
 from tilewright.workflows.policies.training import capped_policy_sets, find_default, update_policies
 
 TOY = Target("toy", "unknown", 64)
 SHAPES = toy_shapes(130)
 AUDIT = [shape for shape in SHAPES if Shape(*shape).is_audit]
 TRAINING = [shape for shape in SHAPES if not Shape(*shape).is_audit][:30]
+UNSEEN = toy_shapes(150, seed=77)
 FP16 = Gemm(1, 1, 1).variant
 
 
@@ -47,10 +56,11 @@ def train(project, tmp_path, monkeypatch):
         table.write_parquet(path := tmp_path / f"{next(numbers)}.parquet")
         return loads.read_load(path).rows
 
-    def add_and_train(*tables, defaults=None):
+    def add_and_train(*tables, defaults=None, family=None):
         if tables:
             store.add_loads(project.home, list(map(read, tables)))
-        [current] = update_policies(project, TOY, defaults)
+        policy_sets = update_policies(project, TOY, defaults)
+        [current] = (each for each in policy_sets if family in (None, each.family))
         return current
 
     with quick_training(steps=150):
@@ -189,3 +199,205 @@ def test_caps_and_the_default_state_what_they_cost(project, train):
     assert capped.findings[0].startswith("The caps cost +")
     assert len(capped.policies[FP16].kernels) <= 2
     assert {capped.policies[FP16].pick(Shape(*shape)).split_k for shape in SHAPES} == {1}
+
+
+def withdraw(project, *numbers):
+    """Withdraw the tables that `train` stored with these numbers, counted from 0."""
+    paths = [str(project.home.root.parent / f"{number}.parquet") for number in numbers]
+    store.withdraw(project.home, find_loads(project.home, paths)["load_id"])
+
+
+@cache
+def best_us(shape):
+    return min(toy_time_us(*shape, *axes) for axes in itertools.product(TILES, TILES, SPLITS))
+
+
+def true_efficiency(policy_set):
+    picks = {shape: policy_set.policies[FP16].pick(Shape(*shape)) for shape in UNSEEN}
+    return statistics.geometric_mean(
+        best_us(shape) / toy_time_us(*shape, *pick.tile[:2], pick.split_k)
+        for shape, pick in picks.items()
+    )
+
+
+def one_config(shapes, **columns):
+    """Return a log of correct timings, as from a server that always launches one config."""
+    template = toy_table(shapes[:1], **columns).head(1).drop("m", "n", "k", "time_us")
+    rows = [(*shape, toy_time_us(*shape, 16, 16, 1)) for shape in shapes]
+    return pl.DataFrame(rows, ["m", "n", "k", "time_us"], orient="row").join(template, how="cross")
+
+
+def test_thin_and_undated_imports_hide_neither_the_timings_nor_the_audit(project, train):
+    good = train(toy_table([*AUDIT, *TRAINING[:16]], version="v1"))
+    others = [shape for shape in toy_shapes(3300, seed=5) if shape not in SHAPES]
+    after = train(
+        one_config(others[:1000], version="v1", date="2026-01-06"),
+        one_config(others[1000:2000], version="v2", date="2026-01-07"),
+        one_config(others[2000:3000], version="v0").drop("date"),
+    )
+    assert after.id == good.id
+    assert after.scores["policy"].geomean == good.scores["policy"].geomean
+    assert "timed with one same config: 2,000" in training_report(project, TOY.name)
+
+    # Neither does a large version that is wide enough to replace v1, but lacks the fast kernels.
+    slow = toy_table(TRAINING + AUDIT, version="v3", date="2026-01-08").filter(
+        pl.col("tile_m") > 32
+    )
+    after = train(slow, slow.with_columns(date=pl.lit("2026-01-09")))
+    assert after.id == good.id
+    assert true_efficiency(after) == true_efficiency(good)
+
+
+def test_a_new_version_with_other_kernels_takes_over(train):
+    old = train(toy_table([*AUDIT[:6], *TRAINING[:8]], version="v1", solution="old"))
+    new = train(
+        toy_table([*AUDIT[:6], *TRAINING[:10]], version="v2", solution="new", date="2026-02-01")
+    )
+    assert old.scores["policy"].geomean and new.scores["policy"].geomean
+    assert {kernel.axes["solution"] for kernel in new.policies[FP16].kernels} == {"new"}
+
+
+def test_the_default_is_exported_when_it_beats_the_learned_policy(project, train):
+    default = Config.of({"tile_m": 64, "tile_n": 64, "tile_k": 32, "split_k": 2})
+
+    def default_is_fast(*instance):
+        return toy_time_us(*instance) * (0.2 if instance[3:] == (64, 64, 2) else 1)
+
+    first = train(
+        toy_table(AUDIT, default_is_fast), toy_table(TRAINING[:2]), defaults={"toy": default}
+    )
+    assert first.rule == "default"
+    assert first.scores["policy"] == first.scores["default"]
+    assert "The rule default scored better" in training_report(project, TOY.name)
+
+    refresh_exports(project, TOY.name)
+    exported = runpy.run_path(project.home.exports(TOY.name) / "tilewright_toy.py")["toy_fp16_rcr"]
+    assert exported(5000, 5000, 5000) == exported(8, 8, 64) == default.axes
+    assert exported(8, 8, 32)["split_k"] == 1
+
+
+def test_a_rule_stands_in_for_a_poor_first_policy_until_a_better_one_is_learned(train):
+    first = train(toy_table(AUDIT), toy_table(TRAINING[:1], backwards))
+    assert first.rule
+    assert first.scores["policy"].geomean > max(s.geomean for s in first.scores.values()) - 0.02
+    assert true_efficiency(first) > 1.5 * first.scores["model"].geomean
+    assert train(toy_table(TRAINING[3:20])).rule is None
+
+
+def test_withdrawn_rows_leave_the_policies_even_under_a_pin(project, train, verdicts):
+    good = train(toy_table([*AUDIT[:6], *TRAINING[:8]]))
+    mistake = pl.concat(
+        [toy_table(TRAINING[:2], dtype="bf16"), toy_table(TRAINING[:2], family="oops")]
+    )
+    tainted = train(mistake, family="toy")
+    history.pin(project, TOY, tainted.id)
+    withdraw(project, 1)
+    after = train()
+    assert (after.id, list(after.policies)) == (good.id, [FP16])
+    assert "retired" in verdicts()
+    with pytest.raises(TilewrightError, match="withdrawn"):
+        history.pin(project, TOY, tainted.id)
+    with pytest.raises(TilewrightError, match="is not pinned"):
+        history.unpin(project, TOY, after)
+
+    refresh_exports(project, TOY.name)
+    withdraw(project, 0)
+    history.retire_emptied_targets(project)
+    assert not history.current_policy_sets(project, TOY.name)
+    assert not project.home.exports(TOY.name).exists()
+
+
+def test_a_contradicting_day_is_held_and_a_disturbed_one_is_ignored(project, train, verdicts):
+    shapes = [*AUDIT, *TRAINING[:12]]
+    good = train(toy_table(shapes))
+    bad_day = toy_table(shapes, backwards, date="2026-01-06", version="v2")
+    disturbed = train(bad_day.with_columns(disturbed=True, version=pl.lit("v1.5")))
+    assert (disturbed.id, disturbed.scores["policy"]) == (good.id, good.scores["policy"])
+    assert "held" not in verdicts()
+
+    assert train(bad_day.with_columns(date=pl.lit("2026-01-07"))).policies == good.policies
+    count = len(verdicts())
+    assert train().id == good.id
+    assert len(verdicts()) == count
+    assert "tilewright policy accept --target toy" in training_report(project, TOY.name)
+
+    accepted = history.accept(project, TOY)
+    assert train().id == accepted.id != good.id
+    assert "HELD" not in training_report(project, TOY.name)
+    withdraw(project, 2)
+    assert train().id == good.id
+
+
+def test_a_split_that_has_no_effect_is_not_picked(train):
+    table = toy_table(TRAINING[:3], lambda *instance: toy_time_us(*instance[:5], 1))
+    policy_set = train(table)
+    assert {policy_set.policies[FP16].pick(Shape(*shape)).split_k for shape in SHAPES} == {1}
+    assert any("split has no effect" in finding for finding in policy_set.findings)
+
+
+def test_damaged_models_and_policies_are_made_again(project, train):
+    before = train(toy_table(TRAINING[:2]))
+    files = {path: path.read_bytes() for path in project.home.models(TOY.name).glob("*.json")}
+    [model] = (path for path in files if "model" in path.name)
+
+    def by_model():
+        return select(
+            project, {FP16: before}, [BareProblem(Shape(9, 9, 999), FP16)], "model", 3, None
+        )
+
+    picks = by_model()
+    for path, data in files.items():
+        start, _, end = data.rpartition(b"1")
+        path.write_bytes(start + b"3" + end)
+    assert by_model() == picks
+    assert train().id == before.id
+    assert {path: path.read_bytes() for path in files} == files
+
+    model.write_bytes(released := b"{" + files[model].partition(b", ")[2])  # with no checksum
+    assert (by_model(), model.read_bytes()) == (picks, released)
+    for damage in (lambda: model.write_bytes(released[:99]), model.unlink):
+        damage()
+        assert (by_model(), model.read_bytes()) == (picks, files[model])
+
+
+def random_import(rng, day):
+    """Return a table of one of the kinds that a warehouse gets, good or bad."""
+    shapes = rng.sample(toy_shapes(2000, seed=day), rng.choice([3, 10, 25]))
+    labels = {"date": f"2026-02-{day:02}", "version": rng.choice(["v1", "v1", f"v{day}"])}
+
+    def noisy(*instance):
+        return toy_time_us(*instance) * math.exp(rng.gauss(0, 0.02))
+
+    kinds = {
+        "sweep": lambda: toy_table(shapes, noisy, **labels),
+        "sample": lambda: toy_table(shapes, noisy, **labels).sample(fraction=0.2, seed=day),
+        "few kernels": lambda: toy_table(shapes, noisy, **labels).filter(tile_m=128),
+        "one config": lambda: one_config(toy_shapes(1100, seed=day), **labels),
+        "undated": lambda: one_config(toy_shapes(1100, seed=day), version="v0").drop("date"),
+        "hot": lambda: toy_table(shapes, noisy, method="hot", **labels),
+        "disturbed": lambda: toy_table(shapes + AUDIT, backwards, disturbed=True, **labels),
+        "contradiction": lambda: toy_table(shapes + AUDIT, backwards, **labels),
+    }
+    kind = rng.choice(list(kinds))
+    return kind, kinds[kind]()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROMOTION_SEEDS", 1))))
+def test_true_efficiency_never_falls_by_more_than_noise(project, train, seed):
+    """A withdrawal may take back what its rows gave, but no more."""
+    rng, steps = random.Random(seed), []
+    floor = first = true_efficiency(train(toy_table([*AUDIT, *TRAINING[:20]], version="v1")))
+    stored, numbers = [], itertools.count(1)
+    for day in range(1, 7):
+        if stored and rng.random() < 0.3:
+            withdraw(project, number := stored.pop(rng.randrange(len(stored))))
+            steps.append(f"withdraw {number}")
+            floor, tables = first, []
+        else:
+            kind, table = random_import(rng, day)
+            steps.append(kind)
+            stored.append(next(numbers))
+            tables = [table]
+        efficiency = true_efficiency(train(*tables))
+        assert efficiency > floor - 0.02, steps
+        floor = max(floor, efficiency)

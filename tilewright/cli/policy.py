@@ -1,4 +1,4 @@
-"""The `policy list`, `pin`, `rollback` and `unpin` commands."""
+"""The `policy list`, `pin`, `rollback`, `unpin` and `accept` commands."""
 
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ _family = click.option("--family", help="Needed only where the target has severa
 
 @click.group()
 def policy() -> None:
-    """List every policy with its verdict, pin one, or go back to an earlier one."""
+    """List every policy with its verdict, pin one, go back to one, or accept a held one."""
 
 
 @policy.command("list")
@@ -64,12 +64,25 @@ def rollback(target: str | None, family: str | None) -> None:
 def unpin(target: str | None, family: str | None) -> None:
     """Let the next training replace the policy again, if it finds a better one."""
     from tilewright.workflows.policies import history
+    from tilewright.workflows.report import update_report
 
     project, found = _open(target)
     unpinned = history.unpin(project, found, _current(project, found, family))
+    update_report(project)
     click.echo(
         f"{unpinned.family} on {found.name} uses {unpinned.id} until a better one is trained."
     )
+
+
+@policy.command()
+@options.trained_target
+@_family
+def accept(target: str | None, family: str | None) -> None:
+    """Promote the policy that is held because its timings contradict the earlier ones."""
+    from tilewright.workflows.policies import history
+
+    project, found = _open(target)
+    _export_and_print(project, history.accept(project, found, family), "is moved to")
 
 
 def _open(target: str | None) -> "tuple[Project, Target]":
@@ -88,8 +101,14 @@ def _current(project: "Project", target: "Target", family: str | None) -> "Polic
     return matches[0]
 
 
-def _export_and_print(project: "Project", pinned: "PolicySet") -> None:
+def _export_and_print(
+    project: "Project", policy_set: "PolicySet", verb: str = "is pinned to"
+) -> None:
     from tilewright.workflows.policies.export import refresh_exports
+    from tilewright.workflows.report import update_report
 
-    refresh_exports(project, pinned.target.name)
-    click.echo(f"{pinned.family} on {pinned.target.name} is pinned to {pinned.id}, and exported.")
+    refresh_exports(project, policy_set.target.name)
+    update_report(project)
+    click.echo(
+        f"{policy_set.family} on {policy_set.target.name} {verb} {policy_set.id}, and exported."
+    )

@@ -21,6 +21,8 @@ from tilewright.learning.timings import Bools, FamilyTimings, Floats, holds_only
 
 _COMMON_SPLIT_SHARE = 0.3
 _DEFAULT_TILE_SIDE = 64
+_MIN_SPLIT_PAIRS = 8
+_TIMING_NOISE = 0.04  # in log time, between two timings of the same work
 
 
 @dataclass(frozen=True)
@@ -132,11 +134,12 @@ def build_candidate_sets(timings: FamilyTimings) -> dict[Variant, CandidateSet]:
     """Return the candidates of each trained variant that has a kernel which can be trusted."""
     training = _with_variant_and_kernel(timings.training)
     failures = _with_variant_and_kernel(timings.failures)
-    splits = _splits_by_kernel(timings)
+    splits, unsplit = _splits_by_kernel(timings), variants_without_split_effect(timings)
     variants = {parse_problem(key).variant for key in timings.training["problem"].unique()}
     candidate_sets = {}
     for variant in sorted(variants):
         is_variant = pl.col("variant") == variant.name
+        kept = 1 if variant.name in unsplit else None
         kernels = (
             training.filter(is_variant)
             .group_by("kernel")
@@ -144,11 +147,27 @@ def build_candidate_sets(timings: FamilyTimings) -> dict[Variant, CandidateSet]:
             .sort("kernel")
         )
         if candidates := tuple(
-            CandidateKernel(parse_config(key), occupancy, splits.get(key, ()))
+            CandidateKernel(parse_config(key), occupancy, splits.get(key, ())[:kept])
             for key, occupancy in _trusted_kernels(kernels, failures.filter(is_variant)).iter_rows()
         ):
             candidate_sets[variant] = candidates
     return candidate_sets
+
+
+def variants_without_split_effect(timings: FamilyTimings) -> list[str]:
+    """Return the names of the variants whose times do not depend on the split.
+
+    That happens when a tuner drops the setting. The split then buys nothing, and was never tested.
+    """
+    if timings.family in BUILT_IN_FAMILIES:
+        return []
+    rows = _with_variant_and_kernel(timings.training)
+    splits = {key: parse_config(key).split_k for key in rows["config"].unique()}
+    rows = rows.with_columns(split=pl.col("config").replace_strict(splits, return_dtype=pl.Int64))
+    pairs = rows.filter(pl.col("split") > 1).join(rows.filter(split=1), ["problem", "kernel"])
+    change = (pl.col("time_us") / pl.col("time_us_right")).log().abs()
+    is_idle = (pl.len() >= _MIN_SPLIT_PAIRS) & (change.quantile(0.95) < _TIMING_NOISE)
+    return sorted(pairs.group_by("variant").agg(is_idle=is_idle).filter("is_idle")["variant"])
 
 
 def _splits_by_kernel(timings: FamilyTimings) -> dict[str, tuple[int, ...]]:

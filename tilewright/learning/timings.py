@@ -21,6 +21,9 @@ Indices = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
 _SINGLE_CONFIG_SHARE = 0.9  # not 1: two tuned files may disagree on a few problems
+_SWEEP_CONFIGS, _MIN_SWEEPS = 4, 35  # this many problems with this many configs can train the nets
+_MIN_COMPARED_PROBLEMS = 5
+_ENOUGH_CLEAN_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class FamilyTimings:
     training: pl.DataFrame
     audit: pl.DataFrame
     failures: pl.DataFrame
+    remarks: tuple[str, ...] = ()  # sentences on the rows that training leaves out
 
     @property
     def wrong(self) -> list[tuple[str, str]]:
@@ -85,6 +89,13 @@ class FamilyTimings:
 
 def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
     """Return whether the rows are a tuner's output, with only the best config of each problem."""
+    if not _mostly_single(family, timed):
+        return False
+    swept = timed["problem"].value_counts().filter(pl.col("count") >= _SWEEP_CONFIGS)["problem"]
+    return sum(not parse_problem(key).shape.is_audit for key in swept) < _MIN_SWEEPS
+
+
+def _mostly_single(family: str, timed: pl.DataFrame) -> bool:
     problems = timed["problem"]
     are_single = problems.is_unique().sum() >= _SINGLE_CONFIG_SHARE * problems.n_unique()
     return family not in BUILT_IN_FAMILIES and are_single
@@ -96,6 +107,7 @@ def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:
         timed = group.filter(pl.col("status") == Status.OK.value)
         if is_vendor(family) or not timed["config"].ne(Config().key).any():
             continue
+        timed, remarks = _without_misleading_rows(family, timed)
         held_out = [key for key in timed["problem"].unique() if parse_problem(key).shape.is_audit]
         is_audit = timed["problem"].is_in(held_out)
         # Hold nothing out if no training rows would remain, or if there are only winners, which
@@ -103,4 +115,29 @@ def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:
         if is_audit.all() or holds_only_winners(family, timed):
             is_audit = is_audit & False
         failures = group.filter(pl.col("status") != Status.OK.value)
-        yield FamilyTimings(op, family, timed.filter(~is_audit), timed.filter(is_audit), failures)
+        training, audit = timed.filter(~is_audit), timed.filter(is_audit)
+        yield FamilyTimings(op, family, training, audit, failures, tuple(remarks))
+
+
+def _without_misleading_rows(family: str, timed: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Drop disturbed timings and logs of one fixed config, from variants that have better rows."""
+    names = {key: parse_problem(key).variant.name for key in timed["problem"].unique()}
+    variant, remarks = pl.col("problem").replace(names), []
+    if "disturbed" in timed.columns:
+        clean = (~pl.col("disturbed")).sum().over(variant)
+        has_enough = (clean >= _ENOUGH_CLEAN_ROWS) | (2 * clean >= pl.len().over(variant))
+        kept = timed.filter(~(pl.col("disturbed") & has_enough))
+        if len(kept) < len(timed):
+            remarks.append(f"Disturbed timings that are left out: {len(timed) - len(kept):,}")
+        timed = kept
+    if _mostly_single(family, timed):
+        # A server's log of the one config that it runs looks like a tuner's winners, but is none.
+        is_single = pl.col("problem").is_unique()
+        singles = timed.filter(is_single)["config"]
+        is_fixed = is_single & (pl.col("config") == singles.mode().min())
+        compared = pl.col("problem").filter(~is_single).n_unique().over(variant)
+        kept = timed.filter(~(is_fixed & (compared >= _MIN_COMPARED_PROBLEMS)))
+        if (count := len(timed) - len(kept)) >= _SINGLE_CONFIG_SHARE * len(singles):
+            remarks.append(f"Problems left out, as all were timed with one same config: {count:,}")
+            timed = kept
+    return timed, remarks

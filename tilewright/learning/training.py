@@ -2,16 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import atomic_write_text, format_header, read_document, stable_hash
+from tilewright.core.files import atomic_write_text, check_format_header, format_header, stable_hash
 from tilewright.core.instances import Config
-from tilewright.core.log import Progress
+from tilewright.core.log import Progress, log
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
@@ -21,6 +22,15 @@ from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
 MODEL_VERSION = 2  # covers the files and the learner: raise it when features or fitting change
+
+_CHECKSUM_START = b'{"checksum": "'
+_CHECKSUM_END = len(_CHECKSUM_START) + 2 * hashlib.sha256().digest_size
+
+_Stored = TypeVar("_Stored")
+
+
+class MissingModelError(TilewrightError):
+    """A model's file is missing or damaged. `train_model` makes it again."""
 
 
 @dataclass(frozen=True)
@@ -33,27 +43,25 @@ class StoredModel:
     @cached_property
     def model(self) -> Model:
         path = self.folder / f"{self.id}.model.json"
-        if not path.exists():
-            raise TilewrightError(
-                f"The model {path} is missing. `tilewright train` makes it again."
-            )
-        return Model.from_json(_read_stored(path, "model"))
+        if model := _read_stored(path, "model", Model.from_json):
+            return model
+        raise MissingModelError(f"The model {path} is missing. `tilewright train` makes it again.")
 
     def policies(self, caps: PolicyCaps = NO_CAPS) -> dict[Variant, VariantPolicy]:
         """Return each variant's policy under `caps`, distilling them if they are not stored yet."""
         suffix = "".join(f".{name}{value}" for name, value in vars(caps).items() if value)
         path = self.folder / f"{self.id}{suffix}.policies.json"
-        if not path.exists():
-            from tilewright.learning.distill.distiller import distill  # imports SciPy
+        if policies := _read_stored(path, "policies", _parse_policies):
+            return policies
+        from tilewright.learning.distill.distiller import distill  # imports SciPy
 
-            documents = []
-            with Progress("Distilling policies", len(self.model.candidates)) as progress:
-                for variant in self.model.candidates:
-                    documents.append(distill(self.model, variant, caps).to_json())
-                    progress.advance()
-            _write_stored(path, "policies", {"all": documents})
-        policies = map(VariantPolicy.from_json, _read_stored(path, "policies")["all"])
-        return {policy.variant: policy for policy in policies}
+        documents = []
+        with Progress("Distilling policies", len(self.model.candidates)) as progress:
+            for variant in self.model.candidates:
+                documents.append(distill(self.model, variant, caps).to_json())
+                progress.advance()
+        _write_stored(path, "policies", {"all": documents})
+        return _parse_policies({"all": documents})
 
     def picks(
         self, problems: Sequence[Problem], caps: PolicyCaps = NO_CAPS
@@ -74,15 +82,37 @@ class StoredModel:
         }
 
 
+def _parse_policies(document: Mapping[str, Any]) -> dict[Variant, VariantPolicy]:
+    return {policy.variant: policy for policy in map(VariantPolicy.from_json, document["all"])}
+
+
 def _write_stored(path: Path, kind: str, document: Mapping[str, Any]) -> None:
-    atomic_write_text(path, json.dumps({**format_header(kind, MODEL_VERSION), **document}))
+    """Write a JSON object whose first key is the SHA-256 of all the text after its value."""
+    rest = '", ' + json.dumps({**format_header(kind, MODEL_VERSION), **document})[1:]
+    checksum = hashlib.sha256(rest.encode()).hexdigest()
+    atomic_write_text(path, _CHECKSUM_START.decode() + checksum + rest)
 
 
-def _read_stored(path: Path, kind: str) -> dict[str, Any]:
+def _read_stored(
+    path: Path, kind: str, parse: Callable[[dict[str, Any]], _Stored]
+) -> _Stored | None:
+    """Return the file's parsed contents, or None if it is missing or damaged."""
     try:
-        return read_document(path, kind, MODEL_VERSION)
-    except TilewrightError as error:
-        raise TilewrightError(f"{error} Remove it: `tilewright train` makes it again.") from error
+        data = path.read_bytes()
+        document = json.loads(data)
+        checksum = hashlib.sha256(data[_CHECKSUM_END:]).hexdigest()
+        # A file of 0.1.0 has no checksum, and starts with its format.
+        if document.get("checksum") != checksum and next(iter(document)) != "format":
+            raise ValueError("wrong checksum")
+        check_format_header(document, kind, MODEL_VERSION, path)
+        return parse(document)
+    except FileNotFoundError:
+        return None
+    except (TilewrightError, ValueError, LookupError, TypeError, AttributeError, StopIteration):
+        log.warning(f"{path} is damaged, so it is made again.")
+        with suppress(OSError):  # the home may be read-only
+            path.unlink()
+        return None
 
 
 def _restrict_to_shipped_kernels(
@@ -109,6 +139,6 @@ def train_model(timings: FamilyTimings, target: Target, folder: Path) -> StoredM
     rows_hash = hashlib.sha256(rows).hexdigest()
     model_id = stable_hash(MODEL_VERSION, timings.family, rows_hash, kernels, target.cu_count)
     path = folder / f"{model_id}.model.json"
-    if not path.exists():
+    if not _read_stored(path, "model", Model.from_json):
         _write_stored(path, "model", fit_model(timings, by_variant, target.cu_count).to_json())
     return StoredModel(model_id, folder)

@@ -105,7 +105,12 @@ def load_policy(path: str | os.PathLike[str], **filters: Unpack[PolicyFilters]) 
     This needs only the standard library. The filters are `op`, `family`, `dtype`, `layout`,
     `out_dtype`, `bias` and `scaling`, and each is needed only where several policies fit.
     """
-    document = read_document(Path(path).expanduser(), "export", POLICY_SET_VERSION)
+    file = Path(path).expanduser()
+    if file.is_dir() or file.suffix in (".py", ".hpp"):
+        raise TilewrightError(
+            f"Cannot load {path}. Give the file that `tilewright export json` wrote."
+        )
+    document = read_document(file, "export", POLICY_SET_VERSION)
     try:
         policy_sets = [PolicySet.from_json(entry, path) for entry in document["families"]]
         with flags_as_arguments():
@@ -128,7 +133,8 @@ def find_policy(
     # The layouts of convolutions and FFTs are not a GEMM's, so a trained layout is taken as it is.
     if all(v.layout != stated.get("layout") for each in policy_sets for v in each.policies):
         parsers["layout"] = parse_layout
-    stated |= {name: parse(str(stated[name])) for name, parse in parsers.items() if name in stated}
+    for name in parsers.keys() & stated.keys():
+        stated[name] = parsers[name](str(getattr(stated[name], "__name__", stated[name])))
     variant = only_variant(policy_sets, VariantFilter(**stated))
     return only_policy_set(policy_sets, variant), variant
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from tilewright.core.files import check_format_header, format_header
@@ -15,6 +15,8 @@ from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 POLICY_SET_VERSION = 1
 ONLY_WINNERS = "The data holds only winners, so efficiency cannot be measured"
 MIN_SCORED_PROBLEMS = 5
+
+_UNEXPORTED = ("library_inputs", "training_loads", "winner_loads")
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,23 @@ class PolicySet:
     # For each library's export, the shapes and configs that it is built from. They are stored
     # with the policy so that new timings cannot change the export of a pinned one.
     library_inputs: Mapping[str, Any] = field(default_factory=dict)
+    rule: str | None = None  # the baseline whose picks the tables hold, if it beat the learned ones
+    # The loads that the trees and the winners came from, so that a withdrawal can be traced.
+    training_loads: list[str] | None = None  # None if 0.1.0 stored the policy
+    winner_loads: list[str] | None = None
 
     @property
     def max_split_k(self) -> int | None:
         return self.limits.max_split_k
 
+    def without_winners(self) -> Self:
+        """Return this set without its tables of measured winners, and what is built on them."""
+        policies = {variant: policy.with_winners({}) for variant, policy in self.policies.items()}
+        return replace(self, policies=policies, library_inputs={}, winner_loads=None)
+
     def learned_picks(self, problems: Iterable[Problem]) -> dict[Problem, Config]:
         """Return the learned picks. Measured winners are left out, since they would score 1."""
-        learned = {variant: policy.with_winners({}) for variant, policy in self.policies.items()}
+        learned = self.without_winners().policies
         return {p: learned[p.variant].pick(p.shape) for p in problems if p.variant in learned}
 
     def unsafe_variants(self, wrong: Iterable[tuple[str, str]]) -> set[Variant]:
@@ -100,13 +111,14 @@ class PolicySet:
             "scores": {name: asdict(score) for name, score in self.scores.items()},
             "default": self.default and self.default.axes,
             "findings": self.findings,
+            "rule": self.rule,
             "policies": [policy.to_json() for policy in self.policies.values()],
         }
 
     def to_text(self) -> str:
-        """Return the stored form, which is the exported one plus `library_inputs`."""
-        inputs = {"library_inputs": self.library_inputs} if self.library_inputs else {}
-        return json.dumps(self.to_json() | inputs, separators=(",", ":"))
+        """Return the stored form, which is the exported one plus what only Tilewright needs."""
+        extra = {name: value for name in _UNEXPORTED if (value := getattr(self, name))}
+        return json.dumps(self.to_json() | extra, separators=(",", ":"))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -128,5 +140,6 @@ class PolicySet:
             default=Config.of(document["default"]) if document["default"] else None,
             findings=tuple(document["findings"]),
             limits=PolicyCaps(**document["limits"]),
-            library_inputs=document.get("library_inputs", {}),
+            rule=document.get("rule"),
+            **{name: document[name] for name in _UNEXPORTED if name in document},
         )

@@ -76,17 +76,12 @@ def current_instances(
             )
         )
         SELECT op, family, problem, config, version, age, occupancy, status, time_us,
-            timings, coalesce(samples, 0) AS samples
+            timings, coalesce(samples, 0) AS samples, disturbed
         FROM instances LEFT JOIN methods USING (family, dtype, layout)
         WHERE status <> 'ok' OR method IS NOT DISTINCT FROM main_method
         ORDER BY family, problem, config
     """
     return fetch_frame(connection, query, target, since)
-
-
-def count_current_instances(connection: Connection, target: str) -> int:
-    query = "SELECT count(*) FROM current_instances WHERE target = ?"
-    return int(connection.execute(query, [target]).fetchall()[0][0])
 
 
 def wrong_instances_by_family(
@@ -120,7 +115,8 @@ def current_policies(connection: Connection, target: str) -> dict[str, str]:
     """Return the JSON document of each family's current policy."""
     query = """
         SELECT family, arg_max(document, trained_at) FROM policies
-        WHERE target = ? AND verdict <> 'rejected' GROUP BY 1 ORDER BY 1
+        WHERE target = ? AND verdict NOT IN ('rejected', 'held')
+        GROUP BY 1 HAVING arg_max(verdict, trained_at) <> 'retired' ORDER BY 1
     """
     return dict(connection.execute(query, [target]).fetchall())
 
@@ -137,7 +133,8 @@ def policy_document(connection: Connection, target: str, family: str, name: str)
 
 def pinned_families(connection: Connection, target: str) -> set[str]:
     query = """
-        SELECT family FROM policies WHERE target = ? AND verdict IN ('pinned', 'unpinned')
+        SELECT family FROM policies
+        WHERE target = ? AND verdict IN ('pinned', 'unpinned', 'promoted', 'retired')
         GROUP BY 1 HAVING arg_max(verdict, trained_at) = 'pinned'
     """
     return {family for (family,) in connection.execute(query, [target]).fetchall()}
@@ -147,9 +144,9 @@ def policy_history(connection: Connection, target: str) -> pl.DataFrame:
     """Return the target's verdicts on policies, oldest first."""
     query = """
         SELECT date_trunc('second', trained_at) AS trained_at, family, policy_id, verdict,
-            is_current, training_rows, efficiency, scored_problems, reason
+            is_current, training_rows, efficiency, scored_problems, reason, rule, is_held
         FROM heuristic_history AS history WHERE target = ?
-        ORDER BY history.trained_at, family, verdict <> 'rejected'
+        ORDER BY history.trained_at, family, is_adopted
     """
     return fetch_frame(connection, query, target)
 

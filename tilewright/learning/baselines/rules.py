@@ -53,6 +53,17 @@ def baseline_picks(
     return dict(picks)
 
 
+def named_rule(
+    name: str, model: Model, timings: FamilyTimings, variant: Variant, default: Config | None
+) -> PickRule | None:
+    """Return the baseline of this name for a variant, or None if it does not apply there."""
+    if name == "ck_rule":
+        kernel = best_kernel_for_ck_rule(model, variant)
+        return lambda shape: ck_occupancy_rule(kernel, shape, model.encoder.cu_count)
+    rules = _baseline_rules(model, variant, _training_winners(timings)[variant], default)
+    return next((rule for other, rule in rules if other == name), None)
+
+
 def _baseline_rules(
     model: Model, variant: Variant, winners: Winners, default: Config | None
 ) -> Iterator[tuple[str, PickRule]]:

@@ -1,7 +1,8 @@
 """Distils one variant's policy: predicts times on synthetic shapes, then fits a tree to them."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,13 @@ import numpy as np
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape, Variant
-from tilewright.learning.candidates import CandidateSet, cap_splits, configs_of, nominal_tile
+from tilewright.learning.candidates import (
+    CandidateKernel,
+    CandidateSet,
+    cap_splits,
+    configs_of,
+    nominal_tile,
+)
 from tilewright.learning.distill.cost_formulas import cost_terms, fit_formulas
 from tilewright.learning.distill.shortlist import (
     configs_within_caps,
@@ -44,6 +51,8 @@ _MAX_TREE_BYTES = MAX_TABLE_BYTES - 4_000  # the rest is for the kernels of meas
 _SHAPES_PER_LEAF = 50  # the minimum average
 _MIN_SHAPES, _MAX_SHAPES, _MAX_SHAPES_PER_FAMILY = 160, 24_000, 72_000
 _SHAPES_PER_PROBLEM = 150
+_RULE_SHAPES, _MAX_RULE_LEAVES = 3000, 300
+_USUAL_LOG2_SIZES = (0, 4, 4), (14, 14, 17)  # the lowest and highest m, n and k
 _MAX_POOL, _MAX_POOL_ROWS = 160, 3_000_000
 _TOLERANCE = 0.12  # in log time: a config this far behind has 1/e of the best one's merit
 
@@ -79,15 +88,73 @@ def distill(model: Model, variant: Variant, caps: PolicyCaps = NO_CAPS) -> Varia
         else:
             table = _predict_on_synthetic_shapes(model, variant, candidates, caps.max_configs)
             max_leaves = min(_MAX_LEAVES, len(table.shapes) // _SHAPES_PER_LEAF)
-        tables = _fit_tree(model, table, max_leaves)
-        while (size := exported_bytes(tables)) > _MAX_TREE_BYTES and tables["branches"]:
-            max_leaves = int(0.9 * len(tables["branches"]) * _MAX_TREE_BYTES / size)
-            tables = _fit_tree(model, table, max_leaves)
+        return _fit_policy(model, variant, table, max_leaves, caps, model.winners_only)
+
+
+def distill_rule(
+    model: Model, variant: Variant, rule: Callable[[Shape], Config]
+) -> VariantPolicy | None:
+    """Return a policy whose tables pick as a simple rule does, as nearly as a tree can.
+
+    Only candidates are picked: a split that does not exist becomes the nearest that does, and a
+    kernel that cannot be trusted is never used. None if the rule picks no other.
+    """
+    kernels = {kernel.config: kernel for kernel in model.candidates[variant]}
+    trained = [problem.shape for problem in model.sample_problems([variant])]
+    # A rule wins where there is little data, so the trained shapes may not show what is asked for.
+    near = _synthetic_shapes(model, variant, _RULE_SHAPES // 2)
+    sizes = 2 ** np.random.default_rng(0).uniform(*_USUAL_LOG2_SIZES, (len(near), 3))
+    usual = [
+        Shape(m, n, k, other.batch)
+        for (m, n, k), other in zip(sizes.astype(int).tolist(), near, strict=True)
+    ]
+    picks = {
+        shape: _nearest_split(kernels[pick.kernel], pick.split_k)
+        for shape in (*trained, *near, *usual)
+        if (pick := rule(shape)).kernel in kernels
+    }
+    if not picks:
+        return None
+    unsplit = (_nearest_split(kernels[pick.kernel], 1) for pick in picks.values())
+    configs = list(dict.fromkeys([*picks.values(), *unsplit]))
+    # In place of times: the rule's pick is best, then its kernel with the nearest split.
+    distance = {
+        pick: [
+            (c.kernel != pick.kernel) + abs(math.log(c.split_k / pick.split_k)) / 10
+            for c in configs
+        ]
+        for pick in set(picks.values())
+    }
+    table = PredictionTable(list(picks), configs, np.exp([distance[p] for p in picks.values()]))
+    table = table.subset(configs_within_caps(table.losses, configs, None))
+    policy = _fit_policy(model, variant, table, _MAX_RULE_LEAVES, NO_CAPS, by_votes=True)
+    return replace(policy, tables={**policy.tables, "most_groups": runtime.MAX_K})
+
+
+def _nearest_split(kernel: CandidateKernel, split_k: int) -> Config:
+    splits = kernel.splits or (1,)
+    return kernel.with_split(min(splits, key=lambda split: max(split / split_k, split_k / split)))
+
+
+def _fit_policy(
+    model: Model,
+    variant: Variant,
+    table: PredictionTable,
+    max_leaves: int,
+    caps: PolicyCaps,
+    by_votes: bool,
+) -> VariantPolicy:
+    """Fit the largest tree whose export is within the size limit."""
+    cu_count = model.encoder.cu_count
+    tables = _fit_tree(table, max_leaves, cu_count, by_votes)
+    while (size := exported_bytes(tables)) > _MAX_TREE_BYTES and tables["branches"]:
+        max_leaves = int(0.9 * len(tables["branches"]) * _MAX_TREE_BYTES / size)
+        tables = _fit_tree(table, max_leaves, cu_count, by_votes)
     sizes = zip(*_trained_shapes(model, variant), strict=True)
     numbers = {
         "limits": asdict(caps),
         "ranges": [[min(values), max(values)] for values in sizes],
-        "cu_count": model.encoder.cu_count,
+        "cu_count": cu_count,
         "most_groups": min(model.max_workgroups, runtime.MAX_K),
     }
     return VariantPolicy(variant, {**numbers, **tables, "winners": []})
@@ -145,15 +212,17 @@ def _synthetic_shapes(model: Model, variant: Variant, count: int) -> list[Shape]
     return [Shape(*row) for row in moved.tolist()]
 
 
-def _fit_tree(model: Model, table: PredictionTable, max_leaves: int) -> dict[str, Any]:
-    """Return the policy's kernels, branches and leaves."""
-    if model.winners_only:
+def _fit_tree(
+    table: PredictionTable, max_leaves: int, cu_count: int, by_votes: bool
+) -> dict[str, Any]:
+    """Return the kernels, branches and leaves. `by_votes` gives a leaf its commonest winner."""
+    if by_votes:
         tree = grow_tree(table.shapes, (table.losses == 0).astype(float), max_leaves, 1)
         leaves = [_winner_leaf(table, rows) for rows in tree.leaves]
     else:
         merit = np.exp(-table.losses / _TOLERANCE)
         tree = grow_tree(table.shapes, merit, max_leaves, _SHAPES_PER_LEAF // 2)
-        leaves = [_fit_leaf(table, rows, model.encoder.cu_count) for rows in tree.leaves]
+        leaves = [_fit_leaf(table, rows, cu_count) for rows in tree.leaves]
     return _assemble(tree, leaves, table.configs)
 
 

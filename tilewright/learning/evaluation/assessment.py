@@ -1,25 +1,31 @@
 """Scores a family's policies on its audit problems, beside the model and the baselines."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import datetime as dt
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
+from tilewright.core.files import stable_hash
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
-from tilewright.learning.baselines.rules import baseline_picks
+from tilewright.learning.baselines.rules import baseline_picks, named_rule
+from tilewright.learning.candidates import (
+    variants_without_split_effect,
+    within_split_cap,
+)
 from tilewright.learning.evaluation.scoring import (
     MIN_TIMED_CONFIGS,
-    ConfigTimes,
+    AuditSet,
     PickComparison,
     Picks,
     compare_picks,
     score_picks,
     score_times,
-    times_by_problem,
 )
 from tilewright.learning.timings import FamilyTimings
 from tilewright.learning.training import StoredModel
@@ -37,45 +43,93 @@ class TrainingContext:
     call_counts: Mapping[str, float]  # by problem key
     vendor_us: Mapping[str, float]  # by problem key
     default: Config | None = None
+    loads: list[str] = field(default_factory=list)  # the ids of those that hold the timings
+    # Returns the rows of an `AuditSet` as they were stored at a time. By default, `timings.audit`.
+    read_audit: Callable[[dt.datetime], pl.DataFrame] | None = None
 
     @cached_property
-    def audit(self) -> dict[Problem, ConfigTimes]:
-        return times_by_problem(self.timings.audit)
+    def audit(self) -> AuditSet:
+        return self.audit_until(dt.datetime.max)
+
+    def audit_until(self, time: dt.datetime) -> AuditSet:
+        if self.read_audit:
+            return AuditSet(self.read_audit(time))
+        return AuditSet(self.timings.audit.with_columns(sweep="age", in_use=True))
+
+    @cached_property
+    def _audits_held_out(self) -> bool:
+        problems = self.timings.training["problem"].unique()
+        return not any(parse_problem(key).shape.is_audit for key in problems)
+
+    def audit_picks(self, policy_set: PolicySet) -> dict[Problem, Config]:
+        """Return the set's picks for the audit problems, or none if it was trained on any."""
+        return policy_set.learned_picks(
+            self.audit.sweeps if policy_set.data.audits_held_out else ()
+        )
 
     def picks(self, problems: Sequence[Problem]) -> dict[str, dict[Problem, Config]]:
         """Return what the newest policy, the model and each baseline pick, by method."""
         baselines = baseline_picks(self.stored_model.model, self.timings, problems, self.default)
         return self.stored_model.picks(problems) | baselines
 
-    def compare(self, picks: Picks, baseline: Picks) -> PickComparison | None:
-        return compare_picks(picks, baseline, self.audit, self.call_counts)
+    def compare(
+        self, picks: Picks, baseline: Picks, audit: AuditSet | None = None
+    ) -> PickComparison | None:
+        times = (audit or self.audit).times_for(picks, baseline, min_configs=1)
+        return compare_picks(picks, baseline, times, self.call_counts)
+
+    def score(self, picks: Picks, in_use_only: bool = False) -> Score:
+        times = self.audit.times_for(picks, in_use_only=in_use_only)
+        return score_picks(picks, times, self.call_counts)
 
     def new_policy_set(self) -> PolicySet:
         """Return the policies of the newest model, with their scores."""
-        rows = self.timings.training
-        problems = rows["problem"].unique()
-        held_out = not any(parse_problem(key).shape.is_audit for key in problems)
-        data = TrainingSummary(len(rows), len(problems), sorted(set(rows["version"])), held_out)
-        op, family = self.timings.op, self.timings.family
+        rows, op, family = self.timings.training, self.timings.op, self.timings.family
+        problems, versions = rows["problem"].n_unique(), sorted(set(rows["version"]))
+        data = TrainingSummary(len(rows), problems, versions, self._audits_held_out)
         model_id, policies = self.stored_model.id, self.stored_model.policies()
-        return self.scored(PolicySet(model_id, self.target, op, family, data, {}, policies))
+        policy_set = PolicySet(model_id, self.target, op, family, data, {}, policies)
+        return self.scored(replace(policy_set, training_loads=self.loads))
+
+    def rule_id(self, name: str) -> str:
+        return stable_hash(self.stored_model.id, name, name == "default" and str(self.default))
+
+    def with_rule(self, learned: PolicySet, name: str) -> PolicySet:
+        """Return `learned` with a baseline's picks in its tables, for each variant that has any."""
+        from tilewright.learning.distill.distiller import distill_rule  # imports SciPy
+
+        model, policies = self.stored_model.model, dict(learned.policies)
+        for variant in policies:
+            if rule := named_rule(name, model, self.timings, variant, self.default):
+                policies[variant] = distill_rule(model, variant, rule) or policies[variant]
+        return self.scored(replace(learned, id=self.rule_id(name), policies=policies, rule=name))
 
     def scored(self, policy_set: PolicySet) -> PolicySet:
         """Return the same policies, scored again on today's audit problems."""
-        picks = policy_set.learned_picks(self.audit) if policy_set.data.audits_held_out else {}
+        picks = self.audit_picks(policy_set)
         return replace(
             policy_set,
-            scores={"policy": self._score(picks), **self._other_scores},
+            scores={"policy": self.score(picks), **self._other_scores},
             model_id=self.stored_model.id,
             default=self.default,
-            findings=tuple(self._findings(picks)),
+            findings=tuple(self._findings(picks, policy_set.rule)),
         )
 
     def with_caps(self, policy_set: PolicySet, caps: PolicyCaps) -> PolicySet:
         """Return the newest model's policies under `caps`. The first finding is their cost."""
         policies = self.stored_model.policies(caps)
-        capped = self.scored(replace(policy_set, policies=policies, limits=caps))
-        cost = self.compare(policy_set.learned_picks(self.audit), capped.learned_picks(self.audit))
+        data = replace(policy_set.data, audits_held_out=self._audits_held_out)
+        capped = self.scored(
+            replace(policy_set, policies=policies, limits=caps, rule=None, data=data)
+        )
+        cost = self.compare(self.audit_picks(policy_set), self.audit_picks(capped))
+        if cost and cost.is_better and _is_within(policy_set, caps):
+            kept = {
+                v: replace(p, tables={**p.tables, "limits": asdict(caps)})
+                for v, p in policy_set.policies.items()
+            }
+            findings = ("The caps cost nothing", *policy_set.findings)
+            return replace(policy_set, policies=kept, limits=caps, findings=findings)
         if cost:
             verdict = f"The caps cost {cost}"
         else:
@@ -83,31 +137,42 @@ class TrainingContext:
             verdict = f"By the model's estimate, the caps cost {slowdown}"
         return replace(capped, findings=(verdict, *capped.findings))
 
-    def _score(self, picks: Picks) -> Score:
-        return score_picks(picks, self.audit, self.call_counts)
-
     @cached_property
-    def _other_picks(self) -> dict[str, dict[Problem, Config]]:
-        scorable = [p for p, measured in self.audit.items() if len(measured) >= MIN_TIMED_CONFIGS]
+    def method_picks(self) -> dict[str, dict[Problem, Config]]:
+        """What the model and each baseline pick for the audit problems that can be scored."""
+        scorable = [
+            problem
+            for problem, sweeps in self.audit.sweeps.items()
+            if self._audits_held_out and any(len(times) >= MIN_TIMED_CONFIGS for times, _ in sweeps)
+        ]
         return {name: picks for name, picks in self.picks(scorable).items() if name != "policy"}
 
     @cached_property
     def _other_scores(self) -> dict[str, Score]:
-        scores = {name: self._score(picks) for name, picks in self._other_picks.items()}
-        vendor = {p: self.vendor_us[p.key] for p in self.audit if p.key in self.vendor_us}
+        scores = {name: self.score(picks) for name, picks in self.method_picks.items()}
+        audit = self.audit.times_for()
+        vendor = {p: self.vendor_us[p.key] for p in audit if p.key in self.vendor_us}
         if vendor:
-            scores["vendor"] = score_times(vendor, self.audit, self.call_counts)
+            scores["vendor"] = score_times(vendor, audit, self.call_counts)
         return scores
 
-    def _findings(self, picks: Picks) -> Iterator[str]:
+    def _findings(self, picks: Picks, rule: str | None) -> Iterator[str]:
+        if rule:
+            yield f"The rule {rule} scored better than the learned policy, and is exported instead"
+        yield from self.timings.remarks
+        if names := variants_without_split_effect(self.timings):
+            yield (
+                f"The split has no effect on the times of {', '.join(names)}, so none is used. "
+                "Check that split_k reaches the kernel"
+            )
         if self.stored_model.model.winners_only:
             yield ONLY_WINNERS
-        over_single = self.compare(picks, self._other_picks.get("single_config", {}))
-        if over_single and not over_single.is_better:
+        over_single = self.compare(picks, self.method_picks.get("single_config", {}))
+        if over_single and not over_single.is_better and rule != "single_config":
             yield f"No gain is shown over the best single config: {over_single}"
-        if not self.default:
+        if not self.default or rule == "default":
             return
-        if over_default := self.compare(picks, self._other_picks.get("default", {})):
+        if over_default := self.compare(picks, self.method_picks.get("default", {})):
             yield (
                 f"Against the default, the policy saves {over_default.time_saved:.1%} of the "
                 f"call-weighted time, on {over_default.problems} audit problems"
@@ -123,3 +188,17 @@ class TrainingContext:
         picks = [[by_variant[p.variant].pick(p.shape) for by_variant in policies] for p in problems]
         before, after = np.transpose(model.predict_lists(problems, picks))
         return f"{np.expm1(np.log(after / before).mean()):+.1%}"
+
+
+def _is_within(policy_set: PolicySet, caps: PolicyCaps) -> bool:
+    """Return whether the policies keep to the caps, though they were not made under them."""
+    return all(
+        len(policy.kernels) <= (caps.max_configs or len(policy.kernels))
+        and all(within_split_cap(config, caps.max_split_k) for config in policy.winners.values())
+        and all(
+            row[1] <= (caps.max_split_k or row[1])
+            for leaf in policy.tables["leaves"]
+            for row in leaf
+        )
+        for policy in policy_set.policies.values()
+    )

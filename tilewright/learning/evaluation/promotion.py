@@ -1,72 +1,135 @@
-"""Decides whether a new policy set replaces the current one, and adds measured winners to it."""
+"""Decides which of a family's policy sets to use: the current one, a new one, or a simple rule."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+import datetime as dt
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import polars as pl
-
 from tilewright.core.files import stable_hash
-from tilewright.core.instances import Config, parse_config
-from tilewright.core.ops import parse_problem
-from tilewright.core.ops.base import Shape, Variant
-from tilewright.learning.candidates import CandidateSet, has_legal_split, within_split_cap
 from tilewright.learning.evaluation.assessment import TrainingContext
-from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS, time_of_pick, times_by_problem
-from tilewright.learning.timings import FamilyTimings, holds_only_winners
-from tilewright.policy.policy import MAX_WINNERS
+from tilewright.learning.evaluation.scoring import PickComparison
+from tilewright.learning.evaluation.winners import with_measured_winners
 from tilewright.policy.policy_set import PolicySet
 
-_CONFIRMING_SAMPLES = 6  # the runner takes this many only when it times a contender again
-_MIN_WINNER_SPEEDUP = 1.01  # over the policy's own pick; less is noise
-_UNTIMED_LOSS = 1.1  # assumed of a pick that was never timed; it only orders the problems
+# A simple rule needs no t-test to win by this much. A few audit problems seldom pass one, and a
+# smaller gain on them is mostly luck.
+_CLEAR_GAIN = math.log(1.02)
+# New timings contradict the history if the policy that they give is this much slower on it. A new
+# version may well change which config is best, so it is allowed more.
+_CONTRADICTION, _CONTRADICTION_OF_NEW_VERSION = math.log(1.05), math.log(1.3)
+_COLLAPSE = 0.8  # of the current policy's last score
 
 
 class PromotionDecision(NamedTuple):
     policy_set: PolicySet
-    verdict: str  # promoted, rejected, kept, extended, pinned or unpinned
+    verdict: str  # promoted, rejected, kept, extended or held
     reason: str
 
 
 def decide_promotion(
-    context: TrainingContext, current: PolicySet | None, pinned: bool
+    context: TrainingContext,
+    current: PolicySet | None,
+    pinned: bool = False,
+    settled_at: dt.datetime | None = None,
 ) -> list[PromotionDecision]:
-    """Return the decisions to record, in order. The last one holds the policy set to use."""
-    candidate = context.new_policy_set()
+    """Return the decisions to record, in order. The last one holds the policy set to use.
+
+    The timings that were stored by `settled_at` are the history, which newer ones may contradict.
+    """
 
     def adopted(policy_set: PolicySet, verdict: str, reason: str) -> PromotionDecision:
-        candidates = context.stored_model.model.candidates
-        final = with_measured_winners(policy_set, context.timings, candidates, context.call_counts)
-        return PromotionDecision(final, verdict, reason)
+        return PromotionDecision(with_measured_winners(policy_set, context), verdict, reason)
 
+    candidate, origin = _best_candidate(context, current)
     if current is None:
-        return [adopted(candidate, "promoted", "the family's first policy")]
-    current, unsafe = context.scored(current), current.unsafe_variants(context.timings.wrong)
+        return [adopted(candidate, "promoted", f"the family's first policy{origin}")]
+    rescored, unsafe = context.scored(current), current.unsafe_variants(context.timings.wrong)
     if pinned and not unsafe:  # not even a pin keeps a kernel that gave a wrong result
-        kept = PromotionDecision(current, "kept", "pinned")
+        kept = PromotionDecision(rescored, "kept", "pinned")
+        if not set(current.winner_loads or ()) <= set(context.loads):
+            kept = adopted(rescored, "kept", "pinned")
         rejected = PromotionDecision(candidate, "rejected", f"{current.id} is pinned")
         return [kept] if candidate.id == current.id else [rejected, kept]
     if candidate.id == current.id:
-        return [adopted(current, "kept", "the same training data")]
+        return [adopted(rescored, "kept", "the same training data")]
 
     promoted, reason = False, f"{current.id} is pinned"
     if not pinned:
-        promoted, reason = _should_promote(context, candidate, current)
-    if promoted:
-        return [adopted(candidate, "promoted", reason)]
-    rejected = PromotionDecision(candidate, "rejected", reason)
+        promoted, reason = _should_promote(context, candidate, rescored)
+    refused = PromotionDecision(candidate, "rejected", reason)
+    is_suspect = not pinned and (promoted or _has_collapsed(current, rescored))
+    if (
+        is_suspect
+        and settled_at
+        and (doubt := _contradiction(context, candidate, current, settled_at))
+    ):
+        refused = PromotionDecision(candidate, "held", f"{reason}, but {doubt}")
+        if not unsafe:  # nothing is taken from these timings: no scores and no winners
+            unchanged = replace(current, default=context.default)
+            return [refused, PromotionDecision(unchanged, "kept", f"{candidate.id} is held")]
+    elif promoted:
+        return [adopted(candidate, "promoted", reason + origin)]
+
     # Keep the current policies, but take the new ones for missing or unsafe variants.
     policies = {v: policy for v, policy in current.policies.items() if v not in unsafe}
     missing = sorted(candidate.policies.keys() - policies.keys())
     if not missing and not unsafe:
-        return [rejected, adopted(current, "kept", f"{candidate.id} is no better: {reason}")]
+        return [refused, adopted(rescored, "kept", f"{candidate.id} is no better: {reason}")]
     policies |= {variant: candidate.policies[variant] for variant in missing}
-    merged_id = stable_hash(current.id, candidate.id)
-    merged = context.scored(replace(current, id=merged_id, policies=dict(sorted(policies.items()))))
+    merged = replace(
+        current,
+        id=stable_hash(current.id, candidate.id),
+        policies=dict(sorted(policies.items())),
+        training_loads=context.loads,
+    )
     changed = ", ".join(variant.name for variant in sorted({*missing, *unsafe}))
     reason = f"{current.id}, with {candidate.id} where it had no safe policy: {changed}"
-    return [rejected, adopted(merged, "extended", reason)]
+    return [refused, adopted(context.scored(merged), "extended", reason)]
+
+
+def _clearly_wins(result: PickComparison | None) -> bool:
+    return result is not None and (result.is_better or result.gain > _CLEAR_GAIN)
+
+
+def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[str]:
+    """Return the names of the baselines that pick better than the policy set, best first."""
+    picks = context.audit_picks(policy_set)
+    gains = {
+        name: result.gain
+        for name, rule_picks in context.method_picks.items()
+        if name != "model" and (result := context.compare(rule_picks, picks))
+        if _clearly_wins(result)
+    }
+    return sorted(gains, key=gains.__getitem__, reverse=True)
+
+
+def _beats_rule(context: TrainingContext, policy_set: PolicySet, name: str) -> bool:
+    result = context.compare(context.audit_picks(policy_set), context.method_picks[name])
+    return result is not None and result.gain > 0
+
+
+def _best_candidate(context: TrainingContext, current: PolicySet | None) -> tuple[PolicySet, str]:
+    """Return the learned policy set, or a rule that beats it with a clause that says so."""
+    best = learned = context.new_policy_set()
+    origin = ""
+    for name in _rules_that_beat(context, learned):
+        if name not in _rules_that_beat(context, best):
+            continue
+        if current and current.id == context.rule_id(name):
+            tabled = current
+        elif current and _beats_rule(context, current, name):
+            continue  # it cannot be promoted, so its tables need not be fitted
+        else:
+            tabled = context.with_rule(learned, name)
+        # The tables only approximate some rules, so it is they that must win.
+        picks = context.audit_picks(tabled)
+        if (result := context.compare(picks, context.audit_picks(best))) and result.gain > 0:
+            over_learned = context.compare(picks, context.audit_picks(learned)) or result
+            best, origin = (
+                tabled,
+                f"; it is the rule {name}: {over_learned} against the learned one",
+            )
+    return best, origin
 
 
 def _should_promote(
@@ -75,65 +138,40 @@ def _should_promote(
     """Return whether the candidate should replace the current policy set, and the reason."""
     if not current.data.audits_held_out:
         return True, f"{current.id} was trained on audit problems, for want of others"
-    audit = context.audit
-    if result := context.compare(candidate.learned_picks(audit), current.learned_picks(audit)):
-        return result.is_better, f"{result} against {current.id}"
-    if current.scores["policy"].geomean is None:
+    is_scored = candidate.scores["policy"].geomean is not None
+    if current.scores["policy"].geomean is not None and not is_scored:
+        return False, f"it has no score, and {current.id} has one"
+    current_picks = context.audit_picks(current)
+    if result := context.compare(context.audit_picks(candidate), current_picks):
+        reason = f"{result} against {current.id}"
+        if _clearly_wins(result) and (current.rule or candidate.rule):
+            return True, reason
+        if (
+            not result.is_better
+            and result.gain > 0
+            and (rules := _rules_that_beat(context, current))
+        ):
+            return True, f"{reason}, which the rule {rules[0]} beats"
+        return result.is_better, reason
+    # If the new version has other kernels, the current policy's score is of the old version only.
+    if context.score(current_picks, in_use_only=is_scored).geomean is None:
         return True, f"{current.id} has no score to defend, and this one has newer data"
     return False, f"too few audit problems have both its picks and those of {current.id} timed"
 
 
-def with_measured_winners(
-    policy_set: PolicySet,
-    timings: FamilyTimings,
-    candidates: Mapping[Variant, CandidateSet],
-    call_counts: Mapping[str, float],
-) -> PolicySet:
-    """Give each policy an exact-shape table of the confirmed winners that save the most time.
-
-    Time saved is weighted by call counts.
-    """
-    rows = pl.concat([timings.training, timings.audit])
-    rows = rows.filter(pl.col("age") == pl.col("age").min().over("problem"))
-    is_tuned = holds_only_winners(timings.family, rows)  # the tuner has timed the losers
-    confirmed = rows.filter(
-        pl.col("time_us") == pl.col("time_us").min().over("problem"),
-        (pl.col("timings") > 1) | (pl.col("samples") >= _CONFIRMING_SAMPLES) | is_tuned,
-    ).unique("problem", keep="first", maintain_order=True)
-    measured = times_by_problem(rows.join(confirmed, "problem", "semi", maintain_order="left"))
-    picks = policy_set.learned_picks(measured)
-
-    savings: dict[Variant, list[tuple[float, Shape, Config]]] = defaultdict(list)
-    for key, config, best_us in confirmed.select("problem", "config", "time_us").iter_rows():
-        problem, winner = parse_problem(key), parse_config(config)
-        if problem not in picks or not _may_pick(policy_set, candidates, problem.variant, winner):
-            continue
-        # An untimed pick is assumed slower than the winner only if many configs were timed.
-        pick_us = time_of_pick(picks[problem], measured[problem]) or 0.0
-        is_searched = is_tuned or len(measured[problem]) >= MIN_TIMED_CONFIGS
-        if is_searched and not pick_us and picks[problem] != winner:
-            pick_us = _UNTIMED_LOSS * best_us
-        if pick_us > _MIN_WINNER_SPEEDUP * best_us and has_legal_split(problem.shape, winner):
-            saved = call_counts.get(key, 1.0) * (pick_us - best_us)
-            savings[problem.variant].append((saved, problem.shape, winner))
-
-    policies = {}
-    for variant, policy in policy_set.policies.items():
-        # Where two problems have one shape, the heavier comes last and stays.
-        heaviest = sorted(savings[variant], key=lambda entry: entry[:2])[-MAX_WINNERS:]
-        policies[variant] = policy.with_winners({shape: config for _, shape, config in heaviest})
-    # The library exports' inputs are as old as the replaced winners, so they are dropped too.
-    return replace(policy_set, policies=policies, library_inputs={})
+def _has_collapsed(before: PolicySet, after: PolicySet) -> bool:
+    old, new = before.scores["policy"].geomean, after.scores["policy"].geomean
+    return bool(old and new and new < _COLLAPSE * old)
 
 
-def _may_pick(
-    policy_set: PolicySet,
-    candidates: Mapping[Variant, CandidateSet],
-    variant: Variant,
-    config: Config,
-) -> bool:
-    caps = policy_set.limits
-    kernels = [kernel.config for kernel in candidates.get(variant, ())]
-    if caps.max_configs:
-        kernels = policy_set.policies[variant].kernels
-    return config.kernel in kernels and within_split_cap(config, caps.max_split_k)
+def _contradiction(
+    context: TrainingContext, candidate: PolicySet, current: PolicySet, settled_at: dt.datetime
+) -> str | None:
+    """Return a clause on how much worse the candidate is on the history, if it is far worse."""
+    history = context.audit_until(settled_at)
+    loss = context.compare(context.audit_picks(current), context.audit_picks(candidate), history)
+    is_new_version = not set(candidate.data.versions) <= set(current.data.versions)
+    limit = _CONTRADICTION_OF_NEW_VERSION if is_new_version else _CONTRADICTION
+    if loss and loss.is_better and loss.gain > limit:
+        return f"the new timings contradict the earlier ones, by which it is slower: {loss}"
+    return None

@@ -1,6 +1,7 @@
 """Scores and compares picks. Efficiency is a problem's best measured time over the pick's time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -46,6 +47,49 @@ def time_of_pick(pick: Config, measured: ConfigTimes) -> float | None:
     below = max((split for split in by_split if split < pick.split_k), default=0)
     above = min((split for split in by_split if split > pick.split_k), default=0)
     return max(by_split[below], by_split[above]) if 0 < above <= 2 * below else None
+
+
+class AuditSet:
+    """The timings of the audit problems. A problem may have several sweeps, which never mix.
+
+    A sweep is its timings at one version by one method. `rows` has the columns problem, config,
+    time_us, sweep (lower is preferred), and in_use (false once newer versions have replaced it).
+    """
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self.sweeps: dict[Problem, list[tuple[ConfigTimes, bool]]] = defaultdict(list)
+        groups = rows.sort("sweep", maintain_order=True).group_by(
+            "problem", "sweep", "in_use", maintain_order=True
+        )
+        for (key, _, in_use), group in groups:
+            times = dict(zip(map(parse_config, group["config"]), group["time_us"], strict=True))
+            self.sweeps[parse_problem(key)].append((times, in_use))
+
+    def times_for(
+        self, *pick_sets: Picks, min_configs: int = MIN_TIMED_CONFIGS, in_use_only: bool = False
+    ) -> dict[Problem, ConfigTimes]:
+        """Return, for each problem, its first sweep that has timed all its picks, or else any.
+
+        Replaced versions count only while those in use can judge too few of the problems.
+        """
+
+        def judges(problem: Problem, times: ConfigTimes) -> bool:
+            return len(times) >= min_configs and all(
+                problem in picks and time_of_pick(picks[problem], times) for picks in pick_sets
+            )
+
+        def chosen(with_replaced: bool) -> dict[Problem, ConfigTimes]:
+            return {
+                problem: next((times for times in usable if judges(problem, times)), usable[0])
+                for problem, sweeps in self.sweeps.items()
+                if (usable := [times for times, in_use in sweeps if in_use or with_replaced])
+            }
+
+        current = chosen(with_replaced=False)
+        judged = sum(judges(problem, times) for problem, times in current.items())
+        wide = sum(len(times) >= MIN_TIMED_CONFIGS for times in current.values())
+        is_enough = judged >= max(MIN_SCORED_PROBLEMS, wide / 2)
+        return current if is_enough or in_use_only else chosen(with_replaced=True)
 
 
 def score_picks(

@@ -39,7 +39,7 @@ def _histories(scope: Scope) -> dict[str, list[Training]]:
     rows = scope.query(
         """
         SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR, policy_id
-        FROM heuristic_history WHERE target = $target AND verdict <> 'rejected' ORDER BY 2, 1
+        FROM heuristic_history WHERE target = $target AND is_adopted ORDER BY 2, 1
         """
     )
     histories: dict[str, list[Training]] = {}

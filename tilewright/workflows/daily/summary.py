@@ -26,7 +26,8 @@ _EFFICIENCY_NOTE = (
 )
 _TOO_LITTLE_DATA = (
     f"Too little data to score: that needs {MIN_SCORED_PROBLEMS} audit problems, each timed "
-    f"with the pick and {MIN_TIMED_CONFIGS} configs or more. They add up over the days."
+    f"with the pick and {MIN_TIMED_CONFIGS} configs or more, undisturbed. "
+    "They add up over the days."
 )
 
 
@@ -91,10 +92,23 @@ def _output_lines(project: Project, target: str) -> list[str]:
     return lines
 
 
-def _verdicts(project: Project, target: str) -> dict[str, list[str]]:
+def _verdicts(project: Project, target: str) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Return each family's verdict with its reason, and the lines on any policy that is held."""
     with connect_readonly(project.home) as connection:
-        history = queries.policy_history(connection, target).filter("is_current")
-    return {family: rest for family, *rest in history.select("family", "verdict", "reason").rows()}
+        history = queries.policy_history(connection, target)
+    current = history.filter("is_current").select("family", "verdict", "reason").rows()
+    held = {
+        family: [
+            f"HELD for a look: the new policy {name} of {family} is not used: {reason}.",
+            f"If the new timings are right: tilewright policy accept "
+            f"--target {target} --family {family}",
+            "If they are not: tilewright withdraw FILE_OR_LOAD_ID, and train again.",
+        ]
+        for family, name, reason in history.filter("is_held")
+        .select("family", "policy_id", "reason")
+        .rows()
+    }
+    return {family: rest for family, *rest in current}, held
 
 
 def _table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
@@ -106,20 +120,15 @@ def _scored_count(score: Score) -> str:
     return f"{score.scored} of {score.scored + score.unscored}"
 
 
-def _footnote(policy_sets: Sequence[PolicySet]) -> list[str]:
-    unscored = (
-        policy_set for policy_set in policy_sets if policy_set.scores["policy"].geomean is None
-    )
-    return [_TOO_LITTLE_DATA] * any(
-        ONLY_WINNERS not in policy_set.findings for policy_set in unscored
-    )
+def _lacks_data(policy_set: PolicySet) -> bool:
+    return policy_set.scores["policy"].geomean is None and ONLY_WINNERS not in policy_set.findings
 
 
 def _efficiencies(project: Project, target: str) -> list[str]:
     """Return a table of each family's scores and verdict, as lines."""
     if not (policy_sets := current_policy_sets(project, target)):
         return []
-    verdicts = _verdicts(project, target)
+    verdicts, held = _verdicts(project, target)
     rows = [
         (
             *(policy_set.family, policy_set.data.rows, policy.geomean, policy.p10),
@@ -133,12 +142,17 @@ def _efficiencies(project: Project, target: str) -> list[str]:
         for policy in [policy_set.scores["policy"]]
     ]
     headers = ("family", "trained on", "policy", "p10", "CK's rule", "scored", "verdict")
-    return ["", _EFFICIENCY_NOTE, _table(rows, headers), *_footnote(policy_sets)]
+    lines = ["", _EFFICIENCY_NOTE, _table(rows, headers)]
+    for policy_set in policy_sets:
+        if policy_set.rule:
+            lines.append(f"{policy_set.family}: {policy_set.findings[0]}.")
+        lines += held.get(policy_set.family, ())
+    return lines + [_TOO_LITTLE_DATA] * any(map(_lacks_data, policy_sets))
 
 
 def training_report(project: Project, target: str) -> str:
     """Return each family's verdict, and its policy's scores beside every baseline's."""
-    policy_sets, verdicts = current_policy_sets(project, target), _verdicts(project, target)
+    policy_sets, (verdicts, held) = current_policy_sets(project, target), _verdicts(project, target)
     lines = [_EFFICIENCY_NOTE]
     for policy_set in policy_sets:
         family, data = policy_set.family, policy_set.data
@@ -153,5 +167,7 @@ def training_report(project: Project, target: str) -> str:
             f"Trained on {data.rows:,} timings of {data.problems:,} problems.",
             _table(rows, ("picked by", "geomean", "p10", "worst", "scored", "configs timed")),
             *(f"{finding}." for finding in policy_set.findings),
+            *[_TOO_LITTLE_DATA] * _lacks_data(policy_set),
+            *held.get(family, ()),
         ]
-    return "\n".join([*lines, *_footnote(policy_sets), "", *_output_lines(project, target)])
+    return "\n".join([*lines, "", *_output_lines(project, target)])

@@ -12,7 +12,7 @@ from tilewright.learning.baselines import xetla
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
 from tilewright.learning.candidates import cap_splits, legal_candidates
 from tilewright.learning.model import Model
-from tilewright.learning.training import StoredModel
+from tilewright.learning.training import MissingModelError, StoredModel
 from tilewright.policy.policy_set import PolicySet
 from tilewright.workflows.project import Project
 
@@ -20,7 +20,17 @@ _RUNNERS_UP = 4
 
 
 def _load_model(project: Project, policy_set: PolicySet) -> Model:
-    return StoredModel(policy_set.model_id, project.home.models(policy_set.target.name)).model
+    """Return the family's model. If its file is missing or damaged, it is fitted again."""
+    target = policy_set.target
+    try:
+        return StoredModel(policy_set.model_id, project.home.models(target.name)).model
+    except MissingModelError:
+        from tilewright.workflows.policies.training import fit_models, stored_instances
+
+        rows = stored_instances(project.home, target.name).filter(family=policy_set.family)
+        for context in fit_models(project, target, rows):
+            return context.stored_model.model
+        raise
 
 
 def rank_by_model(
@@ -83,6 +93,8 @@ def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick:
     model = _load_model(project, policy_set)
     policy, shape = policy_set.policies[problem.variant], problem.shape
     lines = [f"{'x'.join(map(str, shape[:3]))} {problem.variant.name}, policy {policy_set.id}"]
+    if policy_set.rule:
+        lines.append(f"The policy is the rule {policy_set.rule}, which beat the learned one.")
     if not policy.covers(shape):
         lines.append("It is outside the trained range, so the policy's safe rule applies.")
     elif pick == policy.pick(shape) != policy.with_winners({}).pick(shape):

@@ -1,7 +1,10 @@
 """Fits models and policies to what the warehouse holds, and records the verdicts."""
 
+import datetime as dt
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -10,19 +13,26 @@ from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.families import is_vendor
 from tilewright.core.files import file_lock
 from tilewright.core.instances import Config, parse_config
-from tilewright.core.log import log
 from tilewright.core.targets import Target
 from tilewright.exports import FamilyData, with_library_inputs
 from tilewright.learning.evaluation.assessment import TrainingContext
-from tilewright.learning.evaluation.promotion import decide_promotion, with_measured_winners
+from tilewright.learning.evaluation.promotion import PromotionDecision, decide_promotion
+from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
+from tilewright.learning.evaluation.winners import with_measured_winners
 from tilewright.learning.timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
-from tilewright.warehouse import queries
+from tilewright.warehouse import queries, training_queries
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
-from tilewright.workflows.policies.history import current_policy_sets, record_verdicts
+from tilewright.workflows.policies.history import (
+    current_policy_sets,
+    last_untainted,
+    learned_from_withdrawn,
+    record_verdicts,
+    retire,
+)
 from tilewright.workflows.project import Project
 
 _MODELS_KEPT_S = 86_400  # a newer model may still be in use by a running day
@@ -42,8 +52,12 @@ def fit_models(
 ) -> Iterator[TrainingContext]:
     """Fit a model for each family that has configs to choose from. `rows` defaults to all."""
     home = project.home
-    rows = stored_instances(home, target.name) if rows is None else rows
+    counts = {}
     with connect_readonly(home) as connection:
+        if rows is None:
+            rows = queries.current_instances(connection, target.name)
+            counts = training_queries.instance_counts(connection, target.name)
+        loads = training_queries.loads_by_family(connection, target.name)
         calls = queries.call_counts(connection, target.name)
     vendors = [family for family in rows["family"].unique() if is_vendor(family)]
     vendor_rows = rows.filter(pl.col("family").is_in(vendors)).drop_nulls("time_us")
@@ -52,9 +66,31 @@ def fit_models(
         each.family: each.default for each in current_policy_sets(project, target.name)
     }
     for timings in split_by_family(rows):
+        family = timings.family
+        if (left_out := counts.get(family, 0) - len(rows.filter(family=family))) > 0:
+            remark = (
+                "It has timings of several methods, such as hot and cold. Training takes the "
+                f"commonest for each dtype and layout. Instances left out: {left_out:,}"
+            )
+            timings = replace(timings, remarks=(*timings.remarks, remark))
         if stored_model := train_model(timings, target, home.models(target.name)):
-            default = (defaults or {}).get(timings.family) or earlier_defaults.get(timings.family)
-            yield TrainingContext(target, timings, stored_model, calls, vendor_us, default)
+            default = (defaults or {}).get(family) or earlier_defaults.get(family)
+            read_audit = partial(_read_audit, home, target.name, family)
+            yield TrainingContext(
+                target,
+                timings,
+                stored_model,
+                calls,
+                vendor_us,
+                default,
+                loads.get(family, []),
+                read_audit,
+            )
+
+
+def _read_audit(home: Home, target: str, family: str, until: dt.datetime) -> pl.DataFrame:
+    with connect_readonly(home) as connection:
+        return training_queries.audit_timings(connection, target, family, MIN_TIMED_CONFIGS, until)
 
 
 def update_policies(
@@ -63,28 +99,52 @@ def update_policies(
     """Distil each family's policies, compare them with those in use, and record the verdicts."""
     with file_lock(project.home.lock(f"training-{target.name}")):
         current = {each.family: each for each in current_policy_sets(project, target.name)}
-        with connect_readonly(project.home) as connection:
-            pinned = queries.pinned_families(connection, target.name)
-            rows = queries.current_instances(connection, target.name)
-            if left_out := queries.count_current_instances(connection, target.name) - len(rows):
-                log.info(
-                    f"{target.name} has timings of several methods, such as hot and cold. Training "
-                    "takes the commonest for each family, dtype and layout. "
-                    f"Instances left out: {left_out:,}."
+        decisions = []
+        for context in fit_models(project, target, defaults=defaults):
+            data = FamilyData(context.timings, context.call_counts)
+            decisions += [
+                (with_library_inputs(policy_set, data), verdict, reason)
+                for policy_set, verdict, reason in _decide(
+                    project, context, current.pop(context.timings.family, None)
                 )
-        decisions = [
-            (with_library_inputs(policy_set, data), verdict, reason)
-            for context in fit_models(project, target, rows, defaults)
-            for family in [context.timings.family]
-            for data in [FamilyData(context.timings, context.call_counts)]
-            for policy_set, verdict, reason in decide_promotion(
-                context, current.get(family), family in pinned
-            )
-        ]
+            ]
         record_verdicts(project, target.name, decisions)
+        retire(project, target.name, current.values())
         policy_sets = current_policy_sets(project, target.name)
         _remove_old_models(project.home.models(target.name), {h.model_id for h in policy_sets})
     return policy_sets
+
+
+def _decide(
+    project: Project, context: TrainingContext, current: PolicySet | None
+) -> list[PromotionDecision]:
+    """Return one family's decisions. A policy that learned from withdrawn rows never stays."""
+    target, family = context.target.name, context.timings.family
+    with connect_readonly(project.home) as connection:
+        pinned = family in queries.pinned_families(connection, target)
+        settled_at = training_queries.settled_at(connection, target).get(family)
+        if current and learned_from_withdrawn(connection, current):
+            if current.id == context.stored_model.id:  # the rows played no part, or are back
+                current = replace(current, training_loads=context.loads)
+            else:
+                earlier = last_untainted(connection, target, family)
+                return _replace_tainted(context, current, earlier, settled_at)
+    return decide_promotion(context, current, pinned, settled_at)
+
+
+def _replace_tainted(
+    context: TrainingContext,
+    tainted: PolicySet,
+    earlier: PolicySet | None,
+    settled_at: dt.datetime | None,
+) -> list[PromotionDecision]:
+    """Promote the better of the new policy and the last that learned from no withdrawn rows."""
+    earlier = earlier and replace(earlier.without_winners(), model_id=context.stored_model.id)
+    *others, last = decide_promotion(context, earlier, settled_at=settled_at)
+    reason = f"{tainted.id} learned from rows that are withdrawn"
+    if last.policy_set.rule:
+        reason += f"; this is the rule {last.policy_set.rule}"
+    return [*others, PromotionDecision(last.policy_set, "promoted", reason)]
 
 
 def _remove_old_models(folder: Path, in_use: set[str]) -> None:
@@ -104,10 +164,7 @@ def capped_policy_sets(
     capped = []
     for context in fit_models(project, target, rows.filter(rows["family"].is_in(list(by_name)))):
         policy_set = context.with_caps(by_name[context.timings.family], caps)
-        candidates = context.stored_model.model.candidates
-        capped.append(
-            with_measured_winners(policy_set, context.timings, candidates, context.call_counts)
-        )
+        capped.append(with_measured_winners(policy_set, context))
     return capped
 
 

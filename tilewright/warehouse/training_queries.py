@@ -1,0 +1,114 @@
+"""Holds the queries with which training decides whether to replace a policy."""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import TYPE_CHECKING
+
+from tilewright.core.ops import parse_problem
+from tilewright.warehouse.schema import Connection, fetch_frame
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SWEEPS_PER_PROBLEM = 5
+
+
+def audit_timings(
+    connection: Connection, target: str, family: str, min_configs: int, until: dt.datetime
+) -> pl.DataFrame:
+    """Return the undisturbed timings of a family's audit problems that were stored by `until`.
+
+    They come from every version and method, so that no import can hide them. Each problem's are
+    numbered by `sweep`, one for each version and method: first those of `min_configs` configs or
+    more, and then the newest.
+    """
+    query = "SELECT DISTINCT problem FROM instance_summaries WHERE target = ? AND family = ?"
+    keys = connection.execute(query, [target, family]).fetchall()
+    problems = [key for (key,) in keys if parse_problem(key).shape.is_audit]
+    query = """
+        WITH attempts AS (
+            FROM measurements
+            WHERE target = $1 AND family = $2 AND problem IN (SELECT unnest($3::VARCHAR[]))
+                AND quarantine_reason IS NULL AND branch IS NULL AND loaded_at <= $4
+            QUALIFY NOT bool_or(status = 'wrong') OVER (PARTITION BY problem, config, version)
+        ),
+        instances AS (
+            SELECT problem, config, method, median(time_us) AS time_us,
+                release_key($1, $2, dtype, layout, version) AS release_key,
+                count(*) OVER (PARTITION BY problem, method, version) AS configs
+            FROM attempts WHERE status = 'ok' AND disturbed IS NOT TRUE
+            GROUP BY problem, config, method, dtype, layout, version
+        )
+        SELECT problem, config, time_us, in_use, dense_rank() OVER (
+            PARTITION BY problem ORDER BY configs < $5, age, configs DESC, method
+        ) AS sweep
+        FROM instances JOIN internal.all_releases USING (release_key)
+        QUALIFY sweep <= $6
+        ORDER BY problem, sweep, config
+    """
+    parameters = target, family, problems, until, min_configs, _SWEEPS_PER_PROBLEM
+    return fetch_frame(connection, query, *parameters)
+
+
+def instance_counts(connection: Connection, target: str) -> dict[str, int]:
+    """Return how many rows each family has in `current_instances`, of any method."""
+    query = "SELECT family, count(*) FROM current_instances WHERE target = ? GROUP BY 1"
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def loads_by_family(connection: Connection, target: str) -> dict[str, list[str]]:
+    """Return the ids of the loads that hold each family's timings."""
+    query = """
+        SELECT family, list_sort(list(DISTINCT load_id)) FROM load_summaries
+        WHERE is_valid AND timings > 0 AND target = ? GROUP BY 1
+    """
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def predates_a_withdrawal(connection: Connection, target: str, policy_id: str) -> bool:
+    """Return whether a load that was stored when the policy was first recorded is withdrawn."""
+    query = """
+        SELECT count(*) FROM decisions, (
+            SELECT min(trained_at) AS trained_at FROM policies WHERE target = $1 AND policy_id = $2
+        )
+        WHERE kind = 'withdrawn' AND target = $1 AND (subject ->> 'branch') IS NULL
+            AND trained_at BETWEEN (subject ->> 'loaded_at')::TIMESTAMP AND decided_at
+    """
+    return bool(connection.execute(query, [target, policy_id]).fetchall()[0][0])
+
+
+def held_policies(connection: Connection, target: str) -> dict[str, str]:
+    """Return the id of each family's policy that is held for a look."""
+    query = "SELECT family, policy_id FROM heuristic_history WHERE target = ? AND is_held"
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def settled_at(connection: Connection, target: str) -> dict[str, dt.datetime]:
+    """Return when each family's policy was last promoted or kept by a training that held none."""
+    query = """
+        SELECT family, max(trained_at) FROM (
+            SELECT family, trained_at FROM policies WHERE target = ? GROUP BY ALL
+            HAVING bool_and(verdict NOT IN ('held', 'pinned', 'unpinned') AND reason <> 'pinned')
+                AND bool_or(verdict <> 'rejected')
+        ) GROUP BY 1
+    """
+    return dict(connection.execute(query, [target]).fetchall())
+
+
+def adopted_policies(connection: Connection, target: str, family: str) -> list[str]:
+    """Return the ids of the family's policies that have been in use, in order of first use."""
+    query = """
+        SELECT policy_id FROM heuristic_history WHERE target = ? AND family = ? AND is_adopted
+        GROUP BY 1 ORDER BY min(trained_at)
+    """
+    return [name for (name,) in connection.execute(query, [target, family]).fetchall()]
+
+
+def targets_without_results(connection: Connection) -> list[str]:
+    """Return the targets that still have a policy, though all their results are withdrawn."""
+    query = """
+        SELECT DISTINCT target FROM heuristic_history
+        WHERE is_current AND target NOT IN (SELECT target FROM load_summaries WHERE is_valid)
+    """
+    return [name for (name,) in connection.execute(query).fetchall()]
