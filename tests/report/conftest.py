@@ -70,9 +70,16 @@ def other_targets():
     yield row("gemm:bf16:rcr:8x8x8", None, DAYS[2], target="broken")
 
 
-def add_policy(home, target, family, verdict, scores):
+def add_policy(home, target, family, verdict, scores, **fields):
     policy_set = PolicySet(
-        "id", Target(target, "toy", 64), "gemm", family, TrainingSummary(9, 3, []), scores, {}
+        "id",
+        Target(target, "toy", 64),
+        "gemm",
+        family,
+        TrainingSummary(9, 3, []),
+        scores,
+        {},
+        **fields,
     )
     store.add_policies(
         home, target, [("gemm", family, "id", verdict, HOSTILE, policy_set.to_text())]
@@ -96,6 +103,10 @@ def project(tmp_path_factory):
     for family, geomean in [("strong", 0.9), ("weak", 0.42)]:
         scores = {"policy": Score(7, 2, 14, geomean, 0.3, 0.2), "ck_rule": Score(7, 2, 14, 0.52)}
         add_policy(home, "busy", family, "promoted", scores)
+    scores = {"policy": Score(7, 2, 14, 0.52, 0.3, 0.2)}
+    add_policy(home, "throttled", "toy", "promoted", scores, rule="ck_rule")
+    for family, verdict in [("toy", "held"), ("gone", "promoted"), ("gone", "retired")]:
+        add_policy(home, "winners", family, verdict, scores)
     store.add_suite_weights(home, "toy", HOSTILE, {SLOW: 3.0, "gemm:fp16:rcr:7x7x7": 1.0})
     return Project.open(home)
 

@@ -104,6 +104,19 @@ def test_the_card_names_a_baseline_that_beats_any_family_s_policy(tabs):
     assert section(tabs["toy"], "efficiency").headline.tone == "plain"
 
 
+def test_the_card_says_that_a_rule_is_used_in_place_of_the_learned_policy(tabs):
+    card = section(tabs["throttled"], "efficiency").headline
+    assert card.detail == "toy uses a baseline, which beat its learned policy: CK's rule"
+    assert card.tone == "warn"
+
+
+def test_a_held_policy_is_announced_and_neither_it_nor_a_retired_one_is_shown_as_in_use(tabs):
+    card = section(tabs["winners"], "efficiency").headline
+    assert (card.value, card.tone) == ("Held", "warn")
+    assert "policy accept --target winners --family toy" in notes(tabs["winners"], "efficiency")
+    assert [row[:2] for row in table(tabs["winners"], "efficiency")] == [["toy", cells.NONE]]
+
+
 def test_every_chart_has_axis_titles(tabs):
     figures = [
         chart.figure

@@ -32,6 +32,7 @@ class Training(NamedTuple):
     rows: int
     scores: Mapping[str, Score]
     policy_id: str = ""
+    rule: str | None = None  # the baseline that is exported in place of the learned policy
 
     @property
     def best_baseline(self) -> tuple[str, float] | None:

@@ -1,6 +1,7 @@
 """The section on how well each family's policy picks, compared with the baselines."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence, Set
 
 import polars as pl
@@ -29,23 +30,41 @@ def section(scope: Scope) -> Section:
         for family, history in histories.items()
         if any(training.scores["policy"].geomean for training in history)
     ]
-    blocks: list[Block] = [_summary(scope, histories), Dropdown("Family", views)]
+    held = scope.query(
+        "SELECT family, reason FROM heuristic_history WHERE target = $target AND is_held ORDER BY 1"
+    )
+    blocks: list[Block] = [_held_note(scope, *row) for row in held.iter_rows()]
+    blocks += [_summary(scope, histories), Dropdown("Family", views)]
     blocks += _without_policy(scope, histories.keys())
-    return Section("efficiency", "Policy efficiency", _INTRO, blocks, _headline(histories))
+    headline = _headline(histories)
+    if not held.is_empty():
+        detail = f"a new policy is held for a look: {clip(', '.join(held['family']), 60)}"
+        headline = Headline(headline.label, "Held", detail, "warn")
+    return Section("efficiency", "Policy efficiency", _INTRO, blocks, headline)
+
+
+def _held_note(scope: Scope, family: str, reason: str) -> Note:
+    advice = "If those timings are wrong, withdraw them and train again. If they are right, run:"
+    command = shlex.join(
+        ["tilewright", "policy", "accept", "--target", scope.target.name, "--family", family]
+    )
+    title = f"A new policy for {clip(family, 60)} is held, and the earlier one stays in use."
+    return Note(f"The reason: {reason}. {advice}", command, "warn", title)
 
 
 def _histories(scope: Scope) -> dict[str, list[Training]]:
-    """Return each family's trainings that were not rejected, the families with most data first."""
+    """Return the adopted policies of each family that has one in use, most data first."""
     rows = scope.query(
         """
-        SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR, policy_id
-        FROM heuristic_history WHERE target = $target AND is_adopted ORDER BY 2, 1
+        SELECT family, trained_at, verdict, reason, training_rows, scores::VARCHAR, policy_id, rule
+        FROM heuristic_history WHERE target = $target AND is_adopted
+        QUALIFY bool_or(is_current) OVER (PARTITION BY family) ORDER BY 2, 1
         """
     )
     histories: dict[str, list[Training]] = {}
-    for family, at, verdict, reason, count, document, policy_id in rows.iter_rows():
+    for family, at, verdict, reason, count, document, policy_id, rule in rows.iter_rows():
         scores = {name: Score(**score) for name, score in json.loads(document).items()}
-        training = Training(at, verdict, reason, count, scores, policy_id)
+        training = Training(at, verdict, reason, count, scores, policy_id, rule)
         histories.setdefault(family, []).append(training)
     return dict(sorted(histories.items(), key=lambda item: -item[1][-1].rows))
 
@@ -63,15 +82,19 @@ def _without_policy(scope: Scope, trained: Set[str]) -> list[Note]:
 
 
 def _headline(histories: Mapping[str, Sequence[Training]]) -> Headline:
-    """Show the family that a baseline beats by most, or else the scored one with most data."""
+    """Show a family whose learned policy lost to a baseline, or else the one with most data."""
     label = "Policy efficiency"
     current = {family: history[-1] for family, history in histories.items()}
-    for family, last in sorted(current.items(), key=lambda item: -item[1].shortfall):
+    for family, last in sorted(current.items(), key=lambda f: (-f[1].shortfall, not f[1].rule)):
         if not (score := last.scores["policy"]).geomean:
             continue
         value, name = f"{score.geomean:.3f}", clip(family, 40)
         if last.shortfall and (baseline := last.best_baseline):
             detail = f"{name}; a baseline beats it: {baseline[0]}, {baseline[1]:.3f}"
+            return Headline(label, value, detail, "warn")
+        if last.rule:
+            rule = METHODS.get(last.rule, last.rule)
+            detail = f"{name} uses a baseline, which beat its learned policy: {rule}"
             return Headline(label, value, detail, "warn")
         return Headline(label, value, f"{name}, on {pluralise(score.scored, 'problem')}")
     return Headline(label, cells.NONE, "not scored" if histories else "no policy")
