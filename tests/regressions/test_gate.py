@@ -77,6 +77,11 @@ def test_without_the_flag_a_slowdown_is_only_listed(builds):
     assert (rows[0]["problem"], rows[0]["verdict"]) == ("gemm:fp16:rcr:7x8x8", "slower")
 
 
+def test_a_large_slowdown_that_cannot_be_proven_is_pointed_out(builds):
+    assert "too few repeats to tell: 1." in builds("base", "single").stdout
+    assert "to tell" not in builds("base", "slow").stdout
+
+
 def test_the_markdown_is_printed_when_the_gate_fails_and_keeps_names_as_text(builds):
     result = builds("plain", MARKUP, "--format", "markdown", "--fail-on-slower")
     heading, _, sides, *_, row = result.stdout.splitlines()

@@ -304,7 +304,16 @@ def compare(
     _create_compared_table(connection, sides)
     match = match or _default_match(connection, sides)
     rows = give_verdicts(_pair_times(connection, match), criteria)
-    return Comparison(sides, match, rows, _find_caveats(connection, sides))
+    caveats = _find_caveats(connection, sides)
+    is_unproven = pl.col("verdict").is_in(["same", "untested", "too_few_samples"])
+    if count := len(
+        rows.filter(is_unproven, pl.col("speedup") < 1 / max(1.1, 1 + criteria.min_effect / 100))
+    ):
+        caveats.append(
+            "Pairs that look over 10% slower, but are too noisy or have too few repeats to tell: "
+            f"{count:,}. Time them more often, or on a quieter device."
+        )
+    return Comparison(sides, match, rows, caveats)
 
 
 def give_verdicts(pairs: pl.DataFrame, criteria: ComparisonCriteria) -> pl.DataFrame:
