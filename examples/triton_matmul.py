@@ -61,11 +61,13 @@ def linear_kernel(
 def launch(x: Any, weights: Any, out: Any, sizes: tuple[int, int, int], config: Config) -> None:
     """Launch the kernel. `out` must have room for `split_k` results, one for each slice of K."""
     m, n, k = sizes
-    tiles = triton.cdiv(m, config["tile_m"]) * triton.cdiv(n, config["tile_n"])
+    # On an H100 a side may be a sum such as 128 + 64, of which this kernel takes the first part.
+    tile_m, tile_n = (1 << config[side].bit_length() - 1 for side in ("tile_m", "tile_n"))
+    tiles = triton.cdiv(m, tile_m) * triton.cdiv(n, tile_n)
     linear_kernel[tiles, config["split_k"]](
         *(x, weights, out, m, n, k),
-        TILE_M=config["tile_m"],
-        TILE_N=config["tile_n"],
+        TILE_M=tile_m,
+        TILE_N=tile_n,
         TILE_K=config["tile_k"],
         num_warps=config["warps"],
         num_stages=config["stages"],

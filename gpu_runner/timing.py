@@ -18,13 +18,19 @@ from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
 from tilewright.gpu_runner.operands.tensors import Access
 from tilewright.gpu_runner.throttle_monitor import ThrottleMonitor
 
-_MAX_SPREAD = 0.007  # if the first two samples differ by more, a third is taken
-# A contender is within this ratio of its family's best time. If a family has several, the fastest
-# ones get extra samples.
-_CONTENDER_RATIO, _MAX_FINALISTS, _EXTRA_SAMPLES = 1.15, 16, 3
-# Reading the clock adds about 1 us to a sample, so a sample spans several short launches.
-_SAMPLE_US, _MAX_LAUNCHES = 700.0, 8
-_SINGLE_SAMPLE_US = 100.0  # a launch over this, and over twice the best so far, gets one sample
+# The microseconds and the most launches of a sample, which share the 1 us that the clock costs.
+# Noise falls with the launches, however they are divided, but each sample costs the host 100 us.
+# So in a sweep, a kernel that cannot win gets one long sample. Others get several short ones, which
+# also show their error.
+_LONG_SAMPLE, _SHORT_SAMPLE = (600.0, 24), (400.0, 12)
+_MIN_SWEEP = 32  # instances of one problem
+_MAX_SPREAD = 0.02  # if two samples differ by more, a third is taken
+_CHECKED_ERROR_US = 5.0  # a lone launch pays for the clock, and may gain from cached operands
+_HOPELESS_US = 100.0  # a launch over this, and over twice the best so far, is never repeated
+# A contender is within one of these ratios of its family's best time: the second if its samples
+# agree closely. If a family has several, the fastest ones get extra samples.
+_CONTENDER_RATIO, _STEADY_CONTENDER_RATIO, _STEADY_SPREAD = 1.15, 1.06, 0.007
+_MAX_FINALISTS, _EXTRA_SAMPLES = 16, 2
 
 
 @dataclass(frozen=True)
@@ -102,11 +108,11 @@ class ProblemHarness:
 
         def next_operands() -> Sequence[Addresses]:
             self._restore_inputs()
-            self._last_launches = [dict(fixed) for _ in range(launches)]
+            self._last_launches = [fixed.copy() for _ in range(launches)]
             for tensor, pool in self._pools.items():
-                slots = pool.take(tensor.size, launches)
+                name, slots = tensor.name, pool.take(tensor.size, launches)
                 for addresses, address in zip(self._last_launches, slots, strict=True):
-                    addresses[tensor.name] = address
+                    addresses[name] = address
             return self._last_launches
 
         time_us = self._backend.time(kernel, next_operands)
@@ -132,8 +138,9 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Ti
     best: dict[str, float] = {}
 
     def is_contender(position: int, outcome: Outcome) -> bool:
-        return outcome.time_us <= _CONTENDER_RATIO * best[instances[position].family]
+        return _contends(outcome, best[instances[position].family])
 
+    backend.prefetch(instances)
     for position, instance in enumerate(instances):
         best_us = best.get(instance.family, math.inf)
         try:
@@ -142,11 +149,9 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Ti
             harness = harness or ProblemHarness(backend, instance.problem)
             yield TimingUpdate(position)
             kernel = backend.prepare(instance)
-            for following in instances[position + 1 : position + 2]:
-                backend.prefetch(following)
-            outcome = _measure_monitored(
-                backend.monitor, partial(_measure, harness, kernel, best_us)
-            )
+            loser_us = _CONTENDER_RATIO * best_us if len(instances) >= _MIN_SWEEP else math.inf
+            measure = partial(_measure, harness, kernel, best_us, loser_us)
+            outcome = _measure_monitored(backend.monitor, measure)
         except CannotRun as error:
             outcome = Outcome.failure(error.status, str(error))
         if outcome.status is Status.OK:
@@ -184,29 +189,42 @@ def _measure_monitored(monitor: ThrottleMonitor, measure: Callable[[], Outcome])
     return replace(outcome, disturbed=outcome.disturbed or monitor.is_disturbed() or before)
 
 
-def _measure(harness: ProblemHarness, kernel: Kernel, best_us: float) -> Outcome:
-    first_us, error = harness.check(kernel)
+def _measure(harness: ProblemHarness, kernel: Kernel, best_us: float, loser_us: float) -> Outcome:
+    """Check a kernel, then sample it. One long sample may do if it takes over `loser_us`."""
+    checked_us, error = harness.check(kernel)
     if not error <= harness.tolerance:
         reason = f"relative error {error:.3g}, where {harness.tolerance:.3g} is allowed"
         return Outcome.failure(Status.WRONG, reason)
-    # The checked launch includes first-use costs, so it only sets the launches in a sample.
-    launches = _launches_per_sample(first_us)
+    # The checked launch is no sample: it includes first-use costs, and its operands may be cached.
+    launches = _launches_per_sample(checked_us, loser_us)
     samples = [harness.time(kernel, launches)]
-    if _launches_per_sample(samples[0]) > 2 * launches:
-        launches = _launches_per_sample(samples.pop())
-    if not samples or samples[0] <= max(_SINGLE_SAMPLE_US, 2 * best_us):
-        samples += [harness.time(kernel, launches) for _ in range(2 - len(samples))]
-        if max(samples) > (1 + _MAX_SPREAD) * min(samples):
+    if _launches_per_sample(samples[0], loser_us) > 2 * launches:
+        launches = _launches_per_sample(samples[0], loser_us)
+        samples = [harness.time(kernel, launches)]
+    [first_us] = samples
+    agrees = abs(checked_us - first_us) <= _MAX_SPREAD * first_us + _CHECKED_ERROR_US
+    if first_us <= max(_HOPELESS_US, 2 * best_us) and not (agrees and first_us > loser_us):
+        samples.append(harness.time(kernel, launches))
+        if _spread(samples) > _MAX_SPREAD:
             samples.append(harness.time(kernel, launches))
     return Outcome(Status.OK, None, tuple(samples), error, kernel.occupancy)
 
 
+def _spread(samples: Sequence[float]) -> float:
+    return max(samples) / min(samples) - 1
+
+
+def _contends(outcome: Outcome, best_us: float) -> bool:
+    is_steady = _spread(outcome.samples_us) <= _STEADY_SPREAD
+    return outcome.time_us <= best_us * (_STEADY_CONTENDER_RATIO if is_steady else _CONTENDER_RATIO)
+
+
 def _measure_again(harness: ProblemHarness, kernel: Kernel, outcome: Outcome) -> Outcome:
-    more = (
-        harness.time(kernel, _launches_per_sample(outcome.time_us)) for _ in range(_EXTRA_SAMPLES)
-    )
+    launches = _launches_per_sample(outcome.time_us)
+    more = (harness.time(kernel, launches) for _ in range(_EXTRA_SAMPLES))
     return replace(outcome, samples_us=(*outcome.samples_us, *more))
 
 
-def _launches_per_sample(estimate_us: float) -> int:
-    return max(1, round(_SAMPLE_US / max(estimate_us, _SAMPLE_US / _MAX_LAUNCHES)))
+def _launches_per_sample(estimate_us: float, loser_us: float = math.inf) -> int:
+    sample_us, max_launches = _LONG_SAMPLE if estimate_us > loser_us else _SHORT_SAMPLE
+    return max(1, round(sample_us / max(estimate_us, sample_us / max_launches)))

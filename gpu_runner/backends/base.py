@@ -1,7 +1,7 @@
 """The interface of a back end, and the parts that all back ends share."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -48,8 +48,8 @@ class Backend(Protocol):
 
     def prepare(self, instance: Instance) -> Kernel: ...
 
-    def prefetch(self, instance: Instance) -> None:
-        """Hint that this instance will be prepared next."""
+    def prefetch(self, instances: Sequence[Instance]) -> None:
+        """Hint that these instances will be prepared next, in this order."""
 
     def check_bytes(self, reference: Reference) -> int:
         """Return the memory that a check needs on top of the problem's tensors."""

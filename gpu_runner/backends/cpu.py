@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -71,7 +72,7 @@ class CpuBackend:
         module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
         return self._launcher.prepare(module.launch_for(problem, config))
 
-    def prefetch(self, instance: Instance) -> None:
+    def prefetch(self, instances: Sequence[Instance]) -> None:
         """Do nothing: preparing in the background would slow the cores that are being timed."""
 
     def check_bytes(self, reference: Reference) -> int:

@@ -2,12 +2,11 @@
 
 import ctypes
 import math
-import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
@@ -18,7 +17,7 @@ from tilewright.gpu_runner.backends.base import (
     why_built_in_unsupported,
 )
 from tilewright.gpu_runner.checks import OutputCheck, device
-from tilewright.gpu_runner.drivers import hopper
+from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Driver
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
 from tilewright.gpu_runner.kernels import family_versions, triton_launches
@@ -37,11 +36,10 @@ _INTEGERS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
 _SCRATCH_POINTERS = 2  # Triton appends them to every kernel; no built-in one uses them
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
-_CALIBRATION_ITERATIONS = 100_000
-_SPIN_STEP = 1.1  # delays are rounded up to a power of this, so that few are prepared
-_DEFAULT_HOST_US = 25.0  # to queue a launch, until it has been measured for the kernel
-_EVENTS_US, _MARGIN = 20.0, 1.15  # the time to queue the events, and a safety factor
-_MAX_ATTEMPTS = 13
+_CALIBRATION_POLLS = 500
+_MAX_QUEUEING_US = 100  # for each launch; the limit doubles with each attempt
+_MAX_ATTEMPTS = 11
+_MAX_PREPARED = 32  # instances that are prepared ahead
 
 
 class GpuBackend:
@@ -61,12 +59,12 @@ class GpuBackend:
         )
         self.memory = DeviceMemory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
         self.launcher = KernelLauncher(driver)
-        self._prefetched: Instance | None = None
+        self._upcoming: OrderedDict[Instance, None] = OrderedDict()
         self._prepared: dict[Instance, Kernel] = {}
         self.monitor = create_monitor(self, GPU_CANARY)
 
     def start(self) -> None:
-        self._timer = EventTimer(self.driver, self.launcher, self.memory, self._prepare_prefetched)
+        self._timer = EventTimer(self.driver, self.launcher, self._prepare_upcoming)
 
     def why_unsupported(self, instance: Instance) -> str | None:
         return why_built_in_unsupported(self.device, instance)
@@ -77,20 +75,27 @@ class GpuBackend:
     def prepare(self, instance: Instance) -> Kernel:
         if library := self._libraries.get(instance.family):
             return library.prepare(instance.problem.with_row_major_c())
-        ready = self._prepared.pop(instance, None)
-        return ready or self.launcher.prepare(*triton_launches(instance, self.device.arch))
+        if kernel := self._prepared.pop(instance, None):
+            return kernel
+        self._upcoming.pop(instance, None)
+        return self.launcher.prepare(*triton_launches(instance, self.device.arch))
 
-    def prefetch(self, instance: Instance) -> None:
-        self._prefetched = instance
+    def prefetch(self, instances: Sequence[Instance]) -> None:
+        self._upcoming = OrderedDict(
+            (i, None) for i in instances if i.family not in self._libraries
+        )
+        self._prepared.clear()
 
-    def _prepare_prefetched(self) -> None:
-        """Prepare the next instance if that needs no device call. An error recurs in `prepare`."""
-        instance, self._prefetched = self._prefetched, None
-        if instance and instance.family not in self._libraries:
-            with suppress(Exception):
-                sequence = triton_launches(instance, self.device.arch)
-                if self.launcher.has_loaded(sequence.launches):
-                    self._prepared = {instance: self.launcher.prepare(*sequence)}
+    def _prepare_upcoming(self) -> bool:
+        """Prepare one instance, if that needs no device call. Return False if there is none."""
+        if not self._upcoming or len(self._prepared) >= _MAX_PREPARED:
+            return False
+        instance, _ = self._upcoming.popitem(last=False)
+        with suppress(Exception):  # it recurs in `prepare`
+            sequence = triton_launches(instance, self.device.arch)
+            if self.launcher.has_loaded(sequence.launches):
+                self._prepared[instance] = self.launcher.prepare(*sequence)
+        return True
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)
@@ -123,7 +128,11 @@ class KernelLauncher:
             for queue_launch in queuers:
                 queue_launch(addresses)
 
-        return Kernel(queue, self._load(launches[0].build).occupancy, workspace_bytes)
+        return Kernel(
+            queue if queuers[1:] else queuers[0],
+            self._load(launches[0].build).occupancy,
+            workspace_bytes,
+        )
 
     def has_loaded(self, launches: Sequence[Launch]) -> bool:
         return all(launch.build in self._loaded for launch in launches)
@@ -158,14 +167,8 @@ class KernelLauncher:
             raise CannotRun(f"needs {groups:,} workgroups, more than one launch can have")
         values, setters = _pack_arguments(launch, code_object)
         table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        grid, table_address = (
-            (groups, code_object.threads, code_object.shared_bytes),
-            ctypes.addressof(table),
-        )
-        queue = (
-            hopper.early_launch(int(function), *grid, driver.stream, table_address)
-            if launch.early
-            else partial(driver.launch, function, *grid, table_address)
+        queue = driver.bind_launch(
+            function, groups, code_object.threads, code_object.shared_bytes, table, launch.early
         )
 
         def queue_launch(addresses: Addresses, _alive: object = (table, values)) -> None:
@@ -185,7 +188,7 @@ def _pack_arguments(
     layouts = iter(code_object.tensor_maps)
     for parameter, value in zip(launch.build.parameters, launch.arguments, strict=True):
         if isinstance(value, DescriptorMatrix):
-            tensor_map = hopper.TensorMap(value.rows, value.columns, next(layouts))
+            tensor_map = libcuda.tensor_map(value, tuple(next(layouts)))
             # Triton passes a tensor map's sizes and strides after it.
             values += [tensor_map.value, *map(ctypes.c_int32, (value.rows, value.columns))]
             values += map(ctypes.c_int64, (value.columns, 1))
@@ -205,54 +208,52 @@ def _pack_arguments(
 class EventTimer:
     """Times launches between two device events, excluding the host's overhead.
 
-    A delay kernel holds the stream while the host queues the launches. Queueing the next sample
-    while one runs would save nothing, and doubles the bias.
+    A kernel holds the stream until the host has queued every launch and set a flag. Its wait is
+    bounded, because a library may itself wait for the device in a launch. While the device runs,
+    `while_waiting` is called until it returns False for having no more work.
+
+    Queueing several samples at once would be faster, but adds 2% to the time of a short kernel.
     """
 
     def __init__(
-        self,
-        driver: Driver,
-        launcher: KernelLauncher,
-        memory: DeviceMemory,
-        while_waiting: Callable[[], None],
+        self, driver: Driver, launcher: KernelLauncher, while_waiting: Callable[[], bool]
     ) -> None:
-        self._while_waiting = while_waiting  # host work to do while the device runs a sample
-        self._driver, self._launcher, self._memory = driver, launcher, memory
+        self._driver, self._while_waiting = driver, while_waiting
         self._start, self._stop = driver.event(), driver.event()
-        self._delays: dict[int, Kernel] = {}
-        self._host_us: WeakKeyDictionary[Kernel, float] = WeakKeyDictionary()
-        self._iterations_per_us = max(self._spin_rate() for _ in range(5))
+        self._flag = ctypes.c_int32.from_address(driver.allocate_shared(8))
+        self._flag_addresses = {"flag": ctypes.addressof(self._flag)}
+        self._delay = cache(lambda polls: launcher.prepare([delay(polls)]))
+        self._polls_per_us = max(self._poll_rate() for _ in range(5))
 
     def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
-        host_us = self._host_us.get(kernel, _DEFAULT_HOST_US)
+        driver, launch = self._driver, kernel.launch
         for attempt in range(_MAX_ATTEMPTS):
             launches = operands()
-            head_start_us = (_MARGIN * host_us * len(launches) + _EVENTS_US) * 2**attempt
-            exponent = math.ceil(math.log(1 + self._iterations_per_us * head_start_us, _SPIN_STEP))
-            self._spin(round(_SPIN_STEP**exponent))
-            self._driver.record(self._start)
-            began = time.perf_counter()
-            for addresses in launches:
-                kernel.launch(addresses)
-            queueing_us = 1e6 * (time.perf_counter() - began)
-            self._driver.record(self._stop)
-            # If the first event has already passed, the device may have waited for the host.
-            host_was_ahead = not self._driver.is_complete(self._start)
-            if len(launches) > 1:
-                self._while_waiting()
-            elapsed_us = self._driver.elapsed_us(self._start, self._stop)
+            limit_us = _MAX_QUEUEING_US * (2 + len(launches)) * 2**attempt
+            self._hold_stream(math.ceil(self._polls_per_us * limit_us))
+            try:
+                driver.record(self._start)
+                for addresses in launches:
+                    launch(addresses)
+                driver.record(self._stop)
+                # If the first event has already passed, the device may have waited for the host.
+                host_was_ahead = not driver.is_complete(self._start)
+            finally:
+                self._flag.value = 1
+            has_work = len(launches) > 1  # a checked launch is often over before one call would be
+            while has_work and not driver.is_complete(self._stop):
+                has_work = self._while_waiting()
+            elapsed_us = driver.elapsed_us(self._start, self._stop)
             if host_was_ahead:
-                self._host_us[kernel] = queueing_us / len(launches)
                 return elapsed_us / len(launches)
         raise CannotRun("its launches cannot be queued ahead of the device, so it cannot be timed")
 
-    def _spin(self, iterations: int) -> None:
-        if iterations not in self._delays:
-            self._delays[iterations] = self._launcher.prepare([delay(iterations)])
-        self._delays[iterations].launch({"sink": self._memory.buffer("sink", 4)})
+    def _hold_stream(self, polls: int) -> None:
+        self._flag.value = 0
+        self._delay(polls).launch(self._flag_addresses)
 
-    def _spin_rate(self) -> float:
+    def _poll_rate(self) -> float:
         self._driver.record(self._start)
-        self._spin(_CALIBRATION_ITERATIONS)
+        self._hold_stream(_CALIBRATION_POLLS)
         self._driver.record(self._stop)
-        return _CALIBRATION_ITERATIONS / self._driver.elapsed_us(self._start, self._stop)
+        return _CALIBRATION_POLLS / self._driver.elapsed_us(self._start, self._stop)

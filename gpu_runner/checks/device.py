@@ -47,7 +47,8 @@ def _run_comparison(
     """Return the worst error and the largest expected value, over all workgroups."""
     maxima = memory.buffer("maxima", 8 * groups)
     compare.launch({**addresses, "maxima": maxima})
-    return [float(value) for value in memory.read(maxima, 2 * groups, "fp32").reshape(-1, 2).max(0)]
+    pairs = memory.read(maxima, 2 * groups, "fp32")
+    return [float(pairs[::2].max()), float(pairs[1::2].max())]
 
 
 class _ProductCheck:

@@ -1,5 +1,6 @@
 """The interface that the GPU back end needs from a vendor's runtime."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,16 +16,21 @@ class DriverError(Exception):
     """A driver call failed. The context may be corrupt, so the process must exit."""
 
 
+def driver_error(status: str) -> Exception:
+    """Return the exception for the name of a failed call's status."""
+    name = status.lower().replace("_", "")
+    if name.endswith("outofmemory"):
+        return Skipped(f"the device is out of memory ({status})")
+    if name.endswith("launchoutofresources"):
+        return CannotRun(f"needs more registers or threads than a CU has ({status})")
+    return DriverError(status)
+
+
 def unwrap(result: tuple[Any, ...]) -> Any:
     """Check the (status, *outputs) that both vendors' bindings return, and return the outputs."""
     status, *outputs = result
     if int(status):
-        name = status.name.lower().replace("_", "")
-        if name.endswith("outofmemory"):
-            raise Skipped(f"the device is out of memory ({status.name})")
-        if name.endswith("launchoutofresources"):
-            raise CannotRun(f"needs more registers or threads than a CU has ({status.name})")
-        raise DriverError(status.name)
+        raise driver_error(status.name)
     return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -49,9 +55,17 @@ class Driver(RawMemory, Protocol):
     def load(self, code_object: CodeObject) -> Any: ...
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...
     def max_workgroups(self, threads: int) -> int: ...
-    def launch(
-        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
-    ) -> None: ...
+    def allocate_shared(self, size: int) -> int:
+        """Allocate host memory whose changes a running kernel sees, at the same address."""
+
+    def bind_launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool
+    ) -> Callable[[], None]:
+        """Return a function that queues a kernel, with the arguments that `table` points to.
+
+        An `early` kernel may start before the previous one ends, and must itself wait for that.
+        """
+
     def launch_grid(
         self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
     ) -> None: ...

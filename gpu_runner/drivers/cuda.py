@@ -1,15 +1,16 @@
 """The driver for NVIDIA GPUs, through cuda-bindings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
 from tilewright.gpu_runner.kernels.compiler import CodeObject
-from tilewright.gpu_runner.vendors.base import load_library
+from tilewright.gpu_runner.vendors.base import load_library, loader_message
 from tilewright.gpu_runner.vendors.nvidia import Cublas, Cufft
 
 
@@ -20,7 +21,8 @@ def _driver_initialised() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise TilewrightError(
-            "The NVIDIA driver (libcuda.so.1) was not found. Install it, or use another host."
+            f"The NVIDIA driver (libcuda.so.1) did not load: {loader_message(error)}. "
+            "Install it, or use another host."
         ) from error
     except DriverError as error:
         raise TilewrightError(
@@ -101,14 +103,14 @@ class CudaDriver:
     def max_workgroups(self, threads: int) -> int:
         return 2**31 - 1
 
-    def launch(
-        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
-    ) -> None:
-        unwrap(
-            cu.cuLaunchKernel(
-                function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, 0
-            )
-        )
+    def allocate_shared(self, size: int) -> int:
+        return int(unwrap(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+
+    def bind_launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool
+    ) -> Callable[[], None]:
+        shape = groups, threads, shared_bytes
+        return libcuda.bind_launch(int(function), *shape, self.stream, table, early)
 
     def launch_grid(
         self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int

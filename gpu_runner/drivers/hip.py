@@ -1,7 +1,8 @@
 """The driver for AMD GPUs, through hip-python 6.4 to 10."""
 
+import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,9 +12,12 @@ from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
 from tilewright.gpu_runner.kernels.compiler import CodeObject, is_rdna
 from tilewright.gpu_runner.vendors.amd import Hipblas, Hipfft
-from tilewright.gpu_runner.vendors.base import load_library
+from tilewright.gpu_runner.vendors.base import load_library, loader_message
 
 _BUS_ID_BYTES = 64
+_HOST_MAPPED, _HOST_COHERENT = 0x2, 0x40000000
+# hipEventDisableSystemFence. A default event flushes the caches, which would count in a sample.
+_NO_SYSTEM_FENCE = 0x20000000
 
 
 def _properties() -> Any:
@@ -36,7 +40,9 @@ def _runtime_initialised() -> Iterator[int]:
         yield unwrap(hip.hipGetDeviceCount())
     except RuntimeError as error:
         raise TilewrightError(
-            "The HIP runtime (libamdhip64.so) was not found. Install ROCm, or set ROCM_PATH."
+            f"The HIP runtime (libamdhip64.so) did not load: {loader_message(error)}. Install "
+            "ROCm, or set ROCM_PATH to its folder; hip-python 6 and 7 ignore that, and need its "
+            "lib folder in LD_LIBRARY_PATH."
         ) from error
     except DriverError as error:
         raise TilewrightError(
@@ -110,21 +116,22 @@ class HipDriver:
 
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int:
         query = hip.hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
-        return max(
-            1, int(unwrap(query(function, threads, shared_bytes))) // self._cus_per_processor
-        )
+        # The runtime counts the registers of a whole processor, but the LDS of only one CU.
+        by_registers = int(unwrap(query(function, threads, 0))) // self._cus_per_processor
+        return max(1, min(by_registers, int(unwrap(query(function, threads, shared_bytes)))))
 
     def max_workgroups(self, threads: int) -> int:
         return (2**32 - 1) // threads
 
-    def launch(
-        self, function: Any, groups: int, threads: int, shared_bytes: int, arguments: int
-    ) -> None:
-        unwrap(
-            hip.hipModuleLaunchKernel(
-                function, groups, 1, 1, threads, 1, 1, shared_bytes, self._stream, arguments, None
-            )
-        )
+    def allocate_shared(self, size: int) -> int:
+        return int(unwrap(hip.hipHostMalloc(size, _HOST_MAPPED | _HOST_COHERENT)))
+
+    def bind_launch(
+        self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool
+    ) -> Callable[[], None]:
+        launch, grid = hip.hipModuleLaunchKernel, (groups, 1, 1, threads, 1, 1)
+        call = function, *grid, shared_bytes, self._stream, ctypes.addressof(table), None
+        return lambda: unwrap(launch(*call))
 
     def launch_grid(
         self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
@@ -133,7 +140,7 @@ class HipDriver:
         unwrap(launch(function, *grid, *block, shared_bytes, self._stream, arguments, None))
 
     def event(self) -> Any:
-        return unwrap(hip.hipEventCreate())
+        return unwrap(hip.hipEventCreateWithFlags(_NO_SYSTEM_FENCE))
 
     def record(self, event: Any) -> None:
         unwrap(hip.hipEventRecord(event, self._stream))

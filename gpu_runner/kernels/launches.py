@@ -1,7 +1,8 @@
 """Describes builds and launches of Triton kernels as plain data."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from tilewright.core.built_in_families import AMD_AXES
@@ -96,17 +97,21 @@ def unpipelined(warps: int) -> Config:
     return Config((("stages", 1), ("warps", warps)))
 
 
-def descriptor(name: str, dtype: str, sizes: Sequence[int], tile: Sequence[int]) -> KernelArgument:
-    return KernelArgument(
-        KernelParameter(name, f"tensordesc<{dtype}{list(tile)}>"), DescriptorMatrix(name, *sizes)
-    )
+@lru_cache(maxsize=1024)
+def descriptor(
+    name: str, dtype: str, sizes: tuple[int, ...], tile: tuple[int, ...], tensor: str
+) -> KernelArgument:
+    parameter = KernelParameter(name, f"tensordesc<{dtype}{list(tile)}>")
+    return KernelArgument(parameter, DescriptorMatrix(tensor, *sizes))
 
 
+@lru_cache(maxsize=1024)
 def pointer(name: str, dtype: str, small: bool = False, tensor: str = "") -> KernelArgument:
     return KernelArgument(
         KernelParameter(name, f"*{dtype}", aligned=True, small=small), tensor or name
     )
 
 
+@lru_cache(maxsize=1024)
 def integer(name: str, value: int, wide: bool = True, aligned: bool = False) -> KernelArgument:
     return KernelArgument(KernelParameter(name, "i64" if wide else "i32", aligned), value)

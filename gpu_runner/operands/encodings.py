@@ -57,7 +57,7 @@ def decode(raw: NDArray[Any], encoding: str) -> Floats:
         return np.concatenate([magnitudes, -magnitudes]).take(stored)
     if encoding == "bf16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.float64 if encoding in ("fp64", "int32") else np.float32)
+    return stored.astype(np.float64 if encoding in ("fp64", "int32") else np.float32, copy=False)
 
 
 @cache

@@ -38,9 +38,9 @@ class Tensor(NamedTuple):
 
     def values_at(self, offsets: Ints) -> Floats:
         """Return elements of an input that starts at the beginning of its pool."""
-        repeats = self.elements > PERIOD
-        values = _values(self.name, self.encoding)
-        return values.take(offsets % PERIOD if repeats else offsets).astype(np.float64)
+        if self.elements > PERIOD:
+            offsets = offsets - offsets // PERIOD * PERIOD  # NumPy's % is several times slower
+        return _values(self.name, self.encoding).take(offsets).astype(np.float64)
 
 
 @cache

@@ -7,7 +7,7 @@ takes only one short FFT for each axis to compute.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +104,15 @@ def _comb(rng: np.random.Generator, length: int, real: bool) -> tuple[Factor, Fa
 
 
 def _random(rng: np.random.Generator, count: int, real: bool) -> Complexes:
-    """Return random values. None is near zero, where an error would go unnoticed."""
-    turns = rng.choice([-1, 1], count) if real else np.exp(2j * np.pi * rng.random(count))
-    return np.asarray(rng.uniform(0.5, 1, count) * turns, np.complex128)
+    """Return random values, as a random part of one table: drawing them anew is slow."""
+    table = _random_table(real, 2 * max(count, _MAX_TABLE_LENGTH))
+    start = rng.integers(len(table) - count)
+    return table[start : start + count]
+
+
+@cache
+def _random_table(real: bool, count: int) -> Complexes:
+    """No value is near zero, where an error would go unnoticed."""
+    rng = np.random.default_rng(count)
+    phases = rng.choice([-1, 1], count) if real else np.exp(2j * np.pi * rng.random(count))
+    return np.asarray(rng.uniform(0.5, 1, count) * phases, np.complex128)

@@ -16,6 +16,7 @@ from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, pa
 from tilewright.gpu_runner.operands.encodings import Ints
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.references.products import (
+    RUN,
     Gather,
     Lookup,
     Product,
@@ -39,7 +40,10 @@ def dense_product(shape: Shape, layout: str, origins: tuple[int, int, int] = (0,
     def find_b() -> Gather:
         return Gather(Lookup(np.arange(k) * b_term, np.arange(n) * b_column))
 
-    return Product(shape, (m * k, a_row, a_term), k * n, find_b, origins)
+    product = Product(shape, (m * k, a_row, a_term), k * n, find_b, origins)
+    if (n if layout[1] == "r" else k) % RUN or origins[1] % RUN:
+        return product
+    return replace(product, b_runs="columns" if layout[1] == "r" else "terms")
 
 
 def gemm_multi_d_reference(problem: GemmMultiD, arch: str) -> ProductReference:
@@ -63,7 +67,10 @@ def gemm_preshuffle_reference(gemm: GemmPreshuffle, arch: str) -> ProductReferen
         gemm.variant, arch, batch * m * k, batch * depth * width, batch * m * n
     )
     product = replace(
-        dense_product(gemm.shape, gemm.layout), b_batch_stride=depth * width, find_b=find_b
+        dense_product(gemm.shape, gemm.layout),
+        b_batch_stride=depth * width,
+        find_b=find_b,
+        b_runs=None if k % RUN else "terms",
     )
     return ProductReference(*tensors, [product])
 
@@ -93,7 +100,13 @@ def conv_bwd_weight_reference(conv: ConvBwdWeight, arch: str) -> ProductReferenc
     m, n, k, groups = conv.shape
     images = conv.batch * math.prod(conv.input) * groups * conv.in_channels
     tensors = operand_tensors(conv.variant, arch, k * groups * m, images, groups * m * n)
-    product = Product(conv.shape, (m, 1, groups * m), conv.in_channels, lambda: _conv_gather(conv))
+    product = Product(
+        conv.shape,
+        (m, 1, groups * m),
+        conv.in_channels,
+        lambda: _conv_gather(conv),
+        b_runs=None if conv.in_channels % RUN else "columns",
+    )
     return ProductReference(*tensors, [product])
 
 

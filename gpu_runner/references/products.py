@@ -7,13 +7,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
 from tilewright.gpu_runner.operands.tensors import VARIANCE, Access, Tensor
+
+RUN = 8  # elements that a GPU can load at once, if they are contiguous and aligned
 
 
 class Lookup(NamedTuple):
@@ -43,6 +45,8 @@ class Product:
     b_batch_stride: int
     find_b: Callable[[], Gather]  # deferred, since the tables of a huge problem may not fit
     origins: tuple[int, int, int] = (0, 0, 0)  # in A, B and C
+    # The axis, if any, along which all of B lies in aligned runs of RUN. It only speeds up a check.
+    b_runs: Literal["terms", "columns"] | None = None
 
     @cached_property
     def gather(self) -> Gather:

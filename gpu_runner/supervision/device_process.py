@@ -1,7 +1,9 @@
 """Runs each device's back end in a child process, so that a crash cannot end the runner."""
 
+import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+import pickle
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -89,8 +91,8 @@ class DeviceProcess:
         assert self._child
         self._child.send(group)
         try:
-            while isinstance(message := self._child.receive(timeout_s, on_poll), TimingUpdate):
-                yield message
+            while isinstance(message := self._child.receive(timeout_s, on_poll), list):
+                yield from message
             if isinstance(message, _ChildError):
                 raise (TilewrightError if message.ends_run else ChildDied)(message.reason)
         except (ChildDied, TimeoutError):
@@ -167,6 +169,17 @@ def _device_identities(backend: str) -> list[str]:
         raise
 
 
+def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], None, None]:
+    """Put each timing in one message with the next update, which follows it at once."""
+    message = []
+    for update in updates:
+        message.append(update)
+        if not (update.outcome and update.outcome.samples_us):
+            yield message
+            message = []
+    yield message
+
+
 def _device_main(
     connection: Connection, name: str, opener: BackendOpener, settings_file: SettingsFile | None
 ) -> None:
@@ -177,13 +190,18 @@ def _device_main(
         connection.send(backend.device)
         connection.recv()  # nothing may run on the device until the parent has locked it
         backend.start()
+        gc.freeze()  # or each full collection would go through all of Triton, between two launches
+        gc.set_threshold(50_000)
         providers = FamilyRegistry(settings_file).providers
         while True:
             connection.send(None)
             group = connection.recv()
-            provider = providers.get(group[0].family)
-            for update in (provider.time_problem if provider else time_problem)(backend, group):
-                connection.send(update)
+            if provider := providers.get(group[0].family):
+                messages = ([update] for update in provider.time_problem(backend, group))
+            else:
+                messages = _in_pairs(time_problem(backend, group))
+            for message in messages:
+                connection.send_bytes(pickle.dumps(message))  # faster than `send`
     except EOFError:
         return
     except TilewrightError as error:

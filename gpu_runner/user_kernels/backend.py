@@ -1,7 +1,7 @@
 """Adapts the GPU back end to a user's kernel: the same timer, with its operands and check."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -74,7 +74,7 @@ class UserKernelBackend:
         with _errors_as_cannot_run():
             return self._launcher.prepare(self._kernel.record(instance, self._target))
 
-    def prefetch(self, instance: Instance) -> None:
+    def prefetch(self, instances: Sequence[Instance]) -> None:
         """Do nothing: a crash in the user's code here would be blamed on another instance."""
 
     def check_bytes(self, reference: Any) -> int:

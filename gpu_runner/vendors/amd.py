@@ -38,10 +38,13 @@ class Hipblas:
         # In ROCm 6 the plain names take other enums, and would misread these arguments.
         self._suffix = "_v2" if int(runtime.partition(".")[0]) < 7 else ""
         if not hasattr(hipblas, f"hipblasGemmEx{self._suffix}"):
-            raise RuntimeError(f"HIP {runtime} needs hip-python~=6.4.0")
+            raise RuntimeError(
+                f"HIP {runtime} needs hip-python 6.4, which has no wheel for Python 3.14. Run "
+                "`make install HIP_PYTHON=6.4`, and put ROCm's lib folder in LD_LIBRARY_PATH"
+            )
         self._api, self._handle = hipblas, _unwrap(hipblas.hipblasCreate())
         _unwrap(hipblas.hipblasSetStream(self._handle, stream))
-        self.version = f"hipblas-rocm-{runtime}"
+        self.version = f"hipblas-hip-{runtime}"
 
     def prepare(self, problem: Problem) -> Kernel:
         call = GemmCall.of(problem)
@@ -83,7 +86,7 @@ class Hipfft:
         self._api, self._stream = hipfft, stream
         self._plan: Any = None
         self._call("Destroy", self._call("Create"))  # the library loads at its first call
-        self.version = f"hipfft-rocm-{runtime}"
+        self.version = f"hipfft-hip-{runtime}"
 
     def _call(self, name: str, *arguments: object) -> Any:
         status, *outputs = getattr(self._api, f"hipfft{name}")(*arguments)

@@ -16,6 +16,7 @@ _OUT_OF_MEMORY = 2
 _UNSUPPORTED_STATUSES = {
     4: "invalid value",
     8: "invalid size",
+    12: "no plan could be made",  # hipFFT's parse error, which it gives when rocFFT refuses
     14: "not implemented",
     16: "not supported",
 }
@@ -43,12 +44,17 @@ class _MissingLibrary:
         raise CannotRun(self.reason)
 
 
+def loader_message(error: Exception) -> str:
+    """Return why a library did not load, on one line. A missing symbol is often on the last."""
+    return " ".join(str(error).split()).rstrip(".")
+
+
 def load_library(library: Any, *arguments: object) -> VendorLibrary:
     """Instantiate a library's class, or else a stand-in that reports instances as unsupported."""
     try:
         opened: VendorLibrary = library(*arguments)
     except (ImportError, RuntimeError, OSError, LibraryError) as error:
-        reason = f"{library.title} did not load: {str(error).splitlines()[0]}"
+        reason = f"{library.title} did not load: {loader_message(error)}"
         return _MissingLibrary(library.family, reason)
     return opened
 

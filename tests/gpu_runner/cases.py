@@ -17,6 +17,7 @@ from tilewright.gpu_runner.timing import ProblemHarness, time_problem
 
 ROOT = Path(__file__).parents[2]
 _LAYOUTS = ("rr", "rc", "cr", "cc")
+_TWO_PARTS = {"tile_m": 64, "tile_n": 80, "stages": 6}
 
 # Every K is at least three steps of 64, so that each problem can be split three ways.
 ONE_OF_EACH_OP = (
@@ -36,6 +37,8 @@ PRODUCTS = (
     "gemm:bf8:ccr:16x32x192",
     "gemm:fp16:rcc:7x40x131",
     "gemm:fp16:ccc:1x1x129",
+    "gemm_preshuffle:bf16:rcr:9x24x264",
+    "gemm:fp8:rrr:8x24x136:batch=2",
     "gemm_preshuffle:fp8:crr:5x70x161:batch=2",
     "gemm_multi_d:bf16:rrc:35x9x129:batch=2:d=3",
     "grouped_gemm:bf16:crr:16+32x32x144",
@@ -49,6 +52,11 @@ HOPPER_GEMMS = (
     *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in _LAYOUTS),
     *((f"gemm:bf16:{ab}r:24x72x152", {"tile_n": 64}, "described") for ab in _LAYOUTS),
     ("gemm:fp16:rcc:19x37x152", {"split_k": 3}, "described"),
+    ("gemm:fp16:rcr:70x152x136", {**_TWO_PARTS, "split_k": 2}, "described"),
+    ("gemm:fp16:crr:72x152x136", _TWO_PARTS, "described"),
+    ("gemm:fp16:rcc:70x152x136", _TWO_PARTS, "described"),
+    ("gemm:fp16:crc:72x152x136", _TWO_PARTS, "described"),
+    ("gemm:fp16:rcr:19x77x150", _TWO_PARTS, "splitk"),
     ("gemm:fp16:rcr:19x37x150", {}, "splitk"),
     ("gemm:fp16:rcr:24x72x152:batch=2", {}, "splitk"),
 )

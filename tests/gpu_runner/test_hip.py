@@ -72,7 +72,7 @@ def test_every_family_passes_its_checks(run):
     assert {(row["status"], row["arch"], row["cu_count"], row["driver"]) for row in rows} == {
         ("ok", "gfx942", 304, "HIP 7.2.1")
     }
-    assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, "hipfft-rocm-7.2.1")
+    assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, "hipfft-hip-7.2.1")
 
 
 def test_failures_are_recorded_with_their_reasons(run):
@@ -84,6 +84,7 @@ def test_failures_are_recorded_with_their_reasons(run):
         tiled("gemm:fp16:rcr:9001x9001x9001", "hip"): ("skipped", "GiB of memory"),
         large_tile: ("unsupported", "bytes of shared memory"),
         transposed: ("unsupported", "stride"),
+        Instance(Fft.of((13,)), "vendor_hipfft", Config()): ("unsupported", "no plan"),
     }
     process, rows = run("gfx942", list(expected), drops="sum_slices", shared_kib=24)
     assert process.returncode == 0, process.stderr
@@ -105,3 +106,24 @@ def test_a_device_that_is_not_the_target_is_refused(run, tmp_path, arch, cause):
     assert cause in process.stderr
     assert "Traceback" not in process.stderr
     assert not (tmp_path / "results.jsonl").exists()
+
+
+def test_gfx1201s_occupancy_is_halved_for_registers_but_not_for_lds(rocm):
+    script = (
+        "from tilewright.gpu_runner.drivers.hip import HipDriver, hip\n"
+        "occupancy, function = HipDriver().occupancy, hip.ihipModuleSymbol_t.fromObj(8)\n"
+        "print(*(occupancy(function, 128, kib << 10) for kib in (0, 16, 32, 64)))"
+    )
+    double = {"DOUBLE_ARCH": "gfx1201", "DOUBLE_PROCESSORS": "32"}
+    process = python("-c", script, ROCM_PATH=rocm, LD_LIBRARY_PATH=rocm / "lib", **double)
+    assert process.stdout.split() == ["3", "3", "2", "1"], process.stderr
+
+
+def test_a_runtime_that_cannot_load_is_explained_in_the_loaders_words(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libamdhip64.so").write_text("Not a shared library. " * 9)
+    script = "from tilewright.gpu_runner.drivers.hip import identities; identities()"
+    process = python("-c", script, ROCM_PATH=tmp_path, LD_LIBRARY_PATH=tmp_path / "lib")
+    message = process.stderr.splitlines()[-1]
+    assert "invalid ELF header" in message
+    assert "LD_LIBRARY_PATH" in message

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.gpu_runner.cases import HOPPER_GEMMS, PRODUCTS, TRANSFORMS, outcome_of, tiled
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
@@ -82,12 +83,12 @@ def test_running_out_of_memory_skips_a_problem_and_leaves_the_device_usable(back
 
 
 def test_events_measure_the_work_between_them(backend):
-    driver, sink = backend.driver, {"sink": backend.memory.buffer("sink", 4)}
+    driver, flag = backend.driver, {"flag": backend.memory.table("flag", np.zeros(2, np.int32))}
     start, stop, elapsed_us = driver.event(), driver.event(), []
-    for iterations in (10_000_000, 40_000_000):
-        kernel = backend.launcher.prepare([delay(iterations)])
+    for polls in (100_000, 400_000):
+        kernel = backend.launcher.prepare([delay(polls)])
         driver.record(start)
-        kernel.launch(sink)
+        kernel.launch(flag)
         driver.record(stop)
         assert not driver.is_complete(stop)
         elapsed_us.append(driver.elapsed_us(start, stop))
@@ -111,6 +112,16 @@ def test_hoppers_kernels_are_checked_and_timed(backend, key, axes, kernel):
     instance = _triton(backend, key, **axes)
     assert triton_launches(instance, "sm_90").launches[0].build.function == f"{kernel}_gemm"
     _passed(backend, instance)
+
+
+@pytest.mark.parametrize(
+    "key", ["fp16:rcr:333x520x1048", "bf16:crc:328x520x1048", "fp16:rrr:70x99x515"]
+)
+def test_every_extra_kernel_of_hopper_is_checked_and_timed(backend, key):
+    if backend.device.arch != "sm_90":
+        pytest.skip("needs an sm_90 GPU")
+    for kernel in BUILT_IN_FAMILIES["triton_splitk"].extra_kernels:
+        _passed(backend, _triton(backend, f"gemm:{key}", 2, **kernel.axes))
 
 
 def test_an_output_over_2_gib_is_addressed_in_64_bits(backend):

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from tests.gpu_runner.cases import tiled
+from tilewright.gpu_runner import timing
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, RotatingPool
 from tilewright.gpu_runner.timing import time_problem
@@ -41,20 +42,36 @@ def _run(*scripts):
 @pytest.mark.parametrize(
     ("script", "samples", "launch_counts"),
     [
-        ([10], (10, 10), [1, 8, 8]),
-        ([350], (350, 350), [1, 2, 2]),
-        ([10, 10, 11, 12], (10, 11, 12), [1, 8, 8, 8]),
-        ([5000, 14, 10], (10, 10), [1, 1, 8, 8]),
+        ([10], (10, 10), [12, 12]),
+        ([200], (200, 200), [2, 2]),
+        ([10, 10, 11, 12], (10, 11, 12), [12, 12, 12]),
+        ([5000, 14, 10], (10, 10), [1, 12, 12]),
     ],
     ids=["short", "long", "noisy", "slow first use"],
 )
-def test_samples_span_several_launches_and_repeat_if_they_disagree(script, samples, launch_counts):
-    assert _run(script) == ([samples], launch_counts)
+def test_a_kernel_that_may_win_gets_a_third_sample_if_two_disagree(script, samples, launch_counts):
+    assert _run(script) == ([samples], [1, *launch_counts])
 
 
-def test_close_contenders_get_more_samples_and_very_slow_kernels_fewer():
-    samples, _ = _run([130], [100], [110], [150], [500])
-    assert list(map(len, samples)) == [2, 5, 5, 2, 1]
+@pytest.mark.parametrize(
+    ("script", "samples", "launch_counts"),
+    [
+        ([22, 20], (20,), [24]),
+        ([60, 90, 60], (90, 60, 60), [10, 10, 10]),
+        ([300, 500], (500,), [2]),
+    ],
+    ids=["agrees with its check", "preempted", "hopeless"],
+)
+def test_a_loser_in_a_sweep_gets_one_long_sample(monkeypatch, script, samples, launch_counts):
+    monkeypatch.setattr(timing, "_MIN_SWEEP", 2)
+    all_samples, all_counts = _run([10], script)
+    assert (all_samples[1], all_counts[4:]) == (samples, launch_counts)
+
+
+def test_close_contenders_get_more_samples():
+    best, close, noisy, steady, loser = [100], [103], [110, 110, 112], [110], [150]
+    samples, _ = _run(best, close, noisy, steady, loser)
+    assert list(map(len, samples)) == [4, 4, 4, 2, 2]
 
 
 def test_a_pool_hands_out_every_slot_but_the_checked_one_before_it_repeats():

@@ -27,6 +27,19 @@ _MULTI_D_TILES = (
     (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (64, 128), (128, 64), (128, 128),
 )  # fmt: skip
 _CONV_TILES = ((16, 16), (16, 64), (32, 32), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+# More GEMM kernels for sm_90: two sides, either way round, then tile_k, stages and warps. The odd
+# sides fill the CUs more evenly, and the deep pipelines hide the latency of cold loads.
+_HOPPER_SHAPES = (
+    (16, 64, 256, 5, 4), (32, 64, 256, 3, 4), (64, 64, 128, 7, 4), (64, 80, 64, 6, 4),
+    (64, 128, 64, 7, 4), (64, 128, 128, 4, 4), (64, 144, 64, 4, 4), (64, 160, 64, 4, 4),
+    (64, 192, 64, 6, 4), (96, 128, 64, 5, 4), (128, 144, 64, 3, 4), (128, 144, 128, 3, 4),
+    (128, 160, 64, 3, 4), (128, 160, 64, 4, 4), (128, 192, 64, 4, 4), (128, 256, 64, 4, 8),
+)  # fmt: skip
+_HOPPER_KERNELS = dict.fromkeys(
+    Config.of({"tile_m": m, "tile_n": n, "tile_k": k, "stages": stages, "warps": warps})
+    for *sides, k, stages, warps in _HOPPER_SHAPES
+    for m, n in (sides, sides[::-1])
+)
 _CONV_SPLITS = (*_GPU_SPLITS, 256)  # a weight gradient often has one tile and a very long sum
 
 
@@ -85,6 +98,14 @@ def _is_legal_on_amd(kernel: Config, variant: Variant, target: Target) -> bool:
         and (kpack == 1 or (has_mfma and target.arch != "gfx950" and variant.dtype != "fp32"))
         and waves
         in (0, 2 if accumulators_per_lane >= 64 else 4 if accumulators_per_lane >= 32 else 0)
+    )
+
+
+def _is_legal_gemm(kernel: Config, variant: Variant, target: Target) -> bool:
+    if kernel in _HOPPER_KERNELS:
+        return target.arch == "sm_90" and _is_plain(variant, ("fp16", "bf16"))
+    return _is_legal_in_triton(kernel, variant, target) and _is_legal_on_amd(
+        kernel, variant, target
     )
 
 
@@ -158,7 +179,8 @@ _TRITON_SPLITK = Family(
         Axis("split_k", _GPU_SPLITS, build_time=False),
     ),
     supports_variant=_is_plain,
-    is_legal_config=lambda *args: _is_legal_in_triton(*args) and _is_legal_on_amd(*args),
+    is_legal_config=_is_legal_gemm,
+    extra_kernels=_HOPPER_KERNELS,
 )
 # The vendors' fp8 GEMMs are in other libraries, cuBLASLt and hipBLASLt.
 VENDOR_CUBLAS = Family("vendor_cublas", "gemm", ("cuda",), (), _is_plain_and_wide)

@@ -68,6 +68,8 @@ class Family:
     # A user's rules are binding and may depend on the split. A built-in family's rules only choose
     # what is worth sampling, and hold for every split.
     user_defined: bool = False
+    # Kernels with values that are not among the levels, which would make the grid far larger.
+    extra_kernels: Collection[Config] = ()
     _legal: dict[tuple[Variant, Target], list[list[Config]]] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -112,7 +114,9 @@ class Family:
                     return f"split_k {value} is not from 1 to the K steps"
                 if axis.build_time and value not in axis.levels:
                     return f"split_k {value} is not one of {axis.levels}"
-            elif type(value) is not type(axis.levels[0]) or value not in axis.levels:
+            elif type(value) is not type(axis.levels[0]) or (
+                value not in axis.levels and config.kernel not in self.extra_kernels
+            ):
                 return f"{axis.name} {value} is not one of {axis.levels}"
         return None
 
@@ -153,7 +157,8 @@ def _grid(family: Family, backend: str | None, without_split: bool) -> list[Conf
         if axis.backend in (None, backend) and not (without_split and axis.name == SPLIT_AXIS)
     }
     combinations = itertools.product(*axes.values())
-    return [Config.of(dict(zip(axes, values, strict=True))) for values in combinations]
+    grid = [Config.of(dict(zip(axes, values, strict=True))) for values in combinations]
+    return [*grid, *family.extra_kernels]
 
 
 @cache

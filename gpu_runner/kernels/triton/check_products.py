@@ -10,10 +10,11 @@ from tilewright.core.families import ceil_div
 from tilewright.gpu_runner.kernels.launches import BuildSpec, Launch, integer, pointer, unpipelined
 from tilewright.gpu_runner.operands.encodings import Ints, size_of
 from tilewright.gpu_runner.operands.tensors import Tensor
-from tilewright.gpu_runner.references.products import Product, ProductReference
+from tilewright.gpu_runner.references.products import RUN, Product, ProductReference
 
 _MAX_GROUPS = 1024
 _TILE = 64
+CHUNK = tl.constexpr(256)  # terms that are summed in fp32, between additions in fp64
 _BLOCK = 2048
 _SAMPLE_BLOCK = 2048
 # The exponent bits, which are all set in a NaN or an infinity. Other types are not scanned.
@@ -38,38 +39,75 @@ def groups_for(count: int, block: int) -> int:
 
 
 @triton.jit
+def aligned(value: tl.tensor, UNIT: tl.constexpr) -> tl.tensor:
+    """Return a multiple of UNIT unchanged, in a way that tells the compiler that it is one."""
+    return value // UNIT * UNIT
+
+
+@triton.jit
+def look_up(
+    table: tl.tensor, index: tl.tensor, size: tl.tensor, UNIT: tl.constexpr, RUN: tl.constexpr
+) -> tl.tensor:
+    """Return `table[index]`, which counts up in runs that start at multiples of UNIT."""
+    return aligned(tl.load(table + aligned(index, RUN), index < size, 0), UNIT) + index % RUN
+
+
+@triton.jit
 def reference_product(
     a: tl.tensor, b: tl.tensor, d: tl.tensor, expected: tl.tensor, lookups: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor,
     a_origin: tl.tensor, b_origin: tl.tensor, c_origin: tl.tensor,
     a_batch: tl.tensor, a_row: tl.tensor, a_term: tl.tensor, b_batch: tl.tensor,
     first_lookup: tl.tensor, padded: tl.tensor, d_tensors: tl.tensor, count: tl.tensor,
-    TILE: tl.constexpr,
+    TILE: tl.constexpr, STEP: tl.constexpr,
+    A_ROW_RUN: tl.constexpr, A_TERM_RUN: tl.constexpr,
+    B_TERM_RUN: tl.constexpr, B_COLUMN_RUN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Compute the expected output simply: 64-bit offsets from tables, and sums in fp64."""
+    """Compute the expected output simply: 64-bit offsets from tables, and sums in fp64.
+
+    A RUN over 1 says that the operand lies in aligned runs of that length along that axis. It only
+    lets the compiler load a run at once.
+    """
+    A_RUN: tl.constexpr = A_ROW_RUN * A_TERM_RUN
+    B_RUN: tl.constexpr = B_TERM_RUN * B_COLUMN_RUN
+    m, n, k = (
+        aligned(m, A_ROW_RUN),
+        aligned(n, B_COLUMN_RUN),
+        aligned(k, max(A_TERM_RUN, B_TERM_RUN)),
+    )
     group = tl.program_id(0).to(tl.int64)
     tiles_m, tiles_n = tl.cdiv(m, TILE), tl.cdiv(n, TILE)
     batch = group // (tiles_m * tiles_n)
-    rows = (group // tiles_n % tiles_m * TILE + tl.arange(0, TILE))[:, None]
-    columns = (group % tiles_n * TILE + tl.arange(0, TILE))[None, :]
+    rows = group // tiles_n % tiles_m * TILE + tl.arange(0, TILE)
+    columns = group % tiles_n * TILE + tl.arange(0, TILE)
     offsets = lookups + first_lookup
     slots = offsets + k + n
-    a += a_origin + batch * a_batch + rows * a_row
-    b += b_origin + batch * b_batch + tl.load(offsets + k + columns, columns < n, 0)
-    present = slots + k + n + tl.load(slots + k + columns, (columns < n) & (padded != 0), 0)
+    a += aligned(a_origin + batch * a_batch, A_RUN)
+    b += aligned(b_origin + batch * b_batch, B_RUN)
+    a_rows = rows if A_ROW_RUN > 1 else rows * aligned(a_row, A_RUN)
+    b_columns = look_up(offsets + k, columns, n, B_RUN, B_COLUMN_RUN)
+    column_slots = tl.load(
+        slots + k + aligned(columns, B_COLUMN_RUN), (columns < n) & (padded != 0), 0
+    )
+    present = slots + k + n + column_slots[None, :]
+    rows, columns = rows[:, None], columns[None, :]
     total = tl.zeros((TILE, TILE), tl.float64)
-    for first in range(0, k, 32):
-        terms = first + tl.arange(0, 32).to(tl.int64)
-        left = tl.load(a + terms[None, :] * a_term, (rows < m) & (terms[None, :] < k), 0.0)
-        k_index = terms[:, None]
-        live = (k_index < k) & (columns < n)
-        if padded != 0:
-            live &= tl.load(present + tl.load(slots + k_index, k_index < k, 0), live, 0) != 0
-        right = tl.load(b + tl.load(offsets + k_index, k_index < k, 0), live, 0.0)
-        if left.dtype.is_fp32():
-            product = tl.dot(left, right, input_precision="ieee")
-        else:  # tf32 and xf32, the default on some GPUs, hold these inputs exactly
-            product = tl.dot(left.to(tl.float32), right.to(tl.float32))
+    for chunk in range(0, tl.cdiv(k, STEP), CHUNK // STEP):
+        product = tl.zeros((TILE, TILE), tl.float32)
+        for step in range(chunk, tl.minimum(chunk + CHUNK // STEP, tl.cdiv(k, STEP))):
+            terms = step * STEP + tl.arange(0, STEP).to(tl.int64)
+            a_terms = terms if A_TERM_RUN > 1 else terms * aligned(a_term, A_RUN)
+            b_terms = look_up(offsets, terms, k, B_RUN, B_TERM_RUN)
+            a_offsets = a_rows[:, None] + a_terms[None, :]
+            left = tl.load(a + a_offsets, (rows < m) & (terms[None, :] < k), 0.0)
+            live = (terms[:, None] < k) & (columns < n)
+            if B_TERM_RUN == 1:
+                term_slots = look_up(slots, terms, k * padded, 1, 1)
+                live &= tl.load(present + term_slots[:, None], live & (padded != 0), 1) != 0
+            right = tl.load(b + (b_terms[:, None] + b_columns[None, :]), live, 0.0)
+            if left.dtype.primitive_bitwidth == 8:  # exact, and independent of 8-bit matrix units
+                left, right = left.to(tl.float16), right.to(tl.float16)
+            product = tl.dot(left, right, product, input_precision="ieee")
         total += product.to(tl.float64)
     outputs, mask = c_origin + batch * m * n + rows * n + columns, (rows < m) & (columns < n)
     answer = total.to(tl.float32)
@@ -118,8 +156,9 @@ def compare_launch(c: Tensor) -> Launch:
 
 
 def builds(reference: ProductReference) -> list[BuildSpec]:
-    first = _launch(reference, reference.products[0], 0, padded=False)
-    return [first.build, compare_launch(reference.c).build]
+    kinds = {tuple(_runs(product).values()): product for product in reference.products}
+    launches = (_launch(reference, product, 0, padded=False) for product in kinds.values())
+    return [*(launch.build for launch in launches), compare_launch(reference.c).build]
 
 
 def _launch(reference: ProductReference, product: Product, start: int, padded: bool) -> Launch:
@@ -144,8 +183,27 @@ def _launch(reference: ProductReference, product: Product, start: int, padded: b
         pointer("lookups", "i64"),
         *(integer(name, value) for name, value in sizes.items()),
     ]
+    runs = _runs(product)
+    is_wide = list(runs.values()).count(RUN) == 2 and reference.a.encoding != "fp32"
+    constants = {"TILE": _TILE, "STEP": 128 if is_wide else 32, **runs}  # or registers spill
     groups = batch * ceil_div(m, _TILE) * ceil_div(n, _TILE)
-    return Launch.of(reference_product, groups, arguments, {"TILE": _TILE}, unpipelined(8))
+    return Launch.of(reference_product, groups, arguments, constants, unpipelined(8))
+
+
+def _runs(product: Product) -> dict[str, int]:
+    """Return the length of the aligned runs along each axis of A and of B, or 1."""
+    (m, _, k, _), (a_batch, a_row, a_term) = product.shape, product.a_strides
+
+    def a_run(size: int, stride: int, other_stride: int) -> int:
+        multiples = size, other_stride, a_batch, product.origins[0]
+        return RUN if stride == 1 and not any(value % RUN for value in multiples) else 1
+
+    return {
+        "A_ROW_RUN": a_run(m, a_row, a_term),
+        "A_TERM_RUN": a_run(k, a_term, a_row),
+        "B_TERM_RUN": RUN if product.b_runs == "terms" else 1,
+        "B_COLUMN_RUN": RUN if product.b_runs == "columns" else 1,
+    }
 
 
 @triton.jit

@@ -30,20 +30,34 @@ def complex_multiply(real: tl.tensor, imaginary: tl.tensor, number: tl.tensor) -
 
 
 @triton.jit
-def elements(index: tl.tensor, axes: tl.tensor, factors: tl.tensor, rank: tl.tensor) -> tl.tuple:
+def divide(index: tl.tensor, divisor: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """Divide indices of about `count` elements, in 32 bits if they fit: 64 are much slower."""
+    if count <= 2**31:
+        quotient = (index.to(tl.uint32) // divisor.to(tl.uint32)).to(tl.int64)
+    else:
+        quotient = index // divisor
+    return quotient
+
+
+@triton.jit
+def elements(
+    index: tl.tensor, axes: tl.tensor, factors: tl.tensor, rank: tl.tensor, count: tl.tensor
+) -> tl.tuple:
     """Return the offset, real part and imaginary part of each element in `index`."""
     offset = index * 0
     real, imaginary = tl.full(index.shape, 1, tl.float64), tl.zeros(index.shape, tl.float64)
     for axis in range(rank):
         row = axes + axis * FIELDS
         length, fine = tl.load(row), tl.load(row + 2)
-        position, index = index % length, index // length
+        quotient = divide(index, length, count)
+        position, index = index - quotient * length, quotient
         offset += position * tl.load(row + 1)
+        coarse = divide(position, fine, count)
         real, imaginary = complex_multiply(
-            real, imaginary, factors + 2 * (tl.load(row + 3) + position // fine)
+            real, imaginary, factors + 2 * (tl.load(row + 3) + coarse)
         )
         real, imaginary = complex_multiply(
-            real, imaginary, factors + 2 * (tl.load(row + 4) + position % fine)
+            real, imaginary, factors + 2 * (tl.load(row + 4) + position - coarse * fine)
         )
     return offset, real, imaginary
 
@@ -57,7 +71,7 @@ def write_separable(
     group = tl.program_id(0).to(tl.int64)
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
         index = first + tl.arange(0, BLOCK).to(tl.int64)
-        offset, real, imaginary = elements(index, axes, factors, rank)
+        offset, real, imaginary = elements(index, axes, factors, rank, count)
         address, live = data + offset * parts, index < count
         tl.store(address, real.to(data.dtype.element_ty), live)
         tl.store(address + 1, imaginary.to(data.dtype.element_ty), live & (parts == 2))
@@ -75,7 +89,7 @@ def compare_separable(
     for first in range(group * BLOCK, count, tl.num_programs(0).to(tl.int64) * BLOCK):
         # An index past the end wraps around to a valid element.
         index = first + tl.arange(0, BLOCK).to(tl.int64)
-        offset, real, imaginary = elements(index, axes, factors, rank)
+        offset, real, imaginary = elements(index, axes, factors, rank, count)
         address = data + offset * parts
         worst = max_error(worst, tl.abs(tl.load(address).to(tl.float64) - real))
         if parts == 2:

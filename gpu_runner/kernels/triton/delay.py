@@ -7,14 +7,13 @@ from tilewright.gpu_runner.kernels.launches import Launch, integer, pointer, unp
 
 
 @triton.jit
-def spin(sink: tl.tensor, iterations: tl.tensor) -> None:
-    value = tl.load(sink)
-    for _ in range(iterations):
-        value = value * 0.5 + 1.0
-    tl.store(sink, value)
+def spin(flag: tl.tensor, polls: tl.tensor) -> None:
+    # NVIDIA's compiler rereads memory for `volatile`, and AMD's for ".cv".
+    while (polls > 0) & (tl.load(flag, cache_modifier=".cv", volatile=True) == 0):
+        polls -= 1
+    tl.store(flag + 1, polls.to(tl.int32))  # without an effect, the loop would be removed
 
 
-def delay(iterations: int) -> Launch:
-    return Launch.of(
-        spin, 1, [pointer("sink", "fp32"), integer("iterations", iterations)], {}, unpipelined(1)
-    )
+def delay(polls: int) -> Launch:
+    """Describe a wait until the host sets the first of the two int32 in `flag`, or for `polls`."""
+    return Launch.of(spin, 1, [pointer("flag", "i32"), integer("polls", polls)], {}, unpipelined(1))

@@ -1,7 +1,11 @@
 """The split-K GEMM on Hopper, with loads through the tensor memory accelerator (TMA).
 
-It has the same axes as the portable kernel, which still runs problems that fit no TMA descriptor.
+Triton's blocks are powers of two. So that tiles can fill the CUs evenly, one side of a tile may be
+the sum of two: a main part and an extra part, such as 128 + 64. Problems that fit no TMA descriptor
+go to the portable kernel, with the main part as its tile.
 """
+
+from functools import lru_cache
 
 import triton
 import triton.language as tl
@@ -34,43 +38,72 @@ _MAX_CUS, _SHARED_BYTES = 132, 226 << 10
 
 @triton.jit
 def multiply(
-    a: tl.tensor, b: tl.tensor, row: tl.tensor, column: tl.tensor, begin: tl.tensor, end: tl.tensor,
-    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    a: tl.tensor, b: tl.tensor, extra: tl.tensor,
+    row: tl.tensor, column: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, EXTRA: tl.constexpr,
     A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TRANSPOSED: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """Run the main loop. TRANSPOSED computes C^T, so that the wider side is the left operand.
+) -> tl.tuple:  # fmt: skip
+    """Run the main loop, and return the tile's main part and its extra part.
 
-    A descriptor reads zeros past the edge of its matrix, so there are no masks.
+    TRANSPOSED computes C^T, which makes A the right operand. A descriptor reads zeros past the edge
+    of its matrix, so there are no masks.
     """
-    total = tl.zeros((TILE_N, TILE_M) if TRANSPOSED else (TILE_M, TILE_N), tl.float32)
+    LEFT: tl.constexpr = TILE_N if TRANSPOSED else TILE_M
+    RIGHT: tl.constexpr = (TILE_M if TRANSPOSED else TILE_N) - EXTRA
+    total = tl.zeros((LEFT, RIGHT), tl.float32)
+    rest = tl.zeros((LEFT, EXTRA if EXTRA else 1), tl.float32)
     for step in range(begin, end):
         term = step * TILE_K
         if TRANSPOSED:
             left = b.load([term, column]).T if B_BY_ROW else b.load([column, term])
             right = a.load([row, term]).T if A_BY_ROW else a.load([term, row])
+            if EXTRA:
+                top = row + RIGHT
+                more = extra.load([top, term]).T if A_BY_ROW else extra.load([term, top])
         else:
             left = a.load([row, term]) if A_BY_ROW else a.load([term, row]).T
             right = b.load([term, column]) if B_BY_ROW else b.load([column, term]).T
+            if EXTRA:
+                edge = column + RIGHT
+                more = extra.load([term, edge]) if B_BY_ROW else extra.load([edge, term]).T
         total = tl.dot(left, right, total)
-    return total.T if TRANSPOSED else total
+        if EXTRA:
+            rest = tl.dot(left, more, rest)
+    return total.T if TRANSPOSED else total, rest.T if TRANSPOSED else rest
+
+
+@triton.jit
+def store_part(
+    total: tl.tensor, c: tl.tensor, workspace: tl.tensor, row: tl.tensor, column: tl.tensor,
+    m: tl.tensor, n: tl.tensor, part: tl.tensor, split_k: tl.tensor,
+) -> None:  # fmt: skip
+    rows, columns = row + tl.arange(0, total.shape[0]), column + tl.arange(0, total.shape[1])
+    offsets, mask = tiles.outputs(rows, columns, m, n)
+    tiles.store(total, c, workspace, offsets, mask, m * n, part, split_k)
 
 
 @triton.jit
 def described_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
-    m: tl.tensor, n: tl.tensor, k: tl.tensor, split_k: tl.tensor,
-    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, split_k: tl.tensor, extra: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr, EXTRA: tl.constexpr,
     A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, TRANSPOSED: tl.constexpr,
 ) -> None:  # fmt: skip
     group, count = tl.program_id(0), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
     row, column = tiles.corner_of(group % count, m, n, TILE_M, TILE_N)
     begin, end = tiles.steps_of(group // count, split_k, k, TILE_K)
-    total = multiply(
-        a, b, row, column, begin, end, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TRANSPOSED
-    )
+    total, rest = multiply(
+        a, b, extra, row, column, begin, end,
+        TILE_M, TILE_N, TILE_K, EXTRA, A_BY_ROW, B_BY_ROW, TRANSPOSED,
+    )  # fmt: skip
     gdc_launch_dependents()
-    offsets, mask = tiles.outputs(row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N), m, n)
-    tiles.store(total, c, workspace, offsets, mask, m * n, group // count, split_k)
+    store_part(total, c, workspace, row, column, m, n, group // count, split_k)
+    if EXTRA:
+        if TRANSPOSED:
+            row += TILE_M - EXTRA
+        else:
+            column += TILE_N - EXTRA
+        store_part(rest, c, workspace, row, column, m, n, group // count, split_k)
 
 
 @triton.jit
@@ -85,9 +118,10 @@ def persistent_gemm(
     stored = first  # separate from `tile`, or the store would stall the pipelined loads
     for tile in tl.range(first, count, groups, flatten=True):
         row, column = tiles.corner_of(tile, m, n, TILE_M, TILE_N)
-        total = multiply(
-            a, b, row, column, 0, steps, TILE_M, TILE_N, TILE_K, A_BY_ROW, B_BY_ROW, TRANSPOSED
-        )
+        total, _ = multiply(
+            a, b, b, row, column, 0, steps,
+            TILE_M, TILE_N, TILE_K, 0, A_BY_ROW, B_BY_ROW, TRANSPOSED,
+        )  # fmt: skip
         top, left = tiles.corner_of(stored, m, n, TILE_M, TILE_N)
         c.store([top, left], total.to(c.dtype))
         stored += groups
@@ -104,31 +138,39 @@ def sum_slices_when_ready(
 
 
 def launches_for(gemm: Gemm, config: Config) -> LaunchSequence:
-    if not _fits_descriptors(gemm):
-        return portable.launches_for(gemm, config)
     m, n, k, _ = gemm.shape
     (tile_m, tile_n, tile_k), count = config.tile, tile_count(gemm.shape, config)
+    main_m, main_n = (1 << size.bit_length() - 1 for size in (tile_m, tile_n))
+    if not _fits_descriptors(gemm):
+        main_tile = Config.of({**config.axes, "tile_m": main_m, "tile_n": main_n})
+        return portable.launches_for(gemm, main_tile)
+    extra = tile_m - main_m or tile_n - main_n
+    transposed = tile_m != main_m or tile_m < _WARPGROUP_ROWS <= tile_n == main_n
 
-    def operand(
-        name: str, order: str, sizes: tuple[int, int], tile: tuple[int, int]
-    ) -> KernelArgument:
-        direction = 1 if order == "r" else -1
-        return descriptor(name, gemm.dtype, sizes[::direction], tile[::direction])
+    def operand(name: str, tensor: str, rows: int, columns: int) -> KernelArgument:
+        index = "abc".index(tensor)
+        direction = 1 if gemm.layout[index] == "r" else -1
+        sizes = ((m, k), (k, n), (m, n))[index][::direction]
+        return descriptor(name, gemm.dtype, sizes, (rows, columns)[::direction], tensor)
 
     arguments = [
-        operand("a", gemm.layout[0], (m, k), (tile_m, tile_k)),
-        operand("b", gemm.layout[1], (k, n), (tile_k, tile_n)),
+        operand("a", "a", main_m, tile_k),
+        operand("b", "b", tile_k, main_n),
         *(integer(name, size, wide=False) for name, size in (("m", m), ("k", k))),
     ]
     constants = {
         **tiles.tile_constants(config),
         **portable.layout_constants(gemm.layout),
-        "TRANSPOSED": tile_m < _WARPGROUP_ROWS <= tile_n,
+        "TRANSPOSED": transposed,
     }
-    if _should_persist(gemm, config):
-        arguments += [operand("c", "r", (m, n), (tile_m, tile_n)), integer("n", n, wide=False)]
+    if not extra and _should_persist(gemm, config):
+        arguments += [operand("c", "c", tile_m, tile_n), integer("n", n, wide=False)]
         product = Launch.of(persistent_gemm, count, arguments, constants, config)
         return LaunchSequence([product._replace(persistent=True)])
+    if extra:
+        box = ("a", extra, tile_k) if transposed else ("b", tile_k, extra)
+        arguments.append(operand("extra", *box))
+    constants = {**({} if extra else {"extra": 0}), **constants, "EXTRA": extra}
     arguments += [
         pointer("c", gemm.out_dtype),
         pointer("workspace", "fp32"),
@@ -137,10 +179,16 @@ def launches_for(gemm: Gemm, config: Config) -> LaunchSequence:
     ]
     product = Launch.of(described_gemm, count * config.split_k, arguments, constants, config)
     return with_reduction(
-        product, gemm.out_dtype, m * n, config.split_k, sum_slices_when_ready, early=True
+        product,
+        gemm.out_dtype,
+        m * n,
+        config.split_k,
+        sum_slices_when_ready,
+        early=True,
     )
 
 
+@lru_cache(maxsize=16)
 def _fits_descriptors(gemm: Gemm) -> bool:
     m, n, k, batch = gemm.shape
     rows = (k if gemm.layout[0] == "r" else m), (n if gemm.layout[1] == "r" else k)

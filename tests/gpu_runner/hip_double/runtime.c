@@ -56,13 +56,16 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
 
 int hipMemGetInfo(size_t *available, size_t *total) { *available = *total = MEMORY; return OK; }
 int hipMalloc(void **out, size_t size) { return posix_memalign(out, 256, size); }
+/* A running kernel sees the host's writes only in coherent memory. */
+int hipHostMalloc(void **out, size_t size, unsigned flags) { return flags & 0x40000000 ? hipMalloc(out, size) : INVALID; }
 int hipFree(void *address) { free(address); return OK; }
 int hipMemsetAsync(void *to, int byte, size_t size, void *stream) { memset(to, byte, size); return OK; }
 int hipMemcpyAsync(void *to, void *from, size_t size, int kind, void *stream) { memcpy(to, from, size); return OK; }
 
 int hipStreamCreate(void **out) { return handle(out); }
 int hipStreamSynchronize(void *stream) { return OK; }
-int hipEventCreate(void **out) { return handle(out); }
+/* A default event flushes the caches, so the runner must never make one. */
+int hipEventCreateWithFlags(void **out, unsigned flags) { return flags == 0x20000000 ? handle(out) : INVALID; }
 int hipEventRecord(void *event, void *stream) { return OK; }
 int hipEventQuery(void *event) { return NOT_READY; }
 int hipEventSynchronize(void *event) { return OK; }
@@ -74,7 +77,8 @@ int hipModuleGetFunction(void **function, void *module, const char *name) {
     return work("load", "(LLs)", *function, module, name);
 }
 int hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int *groups, void *function, int threads, size_t shared) {
-    *groups = 6;
+    /* As in clr, registers are those of a whole processor, and LDS is one CU's 64 KiB. */
+    *groups = shared && (64 << 10) / shared < 6 ? (64 << 10) / shared : 6;
     return OK;
 }
 int hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
@@ -110,6 +114,7 @@ int hipfftSetWorkArea(void *plan, void *area) { memset(area, 0, 4096); return OK
 int hipfftMakePlanMany64(void *plan, int rank, i64 *n, i64 *inembed, i64 istride, i64 idist,
                          i64 *onembed, i64 ostride, i64 odist, int type, i64 batch, size_t *workspace) {
     *workspace = 4096;
+    if (n[0] == 13) return 12; /* HIPFFT_PARSE_ERROR, for a plan that rocFFT cannot make */
     return work("make_plan", "(LiL(LLL)(LLL)iL)", plan, rank, n, inembed, istride, idist, onembed, ostride, odist, type, batch);
 }
 static int transform(void *plan, int type, void *in, void *out, int direction) {
