@@ -4,6 +4,7 @@ A later release may add columns, flags, keys and names. It may not change or dro
 """
 
 import csv
+import dataclasses
 import gzip
 import io
 import json
@@ -17,6 +18,7 @@ import pytest
 
 from tests.compatibility.harness import invoke, list_dagster_names, list_flags, webhook
 from tilewright.cli import main
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
 
@@ -181,8 +183,11 @@ def test_the_runner_times_a_released_plan_with_a_released_program(release, monke
         assert (row["status"], row["version"]) == ("ok", released["version"])
 
 
-def test_the_settings_weights_and_kernel_descriptions_give_the_same_plans(release):
+def test_the_settings_weights_and_kernel_descriptions_give_the_same_plans(release, monkeypatch):
     pytest.importorskip("triton")
+    # A sample depends on the search space, so leave out the kernels that 0.2.0 added on sm_90.
+    released_space = dataclasses.replace(BUILT_IN_FAMILIES["triton_splitk"], extra_kernels=())
+    monkeypatch.setitem(BUILT_IN_FAMILIES, "triton_splitk", released_space)
     for line, released in release.answers["plans"].items():
         assert_keeps(json.loads(release.run(line)), released, line)
 
