@@ -22,7 +22,9 @@ from tilewright.pipelines.day import launch_day, run_day
 from tilewright.pipelines.jobs import daily_job, job_definitions
 from tilewright.pipelines.launch import launch
 from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
+from tilewright.warehouse.loads import read_load
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.regressions.tables import RETIMED_NOTE
 from tilewright.workflows import report
@@ -409,3 +411,24 @@ def test_a_full_disk_under_dagsters_log_is_called_a_full_disk(device, monkeypatc
     with pytest.raises(TilewrightError, match=r"disk is full, so \S+/dagster cannot") as error:
         launch(device.project, "train")
     assert "remove" not in str(error.value)
+
+
+def test_a_day_planned_by_hand_ends_with_its_suspects(device, tmp_path):
+    def time_and_import(plan):
+        device.time_plan(None, plan, output := tmp_path / "plan.results.jsonl", {}, None)
+        store.add_loads(device.project.home, [read_load(output).rows])
+
+    def plan_by_hand(date, **changes):
+        options, target = replace(OPTIONS, **changes), device.project.target("gfx942")
+        run, plans = DailyRun(device.project, target, date, options, local=False), []
+        while step := next_step(run):
+            plans.append(step.plan)
+            time_and_import(step.plan)
+        return plans
+
+    crashing = plan_by_hand(DATE, tier="1")[0].instances[0]
+    device.version = "v2"
+    device.changes = lambda plan, _: {} if plan.notes else {"status": "crashed", "time_us": None}
+    _, suspects = plan_by_hand(DATE + dt.timedelta(1), same_as="main", repeats=1)
+    assert suspects.instances == (crashing,)
+    assert device.sql("FROM regressions WHERE status = 'open'") == []
