@@ -122,8 +122,8 @@ def _compile(spec: BuildSpec, arch: str) -> CodeObject:
     constants = dict(spec.constants)
     signature = {parameter.name: triton_type(parameter, arch) for parameter in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")
-    hints = _argument_hints(spec, arch.startswith("gfx"))
     function = getattr(module, spec.function)
+    hints = _argument_hints(spec, function.arg_names, arch.startswith("gfx"))
     return compile_triton(function, signature, constants, hints, dict(spec.options), arch)
 
 
@@ -179,11 +179,13 @@ def triton_type(parameter: KernelParameter, arch: str) -> str:
     return f"*{minifloat}" if minifloat else parameter.type
 
 
-def _argument_hints(spec: BuildSpec, on_amd: bool) -> dict[tuple[int], list[list[Any]]]:
+def _argument_hints(
+    spec: BuildSpec, names: Sequence[str], on_amd: bool
+) -> dict[tuple[int], list[list[Any]]]:
     return {
-        (position,): [["tt.divisibility", 16]] * parameter.aligned
+        (names.index(parameter.name),): [["tt.divisibility", 16]] * parameter.aligned
         + [["tt.pointer_range", 32]] * (parameter.small and on_amd)
-        for position, parameter in enumerate(spec.parameters)
+        for parameter in spec.parameters
     }
 
 

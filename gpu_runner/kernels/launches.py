@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from tilewright.core.built_in_families import AMD_AXES
+from tilewright.core.amd_kernels import COMPILER_AXES
 from tilewright.core.instances import AxisValue, Config
 
 _COMPILER_OPTIONS = {
     "warps": "num_warps",
     "stages": "num_stages",
-    **{a.name: a.name for a in AMD_AXES},
+    **{a.name: a.name for a in COMPILER_AXES},
 }
 
 

@@ -37,6 +37,7 @@ def test_amd_axes_reach_the_compiler():
     assert built(matrix_instr_nonkdim=32).matrix_instructions == ("v_mfma_f32_32x32x8_f16",)
     assert built(matrix_instr_nonkdim=16, kpack=2).code != plain.code
     assert built(matrix_instr_nonkdim=16, waves_per_eu=4).code != plain.code
+    assert built(matrix_instr_nonkdim=16, cache_modifier="cg").code != plain.code
 
 
 def test_hopper_takes_its_operands_as_tensor_maps():
@@ -49,10 +50,10 @@ def test_hopper_takes_its_operands_as_tensor_maps():
     assert reduction.early and not product.early
 
 
-def test_splits_and_sizes_share_a_build():
+def test_splits_sizes_and_tile_orders_share_a_build():
     first, second = (
-        tiled("gemm:fp16:rcr:19x37x150", "hip", split_k=2),
-        tiled("gemm:fp16:rcr:100x999x998", "hip", split_k=8),
+        tiled("gemm:fp16:rcr:19x37x150", "hip", split_k=2, group_m=1, xcds=1),
+        tiled("gemm:fp16:rcr:100x999x998", "hip", split_k=8, group_m=4, xcds=8),
     )
     assert builds_for([first]) == builds_for([first, second])
 

@@ -72,6 +72,12 @@ def test_tiles_past_one_band_of_rows_are_all_written(check):
     assert check(tiled("gemm:fp16:rcr:150x40x8", "hip")).error <= 1
 
 
+@pytest.mark.parametrize(("group_m", "xcds"), [(1, 8), (4, 6)])
+def test_every_order_of_tiles_covers_the_output(check, group_m, xcds):
+    instance = tiled("gemm:fp16:rcr:19x40x130", "hip", 2, tile_m=4, group_m=group_m, xcds=xcds)
+    assert check(instance).error <= 1
+
+
 def test_a_group_is_found_past_the_first_scan_of_the_table(check):
     problem = GroupedGemm.of_experts([1 + index % 3 for index in range(7)] + [17, 2, 33], 4, 8)
     assert (

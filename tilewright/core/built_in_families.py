@@ -3,8 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 
+from tilewright.core.amd_kernels import (
+    CACHE_AXES,
+    COMPILER_AXES,
+    MATRIX_INSTRUCTION,
+    fits_on_amd,
+    gemm_kernels,
+    instruction_sides,
+)
 from tilewright.core.dtypes import default_out_dtype, element_bytes
-from tilewright.core.families import Axis, Family
+from tilewright.core.families import Axis, Family, grid
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Variant
 from tilewright.core.targets import Target
@@ -12,12 +20,6 @@ from tilewright.core.targets import Target
 _WIDE_FLOATS = ("fp16", "bf16", "fp32")
 _NARROW_FLOATS = ("fp8", "bf8")
 _GPU_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
-# Options of Triton's AMD compiler.
-AMD_AXES = (
-    Axis("matrix_instr_nonkdim", (16, 32), backend="hip"),  # the side of a matrix instruction
-    Axis("waves_per_eu", (0, 2, 4), backend="hip"),  # spill until so many waves fit; 0 never does
-    Axis("kpack", (1, 2), backend="hip"),  # instructions fed by one read of shared memory
-)
 _NARROW_FLOAT_ARCHS = r"gfx942|gfx950|gfx12\w\w|sm_(89|90|1\d\d)"
 
 _WIDE_TILES = (
@@ -27,6 +29,13 @@ _MULTI_D_TILES = (
     (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (64, 128), (128, 64), (128, 128),
 )  # fmt: skip
 _CONV_TILES = ((16, 16), (16, 64), (32, 32), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+_NVIDIA_GEMM_AXES = (
+    Axis("tile_m", (16, 32, 64, 128, 256)),
+    Axis("tile_n", (16, 32, 64, 128, 256)),
+    Axis("tile_k", (32, 64, 128)),
+    Axis("stages", (3, 5)),
+    Axis("warps", (4, 8)),
+)
 # More GEMM kernels for sm_90: two sides, either way round, then tile_k, stages and warps. The odd
 # sides fill the CUs more evenly, and the deep pipelines hide the latency of cold loads.
 _HOPPER_SHAPES = (
@@ -57,27 +66,38 @@ def _is_plain_and_wide(variant: Variant) -> bool:
     return _is_plain(variant, _WIDE_FLOATS)
 
 
+def _has_dtype(variant: Variant, target: Target) -> bool:
+    return variant.dtype not in _NARROW_FLOATS or bool(
+        re.fullmatch(_NARROW_FLOAT_ARCHS, target.arch)
+    )
+
+
 def _is_legal_in_triton(kernel: Config, variant: Variant, target: Target) -> bool:
     tile_m, tile_n, tile_k = kernel.tile
     warps, stages = kernel.get_int("warps"), kernel.get_int("stages")
-    area = tile_m * tile_n
-    on_amd = target.backend == "hip"
-    buffers = stages - 1 if on_amd else stages  # AMD's last stage lives in registers
-    shared_bytes = (tile_m + tile_n) * tile_k * element_bytes(variant.dtype) * buffers
+    area, size = tile_m * tile_n, element_bytes(variant.dtype)
     depths: tuple[int, ...]
     if variant.dtype == "fp32":
         # Full-precision products may be unrolled FMAs: deep or large tiles spill.
         depths, max_area = (32,), 128 * 128
-    elif variant.dtype in _NARROW_FLOATS:
+    elif size == 1:
         # Each step's sum needs registers of its own before it is added in fp32.
-        has_fp8 = re.fullmatch(_NARROW_FLOAT_ARCHS, target.arch)
-        depths, max_area = (64, 128) if has_fp8 else (), 128 * 128
+        depths, max_area = (64, 128), 128 * 128
     else:
         # Small tiles need depth to hide the loads; large ones have no room for it.
         depths, max_area = (64, 128) if area < 128 * 128 else (32, 64), 128 * 256
+    if target.backend == "hip":
+        suits_device = (
+            stages in (2, 3)
+            and fits_on_amd(kernel, variant, target)
+            and kernel.get_int(MATRIX_INSTRUCTION.name) in instruction_sides(kernel, target)
+        )
+    else:
+        shared_bytes = (tile_m + tile_n) * tile_k * size * stages
+        suits_device = stages in (3, 5) and shared_bytes <= target.shared_bytes
     return (
-        shared_bytes <= target.shared_bytes
-        and stages in ((2, 3) if on_amd else (3, 5))
+        suits_device
+        and _has_dtype(variant, target)
         and tile_k in depths
         and area <= max_area
         and max(tile_m, tile_n) <= 4 * min(tile_m, tile_n)
@@ -85,28 +105,13 @@ def _is_legal_in_triton(kernel: Config, variant: Variant, target: Target) -> boo
     )
 
 
-def _is_legal_on_amd(kernel: Config, variant: Variant, target: Target) -> bool:
-    """Allow an AMD option only where it changes the code, so that no kernel is built twice."""
-    if target.backend != "hip":
-        return True
-    side, waves, kpack = (kernel.get_int(axis.name) for axis in AMD_AXES)
-    tile_m, tile_n, _ = kernel.tile
-    accumulators_per_lane = tile_m * tile_n // (64 * kernel.get_int("warps"))
-    has_mfma = target.arch.startswith("gfx9")
-    return (
-        (side == 16 or (has_mfma and min(tile_m, tile_n) >= 64))
-        and (kpack == 1 or (has_mfma and target.arch != "gfx950" and variant.dtype != "fp32"))
-        and waves
-        in (0, 2 if accumulators_per_lane >= 64 else 4 if accumulators_per_lane >= 32 else 0)
-    )
-
-
-def _is_legal_gemm(kernel: Config, variant: Variant, target: Target) -> bool:
-    if kernel in _HOPPER_KERNELS:
-        return target.arch == "sm_90" and _is_plain(variant, ("fp16", "bf16"))
-    return _is_legal_in_triton(kernel, variant, target) and _is_legal_on_amd(
-        kernel, variant, target
-    )
+def _gemm_kernels(variant: Variant, target: Target) -> list[Config]:
+    if target.backend == "hip":
+        return list(gemm_kernels(variant, target)) if _has_dtype(variant, target) else []
+    kernels = [k for k in grid(_NVIDIA_GEMM_AXES) if _is_legal_in_triton(k, variant, target)]
+    if target.arch == "sm_90" and _is_plain(variant, ("fp16", "bf16")):
+        kernels += _HOPPER_KERNELS
+    return kernels
 
 
 def _triton_family(
@@ -132,6 +137,7 @@ def _triton_family(
         Axis("tile_k", (32, 64, 128)),
         Axis("stages", (2, 3, 5)),
         Axis("warps", (4, 8)),
+        MATRIX_INSTRUCTION,
         Axis("split_k", splits, build_time=False),
     )
     return Family(name, op, ("hip", "cuda"), axes, supports_variant, is_legal_config)
@@ -170,16 +176,17 @@ _TRITON_SPLITK = Family(
     op="gemm",
     backends=("hip", "cuda"),
     axes=(
-        Axis("tile_m", (16, 32, 64, 128, 256)),
-        Axis("tile_n", (16, 32, 64, 128, 256)),
-        Axis("tile_k", (32, 64, 128)),
-        Axis("stages", (2, 3, 5)),
-        Axis("warps", (4, 8)),
-        *AMD_AXES,
+        Axis("tile_m", (4, 8, 16, 32, 64, 128, 256)),
+        Axis("tile_n", (4, 8, 16, 32, 64, 128, 256)),
+        Axis("tile_k", (32, 64, 128, 256, 512, 1024)),
+        Axis("stages", (1, 2, 3, 5)),
+        Axis("warps", (1, 2, 4, 8)),
+        *COMPILER_AXES,
+        *CACHE_AXES,
         Axis("split_k", _GPU_SPLITS, build_time=False),
     ),
     supports_variant=_is_plain,
-    is_legal_config=_is_legal_gemm,
+    list_kernels=_gemm_kernels,
     extra_kernels=_HOPPER_KERNELS,
 )
 # The vendors' fp8 GEMMs are in other libraries, cuBLASLt and hipBLASLt.
@@ -213,6 +220,11 @@ BUILT_IN_FAMILIES: dict[str, Family] = {
         VENDOR_HIPFFT,
     )
 }
+
+
+def default_build_caps(target: Target) -> dict[str, int]:
+    """Return the most builds in a day, for each family with more than a day should compile."""
+    return {_TRITON_SPLITK.name: 1000} if target.backend == "hip" else {}
 
 
 def families_for(target: Target) -> list[Family]:

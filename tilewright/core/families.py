@@ -68,7 +68,9 @@ class Family:
     # A user's rules are binding and may depend on the split. A built-in family's rules only choose
     # what is worth sampling, and hold for every split.
     user_defined: bool = False
-    # Kernels with values that are not among the levels, which would make the grid far larger.
+    # Lists the kernels to sample, for a family whose grid of levels is too large to filter.
+    list_kernels: Callable[[Variant, Target], Sequence[Config]] | None = None
+    # Kernels that are accepted although some of their values are not among the levels.
     extra_kernels: Collection[Config] = ()
     _legal: dict[tuple[Variant, Target], list[list[Config]]] = field(
         default_factory=dict, init=False, repr=False
@@ -140,9 +142,14 @@ class Family:
         if (variant, target) not in self._legal:
             # Built-in rules ignore the split, so one check serves all of a kernel's splits.
             splits = () if self.user_defined else tuple(self.splits)
+            kernels = (
+                self.list_kernels(variant, target)
+                if self.list_kernels
+                else _grid(self, target.backend, without_split=bool(splits))
+            )
             self._legal[variant, target] = [
                 _with_splits(config, splits) if splits else [config]
-                for config in _grid(self, target.backend, without_split=bool(splits))
+                for config in kernels
                 if self.is_legal_config(config, variant, target)
             ]
         return self._legal[variant, target]
@@ -150,15 +157,21 @@ class Family:
 
 @lru_cache(maxsize=32)
 def _grid(family: Family, backend: str | None, without_split: bool) -> list[Config]:
-    """Return a config for each combination of levels. All of a family's variants share them."""
-    axes = {
-        axis.name: axis.levels
-        for axis in family.axes
-        if axis.backend in (None, backend) and not (without_split and axis.name == SPLIT_AXIS)
-    }
-    combinations = itertools.product(*axes.values())
-    grid = [Config.of(dict(zip(axes, values, strict=True))) for values in combinations]
-    return [*grid, *family.extra_kernels]
+    """Return a family's grid on one back end. All of its variants share it."""
+    return grid(
+        [
+            axis
+            for axis in family.axes
+            if axis.backend in (None, backend) and not (without_split and axis.name == SPLIT_AXIS)
+        ]
+    )
+
+
+def grid(axes: Sequence[Axis]) -> list[Config]:
+    """Return a config for each combination of levels."""
+    names = [axis.name for axis in axes]
+    combinations = itertools.product(*(axis.levels for axis in axes))
+    return [Config.of(dict(zip(names, values, strict=True))) for values in combinations]
 
 
 @cache

@@ -94,7 +94,8 @@ class SamplingSettings(_Section):
         default={}, description="For each op, the most instances in a day."
     )
     max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = Field(
-        default={}, description="For each family, the most builds in a day."
+        default={},
+        description="For each family, the most builds in a day. Default on AMD: 1,000 of triton_splitk.",
     )
 
 

@@ -27,7 +27,7 @@ def conv_bwd_weight(
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
-    rows, columns, group, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    rows, columns, group, part = tiles.locate(tiles.workgroup(WIDE), m, n, batches, TILE_M, TILE_N)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
 
     # A column of B is a filter tap and a channel. An index along K is an image and an output pixel.

@@ -18,22 +18,37 @@ from tilewright.gpu_runner.kernels.triton.tiles import needs_64_bits, offset_bou
 def splitk_gemm(
     a: tl.tensor, b: tl.tensor, c: tl.tensor, workspace: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor, batches: tl.tensor, split_k: tl.tensor,
+    group_m: tl.tensor, xcds: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr,
-    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr,
+    WIDE: tl.constexpr, A_BY_ROW: tl.constexpr, B_BY_ROW: tl.constexpr, STREAM_B: tl.constexpr,
 ) -> None:  # fmt: skip
-    rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    group = tiles.workgroup(WIDE)
+    if xcds > 1:
+        groups = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N) * batches * split_k
+        group = tiles.remap_xcds(group, groups, xcds)
+    rows, columns, batch, part = tiles.locate(group, m, n, batches, TILE_M, TILE_N, group_m)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
     a_tiles = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)
     b_tiles = tiles.b_tiles(b + batch * k * n, terms, columns, k, n, B_BY_ROW)
-    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end)
+    B_CACHE: tl.constexpr = ".cg" if STREAM_B else ""
+    total = tiles.multiply(a_tiles, b_tiles, rows < m, columns < n, k, begin, end, B_CACHE)
     offsets, mask = tiles.outputs(rows, columns, m, n)
     offsets += batch * m * n
     tiles.store(total, c, workspace, offsets, mask, batches * m * n, part, split_k)
 
 
 def launches_for(gemm: Gemm, config: Config) -> LaunchSequence:
-    return gemm_launches(splitk_gemm, gemm, config, [], layout_constants(gemm.layout))
+    # An axis of the tile order is an argument, so that its levels share a build. Where the config
+    # lacks it, it is a constant and costs nothing.
+    order = {"group_m": tiles.GROUP_M.value, "xcds": 1}
+    arguments = [integer(x, config.get_int(x), wide=False) for x in order if x in config.axes]
+    constants = {
+        **{name: value for name, value in order.items() if name not in config.axes},
+        **layout_constants(gemm.layout),
+        "STREAM_B": config.axes.get("cache_modifier") == "cg",
+    }
+    return gemm_launches(splitk_gemm, gemm, config, arguments, constants)
 
 
 def layout_constants(layout: str) -> dict[str, int]:
@@ -54,7 +69,7 @@ def gemm_launches(
 ) -> LaunchSequence:
     """Describe the launches of a kernel that takes m, n, k, batches and `arguments`."""
     m, n, k, batch = gemm.shape
-    wide = needs_64_bits(offset_bound(gemm.shape), gemm.variant)
+    wide = needs_64_bits(offset_bound(gemm.shape, config.get_int("tile_k")), gemm.variant)
     sizes = [
         integer(name, size, wide, aligned=is_contiguous and size % 16 == 0)
         for name, size, is_contiguous in zip(

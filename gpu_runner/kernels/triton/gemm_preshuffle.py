@@ -23,7 +23,7 @@ def preshuffled_gemm(
     WIDE: tl.constexpr, A_BY_ROW: tl.constexpr,
 ) -> None:  # fmt: skip
     tl.static_assert(TILE_K % TERMS == 0)
-    rows, columns, batch, part = tiles.locate(m, n, batches, TILE_M, TILE_N, WIDE)
+    rows, columns, batch, part = tiles.locate(tiles.workgroup(WIDE), m, n, batches, TILE_M, TILE_N)
     begin, end = tiles.steps_of(part, split_k, k, TILE_K)
     terms = begin * TILE_K + tl.arange(0, TILE_K)
     a_tiles = tiles.a_tiles(a + batch * m * k, rows, terms, m, k, A_BY_ROW)

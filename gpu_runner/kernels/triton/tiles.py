@@ -37,34 +37,46 @@ def workgroup(WIDE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def corner_of(
-    tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
-) -> tl.tuple:
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr,
+    group_m: tl.tensor = GROUP_M,
+) -> tl.tuple:  # fmt: skip
     """Return the first row and the first column of a tile of C."""
     tiles_m, tiles_n = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
-    first_row = tile // (GROUP_M * tiles_n) * GROUP_M
-    band = tl.minimum(tiles_m - first_row, GROUP_M)
-    within = tile % (GROUP_M * tiles_n)
+    first_row = tile // (group_m * tiles_n) * group_m
+    band = tl.minimum(tiles_m - first_row, group_m)
+    within = tile % (group_m * tiles_n)
     return (first_row + within % band) * TILE_M, within // band * TILE_N
 
 
 @triton.jit
 def tile_at(
-    tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr
-) -> tl.tuple:
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr,
+    group_m: tl.tensor = GROUP_M,
+) -> tl.tuple:  # fmt: skip
     """Return the rows and the columns of C that a tile covers."""
-    row, column = corner_of(tile, m, n, TILE_M, TILE_N)
+    row, column = corner_of(tile, m, n, TILE_M, TILE_N, group_m)
     return row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N)
 
 
 @triton.jit
+def remap_xcds(group: tl.tensor, groups: tl.tensor, xcds: tl.tensor) -> tl.tensor:
+    """Renumber the workgroups so that each XCD, which has its own L2, gets consecutive ones.
+
+    The hardware deals workgroups out to the XCDs in turn.
+    """
+    xcd = group % xcds
+    return xcd * (groups // xcds) + tl.minimum(xcd, groups % xcds) + group // xcds
+
+
+@triton.jit
 def locate(
-    m: tl.tensor, n: tl.tensor, batches: tl.tensor,
+    group: tl.tensor, m: tl.tensor, n: tl.tensor, batches: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr,
-    WIDE: tl.constexpr,
+    group_m: tl.tensor = GROUP_M,
 ) -> tl.tuple:  # fmt: skip
-    """Return this workgroup's rows, columns, batch index and K slice."""
-    group, tiles = workgroup(WIDE), tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
-    rows, columns = tile_at(group % tiles, m, n, TILE_M, TILE_N)
+    """Return a workgroup's rows, columns, batch index and K slice."""
+    tiles = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
+    rows, columns = tile_at(group % tiles, m, n, TILE_M, TILE_N, group_m)
     return rows, columns, group // tiles % batches, group // tiles // batches
 
 
@@ -119,7 +131,7 @@ def accumulate(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor
 @triton.jit
 def multiply(
     a_tiles: tl.tuple, b_tiles: tl.tuple, row_mask: tl.tensor, column_mask: tl.tensor,
-    k: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    k: tl.tensor, begin: tl.tensor, end: tl.tensor, B_CACHE: tl.constexpr = "",
 ) -> tl.tensor:  # fmt: skip
     """Run the main loop, on what the functions `a_tiles` and `b_tiles` return."""
     a, a_advance = a_tiles
@@ -129,7 +141,9 @@ def multiply(
     for step in range(begin, end):
         k_mask = depth < k - step * a.shape[1]
         left = tl.load(a, row_mask[:, None] & k_mask[None, :], other=0.0)
-        right = tl.load(b, k_mask[:, None] & column_mask[None, :], other=0.0)
+        right = tl.load(
+            b, k_mask[:, None] & column_mask[None, :], other=0.0, cache_modifier=B_CACHE
+        )
         total = accumulate(left, right, total)
         a += a_advance
         b += b_advance
@@ -176,9 +190,10 @@ def tile_constants(config: Config) -> dict[str, int]:
     return dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True))
 
 
-def offset_bound(shape: Shape) -> int:
+def offset_bound(shape: Shape, tile_k: int = 0) -> int:
     """Return an upper bound on the offsets into A, B and C, masked ones included."""
-    m, n, k = (size + _LARGEST_TILE for size in shape[:3])
+    m, n = shape.m + _LARGEST_TILE, shape.n + _LARGEST_TILE
+    k = shape.k + max(_LARGEST_TILE, tile_k)
     return shape.batch * max(m * k, k * n, m * n)
 
 
