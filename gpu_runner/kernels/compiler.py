@@ -24,7 +24,10 @@ from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
 from tilewright.gpu_runner.timeouts import Timeouts
 
 J = TypeVar("J", bound=BuildJob)
-_MINIFLOATS = {"fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16"}
+_TRITON_TYPES = {
+    "fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16",
+    "int8": "i8", "int32": "i32",
+}  # fmt: skip
 
 
 class BuildError(CannotRun):
@@ -175,8 +178,8 @@ def compile_triton(
 
 def triton_type(parameter: KernelParameter, arch: str) -> str:
     """Return a parameter's Triton type. An fp8 type gets the architecture's encoding here."""
-    minifloat = _MINIFLOATS.get(encoding_on(arch, parameter.type.removeprefix("*")))
-    return f"*{minifloat}" if minifloat else parameter.type
+    element = _TRITON_TYPES.get(encoding_on(arch, parameter.type.removeprefix("*")))
+    return f"*{element}" if element else parameter.type
 
 
 def _argument_hints(

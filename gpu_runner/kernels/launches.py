@@ -45,7 +45,7 @@ class BuildSpec:
     module: str  # within `triton/`
     function: str
     parameters: tuple[KernelParameter, ...]
-    constants: tuple[tuple[str, int], ...] = ()
+    constants: tuple[tuple[str, AxisValue], ...] = ()
     options: tuple[tuple[str, AxisValue], ...] = ()  # compiler options
 
 
@@ -64,7 +64,7 @@ class Launch(NamedTuple):
         kernel: Any,
         groups: int,
         arguments: Iterable[KernelArgument],
-        constants: Mapping[str, int],
+        constants: Mapping[str, AxisValue],
         config: Config,
     ) -> Self:
         """Describe a launch of a `triton.jit` function, with the arguments in any order.

@@ -22,6 +22,7 @@ _STORAGE: dict[str, type[np.generic]] = {
 }
 
 UNIT_ROUNDOFF = {"fp16": 2.0**-11, "bf16": 2.0**-8, "fp32": 2.0**-24, "fp64": 2.0**-53}
+INT8_MAX = 127
 
 
 def encoding_on(arch: str, dtype: str) -> str:
@@ -39,7 +40,7 @@ def encode(values: Floats, encoding: str) -> NDArray[Any]:
     Operands are drawn from (-1, 1), so for an integer type they are first scaled to 8 bits.
     """
     if encoding.startswith("int"):
-        values = np.rint(127 * values)
+        values = np.rint(INT8_MAX * values)
     if encoding in _MINIFLOATS:
         magnitudes = _magnitudes(encoding)
         codes = np.searchsorted((magnitudes[:-1] + magnitudes[1:]) / 2, np.abs(values))

@@ -91,9 +91,7 @@ class DeviceMemory:
 
     def pool(self, tensor: Tensor) -> RotatingPool:
         """Return the pool that a tensor rotates through. An input's holds its random pattern."""
-        name = (
-            tensor.name if tensor.access is Access.WRITTEN else f"{tensor.name} {tensor.encoding}"
-        )
+        name = tensor.name if tensor.access is Access.WRITTEN else tensor.pattern_name
         return self._allocate_filled(name, tensor, max(tensor.size, self._pool_bytes))
 
     def dedicated_buffer(self, tensor: Tensor) -> int:
@@ -109,7 +107,7 @@ class DeviceMemory:
 
     def refill(self, tensor: Tensor, address: int, size: int) -> None:
         """Repeat the tensor's pattern over `size` bytes."""
-        name = f"pattern of {tensor.name} {tensor.encoding}"
+        name = f"pattern of {tensor.pattern_name}"
         seed = (
             self._pools[name].address if name in self._pools else self.table(name, tensor.pattern)
         )

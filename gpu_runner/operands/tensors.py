@@ -13,7 +13,7 @@ from tilewright.gpu_runner.operands.encodings import Floats, Ints, decode, encod
 # period is prime, so no row or tile of an operand lines up with it.
 PERIOD = 1_048_573
 VARIANCE = 1 / 3  # of the pattern, which is uniform on (-1, 1)
-POISON = 0xFF  # a value made of these bytes is NaN in every output dtype
+POISON = 0xFF  # a value made of these bytes is NaN in every floating-point dtype
 
 
 class Access(Enum):
@@ -27,6 +27,7 @@ class Tensor(NamedTuple):
     encoding: str
     elements: int
     access: Access = Access.READ
+    amplitude: float = 1.0  # of an input's random values
 
     @property
     def size(self) -> int:
@@ -34,21 +35,27 @@ class Tensor(NamedTuple):
 
     @property
     def pattern(self) -> NDArray[Any]:
-        return _pattern(self.name, self.encoding)
+        return _pattern(self.name, self.encoding, self.amplitude)
+
+    @property
+    def pattern_name(self) -> str:
+        """A name that two inputs share only if they hold the same values."""
+        return f"{self.name} {self.encoding} {self.amplitude}"
 
     def values_at(self, offsets: Ints) -> Floats:
         """Return elements of an input that starts at the beginning of its pool."""
         if self.elements > PERIOD:
             offsets = offsets - offsets // PERIOD * PERIOD  # NumPy's % is several times slower
-        return _values(self.name, self.encoding).take(offsets).astype(np.float64)
+        return _values(self.name, self.encoding, self.amplitude).take(offsets).astype(np.float64)
 
 
 @cache
-def _pattern(name: str, encoding: str) -> NDArray[Any]:
+def _pattern(name: str, encoding: str, amplitude: float) -> NDArray[Any]:
     """Return an input's random values. Inputs differ, or a row of A could equal a column of B."""
-    return encode(np.random.default_rng(list(name.encode())).uniform(-1, 1, PERIOD), encoding)
+    rng = np.random.default_rng(list(name.encode()))
+    return encode(rng.uniform(-amplitude, amplitude, PERIOD), encoding)
 
 
 @cache
-def _values(name: str, encoding: str) -> Floats:
-    return decode(_pattern(name, encoding), encoding)
+def _values(name: str, encoding: str, amplitude: float) -> Floats:
+    return decode(_pattern(name, encoding, amplitude), encoding)

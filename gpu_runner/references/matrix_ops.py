@@ -7,13 +7,14 @@ from functools import reduce
 
 import numpy as np
 
+from tilewright.core.families import ceil_div
 from tilewright.core.ops.base import MAX_SIZE, Shape
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight, Sizes
 from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
 from tilewright.gpu_runner.kernel import Skipped
 from tilewright.gpu_runner.kernels.packing import BLOCK_COLUMNS, BLOCK_TERMS, packed_sizes
-from tilewright.gpu_runner.operands.encodings import Ints
+from tilewright.gpu_runner.operands.encodings import INT8_MAX, Ints
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.references.products import (
     RUN,
@@ -21,6 +22,7 @@ from tilewright.gpu_runner.references.products import (
     Lookup,
     Product,
     ProductReference,
+    Scales,
     operand_tensors,
 )
 
@@ -28,7 +30,25 @@ from tilewright.gpu_runner.references.products import (
 def gemm_reference(gemm: Gemm, arch: str) -> ProductReference:
     m, n, k, batch = gemm.shape
     tensors = operand_tensors(gemm.variant, arch, batch * m * k, batch * k * n, batch * m * n)
-    return ProductReference(*tensors, [dense_product(gemm.shape, gemm.layout)])
+    product = dense_product(gemm.shape, gemm.layout)
+    return ProductReference(*tensors, [product], scales=_scales(gemm), bias=_bias(gemm))
+
+
+def _bias(gemm: Gemm) -> Tensor | None:
+    return Tensor("bias", gemm.out_dtype, gemm.batch * gemm.n) if gemm.bias else None
+
+
+def _scales(gemm: Gemm) -> tuple[Scales, Scales] | None:
+    if gemm.scaling == "none":
+        return None
+    rows, columns, terms = gemm.scale_block
+    amplitude = 1 / INT8_MAX if gemm.dtype == "int8" else 1.0  # scaled operands are in (-1, 1)
+
+    def scales(name: str, size: int, lines: int) -> Scales:
+        count = gemm.batch * ceil_div(size, lines) * ceil_div(gemm.k, terms)
+        return Scales(Tensor(name, "fp32", count, amplitude=amplitude), lines, terms)
+
+    return scales("a_scale", gemm.m, rows), scales("b_scale", gemm.n, columns)
 
 
 def dense_product(shape: Shape, layout: str, origins: tuple[int, int, int] = (0, 0, 0)) -> Product:
@@ -72,7 +92,7 @@ def gemm_preshuffle_reference(gemm: GemmPreshuffle, arch: str) -> ProductReferen
         find_b=find_b,
         b_runs=None if k % RUN else "terms",
     )
-    return ProductReference(*tensors, [product])
+    return ProductReference(*tensors, [product], scales=_scales(gemm), bias=_bias(gemm))
 
 
 def grouped_gemm_reference(problem: GroupedGemm, arch: str) -> ProductReference:

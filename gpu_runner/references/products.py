@@ -11,8 +11,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tilewright.core.families import ceil_div
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Floats, Ints, encoding_on
+from tilewright.gpu_runner.operands.encodings import (
+    INT8_MAX,
+    UNIT_ROUNDOFF,
+    Floats,
+    Ints,
+    encoding_on,
+)
 from tilewright.gpu_runner.operands.tensors import VARIANCE, Access, Tensor
 
 RUN = 8  # elements that a GPU can load at once, if they are contiguous and aligned
@@ -53,9 +60,25 @@ class Product:
         return self.find_b()
 
 
+class Scales(NamedTuple):
+    """The factors of A or B, stored as [batch, block of rows or columns, block of terms]."""
+
+    tensor: Tensor
+    lines: int  # the rows of A, or columns of B, that share a factor
+    terms: int  # that share a factor
+
+    def at(self, batches: Ints, lines: Ints, line_count: int, k: int) -> Floats:
+        """Return the factor of each term, as [batch, line, term]."""
+        blocks = batches * ceil_div(line_count, self.lines) + lines[:, None] // self.lines
+        return self.tensor.values_at(blocks * ceil_div(k, self.terms) + np.arange(k) // self.terms)
+
+
 @dataclass(frozen=True)
 class ProductReference:
-    """The expected output for inputs at the start of their pools: the products, times each D."""
+    """The expected output for inputs at the start of their pools.
+
+    It is the products of the scaled operands, plus the bias of each column, times each D.
+    """
 
     a: Tensor
     b: Tensor
@@ -63,10 +86,13 @@ class ProductReference:
     products: Sequence[Product]  # in the order of their parts of C
     d: Tensor | None = None
     tables: Mapping[str, Ints] = field(default_factory=dict)  # inputs that are not random
+    scales: tuple[Scales, Scales] | None = None  # of A and of B
+    bias: Tensor | None = None  # [batch, column]
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [tensor for tensor in (self.a, self.b, self.c, self.d) if tensor]
+        scales = (each.tensor for each in self.scales or ())
+        return [tensor for tensor in (self.a, self.b, self.c, self.d, self.bias, *scales) if tensor]
 
     @property
     def d_tensors(self) -> int:
@@ -82,13 +108,22 @@ class ProductReference:
 
         It allows for two roundings of the output, and for sums in fp32: random rounding grows with
         the square root of k, and matrix units truncate, which adds a bias for every 16 terms.
+        They may sum 8-bit floats with little more precision than fp16 has.
         """
         sums = 8 * math.sqrt(self.depth) + self.depth / 16
-        return 2 * UNIT_ROUNDOFF[self.c.encoding] + UNIT_ROUNDOFF["fp32"] * sums
+        # An integer output is compared in fp32.
+        rounding = UNIT_ROUNDOFF["fp32" if self.c.encoding == "int32" else self.c.encoding]
+        if self.a.encoding.startswith(("fp8", "bf8")):
+            rounding = max(rounding, UNIT_ROUNDOFF["fp16"])
+        return 2 * rounding + UNIT_ROUNDOFF["fp32"] * sums
 
     def relative(self, worst_error: float, largest_value: float) -> float:
         # With few outputs the largest may be near zero by chance, so a typical value is the floor.
         typical = VARIANCE * math.sqrt(self.depth * VARIANCE**self.d_tensors)
+        if self.scales:
+            typical *= VARIANCE
+        elif self.a.encoding == "int8":
+            typical *= INT8_MAX**2
         return worst_error / max(largest_value, typical)
 
     def to_array(self) -> Floats:
@@ -110,14 +145,20 @@ class ProductReference:
 
     def _block(self, product: Product, batches: Ints, rows: Ints, columns: Ints) -> Floats:
         (a_origin, b_origin, _), (a_batch, a_row, a_term) = product.origins, product.a_strides
-        batches, terms = batches[:, None, None], np.arange(product.shape.k)
+        m, n, k, _ = product.shape
+        batches, terms = batches[:, None, None], np.arange(k)
         offsets, slots, present = product.gather
         a = self.a.values_at(a_origin + batches * a_batch + rows[:, None] * a_row + terms * a_term)
         b_offsets = b_origin + batches * product.b_batch_stride + offsets.at(columns)
         if slots is None or present is None:
-            return a @ self.b.values_at(b_offsets)
-        inside = present[slots.at(columns)]
-        return a @ (self.b.values_at(b_offsets * inside) * inside)
+            b = self.b.values_at(b_offsets)
+        else:
+            inside = present[slots.at(columns)]
+            b = self.b.values_at(b_offsets * inside) * inside
+        if self.scales:
+            a *= self.scales[0].at(batches, rows, m, k)
+            b *= self.scales[1].at(batches, columns, n, k).swapaxes(1, 2)
+        return a @ b + self.bias.values_at(batches * n + columns) if self.bias else a @ b
 
     def _factors(self, offsets: Ints) -> Floats | float:
         if not self.d:

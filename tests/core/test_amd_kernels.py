@@ -31,6 +31,15 @@ def test_the_tiles_that_aiter_picks_are_sampled(target, dtype, tiles):
     assert tiles <= sampled(target, dtype=dtype)
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201", "h100"])
+@pytest.mark.parametrize("op", ["gemm", "gemm_preshuffle"])
+def test_block_scales_get_steps_of_one_block(op, target):
+    problem = parse_problem(f"{op}:fp8:rcr:16x4096x7168:scaling=block")
+    families = [family for family in BUILT_IN_FAMILIES.values() if family.name.startswith("triton")]
+    configs = [c for f in families for c in f.configs(problem, BUILT_IN_TARGETS[target])]
+    assert {config.tile[2] for config in configs} == {128}
+
+
 def test_a_column_major_c_gets_the_same_tiles_transposed():
     assert sampled("gfx942", layout="rcc") == {(n, m, k) for m, n, k in sampled("gfx942")}
 

@@ -50,7 +50,8 @@ def test_fp8_is_offered_only_where_the_architecture_has_it(arch, has_fp8):
     ("problem", "axes", "cause"),
     [
         (Gemm(8, 8, 128, "int8"), {}, "no kernel"),
-        (Gemm(8, 8, 128, bias=True), {}, "no kernel"),
+        (Gemm(8, 8, 128, "fp8", scaling="mx"), {}, "no kernel"),
+        (Gemm(8, 8, 128, "int8", out_dtype="fp16"), {}, "no kernel"),
         (GemmPreshuffle(8, 8, 128), {}, "no kernel"),
         (Gemm(8, 8, 64), {}, "K steps"),
         (Gemm(8, 8, 128), {"split_k": 0}, "K steps"),

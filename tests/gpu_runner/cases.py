@@ -47,6 +47,15 @@ PRODUCTS = (
     "conv_bwd_weight:fp32:batch=2:in=2:out=3:input=5x9x8:filter=3x2x3:stride=1x2x2:padding=1x1x1",
     "conv_bwd_weight:fp16:batch=3:in=1:out=1:input=7x7:filter=3x3:padding=1x1:groups=3",
 )
+# GEMMs with scales, a bias, int8 or another output dtype, which only the Triton kernels have.
+EPILOGUES = (
+    "gemm:fp8:rcr:19x133x270:batch=2:bias:scaling=block",
+    "gemm:fp8:rcc:19x37x150:out=fp16:bias:scaling=tensor",
+    "gemm:int8:rcr:19x37x150:batch=2:out=fp16:scaling=rowwise",
+    "gemm:int8:rrr:19x37x150:out=int32:bias",
+    "gemm:bf16:rcr:24x40x152:out=fp32:bias",
+    "gemm_preshuffle:fp8:rcr:5x37x150:scaling=block",
+)
 # Each has a problem, axes, and the kernel that must run it on sm_90.
 HOPPER_GEMMS = (
     *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in _LAYOUTS),

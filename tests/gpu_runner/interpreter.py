@@ -27,7 +27,8 @@ def _as_fp32(handle):
 
 
 def _dot(a, b, total, *_):
-    return interpreter.TensorHandle(_as_fp32(a) @ _as_fp32(b) + total.data, total.dtype.scalar)
+    product = (_as_fp32(a) @ _as_fp32(b)).astype(total.data.dtype)
+    return interpreter.TensorHandle(product + total.data, total.dtype.scalar)
 
 
 def _convert(source, kind, *_):

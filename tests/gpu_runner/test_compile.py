@@ -26,6 +26,12 @@ def test_each_family_compiles_to_matrix_instructions(key, arch):
         assert name.endswith(("fp8", "f8f6f4") if key == FP8_GEMM else "f16")
 
 
+def test_int8_with_block_scales_and_a_bias_compiles_to_integer_matrix_instructions():
+    instance = tiled("gemm:int8:rcr:16x256x256:out=bf16:bias:scaling=block", "hip", tile_k=128)
+    code_object = build_kernel(triton_launches(instance).launches[0].build, "gfx942")
+    assert code_object.matrix_instructions == ("v_mfma_i32_16x16x32_i8",)
+
+
 def test_amd_axes_reach_the_compiler():
     def built(**axes):
         instance = tiled("gemm:fp16:rcr:64x64x64", "hip", tile_m=32, tile_n=32, **axes)

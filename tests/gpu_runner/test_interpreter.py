@@ -8,6 +8,7 @@ from multiprocessing import get_context
 import pytest
 
 from tests.gpu_runner.cases import (
+    EPILOGUES,
     FP8_GEMM,
     HOPPER_GEMMS,
     ONE_OF_EACH_OP,
@@ -40,6 +41,12 @@ def check():
 @pytest.mark.parametrize("key", PRODUCTS)
 def test_kernels_match_numpy(check, key, split_k):
     assert check(tiled(key, "hip", split_k)).error <= 1
+
+
+@pytest.mark.parametrize("key", EPILOGUES)
+def test_scales_and_bias_match_numpy_and_the_reference_on_the_device(check, key):
+    assert check(tiled(key, "cuda", tile_n=128), "sm_90").error <= 1
+    assert check(tiled(key, "hip", split_k=2, tile_n=128), checks_on_device=True).error <= 1
 
 
 @pytest.mark.parametrize("key", ONE_OF_EACH_OP)

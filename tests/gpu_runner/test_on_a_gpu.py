@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.gpu_runner.cases import HOPPER_GEMMS, PRODUCTS, TRANSFORMS, outcome_of, tiled
+from tests.gpu_runner.cases import EPILOGUES, HOPPER_GEMMS, PRODUCTS, TRANSFORMS, outcome_of, tiled
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
@@ -97,7 +97,7 @@ def test_events_measure_the_work_between_them(backend):
 
 
 @pytest.mark.parametrize("split_k", [1, 3])
-@pytest.mark.parametrize("key", PRODUCTS)
+@pytest.mark.parametrize("key", [*PRODUCTS, *EPILOGUES])
 def test_each_triton_family_is_checked_and_timed(backend, key, split_k):
     assert _passed(backend, _triton(backend, key, split_k)).occupancy >= 1
 

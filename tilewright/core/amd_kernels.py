@@ -7,6 +7,7 @@ from tilewright.core.dtypes import element_bytes
 from tilewright.core.families import Axis
 from tilewright.core.instances import AxisValue, Config
 from tilewright.core.ops.base import Variant
+from tilewright.core.ops.gemm import SCALE_BLOCK
 from tilewright.core.targets import Target
 
 MATRIX_INSTRUCTION = Axis("matrix_instr_nonkdim", (16, 32), backend="hip")  # the side of an MFMA
@@ -33,7 +34,7 @@ _TILE_COLUMNS = {
 }
 _MAX_STEP_BYTES, _MAX_ROW_BYTES = 64 << 10, 1024  # of the loads of one K step
 _CUS_PER_XCD = {"gfx942": 38, "gfx950": 32}
-_RDNA_REGISTERS = 200  # of a lane's 256 VGPRs. Addresses and operands take the rest
+_RDNA_REGISTERS = 180  # of a lane's 256 VGPRs. Addresses and operands take the rest
 
 
 def _is_cdna(target: Target) -> bool:
@@ -61,7 +62,8 @@ def lds_bytes(kernel: Config, variant: Variant, target: Target) -> int:
 def fits_on_amd(kernel: Config, variant: Variant, target: Target) -> bool:
     """Return whether a kernel fits the LDS and, on RDNA, the registers."""
     tile_m, tile_n, _ = kernel.tile
-    registers = (tile_m * tile_n + _step_bytes(kernel, variant) // 2) // _lanes(kernel, target)
+    sums = tile_m * tile_n * (2 if variant.scaling == "block" else 1)
+    registers = (sums + _step_bytes(kernel, variant) // 2) // _lanes(kernel, target)
     return lds_bytes(kernel, variant, target) <= target.shared_bytes and (
         _is_cdna(target) or registers <= _RDNA_REGISTERS
     )
@@ -112,6 +114,8 @@ def _depths(rows: int, columns: int, variant: Variant, target: Target) -> list[i
         return []
     if variant.dtype == "fp32":  # the products may be unrolled FMAs: deep or large tiles spill
         return [32] if area <= 128 * 128 else []
+    if variant.scaling == "block":  # a step has one scale, and its sum needs registers of its own
+        return [SCALE_BLOCK] if area <= 128 * 128 else []
     shallowest = 128 if rows < 16 else 32 if area >= 128 * 128 and size > 1 else 64
     depths = (32, 64, 128, 256, 512, 1024)
     return [depth for depth in depths if depth >= shallowest and depth * size <= _MAX_ROW_BYTES]

@@ -15,6 +15,7 @@ from tilewright.core.dtypes import default_out_dtype, element_bytes
 from tilewright.core.families import Axis, Family, grid
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Variant
+from tilewright.core.ops.gemm import SCALE_BLOCK
 from tilewright.core.targets import Target
 
 _WIDE_FLOATS = ("fp16", "bf16", "fp32")
@@ -62,6 +63,19 @@ def _is_plain(variant: Variant, dtypes: Sequence[str] = _WIDE_FLOATS + _NARROW_F
     )
 
 
+def _supports_epilogue(variant: Variant) -> bool:
+    """Return whether the Triton GEMMs have a variant's dtypes, bias and scales."""
+    is_scaled = variant.scaling != "none"
+    if variant.dtype == "int8":  # an unscaled sum overflows fp16
+        outputs: Sequence[str] = _WIDE_FLOATS if is_scaled else ("int32", "fp32", "bf16")
+    else:
+        outputs = _WIDE_FLOATS if variant.dtype in _WIDE_FLOATS + _NARROW_FLOATS else ()
+    has_blocks = variant.scaling == "block" and element_bytes(variant.dtype) == 1
+    return variant.out_dtype in outputs and (
+        has_blocks or variant.scaling in ("none", "tensor", "rowwise")
+    )
+
+
 def _is_plain_and_wide(variant: Variant) -> bool:
     return _is_plain(variant, _WIDE_FLOATS)
 
@@ -82,7 +96,7 @@ def _is_legal_in_triton(kernel: Config, variant: Variant, target: Target) -> boo
         depths, max_area = (32,), 128 * 128
     elif size == 1:
         # Each step's sum needs registers of its own before it is added in fp32.
-        depths, max_area = (64, 128), 128 * 128
+        depths, max_area = (SCALE_BLOCK,) if variant.scaling == "block" else (64, 128), 128 * 128
     else:
         # Small tiles need depth to hide the loads; large ones have no room for it.
         depths, max_area = (64, 128) if area < 128 * 128 else (32, 64), 128 * 256
@@ -160,7 +174,11 @@ def _cpu_family(
 
 def _supports_preshuffle(variant: Variant) -> bool:
     # A column-major C is computed by swapping A and B, but only B is packed.
-    return _is_plain(variant) and variant.layout[2] == "r"
+    return _supports_epilogue(variant) and variant.layout[2] == "r"
+
+
+def _supports_plain_preshuffle(variant: Variant) -> bool:
+    return _is_plain(variant) and _supports_preshuffle(variant)
 
 
 def _supports_conv(variant: Variant) -> bool:
@@ -185,7 +203,7 @@ _TRITON_SPLITK = Family(
         *CACHE_AXES,
         Axis("split_k", _GPU_SPLITS, build_time=False),
     ),
-    supports_variant=_is_plain,
+    supports_variant=_supports_epilogue,
     list_kernels=_gemm_kernels,
     extra_kernels=_HOPPER_KERNELS,
 )
@@ -205,7 +223,7 @@ BUILT_IN_FAMILIES: dict[str, Family] = {
         VENDOR_CUBLAS,
         VENDOR_HIPBLAS,
         # A K step must be a whole number of packed blocks, which are 32 deep.
-        _cpu_family("cpu_preshuffle", "gemm_preshuffle", _supports_preshuffle, (32, 64, 256)),
+        _cpu_family("cpu_preshuffle", "gemm_preshuffle", _supports_plain_preshuffle, (32, 64, 256)),
         _triton_family("triton_preshuffle", "gemm_preshuffle", _WIDE_TILES, _supports_preshuffle),
         _cpu_family("cpu_multi_d", "gemm_multi_d"),
         _triton_family("triton_multi_d", "gemm_multi_d", _MULTI_D_TILES),

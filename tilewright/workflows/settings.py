@@ -95,7 +95,7 @@ class SamplingSettings(_Section):
     )
     max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = Field(
         default={},
-        description="For each family, the most builds in a day. Default on AMD: 1,000 of triton_splitk.",
+        description="For each family, the most builds in a day. On AMD, triton_splitk has 1,000.",
     )
 
 

@@ -7,14 +7,21 @@ import triton
 import triton.language as tl
 
 from tilewright.core.families import ceil_div
-from tilewright.gpu_runner.kernels.launches import BuildSpec, Launch, integer, pointer, unpipelined
+from tilewright.gpu_runner.kernels.launches import (
+    BuildSpec,
+    KernelArgument,
+    Launch,
+    integer,
+    pointer,
+    unpipelined,
+)
 from tilewright.gpu_runner.operands.encodings import Ints, size_of
 from tilewright.gpu_runner.operands.tensors import Tensor
 from tilewright.gpu_runner.references.products import RUN, Product, ProductReference
 
 _MAX_GROUPS = 1024
 _TILE = 64
-CHUNK = tl.constexpr(256)  # terms that are summed in fp32, between additions in fp64
+_CHUNK = 256  # terms that are summed in fp32, between additions in fp64
 _BLOCK = 2048
 _SAMPLE_BLOCK = 2048
 # The exponent bits, which are all set in a NaN or an infinity. Other types are not scanned.
@@ -53,20 +60,33 @@ def look_up(
 
 
 @triton.jit
+def scales_at(
+    scales: tl.tensor, batch: tl.tensor, lines: tl.tensor, size: tl.tensor,
+    term: tl.tensor, k: tl.tensor, LINES: tl.constexpr, TERMS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Return the factors of rows of A, or of columns of B, at one term."""
+    index = (batch * tl.cdiv(size, LINES) + lines // LINES) * tl.cdiv(k, TERMS) + term // TERMS
+    return tl.load(scales + index, lines < size, 0.0)
+
+
+@triton.jit
 def reference_product(
     a: tl.tensor, b: tl.tensor, d: tl.tensor, expected: tl.tensor, lookups: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor,
     a_origin: tl.tensor, b_origin: tl.tensor, c_origin: tl.tensor,
     a_batch: tl.tensor, a_row: tl.tensor, a_term: tl.tensor, b_batch: tl.tensor,
     first_lookup: tl.tensor, padded: tl.tensor, d_tensors: tl.tensor, count: tl.tensor,
-    TILE: tl.constexpr, STEP: tl.constexpr,
+    bias: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor,
+    TILE: tl.constexpr, STEP: tl.constexpr, CHUNK: tl.constexpr,
+    HAS_BIAS: tl.constexpr, A_LINES: tl.constexpr, B_LINES: tl.constexpr, TERMS: tl.constexpr,
     A_ROW_RUN: tl.constexpr, A_TERM_RUN: tl.constexpr,
     B_TERM_RUN: tl.constexpr, B_COLUMN_RUN: tl.constexpr,
 ) -> None:  # fmt: skip
     """Compute the expected output simply: 64-bit offsets from tables, and sums in fp64.
 
     A RUN over 1 says that the operand lies in aligned runs of that length along that axis. It only
-    lets the compiler load a run at once.
+    lets the compiler load a run at once. A_LINES rows, or B_LINES columns, share a scale for TERMS
+    terms. TERMS is 0 if there are no scales.
     """
     A_RUN: tl.constexpr = A_ROW_RUN * A_TERM_RUN
     B_RUN: tl.constexpr = B_TERM_RUN * B_COLUMN_RUN
@@ -108,9 +128,14 @@ def reference_product(
             if left.dtype.primitive_bitwidth == 8:  # exact, and independent of 8-bit matrix units
                 left, right = left.to(tl.float16), right.to(tl.float16)
             product = tl.dot(left, right, product, input_precision="ieee")
+        if TERMS != 0:
+            product *= scales_at(a_scale, batch, rows, m, chunk * STEP, k, A_LINES, TERMS)
+            product *= scales_at(b_scale, batch, columns, n, chunk * STEP, k, B_LINES, TERMS)
         total += product.to(tl.float64)
     outputs, mask = c_origin + batch * m * n + rows * n + columns, (rows < m) & (columns < n)
     answer = total.to(tl.float32)
+    if HAS_BIAS:
+        answer += tl.load(bias + batch * n + columns, columns < n).to(tl.float32)
     for d_index in range(d_tensors):
         answer *= tl.load(d + d_index * count + outputs, mask).to(tl.float32)
     tl.store(expected + outputs, answer, mask)
@@ -186,8 +211,23 @@ def _launch(reference: ProductReference, product: Product, start: int, padded: b
     runs = _runs(product)
     is_wide = list(runs.values()).count(RUN) == 2 and reference.a.encoding != "fp32"
     constants = {"TILE": _TILE, "STEP": 128 if is_wide else 32, **runs}  # or registers spill
+    epilogue, epilogue_constants = _epilogue_arguments(reference)
+    arguments, constants = arguments + epilogue, constants | epilogue_constants
     groups = batch * ceil_div(m, _TILE) * ceil_div(n, _TILE)
     return Launch.of(reference_product, groups, arguments, constants, unpipelined(8))
+
+
+def _epilogue_arguments(reference: ProductReference) -> tuple[list[KernelArgument], dict[str, int]]:
+    """Return the arguments and constants of the bias and scales. An absent tensor is a constant."""
+    arguments = [pointer("bias", reference.bias.encoding)] if reference.bias else []
+    constants = {"HAS_BIAS": 1} if reference.bias else {"HAS_BIAS": 0, "bias": 0}
+    if not reference.scales:
+        absent = dict.fromkeys(("a_scale", "b_scale", "A_LINES", "B_LINES", "TERMS"), 0)
+        return arguments, constants | absent | {"CHUNK": _CHUNK}
+    a, b = reference.scales
+    arguments += [pointer(each.tensor.name, "fp32") for each in (a, b)]
+    blocks = {"A_LINES": a.lines, "B_LINES": b.lines, "TERMS": a.terms}
+    return arguments, constants | blocks | {"CHUNK": min(_CHUNK, a.terms)}  # a chunk has one scale
 
 
 def _runs(product: Product) -> dict[str, int]:

@@ -194,6 +194,7 @@ def _fits_descriptors(gemm: Gemm) -> bool:
     rows = (k if gemm.layout[0] == "r" else m), (n if gemm.layout[1] == "r" else k)
     return (
         gemm.dtype in ("fp16", "bf16")
+        and (gemm.out_dtype, gemm.bias, gemm.scaling) == (gemm.dtype, False, "none")
         and batch == 1
         and not any(length % _ROW_MULTIPLE for length in rows)
         and not needs_64_bits(offset_bound(gemm.shape), gemm.variant)

@@ -1,6 +1,6 @@
 """The parts that all split-K kernels share: tile mapping, main loop, epilogue and reduction.
 
-Slices are written to an fp32 workspace and summed in order, so results are deterministic.
+Slices are written to a 32-bit workspace and summed in order, so results are deterministic.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,8 +11,9 @@ import triton.language as tl
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.families import ceil_div
-from tilewright.core.instances import Config
+from tilewright.core.instances import AxisValue, Config
 from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.ops.gemm import SCALE_BLOCK
 from tilewright.gpu_runner.kernels.launches import (
     KernelArgument,
     Launch,
@@ -23,6 +24,8 @@ from tilewright.gpu_runner.kernels.launches import (
 )
 
 GROUP_M = tl.constexpr(8)  # rows of tiles that are scheduled together, to share B in the cache
+SCALE_SIDE = tl.constexpr(SCALE_BLOCK)
+NO_MODIFIER = tl.constexpr("")  # Triton 3.6 takes no plain string as a default
 _REDUCE_SLICES = 8
 _LARGEST_TILE = 256
 
@@ -122,6 +125,8 @@ def accumulate(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor
     if left.dtype.is_fp8():
         # Hopper accumulates fp8 products in too few bits, so each step's sum is added in fp32.
         total = tl.dot(left, right, total, max_num_imprecise_acc=left.shape[1])
+    elif left.dtype.is_int8():
+        total = tl.dot(left, right, total, out_dtype=tl.int32)
     else:
         # By default, an fp32 product is rounded to tf32 or xf32 on some architectures.
         total = tl.dot(left, right, total, input_precision="ieee")
@@ -131,22 +136,70 @@ def accumulate(left: tl.tensor, right: tl.tensor, total: tl.tensor) -> tl.tensor
 @triton.jit
 def multiply(
     a_tiles: tl.tuple, b_tiles: tl.tuple, row_mask: tl.tensor, column_mask: tl.tensor,
-    k: tl.tensor, begin: tl.tensor, end: tl.tensor, B_CACHE: tl.constexpr = "",
+    k: tl.tensor, begin: tl.tensor, end: tl.tensor, B_CACHE: tl.constexpr = NO_MODIFIER,
+    block_scales: tl.tuple = None,
 ) -> tl.tensor:  # fmt: skip
-    """Run the main loop, on what the functions `a_tiles` and `b_tiles` return."""
+    """Run the main loop, on what the functions `a_tiles` and `b_tiles` return.
+
+    `block_scales` points to the first scale of each row and of each column.
+    """
     a, a_advance = a_tiles
     b, b_advance = b_tiles
     depth = tl.arange(0, a.shape[1])
-    total = tl.zeros((a.shape[0], b.shape[1]), tl.float32)
+    SUM: tl.constexpr = tl.int32 if a.dtype.element_ty.is_int8() else tl.float32
+    total = tl.zeros((a.shape[0], b.shape[1]), SUM if block_scales is None else tl.float32)
     for step in range(begin, end):
         k_mask = depth < k - step * a.shape[1]
         left = tl.load(a, row_mask[:, None] & k_mask[None, :], other=0.0)
         right = tl.load(
             b, k_mask[:, None] & column_mask[None, :], other=0.0, cache_modifier=B_CACHE
         )
-        total = accumulate(left, right, total)
+        if block_scales is None:
+            total = accumulate(left, right, total)
+        else:
+            tl.static_assert(
+                a.shape[1] <= SCALE_SIDE, "a K step must not span two blocks of scales"
+            )
+            block = step * a.shape[1] // SCALE_SIDE
+            a_scale = tl.load(block_scales[0] + block, row_mask, 0.0)
+            b_scale = tl.load(block_scales[1] + block, column_mask, 0.0)
+            product = accumulate(left, right, tl.zeros(total.shape, SUM)).to(tl.float32)
+            total += product * a_scale[:, None] * b_scale[None, :]
         a += a_advance
         b += b_advance
+    return total
+
+
+@triton.jit
+def multiply_with_epilogue(
+    a_tiles: tl.tuple, b_tiles: tl.tuple, a_scale: tl.tensor, b_scale: tl.tensor, bias: tl.tensor,
+    rows: tl.tensor, columns: tl.tensor, batch: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    SCALING: tl.constexpr, HAS_BIAS: tl.constexpr, B_CACHE: tl.constexpr = NO_MODIFIER,
+) -> tl.tensor:  # fmt: skip
+    """Run the main loop, and apply the scales and the bias.
+
+    Scaling distributes over the slices and the first slice adds the bias, so the reduction needs no
+    epilogue.
+    """
+    row_mask, column_mask = rows < m, columns < n
+    if SCALING == "block":
+        blocks = tl.cdiv(k, SCALE_SIDE)
+        a_scales = a_scale + (batch * m + rows) * blocks
+        b_scales = b_scale + (batch * tl.cdiv(n, SCALE_SIDE) + columns // SCALE_SIDE) * blocks
+        total = multiply(
+            a_tiles, b_tiles, row_mask, column_mask, k, begin, end, B_CACHE, (a_scales, b_scales)
+        )
+    else:
+        total = multiply(a_tiles, b_tiles, row_mask, column_mask, k, begin, end, B_CACHE)
+    if SCALING == "tensor":
+        total = total.to(tl.float32) * (tl.load(a_scale + batch) * tl.load(b_scale + batch))
+    if SCALING == "rowwise":
+        total = total.to(tl.float32) * tl.load(a_scale + batch * m + rows, row_mask)[:, None]
+        total *= tl.load(b_scale + batch * n + columns, column_mask)[None, :]
+    if HAS_BIAS:
+        added = tl.load(bias + batch * n + columns, column_mask & (begin == 0), 0.0)
+        total += added.to(tl.float32 if added.dtype.is_floating() else tl.int32)[None, :]
     return total
 
 
@@ -176,7 +229,7 @@ def sum_slices(
 ) -> None:  # fmt: skip
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     mask = offsets < count
-    total = tl.zeros((BLOCK,), tl.float32)
+    total = tl.zeros((BLOCK,), workspace.dtype.element_ty)
     for first in range(0, split_k, SLICES):
         for unrolled in tl.static_range(
             SLICES
@@ -202,12 +255,17 @@ def needs_64_bits(elements: int, variant: Variant) -> bool:
     return elements * max(map(element_bytes, (variant.dtype, variant.out_dtype))) >= 2**31
 
 
+def workspace_pointer(out_dtype: str) -> KernelArgument:
+    """Return the workspace argument. Slices of an integer output are summed exactly."""
+    return pointer("workspace", "int32" if out_dtype == "int32" else "fp32")
+
+
 def split_k_launches(
     kernel: Any,
     variant: Variant,
     config: Config,
     arguments: Iterable[KernelArgument],
-    constants: Mapping[str, int],
+    constants: Mapping[str, AxisValue],
     *,
     tiles: int,
     count: int,
@@ -217,7 +275,7 @@ def split_k_launches(
     shared = [
         *(pointer(name, variant.dtype, small=not wide) for name in "ab"),
         pointer("c", variant.out_dtype, small=not wide),
-        pointer("workspace", "fp32"),
+        workspace_pointer(variant.out_dtype),
         integer("split_k", config.split_k, wide),
     ]
     constants = {**tile_constants(config), "WIDE": wide, **constants}
@@ -237,7 +295,7 @@ def with_reduction(
     if split_k == 1:
         return LaunchSequence([product])
     arguments = [
-        *(pointer("workspace", "fp32"), pointer("c", out_dtype)),
+        *(workspace_pointer(out_dtype), pointer("c", out_dtype)),
         *(integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k)),
     ]
     # A small C needs small blocks to reach every CU, and a large one needs wide loads.

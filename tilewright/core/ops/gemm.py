@@ -12,6 +12,8 @@ from tilewright.core.ops.base import Problem, Shape, Variant, check_sizes
 
 _BLAS_LAYOUTS = {"nn": "ccc", "nt": "crc", "tn": "rcc", "tt": "rrc"}
 _OTHER_ORDER = {"r": "c", "c": "r"}
+SCALE_BLOCK = 128  # the side of a block of B, and the length of a run of A, that share one scale
+_WHOLE = 2**62  # a block of scales that spans its axis
 
 
 def parse_layout(text: str) -> str:
@@ -120,6 +122,12 @@ class Gemm(Problem):
     def bytes_moved(self) -> float:
         inputs = (self.m + self.n) * self.k * element_bytes(self.dtype)
         return float(self.batch * (inputs + self.m * self.n * element_bytes(self.out_dtype)))
+
+    @property
+    def scale_block(self) -> tuple[int, int, int]:
+        """The rows, columns and terms that share a scale, as powers of two, for a row-major C."""
+        blocks = {"rowwise": (1, 1, _WHOLE), "block": (1, SCALE_BLOCK, SCALE_BLOCK)}
+        return blocks.get(self.scaling, (_WHOLE, _WHOLE, _WHOLE))
 
     def with_row_major_c(self) -> Self:
         """Return the equivalent problem with a row-major C, using C^T = B^T A^T."""
