@@ -186,7 +186,10 @@ def test_the_runner_times_a_released_plan_with_a_released_program(release, monke
 def test_the_settings_weights_and_kernel_descriptions_give_the_same_plans(release, monkeypatch):
     pytest.importorskip("triton")
     # A sample depends on the search space, so leave out the kernels that 0.2.0 added on sm_90.
-    released_space = dataclasses.replace(BUILT_IN_FAMILIES["triton_splitk"], extra_kernels=())
+    family = BUILT_IN_FAMILIES["triton_splitk"]
+    released_space = dataclasses.replace(
+        family, is_legal_config=lambda kernel, *_: kernel not in family.extra_kernels
+    )
     monkeypatch.setitem(BUILT_IN_FAMILIES, "triton_splitk", released_space)
     for line, released in release.answers["plans"].items():
         assert_keeps(json.loads(release.run(line)), released, line)
