@@ -16,9 +16,9 @@ def spec(project, **flags):
     return resolve_options(project, RunOptions(**flags), target, date, {}).spec
 
 
-def test_builds_on_amd_are_capped_unless_the_tier_is_a_whole_sweep(project):
+def test_builds_on_amd_are_capped_unless_the_tier_is_small_or_a_whole_sweep(project):
     assert spec(project, tier="daily").build_caps == {"triton_splitk": 1000}
-    assert spec(project, tier="weekly").build_caps == {}
+    assert spec(project, tier="weekly").build_caps == spec(project, tier="1000").build_caps == {}
 
 
 def test_settings_reach_the_sampler_and_flags_win(project, tmp_path):

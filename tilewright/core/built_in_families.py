@@ -21,6 +21,7 @@ from tilewright.core.targets import Target
 _WIDE_FLOATS = ("fp16", "bf16", "fp32")
 _NARROW_FLOATS = ("fp8", "bf8")
 _GPU_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128)
+_MAX_AMD_GEMM_BUILDS = 1000  # in a day
 _NARROW_FLOAT_ARCHS = r"gfx942|gfx950|gfx12\w\w|sm_(89|90|1\d\d)"
 
 _WIDE_TILES = (
@@ -240,9 +241,13 @@ BUILT_IN_FAMILIES: dict[str, Family] = {
 }
 
 
-def default_build_caps(target: Target) -> dict[str, int]:
-    """Return the most builds in a day, for each family with more than a day should compile."""
-    return {_TRITON_SPLITK.name: 1000} if target.backend == "hip" else {}
+def default_build_caps(target: Target, budget: int | None) -> dict[str, int]:
+    """Return the most builds in a day, for each family with more than a day should compile.
+
+    A sweep, which has no budget, builds everything, and a small budget cannot reach the cap.
+    """
+    needs_cap = target.backend == "hip" and (budget or 0) > _MAX_AMD_GEMM_BUILDS
+    return {_TRITON_SPLITK.name: _MAX_AMD_GEMM_BUILDS} if needs_cap else {}
 
 
 def families_for(target: Target) -> list[Family]:

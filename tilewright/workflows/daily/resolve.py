@@ -76,7 +76,7 @@ def resolve_options(
     rounds = (options.guided_rounds, settings.guided_rounds, default_rounds)
     guided_rounds = next(count for count in rounds if count is not None)
     op_caps = settings.op_caps | {parse_op(op): cap for op, cap in options.op_caps.items()}
-    build_caps = (default_build_caps(target) if tier.budget else {}) | settings.max_builds
+    build_caps = default_build_caps(target, tier.budget) | settings.max_builds
     if options.max_builds:
         build_caps = dict.fromkeys(registry, options.max_builds)
     # A suite's file is hashed by content: moving it changes nothing, and editing it adds rounds.
