@@ -160,6 +160,8 @@ class TrainingContext:
         if rule:
             yield f"The rule {rule} scored better than the learned policy, and is exported instead"
         yield from self.timings.remarks
+        if "disturbed" in self.timings.audit and (count := self.timings.audit["disturbed"].sum()):
+            yield f"Disturbed audit timings, which score nothing: {count:,}"
         if names := variants_without_split_effect(self.timings):
             yield (
                 f"The split has no effect on the times of {', '.join(names)}, so none is used. "

@@ -17,7 +17,8 @@ _CLEAR_GAIN = math.log(1.02)
 # New timings contradict the history if the policy that they give is this much slower on it. A new
 # version may well change which config is best, so it is allowed more.
 _CONTRADICTION, _CONTRADICTION_OF_NEW_VERSION = math.log(1.05), math.log(1.3)
-_COLLAPSE = 0.8  # of the current policy's last score
+_COLLAPSE = 0.9  # of the current policy's last score
+_MIN_FALLS = 3  # problems; fewer may be outliers
 
 
 class PromotionDecision(NamedTuple):
@@ -50,11 +51,10 @@ def decide_promotion(
             kept = adopted(rescored, "kept", "pinned")
         rejected = PromotionDecision(candidate, "rejected", f"{current.id} is pinned")
         return [kept] if candidate.id == current.id else [rejected, kept]
-    if candidate.id == current.id:
-        return [adopted(rescored, "kept", "the same training data")]
 
-    promoted, reason = False, f"{current.id} is pinned"
-    if not pinned:
+    is_same = candidate.id == current.id
+    promoted, reason = False, "the same training data" if is_same else f"{current.id} is pinned"
+    if not pinned and not is_same:
         promoted, reason = _should_promote(context, candidate, rescored)
     refused = PromotionDecision(candidate, "rejected", reason)
     is_suspect = not pinned and (promoted or _has_collapsed(current, rescored))
@@ -69,6 +69,8 @@ def decide_promotion(
             return [refused, PromotionDecision(unchanged, "kept", f"{candidate.id} is held")]
     elif promoted:
         return [adopted(candidate, "promoted", reason + origin)]
+    elif is_same:
+        return [adopted(rescored, "kept", reason)]
 
     # Keep the current policies, but take the new ones for missing or unsafe variants.
     policies = {v: policy for v, policy in current.policies.items() if v not in unsafe}
@@ -167,11 +169,22 @@ def _has_collapsed(before: PolicySet, after: PolicySet) -> bool:
 def _contradiction(
     context: TrainingContext, candidate: PolicySet, current: PolicySet, settled_at: dt.datetime
 ) -> str | None:
-    """Return a clause on how much worse the candidate is on the history, if it is far worse."""
+    """Return a clause on how the timings since `settled_at` contradict the earlier ones, if so."""
     history = context.audit_until(settled_at)
-    loss = context.compare(context.audit_picks(current), context.audit_picks(candidate), history)
+    picks, start = context.audit_picks(current), "the new timings contradict the earlier ones"
     is_new_version = not set(candidate.data.versions) <= set(current.data.versions)
     limit = _CONTRADICTION_OF_NEW_VERSION if is_new_version else _CONTRADICTION
+    loss = context.compare(picks, context.audit_picks(candidate), history)
     if loss and loss.is_better and loss.gain > limit:
-        return f"the new timings contradict the earlier ones, by which it is slower: {loss}"
+        return f"{start}, by which it is slower: {loss}"
+    # A candidate that is no worse must not let such timings pass into the history either.
+    # Only the same instances count: a faster config that is newly timed contradicts nothing.
+    latest, falls = context.audit.times_for(picks), []
+    for problem, before in history.times_for(picks).items():
+        pick, after = picks.get(problem), latest.get(problem, {})
+        if pick and pick in before and before.keys() <= after.keys():
+            old, new = (min(t[c] for c in before) / t[pick] for t in (before, after))
+            falls.append(new / old < min(_COLLAPSE, math.exp(-limit)))
+    if sum(falls) >= max(_MIN_FALLS, len(falls) / 3):
+        return f"{start}: the pick in use fell behind on {sum(falls)} of {len(falls)} problems"
     return None

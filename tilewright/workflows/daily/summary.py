@@ -10,6 +10,7 @@ import polars as pl
 from tabulate import tabulate
 
 from tilewright.core.log import format_duration
+from tilewright.core.targets import model_name
 from tilewright.gpu_runner.programs.provider import ProgramProvider
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, ONLY_WINNERS, PolicySet, Score
@@ -24,6 +25,7 @@ from tilewright.workflows.report import REPORT_NAME
 _EFFICIENCY_NOTE = (
     "Efficiency: the best time measured over the pick's, on problems never trained on."
 )
+_URGENT_FINDINGS = ("The rule ", "Disturbed ", "The split has no effect")
 _TOO_LITTLE_DATA = (
     f"Too little data to score: that needs {MIN_SCORED_PROBLEMS} audit problems, each timed "
     f"with the pick and {MIN_TIMED_CONFIGS} configs or more, undisturbed. "
@@ -83,7 +85,7 @@ def _output_lines(project: Project, target: str) -> list[str]:
     if (report := home.root / REPORT_NAME).exists():
         lines.append(f"Report     {_display_path(report)}")
     with connect_readonly(home) as connection:
-        devices = queries.device_names(connection, target)
+        devices = sorted(set(map(model_name, queries.device_names(connection, target))))
     if len(devices) > 1:  # an H200 has an H100's architecture and CU count, but not its memory
         lines.append(
             f"Warning    {target} mixes the timings of {' and '.join(devices)}. If they differ in "
@@ -99,7 +101,7 @@ def _verdicts(project: Project, target: str) -> tuple[dict[str, list[str]], dict
     current = history.filter("is_current").select("family", "verdict", "reason").rows()
     held = {
         family: [
-            f"HELD for a look: the new policy {name} of {family} is not used: {reason}.",
+            f"HELD for a look: {family} stays as it was. Its candidate {name}: {reason}.",
             f"If the new timings are right: tilewright policy accept "
             f"--target {target} --family {family}",
             "If they are not: tilewright withdraw FILE_OR_LOAD_ID, and train again.",
@@ -144,8 +146,8 @@ def _efficiencies(project: Project, target: str) -> list[str]:
     headers = ("family", "trained on", "policy", "p10", "CK's rule", "scored", "verdict")
     lines = ["", _EFFICIENCY_NOTE, _table(rows, headers)]
     for policy_set in policy_sets:
-        if policy_set.rule:
-            lines.append(f"{policy_set.family}: {policy_set.findings[0]}.")
+        urgent = (text for text in policy_set.findings if text.startswith(_URGENT_FINDINGS))
+        lines += [f"{policy_set.family}: {finding}." for finding in urgent]
         lines += held.get(policy_set.family, ())
     return lines + [_TOO_LITTLE_DATA] * any(map(_lacks_data, policy_sets))
 
