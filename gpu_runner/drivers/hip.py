@@ -9,8 +9,9 @@ from typing import Any
 from hip import hip
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.targets import is_rdna
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
-from tilewright.gpu_runner.kernels.compiler import CodeObject, is_rdna
+from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.vendors.amd import Hipblas, Hipfft
 from tilewright.gpu_runner.vendors.base import load_library, loader_message
 

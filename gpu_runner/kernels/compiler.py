@@ -192,10 +192,6 @@ def _argument_hints(
     }
 
 
-def is_rdna(arch: str) -> bool:
-    return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
-
-
 def hsaco_metadata(code: bytes, name: str | None = None) -> dict[str, Any]:
     """Return a kernel's metadata in an AMD code object: the named kernel's, or the first's."""
     import msgpack

@@ -40,6 +40,12 @@ def test_block_scales_get_steps_of_one_block(op, target):
     assert {config.tile[2] for config in configs} == {128}
 
 
+def test_block_scales_take_lds_too():
+    problem = Gemm(8192, 8192, 8192, "fp8", scaling="block")
+    configs = GEMM.configs(problem, BUILT_IN_TARGETS["gfx942"])
+    assert {each.axes["stages"] for each in configs if each.tile == (128, 128, 128)} == {2}
+
+
 def test_a_column_major_c_gets_the_same_tiles_transposed():
     assert sampled("gfx942", layout="rcc") == {(n, m, k) for m, n, k in sampled("gfx942")}
 

@@ -56,6 +56,8 @@ def lds_bytes(kernel: Config, variant: Variant, target: Target) -> int:
     gfx950 loads straight into padded buffers. Elsewhere the last stage lives in registers.
     """
     step, stages = _step_bytes(kernel, variant), kernel.get_int("stages")
+    if variant.scaling == "block":
+        step += 4 * sum(kernel.tile[:2])  # the scales may be staged too
     return step * stages * 17 // 16 if target.arch == "gfx950" else step * max(1, stages - 1)
 
 
