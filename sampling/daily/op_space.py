@@ -47,7 +47,7 @@ class OpSearchSpace:
     @cached_property
     def for_audit(self) -> Weights:
         """The weights of the problems that are held out for scoring."""
-        return {p: w for p, w in self.weights.items() if self.is_tunable and p.shape.is_audit}
+        return {p: w for p, w in self.weights.items() if self.is_tunable and p.is_audit}
 
     @cached_property
     def for_training(self) -> Weights:

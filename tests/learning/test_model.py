@@ -79,7 +79,7 @@ def test_with_winners_alone_the_model_gives_each_one_back(device, winners):
 def test_winners_alone_are_all_learned_from_since_they_can_score_nothing(device, winners):
     rows = device.timings(winners).training
     rows = rows.with_columns(op=pl.lit("gemm"), family=pl.lit("tuned"), status=pl.lit("ok"))
-    assert any(problem.shape.is_audit for problem, _, _ in winners)
+    assert any(problem.is_audit for problem, _, _ in winners)
     [timings] = split_by_family(rows)
     assert (len(timings.training), len(timings.audit)) == (len(winners), 0)
 

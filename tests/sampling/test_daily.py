@@ -108,13 +108,13 @@ def test_guided_rounds_follow_the_model(day):
 
 
 def test_audit_problems_are_kept_apart_and_timed_widely_with_their_picks(day):
-    assert not any(i.problem.shape.is_audit for i in with_role(day, "explore", "guided"))
+    assert not any(i.problem.is_audit for i in with_role(day, "explore", "guided"))
     audited = with_role(day, "audit")
     wide = [p for p, count in Counter(i.problem for i in audited).items() if count >= 14]
     assert len(wide) >= 6
     for problem in wide:
         subset = {Candidate(i.family, i.config) for i in audited if i.problem == problem}
-        assert problem.shape.is_audit
+        assert problem.is_audit
         assert {candidates(problem)[5], candidates(problem)[-1]} <= subset
 
 
@@ -134,7 +134,7 @@ def test_the_manifest_holds_cks_keys_and_reads_back(day, tmp_path):
     assert shared | {"version", "instance_count", "instances"} <= document.keys()
     assert shared | {"instance_hash", "tile_m"} <= document["instances"][-1].keys()
     assert document["instance_count"] == len(document["instances"]) == 1000
-    assert all(parse_problem(key).shape.is_audit for key in document["audit_problems"])
+    assert all(parse_problem(key).is_audit for key in document["audit_problems"])
 
 
 def test_the_next_day_repeats_only_its_sentinels(day):
@@ -144,7 +144,7 @@ def test_the_next_day_repeats_only_its_sentinels(day):
 
 
 def test_a_space_is_used_up_before_anything_else_is_repeated():
-    spaces = gemms([p for p in PROBLEMS if not p.shape.is_audit][:10], limit=25)
+    spaces = gemms([p for p in PROBLEMS if not p.is_audit][:10], limit=25)
     days = []
     for number in range(1, 5):
         spec = on_day(number, budget=100)
@@ -165,7 +165,7 @@ def test_another_request_on_the_same_day_repeats_nothing(day):
 
 def test_a_heavy_problem_gets_more_instances():
     problems = [Gemm(64, 16 * n, 4096) for n in range(1, 25)]
-    problems = [problem for problem in problems if not problem.shape.is_audit]
+    problems = [problem for problem in problems if not problem.is_audit]
     rounds = plan_day(replace(SPEC, budget=300), gemms(problems, {problems[7]: 30.0}))
     [(heaviest, limit), (_, second)] = Counter(i.problem for i in roles(rounds)).most_common(2)
     assert heaviest == problems[7]

@@ -18,11 +18,18 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def parse_dtype(text: str) -> str:
-    """Return Tilewright's name for a type: `torch.float16`, `f16_r` and `FP16` are all `fp16`."""
+def dtype_name(text: str) -> str:
+    """Return Tilewright's name for a type: `torch.float16`, `f16_r` and `FP16` are all `fp16`.
+
+    A type that no built-in op takes keeps its own name.
+    """
     name = text.strip().lower().removeprefix("torch.").removesuffix("_r")
-    name = _ALIASES.get(name, name)
-    if name not in _BYTES:
+    return _ALIASES.get(name, name)
+
+
+def parse_dtype(text: str) -> str:
+    """Return the name of a type that the built-in ops take, or raise."""
+    if (name := dtype_name(text)) not in _BYTES:
         raise unknown_name_error("dtype", text, _BYTES)
     return name
 

@@ -45,7 +45,7 @@ class NotResultsError(TilewrightError):
 def problem_columns(problem: Problem) -> dict[str, object]:
     return {
         "problem": problem.key,
-        **vars(problem.variant),
+        **problem.variant.to_json(),
         **problem.shape._asdict(),
         "flops": problem.flops,
         "bytes_moved": problem.bytes_moved,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -107,11 +107,14 @@ class Model:
         return {
             "encoder": asdict(self.encoder),
             "menus": [
-                {"variant": asdict(variant), "kernels": [kernel.to_json() for kernel in candidates]}
+                {
+                    "variant": variant.to_json(),
+                    "kernels": [kernel.to_json() for kernel in candidates],
+                }
                 for variant, candidates in self.candidates.items()
             ],
             "most_groups": self.max_workgroups,
-            "problems": [[*p.shape, *astuple(p.variant)] for p in self.problems],
+            "problems": [[*p.shape, *p.variant.to_json().values()] for p in self.problems],
             "rows": self.rows,
             "winners_only": self.winners_only,
             "predictor": self.predictor.to_json(),
@@ -125,7 +128,9 @@ class Model:
             FeatureEncoder(encoder["cu_count"], Roofline(**encoder["roofline"])),
             kind.from_json(document["predictor"]),
             {
-                Variant(**entry["variant"]): tuple(map(CandidateKernel.from_json, entry["kernels"]))
+                Variant.from_json(entry["variant"]): tuple(
+                    map(CandidateKernel.from_json, entry["kernels"])
+                )
                 for entry in document["menus"]
             },
             document["most_groups"],

@@ -92,7 +92,7 @@ def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
     if not _mostly_single(family, timed):
         return False
     swept = timed["problem"].value_counts().filter(pl.col("count") >= _SWEEP_CONFIGS)["problem"]
-    return sum(not parse_problem(key).shape.is_audit for key in swept) < _MIN_SWEEPS
+    return sum(not parse_problem(key).is_audit for key in swept) < _MIN_SWEEPS
 
 
 def _mostly_single(family: str, timed: pl.DataFrame) -> bool:
@@ -108,7 +108,7 @@ def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:
         if is_vendor(family) or not timed["config"].ne(Config().key).any():
             continue
         timed, remarks = _without_misleading_rows(family, timed)
-        held_out = [key for key in timed["problem"].unique() if parse_problem(key).shape.is_audit]
+        held_out = [key for key in timed["problem"].unique() if parse_problem(key).is_audit]
         is_audit = timed["problem"].is_in(held_out)
         # Hold nothing out if no training rows would remain, or if there are only winners, which
         # cannot score a pick.

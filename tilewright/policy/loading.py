@@ -64,7 +64,7 @@ class Policy:
     @property
     def tags(self) -> dict[str, Any]:
         """All that is fixed about the policy's problems, such as `dtype` and `layout`."""
-        return {name: value for name, value in vars(self._policy.variant).items() if name != "op"}
+        return self._policy.variant.tags
 
     @property
     def dims(self) -> tuple[str, ...]:

@@ -64,7 +64,7 @@ def only_variant(policy_sets: Sequence[PolicySet], wanted: VariantFilter) -> Var
 
 def only_policy_set(policy_sets: Sequence[PolicySet], variant: Variant) -> PolicySet:
     """Return the one family's policy set that has a policy for `variant`."""
-    matching_variants(policy_sets, VariantFilter(**vars(variant)))  # raises if there is none
+    matching_variants(policy_sets, VariantFilter(**variant.to_json()))  # raises if there is none
     matches = [each for each in policy_sets if variant in each.policies]
     if len(matches) > 1:
         names = ", ".join(each.family for each in matches)

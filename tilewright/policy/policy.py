@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tilewright.core.errors import TilewrightError
@@ -108,12 +108,12 @@ class VariantPolicy:
         return Config.of(runtime.config_of(self.tables, kernel, split))
 
     def to_json(self) -> dict[str, Any]:
-        return {"variant": asdict(self.variant), **self.tables}
+        return {"variant": self.variant.to_json(), **self.tables}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         numbers = dict(document)
-        return cls(Variant(**numbers.pop("variant")), numbers)
+        return cls(Variant.from_json(numbers.pop("variant")), numbers)
 
 
 def exported_bytes(numbers: Mapping[str, Any]) -> int:

@@ -25,7 +25,7 @@ def audit_timings(
     """
     query = "SELECT DISTINCT problem FROM instance_summaries WHERE target = ? AND family = ?"
     keys = connection.execute(query, [target, family]).fetchall()
-    problems = [key for (key,) in keys if parse_problem(key).shape.is_audit]
+    problems = [key for (key,) in keys if parse_problem(key).is_audit]
     query = """
         WITH attempts AS (
             FROM measurements

@@ -1,4 +1,4 @@
-"""Lists the ops, and parses the text form of their problems."""
+"""Lists the built-in ops, and parses the text form of their problems."""
 
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.ops.fft import Fft
 from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.core.ops.named import NamedProblem
 
 OPS: dict[str, type[Problem]] = {
     problem_type.op: problem_type
@@ -17,17 +18,25 @@ OPS: dict[str, type[Problem]] = {
 _ALIASES = {"gemm_universal": "gemm"}
 
 
-def parse_op(text: str) -> str:
+def op_name(text: str) -> str:
+    """Return a built-in op's name, however it is spelt, and any other op's name as it is."""
     name = text.strip().lower()
     name = _ALIASES.get(name, name)
-    if name not in OPS:
+    return name if name in OPS else text.strip()
+
+
+def parse_op(text: str) -> str:
+    """Return the name of a built-in op, or raise."""
+    if (name := op_name(text)) not in OPS:
         raise unknown_name_error("op", text, OPS)
     return name
 
 
 @lru_cache(maxsize=1 << 16)
 def parse_problem(text: str) -> Problem:
-    """Return the problem whose `Problem.key` is `text`, in any case and with any alias."""
+    """Return the problem whose `Problem.key` is `text`. A built-in op's may be in any case."""
+    if (named := text.split(":"))[1:] and all("=" in field for field in named[1:]):
+        return NamedProblem.parse(named)
     op, *fields = text.strip().lower().split(":")
     if not fields:
         example = OPS.get(op, Gemm).EXAMPLE

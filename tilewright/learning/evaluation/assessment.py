@@ -59,7 +59,7 @@ class TrainingContext:
     @cached_property
     def _audits_held_out(self) -> bool:
         problems = self.timings.training["problem"].unique()
-        return not any(parse_problem(key).shape.is_audit for key in problems)
+        return not any(parse_problem(key).is_audit for key in problems)
 
     def audit_picks(self, policy_set: PolicySet) -> dict[Problem, Config]:
         """Return the set's picks for the audit problems, or none if it was trained on any."""
