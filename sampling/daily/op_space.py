@@ -90,6 +90,8 @@ def coordinates(rows: Sequence[Mapping[str, AxisValue]]) -> NDArray[np.float64]:
     """Convert rows to points. Numbers are placed by logarithm, since sizes grow by factors."""
 
     def position(value: AxisValue) -> float:
+        if value is None:
+            return 0.0
         if isinstance(value, str):
             return float(int(stable_hash(value), 16) % 2**20)
         return math.copysign(math.log2(1 + abs(value)), value)

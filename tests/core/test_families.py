@@ -3,10 +3,12 @@
 import pytest
 
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
-from tilewright.core.families import Family, k_steps, parse_axes
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import Family, axes_of, k_steps, parse_axes, parse_configs
 from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
+from tilewright.core.ops.named import NamedProblem
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 
 _LEGAL = {"tile_m": 64, "tile_n": 64, "tile_k": 64, "stages": 3, "warps": 4, "split_k": 2}
@@ -120,3 +122,43 @@ def test_amd_targets_have_extra_axes(name, sides, kpacks):
     assert {config.axes.get("kpack") for config in configs} == kpacks
     waves = {config.axes.get("waves_per_eu") for config in configs}
     assert waves == ({None} if name == "h100" else {0, 2, 4})
+
+
+_NORM = NamedProblem.of("norm", {"rows": 3, "cols": 1000}, {"dtype": "fp16"})
+
+
+def norm_family(axes=(), **fields):
+    return Family("mine", "norm", ("cpu",), axes, dims=("rows", "cols"), **fields)
+
+
+def test_on_named_sizes_any_spelling_is_an_ordinary_axis():
+    levels = {"ROWS": [1, 8], "split_k": ["on", "off"], "maxnreg": [None, 128], "m": [0]}
+    family = norm_family(parse_axes(levels, dims=("rows", "cols")))
+    configs = family.configs(_NORM, _SMALL)
+    assert len(configs) == 8
+    assert family.has_configs(_NORM, _SMALL)
+    assert not any(family.rejection_reason(_NORM, config, _SMALL) for config in configs)
+    assert not family.configs(NamedProblem.of("norm", {"rows": 3}), _SMALL)
+    with pytest.raises(TilewrightError, match="rows is a size"):
+        parse_axes({"rows": [1]}, dims=("rows", "cols"))
+
+
+def test_a_list_stands_in_for_the_grid_and_a_baseline_may_lie_outside_it():
+    listed = parse_configs([{"A": 1, "B": 1}, {"A": 2, "B": 2}, {"A": 1, "B": 1}, {"A": 4}], ())
+    default = Config.of({"A": 3, "B": 3})
+    family = norm_family(axes_of(listed), listed=listed, baselines=lambda *_: [default, listed[0]])
+    assert family.configs(_NORM, _SMALL) == [*listed, default]
+    assert family.rejection_reason(_NORM, default, _SMALL) is None
+    assert "not one of" in family.rejection_reason(_NORM, Config.of({"A": 1, "B": 2}), _SMALL)
+
+
+def test_a_family_may_list_configs_for_each_problem():
+    def solutions(problem, _):
+        return [Config.of({"solution": n}) for n in range(problem.dims["rows"])]
+
+    family = norm_family(list_configs=solutions)
+    other = NamedProblem.of("norm", {"rows": 5, "cols": 1000}, {"dtype": "fp16"})
+    assert family.has_choice
+    assert [len(family.configs(problem, _SMALL)) for problem in (_NORM, other)] == [3, 5]
+    assert family.rejection_reason(other, Config.of({"solution": 4}), _SMALL) is None
+    assert "does not list" in family.rejection_reason(_NORM, Config.of({"solution": 4}), _SMALL)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 
-AxisValue = int | float | bool | str
+AxisValue = int | float | bool | str | None
 
 TILE_AXES = ("tile_m", "tile_n", "tile_k")
 SPLIT_AXIS = "split_k"
@@ -42,7 +42,7 @@ class Config:
 
     def get_int(self, axis: str) -> int:
         """Return the value of an integer axis, such as a tile size, or 1 if it is absent."""
-        return int(self.axes.get(axis, 1))
+        return 1 if (value := self.axes.get(axis)) is None else int(value)
 
     @cached_property
     def tile(self) -> tuple[int, int, int]:

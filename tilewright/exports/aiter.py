@@ -210,7 +210,7 @@ class _KernelChooser:
             and workgroups > MAX_WORKGROUPS_PER_CU * self.policy_set.target.cu_count
         ):
             return False
-        slice_k = int(config.axes.get("tile_k", _UNSTATED_TILE_K)) * config.split_k
+        slice_k = int(config.axes.get("tile_k") or _UNSTATED_TILE_K) * config.split_k
         return max_m > 0 or (shape.n % config.tile[1] == 0 and shape.k % slice_k == 0)
 
 

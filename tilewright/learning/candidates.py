@@ -67,7 +67,7 @@ def legal_candidates(candidates: CandidateSet, shape: Shape, cu_count: int) -> l
 
 def nominal_tile(config: Config) -> tuple[int, int, int]:
     """Return the tile, with a default for m or n where the family has no such axis."""
-    m, n = (int(config.axes.get(axis, _DEFAULT_TILE_SIDE)) for axis in TILE_AXES[:2])
+    m, n = (int(config.axes.get(axis) or _DEFAULT_TILE_SIDE) for axis in TILE_AXES[:2])
     return m, n, config.get_int("tile_k")
 
 

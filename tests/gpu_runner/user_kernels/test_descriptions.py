@@ -48,7 +48,7 @@ def first_call(name, target=H100):
         ("ALPHA = 0.5", "raise SystemExit", "SystemExit"),
         ('"op": "gemm"', '"op": "gem"', "Did you mean gemm"),
         ('"layout": "rcr"', '"layout": "rcr", "scale": "block"', "Unknown key 'scale'"),
-        ("AXES = {", 'AXES = {"BLOCK_M": [1],', "cannot name an axis"),
+        ("AXES = {", 'AXES = {"BLOCK M": [1],', "cannot name an axis"),
         ("AXES = {", 'AXES = {"warps": 4,', "needs a list of levels"),
         ("AXES = {", 'AXES = {"warps": [4, "8"],', "all integers"),
         ("TOLERANCE = 1e-4", "TOLERANCE = 5", "below 1"),

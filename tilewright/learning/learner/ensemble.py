@@ -45,7 +45,7 @@ class AxisEncoder:
         for name, seen in sorted(counts.items()):
             commonest = (value for value, count in seen.most_common(_MAX_LEVELS))
             levels += [(name, value) for value in commonest if seen[value] < len(configs)]
-            logs = [_signed_log(value) for value in seen if not isinstance(value, str)]
+            logs = [_signed_log(value) for value in seen if isinstance(value, int | float)]
             if (
                 len(logs) == len(seen) > 2
                 and min(logs) < max(logs)
@@ -59,7 +59,9 @@ class AxisEncoder:
         table = np.zeros((len(configs), len(self.numeric) + len(self.levels)))
         for column, (name, (low, high)) in enumerate(self.numeric.items()):
             values = (config.axes.get(name, "") for config in configs)
-            logs = np.array([np.nan if isinstance(v, str) else _signed_log(v) for v in values])
+            logs = np.array(
+                [_signed_log(v) if isinstance(v, int | float) else np.nan for v in values]
+            )
             table[:, column] = np.nan_to_num(np.interp(logs, [low, high], [-1, 1]))
         for column, (name, value) in enumerate(self.levels, len(self.numeric)):
             table[:, column] = [config.axes.get(name) == value for config in configs]
