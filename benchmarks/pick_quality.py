@@ -26,7 +26,7 @@ from tilewright.core.ops.base import Problem, Shape
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 from tilewright.learning.baselines.rules import baseline_picks
 from tilewright.learning.candidates import clamp_split
-from tilewright.learning.timings import split_by_family
+from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.warehouse.loads import ImportOverrides, read_load
 

@@ -15,7 +15,7 @@ from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.exports import EXPORTERS
-from tilewright.learning.timings import split_by_family
+from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.policy.policy import MAX_WINNERS
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary

@@ -13,7 +13,7 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.exports import EXPORTERS
-from tilewright.learning.timings import FamilyTimings
+from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.training import train_model
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 

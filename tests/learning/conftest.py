@@ -12,11 +12,10 @@ from tests.support import noise
 from tilewright.core.families import k_steps, tile_count
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
-from tilewright.learning.candidates import build_candidate_sets
 from tilewright.learning.distill import distiller
+from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.learner import ensemble
 from tilewright.learning.model import fit_model
-from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import NO_CAPS
 
 
@@ -88,7 +87,7 @@ class ToyDevice:
     def model(self, rows):
         timings = self.timings(rows)
         with mock.patch.object(ensemble, "_NETS", 2):  # half the work, and nearly as good
-            return fit_model(timings, build_candidate_sets(timings), self.cu_count)
+            return fit_model(timings.table(), self.cu_count)
 
     def distill(self, model, caps=NO_CAPS):
         with mock.patch.object(distiller, "_MAX_SHAPES", 1500):

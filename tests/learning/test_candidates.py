@@ -19,7 +19,7 @@ def splits(device, configs, failures=(), family="toy"):
     problems = device.problems(10)
     rows = [(problem, config, 1 + config.split_k) for problem in problems for config in configs]
     failed = [(problems[0], kernel.with_split(1), status) for kernel, status in failures]
-    candidate_sets = build_candidate_sets(device.timings(rows, failed, family))
+    candidate_sets = build_candidate_sets(device.timings(rows, failed, family).table())
     return {
         kernel.config: kernel.splits
         for candidates in candidate_sets.values()
@@ -41,7 +41,7 @@ def test_a_split_that_was_seldom_tried_is_left_out(device):
     problems = device.problems(10)
     rows = [(p, SMALL.with_split(split), 1 + split) for p in problems for split in (1, 8)]
     [[kernel]] = build_candidate_sets(
-        device.timings([*rows, (problems[0], SMALL.with_split(5), 1.0)])
+        device.timings([*rows, (problems[0], SMALL.with_split(5), 1.0)]).table()
     ).values()
     assert kernel.splits == (1, 8)
 

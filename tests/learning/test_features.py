@@ -4,14 +4,14 @@ import pytest
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape
 from tilewright.learning.learner.ensemble import AxisEncoder
-from tilewright.learning.learner.features import FeatureEncoder, Roofline
+from tilewright.learning.learner.gemm_features import GemmEncoder, Roofline
 from tilewright.learning.timings import InstanceBatch
 
 CONFIG = Config.of({"tile_m": 64, "tile_n": 32, "tile_k": 32, "split_k": 3})
 
 
 def features(problem, config):
-    encoder = FeatureEncoder(32, Roofline({"fp16": 1e6}, 1e4, 2.0))
+    encoder = GemmEncoder(32, Roofline({"fp16": 1e6}, 1e4, 2.0))
     batch = encoder.encode(InstanceBatch.of_lists([problem], [[config]]), {})
     return {name: values.item() for name, values in batch.features(slice(None)).items()}
 
@@ -51,15 +51,15 @@ def test_the_roofline_is_the_best_that_was_seen(device):
 
 def test_an_id_is_a_label_and_not_a_number():
     configs = [Config.of({"solution_id": 7 * i, "warps": 2**i, "mode": str(i)}) for i in range(3)]
-    assert list(AxisEncoder.fit(configs).numeric) == ["warps"]
+    assert list(AxisEncoder.fit(configs, []).numeric) == ["warps"]
 
 
 def test_missing_mixed_and_unseen_values_are_encoded():
     seen = [Config.of(axes) for axes in ({"a": 1}, {"a": 2, "b": "x"}, {"a": 10**400, "b": 0.5})]
-    codes = AxisEncoder.fit(seen)
+    codes = AxisEncoder.fit(seen, [config.key for config in seen])
     unseen = [Config.of({"a": "text", "c": 1}), Config()]
     columns = codes.columns([*seen, *unseen])
     assert len(np.unique(columns[:3], axis=0)) == 3
     assert np.isfinite(columns).all()
     assert not columns[3:].any()
-    assert codes.kernel_indices(unseen).tolist() == [0, 0]
+    assert codes.kernel_indices([config.key for config in unseen]).tolist() == [0, 0]

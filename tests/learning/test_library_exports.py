@@ -31,7 +31,7 @@ from tilewright.exports import (
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
 from tilewright.formats.tool_output.tensile_names import solution_axes
-from tilewright.learning.timings import split_by_family
+from tilewright.learning.family_timings import split_by_family
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 from tilewright.workflows.policies.export import _read_shapes

@@ -10,9 +10,9 @@ from scipy.special import huber
 from tilewright.core.families import k_steps
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape
+from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.learner import net
 from tilewright.learning.model import Model
-from tilewright.learning.timings import split_by_family
 
 
 def reloaded(model):

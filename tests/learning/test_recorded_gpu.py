@@ -9,11 +9,10 @@ import polars as pl
 from tilewright.core.instances import Config
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
-from tilewright.learning.candidates import build_candidate_sets
 from tilewright.learning.distill.distiller import distill
 from tilewright.learning.evaluation.scoring import score_picks, times_by_problem
+from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.model import fit_model
-from tilewright.learning.timings import split_by_family
 
 RECORDING = Path(__file__).parents[2] / "examples" / "h100-daily.jsonl.gz"
 CU_COUNT = BUILT_IN_TARGETS["h100"].cu_count
@@ -34,7 +33,7 @@ def recorded_timings(family):
 
 def test_the_gemm_policy_is_near_the_best_and_beats_cks_rule():
     timings = recorded_timings("triton_splitk")
-    model = fit_model(timings, build_candidate_sets(timings), CU_COUNT)
+    model = fit_model(timings.table(), CU_COUNT)
     audit = times_by_problem(timings.audit)
     assert not {p.shape for p in model.problems} & {p.shape for p in audit}
 

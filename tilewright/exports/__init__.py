@@ -15,7 +15,7 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.policy.policy_set import PolicySet
 
 if TYPE_CHECKING:
-    from tilewright.learning.timings import FamilyTimings
+    from tilewright.learning.family_timings import FamilyTimings
 
 
 class FamilyData(NamedTuple):

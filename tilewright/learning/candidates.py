@@ -8,16 +8,14 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
-from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.errors import TilewrightError
 from tilewright.core.families import MAX_WORKGROUPS_PER_CU, ceil_div, k_steps
-from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config, parse_config
-from tilewright.core.ops import parse_problem
+from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.status import Status
-from tilewright.learning.timings import Bools, FamilyTimings, Floats, holds_only_winners
+from tilewright.learning.size_limits import SizeLimit, find_size_limits
+from tilewright.learning.timings import Bools, Floats, Indices, TimingTable
 
 _COMMON_SPLIT_SHARE = 0.3
 _DEFAULT_TILE_SIDE = 64
@@ -29,9 +27,13 @@ _TIMING_NOISE = 0.04  # in log time, between two timings of the same work
 class CandidateKernel:
     """A kernel that may be picked, with its occupancy and the splits that it may take."""
 
-    config: Config  # with no split
+    config: Config  # with no split; on a named variant, the whole config
     occupancy: int
     splits: tuple[int, ...]  # ascending; empty if the kernel has no such axis
+    limits: tuple[SizeLimit, ...] = ()  # only a named variant's kernels have any
+
+    def accepts(self, sizes: Sequence[int]) -> bool:
+        return all(limit.accepts(sizes) for limit in self.limits)
 
     def with_split(self, split_k: int) -> Config:
         """Return the kernel's config at this split, which a kernel with no split axis ignores."""
@@ -44,11 +46,17 @@ class CandidateKernel:
         return {split: self.config.with_split(split) for split in self.splits}
 
     def to_json(self) -> dict[str, Any]:
-        return {"config": self.config.axes, "occupancy": self.occupancy, "splits": self.splits}
+        return {
+            "config": self.config.axes,
+            "occupancy": self.occupancy,
+            "splits": self.splits,
+            "limits": self.limits,
+        }
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> Self:
-        return cls(Config.of(entry["config"]), entry["occupancy"], tuple(entry["splits"]))
+        limits = tuple(SizeLimit(*limit) for limit in entry.get("limits", ()))
+        return cls(Config.of(entry["config"]), entry["occupancy"], tuple(entry["splits"]), limits)
 
 
 CandidateSet = tuple[CandidateKernel, ...]
@@ -130,82 +138,96 @@ def cap_splits(candidates: CandidateSet, max_split_k: int | None) -> CandidateSe
     )
 
 
-def build_candidate_sets(timings: FamilyTimings) -> dict[Variant, CandidateSet]:
-    """Return the candidates of each trained variant that has a kernel which can be trusted."""
-    training = _with_variant_and_kernel(timings.training)
-    failures = _with_variant_and_kernel(timings.failures)
-    splits, unsplit = _splits_by_kernel(timings), variants_without_split_effect(timings)
-    variants = {parse_problem(key).variant for key in timings.training["problem"].unique()}
+def build_candidate_sets(table: TimingTable) -> dict[Variant, CandidateSet]:
+    """Return the candidates of each timed variant that has a kernel which can be trusted."""
+    timed = table.take(table.is_timed)
+    variants = sorted({problem.variant for problem in timed.instances.problems})
+    has_shape = any(variant.has_shape for variant in variants)
+    splits = _splits_by_kernel(timed) if has_shape else {}
+    unsplit = variants_without_split_effect(timed)
     candidate_sets = {}
-    for variant in sorted(variants):
-        is_variant = pl.col("variant") == variant.name
-        kept = 1 if variant.name in unsplit else None
-        kernels = (
-            training.filter(is_variant)
-            .group_by("kernel")
-            .agg(pl.col("occupancy").median().fill_null(1).clip(1).cast(pl.Int64))
-            .sort("kernel")
-        )
-        if candidates := tuple(
-            CandidateKernel(parse_config(key), occupancy, splits.get(key, ())[:kept])
-            for key, occupancy in _trusted_kernels(kernels, failures.filter(is_variant)).iter_rows()
-        ):
-            candidate_sets[variant] = candidates
+    for variant in variants:
+        rows = table.take(table.instances.of_variant(variant))
+        if variant.has_shape:
+            kept = 1 if variant.name in unsplit else None
+            kernels = [
+                CandidateKernel(kernel, occupancy, splits.get(kernel.key, ())[:kept])
+                for kernel, occupancy in _trusted_kernels(rows)
+            ]
+        else:
+            kernels = [
+                CandidateKernel(rows.instances.configs[index], 1, (), limits)
+                for index, limits in find_size_limits(rows).items()
+            ]
+        if kernels:
+            candidate_sets[variant] = tuple(sorted(kernels, key=lambda kernel: kernel.config.key))
     return candidate_sets
 
 
-def variants_without_split_effect(timings: FamilyTimings) -> list[str]:
+def variants_without_split_effect(table: TimingTable) -> list[str]:
     """Return the names of the variants whose times do not depend on the split.
 
     That happens when a tuner drops the setting. The split then buys nothing, and was never tested.
     """
-    if timings.family in BUILT_IN_FAMILIES:
+    variants = {problem.variant for problem in table.instances.problems}
+    if table.takes_any_split or not all(variant.has_shape for variant in variants):
         return []
-    rows = _with_variant_and_kernel(timings.training)
-    splits = {key: parse_config(key).split_k for key in rows["config"].unique()}
-    rows = rows.with_columns(split=pl.col("config").replace_strict(splits, return_dtype=pl.Int64))
-    pairs = rows.filter(pl.col("split") > 1).join(rows.filter(split=1), ["problem", "kernel"])
-    change = (pl.col("time_us") / pl.col("time_us_right")).log().abs()
-    is_idle = (pl.len() >= _MIN_SPLIT_PAIRS) & (change.quantile(0.95) < _TIMING_NOISE)
-    return sorted(pairs.group_by("variant").agg(is_idle=is_idle).filter("is_idle")["variant"])
+    table = table.take(table.is_timed)
+    instances, (kernels, kernel_index) = table.instances, _kernels(table)
+    is_split = np.array([c.split_k > 1 for c in instances.configs], bool)[instances.config_index]
+    _, pair = np.unique(instances.problem_index * len(kernels) + kernel_index, return_inverse=True)
+    unsplit_us = np.full(len(table), np.nan)
+    unsplit_us[pair[~is_split]] = table.time_us[~is_split]
+    change = np.abs(np.log(table.time_us / unsplit_us[pair]))
+    has_pair = is_split & np.isfinite(change)
+    changes = {variant: change[has_pair & instances.of_variant(variant)] for variant in variants}
+    return sorted(
+        variant.name
+        for variant, values in changes.items()
+        if len(values) >= _MIN_SPLIT_PAIRS
+        and np.quantile(values, 0.95, method="nearest") < _TIMING_NOISE
+    )
 
 
-def _splits_by_kernel(timings: FamilyTimings) -> dict[str, tuple[int, ...]]:
+def _kernels(table: TimingTable) -> tuple[list[Config], Indices]:
+    """Return the distinct kernels, and each row's index into them."""
+    configs = table.instances.configs
+    _, first, index = np.unique([c.kernel.key for c in configs], True, True)
+    return [configs[i].kernel for i in first], index[table.instances.config_index]
+
+
+def _splits_by_kernel(timed: TimingTable) -> dict[str, tuple[int, ...]]:
     """Return the splits that each kernel may take.
 
     Built-in kernels take any split at run time. An imported one may exist only at those that it
     ran.
     """
     counts: dict[str, dict[int, int]] = defaultdict(dict)
-    for key, count in timings.training["config"].value_counts().sort("config").iter_rows():
-        config = parse_config(key)
+    instances = timed.instances
+    for config, count in zip(instances.configs, np.bincount(instances.config_index), strict=True):
         if SPLIT_AXIS in config.axes:
-            counts[config.kernel.key][config.split_k] = count
-    if holds_only_winners(timings.family, timings.training):
+            counts[config.kernel.key][config.split_k] = int(count)
+    if timed.winners_only:
         return {kernel: tuple(sorted(seen)) for kernel, seen in counts.items()}
     common = _common_splits(counts.values())
-    if timings.family in BUILT_IN_FAMILIES:
+    if timed.takes_any_split:
         return dict.fromkeys(counts, tuple(sorted(common)))
     return {kernel: tuple(sorted(common & seen.keys() or seen)) for kernel, seen in counts.items()}
 
 
-def _with_variant_and_kernel(rows: pl.DataFrame) -> pl.DataFrame:
-    variants = {key: parse_problem(key).variant.name for key in rows["problem"].unique()}
-    kernels = {key: parse_config(key).kernel.key for key in rows["config"].unique()}
-    return rows.with_columns(
-        variant=pl.col("problem").replace(variants), kernel=pl.col("config").replace(kernels)
-    )
+def _trusted_kernels(table: TimingTable) -> list[tuple[Config, int]]:
+    """Return the timed kernels of one variant, each with its occupancy.
 
-
-def _trusted_kernels(kernels: pl.DataFrame, failures: pl.DataFrame) -> pl.DataFrame:
-    """Drop the kernels that gave a wrong result, and those that failed to run unless all did."""
-
-    def without(*statuses: Status) -> pl.DataFrame:
-        failed = failures.filter(pl.col("status").is_in([status.value for status in statuses]))
-        return kernels.join(failed, "kernel", "anti", maintain_order="left")
-
-    flawless = without(Status.WRONG, Status.CRASHED, Status.UNSUPPORTED)
-    return without(Status.WRONG) if flawless.is_empty() else flawless
+    Those that gave a wrong result are left out, and so are those that failed to run unless all did.
+    """
+    (kernels, index), timed = _kernels(table), table.is_timed
+    usable = np.setdiff1d(index[timed], index[table.status == Status.WRONG])
+    flawless = np.setdiff1d(usable, index[table.is_failure])
+    occupancy = np.zeros(len(kernels))
+    np.fmax.at(occupancy, index[timed], table.observed["occupancy"][timed])
+    return [
+        (kernels[i], max(int(occupancy[i]), 1)) for i in (flawless if len(flawless) else usable)
+    ]
 
 
 def _common_splits(counts: Iterable[Mapping[int, int]]) -> set[int]:

@@ -2,46 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from tilewright.core.errors import TilewrightError
 from tilewright.core.families import ceil_div
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, ProblemLike, Shape, Variant
 from tilewright.learning.candidates import (
     CandidateKernel,
     CandidateSet,
+    build_candidate_sets,
     cap_splits,
     configs_of,
     legal_mask,
     workgroup_limit,
 )
 from tilewright.learning.learner.ensemble import Ensemble
-from tilewright.learning.learner.features import FeatureEncoder, Roofline
+from tilewright.learning.learner.formulas import Formula
+from tilewright.learning.learner.gemm_features import GemmEncoder, Roofline
+from tilewright.learning.learner.named_features import NamedEncoder
 from tilewright.learning.learner.nearest_winner import NearestWinner
-from tilewright.learning.timings import FamilyTimings, Floats, InstanceBatch, holds_only_winners
+from tilewright.learning.size_limits import excess
+from tilewright.learning.timings import Bools, Floats, InstanceBatch, TimingTable
+
+QUICK_EFFORT = 0.03  # for a refit while a user's program waits
+GUIDE_EFFORT = 0.3  # for choosing the instances of a guided round
 
 _INSTANCES_PER_CHUNK = 2_000_000
 _SAMPLE_PROBLEMS = 300
-_EXPLAINED_FEATURES = (
-    *("roofline_us", "compute_share", "memory_share", "occupancy", "tiles_per_cu"),
-    *("workgroups_per_cu", "waves", "tile_m_granularity", "tile_n_granularity", "cu_granularity"),
-    *("wave_granularity", "k_steps_per_slice", "useful_work"),
-)
 
 
 @dataclass(frozen=True)
 class Model:
     """Predicts the times of one family's instances on one target."""
 
-    encoder: FeatureEncoder
-    predictor: Ensemble | NearestWinner  # predicts log(time / roofline time)
+    encoder: GemmEncoder | NamedEncoder
+    predictor: Ensemble | NearestWinner  # predicts log(time / base time)
     candidates: Mapping[Variant, CandidateSet]
     max_workgroups: int  # the limit for a split config
     problems: Sequence[ProblemLike]  # the training problems
     rows: int  # the number of training rows
+
+    @property
+    def cu_count(self) -> int:
+        return self.encoder.cu_count
 
     @property
     def winners_only(self) -> bool:
@@ -53,13 +60,22 @@ class Model:
         problems = [problem for problem in self.problems if problem.variant in variants]
         return problems[:: ceil_div(len(problems), _SAMPLE_PROBLEMS)]
 
+    def predict_with_spread(self, instances: InstanceBatch) -> tuple[Floats, Floats]:
+        """Return the microseconds, and how much the nets disagree on each config's log time.
+
+        Disagreement on the level of a whole problem is left out, since it changes no pick.
+        """
+        if not len(instances):
+            return np.empty(0), np.empty(0)
+        batch, index = self.encoder.encode(instances, self.candidates), instances.problem_index
+        logs = self.predictor.predict(batch)
+        mean = logs.mean(axis=0)
+        counts = np.bincount(index)[index]
+        offsets = [row - np.bincount(index, row)[index] / counts for row in logs - mean]
+        return np.exp(mean) * batch.base_us[index], np.sqrt(np.square(offsets).mean(axis=0))
+
     def predict_us(self, instances: InstanceBatch) -> Floats:
-        if not len(instances.problem_index):
-            return np.empty(0)
-        batch = self.encoder.encode(instances, self.candidates)
-        roofline_us = batch.problem_features["roofline_us"][instances.problem_index]
-        predicted: Floats = np.exp(self.predictor.predict(batch)) * roofline_us
-        return predicted
+        return self.predict_with_spread(instances)[0]
 
     def predict_lists(
         self, problems: Sequence[ProblemLike], configs: Sequence[Sequence[Config]]
@@ -68,9 +84,26 @@ class Model:
         times = self.predict_us(InstanceBatch.of_lists(problems, configs))
         return np.split(times, np.cumsum([len(row) for row in configs], dtype=int))[:-1]
 
+    def allowed(self, problems: Sequence[ProblemLike], configs: Sequence[Config]) -> Bools:
+        """Return a problems x configs mask of the configs that keep the split and size limits."""
+        if isinstance(self.encoder, GemmEncoder):
+            return legal_mask([problem.shape for problem in problems], configs, self.max_workgroups)
+        return self._excess(problems, configs) <= 1
+
+    def _excess(self, problems: Sequence[ProblemLike], configs: Sequence[Config]) -> Floats:
+        """Return problems x configs of the ratios by which size limits are broken."""
+        ratios = np.ones((len(problems), len(configs)))
+        for variant, candidates in self.candidates.items():
+            limits = {kernel.config.key: kernel.limits for kernel in candidates if kernel.limits}
+            if limits and (rows := [i for i, p in enumerate(problems) if p.variant == variant]):
+                sizes = np.array([problems[row].sizes for row in rows], np.int64)
+                for column, config in enumerate(configs):
+                    ratios[rows, column] = excess(sizes, limits.get(config.key, ()))
+        return ratios
+
     def predict_table(self, problems: Sequence[ProblemLike], configs: Sequence[Config]) -> Floats:
-        """Return problems x configs of microseconds, infinite where the config is not legal."""
-        allowed = legal_mask([problem.shape for problem in problems], configs, self.max_workgroups)
+        """Return problems x configs of microseconds, infinite where the config is not allowed."""
+        allowed = self.allowed(problems, configs)
         table = np.full(allowed.shape, np.inf)
         table[allowed] = self.predict_us(InstanceBatch(problems, configs, *np.nonzero(allowed)))
         return table
@@ -91,21 +124,33 @@ class Model:
                 for problem, times in zip(chunk, self.predict_table(chunk, configs), strict=True):
                     order = np.argsort(times, kind="stable")[:top]
                     best = [configs[index] for index in order if times[index] < np.inf]
-                    ranked[problem] = best or [candidates[0].with_split(1)]
+                    ranked[problem] = best or self._last_resort(problem, candidates)[:top]
         return [ranked[problem] for problem in problems]
+
+    def _last_resort(self, problem: ProblemLike, candidates: CandidateSet) -> list[Config]:
+        """Return the unsplit configs that are nearest to their size limits, fastest first."""
+        configs = [kernel.with_split(1) for kernel in candidates]
+        [ratios], [times] = (
+            self._excess([problem], configs),
+            self.predict_lists([problem], [configs]),
+        )
+        return [configs[i] for i in np.argsort(times, kind="stable") if ratios[i] == ratios.min()]
 
     def explain(self, problem: ProblemLike, config: Config) -> Mapping[str, float]:
         """Return the features of an instance that are most useful to a person."""
-        batch = self.encoder.encode(InstanceBatch.of_lists([problem], [[config]]), self.candidates)
-        features = {name: float(v[0]) for name, v in batch.features(slice(1)).items()}
-        if features["turned"] > 1:  # undo the transposition of a column-major problem
-            m, n = "tile_m_granularity", "tile_n_granularity"
-            features[m], features[n] = features[n], features[m]
-        return {name: features[name] for name in _EXPLAINED_FEATURES}
+        instance = InstanceBatch.of_lists([problem], [[config]])
+        return self.encoder.encode(instance, self.candidates).explain()
+
+    def grid(self, variant: Variant) -> Formula | None:
+        """Return the formula that was found for a named variant's number of programs."""
+        return (
+            None if isinstance(self.encoder, GemmEncoder) else self.encoder.formulas.get("programs")
+        )
 
     def to_json(self) -> dict[str, Any]:
+        variants = sorted({problem.variant for problem in self.problems})
         return {
-            "encoder": asdict(self.encoder),
+            "encoder": self.encoder.to_json(),
             "menus": [
                 {
                     "variant": variant.to_json(),
@@ -114,7 +159,8 @@ class Model:
                 for variant, candidates in self.candidates.items()
             ],
             "most_groups": self.max_workgroups,
-            "problems": [[*p.shape, *p.variant.to_json().values()] for p in self.problems],
+            "variants": [variant.to_json() for variant in variants],
+            "problems": [[*p.sizes, variants.index(p.variant)] for p in self.problems],
             "rows": self.rows,
             "winners_only": self.winners_only,
             "predictor": self.predictor.to_json(),
@@ -125,7 +171,7 @@ class Model:
         encoder = document["encoder"]
         kind = NearestWinner if document["winners_only"] else Ensemble
         return cls(
-            FeatureEncoder(encoder["cu_count"], Roofline(**encoder["roofline"])),
+            (GemmEncoder if "roofline" in encoder else NamedEncoder).from_json(encoder),
             kind.from_json(document["predictor"]),
             {
                 Variant.from_json(entry["variant"]): tuple(
@@ -134,34 +180,52 @@ class Model:
                 for entry in document["menus"]
             },
             document["most_groups"],
-            [BareProblem(Shape(*row[:4]), Variant(*row[4:])) for row in document["problems"]],
+            _parse_problems(document),
             document["rows"],
         )
 
 
-def fit_model(
-    timings: FamilyTimings, candidate_sets: Mapping[Variant, CandidateSet], cu_count: int
-) -> Model:
-    """Fit a model to the training rows of `timings`."""
-    instances = InstanceBatch.of_rows(timings.training)
-    time_us = timings.training["time_us"].to_numpy()
-    best_us = np.full(len(instances.problems), np.inf)
-    np.minimum.at(best_us, instances.problem_index, time_us)
-    efficiency = best_us[instances.problem_index] / time_us
+def _parse_problems(document: Mapping[str, Any]) -> list[ProblemLike]:
+    rows = document["problems"]
+    if "variants" not in document:  # version 2 has the fields of the variant in each row
+        return [BareProblem(Shape(*row[:4]), Variant(*row[4:])) for row in rows]
+    variants = [*map(Variant.from_json, document["variants"])]
+    return [
+        BareProblem(Shape(*sizes) if variants[index].has_shape else tuple(sizes), variants[index])
+        for *sizes, index in rows
+    ]
 
-    encoder = FeatureEncoder(cu_count, Roofline.fit(instances.problems, best_us))
-    batch = encoder.encode(instances, candidate_sets)
-    targets = np.log(time_us / batch.problem_features["roofline_us"][instances.problem_index])
+
+def fit_model(
+    table: TimingTable, cu_count: int, *, prior: Model | None = None, effort: float = 1.0
+) -> Model:
+    """Fit a model to the timings. The time that this takes is in proportion to `effort`.
+
+    `prior` is a model of the same op from another kernel version, compiler or GPU.
+    """
+    candidates, timed = build_candidate_sets(table), table.take(table.is_timed)
+    if not len(timed):
+        if prior:
+            return replace(prior, candidates={}, rows=0)
+        raise TilewrightError(
+            "No config was timed successfully, so there is nothing to learn from."
+        )
+    instances, efficiency = timed.instances, timed.efficiency
+    won = efficiency == 1
+    encoder: GemmEncoder | NamedEncoder
+    if instances.problems[0].variant.has_shape:
+        encoder = GemmEncoder(cu_count, Roofline.fit(instances.problems, timed.best_us))
+        shapes = [instances.problems[index].shape for index in instances.problem_index[won]]
+        winners = [instances.configs[index] for index in instances.config_index[won]]
+        limit = workgroup_limit(zip(shapes, winners, strict=True), cu_count)
+    else:
+        encoder, limit = NamedEncoder.fit(timed, cu_count), workgroup_limit([], cu_count)
+    batch = encoder.encode(instances, candidates)
+    targets = np.log(timed.time_us / batch.base_us[instances.problem_index])
     predictor: Ensemble | NearestWinner
-    if holds_only_winners(timings.family, timings.training):
-        predictor = NearestWinner.fit(batch, targets, efficiency == 1)
+    if table.winners_only:
+        predictor = NearestWinner.fit(batch, targets, won)
     else:
         # Fast configs get more weight, because a pick is made among them.
-        sample_weight = 0.02 + efficiency**4
-        label = f"Fitting nets to {len(time_us):,} timings of {timings.family}"
-        predictor = Ensemble.fit(batch, targets, sample_weight, label)
-    won = efficiency == 1
-    shapes = [instances.problems[index].shape for index in instances.problem_index[won]]
-    winners = [instances.configs[index] for index in instances.config_index[won]]
-    limit = workgroup_limit(zip(shapes, winners, strict=True), cu_count)
-    return Model(encoder, predictor, candidate_sets, limit, instances.problems, len(time_us))
+        predictor = Ensemble.fit(batch, targets, 0.02 + efficiency**4, effort)
+    return Model(encoder, predictor, candidates, limit, instances.problems, len(timed))

@@ -1,18 +1,14 @@
-"""One family's timings on one target, split into training rows and held-out (audit) rows."""
+"""The table of timings that a model learns from, in NumPy arrays."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from tilewright.core.built_in_families import BUILT_IN_FAMILIES
-from tilewright.core.families import is_vendor
-from tilewright.core.instances import Config, parse_config
-from tilewright.core.ops import parse_problem
-from tilewright.core.ops.base import ProblemLike
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import ProblemLike, Variant
 from tilewright.core.status import Status
 
 Floats = NDArray[np.float64]
@@ -20,10 +16,8 @@ Floats32 = NDArray[np.float32]
 Indices = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 
-_SINGLE_CONFIG_SHARE = 0.9  # not 1: two tuned files may disagree on a few problems
-_SWEEP_CONFIGS, _MIN_SWEEPS = 4, 35  # this many problems with this many configs can train the nets
-_MIN_COMPARED_PROBLEMS = 5
-_ENOUGH_CLEAN_ROWS = 100
+OBSERVED = ("programs", "flops", "bytes", "occupancy")  # what a family may report for an instance
+FAILURES = (Status.WRONG, Status.CRASHED, Status.UNSUPPORTED)  # the statuses that a config causes
 
 
 @dataclass(frozen=True)
@@ -34,22 +28,6 @@ class InstanceBatch:
     configs: Sequence[Config]
     problem_index: Indices
     config_index: Indices
-
-    @classmethod
-    def of_rows(cls, rows: pl.DataFrame) -> Self:
-        """Return the instances that a frame's `problem` and `config` columns name."""
-
-        def distinct(name: str) -> tuple[list[str], Indices]:
-            keys = rows[name].unique(maintain_order=True).to_list()
-            return keys, rows[name].cast(pl.Enum(keys)).to_physical().to_numpy().astype(np.intp)
-
-        (problems, problem_index), (configs, config_index) = map(distinct, ("problem", "config"))
-        return cls(
-            [*map(parse_problem, problems)],
-            [*map(parse_config, configs)],
-            problem_index,
-            config_index,
-        )
 
     @classmethod
     def of_lists(
@@ -69,75 +47,103 @@ class InstanceBatch:
             np.array(positions, np.intp),
         )
 
+    @classmethod
+    def of_pairs(cls, pairs: Sequence[tuple[ProblemLike, Config]]) -> Self:
+        index: dict[ProblemLike, int] = {}
+        positions = [index.setdefault(problem, len(index)) for problem, _ in pairs]
+        batch = cls.of_lists([*index][:1], [[config for _, config in pairs]][: len(index)])
+        return cls([*index], batch.configs, np.array(positions, np.intp), batch.config_index)
+
+    def __len__(self) -> int:
+        return len(self.problem_index)
+
+    def take(self, rows: Bools | Indices) -> "InstanceBatch":
+        """Return these rows, with only the problems and configs that they use."""
+        problems, problem_index = np.unique(self.problem_index[rows], return_inverse=True)
+        configs, config_index = np.unique(self.config_index[rows], return_inverse=True)
+        return InstanceBatch(
+            [self.problems[index] for index in problems.tolist()],
+            [self.configs[index] for index in configs.tolist()],
+            problem_index,
+            config_index,
+        )
+
+    def of_variant(self, variant: Variant) -> Bools:
+        """Return which rows belong to a variant."""
+        matches: Bools = np.array([problem.variant == variant for problem in self.problems], bool)
+        return matches[self.problem_index]
+
+
+class Timing(NamedTuple):
+    """The outcome of timing one instance, with what its family reports about it."""
+
+    problem: ProblemLike
+    config: Config
+    time_us: float | None
+    status: Status = Status.OK
+    programs: float | None = None
+    flops: float | None = None
+    bytes: float | None = None
+    occupancy: float | None = None
+
 
 @dataclass(frozen=True)
-class FamilyTimings:
-    """A family's rows. Columns: problem, config, version, age, occupancy, status, time_us."""
+class TimingTable:
+    """One family's timings and failures on one device."""
 
-    op: str
-    family: str
-    training: pl.DataFrame
-    audit: pl.DataFrame
-    failures: pl.DataFrame
-    remarks: tuple[str, ...] = ()  # sentences on the rows that training leaves out
+    instances: InstanceBatch
+    time_us: Floats  # NaN where the instance has no time
+    status: NDArray[np.str_]
+    observed: Mapping[str, Floats]  # for each name in OBSERVED; NaN where it is not known
+    winners_only: bool = False  # a tuner's output, with only the best config of each problem
+    takes_any_split: bool = False  # whether each kernel runs at splits that only others ran
+
+    @classmethod
+    def of(cls, timings: Iterable[Timing]) -> Self:
+        rows = list(timings)
+
+        def column(name: str) -> Floats:
+            return np.array([getattr(row, name) for row in rows], float)
+
+        return cls(
+            InstanceBatch.of_pairs([(row.problem, row.config) for row in rows]),
+            column("time_us"),
+            np.array([str(row.status) for row in rows], str),
+            {name: column(name) for name in OBSERVED},
+        )
+
+    def __len__(self) -> int:
+        return len(self.time_us)
 
     @property
-    def wrong(self) -> list[tuple[str, str]]:
-        """The problem and config keys of the instances that gave a wrong result."""
-        return self.failures.filter(status=Status.WRONG.value).select("problem", "config").rows()
+    def is_timed(self) -> Bools:
+        """Which rows ran correctly and have a time that can be learned from."""
+        timed: Bools = (self.status == Status.OK) & np.isfinite(self.time_us) & (self.time_us > 0)
+        return timed
 
+    @property
+    def is_failure(self) -> Bools:
+        return np.isin(self.status, [status.value for status in FAILURES])
 
-def holds_only_winners(family: str, timed: pl.DataFrame) -> bool:
-    """Return whether the rows are a tuner's output, with only the best config of each problem."""
-    if not _mostly_single(family, timed):
-        return False
-    swept = timed["problem"].value_counts().filter(pl.col("count") >= _SWEEP_CONFIGS)["problem"]
-    return sum(not parse_problem(key).is_audit for key in swept) < _MIN_SWEEPS
+    @property
+    def best_us(self) -> Floats:
+        """The best time of each problem, which is infinite if it has none."""
+        best, timed = np.full(len(self.instances.problems), np.inf), self.is_timed
+        np.minimum.at(best, self.instances.problem_index[timed], self.time_us[timed])
+        return best
 
+    @property
+    def efficiency(self) -> Floats:
+        """The best time of each row's problem over its own, or 0 if it has no time."""
+        best_us = self.best_us[self.instances.problem_index]
+        ratios: Floats = np.divide(best_us, self.time_us, np.zeros(len(self)), where=self.is_timed)
+        return ratios
 
-def _mostly_single(family: str, timed: pl.DataFrame) -> bool:
-    problems = timed["problem"]
-    are_single = problems.is_unique().sum() >= _SINGLE_CONFIG_SHARE * problems.n_unique()
-    return family not in BUILT_IN_FAMILIES and are_single
-
-
-def split_by_family(rows: pl.DataFrame) -> Iterator[FamilyTimings]:
-    """Yield the timings of each family that has configs to choose between."""
-    for (op, family), group in rows.group_by("op", "family", maintain_order=True):
-        timed = group.filter(pl.col("status") == Status.OK.value)
-        if is_vendor(family) or not timed["config"].ne(Config().key).any():
-            continue
-        timed, remarks = _without_misleading_rows(family, timed)
-        held_out = [key for key in timed["problem"].unique() if parse_problem(key).is_audit]
-        is_audit = timed["problem"].is_in(held_out)
-        # Hold nothing out if no training rows would remain, or if there are only winners, which
-        # cannot score a pick.
-        if is_audit.all() or holds_only_winners(family, timed):
-            is_audit = is_audit & False
-        failures = group.filter(pl.col("status") != Status.OK.value)
-        training, audit = timed.filter(~is_audit), timed.filter(is_audit)
-        yield FamilyTimings(op, family, training, audit, failures, tuple(remarks))
-
-
-def _without_misleading_rows(family: str, timed: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """Drop disturbed timings and logs of one fixed config, from variants that have better rows."""
-    names = {key: parse_problem(key).variant.name for key in timed["problem"].unique()}
-    variant, remarks = pl.col("problem").replace(names), []
-    if "disturbed" in timed.columns:
-        clean = (~pl.col("disturbed")).sum().over(variant)
-        has_enough = (clean >= _ENOUGH_CLEAN_ROWS) | (2 * clean >= pl.len().over(variant))
-        kept = timed.filter(~(pl.col("disturbed") & has_enough))
-        if len(kept) < len(timed):
-            remarks.append(f"Disturbed timings that are left out: {len(timed) - len(kept):,}")
-        timed = kept
-    if _mostly_single(family, timed):
-        # A server's log of the one config that it runs looks like a tuner's winners, but is none.
-        is_single = pl.col("problem").is_unique()
-        singles = timed.filter(is_single)["config"]
-        is_fixed = is_single & (pl.col("config") == singles.mode().min())
-        compared = pl.col("problem").filter(~is_single).n_unique().over(variant)
-        kept = timed.filter(~(is_fixed & (compared >= _MIN_COMPARED_PROBLEMS)))
-        if (count := len(timed) - len(kept)) >= _SINGLE_CONFIG_SHARE * len(singles):
-            remarks.append(f"Problems left out, as all were timed with one same config: {count:,}")
-            timed = kept
-    return timed, remarks
+    def take(self, rows: Bools | Indices) -> Self:
+        return replace(
+            self,
+            instances=self.instances.take(rows),
+            time_us=self.time_us[rows],
+            status=self.status[rows],
+            observed={name: values[rows] for name, values in self.observed.items()},
+        )

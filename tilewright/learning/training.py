@@ -17,11 +17,11 @@ from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
 from tilewright.learning.candidates import build_candidate_sets
+from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.model import Model, fit_model
-from tilewright.learning.timings import FamilyTimings
 from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
-MODEL_VERSION = 2  # covers the files and the learner: raise it when features or fitting change
+MODEL_VERSION = 3  # covers the files and the learner: raise it when features or fitting change
 
 _CHECKSUM_START = b'{"checksum": "'
 _CHECKSUM_END = len(_CHECKSUM_START) + 2 * hashlib.sha256().digest_size
@@ -70,7 +70,7 @@ class StoredModel:
         model, policies = self.model, self.policies(caps)
         problems = [problem for problem in problems if problem.variant in policies]
         kernels = {v: best_kernel_for_ck_rule(model, v) for v in {p.variant for p in problems}}
-        cu_count = model.encoder.cu_count
+        cu_count = model.cu_count
         restricted = _restrict_to_shipped_kernels(model, policies, caps)
         ranked = restricted.rank(problems, 1, caps.max_split_k)
         return {
@@ -129,16 +129,27 @@ def _restrict_to_shipped_kernels(
     return replace(model, candidates=candidate_sets)
 
 
-def train_model(timings: FamilyTimings, target: Target, folder: Path) -> StoredModel | None:
+def train_model(
+    timings: FamilyTimings,
+    target: Target,
+    folder: Path,
+    prior: StoredModel | None = None,
+    effort: float = 1.0,
+) -> StoredModel | None:
     """Fit and store the family's model. Return None if no kernel of it can be trusted."""
-    by_variant = build_candidate_sets(timings)
+    table = timings.table()
+    by_variant = build_candidate_sets(table)
     if not by_variant:
         return None
     rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
     kernels = {v.name: [k.to_json() for k in candidates] for v, candidates in by_variant.items()}
-    rows_hash = hashlib.sha256(rows).hexdigest()
-    model_id = stable_hash(MODEL_VERSION, timings.family, rows_hash, kernels, target.cu_count)
+    inputs = hashlib.sha256(rows).hexdigest(), kernels, prior.id if prior else None, effort
+    model_id = stable_hash(MODEL_VERSION, timings.family, target.cu_count, *inputs)
     path = folder / f"{model_id}.model.json"
     if not _read_stored(path, "model", Model.from_json):
-        _write_stored(path, "model", fit_model(timings, by_variant, target.cu_count).to_json())
+        log.info(f"Fitting a model to {len(timings.training):,} timings of {timings.family}")
+        model = fit_model(
+            table, target.cu_count, prior=prior.model if prior else None, effort=effort
+        )
+        _write_stored(path, "model", model.to_json())
     return StoredModel(model_id, folder)

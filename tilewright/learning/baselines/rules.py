@@ -13,8 +13,8 @@ from tilewright.core.ops.base import Problem, Shape, Variant
 from tilewright.learning.baselines.tensile_trees import tensile_rule
 from tilewright.learning.baselines.xetla import has_tile, xetla_pick
 from tilewright.learning.candidates import CandidateKernel, clamp_split
+from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.model import Model
-from tilewright.learning.timings import FamilyTimings
 
 _CK_MAX_SPLIT = 128  # CK's limit, for accuracy
 
@@ -31,7 +31,7 @@ def ck_occupancy_rule(kernel: CandidateKernel, shape: Shape, cu_count: int) -> C
 
 def best_kernel_for_ck_rule(model: Model, variant: Variant) -> CandidateKernel:
     """Return the kernel that is predicted to do best under CK's rule, which sets only the split."""
-    candidates, cu_count = model.candidates[variant], model.encoder.cu_count
+    candidates, cu_count = model.candidates[variant], model.cu_count
     problems = model.sample_problems([variant])
     picks = [
         [ck_occupancy_rule(kernel, p.shape, cu_count) for kernel in candidates] for p in problems
@@ -59,7 +59,7 @@ def named_rule(
     """Return the baseline of this name for a variant, or None if it does not apply there."""
     if name == "ck_rule":
         kernel = best_kernel_for_ck_rule(model, variant)
-        return lambda shape: ck_occupancy_rule(kernel, shape, model.encoder.cu_count)
+        return lambda shape: ck_occupancy_rule(kernel, shape, model.cu_count)
     rules = _baseline_rules(model, variant, _training_winners(timings)[variant], default)
     return next((rule for other, rule in rules if other == name), None)
 
@@ -72,7 +72,7 @@ def _baseline_rules(
     yield "nearest_shape", _nearest_shape_rule(winners)
     kernels = {kernel.config: kernel for kernel in model.candidates[variant]}
     if all(map(has_tile, kernels)):
-        yield "tensile_trees", tensile_rule(winners, model.encoder.cu_count)
+        yield "tensile_trees", tensile_rule(winners, model.cu_count)
         yield "xetla", lambda shape: _least_split(kernels[xetla_pick(list(kernels), shape)])
     if default:
         yield "default", lambda shape: default

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape, Variant
+from tilewright.learning.blas import single_blas_thread
 from tilewright.learning.candidates import (
     CandidateKernel,
     CandidateSet,
@@ -25,8 +26,7 @@ from tilewright.learning.distill.shortlist import (
     with_unsplit,
 )
 from tilewright.learning.distill.tree import DecisionTree, grow_tree
-from tilewright.learning.learner.features import is_column_major
-from tilewright.learning.learner.net import single_blas_thread
+from tilewright.learning.learner.gemm_features import is_column_major
 from tilewright.learning.model import Model
 from tilewright.learning.timings import Floats, Indices
 from tilewright.policy import runtime
@@ -145,7 +145,7 @@ def _fit_policy(
     by_votes: bool,
 ) -> VariantPolicy:
     """Fit the largest tree whose export is within the size limit."""
-    cu_count = model.encoder.cu_count
+    cu_count = model.cu_count
     tables = _fit_tree(table, max_leaves, cu_count, by_votes)
     while (size := exported_bytes(tables)) > _MAX_TREE_BYTES and tables["branches"]:
         max_leaves = int(0.9 * len(tables["branches"]) * _MAX_TREE_BYTES / size)

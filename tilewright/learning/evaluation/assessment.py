@@ -27,7 +27,7 @@ from tilewright.learning.evaluation.scoring import (
     score_picks,
     score_times,
 )
-from tilewright.learning.timings import FamilyTimings
+from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.training import StoredModel
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import ONLY_WINNERS, PolicySet, Score, TrainingSummary
@@ -162,7 +162,7 @@ class TrainingContext:
         yield from self.timings.remarks
         if "disturbed" in self.timings.audit and (count := self.timings.audit["disturbed"].sum()):
             yield f"Disturbed audit timings, which score nothing: {count:,}"
-        if names := variants_without_split_effect(self.timings):
+        if names := variants_without_split_effect(self.timings.table()):
             yield (
                 f"The split has no effect on the times of {', '.join(names)}, so none is used. "
                 "Check that split_k reaches the kernel"

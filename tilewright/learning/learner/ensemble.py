@@ -1,4 +1,4 @@
-"""Predicts log(time / roofline time) as the mean of a few neural nets."""
+"""Predicts log(time / base time) as the mean of a few neural nets."""
 
 import math
 import re
@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.core.instances import AxisValue, Config
-from tilewright.core.log import Progress
+from tilewright.learning.blas import single_blas_thread
 from tilewright.learning.learner.features import FeatureBatch
-from tilewright.learning.learner.net import ROWS_PER_PROBLEM, Minibatch, Net, single_blas_thread
+from tilewright.learning.learner.net import ROWS_PER_PROBLEM, Minibatch, Net
 from tilewright.learning.timings import Floats, Floats32, Indices
 
 # An axis with such a name holds labels, even if they are written as numbers.
@@ -36,7 +36,7 @@ class AxisEncoder:
     kernels: Sequence[str]
 
     @classmethod
-    def fit(cls, configs: Sequence[Config]) -> Self:
+    def fit(cls, configs: Sequence[Config], kernels: Sequence[str]) -> Self:
         counts: dict[str, Counter[AxisValue]] = defaultdict(Counter)
         for config in configs:
             for name, value in config.items:
@@ -52,7 +52,7 @@ class AxisEncoder:
                 and not _LABEL_AXIS.search(name)
             ):
                 numeric[name] = [min(logs), max(logs)]
-        return cls(numeric, levels, sorted({config.kernel.key for config in configs}))
+        return cls(numeric, levels, sorted(set(kernels)))
 
     def columns(self, configs: Sequence[Config]) -> Floats:
         """Return a row for each config. An axis that a config lacks is zero in all its columns."""
@@ -67,10 +67,10 @@ class AxisEncoder:
             table[:, column] = [config.axes.get(name) == value for config in configs]
         return table
 
-    def kernel_indices(self, configs: Sequence[Config]) -> Indices:
-        """Return each config's row in the embeddings: 0 for a kernel that was never timed."""
+    def kernel_indices(self, kernels: Sequence[str]) -> Indices:
+        """Return each kernel's row in the embeddings: 0 for one that was never timed."""
         numbers = {key: number for number, key in enumerate(self.kernels, 1)}
-        return np.array([numbers.get(config.kernel.key, 0) for config in configs], np.intp)
+        return np.array([numbers.get(key, 0) for key in kernels], np.intp)
 
 
 def _signed_log(value: float) -> float:
@@ -86,35 +86,39 @@ class Ensemble:
     nets: list[Net]
 
     @classmethod
-    def fit(cls, batch: FeatureBatch, targets: Floats, sample_weight: Floats, label: str) -> Self:
-        """Train the nets on rows drawn in proportion to `sample_weight`, showing `label`."""
-        ensemble = cls(_feature_scales(batch), AxisEncoder.fit(batch.configs), [])
+    def fit(
+        cls, batch: FeatureBatch, targets: Floats, sample_weight: Floats, effort: float
+    ) -> Self:
+        """Train the nets on rows drawn in proportion to `sample_weight`."""
+        ensemble = cls(_feature_scales(batch), AxisEncoder.fit(batch.configs, batch.kernels), [])
         inputs, kernels = map(np.concatenate, zip(*ensemble._inputs(batch), strict=True))
         targets32 = targets.astype(np.float32)
         mean = float(np.average(targets, weights=sample_weight))
         steps = int(np.clip(0.6 * len(targets), _MIN_STEPS, _MAX_STEPS))
-        with single_blas_thread(), Progress(label, _NETS) as progress:
-            for seed in range(_NETS):
+        nets = max(1, round(_NETS * min(effort, 1)))
+        steps = max(100, int(steps * effort * _NETS / nets))
+        with single_blas_thread():
+            for seed in range(nets):
                 rng = np.random.default_rng(seed)
                 net = Net.untrained(inputs.shape[1], 1 + len(ensemble.axes.kernels), mean, rng)
                 draws = _draw_batches(batch.problem_index, sample_weight, steps, rng)
                 net.train((Minibatch(inputs[i], kernels[i], targets32[i]) for i in draws), steps)
                 ensemble.nets.append(net)
-                progress.advance()
         return ensemble
 
     def predict(self, batch: FeatureBatch) -> Floats:
+        """Return a row of predictions for each net."""
         with single_blas_thread():
-            means = [
-                np.mean([net.predict(inputs, kernels) for net in self.nets], axis=0)
+            chunks = [
+                [net.predict(inputs, kernels) for net in self.nets]
                 for inputs, kernels in self._inputs(batch)
             ]
-        return np.concatenate(means, dtype=np.float64)
+        return np.concatenate(chunks, axis=1, dtype=np.float64)
 
     def _inputs(self, batch: FeatureBatch) -> Iterator[tuple[Floats32, Indices]]:
         """Yield the scaled inputs and the kernel indices, in chunks of rows."""
         axis_columns = self.axes.columns(batch.configs).astype(np.float32)
-        kernels = self.axes.kernel_indices(batch.configs)
+        kernels = self.axes.kernel_indices(batch.kernels)
         for start in range(0, len(batch.config_index), _ROWS_PER_CHUNK):
             rows = slice(start, start + _ROWS_PER_CHUNK)
             features, configs = batch.features(rows), batch.config_index[rows]

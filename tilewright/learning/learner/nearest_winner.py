@@ -9,19 +9,7 @@ import numpy as np
 from tilewright.learning.learner.features import FeatureBatch
 from tilewright.learning.timings import Bools, Floats
 
-_SIZE_FEATURES = ("m", "n", "k", "batch")
-_VARIANT_FEATURES = (
-    "turned",
-    "a_by_row",
-    "b_by_row",
-    "bias",
-    "scaled",
-    "peak_flops",
-    "output_bytes",
-)
-_PENALTY_PER_DOUBLING = (
-    0.05  # in log time. It only orders the configs, and is never shown as a score
-)
+_PENALTY_PER_DOUBLING = 0.05  # in log time. It only orders the configs, and is never shown
 _MAX_DISTANCE = 60.0
 
 
@@ -37,16 +25,17 @@ class NearestWinner:
     def fit(cls, batch: FeatureBatch, targets: Floats, won: Bools) -> Self:
         rows = np.flatnonzero(won)
         return cls(
-            _coordinates(batch)[batch.problem_index[rows]].tolist(),
+            batch.coordinates[batch.problem_index[rows]].tolist(),
             [batch.configs[index].key for index in batch.config_index[rows]],
             targets[rows].tolist(),
         )
 
     def predict(self, batch: FeatureBatch) -> Floats:
+        """Return a single row of predictions, where an ensemble gives one for each net."""
         column_of: dict[str, int] = {}
         columns = np.array([column_of.setdefault(c.key, len(column_of)) for c in batch.configs])
         winners = np.array([column_of.get(key, -1) for key in self.winners])
-        known, queries = np.array(self.places), _coordinates(batch)
+        known, queries = np.array(self.places), batch.coordinates
         table = np.empty((len(queries), len(column_of) + 1))
         for row, query in zip(table, queries, strict=True):
             distances = np.abs(known - query).sum(axis=1)
@@ -55,7 +44,7 @@ class NearestWinner:
             np.minimum.at(extra_distance, winners, distances - distances[nearest])
             row[:] = self.targets[nearest] + _PENALTY_PER_DOUBLING * extra_distance
         predicted: Floats = table[batch.problem_index, columns[batch.config_index]]
-        return predicted
+        return predicted[None]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -63,11 +52,3 @@ class NearestWinner:
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
         return cls(**document)
-
-
-def _coordinates(batch: FeatureBatch) -> Floats:
-    """Return each problem's position: log2 of its sizes, with other variants placed far away."""
-    names = (*_SIZE_FEATURES, *_VARIANT_FEATURES)
-    logs = np.log2(np.column_stack([batch.problem_features[name] for name in names]))
-    logs[:, len(_SIZE_FEATURES) :] *= 10
-    return logs

@@ -5,13 +5,10 @@ axis is an opaque id, the embedding is all that tells the kernels apart.
 """
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from tilewright.learning.timings import Floats32, Indices
 
@@ -23,8 +20,6 @@ _LEARNING_RATE, _WARM_UP_STEPS = 4e-3, 100
 _WEIGHT_DECAY = 0.1
 _HUBER_DELTA = 0.05  # in log time; it limits the effect of a disturbed timing
 _RELATIVE_SHARE = 0.8  # of the loss, for differences within a problem: only they decide a pick
-
-_thread_controller = cache(ThreadpoolController)  # slow: it searches every loaded library
 
 
 class Minibatch(NamedTuple):
@@ -102,13 +97,3 @@ class Net:
 def _centred(rows: Floats32) -> Floats32:
     centred: Floats32 = rows - rows.sum(axis=1, keepdims=True) / ROWS_PER_PROBLEM
     return centred
-
-
-def single_blas_thread() -> AbstractContextManager[object]:
-    """Return a context in which NumPy's matrix products use one thread.
-
-    These products are too small to gain from more, and on a busy machine the threads spin waiting
-    for each other. One thread also makes the sums independent of the number of cores.
-    """
-    limiter: AbstractContextManager[object] = _thread_controller().limit(limits=1, user_api="blas")
-    return limiter

@@ -8,7 +8,7 @@ import polars as pl
 
 from tilewright.core.families import is_vendor
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
-from tilewright.learning.timings import holds_only_winners
+from tilewright.learning.family_timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
 from tilewright.report.blocks import Block, Cell, Columns, Dropdown, Headline, Note, Section, Table

@@ -43,7 +43,7 @@ def export(
     """Write the export's files into `folder`. There are none if no family suits `kind`."""
 
     def load_family(policy_set: PolicySet) -> FamilyData | None:
-        from tilewright.learning.timings import split_by_family
+        from tilewright.learning.family_timings import split_by_family
 
         with connect_readonly(project.home) as connection:
             rows = queries.current_instances(connection, policy_set.target.name)

@@ -70,7 +70,7 @@ def nearest_configs(
         kernels = cap_splits(model.candidates[problem.variant], max_split_k)
         tile = xetla.nearest_kernel([kernel.config for kernel in kernels], request).tile
         kernels = tuple(kernel for kernel in kernels if kernel.config.tile == tile)
-        configs = legal_candidates(kernels, problem.shape, model.encoder.cu_count)
+        configs = legal_candidates(kernels, problem.shape, model.cu_count)
         chosen.append(configs[int(np.argmin(model.predict_lists([problem], [configs])[0]))])
     return chosen
 
@@ -103,9 +103,7 @@ def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick:
         return "\n".join([*lines, "The newest model knows nothing of this dtype and layout."])
 
     others = [config for config in policy.rank(shape) if config != pick][:_RUNNERS_UP]
-    rule = ck_occupancy_rule(
-        best_kernel_for_ck_rule(model, problem.variant), shape, model.encoder.cu_count
-    )
+    rule = ck_occupancy_rule(best_kernel_for_ck_rule(model, problem.variant), shape, model.cu_count)
     named: Sequence[tuple[str, Config]] = [
         ("pick", pick),
         *(("runner-up", config) for config in others),

@@ -19,7 +19,7 @@ from tilewright.learning.evaluation.assessment import TrainingContext
 from tilewright.learning.evaluation.promotion import PromotionDecision, decide_promotion
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.evaluation.winners import with_measured_winners
-from tilewright.learning.timings import split_by_family
+from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
