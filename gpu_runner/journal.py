@@ -34,6 +34,7 @@ Row = dict[str, Any]
 
 def journal_row(plan: Plan, device: DeviceInfo, instance: Instance, outcome: Outcome) -> Row:
     timed = bool(outcome.samples_us)
+    counts = {"programs": outcome.programs, "flops": outcome.flops, "bytes": outcome.bytes}
     return {
         **_HEADER,
         "date": str(plan.date),
@@ -55,6 +56,7 @@ def journal_row(plan: Plan, device: DeviceInfo, instance: Instance, outcome: Out
         "disturbed": outcome.disturbed,
         "rel_error": None if outcome.rel_error is None else float(f"{outcome.rel_error:.2e}"),
         "occupancy": outcome.occupancy,
+        **{name: count for name, count in counts.items() if count is not None},
         "notes": plan.notes.get(instance.problem.key),
     }
 

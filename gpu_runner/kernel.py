@@ -14,6 +14,7 @@ class Kernel:
     launch: Callable[[Addresses], None]
     occupancy: int | None = None  # workgroups resident on a CU
     workspace_bytes: int = 0
+    programs: int | None = None  # the workgroups of its launch grid
 
 
 class CannotRun(Exception):
@@ -26,6 +27,19 @@ class Skipped(CannotRun):
     """The problem cannot run on this device with any config."""
 
     status = Status.SKIPPED
+
+
+class Wrong(CannotRun):
+    """The instance's output failed its check, so it is not timed."""
+
+    status = Status.WRONG
+
+
+def require_close(error: float, tolerance: float) -> float:
+    """Return a relative error, or raise Wrong if it is over `tolerance` or not a number."""
+    if not error <= tolerance:
+        raise Wrong(f"relative error {error:.3g}, where {tolerance:.3g} is allowed")
+    return error
 
 
 def require_memory(needed: int, available: int) -> None:

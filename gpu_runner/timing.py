@@ -1,4 +1,4 @@
-"""Checks and times the instances of one problem, on any back end."""
+"""Checks and times the instances of one problem: which get how many samples, on any device."""
 
 import datetime as dt
 import math
@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.status import Status
 from tilewright.gpu_runner.backends.base import Backend
-from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, require_close
 from tilewright.gpu_runner.operands.tensors import Access
 from tilewright.gpu_runner.throttle_monitor import ThrottleMonitor
 
@@ -45,6 +45,9 @@ class Outcome:
     measured_at: dt.datetime = field(default_factory=partial(dt.datetime.now, dt.UTC))
     method: str | None = "cold"
     disturbed: bool | None = None  # None if no monitor was running
+    programs: int | None = None  # the workgroups of the launch grid
+    flops: float | None = None
+    bytes: float | None = None
 
     @classmethod
     def failure(cls, status: Status, reason: str) -> Self:
@@ -61,6 +64,16 @@ class TimingUpdate(NamedTuple):
     position: int
     outcome: Outcome | None = None
     provisional: bool = False  # whether a later update may revise it
+
+
+class Trial(NamedTuple):
+    """An instance that is ready to be checked and timed."""
+
+    # Launches once. Returns the microseconds and the relative error if known, or raises Wrong.
+    check: Callable[[], tuple[float, float | None]]
+    time: Callable[[int], float]  # the mean microseconds of up to that many launches, cache cold
+    occupancy: int | None = None
+    programs: int | None = None
 
 
 class ProblemHarness:
@@ -81,6 +94,13 @@ class ProblemHarness:
         self._check = backend.check(reference, self._check_addresses)
         self._clobbered = [tensor for tensor in self._pools if tensor.access is Access.CLOBBERED]
         self._last_launches: list[dict[str, int]] = []
+
+    def trial(self, kernel: Kernel) -> Trial:
+        def check() -> tuple[float, float]:
+            time_us, error = self.check(kernel)
+            return time_us, require_close(error, self.tolerance)
+
+        return Trial(check, partial(self.time, kernel), kernel.occupancy, kernel.programs)
 
     def check(self, kernel: Kernel) -> tuple[float, float]:
         """Launch once into a poisoned output. Return the microseconds and the relative error."""
@@ -132,38 +152,56 @@ class ProblemHarness:
 
 
 def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[TimingUpdate]:
-    """Check and time instances of one problem, then time the contenders again."""
-    harness: ProblemHarness | None = None
-    contenders: dict[int, tuple[Kernel, Outcome]] = {}
-    best: dict[str, float] = {}
+    """Check and time instances of one problem on a back end."""
+    harness = cache(lambda: ProblemHarness(backend, instances[0].problem))
 
-    def is_contender(position: int, outcome: Outcome) -> bool:
-        return _contends(outcome, best[instances[position].family])
+    def set_up(position: int) -> None:
+        if reason := backend.why_unsupported(instances[position]):
+            raise CannotRun(reason)
+        harness()
+
+    def prepare(position: int) -> Trial:
+        return harness().trial(backend.prepare(instances[position]))
 
     backend.prefetch(instances)
-    for position, instance in enumerate(instances):
-        best_us = best.get(instance.family, math.inf)
+    families = [instance.family for instance in instances]
+    yield from time_trials(families, prepare, set_up, backend.monitor)
+
+
+def time_trials(
+    families: Sequence[str],
+    prepare: Callable[[int], Trial],
+    set_up: Callable[[int], object] = lambda _: None,
+    monitor: ThrottleMonitor | None = None,
+) -> Iterator[TimingUpdate]:
+    """Check and time the trial of each position in `families`, then time the contenders again.
+
+    `set_up` is called before an instance is reported as started, so that a crash in it is blamed
+    on the problem. Both it and `prepare` may raise CannotRun.
+    """
+    contenders: dict[int, tuple[Trial, Outcome]] = {}
+    best: dict[str, float] = {}
+
+    for position, family in enumerate(families):
+        best_us = best.get(family, math.inf)
+        loser_us = _CONTENDER_RATIO * best_us if len(families) >= _MIN_SWEEP else math.inf
         try:
-            if reason := backend.why_unsupported(instance):
-                raise CannotRun(reason)
-            harness = harness or ProblemHarness(backend, instance.problem)
+            set_up(position)
             yield TimingUpdate(position)
-            kernel = backend.prepare(instance)
-            loser_us = _CONTENDER_RATIO * best_us if len(instances) >= _MIN_SWEEP else math.inf
-            measure = partial(_measure, harness, kernel, best_us, loser_us)
-            outcome = _measure_monitored(backend.monitor, measure)
+            trial = prepare(position)
+            outcome = _measure_monitored(monitor, partial(_measure, trial, best_us, loser_us))
         except CannotRun as error:
             outcome = Outcome.failure(error.status, str(error))
         if outcome.status is Status.OK:
-            best[instance.family] = min(outcome.time_us, best_us)
-            if is_contender(position, outcome):
-                contenders[position] = kernel, outcome
+            best[family] = min(outcome.time_us, best_us)
+            if _contends(outcome, best[family]):
+                contenders[position] = trial, outcome
         yield TimingUpdate(position, outcome, provisional=position in contenders)
 
     by_family: dict[str, list[int]] = defaultdict(list)
     for position in sorted(contenders, key=lambda index: contenders[index][1].time_us):
-        if is_contender(position, contenders[position][1]):
-            by_family[instances[position].family].append(position)
+        if _contends(contenders[position][1], best[families[position]]):
+            by_family[families[position]].append(position)
     finalists = (
         index
         for positions in by_family.values()
@@ -171,43 +209,37 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Ti
         for index in positions[:_MAX_FINALISTS]
     )
     for position in sorted(finalists):
-        kernel, outcome = contenders[position]
-        if harness:
-            yield TimingUpdate(position)
-            with suppress(CannotRun):  # keep its first samples
-                outcome = _measure_monitored(
-                    backend.monitor, partial(_measure_again, harness, kernel, outcome)
-                )
-            yield TimingUpdate(position, outcome)
+        trial, outcome = contenders[position]
+        yield TimingUpdate(position)
+        with suppress(CannotRun):  # keep its first samples
+            outcome = _measure_monitored(monitor, partial(_measure_again, trial, outcome))
+        yield TimingUpdate(position, outcome)
 
 
-def _measure_monitored(monitor: ThrottleMonitor, measure: Callable[[], Outcome]) -> Outcome:
+def _measure_monitored(monitor: ThrottleMonitor | None, measure: Callable[[], Outcome]) -> Outcome:
+    if monitor is None:
+        return measure()
     before = monitor.is_disturbed()
     outcome = measure()
-    if outcome.status is not Status.OK:
-        return outcome
     return replace(outcome, disturbed=outcome.disturbed or monitor.is_disturbed() or before)
 
 
-def _measure(harness: ProblemHarness, kernel: Kernel, best_us: float, loser_us: float) -> Outcome:
-    """Check a kernel, then sample it. One long sample may do if it takes over `loser_us`."""
-    checked_us, error = harness.check(kernel)
-    if not error <= harness.tolerance:
-        reason = f"relative error {error:.3g}, where {harness.tolerance:.3g} is allowed"
-        return Outcome.failure(Status.WRONG, reason)
+def _measure(trial: Trial, best_us: float, loser_us: float) -> Outcome:
+    """Check a trial, then sample it. One long sample may do if it takes over `loser_us`."""
+    checked_us, error = trial.check()
     # The checked launch is no sample: it includes first-use costs, and its operands may be cached.
     launches = _launches_per_sample(checked_us, loser_us)
-    samples = [harness.time(kernel, launches)]
+    samples = [trial.time(launches)]
     if _launches_per_sample(samples[0], loser_us) > 2 * launches:
         launches = _launches_per_sample(samples[0], loser_us)
-        samples = [harness.time(kernel, launches)]
+        samples = [trial.time(launches)]
     [first_us] = samples
     agrees = abs(checked_us - first_us) <= _MAX_SPREAD * first_us + _CHECKED_ERROR_US
     if first_us <= max(_HOPELESS_US, 2 * best_us) and not (agrees and first_us > loser_us):
-        samples.append(harness.time(kernel, launches))
+        samples.append(trial.time(launches))
         if _spread(samples) > _MAX_SPREAD:
-            samples.append(harness.time(kernel, launches))
-    return Outcome(Status.OK, None, tuple(samples), error, kernel.occupancy)
+            samples.append(trial.time(launches))
+    return Outcome(Status.OK, None, tuple(samples), error, trial.occupancy, programs=trial.programs)
 
 
 def _spread(samples: Sequence[float]) -> float:
@@ -219,9 +251,9 @@ def _contends(outcome: Outcome, best_us: float) -> bool:
     return outcome.time_us <= best_us * (_STEADY_CONTENDER_RATIO if is_steady else _CONTENDER_RATIO)
 
 
-def _measure_again(harness: ProblemHarness, kernel: Kernel, outcome: Outcome) -> Outcome:
+def _measure_again(trial: Trial, outcome: Outcome) -> Outcome:
     launches = _launches_per_sample(outcome.time_us)
-    more = (harness.time(kernel, launches) for _ in range(_EXTRA_SAMPLES))
+    more = (trial.time(launches) for _ in range(_EXTRA_SAMPLES))
     return replace(outcome, samples_us=(*outcome.samples_us, *more))
 
 

@@ -1,7 +1,6 @@
-"""The GPU back end, with its kernel launcher and timer. HIP and CUDA differ only in the driver."""
+"""The GPU back end, with its kernel launcher. HIP and CUDA differ only in the driver."""
 
 import ctypes
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from tilewright.gpu_runner.backends.base import (
 from tilewright.gpu_runner.checks import OutputCheck, device
 from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Driver
+from tilewright.gpu_runner.event_timer import EventTimer, Span
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
 from tilewright.gpu_runner.kernels import family_versions, triton_launches
 from tilewright.gpu_runner.kernels.compiler import (
@@ -36,9 +36,7 @@ _INTEGERS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64}
 _SCRATCH_POINTERS = 2  # Triton appends them to every kernel; no built-in one uses them
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
-_CALIBRATION_POLLS = 500
-_MAX_QUEUEING_US = 100  # for each launch; the limit doubles with each attempt
-_MAX_ATTEMPTS = 11
+_QUEUEING_LIMITS_US = [100 * 2**attempt for attempt in range(11)]  # for each launch
 _MAX_PREPARED = 32  # instances that are prepared ahead
 
 
@@ -64,7 +62,15 @@ class GpuBackend:
         self.monitor = create_monitor(self, GPU_CANARY)
 
     def start(self) -> None:
-        self._timer = EventTimer(self.driver, self.launcher, self._prepare_upcoming)
+        flag = {"flag": self.driver.allocate_shared(8)}
+        spinner = cache(lambda polls: self.launcher.prepare([delay(polls)]))
+        self._timer = EventTimer(
+            self.driver,
+            flag["flag"],
+            lambda polls: spinner(polls).launch(flag),
+            _QUEUEING_LIMITS_US,
+            self._prepare_upcoming,
+        )
 
     def why_unsupported(self, instance: Instance) -> str | None:
         return why_built_in_unsupported(self.device, instance)
@@ -104,7 +110,7 @@ class GpuBackend:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
     def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
-        return self._timer.time(kernel, operands)
+        return self._timer.time(lambda: [Span([partial(kernel.launch, a) for a in operands()])])
 
 
 class _LoadedKernel(NamedTuple):
@@ -203,57 +209,3 @@ def _pack_arguments(
     if (widths := tuple(map(ctypes.sizeof, values))) != code_object.argument_bytes:
         raise CannotRun(f"it takes arguments of {code_object.argument_bytes} bytes, not {widths}")
     return values, setters
-
-
-class EventTimer:
-    """Times launches between two device events, excluding the host's overhead.
-
-    A kernel holds the stream until the host has queued every launch and set a flag. Its wait is
-    bounded, because a library may itself wait for the device in a launch. While the device runs,
-    `while_waiting` is called until it returns False for having no more work.
-
-    Queueing several samples at once would be faster, but adds 2% to the time of a short kernel.
-    """
-
-    def __init__(
-        self, driver: Driver, launcher: KernelLauncher, while_waiting: Callable[[], bool]
-    ) -> None:
-        self._driver, self._while_waiting = driver, while_waiting
-        self._start, self._stop = driver.event(), driver.event()
-        self._flag = ctypes.c_int32.from_address(driver.allocate_shared(8))
-        self._flag_addresses = {"flag": ctypes.addressof(self._flag)}
-        self._delay = cache(lambda polls: launcher.prepare([delay(polls)]))
-        self._polls_per_us = max(self._poll_rate() for _ in range(5))
-
-    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
-        driver, launch = self._driver, kernel.launch
-        for attempt in range(_MAX_ATTEMPTS):
-            launches = operands()
-            limit_us = _MAX_QUEUEING_US * (2 + len(launches)) * 2**attempt
-            self._hold_stream(math.ceil(self._polls_per_us * limit_us))
-            try:
-                driver.record(self._start)
-                for addresses in launches:
-                    launch(addresses)
-                driver.record(self._stop)
-                # If the first event has already passed, the device may have waited for the host.
-                host_was_ahead = not driver.is_complete(self._start)
-            finally:
-                self._flag.value = 1
-            has_work = len(launches) > 1  # a checked launch is often over before one call would be
-            while has_work and not driver.is_complete(self._stop):
-                has_work = self._while_waiting()
-            elapsed_us = driver.elapsed_us(self._start, self._stop)
-            if host_was_ahead:
-                return elapsed_us / len(launches)
-        raise CannotRun("its launches cannot be queued ahead of the device, so it cannot be timed")
-
-    def _hold_stream(self, polls: int) -> None:
-        self._flag.value = 0
-        self._delay(polls).launch(self._flag_addresses)
-
-    def _poll_rate(self) -> float:
-        self._driver.record(self._start)
-        self._hold_stream(_CALIBRATION_POLLS)
-        self._driver.record(self._stop)
-        return _CALIBRATION_POLLS / self._driver.elapsed_us(self._start, self._stop)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tilewright.gpu_runner.event_timer import DeviceEvents
 from tilewright.gpu_runner.kernel import CannotRun, Skipped
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.operands.memory import RawMemory
@@ -44,7 +45,7 @@ class GpuProperties:
     driver: str
 
 
-class Driver(RawMemory, Protocol):
+class Driver(RawMemory, DeviceEvents, Protocol):
     """The first visible GPU, and one stream on it. Work runs in the order of the calls."""
 
     backend: str
@@ -69,9 +70,3 @@ class Driver(RawMemory, Protocol):
     def launch_grid(
         self, function: Any, grid: Dim3, block: Dim3, shared_bytes: int, arguments: int
     ) -> None: ...
-
-    def event(self) -> Any: ...
-    def record(self, event: Any) -> None: ...
-    def is_complete(self, event: Any) -> bool: ...
-    def elapsed_us(self, start: Any, stop: Any) -> float:
-        """Wait for `stop`, then return the time between the two events."""

@@ -1,0 +1,1 @@
+"""Tunes PyTorch functions that launch Triton kernels, such as those with `@triton.autotune`."""
