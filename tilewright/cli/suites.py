@@ -1,10 +1,13 @@
 """The `suites list` and `suites show` commands."""
 
+from typing import Any
+
 import click
 
 from tilewright.cli import options
 from tilewright.cli.output import print_table
 from tilewright.core.log import log
+from tilewright.core.model_options import MODEL_HELP, ModelOptions
 
 
 @click.group()
@@ -24,14 +27,18 @@ def list_(style: str) -> None:
 @suites.command()
 @click.argument("name")
 @options.file_defaults
+@click.option("--tp", type=options.COUNT, help=MODEL_HELP["tp"])
+@click.option("--ep", type=options.COUNT, help=MODEL_HELP["ep"])
+@click.option("--quantization", help=MODEL_HELP["quantization"])
 @options.table_format
-def show(name: str, dtype: str | None, layout: str | None, style: str) -> None:
-    """Show the problems of a built-in suite, or of a file of shapes as it would be read."""
+def show(name: str, dtype: str | None, layout: str | None, style: str, **flags: Any) -> None:
+    """Show the problems of a built-in suite, a file of shapes, or a model's config.json."""
     from tilewright.formats.problems import ReadOptions
     from tilewright.suites import fft
-    from tilewright.workflows.suites import find_suite
+    from tilewright.workflows.suites import find_suite, require_a_model
 
-    source = find_suite(name, ReadOptions(dtype, layout))
+    source = find_suite(name, ReadOptions(dtype, layout), model=(model := ModelOptions(**flags)))
+    require_a_model(model, [source])
     for notice in source.notices:
         log.info(notice)
     if source.name.startswith(fft.FFT_PREFIX):

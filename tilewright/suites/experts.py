@@ -4,9 +4,11 @@ import itertools
 import random
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.core.ops.grouped_gemm import GroupedGemm
+from tilewright.core.serving_layers import Experts
 from tilewright.suites.base import Suite
 
 
@@ -25,6 +27,8 @@ _MODELS = {
     "Qwen3 30B-A3B": _MoeModel(2048, 768, 128, 8, (1, 8)),
     "gpt-oss 120B": _MoeModel(2880, 2880, 128, 4, (8,)),
     "DeepSeek-V3": _MoeModel(7168, 2048, 256, 8, (8, 32)),
+    "Qwen3 235B-A22B": _MoeModel(4096, 1536, 128, 8, ()),
+    "Mixtral 8x22B": _MoeModel(6144, 16384, 8, 2, ()),
 }
 # The feed-forward layers of small encoders, each copied into experts as in sparse upcycling.
 _UPCYCLED = [
@@ -41,6 +45,17 @@ def moe() -> Suite:
     )
     description = "Expert layers of small and large mixtures, with uneven groups"
     return Suite.of("moe", description, ((problem, 1.0) for problem in problems))
+
+
+def models_with_experts(layer: Experts) -> Iterator[tuple[str, Experts]]:
+    """Yield each known model that has a rank with this layer's experts and width, and its layer."""
+    for (name, model), ranks in itertools.product(_MODELS.items(), (1, 2, 4, 8, 16, 32)):
+        found = replace(layer, hidden=model.hidden, top_k=model.active)
+        if layer.width * ranks == model.ffn:
+            if layer.experts * layer.ep == model.experts:
+                yield name, found
+            elif name == "DeepSeek-V3" and layer.experts == model.experts + 1:
+                yield name, replace(found, top_k=model.active + 1, shared=1)
 
 
 def _layers(model: _MoeModel, token_counts: tuple[int, ...]) -> Iterator[GroupedGemm]:

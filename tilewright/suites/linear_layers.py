@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
 from tilewright.suites.base import Suite
+from tilewright.suites.transformer import Attention, LatentAttention, head_shape, mlp_shapes
 
 
 class _LanguageModel(NamedTuple):
@@ -19,15 +20,12 @@ class _LanguageModel(NamedTuple):
 
     def weight_shapes(self, with_output_head: bool) -> Iterator[tuple[int, int]]:
         """Yield (n, k) of the QKV, attention output, gate and up, down, and output head layers."""
+        attention = Attention(self.heads, self.kv_heads, self.head_dim)
         for shards in self.shards:
-            queries = self.heads // shards * self.head_dim
-            keys = max(1, self.kv_heads // shards) * self.head_dim
-            yield queries + 2 * keys, self.hidden
-            yield self.hidden, queries
-            yield 2 * self.ffn // shards, self.hidden
-            yield self.hidden, self.ffn // shards
+            yield from attention.shapes(self.hidden, shards).values()
+            yield from mlp_shapes(self.hidden, self.ffn, shards).values()
             if with_output_head:
-                yield self.vocabulary // shards, self.hidden
+                yield head_shape(self.hidden, self.vocabulary, shards)
 
 
 _LANGUAGE_MODELS = {
@@ -42,11 +40,12 @@ _LANGUAGE_MODELS = {
     "gpt-oss 120B": _LanguageModel(2880, 64, 8, 64, 2880, 201088),
 }
 
-# DeepSeek-V3 on 8 devices has latent attention, which `_LanguageModel` cannot describe. These are
-# its fused down-projection, query and key-value up-projections, output, router and shared expert.
+# DeepSeek-V3 on 8 devices: its latent attention, its router and its shared expert.
 _DEEPSEEK_V3 = (
-    (2112, 7168), (3072, 1536), (4096, 512), (7168, 2048), (256, 7168), (512, 7168), (7168, 256),
-)  # fmt: skip
+    *LatentAttention(128, 1536, 512, 128, 64, 128).shapes(7168, 8).values(),
+    (256, 7168),
+    *mlp_shapes(7168, 2048, 8).values(),
+)
 
 
 def _llm_sizes(tokens: Sequence[int], with_output_head: bool = False) -> list[tuple[int, int, int]]:

@@ -1,12 +1,15 @@
 """Finds a suite from a built-in name or from the path of a file of shapes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
+from tilewright.core.model_options import NO_MODEL_OPTIONS, ModelOptions
 from tilewright.core.ops.base import Problem
+from tilewright.formats.model_config import is_model, read_model
 from tilewright.formats.problems import ReadOptions
-from tilewright.formats.shapes import read_shapes
+from tilewright.formats.shapes import WeightedProblems, read_shapes
 from tilewright.suites import SUITES
 from tilewright.suites.base import Suite
 
@@ -20,6 +23,7 @@ class SuiteSource:
     name: str
     entries: tuple[tuple[Problem, float], ...] | None = None  # None for a built-in suite
     notices: tuple[str, ...] = ()
+    is_model: bool = False
 
     def load(self) -> Suite:
         if self.entries is None:
@@ -27,19 +31,39 @@ class SuiteSource:
         return Suite.of(self.name, "Your own", self.entries)
 
 
-def find_suite(text: str, defaults: ReadOptions, folder: Path = Path()) -> SuiteSource:
-    """Return the built-in suite named `text`, or else read that file, relative to `folder`."""
+def find_suite(
+    text: str, defaults: ReadOptions, folder: Path = Path(), model: ModelOptions = NO_MODEL_OPTIONS
+) -> SuiteSource:
+    """Return the built-in suite named `text`, or else read that file, relative to `folder`.
+
+    A model's or a server log's path may end in options, such as `,tp=4`, which win over `model`.
+    """
     if name := _NAME_BY_LOWER_CASE.get(text.strip().lower()):
         return SuiteSource(name)
+    if not (folder / Path(text).expanduser()).exists():
+        text, model = model.with_suffix(text)
     path = folder / Path(text).expanduser()
     if not path.exists():
         if path.suffix:
             raise TilewrightError(f"There is no file {path}, and no built-in suite of that name.")
         raise TilewrightError(
-            f"{unknown_name_error('suite', text, SUITES)} Or give a file of shapes."
+            f"{unknown_name_error('suite', text, SUITES)} Or give a file of shapes, or the path "
+            "of a model's config.json."
         )
-    shapes = read_shapes(path, defaults)
+    if of_model := is_model(path):
+        served = read_model(path, model)
+        shapes = WeightedProblems(tuple(served.weights.items()), served.notices)
+    else:
+        shapes = read_shapes(path, defaults, model)
     if not any(weight for _, weight in shapes.entries):
         raise TilewrightError(f"{path}: every count is 0, so there is nothing to sample.")
     notices = tuple(f"{path}: {notice}" for notice in shapes.notices)
-    return SuiteSource(str(path.resolve()), shapes.entries, notices)
+    return SuiteSource(f"{path.resolve()}{model.suffix}", shapes.entries, notices, of_model)
+
+
+def require_a_model(model: ModelOptions, suites: Iterable[SuiteSource]) -> None:
+    """Raise if flags such as --tp were given with no model, since they would change nothing."""
+    if model.given and not any(suite.is_model for suite in suites):
+        raise TilewrightError(
+            f"--{next(iter(model.given))} is for a suite that is a model's config.json."
+        )

@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.model_options import NO_MODEL_OPTIONS, ModelOptions
 from tilewright.core.ops.base import Problem
 from tilewright.formats.problems import ReadContext, ReadOptions
-from tilewright.formats.shapes import call_log, shape_list, table
-from tilewright.formats.tables import HEADER_SEARCH_LINES
+from tilewright.formats.shapes import aiter_moe, call_log, server_log, shape_list, table
+from tilewright.formats.tables import HEADER_SEARCH_LINES, find_header
 from tilewright.formats.text import is_parquet, read_lines
 
 _ShapeReader = Callable[[Path, ReadContext], Iterable[tuple[Problem, float]]]
@@ -21,18 +23,32 @@ class WeightedProblems:
     notices: tuple[str, ...]  # what was assumed or left out, for the user to see
 
 
-def read_shapes(path: Path, options: ReadOptions) -> WeightedProblems:
+def read_shapes(
+    path: Path, options: ReadOptions, model: ModelOptions = NO_MODEL_OPTIONS
+) -> WeightedProblems:
     """Return each problem with its weight: the sum of its counts, or 1 for each bare mention."""
     context = ReadContext(options)
     weights: dict[Problem, float] = {}
-    for problem, weight in _choose_reader(path)(path, context):
+    for problem, weight in _choose_reader(path, model)(path, context):
         weights[problem] = weights.get(problem, 0.0) + weight
     if not any(weights.values()):
         raise TilewrightError(f"{path}: every count is 0. Give at least one shape a count.")
     return WeightedProblems(tuple(weights.items()), context.notices)
 
 
-def _choose_reader(path: Path) -> _ShapeReader:
+def _read_server_log(
+    lines: list[tuple[int, str]], model: ModelOptions, path: Path, context: ReadContext
+) -> Iterable[tuple[Problem, float]]:
+    """Read the layers that have no tuned file, and any library calls that the log also holds."""
+    entries = list(server_log.read(lines, context, model).items())
+    if any(map(call_log.has_call, read_lines(path))):
+        entries += call_log.read(path, context)
+    if not entries:
+        raise TilewrightError(f"{path} has no usable shape. {' '.join(context.notices)}")
+    return entries
+
+
+def _choose_reader(path: Path, model: ModelOptions) -> _ShapeReader:
     if is_parquet(path):
         return table.read
     head = list(itertools.islice(read_lines(path), HEADER_SEARCH_LINES))
@@ -40,6 +56,10 @@ def _choose_reader(path: Path) -> _ShapeReader:
     first_call = next((i for i, line in enumerate(head) if call_log.has_call(line)), len(head))
     if table.has_header(head, first_call):
         return table.read
+    if find_header(head, aiter_moe.is_header):
+        return aiter_moe.read
+    if lines := server_log.missing_file_lines(path):
+        return partial(_read_server_log, lines, model)
     if any(map(call_log.has_call, read_lines(path))):
         return call_log.read
     if any(map(shape_list.is_entry, head)):

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError
+from tilewright.core.model_options import MODEL_HELP, parse_quantization
 from tilewright.core.ops import parse_op
 from tilewright.core.ops.gemm import parse_layout
 from tilewright.gpu_runner.timeouts import Timeouts
@@ -52,10 +53,16 @@ class RunOptions:
     suites: Annotated[
         list[str],
         Flag(
-            "A built-in suite or a file of shapes. Repeatable.  [default: all built-in]",
+            "A built-in suite, a file of shapes, or a model's config.json or folder. Repeatable.  "
+            "[default: all built-in]",
             name="suite",
         ),
     ] = field(default_factory=list)
+    tp: Annotated[int | None, Flag(MODEL_HELP["tp"], bounds=(1, 2**20))] = None
+    ep: Annotated[int | None, Flag(MODEL_HELP["ep"], bounds=(1, 2**20))] = None
+    quantization: Annotated[
+        str | None, Flag(MODEL_HELP["quantization"], parse=parse_quantization)
+    ] = None
     op: Annotated[str | None, Flag("Only this op.", parse=parse_op)] = None
     family: Annotated[str | None, Flag("Only this family, or these: a,b.")] = None
     dtype: Annotated[str | None, Flag("For rows of a file that give none.", parse=parse_dtype)] = (

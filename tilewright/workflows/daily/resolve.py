@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tilewright.core.built_in_families import default_build_caps
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
+from tilewright.core.model_options import ModelOptions
 from tilewright.core.ops import OPS, parse_op
 from tilewright.core.targets import Target
 from tilewright.formats.problems import ReadOptions
@@ -21,7 +22,7 @@ from tilewright.suites import SUITES
 from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.daily.search_space import ProblemFilter
 from tilewright.workflows.project import Project, find_file
-from tilewright.workflows.suites import SuiteSource, find_suite
+from tilewright.workflows.suites import SuiteSource, find_suite, require_a_model
 
 OP_WEIGHTS_NAME = "op_weights.json"
 
@@ -139,7 +140,9 @@ def _find_suites(project: Project, options: RunOptions) -> tuple[SuiteSource, ..
     names, folder = options.suites, Path()
     if not names:
         names, folder = project.settings.sampling.suites, project.settings_folder
-    suites = tuple(dict.fromkeys(find_suite(name, defaults, folder) for name in names))
+    model = ModelOptions(options.tp, options.ep, options.quantization)
+    suites = tuple(dict.fromkeys(find_suite(name, defaults, folder, model) for name in names))
+    require_a_model(model, suites)
     if (options.dtype or options.layout) and all(suite.entries is None for suite in suites):
         raise TilewrightError(
             "--dtype and --layout fill in what a file of shapes leaves out, and built-in suites "
