@@ -69,7 +69,7 @@ class CompilePool:
     """Runs build jobs in child processes. Leaving its block, or setting `stop`, ends them."""
 
     def __init__(self, count: int, timeout_s: float, stop: threading.Event | None = None) -> None:
-        self._threads, self._count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
+        self._threads, self.count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
         self._stop, self._closing = stop or threading.Event(), threading.Event()
         self._idle: list[ChildProcess] = []
         self._batch_lock = threading.Lock()
@@ -113,7 +113,7 @@ class CompilePool:
         while parts and (len(failures) < _MAX_SINGLE_FAILURES or first.has_ever_built):
             if not (part := [job for job in parts.pop() if not job.is_built()]):
                 continue
-            rounds = math.ceil(len(part) / self._count)
+            rounds = math.ceil(len(part) / self.count)
             if failure := self._build(first.merged(part), rounds * self._timeout_s):
                 if len(part) == 1:
                     failures[part[0]] = failure
