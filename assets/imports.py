@@ -6,28 +6,11 @@ import dagster as dg
 
 from tilewright.assets.partitions import TARGETS, day_key
 from tilewright.assets.reporting import reporting, run_start
-from tilewright.assets.resources import CheckedResults, ProjectResource
+from tilewright.assets.resources import CheckedResults, ProjectResource, config_fields
 from tilewright.workflows.daily.journals import day_totals
 from tilewright.workflows.imports import staging
 from tilewright.workflows.imports.read_files import ImportOptions, read_import
 from tilewright.workflows.imports.summary import ImportTally, count_added
-
-
-class ImportConfig(dg.Config):
-    """The fields of `ImportOptions`."""
-
-    paths: list[str] = []  # noqa: RUF012  # with none, as in "Materialize all", nothing is imported
-    target: str | None = None
-    date: str | None = None
-    version: str | None = None
-    family: str | None = None
-    dtype: str | None = None
-    layout: str | None = None
-    ignore: list[str] = []  # noqa: RUF012
-    map: list[str] = []  # noqa: RUF012
-    row_major: bool = False
-    dates: list[str] = []  # noqa: RUF012
-    branch: str | None = None
 
 
 def import_config(options: ImportOptions) -> dict[str, object]:
@@ -41,6 +24,7 @@ def _staging_key(context: dg.AssetExecutionContext) -> str:
 
 @dg.asset(
     group_name="storage",
+    config_schema=config_fields(ImportOptions),
     check_specs=[
         dg.AssetCheckSpec(
             "some_load_is_sound",
@@ -55,16 +39,14 @@ def _staging_key(context: dg.AssetExecutionContext) -> str:
         ),
     ],
 )
-def imported_files(
-    context: dg.AssetExecutionContext, place: ProjectResource, config: ImportConfig
-) -> CheckedResults:
+def imported_files(context: dg.AssetExecutionContext, place: ProjectResource) -> CheckedResults:
     """The rows of the given files, validated by Great Expectations. A bad file is left out."""
     project, tally = place.open(), ImportTally()
-    loads = read_import(project, ImportOptions(**config.model_dump()), tally)
+    options = ImportOptions(**context.op_execution_context.op_config)
+    # With no paths, as in "Materialize all", nothing is imported.
+    loads = read_import(project, options, tally) if options.paths else ()
     with reporting(context):
-        staging.stage(
-            project.home, _staging_key(context), loads if config.paths else [], tally.tails
-        )
+        staging.stage(project.home, _staging_key(context), loads, tally.tails)
     refusals = tally.refusals
     verdicts = {
         "some_load_is_sound": bool(tally.files) or not refusals,

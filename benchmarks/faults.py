@@ -16,7 +16,7 @@ from pathlib import Path
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.plans import Plan
-from tilewright.core.targets import identify_target
+from tilewright.core.targets import target_of_device
 from tilewright.gpu_runner.devices import local_device
 from tilewright.gpu_runner.runner import run_plan
 from tilewright.gpu_runner.timeouts import Timeouts
@@ -79,7 +79,7 @@ def main() -> int:
     device, _ = local_device()
     if device.backend == "cpu":
         sys.exit("This needs a GPU.")
-    target, all_passed = identify_target(device.arch, device.cu_count), True
+    target, all_passed = target_of_device(device.name, device.arch, device.cu_count), True
     with tempfile.TemporaryDirectory() as home:
         os.environ["TILEWRIGHT_HOME"] = home
         files = {"tilewright.toml": SETTINGS, "faulty.cpp": SOURCE, "faulty.py": DESCRIPTION}

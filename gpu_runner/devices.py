@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.targets import Target, identify_target
+from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess, open_device_processes
@@ -48,9 +48,7 @@ def devices_matching(target: Target, found: Sequence[DeviceInfo | str]) -> list[
         device
         for device in found
         if isinstance(device, DeviceInfo)
-        and (
-            device.arch == "cpu" or (device.arch, device.cu_count) == (target.arch, target.cu_count)
-        )
+        and target.admits(device.name, device.arch, device.cu_count)
     ]
     if not devices:
         reasons = dict.fromkeys(map(_mismatch_reason, found))
@@ -61,7 +59,8 @@ def devices_matching(target: Target, found: Sequence[DeviceInfo | str]) -> list[
 def _mismatch_reason(device: DeviceInfo | str) -> str:
     if isinstance(device, str):
         return device
-    return f"Its GPU is {device.name}, which is {identify_target(device.arch, device.cu_count)}."
+    target = target_of_device(device.name, device.arch, device.cu_count)
+    return f"Its GPU is {device.name}, which is {target}."
 
 
 def require_devices(target: Target, families: FamilyRegistry) -> list[DeviceInfo]:

@@ -28,7 +28,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
 from tilewright.core.status import Status
-from tilewright.core.targets import Target, identify_target
+from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.devices import local_device
 from tilewright.gpu_runner.family_registry import FamilyRegistry
@@ -68,7 +68,7 @@ def software_versions(*more_packages: str) -> Iterator[Diagnostic]:
 
 
 def describe_device(device: DeviceInfo) -> str:
-    target = identify_target(device.arch, device.cu_count)
+    target = target_of_device(device.name, device.arch, device.cu_count)
     return f"{device.name} is target {target}; {device.driver}; {device.compiler}"
 
 
@@ -82,7 +82,7 @@ def self_test(output: Path | None = None) -> Iterator[Diagnostic]:
         return
     setup += [Diagnostic("gpu", BROKEN, reason) for reason in gpu_errors]
     setup.append(Diagnostic("device", OK, describe_device(device)))
-    target = identify_target(device.arch, device.cu_count)
+    target = target_of_device(device.name, device.arch, device.cu_count)
     instances = tuple(_test_instance(family, target) for family in families_for(target))
     rows, runner_error = _run(Plan(dt.date.today(), target, instances), device)
     setup += [Diagnostic("runner", BROKEN, runner_error)] if runner_error else []

@@ -10,7 +10,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Unpack
 
-from tilewright.core.dtypes import parse_dtype
+from tilewright.core.dtypes import dtype_name, parse_dtype
 from tilewright.core.errors import Arguments, Result, TilewrightError, retry_if_damaged
 from tilewright.core.files import explain_os_errors
 from tilewright.core.installation import require_pipeline
@@ -90,6 +90,9 @@ class Workspace:
         date: dt.date | str | None = None,
         version: str | None = None,
         family: str | None = None,
+        op: str | None = None,
+        dims: str | Sequence[str] = (),
+        tags: str | Sequence[str] = (),
         dtype: str | None = None,
         layout: str | None = None,
         columns: Mapping[str, str] | None = None,
@@ -100,8 +103,9 @@ class Workspace:
     ) -> ImportSummary:
         """Validate and store files, folders or archives of results, as `tilewright import` does.
 
-        `columns` is that command's `--map`, as in `{"time_ms": "latency"}`. Rows that are stored
-        already add nothing. If a file is refused, the others are stored before the error is raised.
+        `columns` is that command's `--map`, as in `{"time_ms": "latency"}`. `dims` and `tags` name
+        a table's columns of sizes and tags, as in `["rows", "cols"]`. Rows that are stored already
+        add nothing. If a file is refused, the others are stored before the error is raised.
         """
         from tilewright.warehouse.expectations import start_validator
 
@@ -109,7 +113,11 @@ class Workspace:
         if not (names := [str(Path(path).expanduser()) for group in groups for path in group]):
             raise TilewrightError("Give at least one file, folder or archive to import.")
         start_validator()
-        from tilewright.workflows.imports.read_files import ImportOptions, preview_import
+        from tilewright.workflows.imports.read_files import (
+            ImportOptions,
+            preview_import,
+            split_names,
+        )
 
         options = ImportOptions(
             paths=names,
@@ -117,7 +125,10 @@ class Workspace:
             date=f"{date:%Y-%m-%d}" if isinstance(date, dt.date) else date,
             version=version,
             family=family,
-            dtype=parse_dtype(str(dtype)) if dtype else None,
+            op=op,
+            dims=split_names(dims),
+            tags=split_names(tags),
+            dtype=(dtype_name if dims else parse_dtype)(str(dtype)) if dtype else None,
             layout=parse_layout(layout) if layout else None,
             ignore=[ignore] if isinstance(ignore, str) else list(ignore),
             map=[f"{ours}={theirs}" for ours, theirs in (columns or {}).items()],

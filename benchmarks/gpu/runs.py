@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from tilewright.core.instances import Instance
 from tilewright.core.plans import Plan
-from tilewright.core.targets import Target, identify_target
+from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.devices import local_device
 
 
@@ -35,7 +35,7 @@ class Run(NamedTuple):
 def local_target() -> Target:
     device, _ = local_device()
     print(f"{device.name}, {device.driver}, {device.compiler}")
-    return identify_target(device.arch, device.cu_count)
+    return target_of_device(device.name, device.arch, device.cu_count)
 
 
 def run(target: Target, instances: Iterable[Instance], keep: Path | None = None) -> Run:

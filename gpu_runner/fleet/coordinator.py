@@ -7,7 +7,7 @@ import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
@@ -122,7 +122,7 @@ class _Coordinator:
 
     def _refresh_workers(self) -> None:
         """List the workers again. Raise if none has been usable for a while."""
-        self._workers = protocol.list_workers(self.broker, self.plan.target.name)
+        self._workers = protocol.list_workers(self.broker, self.plan.target)
         self._refreshed_at = now = time.monotonic()
         for worker in self._workers:
             if reason := self.requirements.why_unsuitable(worker):
@@ -171,10 +171,14 @@ class _Coordinator:
 
     def _send_shards(self) -> None:
         usable = self._usable_workers()
+        # An excluded worker is always idle, so it would take every shard of the shared queue. A
+        # worker of another model that the target holds does not read that queue.
+        uses_shared_queue = len(usable) == len(self._workers) and all(
+            worker.target == self.plan.target.name for worker in self._workers
+        )
         while self._unsent and len(self._sent) < _SHARDS_PER_WORKER * len(usable):
             worker = None
-            # An excluded worker is always idle, so it would take every shard of the shared queue.
-            if len(usable) < len(self._workers):
+            if not uses_shared_queue:
                 shard_counts = Counter(sent.worker for sent in self._sent.values())
                 worker = min(usable, key=shard_counts.__getitem__)
             shard, shard_id = self._unsent.popleft(), uuid.uuid4().hex
@@ -184,7 +188,7 @@ class _Coordinator:
                 "protocol": protocol.PROTOCOL_VERSION,
                 "channel": self.channel.name,
                 "shard": shard_id,
-                "terms": asdict(self.requirements),
+                "terms": self.requirements.to_json(),
                 "timeout_s": self.timeouts.timeout_s,
                 "build_timeout_s": self.timeouts.build_timeout_s,
                 "plan": replace(self.plan, instances=tuple(shard.instances), notes=notes).to_text(),

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from tilewright.core.built_in_families import families_for
@@ -38,6 +38,9 @@ class WorkerRequirements:
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         return cls(Target(**record["target"]), record["definitions"], record["versions"])
 
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "target": self.target.to_json()}
+
     def why_unsuitable(self, worker: WorkerInfo) -> str | None:
         """Return the first requirement that `worker` fails, as a message, or None."""
         if worker.protocol != PROTOCOL_VERSION:
@@ -49,6 +52,10 @@ class WorkerRequirements:
                 f"Its device has arch {worker.arch} and cu_count {worker.cu_count}, where "
                 f"[targets.{self.target.name}] has {self.target.arch} and {self.target.cu_count}."
             )
+        if not any(
+            self.target.admits(name, worker.arch, worker.cu_count) for name in worker.devices
+        ):
+            return f"It has {worker.device_summary}, which is another model than {self.target}."
         if names := sorted(dict(self.definitions.items() - worker.definitions.items())):
             return (
                 f"It lacks the coordinator's version of {', '.join(names)}. "
@@ -90,13 +97,13 @@ def family_definitions(families: FamilyRegistry, target: Target) -> dict[str, st
 
 def fleet_versions(broker: Broker, requirements: WorkerRequirements) -> dict[str, str]:
     """Probe the target's workers, and return the versions that most of their devices have."""
-    target, deadline = requirements.target.name, time.monotonic() + _WORKER_START_S
+    target, deadline = requirements.target, time.monotonic() + _WORKER_START_S
     while not (workers := list_workers(broker, target)) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     workers = _reprobe_idle_workers(broker, target, workers)
     if not (versions := majority_versions(requirements, workers)):
         reasons = {worker.name: requirements.why_unsuitable(worker) for worker in workers}
-        raise no_worker_error(broker, target, reasons)
+        raise no_worker_error(broker, target.name, reasons)
     return versions
 
 
@@ -127,7 +134,7 @@ def no_worker_error(
 
 
 def _reprobe_idle_workers(
-    broker: Broker, target: str, workers: list[WorkerInfo]
+    broker: Broker, target: Target, workers: list[WorkerInfo]
 ) -> list[WorkerInfo]:
     """Have the idle workers probe their hosts again, and return all workers' new records.
 

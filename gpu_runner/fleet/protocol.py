@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
+from tilewright.core.targets import Target
 from tilewright.gpu_runner.fleet.broker import Broker, BrokerError
 
 # So that any two versions can report their mismatch, every version must keep the Redis keys, the
@@ -72,15 +73,15 @@ def unregister_worker(broker: Broker, name: str) -> None:
         broker.client.delete(_worker_key(name), worker_queue(name))
 
 
-def list_workers(broker: Broker, target: str | None = None) -> list[WorkerInfo]:
-    """Return the live workers of `target`, or of all targets, sorted by name."""
+def list_workers(broker: Broker, target: Target | None = None) -> list[WorkerInfo]:
+    """Return the live workers of `target` and its models, or of all targets, sorted by name."""
     with broker.translating_errors():
         names = sorted(name.decode() for name in broker.client.smembers(_WORKER_NAMES_KEY))
         records = broker.client.mget(list(map(_worker_key, names))) if names else []
         if gone := [name for name, record in zip(names, records, strict=True) if record is None]:
             broker.client.srem(_WORKER_NAMES_KEY, *gone)
     workers = (_parse_worker_info(json.loads(record)) for record in records if record)
-    return [worker for worker in workers if target in (None, worker.target)]
+    return [w for w in workers if not target or w.target in (target.name, *target.models)]
 
 
 def _parse_worker_info(record: Mapping[str, Any]) -> WorkerInfo:

@@ -6,12 +6,20 @@ import signal
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from types import FrameType
 from typing import Any, NoReturn
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
-from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify_target
+from tilewright.core.targets import (
+    BUILT_IN_TARGETS,
+    LATER_MODELS,
+    Target,
+    find_target,
+    new_target,
+    target_of_device,
+)
 from tilewright.gpu_runner.devices import local_device
 from tilewright.gpu_runner.fleet import protocol
 from tilewright.gpu_runner.fleet.broker import BROKER_URL_VARIABLE, Broker, BrokerError
@@ -46,15 +54,17 @@ def _resolve_target(name: str | None) -> Target:
     known |= {key: target for key, target in BUILT_IN_TARGETS.items() if key not in known}
     if name:
         try:
-            return find_target(name, known)
+            target = find_target(name, known)
         except TilewrightError as error:
             raise TilewrightError(
                 f"{error} A custom target needs its [targets] table on this host too."
             ) from error
+        # Only the coordinator's home knows which other models a target such as h100 holds.
+        return target if target.name in LATER_MODELS else replace(target, models=())
     device, unusable_gpus = local_device()
     if unusable_gpus:  # falling back would leave an unattended worker on the wrong queue
         raise TilewrightError(f"{unusable_gpus[0]} To offer the CPU instead, give --target cpu.")
-    return identify_target(device.arch, device.cu_count, known)
+    return target_of_device(device.name, device.arch, device.cu_count, known)
 
 
 def _configured_targets() -> dict[str, Target]:
@@ -63,7 +73,7 @@ def _configured_targets() -> dict[str, Target]:
         return {}
     try:
         return {
-            name: Target(name, table["arch"].lower(), table["cu_count"])
+            name: new_target(name, table["arch"].lower(), table["cu_count"])
             for name, table in file.tables.get("targets", {}).items()
             if "arch" in table
         }

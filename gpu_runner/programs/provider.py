@@ -13,7 +13,7 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.status import Status
-from tilewright.core.targets import Target, identify_target
+from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.family_provider import FamilyProvider
 from tilewright.gpu_runner.kernels.sources import cache_folder
@@ -90,7 +90,7 @@ class ProgramProvider(FamilyProvider):
     ) -> Iterator[TimingUpdate]:
         """Run the program. Instances with the same command share a run, as in ckProfiler."""
         description = self._description
-        target = identify_target(backend.device.arch, backend.device.cu_count)
+        target = target_of_device(backend.device.name, backend.device.arch, backend.device.cu_count)
         templates = description.program, *description.arguments
         outputs: dict[tuple[str, ...], commands.ProgramOutput] = {}
         for position, instance in enumerate(instances):

@@ -12,7 +12,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
-from tilewright.core.targets import Target, identify_target
+from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.backends.gpu import GpuBackend
 from tilewright.gpu_runner.checks import OutputCheck
@@ -52,7 +52,7 @@ class UserKernelBackend:
         assert isinstance(gpu, GpuBackend)
         self._kernel, self._gpu = kernel, gpu
         self.device, self.memory, self.monitor = gpu.device, gpu.memory, gpu.monitor
-        self._target = identify_target(gpu.device.arch, gpu.device.cu_count)
+        self._target = target_of_device(gpu.device.name, gpu.device.arch, gpu.device.cu_count)
         self._launcher = RecordingLauncher(
             gpu.driver, partial(kernel.build_key, target=self._target)
         )

@@ -5,10 +5,23 @@ CREATE MACRO key_of(parts) AS md5_number_lower(array_to_string(parts, chr(31)));
 CREATE MACRO instance_key(target, family, problem, config) AS
 key_of([target, family, problem, config]);
 
--- A release is one version of a target, family, dtype and layout. The newest version is chosen
+-- A variant is an op with its tags.
+CREATE MACRO variant_key(op, dtype, out_dtype, layout, bias, scaling, tags) AS
+concat_ws(' ', op, dtype, out_dtype, layout, bias, scaling, tags);
+
+-- A release is one version of a target, family and variant. The newest version is chosen
 -- separately for each such group.
-CREATE MACRO release_key(target, family, dtype, layout, version) AS
-key_of([target, family, dtype, layout, version]);
+CREATE MACRO release_key(target, family, variant, version) AS
+key_of([target, family, variant, version]);
+
+-- A named problem's sizes and tags are stored as JSON, and those of a built-in op in columns.
+CREATE MACRO dims_json(dims, m, n, k, batch) AS
+if(m IS NULL, dims, to_json({'m': m, 'n': n, 'k': k, 'batch': batch})::VARCHAR);
+
+CREATE MACRO tags_json(tags, dtype, layout, out_dtype, bias, scaling) AS
+if(layout IS NULL, tags, to_json({
+    'dtype': dtype, 'layout': layout, 'out_dtype': out_dtype, 'bias': bias, 'scaling': scaling
+})::VARCHAR);
 
 -- One row per load and combination of the labels below, with counts. Queries about loads, targets,
 -- devices and versions read this instead of `measurements`.
@@ -23,11 +36,13 @@ CREATE TABLE load_summaries (
     device VARCHAR,
     method VARCHAR,
     family VARCHAR,
-    dtype VARCHAR,
-    layout VARCHAR,
+    op VARCHAR,
+    variant VARCHAR,
+    size_names VARCHAR[],  -- of a named problem, in order
     version VARCHAR,
     release_key UBIGINT,
     branch VARCHAR,
+    schema_version INTEGER,
     is_valid BOOLEAN,  -- part of the main history: neither quarantined nor on a branch
     row_count BIGINT,
     timings BIGINT,
@@ -53,7 +68,12 @@ CREATE TABLE instance_summaries (
     version VARCHAR,
     op VARCHAR,
     dtype VARCHAR,
+    out_dtype VARCHAR,
     layout VARCHAR,
+    bias BOOLEAN,
+    scaling VARCHAR,
+    dims VARCHAR,
+    tags VARCHAR,
     m BIGINT,
     n BIGINT,
     k BIGINT,
@@ -68,6 +88,7 @@ CREATE TABLE instance_summaries (
     tile_k BIGINT,
     split_k BIGINT,
     occupancy BIGINT,
+    programs BIGINT,
 
     status VARCHAR,
     method VARCHAR,

@@ -49,5 +49,5 @@ CREATE TABLE series_events (
 CREATE TABLE series_rows AS
 SELECT
     row_id, NULL::BIGINT AS raised, target, device, measured_at, cu_count, host, op, family, dtype,
-    layout, m, n, k, batch, problem, config, tile_m, tile_n, tile_k, split_k, error
+    layout, m, n, k, batch, problem, config, tile_m, tile_n, tile_k, split_k, error, dims, tags
 FROM measurements LIMIT 0;

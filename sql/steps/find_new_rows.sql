@@ -1,5 +1,6 @@
 -- Returns the position and row_id of each row of `incoming` that is neither stored nor in
 -- `earlier_batches`. The row_id is stored in the record, so its formula must never change.
+-- With $only_shared, only the rows from when device models shared a target count as stored.
 WITH described AS (
     SELECT
         position, load_id, line,
@@ -18,14 +19,17 @@ identified AS (
         )::UUID AS row_id
     FROM described
 ),
+candidates AS NOT MATERIALIZED (
+    FROM measurements WHERE schema_version IS NULL OR NOT $only_shared
+),
 stored AS (
     -- A dated row can only repeat a row of the same date, and an undated row an undated one.
-    SELECT row_id FROM measurements
+    SELECT row_id FROM candidates
     WHERE date BETWEEN $first AND $last AND date IN (SELECT date FROM incoming)
     UNION ALL
-    SELECT row_id FROM measurements WHERE $has_undated AND (date_assumed OR date IS NULL)
+    SELECT row_id FROM candidates WHERE $has_undated AND (date_assumed OR date IS NULL)
     UNION ALL
-    SELECT row_id FROM earlier_batches
+    SELECT row_id FROM earlier_batches WHERE NOT $only_shared
 )
 SELECT min(position) AS position, row_id
 FROM identified ANTI JOIN stored USING (row_id)

@@ -8,7 +8,9 @@ WITH dated AS (
 SELECT
     row_id, raised, target, device, measured_at, cu_count, host, op, family, dtype, layout,
     m, n, k, batch, problem, config, tile_m, tile_n, tile_k, split_k,
-    CASE WHEN status <> 'ok' THEN concat_ws(': ', status, error) END AS error
+    CASE WHEN status <> 'ok' THEN concat_ws(': ', status, error) END AS error,
+    dims_json(dims, m, n, k, batch) AS dims,
+    tags_json(tags, dtype, layout, out_dtype, bias, scaling) AS tags
 FROM dated
 JOIN (
     SELECT DISTINCT row_id::UUID AS row_id, raised FROM new_events

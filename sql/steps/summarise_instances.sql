@@ -2,9 +2,11 @@
 CREATE OR REPLACE TEMP TABLE arrived AS
 SELECT
     instance_key(target, family, problem, config) AS instance_key,
-    release_key(target, family, dtype, layout, version) AS release_key,
-    target, version, op, dtype, layout, m, n, k, batch, problem, flops, bytes_moved,
-    family, config, tile_m, tile_n, tile_k, split_k, occupancy, status,
+    release_key(
+        target, family, variant_key(op, dtype, out_dtype, layout, bias, scaling, tags), version
+    ) AS release_key,
+    target, version, op, dtype, out_dtype, layout, bias, scaling, m, n, k, batch, dims, tags, problem,
+    family, config, tile_m, tile_n, tile_k, split_k, occupancy, programs, flops, bytes_moved, status,
     CASE WHEN status = 'ok' THEN method END AS method,
     status = 'ok' AND disturbed IS TRUE AS disturbed,
     CASE WHEN status = 'ok' THEN [time_us] ELSE [] END AS times_us,
@@ -24,13 +26,14 @@ FROM seen SEMI JOIN arrived USING (instance_key, release_key);
 CREATE OR REPLACE TEMP TABLE merged AS
 WITH pieces AS (
     SELECT
-        instance_key, release_key, status, method, disturbed, times_us, samples, occupancy, date,
-        rowid AS example
+        instance_key, release_key, status, method, disturbed, times_us, samples, date,
+        occupancy, programs, flops, bytes_moved, rowid AS example
     FROM arrived
     UNION ALL
     SELECT
         outdated.instance_key, outdated.release_key,
-        status, method, disturbed, times_us, samples, occupancy, date, NULL
+        status, method, disturbed, times_us, samples, date,
+        occupancy, programs, flops, bytes_moved, NULL
     FROM instance_summaries JOIN outdated ON instance_summaries.rowid = position
 ),
 pooled AS (
@@ -38,7 +41,7 @@ pooled AS (
         instance_key, release_key, status, method, disturbed,
         flatten(list(times_us)) AS times_us,
         sum(samples)::BIGINT AS samples,
-        max(occupancy) AS occupancy,
+        max(COLUMNS(['occupancy', 'programs', 'flops', 'bytes_moved'])),
         max(date) AS date,
         min(example) AS example,
         -- The lowest precedence wins: a wrong answer, then a timing, then a disturbed timing, and
@@ -51,9 +54,10 @@ pooled AS (
 instances AS (
     SELECT
         instance_key, release_key,
-        min(precedence) AS precedence, max(occupancy) AS occupancy, min(example) AS example
+        min(precedence) AS precedence, min(example) AS example,
+        max(COLUMNS(['occupancy', 'programs', 'flops', 'bytes_moved']))
     FROM pooled
-    GROUP BY ALL
+    GROUP BY instance_key, release_key
 ),
 retimed AS (
     SELECT instance_key
@@ -66,9 +70,11 @@ retimed AS (
     HAVING min(release_key) <> max(release_key)
 )
 SELECT
-    arrived.* EXCLUDE (status, method, disturbed, times_us, samples, occupancy, date),
+    arrived.* EXCLUDE (
+        status, method, disturbed, times_us, samples, date, occupancy, programs, flops, bytes_moved
+    ),
     pooled.status, pooled.method, pooled.disturbed, pooled.times_us, pooled.samples, pooled.date,
-    instances.occupancy,
+    instances.occupancy, instances.programs, instances.flops, instances.bytes_moved,
     key_of([target, family, problem, pooled.method]) AS problem_key,
     arrived.instance_key IN (FROM retimed) AS has_other_versions,
     pooled.precedence = instances.precedence AS prevails,

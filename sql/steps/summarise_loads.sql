@@ -1,10 +1,12 @@
 -- Adds the counts of the measurements in `added` to `load_summaries`.
 INSERT INTO load_summaries BY NAME
-SELECT *, release_key(target, family, dtype, layout, version) AS release_key
+SELECT *, release_key(target, family, variant, version) AS release_key
 FROM (
     SELECT
         load_id, loaded_at, source, date, target, arch, cu_count, device, method,
-        family, dtype, layout, version, branch,
+        family, op, version, branch, schema_version,
+        variant_key(op, dtype, out_dtype, layout, bias, scaling, tags) AS variant,
+        json_keys(dims) AS size_names,
         quarantine_reason IS NULL AND branch IS NULL AS is_valid,
         count(*) AS row_count,
         count(*) FILTER (status = 'ok' AND quarantine_reason IS NULL) AS timings,

@@ -7,7 +7,10 @@ SELECT
     -- A median's standard error is that of a mean times sqrt(pi / 2).
     list_stddev_samp(samples_us) * sqrt(pi() / 2 / len(samples_us)) AS time_error_us,
     samples_us, method, disturbed IS TRUE AS disturbed, rel_error,
-    driver, compiler, notes, date_assumed, source, line, load_id
+    driver, compiler, notes, date_assumed, source, line, load_id,
+    dims_json(dims, m, n, k, batch) AS dims,
+    tags_json(tags, dtype, layout, out_dtype, bias, scaling) AS tags,
+    programs, flops, bytes_moved
 FROM measurements
 WHERE status = 'ok'  -- a fast wrong answer must never win
     AND quarantine_reason IS NULL AND branch IS NULL;

@@ -4,16 +4,16 @@ CREATE SCHEMA IF NOT EXISTS internal;
 CREATE OR REPLACE VIEW internal.all_releases AS
 WITH sizes AS (
     SELECT
-        target, family, dtype, layout, version, release_key,
+        target, family, variant, version, release_key,
         max(last_timed_at) AS last_timed_at, max(loaded_at) AS loaded_at,
         sum(row_count) >= 1000 AS is_large,
         sum(problems) AS problems, max(configs) AS configs, sum(comparisons) AS comparisons
     FROM load_summaries
     WHERE is_valid
-    GROUP BY target, family, dtype, layout, version, release_key
+    GROUP BY target, family, variant, version, release_key
 )
 SELECT
-    target, family, dtype, layout, release_key,
+    target, family, variant, release_key,
     row_number() OVER newer - 1 AS age,
     -- A version stays in use until newer ones tell about as much. Many rows are not enough: they
     -- may all be of one config, or of a few problems.
@@ -24,21 +24,21 @@ SELECT
     ) IS NOT TRUE AS in_use
 FROM sizes
 WINDOW newer AS (
-    PARTITION BY target, family, dtype, layout
+    PARTITION BY target, family, variant
     ORDER BY last_timed_at DESC, loaded_at DESC, version DESC
     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
 );
 
-COMMENT ON VIEW internal.all_releases IS 'One row per target, family, dtype, layout and version.';
+COMMENT ON VIEW internal.all_releases IS 'One row per target, family, variant and version.';
 
 CREATE OR REPLACE VIEW internal.releases AS
 SELECT
     release_key, age,
-    count(*) OVER (PARTITION BY target, family, dtype, layout) > 1 AS is_filled_in
+    count(*) OVER (PARTITION BY target, family, variant) > 1 AS is_filled_in
 FROM internal.all_releases
 WHERE in_use;
 
-COMMENT ON VIEW internal.releases IS 'One row per target, family, dtype, layout and version in use.';
+COMMENT ON VIEW internal.releases IS 'One row per target, family, variant and version in use.';
 
 CREATE OR REPLACE VIEW internal.retimed AS
 WITH filled_in AS (FROM internal.releases WHERE is_filled_in),
@@ -60,7 +60,10 @@ CREATE OR REPLACE VIEW current_instances AS
 SELECT
     target, op, family, dtype, layout, m, n, k, batch, problem,
     config, tile_m, tile_n, tile_k, split_k, version, age, occupancy,
-    status, method, disturbed, time_us, timings, samples, flops, bytes_moved, date
+    status, method, disturbed, time_us, timings, samples, flops, bytes_moved, date,
+    dims_json(dims, m, n, k, batch) AS dims,
+    tags_json(tags, dtype, layout, out_dtype, bias, scaling) AS tags,
+    programs
 FROM instance_summaries
 LEFT JOIN internal.retimed USING (instance_key)
 JOIN internal.releases USING (release_key)

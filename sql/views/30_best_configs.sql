@@ -28,7 +28,9 @@ SELECT
     config, tile_m, tile_n, tile_k, split_k,
     time_us, flops / time_us / 1e6 AS tflops, method, disturbed,
     candidates,  -- with few, the true best was probably never timed
-    flops, bytes_moved, version, date
+    flops, bytes_moved, version, date,
+    dims_json(dims, m, n, k, batch) AS dims,
+    tags_json(tags, dtype, layout, out_dtype, bias, scaling) AS tags
 FROM instance_summaries JOIN winners ON instance_summaries.rowid = position;
 
 COMMENT ON VIEW best_configs IS

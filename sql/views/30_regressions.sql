@@ -51,6 +51,7 @@ SELECT
     make_timestamp(recovered)::DATE AS recovered_date,
     error,
     gradual,
+    CASE WHEN subject <> 0 THEN COLUMNS('^(dims|tags)$') END AS '\0',
     state,
     CASE WHEN subject <> 0 THEN [subject] ELSE members END AS subjects,
     CASE WHEN subject <> 0 THEN [baseline] ELSE member_baselines END AS baselines

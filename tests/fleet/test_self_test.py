@@ -13,7 +13,9 @@ def test_every_family_of_this_machine_is_run_and_nothing_is_stored(tmp_path):
     cli = Cli(tmp_path)
     rows = {row["check"]: row for row in cli.rows("doctor --self-test")}
     device, _ = self_test.local_device()
-    for family in families_for(self_test.identify_target(device.arch, device.cu_count)):
+    for family in families_for(
+        self_test.target_of_device(device.name, device.arch, device.cu_count)
+    ):
         assert rows[family.name]["status"] == "ok"
         assert "relative error" in rows[family.name]["detail"]
     assert not cli.home.exists()

@@ -1,5 +1,4 @@
 import datetime as dt
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -10,9 +9,8 @@ from tilewright.core.instances import Config
 from tilewright.core.ops import OPS, parse_problem
 from tilewright.formats.native import read_native
 from tilewright.formats.problems import ReadOptions
-from tilewright.formats.results import problem_columns
-
-SQL = Path(__file__).parents[2] / "sql"
+from tilewright.formats.results import PROBLEM_COLUMNS, problem_columns
+from tilewright.warehouse import schema
 
 
 @pytest.fixture
@@ -36,10 +34,13 @@ def test_each_row_may_give_its_time_in_another_unit(write):
 def test_an_export_of_the_results_view_reads_back(tmp_path, form):
     axes = {"tile_m": 16, "split_k": 3, "pipeline": 'a,"b"', "pad": True, "alpha": 1.0, "id": "07"}
     config = Config.of(axes).key
-    stored = pl.DataFrame(
-        [problem_columns(parse_problem(kind.EXAMPLE)) for kind in OPS.values()]
-    ).with_columns(
-        **{name: pl.lit(axes[name]) for name in ("tile_m", "split_k")},
+    keys = ["scan:causal='1':dtype=int4:m=3:ROWS=5", *(kind.EXAMPLE for kind in OPS.values())]
+    problems = [problem_columns(parse_problem(key)) for key in keys]
+    stored = pl.from_dicts(problems, PROBLEM_COLUMNS).with_columns(
+        **{
+            name: pl.when(pl.col("dims").is_null()).then(axes[name])
+            for name in ("tile_m", "split_k")
+        },
         **{name: pl.lit("x") for name in ("load_id", "source")},
         row_id=pl.lit("0" * 32),
         loaded_at=dt.datetime(2026, 1, 2),
@@ -48,17 +49,18 @@ def test_an_export_of_the_results_view_reads_back(tmp_path, form):
         config=pl.lit(config),
         status=pl.lit("ok"),
         time_us=1.125,
+        programs=7,
         samples_us=[1.0, 2.0],
     )
     path = tmp_path / f"results.{form}"
     with duckdb.connect() as database:
-        for script in (*sorted(SQL.glob("migrations/*.sql")), SQL / "views" / "10_results.sql"):
-            database.execute(script.read_text())
+        schema.create_tables(database)
+        database.execute((schema.SQL / "views" / "10_results.sql").read_text())
         database.execute("INSERT INTO measurements BY NAME FROM stored")
         database.execute(f"COPY results TO '{path}'")
     frame = read_native(path, ReadOptions()).frame
-    assert frame["fault"].to_list() == [None] * len(OPS)
-    for name in ("problem", "config", "date", "measured_at", "time_us", "samples_us", "split_k"):
+    assert frame["fault"].to_list() == [None] * len(keys)
+    for name in {*stored.columns} & {*frame.columns}:
         assert frame[name].to_list() == stored[name].to_list()
 
 

@@ -98,13 +98,12 @@ def test_a_home_of_the_first_schema_opens(home, query_rows):
         row_id=pl.lit("0" * 32), load_id=pl.lit("1"), loaded_at=record.utc_now()
     )
     record.append(home, "measurements", rows)
-    old = home.snapshots / "s00000001_0a1b2c3d.duckdb", home.work / "loader.duckdb"
-    for path in old:
-        path.parent.mkdir()
-        path.write_text("a database with other tables")
-    home.database.symlink_to(old[0])
+    old = home.snapshots / "s00000001_0a1b2c3d.duckdb"
+    old.parent.mkdir()
+    old.write_text("a database with other tables")
+    home.database.symlink_to(old)
     assert query_rows("SELECT time_us, disturbed FROM best_configs") == [(5, False)]
-    assert not any(path.is_file() and not path.is_symlink() for path in old)
+    assert old.is_symlink()
 
 
 @pytest.mark.parametrize("kept", [0, 100])

@@ -119,24 +119,51 @@ def test_every_generation_has_a_peak(arch):
     assert peak_tflops(arch, 40, "fp16") < 120
 
 
-def test_two_models_under_one_target_are_named(project, caplog):
-    load(project, INPUTS / "two-models")
-    assert "gfx942 mixes the timings of MI300X and MI325X" in caplog.text
+def test_a_file_of_two_models_is_split(project, caplog):
+    [rows], _ = load(project, INPUTS / "two-models")
+    assert rows["target"].to_list() == ["gfx942", "gfx942", "mi325x", "mi325x"]
+    assert "mixes" not in caplog.text
 
 
-def test_a_model_that_is_stored_already_is_named_too(project, caplog):
-    store.add_loads(project.home, load(project, write("m,n,k,us\n8,8,8,5\n"), target="MI325X")[0])
-    load(project, write("gpu,m,n,k,us\nAMD Instinct MI325X,8,8,8,5\n"))
+def test_a_target_keeps_a_model_that_it_holds_and_says_if_it_then_mixes_two(project, caplog):
+    file = write("gpu,m,n,k,us\nAMD Instinct MI325X,8,8,8,5\n")
+    store.add_loads(project.home, load(project, file, target="gfx942")[0])
+    assert preview_import(project, ImportOptions([str(file)])).timings == 0
+    assert project.target("MI325X").name == "gfx942"
+    assert project.target("gfx942").admits("AMD Instinct MI325X", "gfx942", 304)
     assert "mixes" not in caplog.text
     load(project, write("m,n,k,us\n8,8,8,5\n", "mi300x.csv"))
     assert "mixes the timings of MI300X and MI325X" in caplog.text
 
 
 @pytest.mark.parametrize(
+    ("name", "columns", "cells", "flag", "target"),
+    [
+        ("a.csv", "target,device", "h100,NVIDIA H200", None, "h200"),
+        ("a.csv", "target", "h200", None, "h200"),
+        ("a.csv", "target", "h100", "H200", "h200"),
+        ("a.csv", "arch,cus", "sm_90,132", "GH200", "gh200"),
+        ("a.csv", "arch", "MI355X", None, "mi355x"),
+        ("mi325x.csv", "arch", "gfx942", None, "mi325x"),
+        ("mi325x.csv", "arch,cus", "gfx942,304", None, "gfx942"),
+        ("h100_h200_w64.csv", "host", "a", None, "h100"),
+    ],
+)
+def test_each_model_has_its_own_target(labelled, name, columns, cells, flag, target):
+    results = labelled(write(f"{columns},m,n,k,us\n{cells},8,8,8,5\n", name), flag)
+    assert results.frame["target"].to_list() == [target]
+
+
+def test_one_model_is_not_stored_as_another(labelled):
+    with pytest.raises(TilewrightError, match=r"from h200 .*Leave out --target, or give h200"):
+        labelled(write("device,m,n,k,us\nNVIDIA H200,8,8,8,5\n"), "h100")
+
+
+@pytest.mark.parametrize(
     ("target", "times", "left"),
     [
         ("h100", [6, 5], {"MI300X": 1, "MI325X": 1}),
-        ("gfx942", [8, 7], {"H100": 2}),
+        ("gfx942", [8], {"H100": 2, "MI325X": 1}),
         ("MI325X", [7], {"H100": 2, "MI300X": 1}),
     ],
 )
@@ -155,7 +182,11 @@ def test_a_file_with_no_row_of_the_target_is_refused(labelled):
 
 @pytest.mark.parametrize(
     ("columns", "cells", "target"),
-    [("gfx,cus", "gfx1100,48", None), ("gfx,cus", "gfx1100,96", None), ("cus", "48", "W7900")],
+    [
+        ("gfx,cus", "gfx1100,48", None),
+        ("gfx,cus", "gfx1100,96", None),
+        ("cus", "48", "RX 7900 XTX"),
+    ],
 )
 def test_rdna_may_count_pairs_of_cus(labelled, columns, cells, target):
     results = labelled(write(f"{columns},m,n,k,us\n{cells},8,8,8,5\n"), target)

@@ -6,8 +6,10 @@ import click
 
 from tilewright.cli import options
 from tilewright.cli.output import print_table
+from tilewright.core.dtypes import dtype_name
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
+from tilewright.core.ops import op_name
 
 if TYPE_CHECKING:
     from tilewright.warehouse.comparison import Comparison, ComparisonCriteria
@@ -33,8 +35,8 @@ _TABLE_COLUMNS = ("time_a_us", "time_b_us", "speedup", "p_corrected", "verdict")
 @click.option("--version", type=options.LABEL, help="Only this version.")
 @click.option("--date", type=options.ANY_DATE, help="Only this date.")
 @click.option("--family", type=options.LABEL, help="Only this family.")
-@click.option("--op", type=options.OP, help="Only this op.")
-@click.option("--dtype", type=options.DTYPE, help="Only this dtype.")
+@click.option("--op", type=options.ParsedType("op", op_name), help="Only this op.")
+@click.option("--dtype", type=options.ParsedType("dtype", dtype_name), help="Only this dtype.")
 @click.option(
     "--match",
     type=click.Choice(["instance", "problem"]),

@@ -21,6 +21,22 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
     return pairs
 
 
+size_flags = options.combined(
+    click.option(
+        "--dims",
+        multiple=True,
+        metavar="A,B,...",
+        callback=_split,
+        help="The columns of your table that hold the problem's sizes, as in rows,cols.",
+    ),
+    click.option(
+        "--tags",
+        multiple=True,
+        metavar="X,Y,...",
+        callback=_split,
+        help="Columns that describe the problem and are not tuned, besides dtype, as in causal.",
+    ),
+)
 # The flags that say how to read files. `backfill --archive` takes them too.
 reading_flags = options.combined(
     click.option("--version", type=options.LABEL, help="The version, overriding the files'."),
@@ -60,7 +76,10 @@ _dry_run = click.option(
     metavar="NAME",
     help="Keep the rows apart from the main history, its policies and its alerts.",
 )
-@options.file_defaults
+@click.option("--op", type=options.LABEL, help="The op of your table; of several, the one to take.")
+@size_flags
+@click.option("--dtype", type=options.LABEL, help="For rows of a file that give none.")
+@click.option("--layout", type=options.LAYOUT, help="Likewise: rcr, or a BLAS pair such as TN.")
 @reading_flags
 @_dry_run
 def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:

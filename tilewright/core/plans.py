@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
@@ -27,7 +27,8 @@ class Plan:
         head = {
             **format_header("plan", PLAN_VERSION),
             "date": str(self.date),
-            "target": asdict(self.target),
+            "target": self.target.to_json(),
+            "models": self.target.models,
             "notes": self.notes,
             "proven": self.last_good_instance and self.last_good_instance.to_json(),
         }
@@ -43,7 +44,7 @@ def read_plan(path: Path) -> Plan:
     try:
         return Plan(
             dt.date.fromisoformat(document["date"]),
-            Target(**document["target"]),
+            Target(**document["target"], models=tuple(document.get("models", ()))),
             tuple(dict.fromkeys(map(Instance.from_json, document["instances"]))),
             dict(document.get("notes", {})),
             Instance.from_json(document["proven"]) if document.get("proven") else None,

@@ -1,10 +1,12 @@
 """Defines targets, the device models that results belong to, and facts about known devices."""
 
+import math
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any, Self
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.errors import TilewrightError, unknown_name_error
@@ -15,6 +17,7 @@ _MAX_CPU_THREADS = 8  # past this, waking the threads takes longer than a small 
 _SHARED_KIB = {"gfx950": 160, "sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "sm_100": 227}
 
 # Marketing names, with the architecture and CUs that one process sees (of an MI250X, one die).
+# Among models that are alike in both, the order decides the targets' names: see `LATER_MODELS`.
 _DEVICES = {
     "mi25": ("gfx900", 64), "mi50": ("gfx906", 60), "mi60": ("gfx906", 64),
     "mi100": ("gfx908", 120),
@@ -22,17 +25,22 @@ _DEVICES = {
     "mi300a": ("gfx942", 228), "mi300x": ("gfx942", 304), "mi325x": ("gfx942", 304),
     "mi308x": ("gfx942", 80),
     "mi350x": ("gfx950", 256), "mi355x": ("gfx950", 256),
-    "rx6950xt": ("gfx1030", 80), "rx6900xt": ("gfx1030", 80), "rx6800xt": ("gfx1030", 72),
+    "rx6900xt": ("gfx1030", 80), "rx6950xt": ("gfx1030", 80), "rx6800xt": ("gfx1030", 72),
     "rx6800": ("gfx1030", 60), "w6800": ("gfx1030", 60), "rx6700xt": ("gfx1031", 40),
     "rx7900xtx": ("gfx1100", 96), "w7900": ("gfx1100", 96), "rx7900xt": ("gfx1100", 84),
     "rx7900gre": ("gfx1100", 80), "w7800": ("gfx1100", 70),
     "rx7800xt": ("gfx1101", 60), "rx7700xt": ("gfx1101", 54), "rx7600": ("gfx1102", 32),
     "rx9070xt": ("gfx1201", 64), "r9700": ("gfx1201", 64), "rx9070": ("gfx1201", 56),
     "rx9070gre": ("gfx1201", 48), "rx9060xt": ("gfx1200", 32),
-    "v100": ("sm_70", 80), "a100": ("sm_80", 108),
+    "v100": ("sm_70", 80), "a100": ("sm_80", 108), "a800": ("sm_80", 108),
     "h100": ("sm_90", 132), "h200": ("sm_90", 132), "gh200": ("sm_90", 132),
-    "h100pcie": ("sm_90", 114), "b200": ("sm_100", 148),
+    "h800": ("sm_90", 132), "h100nvl": ("sm_90", 132), "h100pcie": ("sm_90", 114),
+    "b200": ("sm_100", 148),
 }  # fmt: skip
+_FIRST_MODELS = {size: model for model, size in reversed(_DEVICES.items())}
+# The first model of an architecture and CU count has the target that those two give, such as h100
+# or gfx942_80. Each of these later ones is a target under its own name.
+LATER_MODELS = frozenset(_DEVICES.keys() - _FIRST_MODELS.values())
 
 # Dense peak rates from the makers' data sheets: the boost clock in GHz, then one CU's operations
 # per cycle on elements of 8, 4, 2 and 1 bytes, and on narrower ones. The rate for 4 bytes is that
@@ -70,6 +78,9 @@ class Target:
     name: str
     arch: str
     cu_count: int
+    # The marketing names, in lower case, of the devices whose timings belong here. With none, any
+    # device of this architecture and CU count will do.
+    models: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         # The name becomes a folder, a partition key and a C++ namespace.
@@ -84,6 +95,21 @@ class Target:
         if self.backend == "cpu":
             return f"{self.name} ({self.cu_count} threads)"
         return f"{self.name} ({self.arch}, {self.cu_count} CUs)"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "arch": self.arch, "cu_count": self.cu_count}
+
+    def admits(self, device: str, arch: str, cu_count: int) -> bool:
+        """Return whether a device's timings belong to this target. `device` is its name."""
+        if (arch, cu_count) != (self.arch, self.cu_count):
+            return arch == self.arch == "cpu"
+        return not self.models or _model_of(device, arch, cu_count) in self.models
+
+    def with_devices(self, devices: Iterable[str]) -> Self:
+        """Return this target, admitting the devices with these names as well."""
+        found = (_model_of(device, self.arch, self.cu_count) for device in devices)
+        models = tuple(dict.fromkeys((*self.models, *filter(None, found))))
+        return replace(self, models=models) if self.models else self
 
     @property
     def backend(self) -> str | None:
@@ -102,30 +128,6 @@ class Target:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-BUILT_IN_TARGETS: Mapping[str, Target] = {
-    target.name: target
-    for target in (
-        Target("cpu", "cpu", min(usable_cores(), _MAX_CPU_THREADS)),
-        Target("gfx942", "gfx942", 304),
-        Target("gfx950", "gfx950", 256),
-        Target("gfx1201", "gfx1201", 64),
-        Target("h100", "sm_90", 132),
-    )
-}
-
-
-def identify_target(
-    arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS
-) -> Target:
-    """Return a device's target. A device that matches none of `known` is named `<arch>_<CUs>`."""
-    if arch == "cpu":
-        return Target("cpu", arch, cu_count)
-    for target in known.values():
-        if (target.arch, target.cu_count) == (arch, cu_count):
-            return target
-    return Target(f"{arch}_{cu_count}", arch, cu_count)
 
 
 @cache
@@ -162,6 +164,83 @@ def is_rdna(arch: str) -> bool:
     return re.fullmatch(r"gfx1[0-2][0-3][0-9a-f]", arch) is not None
 
 
+def new_target(name: str, arch: str, cu_count: int) -> Target:
+    """Return a target. One that is named after a model or an architecture is for just one model."""
+    is_custom = name not in (*_DEVICES, arch, f"{arch}_{cu_count}")
+    model = None if is_custom else _model_of(name, arch, cu_count)
+    return Target(name, arch, cu_count, (model,) if model else ())
+
+
+def _model_of(device: str, arch: str, cu_count: int) -> str | None:
+    """Return the model in a device's name. An unknown one counts as the first like it."""
+    model = model_name(device).lower()
+    return model if _DEVICES.get(model) == (arch, cu_count) else _FIRST_MODELS.get((arch, cu_count))
+
+
+BUILT_IN_TARGETS: Mapping[str, Target] = {
+    target.name: target
+    for target in (
+        Target("cpu", "cpu", min(usable_cores(), _MAX_CPU_THREADS)),
+        Target("gfx942", "gfx942", 304, ("mi300x",)),
+        Target("gfx950", "gfx950", 256, ("mi350x",)),
+        Target("gfx1201", "gfx1201", 64, ("rx9070xt",)),
+        Target("h100", "sm_90", 132, ("h100",)),
+    )
+}
+
+
+def identify_target(
+    arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS
+) -> Target:
+    """Return the target of a device whose model is not known.
+
+    A device that matches none of `known` is named `<arch>_<CUs>`.
+    """
+    return target_of_device("", arch, cu_count, known)
+
+
+def target_of_device(
+    name: str, arch: str, cu_count: int, known: Mapping[str, Target] = BUILT_IN_TARGETS
+) -> Target:
+    """Return the target of a device that its driver calls `name`, such as `NVIDIA H200`."""
+    if arch == "cpu":
+        return Target("cpu", arch, cu_count)
+    model = _model_of(name, arch, cu_count)
+    alike = [t for t in known.values() if (t.arch, t.cu_count) == (arch, cu_count)]
+    own_name = f"{arch}_{cu_count}"
+    if model in LATER_MODELS:  # it shares only the target that an older release gave it
+        own_name, alike = model, [t for t in alike if t.name == model] or alike[:1]
+    fitting = (target for target in alike if target.admits(name, arch, cu_count))
+    return next(fitting, None) or new_target(own_name, arch, cu_count)
+
+
+def sister_targets(target: Target, candidates: Iterable[Target]) -> list[Target]:
+    """Return the other GPUs of the target's line among `candidates`, the most alike first.
+
+    The lines are NVIDIA's GPUs, AMD's Instinct and AMD's Radeon. The architecture counts first,
+    and then the number of CUs.
+    """
+
+    def distance(other: Target) -> tuple[int, float, str]:
+        generations = abs(_arch_number(other) - _arch_number(target))
+        return generations, abs(math.log(other.cu_count / target.cu_count)), other.name
+
+    def kind(gpu: Target) -> tuple[str | None, bool]:
+        return gpu.backend, is_rdna(gpu.arch)
+
+    if target.backend not in ("hip", "cuda"):
+        return []
+    sisters = (other for other in candidates if kind(other) == kind(target))
+    return sorted((other for other in sisters if other.name != target.name), key=distance)
+
+
+def _arch_number(target: Target) -> int:
+    """Return a number that grows with a vendor's generations."""
+    if target.backend == "hip":
+        return int(target.arch.removeprefix("gfx"), 16)
+    return int(target.arch.removeprefix("sm_"))
+
+
 def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Target:
     """Return the target that a user names: one of `known`, `<arch>_<CUs>` or a marketing name."""
     name = text.strip().lower()
@@ -172,7 +251,7 @@ def find_target(text: str, known: Mapping[str, Target] = BUILT_IN_TARGETS) -> Ta
     # The whole text must match: h100-lab is either a user's own target or a typing mistake.
     unbranded = re.sub(r"^((amd|nvidia|instinct|radeon|pro|ai)[-_ ])+", "", name)
     if match := _device_pattern().fullmatch(unbranded):
-        return identify_target(*devices_named_in(match[0]).pop(), known)
+        return target_of_device(match[0], *devices_named_in(match[0]).pop(), known)
     raise TilewrightError(
         f"{unknown_name_error('target', text, known)} Name any other device by its model, as in "
         "MI308X, or as <arch>_<CUs>, as in gfx942_80."

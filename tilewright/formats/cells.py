@@ -169,6 +169,14 @@ def parse_axis_value(text: str) -> AxisValue:
     return text
 
 
+def map_values(
+    text: pl.Series, derive: Callable[[str], object], dtype: type[pl.DataType] = pl.String
+) -> pl.Series:
+    """Apply `derive` to each filled cell, calling it only once for each distinct text."""
+    derived = {value: derive(value) for value in text.drop_nulls().unique()}
+    return text.replace_strict(derived, default=None, return_dtype=dtype).cast(dtype)
+
+
 def map_distinct_rows(
     keys: pl.DataFrame,
     derive: Callable[[dict[str, Any]], Mapping[str, object]],

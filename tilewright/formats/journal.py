@@ -24,6 +24,7 @@ from tilewright.formats.results import (
     ParsedResults,
     axis_names,
     problem_columns,
+    work_columns,
 )
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import LINE, PARSE_ERROR, TextTable
@@ -40,8 +41,8 @@ _FIRST_CHARACTERS = json.dumps(format_header("results", RESULTS_VERSION)).partit
 _SCHEMA: dict[str, pl.DataType] = {
     **dict.fromkeys((*TEXT_COLUMNS, "format", "problem", "status"), pl.String()),
     **dict.fromkeys(("date", "measured_at"), pl.String()),  # ISO 8601
-    **dict.fromkeys(("format_version", "cu_count", "occupancy"), pl.Int64()),
-    **dict.fromkeys(("time_us", "rel_error"), pl.Float64()),
+    **dict.fromkeys(("format_version", "cu_count", "occupancy", "programs"), pl.Int64()),
+    **dict.fromkeys(("time_us", "rel_error", "flops", "bytes"), pl.Float64()),
     "samples_us": pl.List(pl.Float64),
     "disturbed": pl.Boolean(),
 }
@@ -118,10 +119,17 @@ def _typed_rows(records: Sequence[JsonRecord]) -> pl.DataFrame:
         if not {type(row.get(name)) for row in rows} <= allowed:
             raise _SchemaMismatchError
     measured_at = pl.col("measured_at").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%:z", time_unit="us")
-    return pl.from_dicts(rows, _SCHEMA).with_columns(
+    keys = [row.get("problem") for row in rows]
+    problems = _derive(keys, _problem_columns, PROBLEM_COLUMNS)
+    configs = list(
+        zip((row.get("config") for row in rows), problems["dims"].is_not_null(), strict=True)
+    )
+    typed = pl.from_dicts(rows, _SCHEMA)
+    work = work_columns(pl.lit(typed["flops"]), pl.lit(typed["bytes"]))
+    return typed.drop("bytes").with_columns(
         pl.col(TEXT_COLUMNS).str.strip_chars().replace(["", *NULL_WORDS], None),
-        *_derive(rows, "problem", _problem_columns, PROBLEM_COLUMNS),
-        *_derive(rows, "config", config_columns, CONFIG_COLUMNS),
+        *problems.with_columns(work),
+        *_derive(configs, lambda pair: config_columns(*pair), CONFIG_COLUMNS),
         date=pl.col("date").str.to_date("%Y-%m-%d"),
         measured_at=measured_at.dt.replace_time_zone(None),
         status=pl.col("status").fill_null(Status.OK.value),
@@ -144,11 +152,11 @@ def _is_complete(row: dict[str, Any]) -> bool:
 
 
 def _derive(
-    rows: Sequence[dict[str, Any]], key: str, describe: Callable[[Any], Any], schema: pl.Schema
+    values: Sequence[Any], describe: Callable[[Any], Any], schema: pl.Schema
 ) -> pl.DataFrame:
-    """Return `describe(row[key])` for each row, calling it once for each distinct value."""
-    labels = [repr(row.get(key)) for row in rows]  # unlike ==, this tells 1 from 1.0 and true
-    distinct = {label: row.get(key) for label, row in zip(labels, rows, strict=True)}
+    """Return `describe(value)` for each value, calling it once for each distinct one."""
+    labels = list(map(repr, values))  # unlike ==, this tells 1 from 1.0 and true
+    distinct = dict(zip(labels, values, strict=True))
     positions = {label: position for position, label in enumerate(distinct)}
     described = pl.from_dicts(list(map(describe, distinct.values())), schema)
     return described[[positions[label] for label in labels]]

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -12,35 +13,45 @@ from tilewright.core.files import check_format_header
 from tilewright.core.instances import SPLIT_AXIS, TILE_AXES, Config
 from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.formats import cells
-from tilewright.formats.custom_tables import US_PER_UNIT, translate_table
-from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
+from tilewright.formats.custom_tables import (
+    NATIVE_COLUMNS,
+    US_PER_UNIT,
+    TranslatedTable,
+    translate_table,
+)
+from tilewright.formats.problems import ReadContext, ReadOptions, read_named_problems, read_problems
 from tilewright.formats.results import (
     CONFIG_COLUMNS,
     DETAIL_COLUMNS,
+    EXPORTED_COLUMNS,
     PROBLEM_COLUMNS,
     TEXT_COLUMNS,
     ParsedResults,
     axis_names,
+    work_columns,
 )
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import LINE, PARSE_ERROR, TextTable
 
 _INTEGER_AXES = (*TILE_AXES, SPLIT_AXIS)
 _TFLOPS_PER_UNIT = {"tflops": 1.0, "gflops": 1e-3}
-_STORED = {**DETAIL_COLUMNS, "disturbed": pl.Boolean()}
+_STORED = {**DETAIL_COLUMNS, "disturbed": pl.Boolean(), "programs": pl.Int64()}
 _COLUMN_PARSERS: Mapping[str, Callable[[TextTable, str], pl.Series]] = {
     "date": lambda table, name: cells.parse_timestamps(table, name, as_utc=False).dt.date(),
     "measured_at": cells.parse_timestamps,
-    **dict.fromkeys(("cu_count", "occupancy"), cells.parse_integers),
+    **dict.fromkeys(("cu_count", "occupancy", "programs"), cells.parse_integers),
     **dict.fromkeys(("rel_error", *US_PER_UNIT, *_TFLOPS_PER_UNIT), cells.parse_floats),
     "disturbed": cells.parse_booleans,
     "samples_us": lambda table, name: _parse_samples(table.column(name)),
 }
-_NON_AXIS_COLUMNS = {
-    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, "config", "status",
-    # These are recomputed, or set by the import.
-    "time_error_us", "source", "line", "load_id", "date_assumed", "format", "format_version",
-}  # fmt: skip
+_WORK_PARSERS = dict.fromkeys(("flops", "bytes", "bytes_moved"), cells.parse_floats)
+_HEADER_COLUMNS = ("format", "format_version")
+# In a plain GEMM table these are axes, since the id of a stored row depends on its axes.
+_NOT_AXES_BESIDE_A_KEY = {"dims", "tags", "programs", "bytes"}
+_NOT_GEMM_AXES = {
+    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, *EXPORTED_COLUMNS, *_HEADER_COLUMNS,
+    "config", "status",
+} - _NOT_AXES_BESIDE_A_KEY  # fmt: skip
 _FAILURE_WORDS = {
     **{status.value: status.value for status in Status if status != Status.OK},
     **dict.fromkeys(("timeout", "hang"), Status.TIMED_OUT.value),
@@ -60,31 +71,51 @@ def read_native(
 ) -> ParsedResults:
     """Read a native table, or a user's own table after renaming its columns to the native ones."""
     context = ReadContext(options)
-    translated = translate_table(path, context, ignore)
+    parts = translate_table(path, context, ignore)
+    frame, original = pl.concat(_read_rows(part, context) for part in parts), parts[0].original
+    if len(parts) > 1:
+        rows = pl.concat(part.original.frame for part in parts).sort(LINE, maintain_order=True)
+        frame, original = frame.sort("line", maintain_order=True), replace(original, frame=rows)
+    notices = (*original.notices, *context.notices)
+    return ParsedResults(frame, original, axis_names(frame["config"]), notices, context.omitted)
+
+
+def _read_rows(translated: TranslatedTable, context: ReadContext) -> pl.DataFrame:
     table = _with_failure_words(translated.native)
     _check_format(table)
-    problems = read_problems(table, context)
-    configs = _read_configs(table)
+    if translated.is_named:
+        problems, not_axes = read_named_problems(table), {*NATIVE_COLUMNS, *_HEADER_COLUMNS}
+    else:
+        problems, not_axes = read_problems(table, context), _NOT_GEMM_AXES
+        if "problem" in translated.original.columns:
+            not_axes = not_axes | _NOT_AXES_BESIDE_A_KEY
+    configs = _read_configs(table, not_axes, translated.is_named)
+    parsers = {**_COLUMN_PARSERS, **(_WORK_PARSERS if translated.is_named else {})}
     values = {
-        name: read(table, name) for name, read in _COLUMN_PARSERS.items() if name in table.columns
+        name: read(table, name)
+        for name, read in parsers.items()
+        if name in table.columns and name in not_axes
     }
     unreadable = [
         pl.when(value.is_null()).then(pl.lit(f"cannot read {name} '") + table.column(name) + "'")
         for name, value in values.items()
         if value.null_count() > table.column(name).null_count()
     ]
-    timings = _time_and_status(table, values, problems["flops"])
+
+    def stated(*names: str) -> pl.Expr:
+        return pl.coalesce(*(values[n] for n in names if n in values), pl.lit(None, pl.Float64))
+
     frame = problems.with_columns(
         *configs.drop("fault"),
         *(table.column(name) for name in TEXT_COLUMNS),
+        *work_columns(stated("flops"), stated("bytes", "bytes_moved")),
         **{name: values.get(name, pl.lit(None, kind)) for name, kind in _STORED.items()},
         line=table.frame[LINE],
         fault=pl.coalesce(
             table.frame[PARSE_ERROR], problems["fault"], configs["fault"], *unreadable
         ),
-    ).with_columns(*timings)
-    axes, notices = axis_names(configs["config"]), (*table.notices, *context.notices)
-    return ParsedResults(frame, translated.original, axes, notices, context.omitted)
+    )
+    return frame.with_columns(*_time_and_status(table, values, frame["flops"]))
 
 
 def _with_failure_words(table: TextTable) -> TextTable:
@@ -154,32 +185,40 @@ def _parse_samples(text: pl.Series) -> pl.Series:
     return pl.select(pl.when(all_parsed).then(samples)).to_series()
 
 
-def _read_configs(table: TextTable) -> pl.DataFrame:
+def _read_configs(table: TextTable, not_axes: Collection[str], is_named: bool) -> pl.DataFrame:
     """Return `CONFIG_COLUMNS` and `fault`. Axes come from `config` and from unknown columns."""
+    columns = [name for name in table.columns if name not in not_axes]
+    spellings = {name: table.headers.get(name, name) if is_named else name for name in columns}
+    integers = () if is_named else _INTEGER_AXES
     axes = [
-        (cells.parse_integers if name in _INTEGER_AXES else cells.parse_axis_column)(table, name)
+        (cells.parse_integers if name in integers else cells.parse_axis_column)(table, name)
         .cast(pl.String)
         .fill_null(table.column(name))
-        for name in table.columns
-        if name not in _NON_AXIS_COLUMNS
+        for name in columns
     ]
+
+    def columns_of(row: dict[str, Any]) -> dict[str, object]:
+        config = _parse_config_cell(row.pop("config"))
+        filled = {spellings[name]: text for name, text in row.items() if text is not None}
+        config |= {name: cells.parse_axis_value(text) for name, text in filled.items()}
+        return config_columns(config, is_named)
+
     keys = pl.DataFrame([table.column("config"), *axes])
-    return cells.map_distinct_rows(keys, _config_of_row, CONFIG_COLUMNS)
+    return cells.map_distinct_rows(keys, columns_of, CONFIG_COLUMNS)
 
 
-def _config_of_row(row: dict[str, Any]) -> dict[str, object]:
-    axes = _parse_config_cell(row.pop("config"))
-    axes |= {name: cells.parse_axis_value(text) for name, text in row.items() if text is not None}
-    return config_columns(axes)
+def config_columns(config: dict[str, Any] | str | None, is_named: bool) -> dict[str, object]:
+    """Return `CONFIG_COLUMNS` for a JSON object of axes, or for its text.
 
-
-def config_columns(config: dict[str, Any] | str | None) -> dict[str, object]:
-    """Return `CONFIG_COLUMNS` for a JSON object of axes, or for its text."""
+    The config of a named problem has no tile and no split, whatever its axes are called.
+    """
     stated = config if isinstance(config, dict) else _parse_config_cell(config)
     axes = {name: value for name, value in stated.items() if value is not None}
     for name, value in axes.items():
         if isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value)):
             axes[name] = json.dumps(value)
+    if is_named:
+        return {"config": Config.of(axes).key}
     for name in _INTEGER_AXES:
         if name in axes and (type(axes[name]) is not int or abs(axes[name]) >= 2**31):
             raise TilewrightError(f"{name} is {axes[name]!r}, not a whole number below 2^31")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from tilewright.core.status import FIRST_DATE
-from tilewright.core.targets import Target, devices_named_in
+from tilewright.core.targets import Target, devices_named_in, models_named_in
 
 # 2026-03-02, 2026_03_02, 2026.03.02, folders 2026/03/02, and 20260302 with or without a time.
 _DATE = re.compile(
@@ -19,7 +19,7 @@ _VERSION = re.compile(
     r"|/(v?\d{1,3}(?:\.\d{1,3}){1,2})(?=/|\.[a-z])"  # bare: a whole name, and no IP address
 )
 # In b200_m64 and h100_w100, b200 is more likely a batch and h100 a height than a device.
-_SIZE_LIKE_DEVICE = re.compile(r"(?<![a-z0-9])(b200(?=[-_][mnkchs]\d)|h[12]00(?=[-_]w\d))")
+_SIZE_LIKE_DEVICE = re.compile(r"(?<![a-z0-9])(b200(?=[-_][mnkchs]\d)|h[128]00(?=[-_]w\d))")
 _ARCH = re.compile(
     r"(?<![a-z0-9])(gfx[0-9]{2,3}[0-9a-f]|sm_[0-9]{2,3})(?![a-z0-9])(?:_(\d+)(cu)?)?"
 )
@@ -47,6 +47,13 @@ def device_from_path(path: str, known: Mapping[str, Target]) -> tuple[str, int] 
     return _find_device(_SIZE_LIKE_DEVICE.sub("", path.lower()), known) or _find_device(
         path.lower(), known
     )
+
+
+def model_from_path(path: str) -> str | None:
+    """Return the one model that the file's name, or else the nearest folder with any, names."""
+    parts = [*path.split("/"), *_SIZE_LIKE_DEVICE.sub("", path.lower()).split("/")]
+    models = next(filter(None, map(models_named_in, reversed(parts))), set[str]())
+    return models.pop() if len(models) == 1 else None
 
 
 def _find_device(path: str, known: Mapping[str, Target]) -> tuple[str, int] | None:

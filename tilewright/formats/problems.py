@@ -2,15 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops import OPS, parse_op, parse_problem
-from tilewright.core.ops.base import Problem
+from tilewright.core.ops.base import BUILT_IN_TAGS, Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.formats import cells
 from tilewright.formats.results import PROBLEM_COLUMNS, NotResultsError, problem_columns
@@ -36,6 +35,24 @@ class ReadOptions:
     layout: str | None = None
     columns: tuple[tuple[str, str], ...] = ()  # pairs of a native name and the file's name
     row_major: bool = False  # whether the file's transposes refer to row-major matrices
+    op: str | None = None
+    dims: tuple[str, ...] = ()  # the columns that hold a named problem's sizes
+    tags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = (*self.dims, *self.tags)
+        if not all(map(str.strip, names)):
+            raise TilewrightError("--dims or --tags has an empty name. Write --dims rows,cols.")
+        if self.tags and not self.dims:
+            raise TilewrightError("--tags needs --dims, which names the columns of the sizes.")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise TilewrightError(f"{repeated[0]} is given twice in --dims and --tags.")
+
+    @property
+    def allows_gemm(self) -> bool:
+        """Whether `dims` and `tags`, if given, are those that a built-in GEMM has."""
+        dims, tags = ({name.lower() for name in names} for names in (self.dims, self.tags))
+        return not dims or (dims - {"batch"} == set("mnk") and tags <= set(BUILT_IN_TAGS))
 
 
 @dataclass
@@ -53,14 +70,19 @@ class ReadContext:
         return stated or self.options.layout or self._assume("layout", default)
 
     def omit_rows(self, table: TextTable, unwanted: pl.Series, kind: str) -> TextTable:
-        """Return the table without the `unwanted` rows, and count them. Unreadable rows stay."""
+        """Return the table without the `unwanted` rows, and count them."""
+        return table.filter(self.kept_rows(table, unwanted, kind))
+
+    def kept_rows(self, table: TextTable, unwanted: pl.Series, kind: str) -> pl.Series:
+        """Return whether each row stays, and count those that do not. Unreadable rows stay."""
         unwanted = unwanted.fill_null(False) & table.frame[PARSE_ERROR].is_null()
-        if not unwanted.any():
-            return table
-        if unwanted.all():
-            raise NotResultsError(f"{table.path} has only {kind}, so there is nothing to import.")
-        self.omitted[kind] += int(unwanted.sum())
-        return replace(table, frame=table.frame.filter(~unwanted))
+        if unwanted.any():
+            if unwanted.all():
+                raise NotResultsError(
+                    f"{table.path} has only {kind}, so there is nothing to import."
+                )
+            self.omitted[kind] += int(unwanted.sum())
+        return ~unwanted
 
     def note(self, notice: str) -> None:
         self._notices[notice] = None
@@ -85,8 +107,15 @@ def normalise_dtype(text: str) -> str:
     )
 
 
-def has_problem_columns(names: Sequence[str]) -> bool:
-    return "problem" in names or {"m", "n", "k"} <= set(names)
+def read_named_problems(table: TextTable) -> pl.DataFrame:
+    """Return `PROBLEM_COLUMNS` and `fault` for each row, from the `problem` column alone."""
+
+    def columns_of(row: dict[str, Any]) -> dict[str, object]:
+        if not row["problem"]:
+            raise TilewrightError("problem is missing")
+        return problem_columns(parse_problem(row["problem"]))
+
+    return cells.map_distinct_rows(table.column("problem").to_frame(), columns_of, PROBLEM_COLUMNS)
 
 
 def read_problems(table: TextTable, context: ReadContext) -> pl.DataFrame:
@@ -115,7 +144,10 @@ def _problem_from_row(row: dict[str, Any], context: ReadContext) -> Problem:
             if row[name] not in (None, size):
                 raise TilewrightError(f"{name} is {row[name]}, but the problem is {problem.key}")
         return problem
-    op_type = OPS[parse_op(row["op"] or Gemm.op)]
+    try:
+        op_type = OPS[parse_op(row["op"] or Gemm.op)]
+    except TilewrightError as error:
+        raise TilewrightError(f"{error} For any other op, name its sizes with --dims") from None
     if not issubclass(op_type, Gemm):
         raise TilewrightError(
             f"m, n and k do not describe a {op_type.op}. "

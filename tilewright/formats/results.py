@@ -18,6 +18,7 @@ PROBLEM_COLUMNS = pl.Schema(
         "bias": pl.Boolean,
         **dict.fromkeys(("m", "n", "k", "batch"), pl.Int64),
         **dict.fromkeys(("flops", "bytes_moved"), pl.Float64),
+        **dict.fromkeys(("dims", "tags"), pl.String),  # JSON, and only for a named problem
     }
 )
 CONFIG_COLUMNS = pl.Schema(
@@ -34,8 +35,14 @@ DETAIL_COLUMNS: dict[str, pl.DataType] = {
     "rel_error": pl.Float64(),
     "samples_us": pl.List(pl.Float64),
 }
+# What a file may say of the work that an instance does.
+WORK_COLUMNS = pl.Schema({"programs": pl.Int64, "flops": pl.Float64, "bytes": pl.Float64})
+# An export of a view has these columns. An import sets them anew.
+EXPORTED_COLUMNS = ("time_error_us", "source", "line", "load_id", "date_assumed")
 # `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
-OPTIONAL_COLUMNS = pl.Schema({"stated_tflops": pl.Float64, "disturbed": pl.Boolean})
+OPTIONAL_COLUMNS = pl.Schema(
+    {"stated_tflops": pl.Float64, "disturbed": pl.Boolean, "programs": pl.Int64}
+)
 
 
 class NotResultsError(TilewrightError):
@@ -43,13 +50,32 @@ class NotResultsError(TilewrightError):
 
 
 def problem_columns(problem: Problem) -> dict[str, object]:
+    """Return those `PROBLEM_COLUMNS` that apply to the problem."""
+    if not (variant := problem.variant).has_shape:
+        return {
+            "problem": problem.key,
+            "op": problem.op,
+            "dtype": variant.dtype or None,
+            "dims": _compact_json(problem.dims),
+            "tags": _compact_json(variant.tags),
+        }
     return {
         "problem": problem.key,
-        **problem.variant.to_json(),
+        **variant.to_json(),
         **problem.shape._asdict(),
         "flops": problem.flops,
         "bytes_moved": problem.bytes_moved,
     }
+
+
+def _compact_json(values: Mapping[str, object]) -> str:
+    return json.dumps(values, separators=(",", ":"), ensure_ascii=False)
+
+
+def work_columns(flops: pl.Expr, bytes_moved: pl.Expr) -> list[pl.Expr]:
+    """Return `flops` and `bytes_moved`: a built-in op's own, or else the row's, unless it is 0."""
+    stated = {"flops": flops, "bytes_moved": bytes_moved}
+    return [pl.coalesce(name, value.replace(0, None)) for name, value in stated.items()]
 
 
 def axis_names(configs: pl.Series) -> tuple[str, ...]:
@@ -76,6 +102,5 @@ class ParsedResults:
 
     def filter(self, kept: pl.Series, omitted: Mapping[str, int] | None = None) -> Self:
         """Return only the `kept` rows. `omitted` counts the others, by kind."""
-        table = replace(self.table, frame=self.table.frame.filter(kept))
-        omitted = {**self.omitted, **(omitted or {})}
+        table, omitted = self.table.filter(kept), {**self.omitted, **(omitted or {})}
         return replace(self, frame=self.frame.filter(kept), table=table, omitted=omitted)

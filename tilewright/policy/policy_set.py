@@ -103,7 +103,7 @@ class PolicySet:
             **format_header("heuristic", POLICY_SET_VERSION),
             "id": self.id,
             "model_id": self.model_id,
-            "target": asdict(self.target),
+            "target": self.target.to_json(),
             "op": self.op,
             "family": self.family,
             "limits": asdict(self.limits),

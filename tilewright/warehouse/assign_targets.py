@@ -11,13 +11,13 @@ from tilewright.core.targets import (
     Target,
     cu_counts_by_device,
     find_target,
-    identify_target,
     is_rdna,
     model_name,
     models_named_in,
+    target_of_device,
 )
 from tilewright.formats.cells import map_distinct_rows
-from tilewright.formats.path_metadata import device_from_path
+from tilewright.formats.path_metadata import device_from_path, model_from_path
 from tilewright.formats.results import ParsedResults
 from tilewright.formats.sources import source_label
 
@@ -48,12 +48,14 @@ def assign_targets(
     )
     in_path = None
     if given:
+        given = _with_stated_model(given, model, stated, results.frame["device"])
         results, stated = _without_other_devices(results, stated, given, model, known)
     elif not names_device.any():
         path = source_label(results.table.path)
-        in_path, model = device_from_path(path, known), _model_in_path(path)
+        in_path, model = device_from_path(path, known), model_from_path(path)
+        stated = stated.with_columns(pl.col("model").fill_null(pl.lit(model, pl.String)))
     targets = map_distinct_rows(
-        stated, lambda row: vars(_resolve_target(row, given, in_path, known)), _TARGET_SCHEMA
+        stated, lambda row: _resolve_target(row, given, in_path, known).to_json(), _TARGET_SCHEMA
     )
     rows = results.frame
     lacks_target = targets["fault"].is_not_null() & rows["fault"].is_null()
@@ -68,7 +70,7 @@ def assign_targets(
         target=targets["name"],
         fault=rows["fault"].fill_null(targets["fault"]),
     )
-    if model:  # kept so that two models under one target can be told apart
+    if model:
         target = find_target(model, known)
         is_model = (pl.col("arch") == target.arch) & (pl.col("cu_count") == target.cu_count)
         rows = rows.with_columns(pl.col("device").fill_null(pl.when(is_model).then(pl.lit(model))))
@@ -76,10 +78,22 @@ def assign_targets(
     return replace(results, frame=rows), origin
 
 
-def _model_in_path(path: str) -> str | None:
-    """Return the one model that the file's name, or else the nearest folder with any, names."""
-    models = next(filter(None, map(models_named_in, reversed(path.split("/")))), set[str]())
-    return models.pop() if len(models) == 1 else None
+def _with_stated_model(
+    given: Target, model: str | None, stated: pl.DataFrame, devices: pl.Series
+) -> Target:
+    """Return `--target`, admitting the file's one model unless two models contradict each other.
+
+    A target such as gfx942 names no model. Nor does a `target` column prove one: older releases
+    wrote h100 there for an H200.
+    """
+    is_alike = pl.col("arch").is_null() | (pl.col("arch") == given.arch)
+    models = {name for name in stated.filter(is_alike)["model"].unique() if _is_known_model(name)}
+    is_contradicted = (model or models_named_in(given.name)) and devices.is_not_null().any()
+    return given.with_devices(models) if len(models) == 1 and not is_contradicted else given
+
+
+def _is_known_model(name: str | None) -> bool:
+    return len(models_named_in(name or "")) == 1
 
 
 def _stated_device(
@@ -158,7 +172,7 @@ def _resolve_target(
     known: Mapping[str, Target],
 ) -> Target:
     """Return a row's target, or raise if it has none or contradicts `--target`."""
-    name, arch, cu_count = row["name"], row["arch"], row["cu_count"]
+    name, arch, cu_count, model = row["name"], row["arch"], row["cu_count"], row["model"] or ""
     if in_path and arch in (None, in_path[0]):
         arch, cu_count = _complete_path_device(in_path, cu_count, known)
     if not (given or name or (arch and cu_count)):
@@ -167,7 +181,7 @@ def _resolve_target(
         raise TilewrightError(f"{cause}. Give one with --target, such as {examples}")
     try:
         named = given or (
-            find_target(name, known) if name else identify_target(arch, cu_count, known)
+            find_target(name, known) if name else target_of_device(model, arch, cu_count, known)
         )
     except TilewrightError:
         if not (name and cu_count):
@@ -175,10 +189,11 @@ def _resolve_target(
         return Target(name, arch or UNKNOWN, cu_count)
     stated = _find_target_or_none(name, known) or named
     actual = arch or stated.arch, cu_count or stated.cu_count
-    if actual == (named.arch, named.cu_count):
+    is_other_model = _is_known_model(model) and not named.admits(model, *actual)
+    if actual == (named.arch, named.cu_count) and not is_other_model:
         return named
     # gfx942 with 80 CUs is another device than gfx942 with 304, and must not be mixed with it.
-    other = identify_target(*actual, known)
+    other = target_of_device(model, *actual, known)
     if given and other.name != given.name:
         cure = "Give its own device with --target"
         if name or (arch and cu_count):

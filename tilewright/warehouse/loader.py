@@ -30,7 +30,7 @@ _THREADS = min(4, os.cpu_count() or 1)  # few, since each needs its share of the
 
 def publish(home: Home, *, from_scratch: bool = False) -> None:
     """Publish a snapshot of the whole record. The caller holds the warehouse's lock."""
-    _remove_leftovers(home)
+    remove_abandoned_parts(home.partial_files())
     try:
         _publish(home, from_scratch)
     except duckdb.Error as error:
@@ -39,13 +39,6 @@ def publish(home: Home, *, from_scratch: bool = False) -> None:
         log.info("The database is damaged. Building it again from the record.")
         _publish(home, from_scratch=True)
     record.add_missing_checksums(home)
-
-
-def _remove_leftovers(home: Home) -> None:
-    """Remove what killed writers left, and the loader's database from schema version 1."""
-    for leftover in (*home.record.glob("*/.*.part"), *home.work.glob("loader.duckdb*")):
-        leftover.unlink()
-    remove_abandoned_parts(home.partial_files())
 
 
 def _publish(home: Home, from_scratch: bool) -> None:

@@ -76,6 +76,8 @@ def apply_overrides(
     version, version_from = _resolve_column(
         "version", overrides.version, rows["version"], version_from_path(source)
     )
+    # Each family has one model, and the configs of two named ops have nothing in common.
+    default_family = pl.when(pl.col("dims").is_null()).then(pl.lit(DEFAULT_FAMILY)).otherwise("op")
     modified_on = _modification_date(path)
     rows = rows.with_columns(
         **{name: pl.lit(None, kind) for name, kind in OPTIONAL_COLUMNS.items() if name not in rows},
@@ -83,7 +85,7 @@ def apply_overrides(
         date=date.fill_null(modified_on),
         date_assumed=date.is_null(),
         version=version.fill_null(UNKNOWN),
-        family=pl.coalesce(pl.lit(overrides.family, pl.String), "family", pl.lit(DEFAULT_FAMILY)),
+        family=pl.coalesce(pl.lit(overrides.family, pl.String), "family", default_family),
     )
     if overrides.branch:
         rows = rows.with_columns(branch=pl.lit(overrides.branch))

@@ -9,11 +9,13 @@ import datetime as dt
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from tilewright.core.targets import Target
+from tilewright.core.targets import Target, new_target
 from tilewright.warehouse.schema import Connection, fetch_frame
 
 if TYPE_CHECKING:
     import polars as pl
+
+DimOrders = dict[tuple[str, frozenset[str]], tuple[str, ...]]  # by the op and its sizes' names
 
 _FROM_VALID = "FROM load_summaries WHERE is_valid"
 
@@ -22,7 +24,29 @@ def stored_targets(connection: Connection) -> dict[str, Target]:
     """Return each target that has results, as its latest rows describe it."""
     latest = "arg_max([arch, cu_count::VARCHAR], (loaded_at, last_line))"
     rows = connection.execute(f"SELECT target, {latest} {_FROM_VALID} GROUP BY 1").fetchall()
-    return {name: Target(name, arch, int(cu_count)) for name, (arch, cu_count) in rows}
+    return {name: new_target(name, arch, int(cu_count)) for name, (arch, cu_count) in rows}
+
+
+def stored_devices(connection: Connection) -> dict[str, list[str]]:
+    """Return the names of the devices that each target has results of."""
+    query = f"SELECT target, list(DISTINCT device) {_FROM_VALID} AND device IS NOT NULL GROUP BY 1"
+    return {target: sorted(names) for target, names in connection.execute(query).fetchall()}
+
+
+def shared_targets(connection: Connection) -> list[Target]:
+    """Return the targets that have rows from when device models with the same CUs shared one."""
+    query = """
+        SELECT DISTINCT target, arch, cu_count FROM load_summaries
+        WHERE schema_version IS NULL AND target IS NOT NULL ORDER BY ALL
+    """
+    return [Target(*row) for row in connection.execute(query).fetchall()]
+
+
+def dim_orders(connection: Connection) -> DimOrders:
+    """Return the order in which the sizes of each named op are stored."""
+    query = "SELECT DISTINCT op, size_names FROM load_summaries WHERE size_names IS NOT NULL"
+    rows = connection.execute(f"{query} AND row_count > quarantined ORDER BY ALL").fetchall()
+    return {(op, frozenset(names)): tuple(names) for op, names in rows}
 
 
 def untrained_loads(connection: Connection) -> dict[str, dt.datetime]:
@@ -61,7 +85,7 @@ def current_instances(
 ) -> pl.DataFrame:
     """Return the instances that training uses, in an order that depends only on the data.
 
-    Times of two methods cannot be ranked together, so each family, dtype and layout keeps only the
+    Times of two methods cannot be ranked together, so each family and variant keeps only the
     method that timed most of its instances.
     """
     query = """
@@ -69,15 +93,15 @@ def current_instances(
             FROM current_instances WHERE target = $1 AND date >= $2
         ),
         methods AS (
-            SELECT family, dtype, layout, method AS main_method FROM instances WHERE status = 'ok'
-            GROUP BY family, dtype, layout, method
+            SELECT family, op, tags, method AS main_method FROM instances WHERE status = 'ok'
+            GROUP BY family, op, tags, method
             QUALIFY 1 = row_number() OVER (
-                PARTITION BY family, dtype, layout ORDER BY count(*) DESC, method NULLS LAST
+                PARTITION BY family, op, tags ORDER BY count(*) DESC, method NULLS LAST
             )
         )
         SELECT op, family, problem, config, version, age, occupancy, status, time_us,
-            timings, coalesce(samples, 0) AS samples, disturbed
-        FROM instances LEFT JOIN methods USING (family, dtype, layout)
+            timings, coalesce(samples, 0) AS samples, disturbed, programs, flops, bytes_moved
+        FROM instances LEFT JOIN methods USING (family, op, tags)
         WHERE status <> 'ok' OR method IS NOT DISTINCT FROM main_method
         ORDER BY family, problem, config
     """
@@ -197,8 +221,7 @@ def count_other_methods(connection: Connection, target: str, method: str) -> int
 
 
 def device_names(connection: Connection, target: str) -> list[str]:
-    query = f"SELECT DISTINCT device {_FROM_VALID} AND target = ? AND device IS NOT NULL ORDER BY 1"
-    return [name for (name,) in connection.execute(query, [target]).fetchall()]
+    return stored_devices(connection).get(target, [])
 
 
 def list_findings(connection: Connection, target: str | None = None) -> pl.DataFrame:

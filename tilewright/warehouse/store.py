@@ -1,6 +1,5 @@
 """Writes to the warehouse: takes its lock, appends to the record, and publishes a snapshot."""
 
-import datetime as dt
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,17 +9,11 @@ import polars as pl
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import file_lock
 from tilewright.core.log import log
-from tilewright.warehouse import loader, queries, record, schema, snapshots
+from tilewright.warehouse import loader, queries, record, snapshots
 from tilewright.warehouse.connections import explain_disk_errors
 from tilewright.warehouse.home import Home
+from tilewright.warehouse.new_rows import new_rows
 from tilewright.warehouse.reading import connect_readonly, connect_under_lock
-from tilewright.warehouse.schema import Connection
-
-# The columns that sql/steps/find_new_rows.sql reads.
-_IDENTIFYING_COLUMNS = (
-    "load_id", "line", "target", "date", "date_assumed", "measured_at", "version", "host",
-    "family", "problem", "config", "status", "time_us", "raw", "branch",
-)  # fmt: skip
 
 
 def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -35,39 +28,13 @@ def add_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
             yield rows
 
     with _write_and_publish(home), connect_under_lock(home) as connection:
-        return _count_by_load(append_each(_new_rows(connection, loads)))
+        return _count_by_load(append_each(new_rows(connection, loads)))
 
 
 def preview_loads(home: Home, loads: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """Return what `add_loads` would return, and store nothing."""
     with connect_readonly(home) as connection:
-        return _count_by_load(_new_rows(connection, loads))
-
-
-def _new_rows(connection: Connection, loads: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Yield the loads in batches for the record, without rows that are stored or came earlier."""
-    connection.execute("CREATE OR REPLACE TEMP TABLE earlier_batches (row_id UUID)")
-    for batch in record.in_batches(_with_load_ids(loads)):
-        dates = batch.filter(~pl.col("date_assumed"))["date"].drop_nulls()
-        bounds = {"first": dates.min(), "last": dates.max(), "has_undated": len(dates) < len(batch)}
-        incoming = (
-            batch if "branch" in batch else batch.with_columns(branch=pl.lit(None, pl.String))
-        )
-        connection.register("incoming", incoming[_IDENTIFYING_COLUMNS].with_row_index("position"))
-        new = connection.sql(schema.step_sql("find_new_rows"), params=bounds).pl()
-        connection.register("incoming", new)
-        connection.execute("INSERT INTO earlier_batches SELECT row_id FROM incoming")
-        connection.unregister("incoming")
-        if len(new):
-            rows = batch if len(new) == len(batch) else batch[new["position"]]
-            yield rows.with_columns(new["row_id"])
-
-
-def _with_load_ids(loads: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    moment = dt.datetime.min
-    for load in loads:
-        moment = max(record.utc_now(), moment + dt.timedelta(microseconds=1))  # for a coarse clock
-        yield load.with_columns(load_id=pl.lit(record.timestamp_id(moment)), loaded_at=moment)
+        return _count_by_load(new_rows(connection, loads))
 
 
 def _count_by_load(batches: Iterable[pl.DataFrame]) -> pl.DataFrame:

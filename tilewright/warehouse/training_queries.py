@@ -28,6 +28,7 @@ def audit_timings(
     problems = [key for (key,) in keys if parse_problem(key).is_audit]
     query = """
         WITH attempts AS (
+            SELECT *, variant_key(op, dtype, out_dtype, layout, bias, scaling, tags) AS variant
             FROM measurements
             WHERE target = $1 AND family = $2 AND problem IN (SELECT unnest($3::VARCHAR[]))
                 AND quarantine_reason IS NULL AND branch IS NULL AND loaded_at <= $4
@@ -35,10 +36,10 @@ def audit_timings(
         ),
         instances AS (
             SELECT problem, config, method, median(time_us) AS time_us,
-                release_key($1, $2, dtype, layout, version) AS release_key,
+                release_key($1, $2, variant, version) AS release_key,
                 count(*) OVER (PARTITION BY problem, method, version) AS configs
             FROM attempts WHERE status = 'ok' AND disturbed IS NOT TRUE
-            GROUP BY problem, config, method, dtype, layout, version
+            GROUP BY problem, config, method, variant, version
         )
         SELECT problem, config, time_us, in_use, dense_rank() OVER (
             PARTITION BY problem ORDER BY configs < $5, age, configs DESC, method

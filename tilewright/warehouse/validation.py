@@ -2,25 +2,27 @@
 
 import datetime as dt
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.core.status import FIRST_DATE, Status
 from tilewright.core.targets import peak_tflops
 from tilewright.formats.cells import map_distinct_rows
 from tilewright.warehouse.expectations import ExpectedRange, rows_out_of_range
 
-SPEED_COLUMNS = ("arch", "cu_count", "op", "dtype", "flops", "bytes_moved", "time_us")
+SPEED_COLUMNS = ("arch", "cu_count", "op", "dtype", "layout", "flops", "bytes_moved", "time_us")
 _MIN_TIME_US, _MAX_TIME_US = 1e-3, 1e11  # a nanosecond; more than a day
 _MIN_ROWS_TO_REJECT = 20
 # Rounding and other ways to count operations stay well inside this. A wrong unit is 1,000 out.
 _MAX_TFLOPS_MISMATCH = 5
 _VALIDATED_COLUMNS = (
     *SPEED_COLUMNS, "fault", "status", "stated_tflops", "date", "measured_at",
-    "tile_m", "tile_n", "tile_k", "split_k", "occupancy",
+    "tile_m", "tile_n", "tile_k", "split_k", "occupancy", "programs",
 )  # fmt: skip
 
 # The speed limits are generous: they must catch a wrong unit, and never a fast kernel.
@@ -33,7 +35,7 @@ _MAX_BYTES_PER_US_PER_CU = 128 * 3e3
 
 def fractions_of_peak(rows: pl.DataFrame) -> pl.DataFrame:
     """Return each row's speed as fractions of its device's arithmetic and bandwidth limits."""
-    keys = rows.select("arch", "cu_count", "op", "dtype")
+    keys = rows.select("arch", "cu_count", "op", "dtype", "layout")
     limit = map_distinct_rows(keys, _max_tflops, {"tflops": pl.Float64})["tflops"]
     return rows.select(
         of_arithmetic=pl.col("flops") / pl.col("time_us") / 1e6 / limit,
@@ -45,11 +47,13 @@ def fractions_of_peak(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _max_tflops(row: dict[str, Any]) -> dict[str, float | None]:
-    if not (row["cu_count"] and row["dtype"]):
+    if not (row["cu_count"] and row["op"]):
         return {"tflops": None}
-    peak = peak_tflops(row["arch"], row["cu_count"], row["dtype"])
+    # A named problem has no layout, and its dtype need not be the type that it computes in.
+    peak = peak_tflops(row["arch"], row["cu_count"], row["dtype"] if row["layout"] else "fp4")
     peak = peak or _MAX_TFLOPS_PER_CU * row["cu_count"]
-    return {"tflops": peak * _CLOCK_HEADROOM * (_WINOGRAD_SAVING if "conv" in row["op"] else 1)}
+    saving = _WINOGRAD_SAVING if row["op"] == ConvBwdWeight.op else 1
+    return {"tflops": peak * _CLOCK_HEADROOM * saving}
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,9 @@ def _rules(today: dt.date) -> Iterator[_Rule]:
     # A range lets NaN through, so NaN is made to fail it.
     time_us = pl.when(timed).then(pl.col("time_us").fill_nan(-1))
     yield _Rule("the time is not a positive, finite number", time_us, _MIN_TIME_US, _MAX_TIME_US)
+    for name, column in (("flops", "flops"), ("bytes", "bytes_moved"), ("programs", "programs")):
+        count = pl.col(column).cast(pl.Float64).fill_nan(-1)
+        yield _Rule(f"{name} is negative or not finite", count, 0, sys.float_info.max)
     is_stated = timed & (pl.col("stated_tflops") > 0)  # a small speed is often printed as 0.00
     yield _Rule(
         "the stated TFLOPS is far from what the time gives (a wrong unit?)",

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Self
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import find_settings_file
 from tilewright.core.log import log
-from tilewright.core.targets import BUILT_IN_TARGETS, Target, find_target, identify_target
+from tilewright.core.targets import (
+    BUILT_IN_TARGETS,
+    Target,
+    find_target,
+    new_target,
+    target_of_device,
+)
 from tilewright.warehouse import queries
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
@@ -48,28 +54,34 @@ class Project:
     def families(self) -> "FamilyRegistry":
         return self._configuration[1]
 
-    @property
-    def configured_targets(self) -> dict[str, Target]:
-        """The targets of the settings, then the built-in ones. The first wins if two are alike."""
-        named = {
-            name: Target(name, entry.arch.lower(), entry.cu_count)
-            if entry.arch and entry.cu_count
-            else find_target(name)
-            for name, entry in self.settings.targets.items()
-        }
-        return named | {name: t for name, t in BUILT_IN_TARGETS.items() if name not in named}
-
     def stored_targets(self) -> dict[str, Target]:
         with connect_readonly(self.home) as connection:
             return queries.stored_targets(connection)
 
     def known_targets(self) -> dict[str, Target]:
-        configured = self.configured_targets
-        stored = self.stored_targets().items()
-        return configured | {name: target for name, target in stored if name not in configured}
+        """Return the targets of the settings, the built-in ones and then the stored ones.
+
+        Of two that fit a device, the first wins. A target keeps the models that it has rows of:
+        older releases stored an H200's under h100.
+        """
+        with connect_readonly(self.home) as connection:
+            stored, devices = queries.stored_targets(connection), queries.stored_devices(connection)
+
+        def with_devices(target: Target) -> Target:
+            return target.with_devices(devices.get(target.name, ()))
+
+        others = (target for name, target in stored.items() if name not in BUILT_IN_TARGETS)
+        known = {t.name: with_devices(t) for t in (*BUILT_IN_TARGETS.values(), *others)}
+        configured = {
+            name: with_devices(new_target(name, entry.arch.lower(), entry.cu_count))
+            if entry.arch and entry.cu_count
+            else find_target(name, known)
+            for name, entry in self.settings.targets.items()
+        }
+        return configured | {name: t for name, t in known.items() if name not in configured}
 
     def target(self, name: str) -> Target:
-        return self.configured_targets.get(name) or find_target(name, self.known_targets())
+        return find_target(name, self.known_targets())
 
     def local_target(self) -> Target:
         from tilewright.gpu_runner.devices import local_device
@@ -77,7 +89,7 @@ class Project:
         device, gpu_errors = local_device()
         for reason in gpu_errors:
             log.info(f"Using the CPU, though this machine seems to have a GPU. {reason}")
-        return identify_target(device.arch, device.cu_count, self.configured_targets)
+        return target_of_device(device.name, device.arch, device.cu_count, self.known_targets())
 
     def target_with_results(self, name: str | None) -> Target:
         """Return the target as its rows describe it; with no name, the only one that has rows."""

@@ -32,11 +32,17 @@ def parse_op(text: str) -> str:
     return name
 
 
+def is_named_key(text: str) -> bool:
+    """Return whether `text` has the form of a `NamedProblem`'s key."""
+    _, *fields = text.split(":")
+    return bool(fields) and all("=" in field for field in fields)
+
+
 @lru_cache(maxsize=1 << 16)
 def parse_problem(text: str) -> Problem:
     """Return the problem whose `Problem.key` is `text`. A built-in op's may be in any case."""
-    if (named := text.split(":"))[1:] and all("=" in field for field in named[1:]):
-        return NamedProblem.parse(named)
+    if is_named_key(text):
+        return NamedProblem.parse(text.split(":"))
     op, *fields = text.strip().lower().split(":")
     if not fields:
         example = OPS.get(op, Gemm).EXAMPLE

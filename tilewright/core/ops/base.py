@@ -10,9 +10,9 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
 
 MAX_SIZE = 2**63 - 1
+BUILT_IN_TAGS = ("dtype", "layout", "out_dtype", "bias", "scaling")
 
 _AUDIT_ONE_IN = 8
-_BUILT_IN_TAGS = ("dtype", "layout", "out_dtype", "bias", "scaling")
 
 
 class Shape(NamedTuple):
@@ -71,7 +71,7 @@ class Variant:
         """All that is fixed about the variant's problems, besides the op."""
         if not self.has_shape:
             return dict(self.named_tags)
-        return {name: getattr(self, name) for name in _BUILT_IN_TAGS}
+        return {name: getattr(self, name) for name in BUILT_IN_TAGS}
 
     def is_audit(self, sizes: Sequence[int]) -> bool:
         """Return whether these sizes are held out for scoring, whatever their order and tags."""

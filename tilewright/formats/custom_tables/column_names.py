@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import polars as pl
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.problems import has_problem_columns
 from tilewright.formats.tables import PARSE_ERROR, TextTable
 
 PROBLEM_ALIASES = {
@@ -97,8 +96,12 @@ def native_renames(columns: Sequence[str], taken: Sequence[str] = ()) -> dict[st
 
 
 def has_sizes(columns: Sequence[str]) -> bool:
-    native = [native_name(column) for column in columns]
-    return has_problem_columns(native) or "shape" in native
+    return "problem" in columns or has_gemm_sizes(columns)
+
+
+def has_gemm_sizes(columns: Sequence[str]) -> bool:
+    native = set(map(native_name, columns))
+    return native >= set("mnk") or "shape" in native
 
 
 def is_metric(column: str) -> bool:
@@ -113,13 +116,16 @@ class TimeColumn:
     stem: str  # distinguishes it from the row's other times: `best` in `best_ms`
 
 
+def has_time_word(column: str) -> bool:
+    """Return whether a column's name has a word such as `time` or `latency`."""
+    return bool(re.search(rf"(^|_)({_TIME_WORDS})(_|$)", _JOINED_WORD.sub(r"\1_", column)))
+
+
 def as_time_column(column: str) -> TimeColumn | None:
     """Return the unit and stem in a column's name, or None if it does not name a time."""
     words = _JOINED_WORD.sub(r"\1_", column).split("_")
     units = [_UNITS[word] for word in words if word in _UNITS and (word != "s" or words[1:])]
-    if _RATE_NAME.search(column) or not (
-        units or re.search(rf"(^|_)({_TIME_WORDS})(_|$)", "_".join(words))
-    ):
+    if _RATE_NAME.search(column) or not (units or has_time_word(column)):
         return None
     stem = "_".join(word for word in words if word not in _UNITS and word not in _GENERIC_WORDS)
     return (

@@ -138,6 +138,8 @@ def without_totals(table: TextTable, context: ReadContext) -> TextTable:
     """Leave out a spreadsheet's rows of totals and averages."""
     first_cell = table.frame.select(pl.coalesce(table.columns)).to_series()
     is_total, is_statistic = (first_cell.str.contains(words) for words in (_TOTAL, _STATISTIC))
+    if context.options.dims:  # an op may be called sum or max
+        is_statistic &= first_cell.is_unique()
     # A row of totals leaves cells empty that the row above it fills.
     is_gap = pl.col(table.columns).is_null() & pl.col(table.columns).shift().is_not_null()
     has_gap = table.frame.select(pl.any_horizontal(is_gap)).to_series()
@@ -233,7 +235,7 @@ def _dtype_or_text(text: str) -> str:
 def with_verdicts(table: TextTable, kept: Collection[str]) -> TextTable:
     """Mark as wrong each row that failed a check, and drop the columns of checks not in `kept`."""
     for name in table.columns:
-        if (name in kept and name != "passed") or not _is_verdict(table, name):
+        if (name in kept and name != "passed") or not is_verdict(table, name):
             continue
         words = table.column(name).str.to_lowercase()
         failed = words.is_in(_TRUE) if _FAILURE_NAME.fullmatch(name) else ~words.is_in(_PASSES)
@@ -242,7 +244,7 @@ def with_verdicts(table: TextTable, kept: Collection[str]) -> TextTable:
     return table
 
 
-def _is_verdict(table: TextTable, name: str) -> bool:
+def is_verdict(table: TextTable, name: str) -> bool:
     """Return whether a column is a check, by its name with yes or no, or by pass or fail alone."""
     if name == "passed" or name in (*TEXT_COLUMNS, "status"):
         return name == "passed"

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.formats.custom_tables import column_names, derived_columns
+from tilewright.core.ops import OPS, op_name
+from tilewright.formats.custom_tables import column_names, derived_columns, named_columns
 from tilewright.formats.custom_tables.column_names import US_PER_UNIT, TimeColumn
-from tilewright.formats.problems import ReadContext
+from tilewright.formats.problems import ReadContext, ReadOptions
 from tilewright.formats.sources import InputFile
 from tilewright.formats.tables import TextTable, column_name, read_table
 
-_REQUIRED_COLUMNS = "m, n and k (or problem), and a time that names its unit (time_us or time_ms)"
+_GEMM_SIZES = "m, n and k (or problem, or the sizes that --dims names)"
+_TIME = "a time that names its unit (time_us or time_ms)"
 _MAP_HINT = (
     "It is no tool's output that Tilewright knows. --map names the columns of your own table."
 )
@@ -21,19 +23,55 @@ _LAYOUT_COLUMNS = ("trans_a", "trans_b", "order_a", "order_b", "order_c")
 _CONSUMED_COLUMNS = ("shape", *_LAYOUT_COLUMNS, "b_dtype", "function", "unit", "tile")
 
 
+_Mapping = Sequence[tuple[str, str]]  # pairs of a native name and the table's column
+
+
 @dataclass(frozen=True)
 class TranslatedTable:
     native: TextTable
     original: TextTable  # the same rows as the file had them
+    is_named: bool  # whether its problems are named ones, or else of the built-in ops
 
 
 def translate_table(
     path: InputFile, context: ReadContext, ignore: Collection[str]
+) -> list[TranslatedTable]:
+    """Read a table of results, and return it in both the native columns and its own.
+
+    The rows of named problems and those of the built-in ops are returned apart.
+    """
+    table, mapped = _read_with_mapping(path, context.options, ignore)
+    table = named_columns.with_op(derived_columns.without_totals(table, context), context)
+    as_mapped = table.with_columns(**{native: table.column(column) for native, column in mapped})
+    is_named = named_columns.is_named(as_mapped, context.options)
+    parts = []
+    if not is_named.all():
+        built_in = table.filter(~is_named)
+        _check_built_in(as_mapped.filter(~is_named))
+        parts.append(_translate(built_in, built_in, mapped, context, is_named=False))
+    if is_named.any():
+        original = table.filter(is_named)
+        natives = {column: native for native, column in mapped}
+        named = named_columns.with_problem_keys(original, context.options, natives)
+        mapped = [(native, column) for native, column in mapped if column in named.columns]
+        named = named_columns.with_axes_hidden(named, natives)
+        parts.append(_translate(named, original, mapped, context, is_named=True))
+    return parts
+
+
+def _check_built_in(table: TextTable) -> None:
+    """Raise if a table has no row that can be of a built-in op, or has two headers alike."""
+    ops = table.column("op").drop_nulls().unique()
+    is_other = len(ops) > 0 and not any(op_name(op) in OPS for op in ops)
+    if is_other and "problem" not in table.columns:
+        raise named_columns.unknown_sizes_error(table) or unknown_name_error("op", ops[0], OPS)
+    table.check_distinct_names()
+
+
+def _translate(
+    table: TextTable, original: TextTable, mapped: _Mapping, context: ReadContext, is_named: bool
 ) -> TranslatedTable:
-    """Read a table of results, and return it in both the native columns and its own."""
-    mapped = [(column_name(new), column_name(old)) for new, old in context.options.columns]
-    table = derived_columns.without_totals(_read_with_mapping(path, mapped, ignore), context)
-    renamed = {original: native for native, original in mapped if native not in US_PER_UNIT}
+    renamed = {column: native for native, column in mapped if native not in US_PER_UNIT}
     found = column_names.find_time_columns([name for name in table.columns if name not in renamed])
     chosen = _selected_times(table, found, mapped)
     for name, layout_name in derived_columns.layout_renames(table).items():
@@ -44,56 +82,98 @@ def translate_table(
     has_native_time = not (chosen or US_PER_UNIT.keys().isdisjoint(table.columns))
     is_native = has_native_time and not renamed
     if renamed:
-        pairs = (f"{table.headers[original]} as {native}" for original, native in renamed.items())
+        pairs = (f"{table.headers[column]} as {native}" for column, native in renamed.items())
         context.note(f"Read {', '.join(pairs)}.")
 
     routine = next((name for name in renamed if renamed[name] == "function"), "function")
     is_other_routine = derived_columns.is_other_routine(table.column(routine))
-    table = context.omit_rows(table, is_other_routine, "other routines")
-    parts = [table]
+    is_wanted = context.kept_rows(table, is_other_routine, "other routines")
+    table, original = table.filter(is_wanted), original.filter(is_wanted)
+    selections = [pl.repeat(True, len(table.frame), eager=True)]
     if len(chosen) > 1:
-        parts = [
-            context.omit_rows(table, table.column(t.column).is_null(), "empty times")
+        selections = [
+            context.kept_rows(table, table.column(t.column).is_null(), "empty times")
             for t in chosen
         ]
     if chosen:
         context.note(f"Times are from {' and '.join(table.headers[t.column] for t in chosen)}.")
-    translated = [_rename_columns(part, renamed) for part in parts]
+    translated = [_rename_columns(table.filter(is_kept), renamed) for is_kept in selections]
     for index, timed in enumerate(chosen):
         translated[index] = _with_time(translated[index], timed, found, len(chosen) > 1)
     native = replace(table, frame=pl.concat([part.frame for part in translated], how="diagonal"))
-    native = _with_problem_and_status(
-        native, context, from_names=not is_native or "tile" in native.columns
-    )
-    if not is_native:
-        native = _without_metrics(native, [name for name, _ in mapped], context)
-    return TranslatedTable(native, replace(table, frame=pl.concat([p.frame for p in parts])))
+    if is_named:
+        spellings = {column_name(new): new.strip() for new, _ in context.options.columns}
+        native = replace(native, headers={**native.headers, **spellings})
+    else:
+        native = _with_gemm_columns(native, context, not is_native or "tile" in native.columns)
+    kept = [name for name, _ in mapped]
+    native = derived_columns.with_verdicts(native, kept)
+    if is_named and is_native:  # a count may be an axis, but a fraction such as gbps is not
+        kept += [name for name in native.columns if named_columns.is_whole(native, name)]
+    if is_named or not is_native:
+        native = _without_metrics(native, kept, context)
+    rows = pl.concat(original.frame.filter(is_kept) for is_kept in selections)
+    return TranslatedTable(native, replace(original, frame=rows), is_named)
 
 
 def _read_with_mapping(
-    path: InputFile, mapped: Sequence[tuple[str, str]], ignore: Collection[str]
-) -> TextTable:
-    mapped_columns = [original for _, original in mapped]
+    path: InputFile, options: ReadOptions, ignore: Collection[str]
+) -> tuple[TextTable, _Mapping]:
+    """Return the table without its ignored columns, and the pairs of `--map`."""
+    pairs = [(column_name(new), column_name(old)) for new, old in options.columns]
+    dims = set() if options.allows_gemm else set(map(column_name, options.dims))
 
-    def is_header(columns: Sequence[str]) -> bool:
-        native = [*columns, *(native for native, original in mapped if original in columns)]
-        return column_names.has_sizes(native) and (
-            bool(mapped or column_names.find_time_columns(native))
-            or any(column_names.native_name(name) in _SPEED_COLUMNS for name in native)
+    def has_time(columns: Sequence[str]) -> bool:
+        return bool(pairs or column_names.find_time_columns(columns)) or any(
+            column_names.native_name(name) in _SPEED_COLUMNS for name in columns
         )
 
-    table = read_table(path, is_header, _REQUIRED_COLUMNS, advice=_MAP_HINT)
-    ignored = set(map(column_name, ignore))
-    if absent := sorted((ignored | set(mapped_columns)) - set(table.columns)):
-        raise TilewrightError(f"{path}: {unknown_name_error('column', absent[0], table.columns)}")
-    remaining = [name for name in table.columns if name not in ignored]
-    if ignored & set(mapped_columns) or not is_header(remaining):
-        raise TilewrightError(f"{path} needs {_REQUIRED_COLUMNS}, so those cannot be ignored.")
-    return replace(table, frame=table.frame.drop(ignored))
+    def is_header(columns: Sequence[str]) -> bool:
+        native = [*columns, *(new for new, old in pairs if old in columns)]
+        return (column_names.has_sizes(native) or not dims.isdisjoint(native)) and has_time(native)
+
+    needs = f"{', '.join(options.dims) if dims else _GEMM_SIZES}, and {_TIME}"
+    try:
+        table = read_table(path, is_header, needs, advice=_MAP_HINT, keep_case=True)
+    except TilewrightError as error:
+        raise _missing_sizes_error(path, options) or error from None
+
+    def find(spelling: str) -> str:
+        if not (column := table.find_column(spelling)):
+            error = unknown_name_error("column", column_name(spelling), table.columns)
+            raise TilewrightError(f"{path}: {error}")
+        return column
+
+    ignored, mapped = (
+        set(map(find, ignore)),
+        [(column_name(n), find(o)) for n, o in options.columns],
+    )
+    used = {*(column for _, column in mapped), *map(table.find_column, options.dims + options.tags)}
+    if ignored & used or not is_header([name for name in table.columns if name not in ignored]):
+        raise TilewrightError(f"{path} needs {needs}, so those cannot be ignored.")
+    return replace(table, frame=table.frame.drop(ignored)), mapped
+
+
+def _missing_sizes_error(path: InputFile, options: ReadOptions) -> TilewrightError | None:
+    """Return the error for a table that has times but not the expected sizes, if it is one."""
+    mapped = {column_name(old) for _, old in options.columns}
+
+    def is_header(columns: Sequence[str]) -> bool:
+        has_time = column_names.find_time_columns(columns) or mapped.intersection(columns)
+        return len(columns) > 1 and bool(has_time)
+
+    try:
+        table = read_table(path, is_header, _TIME, keep_case=True)
+    except TilewrightError:
+        return None
+    if absent := [name for name in options.dims if not table.find_column(name)]:
+        error = unknown_name_error("column", absent[0], table.headers.values())
+        return TilewrightError(f"{path}: {error}")
+    return None if options.dims else named_columns.unknown_sizes_error(table)
 
 
 def _selected_times(
-    table: TextTable, found: Sequence[TimeColumn], mapped: Sequence[tuple[str, str]]
+    table: TextTable, found: Sequence[TimeColumn], mapped: _Mapping
 ) -> list[TimeColumn]:
     """Return the columns to take times from: none if they are native, or there is only a speed."""
     stems = {timed.column: timed.stem for timed in found}
@@ -133,7 +213,7 @@ def _with_time(
     return replace(table, frame=frame.with_columns(**columns))
 
 
-def _with_problem_and_status(table: TextTable, context: ReadContext, from_names: bool) -> TextTable:
+def _with_gemm_columns(table: TextTable, context: ReadContext, from_names: bool) -> TextTable:
     present = set(table.columns)
     if present & {"shape", "problem"}:
         table = derived_columns.with_sizes(table)
@@ -145,16 +225,13 @@ def _with_problem_and_status(table: TextTable, context: ReadContext, from_names:
         table = derived_columns.with_dtype_from_routine(table)
     if from_names:
         table = derived_columns.with_axes_from_kernel_names(table, context)
-    table = derived_columns.with_verdicts(
-        table, [column_name(n) for n, _ in context.options.columns]
-    )
     # A tile that could not be read out of its cell still tells configs apart.
     consumed = set(_CONSUMED_COLUMNS) - ({"tile"} if "tile_m" not in table.columns else set())
     return replace(table, frame=table.frame.drop(consumed, strict=False))
 
 
 def _without_metrics(table: TextTable, mapped: Collection[str], context: ReadContext) -> TextTable:
-    kept = {*mapped, *_SPEED_COLUMNS, *US_PER_UNIT, "samples_us"}
+    kept = {*mapped, *_SPEED_COLUMNS, *US_PER_UNIT, "samples_us", "flops"}
     others = (name for name in table.columns if name not in kept)
     metrics = [
         name for name in others if column_names.is_metric(name) or column_names.as_time_column(name)

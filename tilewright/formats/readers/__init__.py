@@ -12,7 +12,7 @@ from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import aiter, ck_tile_csv, logs, non_results, tensile
 from tilewright.formats.results import ParsedResults
 from tilewright.formats.sources import InputFile
-from tilewright.formats.tables import HEADER_SEARCH_LINES
+from tilewright.formats.tables import HEADER_SEARCH_LINES, column_name, find_header
 from tilewright.formats.text import is_parquet, read_lines
 
 _HEAD_WIDTH = 10_000  # how many characters of each line are searched for a header
@@ -43,6 +43,9 @@ def read_results(
     head = [line[:_HEAD_WIDTH] for line in itertools.islice(read_lines(path), HEADER_SEARCH_LINES)]
     if is_journal(head) and not (options.columns or ignore):
         return read_journal(path, keep_unfinished=True)
+    sizes = set(map(column_name, options.dims))
+    if not options.allows_gemm and find_header(head, sizes.issubset):
+        return read_native(path, options, ignore)
     for reader in _TABLE_READERS:
         if reader.recognises(head):
             return replace(reader.read(path, options, ignore), format=reader.NAME)

@@ -16,8 +16,8 @@ _FRACTION = re.compile(r"(?<![\w.-])\d+\.\d+(?![\w.-])")
 # A pattern for the start of a file, and what to say of it. The first match is used.
 _FILE_KINDS = {
     r'"tune_params(_keys)?"\s*:': (
-        "a Kernel Tuner cache, which does not say what problem its kernel solves. If that is a "
-        "GEMM, write its records to a CSV with m, n, k and time_ms, and import that."
+        "a Kernel Tuner cache, which does not say what problem its kernel solves. Write its "
+        "records to a CSV with the sizes and time_ms, and import that with --dims."
     ),
     r'"(tile|trait)_config"\s*:': (
         "a CK Tile Engine config, which has no timings. To sample its kernels, give it to "
@@ -36,11 +36,11 @@ _FILE_KINDS = {
         "a summary by rocfft-perf. Import the .dat files that it was made from."
     ),
     r"(?i)\bmodel_dim\W+inter_dim\b": (
-        "AITER's table for a fused MoE kernel, which is none of Tilewright's ops. Import the "
-        "tuned CSV of a GEMM."
+        "AITER's table for a fused MoE kernel, which is not a GEMM. Name its sizes, as in "
+        "--op fused_moe --dims token,model_dim,inter_dim,expert,topk."
     ),
     r"(?i)\A(gfx|cu_num),(?!(\w+,)*m,)(\w+,)*\w+\s*\n": (
-        "AITER's table for a kernel that is not a GEMM. If it is one, name its sizes with --map."
+        "AITER's table for a kernel that is not a GEMM. Name its sizes with --op and --dims."
     ),
     r"(?m)^(\d+[-x]){12,}\w[-\w]*=\w+:": (
         "a MIOpen perf-db, which has no timings. Import the find-db (.fdb.txt or .ufdb.txt)."

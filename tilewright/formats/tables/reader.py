@@ -28,6 +28,8 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 LINE, PARSE_ERROR = "@line", "@parse_error"  # no header can give these names
 
+_REPEAT_MARK = "@"  # beside `rows`, the header ROWS gives a column such as rows@3
+
 NULL_WORDS = ["null", "NULL", "None", "NA", "N/A", "n/a", "#N/A", "\\N"]
 
 _CHUNK_ROWS = 20_000
@@ -119,6 +121,18 @@ class TextTable:
             return self.frame[name]
         return pl.Series(name, [None], pl.String).new_from_index(0, len(self.frame))
 
+    def find_column(self, spelling: str) -> str | None:
+        """Return the column with exactly this header, or else with one like it, or None."""
+        exact = (name for name in self.columns if self.headers.get(name) == spelling.strip())
+        alike = column_name(spelling)
+        return next(exact, alike if alike in self.columns else None)
+
+    def check_distinct_names(self) -> None:
+        """Raise if two headers differ only in case or punctuation."""
+        for name in self.columns:
+            if (plain := name.partition(_REPEAT_MARK)[0]) != name and plain in self.columns:
+                raise _repeated_name_error(self.path, plain)
+
     @cached_property
     def _columns_with_null_words(self) -> set[str]:
         found = self.frame.select(pl.col(pl.String).is_in(NULL_WORDS).any())
@@ -126,6 +140,9 @@ class TextTable:
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> Self:
         return replace(self, frame=self.frame.with_columns(**columns))
+
+    def filter(self, kept: pl.Series) -> Self:
+        return replace(self, frame=self.frame.filter(kept))
 
     def rows_as_json(self, selected: pl.Series) -> pl.Series:
         """Return each selected row as a JSON object of its cells. Quarantine stores this text."""
@@ -148,11 +165,13 @@ def read_table(
     needs: str,
     headerless_columns: Sequence[str] = (),
     advice: str = "Add one.",
+    keep_case: bool = False,
 ) -> TextTable:
     """Read a table whose header passes `is_header`.
 
     If it has no such header, the error says that it `needs` one and ends with `advice`. With
-    `headerless_columns`, a file of numbers with no header is read as having those columns.
+    `headerless_columns`, a file of numbers with no header is read as having those columns. With
+    `keep_case`, two headers may differ only in case, and `find_column` tells them apart.
     """
     no_header_message = f"has no header with {needs}. {advice}"
     table = (
@@ -160,6 +179,8 @@ def read_table(
         if is_parquet(path)
         else _read_text_table(path, is_header, headerless_columns, no_header_message)
     )
+    if not keep_case:
+        table.check_distinct_names()
     frame = table.frame.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
     if not table.columns:
         table.raise_first_error(table.frame[PARSE_ERROR], "Write one object for each row.")
@@ -274,11 +295,18 @@ def _with_column_names(path: InputFile, frame: pl.DataFrame, headers: Sequence[s
     """Name the numbered columns, and drop unnamed ones: row numbers or a trailing separator."""
     spellings: dict[str, str] = {}
     columns = []
+    headers = [header.strip() for header in headers]
     for position, header in enumerate(headers):
-        name = column_name(header)
-        if name in spellings:
-            raise TilewrightError(f"{path} has two columns named {name}. Rename or remove one.")
-        if not re.fullmatch(r"|unnamed_\d+|index_level_\d+", name):
-            spellings[name] = header
-            columns.append(frame[str(position)].str.strip_chars().replace("", None).alias(name))
+        if re.fullmatch(r"|unnamed_\d+|index_level_\d+", name := column_name(header)):
+            continue
+        if header in spellings.values():
+            raise _repeated_name_error(path, name)
+        if name in spellings or (name != header and name in headers):
+            name += f"{_REPEAT_MARK}{position}"
+        spellings[name] = header
+        columns.append(frame[str(position)].str.strip_chars().replace("", None).alias(name))
     return TextTable(path, pl.DataFrame([*columns, frame[LINE], frame[PARSE_ERROR]]), spellings)
+
+
+def _repeated_name_error(path: InputFile, name: str) -> TilewrightError:
+    return TilewrightError(f"{path} has two columns named {name}. Rename or remove one.")

@@ -1,7 +1,7 @@
 """Reads and validates the files of an import. One bad file does not stop the others."""
 
 import datetime as dt
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -31,13 +31,15 @@ from tilewright.workflows.project import Project
 
 # Files are validated together until there are this many rows or files, since each pass is slow.
 _BATCH_ROWS, _BATCH_FILES = 100_000, 250
+# These are in a key only when given, so that the keys that an older release stored still match.
+_NEWER_OPTIONS = ("branch", "op", "dims", "tags")
 
 
 @dataclass(frozen=True)
 class ImportOptions:
     """The arguments of `import`. A backfill also gives `dates`: the first and last to take."""
 
-    paths: list[str]
+    paths: list[str] = field(default_factory=list)
     target: str | None = None
     date: str | None = None
     version: str | None = None
@@ -49,12 +51,15 @@ class ImportOptions:
     row_major: bool = False
     dates: list[str] = field(default_factory=list)
     branch: str | None = None
+    op: str | None = None
+    dims: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
 
     @property
     def flags(self) -> dict[str, object]:
         """The options that decide what a file is stored as. Keys in `work/` are hashed from it."""
         flags = asdict(replace(self, paths=[]))
-        return {name: value for name, value in flags.items() if value or name != "branch"}
+        return {name: value for name, value in flags.items() if value or name not in _NEWER_OPTIONS}
 
     def overrides(self, project: Project) -> ImportOverrides:
         columns = tuple(pair.partition("=")[::2] for pair in self.map)
@@ -67,7 +72,15 @@ class ImportOptions:
             date=date,
             version=self.version,
             family=self.family,
-            defaults=ReadOptions(self.dtype, self.layout, columns, self.row_major),
+            defaults=ReadOptions(
+                self.dtype,
+                self.layout,
+                columns,
+                self.row_major,
+                self.op,
+                tuple(self.dims),
+                tuple(self.tags),
+            ),
             ignore=tuple(self.ignore),
             branch=branch_or_none(self.branch),
             model=next(iter(models_named_in(self.target or "")), None),
@@ -85,6 +98,11 @@ class ImportOptions:
         if not self.files(project):
             raise TilewrightError(f"There are no files in {', '.join(self.paths)}.")
         self.overrides(project)
+
+
+def split_names(names: str | Sequence[str] | None) -> list[str]:
+    """Return the names in `rows,cols`, or in a list of names, without the spaces around them."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ())]
 
 
 def preview_import(project: Project, options: ImportOptions) -> ImportSummary:
@@ -116,7 +134,10 @@ def read_import(
 
 
 def _warn_of_mixed_models(project: Project, devices: set[tuple[str, str]]) -> None:
-    """Warn of each target that, with these (target, device) pairs, has several device models."""
+    """Warn of each target that, with these (target, device) pairs, has several device models.
+
+    Models are kept apart, unless they are unknown or the target holds both already.
+    """
     with connect_readonly(project.home) as connection:
         for target in sorted({target for target, _ in devices}):
             names = {name for other, name in devices if other == target}
@@ -124,8 +145,8 @@ def _warn_of_mixed_models(project: Project, devices: set[tuple[str, str]]) -> No
             if len(models := sorted(set(map(model_name, names)))) > 1:
                 log.warning(
                     f"The target {target} mixes the timings of {' and '.join(models)}, so its best "
-                    "configs may suit neither. To keep them apart, import each into a "
-                    f"TILEWRIGHT_HOME of its own, as with --target {models[-1]!r}."
+                    "configs may suit neither. To keep them apart, give each a target of its own: "
+                    "a [targets.NAME] table with arch and cu_count in tilewright.toml."
                 )
 
 

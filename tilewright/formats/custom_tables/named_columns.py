@@ -1,0 +1,242 @@
+"""Sorts the columns of a table of named problems into sizes, tags, axes and native columns.
+
+Sizes, tags and axes keep the user's spelling, and none of the GEMM's column names means anything.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from tilewright.core.errors import TilewrightError, unknown_name_error
+from tilewright.core.ops import OPS, is_named_key, op_name, parse_problem
+from tilewright.core.ops.gemm import Gemm
+from tilewright.core.ops.named import NamedProblem
+from tilewright.formats import cells
+from tilewright.formats.custom_tables import column_names
+from tilewright.formats.custom_tables.derived_columns import is_verdict
+from tilewright.formats.problems import ReadContext, ReadOptions
+from tilewright.formats.results import DETAIL_COLUMNS, EXPORTED_COLUMNS, TEXT_COLUMNS, WORK_COLUMNS
+from tilewright.formats.tables import PARSE_ERROR, TextTable
+
+NATIVE_COLUMNS = {
+    *TEXT_COLUMNS, *DETAIL_COLUMNS, *WORK_COLUMNS, *column_names.US_PER_UNIT,
+    "problem", "op", "dtype", "config", "status", "disturbed", "bytes_moved", "tflops", "gflops",
+    "unit",
+}  # fmt: skip
+
+_DTYPE_COLUMNS = ("dtype", "data_type", "datatype")
+# A kernel's constant may have one of these names. It is then written in capitals, unlike the time.
+_NATIVE_UNLESS_CAPITALS = ("method", "version", "occupancy", "unit", "config", "programs", "bytes")
+_AXIS_NAME = re.compile(
+    r"block|tile|warp|stage|split|unroll|wave|thread|cta|vec|group_size|kpack|^b[mnk]$"
+)
+
+
+def with_op(table: TextTable, context: ReadContext) -> TextTable:
+    """Apply `--op`, which names the table's op, or else chooses one of its several ops."""
+    options = context.options
+    if not options.op or "op" in (*options.dims, *options.tags):
+        return table
+    ops = cells.map_values(table.column("op"), op_name)
+    if ops.drop_nulls().n_unique() > 1:
+        if op_name(options.op) not in ops:
+            error = unknown_name_error("op", options.op, ops.drop_nulls().unique())
+            raise TilewrightError(f"{table.path}: {error}")
+        table = context.omit_rows(table, ops != op_name(options.op), "rows of other ops")
+    return table.with_columns(op=pl.lit(options.op))
+
+
+def is_named(table: TextTable, options: ReadOptions) -> pl.Series:
+    """Return whether each row is of a named problem, by its key or else by `--dims` and its op."""
+    by_key = cells.map_values(table.column("problem"), is_named_key, pl.Boolean)
+    if "problem" in (*options.dims, *options.tags):
+        by_key = by_key.clear(len(by_key))
+    if not options.dims:
+        # A row with no key belongs with the others, and is quarantined among them.
+        return by_key.fill_null(
+            bool(by_key.any()) and not column_names.has_gemm_sizes(table.columns)
+        )
+    if not options.allows_gemm:
+        return by_key.fill_null(True)
+    return by_key.fill_null(~cells.map_values(table.column("op"), _is_gemm, pl.Boolean)).fill_null(
+        False
+    )
+
+
+def _is_gemm(op: str) -> bool:
+    return issubclass(OPS.get(op_name(op), object), Gemm)
+
+
+def with_problem_keys(
+    table: TextTable, options: ReadOptions, mapped: Mapping[str, str]
+) -> TextTable:
+    """Replace the columns of sizes and tags with a `problem` column of keys.
+
+    `mapped` gives the native name of each column that `--map` names.
+    """
+    renamed = {native: column for column, native in mapped.items()}
+
+    def find(name: str) -> str | None:
+        return renamed.get(name.lower()) or table.find_column(name)
+
+    columns = {name: find(name) for name in (*options.dims, *options.tags)}
+    keyed = renamed.get("problem", "problem")
+    has_keys = keyed not in columns.values() and not table.column(keyed).has_nulls()
+    if has_keys or not options.dims:
+        return _without_restated_columns(table, table.column(keyed))
+    if "dtype" in options.tags and not columns["dtype"]:
+        del columns["dtype"]
+    _check_columns(table, columns)
+    sizes = {name: column for name, column in columns.items() if column and name in options.dims}
+    tags = {
+        "dtype" if column == "dtype" else name: column
+        for name, column in columns.items()
+        if column and name not in sizes
+    }
+    unclaimed = [name for name in table.columns if name not in columns.values()]
+    dtype = renamed.get("dtype") or next(filter(unclaimed.__contains__, _DTYPE_COLUMNS), None)
+    if dtype and "dtype" not in (*sizes, *tags):
+        tags["dtype"] = dtype
+    op = renamed.get("op", "op")
+    if op not in unclaimed and not options.op:
+        raise TilewrightError(f"{table.path} has no column `op`. Name its op, as in --op rmsnorm.")
+    ops = table.column(op) if op in unclaimed else table.column("@absent")
+    keys = _problem_keys(table, ops, sizes, tags, options)
+    errors = table.frame[PARSE_ERROR].fill_null(keys["fault"])
+    frame = table.frame.drop({*sizes.values(), *tags.values(), op, keyed}, strict=False)
+    return replace(table, frame=frame.with_columns(keys["problem"], errors))
+
+
+def _check_columns(table: TextTable, columns: Mapping[str, str | None]) -> None:
+    """Raise unless each name of `--dims` and `--tags` has a column of its own."""
+    first_names: dict[str, str] = {}
+    for name, column in columns.items():
+        if column is None:
+            error = unknown_name_error("column", name, table.headers.values())
+            raise TilewrightError(f"{table.path}: {error}")
+        if first_names.setdefault(column, name) != name:
+            raise TilewrightError(
+                f"{table.path}: {first_names[column]} and {name} are the same column. Give it once."
+            )
+
+
+def _problem_keys(
+    table: TextTable,
+    ops: pl.Series,
+    sizes: Mapping[str, str],
+    tags: Mapping[str, str],
+    options: ReadOptions,
+) -> pl.DataFrame:
+    """Return `problem` and `fault`. `sizes` and `tags` give the column of each name."""
+    parts = {"op": ops}
+    for name, column in sizes.items():
+        parts[f"size {name}"] = cells.parse_integers(table, column)
+        parts[f"text {name}"] = table.column(column)
+    for name, column in tags.items():
+        parts[f"tag {name}"] = cells.parse_axis_column(table, column).cast(pl.String)
+
+    def key_of(row: dict[str, Any]) -> dict[str, str]:
+        for name in sizes:
+            if row[f"size {name}"] is None:
+                text = row[f"text {name}"]
+                fault = f"{text!r}, not a whole number below 2^63" if text else "missing"
+                raise TilewrightError(f"{name} is {fault}")
+        if not (op := row["op"] or options.op):
+            raise TilewrightError("op is missing")
+        stated = {
+            name: cells.parse_axis_value(text) for name in tags if (text := row[f"tag {name}"])
+        }
+        default = {"dtype": options.dtype} if options.dtype and "dtype" not in sizes else {}
+        dims = {name: row[f"size {name}"] for name in sizes}
+        return {"problem": NamedProblem.of(op_name(op), dims, default | stated).key}
+
+    return cells.map_distinct_rows(pl.DataFrame(parts), key_of, {"problem": pl.String})
+
+
+def _without_restated_columns(table: TextTable, keys: pl.Series) -> TextTable:
+    """Drop the columns that repeat a size or a tag of the keys, or that an export added."""
+
+    def names_in(row: dict[str, Any]) -> dict[str, list[str]]:
+        variant = parse_problem(row[keys.name] or "").variant
+        return {"names": [*variant.dims, *variant.tags]}
+
+    found = cells.map_distinct_rows(keys.unique().to_frame(), names_in, {"names": pl.List(str)})
+    names = {name for names in found["names"].drop_nulls().to_list() for name in names}
+    restated = {name for name in table.columns if table.headers.get(name) in names}
+    dropped = (restated - NATIVE_COLUMNS) | {*EXPORTED_COLUMNS, "dims", "tags"}
+    return replace(table, frame=table.frame.drop(dropped, strict=False))
+
+
+def with_axes_hidden(table: TextTable, mapped: Collection[str]) -> TextTable:
+    """Give each axis a column name that no rule for native columns matches.
+
+    `headers` still has its spelling. So `BLOCK_M` is no tile, and `BLOCK_S` no time in seconds.
+    """
+    hidden = {name: f"@{table.columns.index(name)}" for name in _axis_columns(table, mapped)}
+    headers = {hidden.get(name, name): header for name, header in table.headers.items()}
+    return replace(table, frame=table.frame.rename(hidden), headers=headers)
+
+
+def _axis_columns(table: TextTable, mapped: Collection[str] = ()) -> list[str]:
+    """Return the columns that are not native, a time, a check or another metric."""
+    named_as_times = [timed.column for timed in column_names.find_time_columns(table.columns)]
+    times = [
+        name
+        for name in named_as_times
+        if name in mapped or column_names.has_time_word(name) or not is_whole(table, name)
+    ] or named_as_times
+    capitals_differ = not all(table.headers[name].isupper() for name in times)
+
+    def is_native(name: str) -> bool:
+        if name in _NATIVE_UNLESS_CAPITALS and table.headers[name].isupper() and capitals_differ:
+            return False
+        native = column_names.native_name(name)
+        return name in (*NATIVE_COLUMNS, "format", "format_version") or (
+            native in NATIVE_COLUMNS - {"dtype"} and native not in table.columns
+        )
+
+    return [
+        name
+        for name in table.columns
+        if not (name in (*mapped, *times) or is_native(name) or column_names.is_metric(name))
+        and not is_verdict(table, name)
+    ]
+
+
+def is_whole(table: TextTable, name: str) -> bool:
+    """Return whether each filled cell of a column is a whole number in plain digits."""
+    return table.column(name).drop_nulls().unique().str.contains(r"^-?\d+$").all()
+
+
+def unknown_sizes_error(table: TextTable) -> TilewrightError | None:
+    """Return an error that shows `--dims` with the likely columns, or None if there are none."""
+    counts = [
+        name
+        for name in _axis_columns(table)
+        if 2 * (table.column(name).cast(pl.Float64, strict=False) % 1 == 0).sum() > len(table.frame)
+    ]
+    likely: list[str] = []
+    for name in counts:
+        # In capitals, a size is a constant of the kernel. Unlike an axis, it adds few problems.
+        is_swept = (
+            bool(likely)
+            and table.headers[name].isupper() > table.headers[likely[0]].isupper()
+            and table.frame[[*likely, name]].n_unique() > 2 * table.frame[likely].n_unique()
+        )
+        if not (_AXIS_NAME.search(name) or is_swept):
+            likely.append(name)
+        elif likely:  # sizes stand together, before the axes or after them
+            break
+    if not (likely := likely or counts[:2]):
+        return None
+    flags = f"--dims {shlex.quote(','.join(table.headers[name] for name in likely))}"
+    return TilewrightError(
+        f"{table.path} does not say which of its columns are the problem's sizes. Name them, as "
+        f"in {flags}{'' if 'op' in table.columns else ' --op NAME'}, and any flags that are not to "
+        "be tuned with --tags. A GEMM needs m, n and k, which --map can name. "
+        f"Its columns: {', '.join(table.headers.values())[:400]}."
+    )
