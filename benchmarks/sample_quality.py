@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from tabulate import tabulate
 
-from tilewright.sampling.space_filling import sample_table
+from tilewright.sampling.space_filling.table import sample_table
 
 DEFAULT_SCORER = Path(__file__).resolve().parents[2] / "shared" / "tools" / "sample_quality.py"
 BUDGET = 2_500

@@ -1,13 +1,15 @@
 """Defines the tiers, splits a budget of instances by weight, and limits a problem's cost."""
 
 import math
-from collections.abc import Callable, Mapping
+import statistics
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeVar
 
-from tilewright.core.dtypes import element_bytes
 from tilewright.core.errors import TilewrightError
+from tilewright.core.families import Family
+from tilewright.core.ops import OPS
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
 
@@ -21,9 +23,12 @@ DEFAULT_OP_WEIGHTS: Mapping[str, float] = {
     "conv_bwd_weight": 0.10,
     "fft": 0.10,
 }
+GUIDED_ROUNDS = 3
 
 _SMOKE_BUDGET, _DAILY_BUDGET = 1_200, 8_000
 _TIER_BUDGETS = {"smoke": _SMOKE_BUDGET, "daily": _DAILY_BUDGET, "weekly": None}
+_SMALL_BUDGET = 2_000
+_WIDE_DTYPES = ("fp64", "fp32", "tf32", "int32", "complex64", "complex128")
 _MEMORY_GIB = {"gfx942": 256, "gfx950": 288, "gfx1201": 32, "sm_90": 141, "cpu": 8}
 
 
@@ -55,22 +60,49 @@ def parse_tier(text: str) -> Tier:
     return Tier(str(int(digits)), int(digits))
 
 
-def rough_time_us(problem: Problem, target: Target) -> float:
+def default_guided_rounds(budget: int | None, ops: Collection[str]) -> int:
+    """Return how many rounds the model guides. Each one refits it.
+
+    A small budget over the built-in ops has too few timings of each to gain from more than one.
+    """
+    is_small = (budget or 0) <= _SMALL_BUDGET and all(op in OPS for op in ops)
+    return 1 if is_small else GUIDED_ROUNDS
+
+
+def complete_op_weights(stated: Mapping[str, float], ops: Iterable[str]) -> dict[str, float]:
+    """Return the weights above 0 of `ops`. A user's op with none gets the mean of the others."""
+    usual = statistics.fmean([weight for weight in stated.values() if weight] or [1.0])
+    weights = {op: stated.get(op, 0 if op in OPS else usual) for op in ops}
+    return {op: weight for op, weight in weights.items() if weight}
+
+
+def _work(problem: Problem, families: Sequence[Family]) -> tuple[float, float]:
+    """Return a problem's flops and bytes, as far as it or a family that serves it knows them."""
+    if problem.op in OPS and problem.flops:
+        return problem.flops, problem.bytes_moved
+    serving = [family for family in families if family.serves(problem.variant)]
+    flops = max((family.flops(problem) for family in serving), default=0.0)
+    return flops, max([problem.bytes_moved, *(family.bytes_moved(problem) for family in serving)])
+
+
+def rough_time_us(problem: Problem, target: Target, families: Sequence[Family] = ()) -> float:
     """Return a rough time for one launch, from round figures for each kind of device.
 
-    It is used only for budgeting, and is never stored or shown as a measurement.
+    It is used only for budgeting, and is never stored or shown as a measurement. It is 0 for a
+    problem whose flops and bytes are both unknown.
     """
     if target.backend == "cpu":
         flops_per_us, bytes_per_us = 2e4, 1e3
     else:
-        flops_per_us = 3e6 if element_bytes(problem.variant.dtype) <= 2 else 2e5
+        flops_per_us = 2e5 if problem.variant.dtype in _WIDE_DTYPES else 3e6
         bytes_per_us = 1.5e4
-    return max(problem.flops / flops_per_us, problem.bytes_moved / bytes_per_us) / target.cu_count
+    flops, bytes_moved = _work(problem, families)
+    return max(flops / flops_per_us, bytes_moved / bytes_per_us) / target.cu_count
 
 
-def exceeds_memory(problem: Problem, target: Target) -> bool:
+def exceeds_memory(problem: Problem, target: Target, families: Sequence[Family] = ()) -> bool:
     """Return whether a problem is too large for every device of the target's architecture."""
-    return problem.bytes_moved > _MEMORY_GIB.get(target.arch, 288) * 2**30
+    return _work(problem, families)[1] > _MEMORY_GIB.get(target.arch, 288) * 2**30
 
 
 def split_by_weight(total: int, weights: Mapping[Key, float]) -> dict[Key, int]:

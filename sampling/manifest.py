@@ -134,7 +134,7 @@ def _entries(rounds: Sequence[Round], target: Target) -> Iterator[dict[str, Any]
             )
             yield {
                 **ck_manifest.manifest_entry(instance.config.axes, header),
-                **instance.problem.shape._asdict(),
+                **instance.problem.dims,
                 **instance.to_json(),
                 "round": number,
                 "role": role,

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from tilewright.core.families import Family
 from tilewright.core.instances import AxisValue, Instance
 from tilewright.core.ops.base import Problem, Variant
+from tilewright.sampling.daily.history import TimingHistory
 from tilewright.sampling.daily.op_space import (
     Candidate,
     OpSearchSpace,
@@ -21,33 +21,7 @@ from tilewright.sampling.daily.op_space import (
 )
 from tilewright.sampling.space_filling import spread
 
-_COLUMNS = {"problem": pl.String, "family": pl.String, "config": pl.String, "date": pl.Date}
 _PROBLEMS_PER_VARIANT = 8  # whose candidates are listed, to learn which builds a variant has
-
-
-class TimingHistory:
-    """Tells when each instance was last timed, from a frame of `problem, family, config, date`.
-
-    A year has millions of rows, so only those of the problems asked about become Python objects.
-    """
-
-    def __init__(self, rows: pl.DataFrame | None = None) -> None:
-        rows = pl.DataFrame(schema=_COLUMNS) if rows is None else rows
-        self._rows = rows.sort("problem").with_columns(pl.col("date").to_physical())
-        runs = self._rows.group_by("problem", maintain_order=True).len()
-        starts = runs["len"].cum_sum() - runs["len"]
-        self._spans = dict(zip(runs["problem"], zip(starts, runs["len"], strict=True), strict=True))
-
-    def count(self, problem: Problem) -> int:
-        """Return how many instances of the problem have been timed."""
-        return self._spans.get(problem.key, (0, 0))[1] if self._spans else 0
-
-    def last_timed(self, problem: Problem) -> dict[tuple[str, str], int]:
-        """Return the day number on which each (family, config) of a problem was last timed."""
-        if not self.count(problem):
-            return {}
-        rows = self._rows.slice(*self._spans[problem.key])
-        return {row[:2]: row[2] for row in rows.select("family", "config", "date").iter_rows()}
 
 
 class BuildKey(NamedTuple):
@@ -125,7 +99,9 @@ class CandidatePool:
         history: TimingHistory,
         build_cap: BuildCap,
         planned: Iterable[Instance] = (),
+        may_repeat: bool = True,
     ) -> None:
+        self._may_repeat = may_repeat
         self.space, self.history, self.build_cap = space, history, build_cap
         self._planned: dict[Problem, set[tuple[str, str]]] = defaultdict(set)
         for instance in planned:
@@ -134,14 +110,19 @@ class CandidatePool:
             self._planned[instance.problem].add(candidate.key)
 
     def available(self, problem: Problem, repeats: bool = False) -> list[Candidate]:
-        """Return the candidates that are not planned today and have never been timed.
+        """Return the candidates that are not planned today, never timed and not likely to fail.
 
-        With `repeats`, also return those timed on other days, least recently timed first.
+        With `repeats`, add the likely failures and, if the pool may repeat, those timed on other
+        days, least recently timed first.
         """
         if not (repeats or self.space.is_tunable) and self.history.count(problem):
             return []  # its only instance is timed; this keeps a search of 150,000 FFTs fast
         last_timed, variant = self.history.last_timed(problem), problem.variant
-        excluded = self._planned.get(problem, set()) | (set() if repeats else last_timed.keys())
+        excluded = self._planned.get(problem, set())
+        if not (repeats and self._may_repeat):
+            excluded = excluded | last_timed.keys()
+        if not repeats:
+            excluded = excluded | self.history.likely_failures(problem)
         candidates = [
             candidate
             for candidate in self.space.candidates(problem)
@@ -171,6 +152,17 @@ class CandidatePool:
                 planned.add(candidate.key)
                 taken.append(Instance(problem, *candidate))
         return taken
+
+    def plan_baselines(
+        self, problem: Problem, baselines: Iterable[Candidate], limit: int, repeats: bool = False
+    ) -> list[Instance]:
+        """Plan up to `limit` baselines that the problem lacks. No cap on builds holds them back."""
+        planned = self._planned[problem]
+        timed = {} if repeats and self._may_repeat else self.history.last_timed(problem)
+        done = planned | timed.keys()
+        missing = [baseline for baseline in baselines if baseline.key not in done][: max(limit, 0)]
+        planned.update(baseline.key for baseline in missing)
+        return [Instance(problem, *baseline) for baseline in missing]
 
     def runnable(self, problem: Problem, picks: Iterable[Candidate]) -> list[Candidate]:
         """Return the picks that can be timed.

@@ -5,17 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
-from tilewright.core.families import Family, is_vendor
+from tilewright.core.families import Family
 from tilewright.core.files import stable_hash
 from tilewright.core.instances import AxisValue, Config
 from tilewright.core.ops.base import Problem, Variant
+from tilewright.core.targets import Target
+from tilewright.sampling.budget import exceeds_memory
 from tilewright.suites.base import Suite
+
+_MIN_SCORED_PROBLEMS = 5  # fewer held-out problems give no score
 
 
 class Candidate(NamedTuple):
@@ -43,11 +47,50 @@ class OpSearchSpace:
     families: Mapping[str, Family] = field(default_factory=lambda: BUILT_IN_FAMILIES)
     # Whether a pick may be timed, even if it is not among the candidates.
     is_runnable: Callable[[Problem, Candidate], bool] = lambda problem, pick: True
+    # The candidates that are timed on every sampled problem, to compare the others with.
+    baselines: Callable[[Problem], Sequence[Candidate]] = lambda problem: ()
+    holds_out: bool = True  # whether the audit problems are kept for scoring
+
+    @classmethod
+    def of_families(cls, weights: Weights, families: Sequence[Family], target: Target) -> Self:
+        def candidates(problem: Problem) -> list[Candidate]:
+            found = [Candidate(f.name, c) for f in families for c in f.configs(problem, target)]
+            return found[:1] if exceeds_memory(problem, target, families) else found
+
+        def baselines(problem: Problem) -> list[Candidate]:
+            fitting = () if exceeds_memory(problem, target, families) else families
+            return [
+                Candidate(f.name, c) for f in fitting for c in f.baseline_configs(problem, target)
+            ]
+
+        def is_runnable(problem: Problem, pick: Candidate) -> bool:
+            family = by_name.get(pick.family)
+            if family is None or not (family.user_defined or family.list_configs):
+                return True
+            return not family.rejection_reason(problem, pick.config, target)
+
+        by_name = {family.name: family for family in families}
+        is_tunable = any(family.has_choice for family in families)
+        return cls(weights, candidates, is_tunable, False, by_name, is_runnable, baselines)
+
+    @property
+    def op(self) -> str:
+        return next(iter(self.weights)).op
+
+    @property
+    def has_shape(self) -> bool:
+        return next(iter(self.weights)).variant.has_shape
 
     @cached_property
     def for_audit(self) -> Weights:
-        """The weights of the problems that are held out for scoring."""
-        return {p: w for p, w in self.weights.items() if self.is_tunable and p.is_audit}
+        """The weights of the problems that are held out for scoring.
+
+        A short list of named sizes has too few for a score, so all of its sizes are learned from.
+        """
+        if not (self.is_tunable and self.holds_out):
+            return {}
+        held_out = {problem: weight for problem, weight in self.weights.items() if problem.is_audit}
+        return held_out if len(held_out) >= _MIN_SCORED_PROBLEMS or self.has_shape else {}
 
     @cached_property
     def for_training(self) -> Weights:
@@ -80,10 +123,6 @@ def drawn_by_weight(weights: Weights, rng: np.random.Generator) -> Iterator[Prob
     problems = list(weights)
     arrival_times = rng.exponential(size=len(problems)) / np.fromiter(weights.values(), float)
     return (problems[index] for index in np.argsort(arrival_times, kind="stable"))
-
-
-def without_vendors(candidates: Iterable[Candidate]) -> list[Candidate]:
-    return [candidate for candidate in candidates if not is_vendor(candidate.family)]
 
 
 def coordinates(rows: Sequence[Mapping[str, AxisValue]]) -> NDArray[np.float64]:

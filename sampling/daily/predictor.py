@@ -1,48 +1,55 @@
 """Defines what the sampler needs from trained models, so that it need not import the learner."""
 
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.core.ops.base import Problem
 from tilewright.sampling.daily.op_space import Candidate
 
 
-class Predictor(Protocol):
+class Prediction(NamedTuple):
+    """What the models expect of each of one problem's candidates."""
+
+    times_us: NDArray[np.float64]  # NaN where the family has no model
+    spreads: NDArray[np.float64]  # the standard deviation of the logarithm of the time
+
+
+class Predictor:
+    """Predicts and picks nothing, as when no model has been trained. Subclasses have models."""
+
     def predict(
         self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
-    ) -> Sequence[Sequence[float]]:
-        """Return the predicted microseconds of each problem's candidates; NaN with no model."""
+    ) -> list[Prediction]:
+        return [Prediction(np.full(len(row), np.nan), np.zeros(len(row))) for row in candidates]
+
+    def is_warm(self, op: str) -> bool:
+        """Return whether enough is known of an op for the models to guide its first round."""
+        return False
 
     def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         """Return the picks of the old and new policies, the model and the baselines."""
+        return {}
 
     def current_picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         """Return the picks of the policies that are in use now."""
-
-
-class NullPredictor:
-    """Predicts and picks nothing. It is used when no model has been trained."""
-
-    def predict(
-        self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
-    ) -> Sequence[Sequence[float]]:
-        return [[math.nan] * len(problem_candidates) for problem_candidates in candidates]
-
-    def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
-        return {}
-
-    def current_picks(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         return {}
 
 
-def most_promising(candidates: Sequence[Candidate], times: Sequence[float]) -> list[Candidate]:
+def by_family(candidates: Sequence[Candidate]) -> dict[str, NDArray[np.intp]]:
+    """Return the positions of each family's candidates."""
+    positions: dict[str, list[int]] = {}
+    for position, candidate in enumerate(candidates):
+        positions.setdefault(candidate.family, []).append(position)
+    return {family: np.array(found, np.intp) for family, found in positions.items()}
+
+
+def most_promising(candidates: Sequence[Candidate], prediction: Prediction) -> list[Candidate]:
     """Sort candidates fastest first, alternating between families, since each needs a policy."""
-    predicted = sorted((time, index) for index, time in enumerate(times) if not math.isnan(time))
-    ranks: Counter[str] = Counter()
-    ranked = []
-    for _, index in predicted:
-        ranks[candidates[index].family] += 1
-        ranked.append((ranks[candidates[index].family], candidates[index]))
-    return [candidate for _, candidate in sorted(ranked, key=lambda entry: entry[0])]
+    times = prediction.times_us
+    ranks = np.zeros(len(candidates))
+    for positions in by_family(candidates).values():
+        ranks[positions[np.argsort(times[positions], kind="stable")]] = np.arange(len(positions))
+    return [candidates[index] for index in np.lexsort((times, ranks)) if np.isfinite(times[index])]

@@ -1,6 +1,7 @@
 """Draws a day's next round. The same date, seed and history always give the same one."""
 
 import datetime as dt
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,21 +12,18 @@ from tilewright.core.files import stable_hash
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import allocate
-from tilewright.sampling.daily.candidate_pool import BuildCap, CandidatePool, TimingHistory
+from tilewright.sampling.daily.audit import audit, audit_budget
+from tilewright.sampling.daily.candidate_pool import BuildCap, CandidatePool
+from tilewright.sampling.daily.explore import explore, fixed_sentinels, plan_sentinels
+from tilewright.sampling.daily.guided import guided
+from tilewright.sampling.daily.history import TimingHistory
 from tilewright.sampling.daily.op_space import OpSearchSpace
 from tilewright.sampling.daily.predictor import Predictor
-from tilewright.sampling.daily.strategies import (
-    audit,
-    audit_budget,
-    explore,
-    fixed_sentinels,
-    guided,
-    plan_sentinels,
-)
 from tilewright.sampling.manifest import Round
 
 _SENTINEL_SHARE = 0.10  # of an op's budget
 _GUIDED_SHARE = 0.61  # of an op's budget less its audit
+_WARM_EXPLORED_SHARE = 0.05  # likewise, when a model guides the first round too
 # Cumulative shares of a cap on builds. The rest is kept for picks, which later rounds add.
 _SENTINEL_BUILD_SHARE, _EXPLORED_BUILD_SHARE = 0.25, 0.75
 
@@ -47,6 +45,7 @@ class SamplingSpec:
     build_caps: Mapping[str, int]
     same_as: str | None = None  # the earlier timings whose instances stand in for a sample
     repeats: int = 1
+    is_daily: bool = True  # if not, it has no sentinels and repeats no earlier timing
 
     @property
     def round_kinds(self) -> list[str]:
@@ -79,7 +78,7 @@ def next_round(
     for op, space in spaces.items():
         planned = (i for round_ in earlier for i in round_.instances if i.problem.op == op)
         build_cap = BuildCap(spec.build_caps, space.families)
-        pools[op] = CandidatePool(space, history, build_cap, planned)
+        pools[op] = CandidatePool(space, history, build_cap, planned, spec.is_daily)
     if kind == "sweep":
         return spec.round_of(kind, _sweep(spec, pools))
     if kind == "explore":
@@ -127,15 +126,29 @@ def _first_round(
     for op, pool in pools.items():
         share = shares[op]
         for_training = share - _audit_count(pool, share)
-        count = min(round(_SENTINEL_SHARE * share), for_training)
+        count = min(round(_SENTINEL_SHARE * share), for_training) if spec.is_daily else 0
         fixed = fixed_sentinels(pool.space, sentinel_caps[op], count, spec.rng("sentinels", op))
         sentinels = plan_sentinels(pool, fixed, count, predictor)
-        is_guided = pool.space.is_tunable and spec.guided_rounds > 0
-        guided_count = round(_GUIDED_SHARE * for_training) if is_guided else 0
-        count = max(0, for_training - guided_count - len(sentinels))
-        explored = explore(pool, pool.space.for_training, count, spec.rng(spec.date, op, 0))
-        roles |= dict.fromkeys(sentinels, "sentinel") | dict.fromkeys(explored, "explore")
+        roles |= dict.fromkeys(sentinels, "sentinel")
+        roles |= _first_sample(spec, pool, for_training, len(sentinels), predictor)
     return shares, roles
+
+
+def _first_sample(
+    spec: SamplingSpec, pool: CandidatePool, for_training: int, spent: int, predictor: Predictor
+) -> dict[Instance, str]:
+    """Explore, leaving the guided rounds their share. A warm start is mostly guided already."""
+    space, roles = pool.space, dict[Instance, str]()
+    rng = spec.rng(spec.date, space.op, 0)
+    if space.is_tunable and predictor.is_warm(space.op):
+        explored = max(0, int(_WARM_EXPLORED_SHARE * for_training) - spent)
+        count = explored + math.ceil((for_training - spent - explored) / (spec.guided_rounds + 1))
+        roles = dict.fromkeys(guided(pool, count - explored, predictor, rng), "guided")
+    else:
+        is_guided = space.is_tunable and spec.guided_rounds > 0
+        count = for_training - spent - (round(_GUIDED_SHARE * for_training) if is_guided else 0)
+    count = max(0, count - len(roles))
+    return roles | dict.fromkeys(explore(pool, space.for_training, count, rng), "explore")
 
 
 def _audit_count(pool: CandidatePool, share: int) -> int:
@@ -154,7 +167,7 @@ def _later_round(
     if remaining <= 0:
         return {}
     space = pool.space
-    rng = spec.rng(spec.date, next(iter(space.weights)).op, index)
+    rng = spec.rng(spec.date, space.op, index)
     pool.build_cap.admit_spread(_EXPLORED_BUILD_SHARE, space, pool.history, rng)
     if spec.round_kinds[index] == "guided":
         count = max(0, remaining - _audit_count(pool, share)) // (spec.guided_rounds + 1 - index)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.sampling.space_filling.points import ChosenRows, Indices, PointSet, Strata
+from tilewright.sampling.space_filling.sobol import sobol_points
 
 _SOBOL_SHARE = 0.25
 # The most axes that Sobol's polynomials serve up to degree 4, 5, ... Each degree needs a bit.
@@ -39,14 +40,11 @@ def spread(points: NDArray[np.float64], budget: int, seed: int) -> Indices:
 
 def add_sobol_rows(chosen: ChosenRows, count: int, rng: np.random.Generator) -> None:
     """Add the rows nearest to the first `count` points of a scrambled Sobol sequence."""
-    from scipy.stats import qmc  # slow to import
-
     positions = chosen.points.positions
-    # Use just enough bits to tell the rows apart. Scrambling SciPy's default 30 is slower.
+    # Use just enough bits to tell the rows apart. More would make the scramble slower.
     degree = 4 + bisect_left(_MAX_AXES_BY_DEGREE, len(positions))
     bits = max(chosen.points.size.bit_length() + 2, degree)
-    sequence = qmc.Sobol(len(positions), bits=bits, rng=rng)
-    draws = sequence.random_base2((count - 1).bit_length())[:count]
+    draws = sobol_points(count, len(positions), bits, rng)
     # Give each level equal odds. Rounding to the nearest value would under-sample the ends of an
     # axis, and the small levels of an axis that doubles.
     columns = [

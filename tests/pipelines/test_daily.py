@@ -21,7 +21,7 @@ from tilewright.pipelines.backfill import time_days
 from tilewright.pipelines.day import launch_day, run_day
 from tilewright.pipelines.jobs import daily_job, job_definitions
 from tilewright.pipelines.launch import launch
-from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.warehouse import store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import read_load
@@ -117,7 +117,7 @@ def device(tmp_path, monkeypatch):
     count_calls(run_module, "build_search_space")
     monkeypatch.setattr(run_module, "family_versions", device.versions)
     monkeypatch.setattr(measure_module, "time_plan", device.time_plan)
-    monkeypatch.setattr(run_module, "ModelPredictor", lambda *_: NullPredictor())
+    monkeypatch.setattr(run_module, "WarehousePredictor", lambda *_: Predictor())
     monkeypatch.setattr(report, "refresh_report", lambda _: device.calls.update(["report"]))
     return device
 

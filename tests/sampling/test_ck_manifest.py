@@ -13,7 +13,7 @@ from tilewright.sampling.ck_manifest import (
     manifest,
     manifest_rows,
 )
-from tilewright.sampling.space_filling import sample_table
+from tilewright.sampling.space_filling.table import sample_table
 
 HEADER = CkHeader(op="gemm", dtype="fp16", layout="rcr", arch="gfx942", seed=7, tier="daily")
 SHARED_KEYS = {"op", "dtype", "layout", "arch", "seed", "tier", "sampler_method", "git_sha"}

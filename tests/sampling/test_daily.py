@@ -5,17 +5,18 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 
-import polars as pl
+import numpy as np
 import pytest
 
 from tests.support import toy_shapes
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.gemm import Gemm
+from tilewright.core.ops.named import NamedProblem
 from tilewright.core.targets import BUILT_IN_TARGETS
-from tilewright.sampling.daily.candidate_pool import TimingHistory
+from tilewright.sampling.daily.history import TimingHistory, Trial
 from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
-from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.sampling.daily.predictor import Prediction, Predictor
 from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import read_rounds, write_rounds
 from tilewright.suites.base import Suite
@@ -35,12 +36,14 @@ def candidates(problem):
 
 def gemms(problems=PROBLEMS, weights=None, limit=None):
     weights = dict.fromkeys(problems, 1.0) | (weights or {})
-    return {"gemm": OpSearchSpace(weights, lambda problem: candidates(problem)[:limit], True)}
+    space = OpSearchSpace(weights, lambda problem: candidates(problem)[:limit], True)
+    return {"gemm": space if limit else replace(space, baselines=lambda p: candidates(p)[-1:])}
 
 
-class SmallTilesAreFastest(NullPredictor):
+class SmallTilesAreFastest(Predictor):
     def predict(self, problems, per_problem):
-        return [[sum(candidate.config.tile) for candidate in subset] for subset in per_problem]
+        times = (np.array([sum(c.config.tile) for c in row], float) for row in per_problem)
+        return [Prediction(row, 0 * row) for row in times]
 
     def picks_to_score(self, problems):
         return {problem: candidates(problem)[5:6] for problem in problems}
@@ -55,7 +58,7 @@ def plan_day(spec=SPEC, spaces=None, history=None, predictor=None, earlier=()):
             spaces or gemms(),
             rounds,
             history or TimingHistory(),
-            predictor or NullPredictor(),
+            predictor or Predictor(),
         )
         rounds.append(next_round(spec, *arguments))
     return rounds[len(earlier) :]
@@ -72,9 +75,8 @@ def with_role(rounds, *wanted):
 
 
 def history_of(*days):
-    rows = [(*i.key, date) for date, rounds in days for i in roles(rounds)]
-    frame = pl.DataFrame(rows, ["problem", "family", "config", "date"], orient="row")
-    return TimingHistory(frame.group_by("problem", "family", "config").agg(pl.max("date")))
+    last = {i.key: date.toordinal() for date, rounds in days for i in roles(rounds)}
+    return TimingHistory.of([Trial(*key, day, False) for key, day in last.items()])
 
 
 def on_day(day, **changes):
@@ -195,3 +197,21 @@ def test_a_sweep_takes_every_instance_up_to_an_ops_cap():
     sweep, spaces = replace(SPEC, budget=None), gemms(PROBLEMS[:3])
     assert len(roles(plan_day(sweep, spaces))) == sum(len(candidates(p)) for p in PROBLEMS[:3])
     assert len(roles(plan_day(replace(sweep, op_caps={"gemm": 40}), spaces))) == 40
+
+
+def test_a_config_is_avoided_only_for_sizes_like_those_that_it_failed_on():
+    def avoided(outcomes, seq, head_dim):
+        def problem(*sizes):
+            return NamedProblem.of("attention", dict(zip(("seq", "D"), sizes, strict=True)))
+
+        trials = [Trial(problem(*sizes).key, "f", "{}", 0, failed) for *sizes, failed in outcomes]
+        return bool(TimingHistory.of(trials).likely_failures(problem(seq, head_dim)))
+
+    once = [(1024, 256, True)]
+    assert avoided(once, 2048, 256)
+    assert not avoided(once, 2048, 64)
+    assert not avoided(once, 512, 256)
+    assert avoided([*once, (4096, 64, False)], 512, 256)
+    assert not avoided([*once, (4096, 256, False)], 2048, 256)
+    unaligned = [(1001, 64, True), (4096, 64, False)]
+    assert [avoided(unaligned, seq, 64) for seq in (333, 512)] == [True, False]

@@ -6,10 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.spatial.distance import cdist, pdist
+from scipy.stats import qmc
 
 from tilewright.core.errors import TilewrightError
-from tilewright.sampling.space_filling import sample_table, spread, stages
+from tilewright.sampling.space_filling import spread, stages
 from tilewright.sampling.space_filling.points import MAX_DISTANCE, ChosenRows, PointSet
+from tilewright.sampling.space_filling.sobol import sobol_points
+from tilewright.sampling.space_filling.table import sample_table
 
 SCORER = Path(__file__).resolve().parents[3] / "shared" / "tools" / "sample_quality.py"
 
@@ -169,3 +172,10 @@ def test_the_small_reference_space_is_filled_to_target():
     assert score["cover_max"] <= 0.75
     assert score["min_pair_distance"] >= 0.5
     assert score["level_coverage"] == 1
+
+
+@pytest.mark.parametrize(("axes", "bits"), [(1, 4), (7, 6), (12, 22), (101, 12)])
+def test_the_sobol_points_are_scipy_s(axes, bits):
+    expected = qmc.Sobol(axes, bits=bits, rng=np.random.default_rng(3)).random_base2(min(bits, 10))
+    found = sobol_points(len(expected), axes, bits, np.random.default_rng(3))
+    assert np.array_equal(found, expected)

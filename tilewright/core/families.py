@@ -74,7 +74,8 @@ class Family:
     list_kernels: Callable[[Variant, Target], Sequence[Config]] | None = None
     # Kernels that are accepted although some of their values are not among the levels.
     extra_kernels: Collection[Config] = ()
-    dims: tuple[str, ...] = ()  # the names of the sizes, in order, unless the op is built in
+    # The names of the sizes, unless the op is built in. A problem may have them in another order.
+    dims: tuple[str, ...] = ()
     # The values of each tag that it takes. They fill in the tags that a table of sizes leaves out.
     tags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     listed: Sequence[Config] = ()  # stands in for the grid of the axes
@@ -106,14 +107,14 @@ class Family:
 
     def serves(self, variant: Variant) -> bool:
         """Return whether the family has a kernel for this op, these sizes' names and these tags."""
-        is_same_op = (variant.op, variant.named_dims) == (self.op, self.dims)
+        is_same_op = variant.op == self.op and {*variant.named_dims} == {*self.dims}
         has_tags = all(variant.tags.get(name) in values for name, values in self.tags.items())
         return is_same_op and has_tags and self.supports_variant(variant)
 
     def baseline_configs(self, problem: Problem, target: Target) -> list[Config]:
-        """Return the configs that are always timed. With nothing to choose, that is the one."""
+        """Return the configs that are always timed, which for a plain vendor is its only one."""
         if not self.has_choice:
-            return self.configs(problem, target)
+            return self.configs(problem, target) if is_vendor(self.name) else []
         is_served = self.serves(problem.variant) and self.supports_problem(problem, target)
         return list(self.baselines(problem, target)) if is_served else []
 

@@ -192,7 +192,8 @@ def rows_by_source(connection: Connection, target: str, date: dt.date) -> dict[s
 def last_timed(connection: Connection, target: str, versions: Mapping[str, str]) -> pl.DataFrame:
     """Return the day on which each instance was last tried at its family's current version.
 
-    That version is the one in `versions`, or else the newest stored.
+    That version is the one in `versions`, or else the newest stored. `failed` means that it never
+    gave a time there.
     """
     query = f"""
         SELECT family, arg_max(version, (last_timed_at, loaded_at, version))
@@ -204,7 +205,7 @@ def last_timed(connection: Connection, target: str, versions: Mapping[str, str])
         WITH current_versions AS (
             SELECT unnest(?::VARCHAR[]) AS family, unnest(?::VARCHAR[]) AS version
         )
-        SELECT problem, family, config, max(date) AS date
+        SELECT problem, family, config, max(date) AS date, bool_and(status <> 'ok') AS failed
         FROM instance_summaries SEMI JOIN current_versions USING (family, version)
         WHERE target = ? GROUP BY ALL
     """

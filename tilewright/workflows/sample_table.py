@@ -16,8 +16,7 @@ from tilewright.formats.feasible_rows import read_feasible_rows
 from tilewright.formats.text import open_bytes, read_lines
 from tilewright.sampling import ck_manifest
 from tilewright.sampling.manifest import MANIFEST_NAME
-from tilewright.sampling.space_filling import sample_table
-from tilewright.sampling.space_filling.table import is_seen
+from tilewright.sampling.space_filling.table import is_seen, sample_table
 
 SAMPLE_VERSION = 1
 _MIN_POOL_ROWS = 250_000

@@ -27,8 +27,8 @@ from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
 from tilewright.gpu_runner.user_kernels.providers import KernelProvider
 from tilewright.gpu_runner.user_kernels.recording import KernelCall
-from tilewright.sampling.daily.candidate_pool import TimingHistory
-from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.sampling.daily.history import TimingHistory
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import next_round
 from tilewright.sampling.manifest import Round
 from tilewright.workflows.daily.run import DailyRun
@@ -63,7 +63,7 @@ def compile_tier(run: DailyRun, folder: Path) -> str:
     spec, spaces = replace(run.spec, repeats=1), run.search_space.spaces
     rounds: list[Round] = []
     for _ in [] if spec.same_as else spec.round_kinds:
-        rounds.append(next_round(spec, spaces, rounds, TimingHistory(), NullPredictor()))
+        rounds.append(next_round(spec, spaces, rounds, TimingHistory(), Predictor()))
     instances = [*run.search_space.instances, *(i for round_ in rounds for i in round_.instances)]
     builds = {build.job: build for build in _list_builds(run, instances)}
     folder.mkdir(parents=True, exist_ok=True)

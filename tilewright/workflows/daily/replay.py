@@ -67,7 +67,11 @@ class Recording:
             families = set(filter(problem_filter.allows_family, families))
             if families and op in problem_filter.ops:
                 spaces[op] = OpSearchSpace(
-                    recorded, candidates, not all(map(is_vendor, families)), candidates_only=True
+                    recorded,
+                    candidates,
+                    not all(map(is_vendor, families)),
+                    candidates_only=True,
+                    baselines=lambda p: [c for c in candidates(p) if is_vendor(c.family)],
                 )
         if not spaces:
             raise TilewrightError(f"{self.path} has no rows for the suites, op and family asked.")

@@ -25,8 +25,8 @@ from tilewright.core.log import log
 from tilewright.core.plans import Plan
 from tilewright.core.status import Status
 from tilewright.core.targets import Target
-from tilewright.sampling.daily.candidate_pool import TimingHistory
-from tilewright.sampling.daily.predictor import NullPredictor
+from tilewright.sampling.daily.history import TimingHistory
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import next_round
 from tilewright.sampling.manifest import (
     MANIFEST_NAME,
@@ -38,8 +38,9 @@ from tilewright.sampling.manifest import (
 from tilewright.warehouse import queries, store
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.daily.executors import family_versions
+from tilewright.workflows.daily.history import stored_history
 from tilewright.workflows.daily.journals import run_folder
-from tilewright.workflows.daily.model_predictor import ModelPredictor
+from tilewright.workflows.daily.model_predictor import WarehousePredictor
 from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.daily.replay import open_recording
 from tilewright.workflows.daily.resolve import family_names, resolve_options
@@ -253,7 +254,7 @@ class DailyRun:
         home, target, spec = self.project.home, self.target.name, self.spec
         spaces = self.search_space.spaces
         if self.branch:
-            return next_round(spec, spaces, earlier, TimingHistory(), NullPredictor())
+            return next_round(spec, spaces, earlier, TimingHistory(), Predictor())
         for source in self.problem_filter.suites:
             if source.entries and not self.rounds():
                 weights = {p.key: weight for p, weight in source.load().weights.items() if weight}
@@ -267,12 +268,11 @@ class DailyRun:
                     rows = queries.current_instances(connection, target)
             return rows.filter(pl.col("op").is_in(list(spaces)))
 
-        with connect_readonly(home) as connection:
-            history = TimingHistory(queries.last_timed(connection, target, spec.versions))
+        history = stored_history(home, target, spec.versions)
         families = list(
             self.problem_filter.named_families or spec.versions or self.project.families
         )
-        predictor = ModelPredictor(self.project, self.target, families, training_rows)
+        predictor = WarehousePredictor(self.project, self.target, families, training_rows, {})
         return next_round(spec, spaces, earlier, history, predictor)
 
     def _day_rounds(self) -> list[Round]:

@@ -1,17 +1,17 @@
 """Builds a run's search space from its suites, and counts the problems that are left out."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.families import Family, is_vendor
+from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.log import log
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import exceeds_memory, rough_time_us
-from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
+from tilewright.sampling.daily.op_space import OpSearchSpace, mix_suites
 from tilewright.sampling.daily.rounds import SamplingSpec
 from tilewright.suites.base import Suite
 from tilewright.suites.fft import FFT_PREFIX, one_device_note
@@ -84,7 +84,7 @@ def build_search_space(problem_filter: ProblemFilter) -> SearchSpace:
         if family.user_defined:
             _dry_run_family(family, mixed.get(family.op, {}), target)
     spaces = {
-        op: _op_search_space(mixed[op], [family for family in families if family.op == op], target)
+        op: OpSearchSpace.of_families(mixed[op], [f for f in families if f.op == op], target)
         for op in problem_filter.ops
         if op in mixed
     }
@@ -153,26 +153,6 @@ def _dry_run_family(family: Family, problems: Iterable[Problem], target: Target)
     runnable = (problem for problem in problems if family.has_configs(problem, target))
     if problem := min(runnable, key=lambda problem: problem.bytes_moved, default=None):
         family.dry_run(Instance(problem, family.name, family.configs(problem, target)[0]), target)
-
-
-def _op_search_space(
-    weights: Mapping[Problem, float], families: Sequence[Family], target: Target
-) -> OpSearchSpace:
-    def candidates(problem: Problem) -> list[Candidate]:
-        found = [
-            Candidate(f.name, config) for f in families for config in f.configs(problem, target)
-        ]
-        return found[:1] if exceeds_memory(problem, target) else found
-
-    def is_runnable(problem: Problem, pick: Candidate) -> bool:
-        family = by_name.get(pick.family)
-        return not (
-            family and family.user_defined and family.rejection_reason(problem, pick.config, target)
-        )
-
-    by_name = {family.name: family for family in families}
-    is_tunable = any(family.axes and not is_vendor(family.name) for family in families)
-    return OpSearchSpace(weights, candidates, is_tunable, families=by_name, is_runnable=is_runnable)
 
 
 def check_sweep(spec: SamplingSpec, search_space: SearchSpace, yes: bool) -> None:
