@@ -74,7 +74,8 @@ def settings(model: type[BaseModel] = Settings, heading: str = "Top level") -> I
         # A section is a model, or a dict of models whose keys the user chooses.
         kind = (field.annotation, *get_args(field.annotation))[-1]
         if isinstance(kind, type) and issubclass(kind, BaseModel):
-            sections.append((kind, f"[{name}]" if kind is field.annotation else f"[{name}.NAME]"))
+            path = name if model is Settings else f"{heading.strip('[]')}.{name}"
+            sections.append((kind, f"[{path}]" if kind is field.annotation else f"[{path}.NAME]"))
         else:
             assert field.description, f"Give {model.__name__}.{name} a description."
             default = "" if field.default in (None, [], {}) else f"`{json.dumps(field.default)}`"

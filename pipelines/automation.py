@@ -16,8 +16,7 @@ from tilewright.workflows.daily.journals import is_being_timed
 from tilewright.workflows.daily.run_log import close_killed_runs, last_failure_time
 from tilewright.workflows.daily.schedule import scheduled_runs, scheduled_targets
 from tilewright.workflows.imports.backfill import is_backfilling
-from tilewright.workflows.imports.inbox import inbox_folder, settled_files
-from tilewright.workflows.imports.read_files import ImportOptions
+from tilewright.workflows.imports.inbox import inbox_folder, inbox_imports, settled_files
 from tilewright.workflows.project import Project
 from tilewright.workflows.report import REPORT_NAME, update_report
 
@@ -80,11 +79,11 @@ def inbox_sensor(project: Project) -> dg.SensorDefinition:
         """Imports the files that have appeared or changed in the inbox, and leaves them there."""
         files, imported = settled_files(project), set(json.loads(context.cursor or "[]"))
         cursor = json.dumps(sorted(files))
-        if not (paths := [str(path) for key, path in files.items() if key not in imported]):
+        if not (paths := [path for key, path in files.items() if key not in imported]):
             reason = f"Nothing is new in {inbox_folder(project)}."
             return dg.SensorResult(skip_reason=reason, cursor=cursor)
-        request = dg.RunRequest(run_config=import_config(ImportOptions(paths)))
-        return dg.SensorResult([request], cursor=cursor)
+        configs = map(import_config, inbox_imports(project, paths))
+        return dg.SensorResult([dg.RunRequest(run_config=c) for c in configs], cursor=cursor)
 
     return inbox
 

@@ -1,3 +1,4 @@
+-- Its views name their tables with main., which a client that attaches the file needs.
 CREATE SCHEMA IF NOT EXISTS internal;
 
 -- Version names have no order, so the newest is the one that was timed last.
@@ -8,7 +9,7 @@ WITH sizes AS (
         max(last_timed_at) AS last_timed_at, max(loaded_at) AS loaded_at,
         sum(row_count) >= 1000 AS is_large,
         sum(problems) AS problems, max(configs) AS configs, sum(comparisons) AS comparisons
-    FROM load_summaries
+    FROM main.load_summaries
     WHERE is_valid
     GROUP BY target, family, variant, version, release_key
 )
@@ -44,9 +45,9 @@ CREATE OR REPLACE VIEW internal.retimed AS
 WITH filled_in AS (FROM internal.releases WHERE is_filled_in),
 retimed AS (
     SELECT instance_key, arg_min(release_key, age) AS newest_release_key
-    FROM instance_summaries JOIN filled_in USING (release_key)
+    FROM main.instance_summaries JOIN filled_in USING (release_key)
     WHERE instance_key IN (
-        SELECT instance_key FROM instance_summaries SEMI JOIN filled_in USING (release_key)
+        SELECT instance_key FROM main.instance_summaries SEMI JOIN filled_in USING (release_key)
         WHERE has_other_versions
     )
     GROUP BY ALL

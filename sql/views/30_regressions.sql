@@ -8,9 +8,9 @@ WITH latest AS (
         left(md5(concat_ws(' ', target, device, kind, subject, method)), 10) AS series_id,
         make_timestamp(onset)::DATE AS date,
         onset % 86400000000 AS version_of_day
-    FROM series_events AS event
+    FROM main.series_events AS event
     -- With a join in place of a window, a filter on `state` can skip a year's thousands of spikes.
-    ANTI JOIN series_events AS later
+    ANTI JOIN main.series_events AS later
         ON (later.target, later.subject, later.kind) = (event.target, event.subject, event.kind)
         AND later.device IS NOT DISTINCT FROM event.device
         AND later.method IS NOT DISTINCT FROM event.method
@@ -29,7 +29,7 @@ named AS (
 accepted AS (
     -- An acceptance still holds if rows imported later show that the slowdown began earlier.
     SELECT left(subject ->> 'id', 10) AS series_id, max(subject ->> 'id') AS accepted_id
-    FROM decisions WHERE kind = 'accept' GROUP BY 1
+    FROM main.decisions WHERE kind = 'accept' GROUP BY 1
 )
 SELECT
     id, kind, CASE WHEN state = 'open' AND id <= accepted_id THEN 'accepted' ELSE state END AS status,
@@ -56,7 +56,7 @@ SELECT
     CASE WHEN subject <> 0 THEN [subject] ELSE members END AS subjects,
     CASE WHEN subject <> 0 THEN [baseline] ELSE member_baselines END AS baselines
 FROM named AS event
-JOIN series_rows AS about ON about.row_id = event.row_id::UUID
+JOIN main.series_rows AS about ON about.row_id = event.row_id::UUID
 LEFT JOIN accepted USING (series_id);
 
 CREATE OR REPLACE VIEW regressions AS

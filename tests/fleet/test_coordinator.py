@@ -58,13 +58,13 @@ def _short_timeouts(monkeypatch):
 def run(redis, tmp_path):
     """Run the plan with `(worker, behaviour)` fakes, and return how many instances were timed."""
 
-    def run(*fakes):
+    def run(*fakes, target=TARGET):
         with ExitStack() as stack:
             for fake in fakes:
                 stack.enter_context(fake_worker(redis.broker, *fake))
-            plan = plan_of(TARGET, INSTANCES)
+            plan, requirements = plan_of(target, INSTANCES), replace(REQUIREMENTS, target=target)
             return coordinator.run_on_fleet(
-                redis.broker, plan, run.journal, REQUIREMENTS, Timeouts()
+                redis.broker, plan, run.journal, requirements, Timeouts()
             ).total()
 
     run.journal = tmp_path / "round-1.jsonl"
@@ -79,7 +79,8 @@ def fake_worker(broker, worker, behaviour):
     def serve():
         while not stopping.is_set():
             register_worker(broker, worker)
-            if taken := broker.client.brpop([target_queue("toy"), worker_queue(worker.name)], 0.05):
+            queues = [target_queue(worker.target), worker_queue(worker.name)]
+            if taken := broker.client.brpop(queues, 0.05):
                 message = json.loads(taken[1])
                 assert message["content-type"] == "application/json"
                 [[request], _, _] = json.loads(base64.b64decode(message["body"]))
@@ -110,6 +111,14 @@ def test_shards_are_even_and_keep_a_problem_together():
     assert list(map(len, shards)) == [7, 7, 7]
     assert sum(len({instance.problem for instance in shard}) for shard in shards) == 6
     assert len(split_into_shards(INSTANCES, 100)) == 6
+
+
+def test_a_worker_of_another_model_serves_only_a_target_that_holds_that_model(run):
+    h100 = BUILT_IN_TARGETS["h100"]
+    h200 = replace(SUITABLE, target="h200", devices=["NVIDIA H200"], arch="sm_90", cu_count=132)
+    with pytest.raises(TilewrightError, match="1 x NVIDIA H200, which is another model"):
+        run((replace(h200, target="h100"), times_everything), target=h100)
+    assert run((h200, times_everything), target=h100.with_devices(["H200"])) == len(INSTANCES)
 
 
 def test_a_lost_shard_is_resumed_and_its_late_rows_are_stored_once(run):

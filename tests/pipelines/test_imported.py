@@ -155,11 +155,11 @@ def test_users_text_stays_text_through_csv_and_back(cli):
 
 
 def test_two_kinds_of_device_in_one_target_get_a_warning(cli):
-    for name in ("H100", "H200"):
+    for name in ("L40", "L40S"):
         table = toy_table(SHAPES[:2], device=name, host=name)
         table.write_parquet(cli.folder / f"{name}.parquet")
-    cli("import H100.parquet H200.parquet")
-    assert "mixes the timings of H100 and H200" in cli("train").stdout
+    cli("import L40.parquet L40S.parquet")
+    assert "mixes the timings of L40 and L40S" in cli("train").stdout
 
 
 def test_the_example_holds_a_whole_h100_day(cli):

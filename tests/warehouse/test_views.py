@@ -126,7 +126,9 @@ def test_every_view_and_column_has_a_comment(query_rows):
 
 def test_each_question_on_the_page_has_an_answer(home):
     with duckdb.connect() as notebook:
-        notebook.execute(f"ATTACH '{home.database}' AS warehouse (READ_ONLY); USE warehouse")
+        notebook.execute(f"ATTACH '{home.database}' AS warehouse (READ_ONLY)")
+        assert notebook.sql("FROM warehouse.best_configs, warehouse.regressions").fetchall()
+        notebook.execute("USE warehouse")
         answers = {title: notebook.sql(query).pl() for title, query in QUESTIONS.items()}
         assert len(notebook.sql("FROM best_configs").df()) > 1000
     assert len(answers) == 10

@@ -17,6 +17,7 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import apply_overrides
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.imports import staging
+from tilewright.workflows.imports.inbox import inbox_folder, inbox_imports
 from tilewright.workflows.imports.read_files import ImportOptions, preview_import, read_import
 from tilewright.workflows.imports.summary import ImportTally
 from tilewright.workflows.imports.withdraw import find_loads
@@ -191,6 +192,15 @@ def test_a_file_with_no_row_of_the_target_is_refused(labelled):
 def test_rdna_may_count_pairs_of_cus(labelled, columns, cells, target):
     results = labelled(write(f"{columns},m,n,k,us\n{cells},8,8,8,5\n"), target)
     assert results.frame["target"].to_list() == ["gfx1100_96"]
+
+
+def test_the_inbox_takes_the_options_of_a_files_pattern(project):
+    write('[imports.tables."norm*"]\nop = "norm"\ndims = ["rows"]\n', "tilewright.toml")
+    project = Project.open(project.home)
+    paths = [inbox_folder(project) / name for name in ("h200/norm.csv", "a.log", "norms/a.csv")]
+    named, other = inbox_imports(project, paths)
+    assert named == ImportOptions([str(paths[0]), str(paths[2])], op="norm", dims=["rows"])
+    assert other == ImportOptions([str(paths[1])])
 
 
 def test_a_branch_is_stored_apart_and_never_replaces_a_load_of_main(project):

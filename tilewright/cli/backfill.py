@@ -89,9 +89,10 @@ def _import_archive(
 ) -> list[str]:
     from tilewright.pipelines.backfill import import_archive
     from tilewright.workflows.imports.backfill import ArchiveBackfill
-    from tilewright.workflows.imports.read_files import ImportOptions
+    from tilewright.workflows.imports.read_files import ImportOptions, split_names
 
-    import_options = ImportOptions([folder], dates=dates, **flags)
+    names = {flag: split_names(flags.get(flag)) for flag in ("dims", "tags")}
+    import_options = ImportOptions([folder], dates=dates, **flags | names)
     import_options.check(project)
     archive = ArchiveBackfill(project, import_options)
     imported = import_archive(project.home, archive, jobs)

@@ -173,8 +173,9 @@ def new_target(name: str, arch: str, cu_count: int) -> Target:
 
 def _model_of(device: str, arch: str, cu_count: int) -> str | None:
     """Return the model in a device's name. An unknown one counts as the first like it."""
-    model = model_name(device).lower()
-    return model if _DEVICES.get(model) == (arch, cu_count) else _FIRST_MODELS.get((arch, cu_count))
+    named = [name.lower() for name in models_named_in(device)]  # an MI250 says MI250X/MI250
+    fitting = [model for model in named if _DEVICES[model] == (arch, cu_count)]
+    return fitting[0] if len(fitting) == 1 else _FIRST_MODELS.get((arch, cu_count))
 
 
 BUILT_IN_TARGETS: Mapping[str, Target] = {

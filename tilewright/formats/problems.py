@@ -49,10 +49,14 @@ class ReadOptions:
             raise TilewrightError(f"{repeated[0]} is given twice in --dims and --tags.")
 
     @property
+    def has_gemm_dims(self) -> bool:
+        return {name.lower() for name in self.dims} - {"batch"} == set("mnk")
+
+    @property
     def allows_gemm(self) -> bool:
         """Whether `dims` and `tags`, if given, are those that a built-in GEMM has."""
-        dims, tags = ({name.lower() for name in names} for names in (self.dims, self.tags))
-        return not dims or (dims - {"batch"} == set("mnk") and tags <= set(BUILT_IN_TAGS))
+        tags = {name.lower() for name in self.tags}
+        return not self.dims or (self.has_gemm_dims and tags <= set(BUILT_IN_TAGS))
 
 
 @dataclass

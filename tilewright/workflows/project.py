@@ -103,6 +103,8 @@ class Project:
             raise TilewrightError(
                 f"There are no results{f' for {found}' if found else ''} in {self.home.root}, so "
                 "nothing is trained. Get some with `tilewright run` or `tilewright import`."
+                + f" These have some: {', '.join(sorted(stored))}."
+                * bool(stored)
             )
         return stored[found]
 

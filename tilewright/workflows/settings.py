@@ -68,10 +68,17 @@ class TargetSettings(_Section):
         return self
 
 
+class InboxTableSettings(_Section):
+    op: str | None = Field(default=None, description="As `import --op`.")
+    dims: list[str] = Field(default=[], description="As `import --dims`.")
+    tags: list[str] = Field(default=[], description="As `import --tags`.")
+
+
 class ImportSettings(_Section):
     inbox: str | None = Field(
         default=None, description="The folder to watch. Default: the home's inbox/."
     )
+    tables: dict[str, InboxTableSettings] = {}  # by a pattern for paths in the inbox
 
 
 class RegressionSettings(_Section):

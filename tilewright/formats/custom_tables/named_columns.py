@@ -13,6 +13,7 @@ import polars as pl
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.ops import OPS, is_named_key, op_name, parse_problem
+from tilewright.core.ops.base import BUILT_IN_TAGS
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.ops.named import NamedProblem
 from tilewright.formats import cells
@@ -20,7 +21,7 @@ from tilewright.formats.custom_tables import column_names
 from tilewright.formats.custom_tables.derived_columns import is_verdict
 from tilewright.formats.problems import ReadContext, ReadOptions
 from tilewright.formats.results import DETAIL_COLUMNS, EXPORTED_COLUMNS, TEXT_COLUMNS, WORK_COLUMNS
-from tilewright.formats.tables import PARSE_ERROR, TextTable
+from tilewright.formats.tables import PARSE_ERROR, TextTable, column_name
 
 NATIVE_COLUMNS = {
     *TEXT_COLUMNS, *DETAIL_COLUMNS, *WORK_COLUMNS, *column_names.US_PER_UNIT,
@@ -39,7 +40,7 @@ _AXIS_NAME = re.compile(
 def with_op(table: TextTable, context: ReadContext) -> TextTable:
     """Apply `--op`, which names the table's op, or else chooses one of its several ops."""
     options = context.options
-    if not options.op or "op" in (*options.dims, *options.tags):
+    if not options.op or "op" in map(table.find_column, options.dims + options.tags):
         return table
     ops = cells.map_values(table.column("op"), op_name)
     if ops.drop_nulls().n_unique() > 1:
@@ -52,19 +53,20 @@ def with_op(table: TextTable, context: ReadContext) -> TextTable:
 
 def is_named(table: TextTable, options: ReadOptions) -> pl.Series:
     """Return whether each row is of a named problem, by its key or else by `--dims` and its op."""
-    by_key = cells.map_values(table.column("problem"), is_named_key, pl.Boolean)
-    if "problem" in (*options.dims, *options.tags):
-        by_key = by_key.clear(len(by_key))
-    if not options.dims:
-        # A row with no key belongs with the others, and is quarantined among them.
-        return by_key.fill_null(
-            bool(by_key.any()) and not column_names.has_gemm_sizes(table.columns)
-        )
+    by_key = cells.map_values(table.column("problem"), _is_of_named_problem, pl.Boolean)
+    if not options.dims:  # a row with no key goes with the others, to be quarantined
+        has_only_keys = not column_names.has_gemm_sizes(table.columns)
+        return by_key.fill_null(has_only_keys and bool(by_key.any()))
     if not options.allows_gemm:
         return by_key.fill_null(True)
-    return by_key.fill_null(~cells.map_values(table.column("op"), _is_gemm, pl.Boolean)).fill_null(
-        False
-    )
+    is_gemm = cells.map_values(table.column("op"), _is_gemm, pl.Boolean)
+    return by_key.fill_null(~is_gemm.fill_null(True))
+
+
+def _is_of_named_problem(text: str) -> bool | None:
+    """Return whether a key is that of a named problem, or None for text that is no key."""
+    op, colon, _ = text.partition(":")
+    return is_named_key(text) or (False if colon and op_name(op) in OPS else None)
 
 
 def _is_gemm(op: str) -> bool:
@@ -72,56 +74,55 @@ def _is_gemm(op: str) -> bool:
 
 
 def with_problem_keys(
-    table: TextTable, options: ReadOptions, mapped: Mapping[str, str]
+    table: TextTable, context: ReadContext, mapped: Mapping[str, str]
 ) -> TextTable:
-    """Replace the columns of sizes and tags with a `problem` column of keys.
+    """Replace the columns of the op, the sizes and the tags with a `problem` column of keys.
 
-    `mapped` gives the native name of each column that `--map` names.
+    `mapped` gives the table's column for each native name in `--map`.
     """
-    renamed = {native: column for column, native in mapped.items()}
-
-    def find(name: str) -> str | None:
-        return renamed.get(name.lower()) or table.find_column(name)
-
-    columns = {name: find(name) for name in (*options.dims, *options.tags)}
-    keyed = renamed.get("problem", "problem")
-    has_keys = keyed not in columns.values() and not table.column(keyed).has_nulls()
-    if has_keys or not options.dims:
-        return _without_restated_columns(table, table.column(keyed))
-    if "dtype" in options.tags and not columns["dtype"]:
-        del columns["dtype"]
-    _check_columns(table, columns)
-    sizes = {name: column for name, column in columns.items() if column and name in options.dims}
-    tags = {
-        "dtype" if column == "dtype" else name: column
-        for name, column in columns.items()
-        if column and name not in sizes
-    }
-    unclaimed = [name for name in table.columns if name not in columns.values()]
-    dtype = renamed.get("dtype") or next(filter(unclaimed.__contains__, _DTYPE_COLUMNS), None)
-    if dtype and "dtype" not in (*sizes, *tags):
-        tags["dtype"] = dtype
-    op = renamed.get("op", "op")
-    if op not in unclaimed and not options.op:
+    options, keyed = context.options, mapped.get("problem", "problem")
+    keys = table.column(keyed)
+    if not options.dims or cells.map_values(keys, is_named_key, pl.Boolean).sum() == len(keys):
+        return _without_restated_columns(table, keys)
+    sizes, tags = _size_and_tag_columns(table, options, mapped)
+    op, claimed = mapped.get("op", "op"), {*sizes.values(), *tags.values()}
+    ops = table.column(op).clear(len(keys)) if op in claimed else table.column(op)
+    if default_op := options.op or (Gemm.op if options.has_gemm_dims else None):
+        ops = ops.fill_null(default_op)
+    elif ops.is_null().all():
         raise TilewrightError(f"{table.path} has no column `op`. Name its op, as in --op rmsnorm.")
-    ops = table.column(op) if op in unclaimed else table.column("@absent")
-    keys = _problem_keys(table, ops, sizes, tags, options)
-    errors = table.frame[PARSE_ERROR].fill_null(keys["fault"])
-    frame = table.frame.drop({*sizes.values(), *tags.values(), op, keyed}, strict=False)
-    return replace(table, frame=frame.with_columns(keys["problem"], errors))
+    if options.has_gemm_dims and all(map(_is_gemm, ops.unique())):  # a GEMM with a further tag
+        stated = (name for name in BUILT_IN_TAGS if name in table.columns and name not in claimed)
+        tags |= {name: name for name in stated}
+    context.note(f"Sizes: {', '.join(sizes)}. Tags: {', '.join(tags) or 'none'}.")
+    problems = _problem_keys(table, ops, sizes, tags, options.dtype)
+    errors = table.frame[PARSE_ERROR].fill_null(problems["fault"])
+    frame = table.frame.drop({*claimed, *tags.values(), op, keyed}, strict=False)
+    return replace(table, frame=frame.with_columns(problems["problem"], errors))
 
 
-def _check_columns(table: TextTable, columns: Mapping[str, str | None]) -> None:
-    """Raise unless each name of `--dims` and `--tags` has a column of its own."""
-    first_names: dict[str, str] = {}
-    for name, column in columns.items():
-        if column is None:
-            error = unknown_name_error("column", name, table.headers.values())
-            raise TilewrightError(f"{table.path}: {error}")
-        if first_names.setdefault(column, name) != name:
+def _size_and_tag_columns(
+    table: TextTable, options: ReadOptions, mapped: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the column of each size, and of each tag. A dtype is a tag without being named."""
+    names: dict[str, str] = {}  # by column
+    for name in (*options.dims, *(tag for tag in options.tags if tag.lower() != "dtype")):
+        if not (column := mapped.get(column_name(name)) or table.find_column(name)):
+            raise unknown_column_error(table, name)
+        if names.setdefault(column, name) != name:
             raise TilewrightError(
-                f"{table.path}: {first_names[column]} and {name} are the same column. Give it once."
+                f"{table.path}: {names[column]} and {name} are the same column. Give it once."
             )
+    unclaimed = (name for name in _DTYPE_COLUMNS if name in table.columns and name not in names)
+    if "dtype" not in names.values() and (dtype := mapped.get("dtype") or next(unclaimed, None)):
+        names[dtype] = "dtype"
+    sizes = {name: column for column, name in names.items() if name in options.dims}
+    return sizes, {name: column for column, name in names.items() if name not in sizes}
+
+
+def unknown_column_error(table: TextTable, name: str) -> TilewrightError:
+    error = unknown_name_error("column", name, table.headers.values())
+    return TilewrightError(f"{table.path}: {error}")
 
 
 def _problem_keys(
@@ -129,7 +130,7 @@ def _problem_keys(
     ops: pl.Series,
     sizes: Mapping[str, str],
     tags: Mapping[str, str],
-    options: ReadOptions,
+    default_dtype: str | None,
 ) -> pl.DataFrame:
     """Return `problem` and `fault`. `sizes` and `tags` give the column of each name."""
     parts = {"op": ops}
@@ -145,14 +146,14 @@ def _problem_keys(
                 text = row[f"text {name}"]
                 fault = f"{text!r}, not a whole number below 2^63" if text else "missing"
                 raise TilewrightError(f"{name} is {fault}")
-        if not (op := row["op"] or options.op):
+        if not row["op"]:
             raise TilewrightError("op is missing")
         stated = {
             name: cells.parse_axis_value(text) for name in tags if (text := row[f"tag {name}"])
         }
-        default = {"dtype": options.dtype} if options.dtype and "dtype" not in sizes else {}
+        default = {"dtype": default_dtype} if default_dtype and "dtype" not in sizes else {}
         dims = {name: row[f"size {name}"] for name in sizes}
-        return {"problem": NamedProblem.of(op_name(op), dims, default | stated).key}
+        return {"problem": NamedProblem.of(op_name(row["op"]), dims, default | stated).key}
 
     return cells.map_distinct_rows(pl.DataFrame(parts), key_of, {"problem": pl.String})
 

@@ -51,10 +51,9 @@ def translate_table(
         parts.append(_translate(built_in, built_in, mapped, context, is_named=False))
     if is_named.any():
         original = table.filter(is_named)
-        natives = {column: native for native, column in mapped}
-        named = named_columns.with_problem_keys(original, context.options, natives)
+        named = named_columns.with_problem_keys(original, context, dict(mapped))
         mapped = [(native, column) for native, column in mapped if column in named.columns]
-        named = named_columns.with_axes_hidden(named, natives)
+        named = named_columns.with_axes_hidden(named, [column for _, column in mapped])
         parts.append(_translate(named, original, mapped, context, is_named=True))
     return parts
 
@@ -140,8 +139,7 @@ def _read_with_mapping(
 
     def find(spelling: str) -> str:
         if not (column := table.find_column(spelling)):
-            error = unknown_name_error("column", column_name(spelling), table.columns)
-            raise TilewrightError(f"{path}: {error}")
+            raise named_columns.unknown_column_error(table, spelling)
         return column
 
     ignored, mapped = (
@@ -167,8 +165,7 @@ def _missing_sizes_error(path: InputFile, options: ReadOptions) -> TilewrightErr
     except TilewrightError:
         return None
     if absent := [name for name in options.dims if not table.find_column(name)]:
-        error = unknown_name_error("column", absent[0], table.headers.values())
-        return TilewrightError(f"{path}: {error}")
+        return named_columns.unknown_column_error(table, absent[0])
     return None if options.dims else named_columns.unknown_sizes_error(table)
 
 

@@ -86,10 +86,10 @@ def _output_lines(project: Project, target: str) -> list[str]:
         lines.append(f"Report     {_display_path(report)}")
     with connect_readonly(home) as connection:
         devices = sorted(set(map(model_name, queries.device_names(connection, target))))
-    if len(devices) > 1:  # an H200 has an H100's architecture and CU count, but not its memory
+    if len(devices) > 1:  # models that are unknown, or that an older release stored together
         lines.append(
             f"Warning    {target} mixes the timings of {' and '.join(devices)}. If they differ in "
-            "speed, give each a TILEWRIGHT_HOME of its own."
+            "speed, give each a [targets.NAME] table with arch and cu_count."
         )
     return lines
 

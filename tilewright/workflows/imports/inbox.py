@@ -1,11 +1,15 @@
-"""Finds the files of the inbox that are complete, and tells when they change."""
+"""Finds the files of the inbox that are complete, and the options to import each with."""
 
+import fnmatch
+import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
 from tilewright.formats.file_listing import list_files
+from tilewright.workflows.imports.read_files import ImportOptions
 from tilewright.workflows.imports.truncated_files import ends_with_complete_line
 from tilewright.workflows.project import Project
 
@@ -37,3 +41,17 @@ def settled_files(project: Project) -> dict[str, Path]:
         except (OSError, TilewrightError):
             continue  # it has just been moved away, or cannot be read yet
     return found
+
+
+def inbox_imports(project: Project, paths: Iterable[Path]) -> list[ImportOptions]:
+    """Group files by the first pattern of `[imports.tables]` that each matches, if any."""
+    tables, folder = project.settings.imports.tables, inbox_folder(project)
+    groups: dict[str | None, list[str]] = {}
+    for path in paths:
+        names = path.name, os.path.relpath(path, folder)
+        pattern = next((pattern for pattern in tables if fnmatch.filter(names, pattern)), None)
+        groups.setdefault(pattern, []).append(str(path))
+    return [
+        ImportOptions(group, **tables[pattern].model_dump()) if pattern else ImportOptions(group)
+        for pattern, group in groups.items()
+    ]
