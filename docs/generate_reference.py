@@ -78,7 +78,8 @@ def settings(model: type[BaseModel] = Settings, heading: str = "Top level") -> I
             sections.append((kind, f"[{path}]" if kind is field.annotation else f"[{path}.NAME]"))
         else:
             assert field.description, f"Give {model.__name__}.{name} a description."
-            default = "" if field.default in (None, [], {}) else f"`{json.dumps(field.default)}`"
+            has_default = not field.is_required() and field.default not in (None, [], {})
+            default = f"`{json.dumps(field.default)}`" if has_default else ""
             rows.append((f"`{name}`", default, field.description))
     yield f"### {heading}"
     yield table(["Setting", "Default", "Meaning"], rows)

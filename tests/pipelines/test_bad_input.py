@@ -18,7 +18,7 @@ from tilewright.warehouse.home import Home
         ("run --date 05/01/2026", 2, "YYYY-MM-DD"),
         ("run --date 2999-01-01", 2, "out of range"),
         ("run --tier 0", 2, "not a tier"),
-        ("run --replay table.csv", 2, "needs --target"),
+        ("run --suite odd --dims rows", 1, "--suite FILE"),
         ("run --replay table.csv --target h100", 1, "no file table.csv"),
         ("plan --target h100 --family cpu_splitk", 1, "does not run on h100"),
         ("plan --target h100 --suite odd --op fft", 1, "none for fft"),

@@ -6,14 +6,18 @@ import pytest
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 from tilewright.workflows.daily.options import RunOptions
-from tilewright.workflows.daily.resolve import read_op_weights, resolve_options
+from tilewright.workflows.daily.resolve import resolve_options
 from tilewright.workflows.project import Project
 from tilewright.workflows.settings import read_settings
 
 
-def spec(project, **flags):
+def resolved(project, **flags):
     target, date = BUILT_IN_TARGETS["gfx942"], dt.date(2026, 1, 5)
-    return resolve_options(project, RunOptions(**flags), target, date, {}).spec
+    return resolve_options(project, RunOptions(**flags), target, date, {})
+
+
+def spec(project, **flags):
+    return resolved(project, **flags).spec
 
 
 def test_builds_on_amd_are_capped_unless_the_tier_is_small_or_a_whole_sweep(project):
@@ -43,7 +47,9 @@ def test_settings_reach_the_sampler_and_flags_win(project, tmp_path):
         ("[schedule]\nhour = 25", "schedule.hour"),
         ('[schedule]\ntier = "hourly"', "not a tier"),
         ('[schedule]\ntimezone = "Mars"', "not a time zone"),
-        ("[sampling]\nop_caps = {gemmm = 1}", "Did you mean gemm"),
+        ('[suites.a]\nop = "x"\nsizes = {rows = 0}', "suites.a: rows is 0"),
+        ('[suites.a]\nop = "gemm"\nsizes = {m=1, n=1, k=1}\ntags = {dtyp = "fp16"}', "mean dtype"),
+        ('[suites.odd]\nop = "x"\nsizes = {rows = 1}', "kept for a built-in suite"),
         ('[targets."../x"]\narch = "gfx942"\ncu_count = 8', "cannot name a target"),
         ("[sampling]\nmax_builds = {triton_split = 1}", "max_builds: .*Did you mean triton_splitk"),
         ("[families.mine]", "needs a kind"),
@@ -56,12 +62,12 @@ def test_bad_settings_name_the_file_and_the_cause(tmp_path, text, message):
         read_settings(path)
 
 
-def test_cks_op_weights_load_as_they_are(tmp_path):
+def test_cks_op_weights_load_as_they_are(project, tmp_path):
     weights = {"gemm_universal": 0.35, "gemm_preshuffle": 0.3, "fmha": 0.1, "fft": 0}
     document = {"version": "1.0", "description": "", "weights": weights}
     (path := tmp_path / "op_weights.json").write_text(json.dumps(document), "utf-8-sig")
-    found, [warning] = read_op_weights(path)
-    assert found == {"gemm": 0.35, "gemm_preshuffle": 0.3}
+    found, _, [warning] = resolved(project, op_weights=str(path))
+    assert found.op_weights == {"gemm": 0.35, "gemm_preshuffle": 0.3}
     assert "no op fmha" in warning
 
 
@@ -76,10 +82,10 @@ def test_cks_op_weights_load_as_they_are(tmp_path):
         "{",
     ],
 )
-def test_bad_op_weights(tmp_path, text):
+def test_bad_op_weights(project, tmp_path, text):
     (path := tmp_path / "op_weights.json").write_text(text)
     with pytest.raises(TilewrightError, match=r"op_weights\.json"):
-        read_op_weights(path)
+        spec(project, op_weights=str(path))
 
 
 def test_a_suite_file_counts_by_its_contents(project, tmp_path):
@@ -87,3 +93,8 @@ def test_a_suite_file_counts_by_its_contents(project, tmp_path):
         (tmp_path / f"{name}.csv").write_text(text)
     a, b, c = (spec(project, suites=[f"{name}.csv"]).id for name in "abc")
     assert a == b != c
+
+
+def test_a_cap_must_name_an_op(project):
+    with pytest.raises(TilewrightError, match=r"--op-cap.*Did you mean gemm"):
+        spec(project, op_caps={"gemmm": 1})

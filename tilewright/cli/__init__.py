@@ -9,7 +9,12 @@ from typing import Any
 import click
 
 from tilewright import __version__
-from tilewright.core.errors import DamagedSnapshotError, TilewrightError, retry_if_damaged
+from tilewright.core.errors import (
+    DamagedSnapshotError,
+    TilewrightError,
+    UsageError,
+    retry_if_damaged,
+)
 from tilewright.core.files import explain_os_errors, home_folder
 from tilewright.core.log import log_to_stderr
 
@@ -56,6 +61,8 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except DamagedSnapshotError:
             raise
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
         except TilewrightError as error:
             raise click.ClickException(str(error)) from error
         except BrokenPipeError:  # the reader, such as `head`, has what it wanted

@@ -91,8 +91,8 @@ def _import_archive(
     from tilewright.workflows.imports.backfill import ArchiveBackfill
     from tilewright.workflows.imports.read_files import ImportOptions, split_names
 
-    names = {flag: split_names(flags.get(flag)) for flag in ("dims", "tags")}
-    import_options = ImportOptions([folder], dates=dates, **flags | names)
+    flags = flags | {flag: split_names(flags[flag]) for flag in ("dims", "tags")}
+    import_options = ImportOptions([folder], dates=dates, **flags)
     import_options.check(project)
     archive = ArchiveBackfill(project, import_options)
     imported = import_archive(project.home, archive, jobs)

@@ -101,8 +101,3 @@ policy_caps = combined(
     click.option("--max-split-k", type=COUNT, help="At most this many slices; 1 is no split."),
     click.option("--max-configs", type=COUNT, help="At most this many kernels in a policy."),
 )
-
-file_defaults = combined(
-    click.option("--dtype", type=DTYPE, help="For rows of a file that give none."),
-    click.option("--layout", type=LAYOUT, help="Likewise: rcr, or a BLAS pair such as TN."),
-)

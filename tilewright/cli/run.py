@@ -43,14 +43,14 @@ def _flags_of(options_class: type[Any]) -> dict[str, Callable[[Any], Any]]:
     return flags
 
 
-_RUN_FLAGS, _TIMING_FLAGS = _flags_of(RunOptions), _flags_of(TimingOptions)
+RUN_FLAGS, _TIMING_FLAGS = _flags_of(RunOptions), _flags_of(TimingOptions)
 
 date_flag = click.option(
     "--date", type=options.DATE, default=dt.date.today, help="YYYY-MM-DD.  [default: today]"
 )
 sampling_flags = options.combined(
     click.option("--target", type=options.LABEL, help="A device model.  [default: this machine's]"),
-    *(flag for name, flag in _RUN_FLAGS.items() if name != "replay"),
+    *(flag for name, flag in RUN_FLAGS.items() if name != "replay"),
     click.option("--yes", is_flag=True, help="Go on, even if it will take over a day."),
 )
 
@@ -84,7 +84,7 @@ def run_from_flags(
 @click.command()
 @date_flag
 @sampling_flags
-@options.combined(_RUN_FLAGS["replay"], *_TIMING_FLAGS.values())
+@options.combined(RUN_FLAGS["replay"], *_TIMING_FLAGS.values())
 @_branch_flag
 @click.option("--no-train", is_flag=True, help="Only time and store: change no policy or export.")
 def run(no_train: bool, **flags: Any) -> None:
@@ -92,8 +92,6 @@ def run(no_train: bool, **flags: Any) -> None:
 
     A rerun times only what is missing.
     """
-    if flags["replay"] and not flags["target"]:
-        raise click.UsageError("--replay needs --target: the device that the table is from.")
     timing = TimingOptions(**{name: flags.pop(name) for name in _TIMING_FLAGS})
     started = time.monotonic()
     try:

@@ -6,46 +6,45 @@ import click
 
 from tilewright.cli import options
 from tilewright.cli.output import print_table
+from tilewright.cli.run import RUN_FLAGS
 from tilewright.core.log import log
-from tilewright.core.model_options import MODEL_HELP, ModelOptions
+
+_READING_FLAGS = ("op", "family", "dims", "tags", "dtype", "layout", "tp", "ep", "quantization")
 
 
 @click.group()
 def suites() -> None:
-    """List the built-in suites, or show the problems of one."""
+    """List the suites, or show the problems of one."""
 
 
 @suites.command("list")
 @options.table_format
 def list_(style: str) -> None:
-    """List each built-in suite, with its number of distinct problems."""
+    """List each built-in suite and each in the settings, with its number of distinct problems."""
     from tilewright.suites import summarise_suites
+    from tilewright.workflows.project import Project
 
-    print_table(["name", "op", "problems", "description"], summarise_suites(), style)
+    rows = list(summarise_suites())
+    for name, suite in Project.open().settings.suites.items():
+        rows.append((name, suite.op, len(suite.problems()), "Your own, in tilewright.toml"))
+    print_table(["name", "op", "problems", "description"], rows, style)
 
 
 @suites.command()
 @click.argument("name")
-@options.file_defaults
-@click.option("--tp", type=options.COUNT, help=MODEL_HELP["tp"])
-@click.option("--ep", type=options.COUNT, help=MODEL_HELP["ep"])
-@click.option("--quantization", help=MODEL_HELP["quantization"])
+@options.combined(*(RUN_FLAGS[name] for name in _READING_FLAGS))
 @options.table_format
-def show(name: str, dtype: str | None, layout: str | None, style: str, **flags: Any) -> None:
-    """Show the problems of a built-in suite, a file of shapes, or a model's config.json."""
-    from tilewright.formats.problems import ReadOptions
+def show(name: str, style: str, **flags: Any) -> None:
+    """Show the problems of a suite, a file of shapes, or a model's config.json."""
     from tilewright.suites import fft
-    from tilewright.workflows.suites import find_suite, require_a_model
+    from tilewright.workflows.daily.options import RunOptions
+    from tilewright.workflows.project import Project
+    from tilewright.workflows.suites import problem_table, suite_to_show
 
-    source = find_suite(name, ReadOptions(dtype, layout), model=(model := ModelOptions(**flags)))
-    require_a_model(model, [source])
+    source = suite_to_show(Project.open(), name, RunOptions(**flags))
     for notice in source.notices:
         log.info(notice)
     if source.name.startswith(fft.FFT_PREFIX):
         print_table(fft.COLUMNS, (list(row.values()) for row in fft.fft_table(source.name)), style)
-        return
-    rows = []
-    for problem, weight in source.load().weights.items():
-        variant, count = problem.variant, int(weight) if weight == int(weight) else weight
-        rows.append((problem.op, variant.dtype, variant.layout, *problem.shape, count, problem.key))
-    print_table(["op", "dtype", "layout", "m", "n", "k", "batch", "weight", "problem"], rows, style)
+    else:
+        print_table(*problem_table(source.load().weights), style)

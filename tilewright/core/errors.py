@@ -12,6 +12,10 @@ class TilewrightError(Exception):
     """A mistake that the user can correct. The message states the cause and what to do."""
 
 
+class UsageError(TilewrightError):
+    """A flag's value is wrong, which could be told only once the settings were read."""
+
+
 class DiskFullError(TilewrightError, OSError):
     """A write failed for want of space. It is an OSError too, for code that can do without it."""
 

@@ -8,8 +8,10 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from tilewright.core.errors import TilewrightError
-from tilewright.core.ops.base import Problem, check_sizes
+from tilewright.core.errors import TilewrightError, unknown_name_error
+from tilewright.core.ops import OPS
+from tilewright.core.ops.base import BUILT_IN_TAGS, Problem, Shape, check_sizes
+from tilewright.core.ops.gemm import Gemm
 from tilewright.core.ops.named import NamedProblem
 
 DEFAULT_COUNT = 400
@@ -58,6 +60,19 @@ def draw_problems(
         if len(problems) == count:
             break
     return problems
+
+
+def problem_of(op: str, sizes: Mapping[str, int], tags: Mapping[str, Any]) -> Problem:
+    """Return a built-in GEMM if the op and the names of the sizes are one's, or a named problem."""
+    op_type = OPS.get(op, NamedProblem)
+    if not (issubclass(op_type, Gemm) and {*"mnk"} <= sizes.keys() <= {*Shape._fields}):
+        return NamedProblem.of(op, sizes, tags)
+    for name, value in tags.items():
+        if name not in BUILT_IN_TAGS:
+            raise unknown_name_error(f"tag of {op}", name, BUILT_IN_TAGS)
+        if not isinstance(value, bool if name == "bias" else str):
+            raise TilewrightError(f"{name} cannot be {value!r}.")
+    return op_type(**{**sizes, **tags})
 
 
 def _draw_from_range(levels: range, rng: random.Random) -> int:

@@ -16,13 +16,18 @@ from pydantic import (
 )
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.core.ops import parse_op
+from tilewright.core.ops import op_name
+from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.settings_file import SettingsFile
 from tilewright.sampling.budget import parse_tier
+from tilewright.suites import SUITES
+from tilewright.suites.ranges import DEFAULT_COUNT, draw_problems, problem_of
 
 T = TypeVar("T")
+_TagValue = str | bool | int | float
+_TRIAL_DRAWS = 20  # enough to meet a mistake among a list of choices
 
 
 def _checked(parse: Callable[[str], T]) -> AfterValidator:
@@ -89,21 +94,57 @@ class RegressionSettings(_Section):
 
 class SamplingSettings(_Section):
     suites: list[str] = Field(
-        default=[], description="Suites or files of shapes. Default: all built-in."
+        default=[],
+        description="Suites or files of shapes. Default: all built-in, and all in [suites].",
     )
     guided_rounds: int | None = Field(
         default=None,
         ge=0,
         le=20,
-        description="Rounds that the model guides. Default: 3; 1 up to 2,000.",
+        description="Rounds that the model guides. Default: as for --guided-rounds.",
     )
-    op_caps: dict[Annotated[str, _checked(parse_op)], Annotated[int, Field(ge=0)]] = Field(
+    op_caps: dict[Annotated[str, AfterValidator(op_name)], Annotated[int, Field(ge=0)]] = Field(
         default={}, description="For each op, the most instances in a day."
     )
     max_builds: dict[Annotated[str, AfterValidator(str.lower)], PositiveInt] = Field(
         default={},
         description="For each family, the most builds in a day. On AMD, triton_splitk has 1,000.",
     )
+
+
+class SuiteSettings(_Section):
+    """A suite that is drawn from ranges of sizes."""
+
+    op: Annotated[str, AfterValidator(op_name)] = Field(description="The op.")
+    sizes: dict[str, Any] | list[dict[str, Any]] = Field(
+        description="For each size: a number, a list of choices, or a table of min, max and "
+        "optionally multiple_of. Or a list of tables, each with every size."
+    )
+    tags: dict[str, _TagValue | list[_TagValue]] = Field(
+        default={}, description="For each tag, such as dtype: a value, or a list of choices."
+    )
+    count: int = Field(
+        default=DEFAULT_COUNT, gt=0, le=100_000, description="How many problems to draw."
+    )
+    seed: int = Field(default=0, ge=0, description="Another seed draws other problems.")
+
+    def problems(self, count: int | None = None) -> dict[Problem, float]:
+        count = count or self.count
+        return draw_problems(self.op, self.sizes, self.tags, count, self.seed, problem_of)
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        try:
+            self.problems(_TRIAL_DRAWS)
+        except TilewrightError as error:
+            raise ValueError(str(error)) from error
+        return self
+
+
+def _suite_name(name: str) -> str:
+    if name.strip().lower() in map(str.lower, SUITES):
+        raise TilewrightError("That name is kept for a built-in suite. Choose another.")
+    return name
 
 
 class ScheduleSettings(_Section):
@@ -133,6 +174,7 @@ class Settings(_Section):
     imports: ImportSettings = ImportSettings()
     regressions: RegressionSettings = RegressionSettings()
     targets: dict[Annotated[str, _checked(lambda n: Target(n, "", 1).name)], TargetSettings] = {}
+    suites: dict[Annotated[str, _checked(_suite_name)], SuiteSettings] = {}
     # `FamilyRegistry` checks these, since a runner that has no Pydantic must read them too.
     families: dict[str, Any] = Field(default={}, description="Your own kernels and programs.")
 

@@ -1,16 +1,24 @@
 """Reads a user's own suite from a table, a list or a log of shapes, detected by content."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.families import Family
 from tilewright.core.model_options import NO_MODEL_OPTIONS, ModelOptions
 from tilewright.core.ops.base import Problem
 from tilewright.formats.problems import ReadContext, ReadOptions
-from tilewright.formats.shapes import aiter_moe, call_log, server_log, shape_list, table
+from tilewright.formats.shapes import (
+    aiter_moe,
+    call_log,
+    named_sizes,
+    server_log,
+    shape_list,
+    table,
+)
 from tilewright.formats.tables import HEADER_SEARCH_LINES, find_header
 from tilewright.formats.text import is_parquet, read_lines
 
@@ -24,12 +32,18 @@ class WeightedProblems:
 
 
 def read_shapes(
-    path: Path, options: ReadOptions, model: ModelOptions = NO_MODEL_OPTIONS
+    path: Path,
+    options: ReadOptions,
+    model: ModelOptions = NO_MODEL_OPTIONS,
+    families: Sequence[Family] = (),
 ) -> WeightedProblems:
-    """Return each problem with its weight: the sum of its counts, or 1 for each bare mention."""
-    context = ReadContext(options)
+    """Return each problem with its weight: the sum of its counts, or 1 for each bare mention.
+
+    A table with a column for each size of one of `families` needs no `options.dims`.
+    """
+    context, forms = ReadContext(options), named_sizes.expected_forms(options, families)
     weights: dict[Problem, float] = {}
-    for problem, weight in _choose_reader(path, model)(path, context):
+    for problem, weight in _choose_reader(path, model, forms)(path, context):
         weights[problem] = weights.get(problem, 0.0) + weight
     if not any(weights.values()):
         raise TilewrightError(f"{path}: every count is 0. Give at least one shape a count.")
@@ -48,14 +62,15 @@ def _read_server_log(
     return entries
 
 
-def _choose_reader(path: Path, model: ModelOptions) -> _ShapeReader:
+def _choose_reader(path: Path, model: ModelOptions, forms: Sequence[ReadOptions]) -> _ShapeReader:
+    read_table = partial(table.read, forms=forms)
     if is_parquet(path):
-        return table.read
+        return read_table
     head = list(itertools.islice(read_lines(path), HEADER_SEARCH_LINES))
     # A bench tool prints a table after each command, so whichever comes first decides.
     first_call = next((i for i, line in enumerate(head) if call_log.has_call(line)), len(head))
-    if table.has_header(head, first_call):
-        return table.read
+    if table.has_header(head, first_call, forms):
+        return read_table
     if find_header(head, aiter_moe.is_header):
         return aiter_moe.read
     if lines := server_log.missing_file_lines(path):
@@ -64,4 +79,4 @@ def _choose_reader(path: Path, model: ModelOptions) -> _ShapeReader:
         return call_log.read
     if any(map(shape_list.is_entry, head)):
         return shape_list.read
-    return table.read
+    return read_table

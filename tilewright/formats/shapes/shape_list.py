@@ -12,15 +12,17 @@ from tilewright.formats.custom_tables.derived_columns import SHAPE_PATTERN
 from tilewright.formats.problems import ReadContext
 from tilewright.formats.text import read_lines
 
+_NAMED_KEY = r"""[^\s:=,;"']+(?::[^\s:=,;"']+=(?:'[^\s']*'|[^\s:,;"']+))+"""
 _ENTRY = re.compile(
-    rf"""["']?(?:{SHAPE_PATTERN}|(?P<problem>\w+:\w[\w:=+,]*?\w))["']?"""
+    rf"""["']?(?:{SHAPE_PATTERN}|(?P<problem>{_NAMED_KEY}|\w+:\w[\w:=+,]*?\w))["']?"""
     r"""(?:[\s,;]+"?(?P<count>[0-9]{1,18})"?)?[\s,;]*"""
 )
 
 
 def is_entry(line: str) -> bool:
     """Return whether the line is meant as an entry, even a malformed one."""
-    return bool(re.match(rf"""\s*["']?({SHAPE_PATTERN}|(?i:\w*(gemm|conv|fft)\w*):\w)""", line))
+    start = rf"{SHAPE_PATTERN}|{_NAMED_KEY}|(?i:\w*(gemm|conv|fft)\w*):\w"
+    return bool(re.match(rf"""\s*["']?({start})""", line))
 
 
 def read(path: Path, context: ReadContext) -> Iterator[tuple[Problem, float]]:

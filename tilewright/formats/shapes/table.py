@@ -1,7 +1,8 @@
-"""Reads a table of shapes: m, n and k (or `problem`), with optional dtype, layout and counts."""
+"""Reads a table of sizes or of problems' keys, with optional dtype, layout and counts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -19,32 +20,71 @@ from tilewright.formats.custom_tables.derived_columns import (
     with_sizes,
     without_totals,
 )
-from tilewright.formats.problems import ReadContext, read_problems
-from tilewright.formats.shapes import aiter
-from tilewright.formats.tables import PARSE_ERROR, TextTable, find_header, read_table
+from tilewright.formats.problems import ReadContext, ReadOptions, read_problems
+from tilewright.formats.shapes import aiter, named_sizes
+from tilewright.formats.tables import PARSE_ERROR, TextTable, column_name, find_header, read_table
 
 _REQUIRED_COLUMNS = "the columns m, n and k (or problem)"
 _OTHER_FORMATS_HINT = (
     "A list of MxNxK, or a log of hipBLASLt, rocBLAS, MIOpen, AITER or TunableOp calls, "
-    "will also do."
+    "will also do. Name any other op's sizes, as in --op rmsnorm --dims rows,cols."
 )
-_HEADERLESS_COLUMNS = ("m", "n", "k", "count")
+_HEADERLESS_COLUMNS: Sequence[str] = ("m", "n", "k", "count")
 _COUNT_COLUMNS = ("count", "counts", "call_count", "calls", "num_calls", "occurrences")
 _WEIGHT_COLUMNS = ("weight", "weights", "frequency", "freq")
 _USED_COLUMNS = {"problem", "op", "layout", "bias", "scaling", *aiter.COLUMNS, *PROBLEM_ALIASES}
 
 
-def has_header(head: Sequence[str], within: int) -> bool:
+def has_header(head: Sequence[str], within: int, forms: Sequence[ReadOptions] = ()) -> bool:
     """Return whether one of the first `within` lines is the header."""
-    header = find_header(head, has_sizes)
+    header = find_header(head, partial(_is_header, forms))
     return header is not None and header.rows_from <= within
 
 
-def read(path: Path, context: ReadContext) -> Iterable[tuple[Problem, float]]:
-    table = read_table(path, has_sizes, _REQUIRED_COLUMNS, _HEADERLESS_COLUMNS, _OTHER_FORMATS_HINT)
-    weight = next(
-        (name for name in (*_WEIGHT_COLUMNS, *_COUNT_COLUMNS) if name in table.columns), "weight"
-    )
+def _is_header(forms: Sequence[ReadOptions], columns: Sequence[str]) -> bool:
+    return has_sizes(columns) or any(named_sizes.has_columns(columns, form) for form in forms)
+
+
+def read(
+    path: Path, context: ReadContext, forms: Sequence[ReadOptions] = ()
+) -> Iterable[tuple[Problem, float]]:
+    """Read a table. `forms` are those in which it may hold named problems."""
+    options = context.options
+    needs, headerless, hint = _REQUIRED_COLUMNS, _HEADERLESS_COLUMNS, _OTHER_FORMATS_HINT
+    if len(forms) == 1 and (options.dims or options.op == forms[0].op):
+        needs, hint = f"the columns {', '.join(forms[0].dims)} (or problem)", "Add one."
+        headerless = tuple(dict.fromkeys([*map(column_name, forms[0].dims), "count"]))
+    table = read_table(path, partial(_is_header, forms), needs, headerless, hint, keep_case=True)
+    if form := named_sizes.form_of(table, options, forms):
+        return _read_named(without_totals(table, context), form, context)
+    table.check_distinct_names()
+    return _read_built_in(table, context)
+
+
+def _weight_column(columns: Collection[str]) -> str:
+    return next((name for name in (*_WEIGHT_COLUMNS, *_COUNT_COLUMNS) if name in columns), "@none")
+
+
+def _read_named(
+    table: TextTable, form: ReadOptions, context: ReadContext
+) -> Iterable[tuple[Problem, float]]:
+    table.raise_first_error(table.frame[PARSE_ERROR])
+    used = {*map(table.find_column, (*form.dims, *form.tags)), "op", "dtype", "problem"}
+    weight = _weight_column({*table.columns} - used)
+    for notice in table.notices:
+        context.note(notice)
+    if form.dims and (
+        unused := [table.headers[c] for c in table.columns if c not in {*used, weight}]
+    ):
+        context.note(f"These columns are not used: {', '.join(unused)}.")
+    problems = named_sizes.read_problems(table, form, context.options.op)
+    if weight not in table.columns and "time_us" in table.columns:  # its rows are not calls
+        return dict.fromkeys(problems, 1.0).items()
+    return zip(problems, _weights(table, weight, context), strict=True)
+
+
+def _read_built_in(table: TextTable, context: ReadContext) -> Iterable[tuple[Problem, float]]:
+    weight = _weight_column(table.columns)
     renames = layout_renames(table := without_totals(table, context))
     table = replace(table, frame=table.frame.rename(renames))
     for notice in table.notices:

@@ -6,15 +6,18 @@ The command line makes its flags from these classes, and Dagster its config fiel
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from tilewright.core.dtypes import parse_dtype
+from tilewright.core.dtypes import dtype_name
 from tilewright.core.errors import TilewrightError
-from tilewright.core.model_options import MODEL_HELP, parse_quantization
-from tilewright.core.ops import parse_op
+from tilewright.core.model_options import MODEL_HELP, ModelOptions, parse_quantization
+from tilewright.core.ops import op_name
 from tilewright.core.ops.gemm import parse_layout
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.sampling.budget import parse_tier
+
+if TYPE_CHECKING:
+    from tilewright.formats.problems import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,18 @@ class Flag:
     show_default: bool = False
 
 
+def _names(text: str | None) -> tuple[str, ...]:
+    return () if text is None else tuple(name.strip() for name in text.split(","))
+
+
 def _tier_name(text: str) -> str:
     return parse_tier(text).name
 
 
 def _parse_op_cap(text: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"(\w+)=([0-9]{1,12})", text.strip())):
+    if not (match := re.fullmatch(r"(.*\S)\s*=([0-9]{1,12})", text.strip())):
         raise TilewrightError(f"{text!r} is not a cap. Write OP=N, as in fft=200.")
-    return parse_op(match[1]), int(match[2])
+    return op_name(match[1]), int(match[2])
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,8 @@ class RunOptions:
     suites: Annotated[
         list[str],
         Flag(
-            "A built-in suite, a file of shapes, or a model's config.json or folder. Repeatable.  "
-            "[default: all built-in]",
+            "A suite's name, a file of shapes, a model's config.json or folder, or one problem's "
+            "key. Repeatable.  [default: all]",
             name="suite",
         ),
     ] = field(default_factory=list)
@@ -63,13 +70,19 @@ class RunOptions:
     quantization: Annotated[
         str | None, Flag(MODEL_HELP["quantization"], parse=parse_quantization)
     ] = None
-    op: Annotated[str | None, Flag("Only this op.", parse=parse_op)] = None
+    op: Annotated[str | None, Flag("Only this op.", parse=op_name)] = None
     family: Annotated[str | None, Flag("Only this family, or these: a,b.")] = None
-    dtype: Annotated[str | None, Flag("For rows of a file that give none.", parse=parse_dtype)] = (
+    dtype: Annotated[str | None, Flag("For rows of a file that give none.", parse=dtype_name)] = (
         None
     )
     layout: Annotated[
         str | None, Flag("Likewise: rcr, or a BLAS pair such as TN.", parse=parse_layout)
+    ] = None
+    dims: Annotated[
+        str | None, Flag("The columns of a table that hold the sizes, as in rows,cols.", "A,B,...")
+    ] = None
+    tags: Annotated[
+        str | None, Flag("Its columns that are neither sizes nor tuned, besides dtype.", "X,Y,...")
     ] = None
     seed: Annotated[int, Flag("Another seed draws another sample.", bounds=(0, 2**32 - 1))] = 0
     op_weights: Annotated[str | None, Flag("In place of op_weights.json.", "FILE")] = None
@@ -85,7 +98,8 @@ class RunOptions:
         Flag("Leave out problems whose launch is expected to take longer.", maximum=1e9),
     ] = None
     guided_rounds: Annotated[
-        int | None, Flag("[default: 3; 1 up to 2,000 instances]", bounds=(0, 20))
+        int | None,
+        Flag("[default: 3; 1 for up to 2,000 instances of the built-in ops]", bounds=(0, 20)),
     ] = None
     same_as: Annotated[
         str | None,
@@ -102,6 +116,20 @@ class RunOptions:
     replay: Annotated[
         str | None, Flag("Take instances and times from a recorded table.", "TABLE")
     ] = None
+
+    @property
+    def model_options(self) -> ModelOptions:
+        return ModelOptions(self.tp, self.ep, self.quantization)
+
+    @property
+    def read_options(self) -> "ReadOptions":
+        """How to read the files that `suites` and `replay` name."""
+        from tilewright.formats.problems import ReadOptions  # imports Polars
+
+        op = op_name(self.op) if self.op else None
+        return ReadOptions(
+            self.dtype, self.layout, op=op, dims=_names(self.dims), tags=_names(self.tags)
+        )
 
 
 @dataclass(frozen=True)

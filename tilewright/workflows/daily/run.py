@@ -42,7 +42,7 @@ from tilewright.workflows.daily.history import stored_history
 from tilewright.workflows.daily.journals import run_folder
 from tilewright.workflows.daily.model_predictor import WarehousePredictor
 from tilewright.workflows.daily.options import RunOptions
-from tilewright.workflows.daily.replay import open_recording
+from tilewright.workflows.daily.replay import open_recording, recorded_target
 from tilewright.workflows.daily.resolve import family_names, resolve_options
 from tilewright.workflows.daily.run_log import record_failed_start
 from tilewright.workflows.daily.same_as import earlier_instances
@@ -76,13 +76,18 @@ class DailyRun:
         self.recording = None
         versions: Mapping[str, str] = {}
         if options.replay:
-            self.recording = open_recording(project, Path(options.replay), target)
+            self.recording = open_recording(project, options, target)
             versions = self.recording.versions
             options = replace(options, replay=self.recording.digest)
         elif local:
             versions = family_versions(project, target, family_names(project, options))
         self.spec, self.problem_filter, self.notices = resolve_options(
-            project, options, target, date, versions
+            project,
+            options,
+            target,
+            date,
+            versions,
+            self.recording.families if self.recording else (),
         )
         self._manifest_lock = project.home.lock(f"manifest-{target.name}")
         self._parsed_rounds: list[Round] = []
@@ -296,11 +301,14 @@ def prepare_run(
 ) -> DailyRun:
     """Resolve a run for a command, and check all of its input before anything is written.
 
-    `target` defaults to this machine's device. `yes` allows a sweep that takes over a day.
+    `target` defaults to this machine's device, or a replayed table's. `yes` allows a long sweep.
     If a `local` run of the main history cannot start, that goes in the run log and the report.
     """
     try:
-        device = project.target(target) if target else project.local_target()
+        if target:
+            device = project.target(target)
+        else:
+            device = recorded_target(project, options) if options.replay else project.local_target()
         target = device.name
         _check_and_announce(run := DailyRun(project, device, date, options, local, branch), yes)
     except Exception as error:

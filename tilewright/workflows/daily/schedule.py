@@ -11,11 +11,11 @@ from pathlib import Path
 from tilewright.core.files import atomic_write_text
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.devices import may_have_device
-from tilewright.suites import SUITES
 from tilewright.warehouse.home import Home
 from tilewright.workflows.daily.options import RunOptions
 from tilewright.workflows.daily.run_log import RunEntry, save_entry
 from tilewright.workflows.project import Project
+from tilewright.workflows.suites import is_path
 
 
 def local_target_file(home: Home) -> Path:
@@ -40,9 +40,9 @@ def scheduled_runs(project: Project, date: dt.date) -> tuple[dict[str, RunOption
     A target that plainly cannot be timed here is recorded as a failed run.
     """
     settings, runs, reasons = project.settings.schedule, {}, []
-    built_in = {name.lower() for name in SUITES}
+    folder, declared = project.settings_folder, project.settings.suites
     suites = [
-        name if name.lower() in built_in else str(project.settings_folder / Path(name).expanduser())
+        str(folder / Path(name).expanduser()) if is_path(name, declared) else name
         for name in settings.suites
     ]
     for target in scheduled_targets(project):

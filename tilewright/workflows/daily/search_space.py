@@ -1,5 +1,6 @@
 """Builds a run's search space from its suites, and counts the problems that are left out."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,14 +9,15 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.families import Family
 from tilewright.core.instances import Instance
 from tilewright.core.log import log
+from tilewright.core.ops import OPS
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.sampling.budget import exceeds_memory, rough_time_us
-from tilewright.sampling.daily.op_space import OpSearchSpace, mix_suites
+from tilewright.sampling.daily.op_space import OpSearchSpace, Weights, mix_suites
 from tilewright.sampling.daily.rounds import SamplingSpec
+from tilewright.suites import SuiteSource
 from tilewright.suites.base import Suite
 from tilewright.suites.fft import FFT_PREFIX, one_device_note
-from tilewright.workflows.suites import SuiteSource
 
 # A user who supplies a suite wants those exact problems timed, so they may cost much more.
 _USER_SUITE_COST_FACTOR = 100
@@ -93,11 +95,44 @@ def build_search_space(problem_filter: ProblemFilter) -> SearchSpace:
         hint = _NO_KERNEL_HINT if _NO_KERNEL in causes else ""
         if problem_filter.user_family:
             hint = _USER_FAMILY_HINT
+        named = [family for family in families if family.dims and family.op in problem_filter.ops]
+        if named and not OPS.keys() & problem_filter.ops:
+            hint = f" {_sizes_hint(named[0])}"
         raise TilewrightError(
             f"No problem can be timed on {target.name}: "
             f"{causes or 'the suites have none for ' + ' or '.join(problem_filter.ops)}.{hint}"
         )
+    _warn_about_named_families(problem_filter, mixed)
     return SearchSpace(spaces, dict(left_out), notes)
+
+
+def _sizes_hint(family: Family) -> str:
+    tags = "".join(f", and {name} {' or '.join(values)}" for name, values in family.tags.items())
+    return (
+        f"{family.name} takes the sizes {', '.join(family.dims)}{tags}. Give --suite a table of "
+        f"them, or declare their ranges under [suites.{family.name}] in tilewright.toml."
+    )
+
+
+def _warn_about_named_families(
+    problem_filter: ProblemFilter, weights: Mapping[str, Weights]
+) -> None:
+    """Say which of the user's families get no problems, or cannot be held to a limit on cost."""
+    for family in problem_filter.families:
+        if not family.dims or family.op not in problem_filter.ops:
+            continue
+        served = [
+            problem for problem in weights.get(family.op, ()) if family.serves(problem.variant)
+        ]
+        if not served and not problem_filter.suites_are_named:
+            log.warning(f"No suite has a problem of {family.op}. {_sizes_hint(family)}")
+        target = problem_filter.target
+        is_unknown = served and not rough_time_us(served[0], target, [family])
+        if is_unknown and problem_filter.max_us_is_explicit:
+            log.warning(
+                f"{family.name} gives no flops or bytes, so --max-problem-ms leaves out none of "
+                "its problems. --timeout still limits each instance."
+            )
 
 
 def _filter_suite(
@@ -112,13 +147,15 @@ def _filter_suite(
     suite = source.load()
     has_kernel: dict[Variant, bool] = {}
     # A built-in family supports all sizes of a variant or none, so it is asked once for each.
-    user_families = [family for family in families if family.user_defined]
-    built_in = [family for family in families if not family.user_defined]
+    user_families = [family for family in families if family.user_defined or family.list_configs]
+    built_in = [family for family in families if family not in user_families]
     kept = {}
     for problem, weight in suite.weights.items():
         if problem.op not in problem_filter.ops:
             if source.entries is not None:
-                left_out[f"are {problem.op}, which gets no budget"] += 1
+                is_known = problem.op in OPS or any(f.op == problem.op for f in families)
+                lack = "gets no budget" if is_known else "no family of this run times"
+                left_out[f"are {problem.op}, which {lack}"] += 1
             continue
         if (variant := problem.variant) not in has_kernel:
             has_kernel[variant] = any(
@@ -130,8 +167,8 @@ def _filter_suite(
         ):
             left_out[_why_no_kernel(problem, problem_filter)] += 1
         # A named problem that is too large is kept: skipping it is free, and stores the reason.
-        elif rough_time_us(problem, target) <= max_us or (
-            problem_filter.suites_are_named and exceeds_memory(problem, target)
+        elif rough_time_us(problem, target, families) <= max_us or (
+            problem_filter.suites_are_named and exceeds_memory(problem, target, families)
         ):
             kept[problem] = weight
         else:
@@ -141,17 +178,19 @@ def _filter_suite(
 
 def _why_no_kernel(problem: Problem, problem_filter: ProblemFilter) -> str:
     if family := problem_filter.user_family:  # it supports few variants, so do not list the rest
-        if family.supports_variant(problem.variant):
+        if family.serves(problem.variant):
             return f"are refused by {family.name} on {problem_filter.target.name}"
         if not problem_filter.suites_are_named:
             return f"are of a dtype, layout or scaling that {family.name} lacks"
-    return f"{_NO_KERNEL} ({problem.op} {problem.variant.name})"
+    variant = problem.variant
+    sizes = "" if variant.has_shape else f", with the sizes {', '.join(variant.dims)}"
+    return f"{_NO_KERNEL} ({problem.op} {variant.name}{sizes})"
 
 
 def _dry_run_family(family: Family, problems: Iterable[Problem], target: Target) -> None:
     """Try the family's smallest problem with no device, to report a mistake before any timing."""
     runnable = (problem for problem in problems if family.has_configs(problem, target))
-    if problem := min(runnable, key=lambda problem: problem.bytes_moved, default=None):
+    if problem := min(runnable, key=lambda p: p.bytes_moved or math.prod(p.sizes), default=None):
         family.dry_run(Instance(problem, family.name, family.configs(problem, target)[0]), target)
 
 
@@ -159,10 +198,11 @@ def check_sweep(spec: SamplingSpec, search_space: SearchSpace, yes: bool) -> Non
     """Log the size of a run with no budget. Raises if too large, or too long without `yes`."""
     target, instances, seconds = spec.target, 0, 0.0
     for op, space in search_space.spaces.items():
-        count, total_us = 0, 0.0
+        count, total_us, families = 0, 0.0, list(space.families.values())
         for problem in space.weights:
             configs = len(space.candidates(problem))
-            launch_us = 0 if exceeds_memory(problem, target) else rough_time_us(problem, target)
+            fits = not exceeds_memory(problem, target, families)
+            launch_us = rough_time_us(problem, target, families) if fits else 0
             count += configs
             total_us += configs * (_SWEEP_LAUNCHES * launch_us + _SWEEP_OVERHEAD_US)
         timed = min(count, spec.op_caps.get(op, count))
