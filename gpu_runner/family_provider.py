@@ -1,7 +1,7 @@
 """The interface that users' kernels and users' programs both implement."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.core.families import Family
 from tilewright.core.instances import Instance
@@ -10,6 +10,8 @@ from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.processes.compile_pool import BuildJob
 from tilewright.gpu_runner.settings_file import FamilySettings
 from tilewright.gpu_runner.timing import TimingUpdate
+
+DeviceTask = Callable[[Backend, Sequence[Instance]], Iterator[TimingUpdate]]
 
 
 class FamilyProvider(ABC):
@@ -36,6 +38,13 @@ class FamilyProvider(ABC):
     @abstractmethod
     def version(self, backend: str) -> str:
         """Return the version of the software that this host would time on `backend`."""
+
+    def prepare(self, instances: Sequence[Instance], target: Target) -> None:  # noqa: B027
+        """Do whatever `jobs` needs of a device. It is called before any timing can be disturbed."""
+
+    def device_task(self, instances: Sequence[Instance]) -> DeviceTask | None:
+        """Return what the child is sent to time one problem, unless the settings tell it enough."""
+        return None
 
     @abstractmethod
     def jobs(self, instances: Sequence[Instance], target: Target) -> Sequence[BuildJob]:

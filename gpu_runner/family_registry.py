@@ -27,12 +27,20 @@ class FamilyRegistry(Mapping[str, Family]):
     def __init__(self, settings_file: SettingsFile | None) -> None:
         self.settings_file = settings_file
         declared = settings_file.families() if settings_file else []
-        self._declared = {settings.name: settings for settings in declared}
+        self._declared: dict[str, FamilySettings | None] = {each.name: each for each in declared}
+
+    @classmethod
+    def of(cls, provider: "FamilyProvider") -> Self:
+        """Return a registry with a family that was given in Python, and with no settings."""
+        registry = cls(None)
+        registry.providers = {provider.family.name: provider}
+        registry._declared = dict.fromkeys(registry.providers)
+        return registry
 
     @cached_property
     def providers(self) -> Mapping[str, "FamilyProvider"]:
         """The provider of each of the user's families. The first use checks all their tables."""
-        return {name: _open_provider(settings) for name, settings in self._declared.items()}
+        return {name: _open_provider(each) for name, each in self._declared.items() if each}
 
     def __getitem__(self, name: str) -> Family:
         return self.providers[name].family if name in self._declared else BUILT_IN_FAMILIES[name]

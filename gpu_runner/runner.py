@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,13 +17,14 @@ from tilewright.core.targets import Target
 from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.devices import backend_of, device_infos, devices_matching
 from tilewright.gpu_runner.family_registry import FamilyRegistry, host_families
-from tilewright.gpu_runner.journal import journal_row, open_journal
+from tilewright.gpu_runner.journal import Row, journal_row, open_journal
 from tilewright.gpu_runner.kernels.compiler import Compilation
-from tilewright.gpu_runner.processes.compile_pool import BuildJob
+from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
 from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess, open_device_processes
 from tilewright.gpu_runner.supervision.supervisor import supervise
 from tilewright.gpu_runner.timeouts import Timeouts
+from tilewright.gpu_runner.timing import Outcome
 
 _DEFAULT_TIMEOUTS = Timeouts()
 
@@ -49,21 +50,56 @@ def run_plan(
         if not missing:
             return statuses
         count = len(processes)
-        groups = _shuffled_groups(missing, families, count, random.Random(str(plan.date)))
-        jobs_of = partial(_build_jobs, families, plan.target)
         label = f"Timing on {plan.target.name}" + f" ({count} GPUs)" * (count > 1)
         last_good = journal.last_good_instance or _last_good_if_runnable(
             plan, families, processes[0].device
         )
+        rest = replace(plan, instances=tuple(missing), last_good_instance=last_good)
         with (
             Progress(label, len(missing)) as progress,
-            closing(supervise(processes, groups, jobs_of, timeouts, last_good)) as batches,
+            closing(time_plan(rest, processes, families, timeouts)) as batches,
         ):
-            for results in batches:
-                journal.append_rows(journal_row(plan, *result) for result in results)
-                statuses.update(outcome.status for *_, outcome in results)
-                progress.advance(len(results))
+            for rows in batches:
+                journal.append_rows(rows)
+                statuses.update(row["status"] for row in rows)
+                progress.advance(len(rows))
     return statuses
+
+
+def time_plan(
+    plan: Plan,
+    processes: Sequence[DeviceProcess],
+    families: FamilyRegistry,
+    timeouts: Timeouts,
+    kept_pool: CompilePool | None = None,
+    is_wanted: Callable[[Instance], bool] = lambda _: True,
+) -> Generator[list[Row], None, None]:
+    """Build and time all of a plan on open devices, and yield the rows as they come."""
+    for name, provider in families.providers.items():
+        provider.prepare([i for i in plan.instances if i.family == name], plan.target)
+    for process in processes:
+        process.providers = families.providers
+    rng = random.Random(str(plan.date))
+    groups = _shuffled_groups(plan.instances, families, len(processes), rng)
+    jobs_of = partial(_build_jobs, families, plan.target)
+    supervised = supervise(
+        processes, groups, jobs_of, timeouts, plan.last_good_instance, kept_pool, is_wanted
+    )
+    with closing(supervised) as batches:
+        for results in batches:
+            yield [
+                journal_row(plan, device, instance, _with_work(outcome, instance, families))
+                for device, instance, outcome in results
+            ]
+
+
+def _with_work(outcome: Outcome, instance: Instance, families: FamilyRegistry) -> Outcome:
+    """Add the flops and bytes that a family states, which a named problem's key does not give."""
+    if (problem := instance.problem).variant.has_shape or not outcome.samples_us:
+        return outcome
+    family = families[instance.family]
+    flops, moved = family.flops(problem), family.bytes_moved(problem)
+    return replace(outcome, flops=flops or None, bytes=moved or None)
 
 
 @contextmanager

@@ -44,6 +44,7 @@ class Call(NamedTuple):
     check: Callable[[Any], float | None] = lambda _: None
     programs: int | None = None
     on_copies: Sequence[Callable[[], object]] = ()  # the same launch on copies of the tensors
+    has_launched: bool = False  # if so, no untimed launch comes first, and `check` gets None
 
 
 def device_info() -> DeviceInfo:
@@ -63,6 +64,26 @@ def device_info() -> DeviceInfo:
     )
 
 
+def gpu_identities(backend: str) -> list[str]:
+    """Return the current GPU's id as the runner's drivers spell it, to share their lock on it."""
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    if backend == "cuda":
+        return [str(gpu.uuid).replace("-", "")]
+    return [f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"]
+
+
+class TorchBackend:
+    """The part of a back end that a device process needs in order to time Python functions."""
+
+    monitor = None  # the canary is one of the runner's own kernels
+
+    def __init__(self, _name: str) -> None:
+        self.device = device_info()
+
+    def start(self) -> None:
+        _timer(torch.cuda.current_device())
+
+
 def time_calls(calls: Sequence[Call]) -> list[Outcome]:
     """Check and time the calls, which compete on one problem, and return each one's outcome."""
     with _LOCK:
@@ -72,14 +93,11 @@ def time_calls(calls: Sequence[Call]) -> list[Outcome]:
 
 
 def time_call_trials(
-    count: int,
-    prepare: Callable[[int], Call],
-    set_up: Callable[[int], object] = lambda _: None,
-    monitor: ThrottleMonitor | None = None,
+    count: int, prepare: Callable[[int], Call], monitor: ThrottleMonitor | None = None
 ) -> Iterator[TimingUpdate]:
     """Time `count` calls, and report progress as `timing.time_trials` does."""
     harness = _CallHarness()
-    for update in time_trials([""] * count, lambda i: harness.trial(prepare(i)), set_up, monitor):
+    for update in time_trials([""] * count, lambda i: harness.trial(prepare(i)), monitor=monitor):
         if update.outcome and harness.is_host_bound:
             update = update._replace(outcome=replace(update.outcome, method=HOST_BOUND_METHOD))
         yield update
@@ -109,8 +127,9 @@ class _CallHarness:
         def check() -> tuple[float, float | None]:
             # Loading a kernel can wait for the device, so the first launch is not timed.
             with launch_errors_as_failures():
-                call.before()
-                error = call.check(call.launch())
+                if not call.has_launched:
+                    call.before()
+                error = call.check(None if call.has_launched else call.launch())
             unused_samples.append(self._time(call, 1))
             return unused_samples[0], error
 

@@ -140,14 +140,9 @@ def compile_triton(
 ) -> CodeObject:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.10 changes the default
     import triton
-    from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    on_amd = arch.startswith("gfx")
-    if on_amd:
-        target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
-    else:
-        target = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
+    on_amd, target = arch.startswith("gfx"), triton_target(arch)
     source = ASTSource(function, dict(signature), dict(constants), dict(hints))
     # Triton's own cache would also keep every intermediate form, at ten times the size.
     with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
@@ -174,6 +169,14 @@ def compile_triton(
             for descriptor in getattr(kernel.metadata, "tensordesc_meta", None) or ()
         ],
     )
+
+
+def triton_target(arch: str) -> Any:
+    from triton.backends.compiler import GPUTarget
+
+    if arch.startswith("gfx"):
+        return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+    return GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
 
 
 def triton_type(parameter: KernelParameter, arch: str) -> str:

@@ -70,7 +70,7 @@ class CompilePool:
 
     def __init__(self, count: int, timeout_s: float, stop: threading.Event | None = None) -> None:
         self._threads, self.count, self._timeout_s = ThreadPoolExecutor(count), count, timeout_s
-        self._stop, self._closing = stop or threading.Event(), threading.Event()
+        self.stop, self._closing = stop or threading.Event(), threading.Event()
         self._idle: list[ChildProcess] = []
         self._batch_lock = threading.Lock()
         # A compiler that is killed cannot remove its own temporary files.
@@ -82,8 +82,8 @@ class CompilePool:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._threads.shutdown(cancel_futures=True)
-        for child in self._idle:
-            child.close()
+        with ThreadPoolExecutor(self.count) as closers:
+            list(closers.map(ChildProcess.close, self._idle))
         self._scratch.cleanup()
 
     def submit(self, job: BuildJob) -> Future[BuildFailure | None]:
@@ -163,7 +163,7 @@ class CompilePool:
         return answer and BuildFailure(*answer)
 
     def _raise_if_stopped(self) -> None:
-        raise_if_stopped(self._stop)
+        raise_if_stopped(self.stop)
         raise_if_stopped(self._closing)
 
 

@@ -3,7 +3,7 @@
 import gc
 import os
 import pickle
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -14,6 +14,7 @@ from tilewright.core.instances import Instance
 from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.backends.base import Backend, DeviceInfo
 from tilewright.gpu_runner.drivers import identities
+from tilewright.gpu_runner.family_provider import FamilyProvider
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.processes.child import (
     ChildDied,
@@ -54,10 +55,16 @@ class DeviceProcess:
     identity: str  # such as a PCI address: the same in every process, whatever is visible to it
 
     def __init__(
-        self, backend: str, ordinal: int, opener: BackendOpener, settings_file: SettingsFile | None
+        self,
+        backend: str,
+        ordinal: int,
+        opener: BackendOpener,
+        settings_file: SettingsFile | None = None,
+        identify: Callable[[str], list[str]] | None = None,
     ) -> None:
         self._backend, self._ordinal = backend, ordinal
-        self._arguments = backend, opener, settings_file
+        self._arguments = backend, identify or _device_identities, opener, settings_file
+        self.providers: Mapping[str, FamilyProvider] = {}  # asked for each group's `device_task`
         self._child: ChildProcess | None = self._spawn()
         self._is_started = False
 
@@ -89,7 +96,8 @@ class DeviceProcess:
     ) -> Iterator[TimingUpdate]:
         """Time instances of one problem. After ChildDied or TimeoutError, call `start` again."""
         assert self._child
-        self._child.send(group)
+        provider = self.providers.get(group[0].family)
+        self._child.send((group, provider and provider.device_task(group)))
         try:
             while isinstance(message := self._child.receive(timeout_s, on_poll), list):
                 yield from message
@@ -105,12 +113,7 @@ class DeviceProcess:
         self._child, self._is_started = None, False
 
     def _spawn(self) -> ChildProcess:
-        """Select the GPU through the environment, so that users' programs inherit the choice."""
-        environment = {}
-        if self._ordinal:
-            names = _VISIBLE_DEVICES_VARIABLES[self._backend]
-            listed = next((os.environ[n].split(",") for n in names if os.environ.get(n)), None)
-            environment[names[0]] = listed[self._ordinal].strip() if listed else str(self._ordinal)
+        environment = environment_for_gpu(self._backend, self._ordinal)
         return ChildProcess(_device_main, *self._arguments, environment=environment)
 
     def _receive_at_start(self, on_poll: PollCallback = lambda: None) -> Any:
@@ -124,6 +127,15 @@ class DeviceProcess:
             not_started = f"The {self._backend} back end did not start: {message.reason}."
             raise DeviceUnusable(message.reason if message.ends_run else not_started)
         return message
+
+
+def environment_for_gpu(backend: str, ordinal: int) -> dict[str, str]:
+    """Return the variables that make a GPU a child's first, and so that of users' programs too."""
+    if not ordinal:
+        return {}
+    names = _VISIBLE_DEVICES_VARIABLES[backend]
+    listed = next((os.environ[name].split(",") for name in names if os.environ.get(name)), None)
+    return {names[0]: listed[ordinal].strip() if listed else str(ordinal)}
 
 
 @contextmanager
@@ -181,11 +193,15 @@ def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], 
 
 
 def _device_main(
-    connection: Connection, name: str, opener: BackendOpener, settings_file: SettingsFile | None
+    connection: Connection,
+    name: str,
+    identify: Callable[[str], list[str]],
+    opener: BackendOpener,
+    settings_file: SettingsFile | None,
 ) -> None:
     """Run in the child: open the back end and time groups. Send None when ready for a group."""
     try:
-        connection.send(_device_identities(name))
+        connection.send(identify(name))
         backend = opener(name)
         connection.send(backend.device)
         connection.recv()  # nothing may run on the device until the parent has locked it
@@ -195,8 +211,10 @@ def _device_main(
         providers = FamilyRegistry(settings_file).providers
         while True:
             connection.send(None)
-            group = connection.recv()
-            if provider := providers.get(group[0].family):
+            group, task = connection.recv()
+            if task:
+                messages = _in_pairs(task(backend, group))
+            elif provider := providers.get(group[0].family):
                 messages = ([update] for update in provider.time_problem(backend, group))
             else:
                 messages = _in_pairs(time_problem(backend, group))

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -41,13 +41,17 @@ def supervise(
     jobs_of: JobFinder,
     timeouts: Timeouts,
     last_good: Instance | None = None,
+    kept_pool: CompilePool | None = None,
+    is_wanted: Callable[[Instance], bool] = lambda _: True,
 ) -> Generator[list[DeviceResult], None, None]:
     """Build and time the groups, and yield final outcomes as they come.
 
     `last_good` is an instance that has worked on these devices, and so can test them. However
-    this ends, it first stops its children and unlocks the devices.
+    this ends, it first stops its children and unlocks the devices. But a caller who gives a
+    `kept_pool` keeps that and the processes for the next call, and closes them. An instance that is
+    no longer wanted when its turn comes gets no outcome.
     """
-    supervisor = _Supervisor(processes, timeouts)
+    supervisor = _Supervisor(processes, timeouts, kept_pool, is_wanted)
     tasks = [partial(supervisor.build, groups, jobs_of)]
     tasks += [partial(supervisor.time_on_device, process, last_good) for process in processes]
     threads = [threading.Thread(target=supervisor.run_task, args=[t], daemon=True) for t in tasks]
@@ -74,8 +78,15 @@ def supervise(
 class _Supervisor:
     """The state that a run's threads share. One thread builds, and one drives each device."""
 
-    def __init__(self, processes: Sequence[DeviceProcess], timeouts: Timeouts) -> None:
+    def __init__(
+        self,
+        processes: Sequence[DeviceProcess],
+        timeouts: Timeouts,
+        kept_pool: CompilePool | None,
+        is_wanted: Callable[[Instance], bool],
+    ) -> None:
         self._processes, self._timeouts = processes, timeouts
+        self._kept_pool, self._is_wanted = kept_pool, is_wanted
         self._ready = queue.SimpleQueue[InstanceGroup]()
         self._results = queue.SimpleQueue[DeviceResult]()
         self._all_built, self.stop = threading.Event(), threading.Event()
@@ -110,10 +121,9 @@ class _Supervisor:
             # Release the GIL, or the other threads cannot read updates and the devices sit idle.
             time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - started))
         if groups_by_job:
-            cores = max(1, usable_cores() - len(self._processes))
             log.info(f"Compiling {len(groups_by_job):,} builds")
             failures: dict[int, dict[BuildJob, BuildFailure]] = defaultdict(dict)
-            with CompilePool(cores, self._timeouts.build_timeout_s, self.stop) as pool:
+            with self._open_pool() as pool:
                 for job, failure in pool.run_all(groups_by_job):
                     for index in groups_by_job[job]:
                         failures[index] |= {job: failure} if failure else {}
@@ -121,6 +131,13 @@ class _Supervisor:
                         if not unbuilt[index]:
                             self._queue_group(groups[index], failures[index], jobs_of)
         self._all_built.set()
+
+    def _open_pool(self) -> AbstractContextManager[CompilePool]:
+        if self._kept_pool:
+            self._kept_pool.stop = self.stop
+            return nullcontext(self._kept_pool)
+        cores = max(1, usable_cores() - len(self._processes))
+        return CompilePool(cores, self._timeouts.build_timeout_s, self.stop)
 
     def _queue_group(
         self, group: InstanceGroup, failures: dict[BuildJob, BuildFailure], jobs_of: JobFinder
@@ -154,7 +171,8 @@ class _Supervisor:
         while process.device.backend == "cpu" and not self._all_built.wait(_POLL_S):
             raise_if_stopped(self.stop)  # compilers would disturb the cores that are being timed
         pending = PendingOutcomes(save, last_good)
-        with device_lock(process.identity, pause), closing(process):
+        closer = nullcontext() if self._kept_pool else closing(process)
+        with device_lock(process.identity, pause), closer:
             session = DeviceSession(process, pending, self._timeouts.timeout_s, self.stop)
             session.run(self._ready_groups())
 
@@ -165,7 +183,8 @@ class _Supervisor:
         while not self._is_drained():
             raise_if_stopped(self.stop)
             with suppress(queue.Empty):
-                yield self._ready.get(timeout=_POLL_S)
+                if group := list(filter(self._is_wanted, self._ready.get(timeout=_POLL_S))):
+                    yield group
 
 
 def lock_path(identity: str) -> Path:
