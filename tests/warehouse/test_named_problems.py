@@ -12,6 +12,7 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.loads import ImportOverrides, read_load
 from tilewright.warehouse.new_rows import new_rows
 from tilewright.warehouse.reading import connect_readonly
+from tilewright.workflows.project import Project
 from tilewright.workflows.regressions.findings import describe_finding, open_findings
 
 HEADER = "date,version,target,op,dtype,rows,cols,causal,split_k,programs,flops,time_us\n"
@@ -91,12 +92,15 @@ def test_a_named_problem_regresses_and_compares(named_home, connection):
     assert compared.rows["problem", "speedup"].rows() == [(finding["problem"], 10 / 12)]
 
 
-def test_rows_under_a_shared_target_are_not_stored_again_under_their_own(home, query_rows):
+def test_old_rows_of_no_known_model_serve_any_and_are_not_stored_again(home, query_rows):
     with connect_readonly(home) as connection:
         [old, new] = (next(new_rows(connection, [load_of(row(m=m))])) for m in (1, 2))
     record.append(
         home, "measurements", pl.concat([old.drop("schema_version"), new], how="diagonal")
     )
+    project = Project.open(home)
+    assert project.target_with_results("h200").name == "h100"
+    assert project.target("h100").admits("NVIDIA H200", "sm_90", 132)
     store.add_loads(home, [load_of(*(row(m=m, target="h200") for m in (1, 2, 3)))])
     stored = query_rows("SELECT target, m FROM results ORDER BY ALL")
     assert stored == [("h100", 1), ("h100", 2), ("h200", 2), ("h200", 3)]

@@ -33,6 +33,15 @@ def stored_devices(connection: Connection) -> dict[str, list[str]]:
     return {target: sorted(names) for target, names in connection.execute(query).fetchall()}
 
 
+def sources_of_unnamed_devices(connection: Connection) -> dict[str, list[str]]:
+    """Return each target's files whose rows name no device, from when models shared targets."""
+    query = f"""
+        SELECT target, list(DISTINCT source) {_FROM_VALID}
+        AND schema_version IS NULL AND device IS NULL GROUP BY 1
+    """
+    return dict(connection.execute(query).fetchall())
+
+
 def shared_targets(connection: Connection) -> list[Target]:
     """Return the targets that have rows from when device models with the same CUs shared one."""
     query = """

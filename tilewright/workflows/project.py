@@ -1,6 +1,6 @@
 """A home with its settings, and the targets and families that they define."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -10,11 +10,14 @@ from tilewright.core.files import find_settings_file
 from tilewright.core.log import log
 from tilewright.core.targets import (
     BUILT_IN_TARGETS,
+    LATER_MODELS,
     Target,
     find_target,
+    identify_target,
     new_target,
     target_of_device,
 )
+from tilewright.formats.path_metadata import model_from_path
 from tilewright.warehouse import queries
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
@@ -66,9 +69,11 @@ class Project:
         """
         with connect_readonly(self.home) as connection:
             stored, devices = queries.stored_targets(connection), queries.stored_devices(connection)
+            sources = queries.sources_of_unnamed_devices(connection)
 
         def with_devices(target: Target) -> Target:
-            return target.with_devices(devices.get(target.name, ()))
+            in_paths = filter(None, map(model_from_path, sources.get(target.name, ())))
+            return target.with_devices([*devices.get(target.name, ()), *sorted(set(in_paths))])
 
         others = (target for name, target in stored.items() if name not in BUILT_IN_TARGETS)
         known = {t.name: with_devices(t) for t in (*BUILT_IN_TARGETS.values(), *others)}
@@ -81,7 +86,15 @@ class Project:
         return configured | {name: t for name, t in known.items() if name not in configured}
 
     def target(self, name: str) -> Target:
-        return find_target(name, self.known_targets())
+        target = find_target(name, self.known_targets())
+        if target.name == name and self._may_hold_any_model(name):
+            return replace(target, models=())
+        return target
+
+    def _may_hold_any_model(self, name: str) -> bool:
+        """Return whether an older release stored rows under a target without naming their model."""
+        with connect_readonly(self.home) as connection:
+            return name in queries.sources_of_unnamed_devices(connection)
 
     def local_target(self) -> Target:
         from tilewright.gpu_runner.devices import local_device
@@ -98,7 +111,13 @@ class Project:
             return next(iter(stored.values()))
         if name is None and stored:
             raise TilewrightError(f"Give --target: one of {', '.join(sorted(stored))}.")
-        found = name if name is None or name in stored else self.target(name).name
+        found = name
+        if name is not None and name not in stored:
+            found = (target := self.target(name)).name
+            shared = identify_target(target.arch, target.cu_count).name
+            if found in LATER_MODELS - stored.keys() and self._may_hold_any_model(shared):
+                log.info(f"{found} has no results. Using {shared}, which it was once a part of.")
+                found = shared
         if found not in stored:
             raise TilewrightError(
                 f"There are no results{f' for {found}' if found else ''} in {self.home.root}, so "

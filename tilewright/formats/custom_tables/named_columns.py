@@ -30,8 +30,11 @@ NATIVE_COLUMNS = {
 }  # fmt: skip
 
 _DTYPE_COLUMNS = ("dtype", "data_type", "datatype")
-# A kernel's constant may have one of these names. It is then written in capitals, unlike the time.
-_NATIVE_UNLESS_CAPITALS = ("method", "version", "occupancy", "unit", "config", "programs", "bytes")
+# A kernel's constant may have one of these names. It is then in capitals, unlike other headers.
+_NATIVE_UNLESS_CAPITALS = (
+    "method", "version", "occupancy", "unit", "config", "programs", "bytes", "layout", "bias",
+    "scaling",
+)  # fmt: skip
 _AXIS_NAME = re.compile(
     r"block|tile|warp|stage|split|unroll|wave|thread|cta|vec|group_size|kpack|^b[mnk]$"
 )
@@ -91,20 +94,17 @@ def with_problem_keys(
         ops = ops.fill_null(default_op)
     elif ops.is_null().all():
         raise TilewrightError(f"{table.path} has no column `op`. Name its op, as in --op rmsnorm.")
-    if options.has_gemm_dims and all(map(_is_gemm, ops.unique())):  # a GEMM with a further tag
-        stated = (name for name in BUILT_IN_TAGS if name in table.columns and name not in claimed)
-        tags |= {name: name for name in stated}
     context.note(f"Sizes: {', '.join(sizes)}. Tags: {', '.join(tags) or 'none'}.")
     problems = _problem_keys(table, ops, sizes, tags, options.dtype)
     errors = table.frame[PARSE_ERROR].fill_null(problems["fault"])
-    frame = table.frame.drop({*claimed, *tags.values(), op, keyed}, strict=False)
+    frame = table.frame.drop({*claimed, op, keyed}, strict=False)
     return replace(table, frame=frame.with_columns(problems["problem"], errors))
 
 
 def _size_and_tag_columns(
     table: TextTable, options: ReadOptions, mapped: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the column of each size, and of each tag. A dtype is a tag without being named."""
+    """Return the column of each size, and of each tag. Those of a GEMM are tags unasked."""
     names: dict[str, str] = {}  # by column
     for name in (*options.dims, *(tag for tag in options.tags if tag.lower() != "dtype")):
         if not (column := mapped.get(column_name(name)) or table.find_column(name)):
@@ -113,9 +113,11 @@ def _size_and_tag_columns(
             raise TilewrightError(
                 f"{table.path}: {names[column]} and {name} are the same column. Give it once."
             )
-    unclaimed = (name for name in _DTYPE_COLUMNS if name in table.columns and name not in names)
-    if "dtype" not in names.values() and (dtype := mapped.get("dtype") or next(unclaimed, None)):
-        names[dtype] = "dtype"
+    for tag in BUILT_IN_TAGS:
+        spellings = _DTYPE_COLUMNS if tag == "dtype" else (tag,)
+        found = (c for c in spellings if c in table.columns and not _is_constant(table, c))
+        if (column := mapped.get(tag) or next(found, None)) and tag not in names.values():
+            names.setdefault(column, tag)
     sizes = {name: column for column, name in names.items() if name in options.dims}
     return sizes, {name: column for column, name in names.items() if name not in sizes}
 
@@ -151,6 +153,8 @@ def _problem_keys(
         stated = {
             name: cells.parse_axis_value(text) for name in tags if (text := row[f"tag {name}"])
         }
+        if str(stated.get("scaling", "")).lower() == "none":  # as in a GEMM's table
+            del stated["scaling"]
         default = {"dtype": default_dtype} if default_dtype and "dtype" not in sizes else {}
         dims = {name: row[f"size {name}"] for name in sizes}
         return {"problem": NamedProblem.of(op_name(row["op"]), dims, default | stated).key}
@@ -190,10 +194,9 @@ def _axis_columns(table: TextTable, mapped: Collection[str] = ()) -> list[str]:
         for name in named_as_times
         if name in mapped or column_names.has_time_word(name) or not is_whole(table, name)
     ] or named_as_times
-    capitals_differ = not all(table.headers[name].isupper() for name in times)
 
     def is_native(name: str) -> bool:
-        if name in _NATIVE_UNLESS_CAPITALS and table.headers[name].isupper() and capitals_differ:
+        if _is_constant(table, name):
             return False
         native = column_names.native_name(name)
         return name in (*NATIVE_COLUMNS, "format", "format_version") or (
@@ -208,6 +211,13 @@ def _axis_columns(table: TextTable, mapped: Collection[str] = ()) -> list[str]:
     ]
 
 
+def _is_constant(table: TextTable, name: str) -> bool:
+    """Return whether a column with a native name is an axis all the same, by its capitals."""
+    if name not in _NATIVE_UNLESS_CAPITALS or not table.headers[name].isupper():
+        return False
+    return not all(header.isupper() for header in table.headers.values())
+
+
 def is_whole(table: TextTable, name: str) -> bool:
     """Return whether each filled cell of a column is a whole number in plain digits."""
     return table.column(name).drop_nulls().unique().str.contains(r"^-?\d+$").all()
@@ -218,7 +228,9 @@ def unknown_sizes_error(table: TextTable) -> TilewrightError | None:
     counts = [
         name
         for name in _axis_columns(table)
-        if 2 * (table.column(name).cast(pl.Float64, strict=False) % 1 == 0).sum() > len(table.frame)
+        if name not in BUILT_IN_TAGS
+        and 2 * (table.column(name).cast(pl.Float64, strict=False) % 1 == 0).sum()
+        > len(table.frame)
     ]
     likely: list[str] = []
     for name in counts:
