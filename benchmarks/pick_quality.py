@@ -1,179 +1,200 @@
-"""Print the efficiency of each method's picks, by cross-validation over shapes.
+"""Print the efficiency of the exported policy on sizes that it never saw, beside simple rules.
 
-python -m benchmarks.pick_quality                      the H100 sweep, and a replayed day of it
-python -m benchmarks.pick_quality --edges              shapes outside the trained range
-python -m benchmarks.pick_quality --amd mi100 mi250x   Tensile sweeps, leaving one shape out
+python -m benchmarks.pick_quality [FOLDER...] [--only PART...] [--folds N]
+
+Every policy is made by the `tilewright` command in an empty home, and read from its JSON export.
+Tables are looked for in benchmarks/data and under each FOLDER. A line whose table is not found is
+left out.
 """
 
 import argparse
+import contextlib
+import itertools
 import os
-import runpy
-import subprocess
+import shutil
+import statistics
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-from tabulate import tabulate
 
+from benchmarks.dense_tables import DATA, DenseTable, Efficiencies
+from tilewright import load_policy
+from tilewright.cli import main as tilewright
 from tilewright.core.instances import Config
-from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Shape
-from tilewright.core.targets import BUILT_IN_TARGETS, Target
-from tilewright.learning.baselines.rules import baseline_picks
-from tilewright.learning.candidates import clamp_split
-from tilewright.learning.family_timings import split_by_family
-from tilewright.learning.training import train_model
-from tilewright.warehouse.loads import ImportOverrides, read_load
+from tilewright.core.targets import Target
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-H100 = BUILT_IN_TARGETS["h100"]
+ROOT = Path(__file__).parents[1]
+KERNELS = {
+    "rmsnorm": "rows,cols",
+    "attention": "heads,seq,HEAD_DIM",
+    "decode": "batch,kv_heads,group,seq",
+    "moe": "tokens,experts,top_k,n,k",
+}
 AMD_SWEEPS = {
-    "mi100": ("tensile-csv/mi100_sgemm_nn_gsu.csv.gz", Target("mi100", "gfx908", 120)),
-    "mi250x": ("dense-amd/mi250x_hhs_nn_joined.csv.gz", Target("mi250x", "gfx90a", 110)),
-    "gfx906": ("tensile-csv/vega20_hgemm_tn_megatron.csv.gz", Target("vega20", "gfx906", 60)),
+    "mi100_sgemm_nn_gsu.csv.gz": Target("mi100", "gfx908", 120),
+    "mi250x_hhs_nn_joined.csv.gz": Target("mi250x", "gfx90a", 110),
+    "vega20_hgemm_tn_megatron.csv.gz": Target("vega20", "gfx906", 60),
 }
-H100_ROWS = {
-    "single_config": ("Best single config", ""),
-    "ck_rule": ("CK's rule with the best single tile", ""),
-    "nearest_shape": ("Winner of the nearest measured shape", ""),
-    "tensile_trees": ("Tensile's decision trees", ""),
-    "model": ("Model, all rows", "0.987 / 0.96"),
-    "policy": ("Policy, all rows", "0.985 / 0.955"),
-    "replay": ("Exported policy after one daily run", "0.98 / 0.94"),
-}
-MAX_TRAINED = Shape(1024, 8192, 32768)  # --edges trains on nothing larger
-FIGURES = ("shapes", "geomean", "p10", "worst")
+OWN_SWEEP, OLD_SWEEP = "gemm_sweep.parquet", "gemm.parquet"  # of today's kernel, and an older one
+DAYS = ("h100-daily.jsonl.gz", "day.jsonl.gz")
+FOLDS = 5
+MAX_TRAINED = Shape(1024, 8192, 32768)  # the part `edges` trains on nothing larger
+OLD_DATE, DATE = "2026-12-25", "2026-12-26"
 
-Picks = dict[Problem, Config]
-Scorer = Mapping[str, Callable[..., Any]]
+Line = tuple[str, Efficiencies]
+Train = Callable[[Path, pl.DataFrame], None]
 
 
-def read_rows(path: Path, target: Target) -> pl.DataFrame:
-    rows = read_load(path, ImportOverrides(target=target)).rows.filter(
-        pl.col("quarantine_reason").is_null()
-    )
-    columns = ("op", "family", "problem", "config", "version", "occupancy", "status", "time_us")
-    return rows.select(*columns, age=0).sort("problem", "config")
+def command(home: Path, *arguments: object) -> None:
+    os.environ["TILEWRIGHT_HOME"] = str(home)
+    with contextlib.redirect_stdout(sys.stderr):
+        tilewright([*map(str, arguments)], standalone_mode=False)
 
 
-def problems_of(rows: pl.DataFrame) -> list[Problem]:
-    return [parse_problem(key) for key in rows["problem"].unique(maintain_order=True)]
+def replay(tier: object, home: Path, rows: pl.DataFrame, date: str = DATE) -> None:
+    rows.write_parquet(table := home.with_name("table.parquet"))
+    command(home, "run", "--replay", table, "--tier", tier, "--date", date)
 
 
-def folds_of(problems: Sequence[Problem], count: int) -> list[list[Problem]]:
-    order = np.random.default_rng(1).permutation(len(problems))
-    return [[problems[i] for i in part] for part in np.array_split(order, min(count, len(order)))]
+def train_on(home: Path, rows: pl.DataFrame | Path) -> None:
+    table = rows if isinstance(rows, Path) else home.with_name("table.parquet")
+    if isinstance(rows, pl.DataFrame):
+        rows.with_columns(date=pl.lit(DATE)).write_parquet(table)
+    command(home, "import", table)
+    command(home, "train")
 
 
-def unseen_picks(rows: pl.DataFrame, target: Target, unseen: Sequence[Problem]) -> dict[str, Picks]:
-    """Train as `tilewright train` would without `unseen`, and return each method's picks."""
-    [timings] = split_by_family(rows.filter(~pl.col("problem").is_in([p.key for p in unseen])))
-    with tempfile.TemporaryDirectory() as folder:
-        stored_model = train_model(timings, target, Path(folder))
-        assert stored_model
-        [policy] = stored_model.policies().values()
-        picks = stored_model.picks(unseen) | baseline_picks(
-            stored_model.model, timings, unseen, None
-        )
-    low, high = np.array(policy.tables["ranges"]).T
-    picks["clamped_to_range"] = {
-        p: clamp_split(policy.pick(Shape(*np.clip(p.shape, low, high).tolist())), p.shape)
-        for p in unseen
-    }
-    return picks
+@contextlib.contextmanager
+def empty_home() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield Path(folder, "home")
 
 
-def replayed_picks(table: pl.DataFrame, unseen: Sequence[Problem]) -> Picks:
-    """Replay one daily run in an empty home, and return the picks of its Python export."""
-    with tempfile.TemporaryDirectory() as folder:
-        home, recording = Path(folder, "home"), Path(folder, "recording.parquet")
-        sizes = pl.DataFrame([problem.shape._asdict() for problem in unseen])
-        table.join(sizes, ["m", "n", "k"], "anti").write_parquet(recording)
-        command = [str(Path(sys.executable).with_name("tilewright")), "run", "--target", H100.name]
-        command += ["--replay", str(recording), "--tier", "daily", "--date", "2026-12-25"]
-        environment = {**os.environ, "TILEWRIGHT_HOME": str(home)}
-        subprocess.run(command, env=environment, stdout=sys.stderr, check=True)
-        module = runpy.run_path(str(next(home.rglob("tilewright_h100.py"))))
-    [name] = module["__all__"]
-    return {problem: Config.of(module[name](*problem.shape)) for problem in unseen}
+def score_export(home: Path, table: DenseTable, unseen: Sequence[Problem]) -> Efficiencies:
+    [export], variant = home.glob("exports/*/tilewright_*.json"), unseen[0].variant
+    filters = {"dtype": variant.dtype} | ({"layout": variant.layout} if variant.has_shape else {})
+    policy = load_policy(export, op=variant.op, **filters)
+    return table.score(unseen, [[*map(Config.of, policy.top(4, **p.dims))] for p in unseen])
 
 
-def figures(scorer: Scorer, table: pl.DataFrame, picks: Picks) -> list[float]:
-    frame = pl.DataFrame([{**p.shape._asdict(), **config.axes} for p, config in picks.items()])
-    return list(scorer["summary"](scorer["efficiencies"](table, frame)).values())
+def joined(parts: Iterable[Efficiencies]) -> Efficiencies:
+    return Efficiencies(*([*itertools.chain(*lists)] for lists in zip(*parts, strict=True)))
 
 
-def h100_table(path: Path, scorer: Scorer, folds: int) -> str:
-    table, rows = pl.read_parquet(path), read_rows(path, H100)
-    picks: dict[str, Picks] = defaultdict(dict)
-    for unseen in folds_of(problems_of(rows), folds):
-        for method, found in unseen_picks(rows, H100, unseen).items():
-            picks[method] |= found
-        picks["replay"] |= replayed_picks(table, unseen)
-    lines = [
-        (label, *figures(scorer, table, picks[method]), goal)
-        for method, (label, goal) in H100_ROWS.items()
-    ]
-    return tabulate(lines, (f"H100, {folds} folds", *FIGURES, "target"), floatfmt=".4f")
+@dataclass(frozen=True)
+class Benchmark:
+    """Each public method is a part of the table, and yields its lines."""
+
+    folders: Sequence[Path]
+    folds: int  # how many of the `FOLDS` to run
+
+    def kernels(self) -> Iterator[Line]:
+        tables = {
+            name: DenseTable.read(path, dims)
+            for name, dims in KERNELS.items()
+            for path in self._find(f"{name}.parquet")
+        }
+        for label, train in (("2,000 timings", partial(replay, 2000)), ("all rows", train_on)):
+            parts = []
+            for name, table in tables.items():
+                parts.append(self._cross_validate(table, train))
+                yield f"{name}, {label}", parts[-1]
+            yield f"The four kernels, {label}", joined(parts)
+
+    def days(self) -> Iterator[Line]:
+        """Train on a whole default day of all ops, and score its fp16 rcr GEMM."""
+        table = DenseTable.read(*self._find(OWN_SWEEP))
+        for day in itertools.chain(*map(self._find, DAYS)):
+            with empty_home() as home:
+                train_on(home, day)
+                seen = set(pl.read_ndjson(day, infer_schema_length=None)["problem"])
+                unseen = [problem for problem in table.problems if problem.key not in seen]
+                yield f"GEMM, a default day ({day.name})", score_export(home, table, unseen)
+
+    def gemm(self) -> Iterator[Line]:
+        for path in self._find(OLD_SWEEP):
+            scores = self._cross_validate(DenseTable.read(path), partial(replay, "daily"))
+            yield "GEMM, one replayed day of one kernel", scores
+
+    def warm(self) -> Iterator[Line]:
+        """Time today's kernel, with and without a day of the older one on other shapes."""
+        table = DenseTable.read(*self._find(OWN_SWEEP))
+        for tier in (2000, 500):
+            yield (
+                f"New kernel, cold, {tier:,} timings",
+                self._cross_validate(table, partial(replay, tier)),
+            )
+        for path in self._find(OLD_SWEEP):
+            old = DenseTable.read(path).without(table.problems)
+            old = old.with_columns(family=pl.lit(table.rows["family"][0]), version=pl.lit("older"))
+            with empty_home() as earlier:
+                replay("daily", earlier, old, OLD_DATE)
+
+                def warm_replay(home: Path, rows: pl.DataFrame, earlier: Path = earlier) -> None:
+                    shutil.copytree(earlier, home, symlinks=True)
+                    replay(500, home, rows)
+
+                yield "New kernel, warm, 500 timings", self._cross_validate(table, warm_replay)
+
+    def edges(self) -> Iterator[Line]:
+        """Train on the smaller shapes, and score those outside the trained range."""
+        for table in map(DenseTable.read, self._find(OLD_SWEEP)):
+            excess = {p: max(np.divide(p.shape, MAX_TRAINED)) for p in table.problems}
+            with empty_home() as home:
+                replay("daily", home, table.without([p for p in excess if excess[p] > 1]))
+                for low, high in ((1, 2), (2, 8)):
+                    unseen = [p for p in excess if low < excess[p] <= high]
+                    yield (
+                        f"GEMM, {low}x to {high}x past the range",
+                        score_export(home, table, unseen),
+                    )
+
+    def amd(self) -> Iterator[Line]:
+        for name, target in AMD_SWEEPS.items():
+            for path in self._find(name):
+                scores = self._cross_validate(DenseTable.read(path, target=target), train_on)
+                yield f"Tensile on {target.name}, all rows", scores
+
+    def _find(self, name: str) -> list[Path]:
+        """Return the first file of this name, if there is one."""
+        return [path for folder in self.folders for path in sorted(folder.rglob(name))][:1]
+
+    def _cross_validate(self, table: DenseTable, train: Train) -> Efficiencies:
+        parts = []
+        for unseen in table.folds(FOLDS)[: self.folds]:
+            with empty_home() as home:
+                train(home, table.without(unseen))
+                parts.append(score_export(home, table, unseen))
+        return joined(parts)
 
 
-def edges_table(path: Path, scorer: Scorer) -> str:
-    table, rows = pl.read_parquet(path), read_rows(path, H100)
-    excess = {p: max(np.divide(p.shape, MAX_TRAINED)) for p in problems_of(rows)}
-    picks = unseen_picks(rows, H100, [p for p in excess if excess[p] > 1])
-    lines = []
-    for label, low, high in (("up to 2x", 1, 2), ("2x to 8x", 2, 8)):
-        for method in ("policy", "clamped_to_range", "ck_rule"):
-            in_band = {p: config for p, config in picks[method].items() if low < excess[p] <= high}
-            lines.append((label, method, *figures(scorer, table, in_band)))
-    return tabulate(lines, ("past the edge", "method", *FIGURES), floatfmt=".4f")
-
-
-def amd_lines(name: str, samples: Path, scorer: Scorer, folds: int) -> Iterator[Sequence[object]]:
-    """Yield each method's scores on a dense sweep, in which every pick has a measured time."""
-    file, target = AMD_SWEEPS[name]
-    rows = read_rows(samples / file, target)
-    rows = rows.with_columns(efficiency=pl.col("time_us").min().over("problem") / pl.col("time_us"))
-    mean = pl.col("efficiency").log().mean().over("config")
-    fixed = rows.filter(config=pl.col("config").get(mean.arg_max()))
-    scores = defaultdict(list, {"best fixed kernel, in hindsight": fixed["efficiency"].to_list()})
-    for unseen in folds_of(problems_of(rows), folds):
-        picks = unseen_picks(rows, target, unseen)
-        for method in ("single_config", "nearest_shape", "model", "policy"):
-            for problem, config in picks[method].items():
-                found = rows.filter(problem=problem.key, config=config.key)["efficiency"]
-                scores[method] += found.to_list()  # only a baseline can name an untimed config
-    for method, values in scores.items():
-        yield name, method, *scorer["summary"](values).values()
+def format_line(label: str, scores: Efficiencies) -> str:
+    policy, *others = map(statistics.geometric_mean, scores)
+    figures = (f"{value:.4f}" for value in (policy, np.quantile(scores.policy, 0.1), *others))
+    return f"| {label} | {len(scores.policy)} | {' | '.join(figures)} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--table", type=Path, default=SHARED / "h100" / "gemm.parquet")
-    parser.add_argument("--scorer", type=Path, default=SHARED / "tools" / "score_picks.py")
-    parser.add_argument("--samples", type=Path, default=SHARED / "samples")
-    parser.add_argument("--folds", type=int, help="default: 4, or with --amd one for each shape")
-    parser.add_argument("--edges", action="store_true")
-    parser.add_argument("--amd", nargs="+", choices=AMD_SWEEPS)
+    usual, others = ["kernels", "days", "gemm", "warm"], ["edges", "amd"]
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("--only", nargs="+", choices=usual + others, default=usual)
+    parser.add_argument("--folds", type=int, choices=range(1, FOLDS + 1), default=FOLDS)
     options = parser.parse_args()
-    scorer = runpy.run_path(str(options.scorer))
-    if options.amd:
-        folds = options.folds or sys.maxsize
-        lines = [
-            row for name in options.amd for row in amd_lines(name, options.samples, scorer, folds)
-        ]
-        print(tabulate(lines, ("sweep", "method", *FIGURES), floatfmt=".4f"))
-    elif options.edges:
-        print(edges_table(options.table, scorer))
-    else:
-        print(h100_table(options.table, scorer, options.folds or 4))
+    folders = [DATA, ROOT / "examples", *map(Path.resolve, options.folders)]
+    benchmark = Benchmark(folders, options.folds)
+    print("| | Sizes | Policy | p10 | Best of its top 4 | Best single config | Nearest size |")
+    print("|---" * 7 + "|", flush=True)
+    for part in options.only:
+        for line in getattr(benchmark, part)():
+            print(format_line(*line), flush=True)
 
 
 if __name__ == "__main__":

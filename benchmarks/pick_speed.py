@@ -11,22 +11,24 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks.pick_quality import H100, SHARED, problems_of, read_rows
+from benchmarks.dense_tables import DATA, DenseTable
 from tilewright.core.instances import parse_config
 from tilewright.core.ops import parse_problem
+from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.exports import EXPORTERS
 from tilewright.learning.family_timings import split_by_family
 from tilewright.learning.training import train_model
 from tilewright.policy.policy import MAX_WINNERS
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
+H100 = BUILT_IN_TARGETS["h100"]
 HARNESS = Path(__file__).with_suffix(".cpp")
 PICKS = 16_384  # too many for the branch predictor to learn
 
 
 def trained(table: Path, folder: Path) -> PolicySet:
     """Train a policy with a full table of winners: the slowest pick and the largest file."""
-    [timings] = split_by_family(read_rows(table, H100))
+    [timings] = split_by_family(DenseTable.read(table).rows.with_columns(age=0))
     stored_model = train_model(timings, H100, folder)
     assert stored_model
     best = timings.training.sort("time_us").unique("problem", keep="first", maintain_order=True)
@@ -35,7 +37,7 @@ def trained(table: Path, folder: Path) -> PolicySet:
         for problem, config in best.tail(MAX_WINNERS).select("problem", "config").iter_rows()
     }
     policies = {v: policy.with_winners(winners) for v, policy in stored_model.policies().items()}
-    data = TrainingSummary(len(timings.training), len(problems_of(timings.training)), ["recorded"])
+    data = TrainingSummary(len(timings.training), len(best), ["recorded"])
     return PolicySet(
         stored_model.id, H100, "gemm", "timed", data, {"policy": Score(0, 0)}, policies
     )
@@ -49,7 +51,7 @@ def size_lists() -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", type=Path, default=SHARED / "h100" / "gemm.parquet")
+    parser.add_argument("--table", type=Path, default=DATA / "gemm_sweep.parquet")
     parser.add_argument("--compiler", default="g++")
     parser.add_argument(
         "--keep", type=Path, help="a folder in which to keep the model, for a rerun"

@@ -38,10 +38,15 @@ def local_target() -> Target:
     return target_of_device(device.name, device.arch, device.cu_count)
 
 
-def run(target: Target, instances: Iterable[Instance], keep: Path | None = None) -> Run:
+def run(
+    target: Target,
+    instances: Iterable[Instance],
+    keep: Path | None = None,
+    notes: Mapping[str, str] | None = None,
+) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         plan, output = Path(folder, "plan.json"), keep or Path(folder, "results.jsonl")
-        Plan(dt.date.today(), target, tuple(instances)).write(plan)
+        Plan(dt.date.today(), target, tuple(instances), notes or {}).write(plan)
         output.unlink(missing_ok=True)
         began = time.perf_counter()
         command = [sys.executable, "-m", "gpu_runner", str(plan), "-o", str(output)]
