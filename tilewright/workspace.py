@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate
 
 from tilewright.core.dtypes import dtype_name, parse_dtype
 from tilewright.core.errors import Arguments, Result, TilewrightError, retry_if_damaged
@@ -17,7 +17,7 @@ from tilewright.core.installation import require_pipeline
 from tilewright.core.instances import Config
 from tilewright.core.log import log
 from tilewright.core.ops.gemm import parse_layout
-from tilewright.policy.loading import Policy, PolicyFilters, find_policy, flags_as_arguments
+from tilewright.policy.loading import Policy, find_policy, flags_as_arguments
 from tilewright.policy.lookup import only_policy_set
 from tilewright.policy.policy import PolicyCaps
 from tilewright.warehouse.home import Home
@@ -187,11 +187,12 @@ class Workspace:
     @_explained
     def policy(
         self,
+        /,
         target: str | None = None,
         *,
         max_split_k: int | None = None,
         max_configs: int | None = None,
-        **filters: Unpack[PolicyFilters],
+        **filters: object,
     ) -> Policy:
         """Return the policy in use, or the best one within the caps. See `load_policy`."""
         from tilewright.workflows.policies.history import trained_policy_sets

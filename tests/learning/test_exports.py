@@ -12,7 +12,6 @@ from tilewright.core.ops.base import Shape
 from tilewright.core.targets import Target
 from tilewright.exports import EXPORTERS
 from tilewright.exports.names import distinct_identifiers
-from tilewright.policy import runtime
 from tilewright.policy.policy import MAX_TABLE_BYTES, exported_bytes
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 
@@ -31,7 +30,10 @@ static_assert(policy::select(0, -1, INT64_MIN).split_k == 1);
 int main() {
   for (long long m, n, k, batch; std::scanf("%lld %lld %lld %lld", &m, &n, &k, &batch) == 4;) {
     const policy::Config c = policy::select(m, n, k, batch);
-    std::printf("%d %d %d %d\\n", c.tile_m, c.tile_n, c.tile_k, c.split_k);
+    std::printf("%d %d %d %d", c.tile_m, c.tile_n, c.tile_k, c.split_k);
+    for (const policy::Config& t : policy::top<9>(m, n, k, batch))
+      std::printf(" %d %d %d %d", t.tile_m, t.tile_n, t.tile_k, t.split_k);
+    std::puts("");
   }
 }
 """
@@ -79,12 +81,14 @@ def extreme(policy):
     axes = [dict(zip(("tile_m", "tile_n", "tile_k"), tile, strict=True)) for tile in tiles]
     kernels = [{"config": {**a, "split_k": 1}, "tile": list(a.values())} for a in axes]
     numbers = {**policy.tables, "kernels": kernels, "branches": [], "leaves": [], "cu_count": 1}
-    while exported_bytes(numbers) < MAX_TABLE_BYTES:
+    numbers |= {"choices": [[kernel, 1 + kernel % 2] for kernel in range(4)], "alternatives": []}
+    while exported_bytes(numbers) < MAX_TABLE_BYTES - 5_200:  # the winners take the rest
         leaf = [
             [int(rng.integers(4)), split, *rng.choice([0, 1, 999, 2**28], 4).tolist()]
-            for split in [2, 1, 15, 1, 2**20, 1][: rng.integers(1, 7)]
+            for split in [2, 1, 15, 3, 2**20, 4][: rng.integers(1, 7)]
         ]
         numbers["leaves"].append(leaf)
+        numbers["alternatives"].append(rng.integers(4, size=(len(leaf), 3)).tolist())
         count = len(numbers["leaves"])
         nodes = [i if i < count - 1 else count - 2 - i for i in range(2 * count - 1)]
         numbers["branches"] = [
@@ -103,6 +107,8 @@ def test_python_and_json_equal_the_policy(policy, any_sizes, tmp_path):
     assert stored == policy.to_json()
     for sizes in any_sizes:
         assert select(*sizes) == policy.pick(Shape(*sizes)).axes
+    for sizes in any_sizes[::10]:
+        assert select.top(9, *sizes) == [config.axes for config in policy.rank(sizes, 9)]
     assert select(*np.int32([2**30] * 3)) == select(2**30, 2**30, 2**30, 1)
 
 
@@ -114,13 +120,14 @@ def test_python_and_json_equal_the_policy(policy, any_sizes, tmp_path):
 def test_cpp_equals_the_policy(which, flags, request, any_sizes, tmp_path):
     policy = request.getfixturevalue(which)
     export(tmp_path, policy)
-    sizes = [*any_sizes, [0, -5, 4096, 0], [-(2**63)] * 4]
-    expected = [list(policy.pick(Shape(*each)).axes.values()) for each in sizes]
+    sizes = [*any_sizes[::2], [0, -5, 4096, 0], [-(2**63)] * 4]
+    rankings = (policy.evaluator.top(9, each) for each in sizes)
+    expected = [[v for config in (top[0], *top) for v in config.values()] for top in rankings]
     assert cpp_picks(tmp_path, sizes, flags) == expected
 
 
 def test_no_cost_overflows(extreme, any_sizes):
-    costs = (cost for sizes in any_sizes for cost, _, _ in runtime.costs(extreme.tables, sizes))
+    costs = (cost for sizes in any_sizes for cost, _ in extreme.evaluator.costs(sizes))
     assert 2**61 < max(costs) < 2**63 - 1
 
 
@@ -162,7 +169,7 @@ def test_hostile_text_stays_text_in_cpp(hostile, tmp_path):
 def test_a_policy_of_one_config_compiles(device, tmp_path):
     config = device.configs[0]
     export(tmp_path, device.policy([(device.problem(8, 8, 8), config, 1.0)]))
-    assert cpp_picks(tmp_path, [[5, 6, 7, 8]], []) == [list(config.axes.values())]
+    assert cpp_picks(tmp_path, [[5, 6, 7, 8]], []) == [2 * list(config.axes.values())]
 
 
 def test_names_become_distinct_identifiers():

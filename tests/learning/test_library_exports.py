@@ -60,10 +60,10 @@ class CheapestFirst:
     kernels: list[Config]
 
     @property
-    def tables(self):
-        return {"ranges": [[1, 8192], [1, 8192], [1, 8192], [1, 1]]}
+    def ranges(self):
+        return [(1, 8192), (1, 8192), (1, 8192), (1, 1)]
 
-    def rank(self, shape):
+    def contenders(self, shape):
         return cheapest_first(tuple(self.kernels), shape)
 
 

@@ -178,7 +178,7 @@ class _KernelChooser:
         return {name: str(cell) for name, cell in _key_cells(row, self.policy_set.target).items()}
 
     def _pick(self, shape: Shape) -> Config | None:
-        ranking = self.policy.rank(shape)
+        ranking = self.policy.contenders(shape)
         kernels = {config.kernel for config in ranking}
         safe = (c for c in self._configs if c.kernel in kernels and self._can_run(c, shape))
         for config in snap_to_existing(ranking, shape, configs_by_kernel(safe, None)):

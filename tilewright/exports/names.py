@@ -1,10 +1,14 @@
 """Turns users' text into identifiers and comments that are safe in generated code."""
 
+import builtins
 import json
 import keyword
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from tilewright.core.ops.base import Variant
+from tilewright.policy import runtime
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 
@@ -23,9 +27,37 @@ _RESERVED = frozenset(
 )
 
 
+# Where a name keeps its case: the exports' own names, and the standard headers' macros, which a
+# caller could not write as a field.
+_RESERVED_IN_ANY_CASE = re.compile(
+    r"Config|k(Kernels|Policy|Count|SizeNames|AxisNames)|Tables|defined|NULL|W?EOF|BUFSIZ|NAN"
+    r"|INFINITY|EDOM|ERANGE|HUGE_VAL|M_(PI|E)|EXIT_(SUCCESS|FAILURE)|TILEWRIGHT_.*_HPP"
+    r"|(U?(INT|LONG|LLONG|SHRT|CHAR)(_LEAST|_FAST|PTR|MAX)?[0-9]*|SIZE|PTRDIFF|RAND)_(MIN|MAX|WIDTH)"
+)
+
+
 def identifier(text: str) -> str:
     """Return `text` as a name that is legal in both C++ and Python."""
-    name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")
+    return _unreserved(re.sub(r"[^a-z0-9]+", "_", text.lower()))
+
+
+def cpp_name(text: str) -> str:
+    """Return a named size or axis as a C++ name that keeps its case. Accents are dropped."""
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    name = _unreserved(re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)))
+    return f"{name}_" if _RESERVED_IN_ANY_CASE.fullmatch(name) else name
+
+
+def python_name(text: str) -> str:
+    """Return a named size as a Python parameter, which is the size's own name if it can be."""
+    name = unicodedata.normalize("NFKC", text)  # as Python reads a name
+    if name.isidentifier() and not name.startswith("_"):  # the export's own names start so
+        return f"{name}_" if keyword.iskeyword(name) else name
+    return cpp_name(text)
+
+
+def _unreserved(name: str) -> str:
+    name = name.strip("_")
     if not name[:1].isalpha():
         name = f"x{name}"
     return f"{name}_" if name in _RESERVED or keyword.iskeyword(name) else name
@@ -36,13 +68,17 @@ def file_stem(policy_sets: Sequence[PolicySet]) -> str:
     return identifier(f"tilewright_{policy_sets[0].target.name}")
 
 
-def distinct_identifiers(texts: Iterable[str]) -> list[str]:
+def distinct_identifiers(
+    texts: Iterable[str], spell: Callable[[str], str] = identifier
+) -> list[str]:
     """Return an identifier for each text, with a number appended where two would be equal."""
-    names: list[str] = []
+    texts, names = list(texts), list[str]()
+    # A user's name that is legal as it stands is never given to another. GEMMs keep 0.1.0's rule.
+    legal = {text for text in texts if spell(text) == text and spell is not identifier}
     for text in texts:
-        name = first = identifier(text)
+        name = first = spell(text)
         number = 1
-        while name in names:
+        while name in names or (name != text and name in legal):
             number += 1
             name = f"{first.rstrip('_')}_{number}"
         names.append(name)
@@ -58,10 +94,18 @@ def named_policies(
         for policy_set in policy_sets
         for policy in policy_set.policies.values()
     ]
-    names = distinct_identifiers(
-        f"{policy_set.family}_{policy.variant.name}" for policy_set, policy in pairs
-    )
+    names = distinct_identifiers(_policy_name(each.family, p.variant) for each, p in pairs)
     return ((name, *pair) for name, pair in zip(names, pairs, strict=True))
+
+
+def _policy_name(family: str, variant: Variant) -> str:
+    """Return a name such as `triton_splitk_fp16_rcr`, `rmsnorm` or `attention_causal_true_fp16`."""
+    if variant.has_shape:
+        return f"{family}_{variant.name}"
+    tags = (value if name == "dtype" else f"{name}_{value}" for name, value in variant.named_tags)
+    name = identifier("_".join([*[variant.op] * (variant.op not in family), family, *tags]))
+    is_taken = name in vars(runtime) or hasattr(builtins, name)  # the Python export uses those
+    return f"{name}_policy" if is_taken else name
 
 
 def as_comment(lines: Iterable[str], mark: str) -> str:
@@ -76,13 +120,13 @@ def as_comment(lines: Iterable[str], mark: str) -> str:
 def provenance(policy_set: PolicySet, policy: VariantPolicy) -> list[str]:
     """Return sentences on a policy's training data, score, trained range and caps."""
     data, max_kernels = policy_set.data, policy_set.limits.max_configs
-    ranges = zip(("m", "n", "k", "batch"), policy.tables["ranges"], strict=True)
+    ranges = zip(policy.variant.dims, policy.ranges, strict=True)
     return [
         f"{policy_set.op} {policy.variant.name}, family {policy_set.family}, "
         f"policy {policy_set.id}",
         f"The family was trained on {data.rows:,} timings of {data.problems:,} problems, "
         f"at {', '.join(data.versions)}",
-        f"Its efficiency is {policy_set.scores['policy']}",
+        f"Its efficiency is {policy_set.score}",
         *policy_set.findings,
         "Trained range: " + ", ".join(f"{name} {low} to {high}" for name, (low, high) in ranges),
         *[f"split_k is at most {policy_set.max_split_k}"] * bool(policy_set.max_split_k),

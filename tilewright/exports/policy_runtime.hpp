@@ -1,41 +1,86 @@
 // A decision tree on the sizes leads to a leaf: a few candidates, each with a formula for its
 // cost. The arithmetic is in integers that cannot overflow, so no compiler flag changes a pick.
+#ifdef __GNUC__
+#define TILEWRIGHT_UNROLL _Pragma("GCC unroll 16")
+#else
+#define TILEWRIGHT_UNROLL
+#endif
+
 namespace detail {
 
 using Size = std::int64_t;
 
-inline constexpr Size kMaxSide = Size{1} << 20, kMaxK = Size{1} << 24;
+inline constexpr Size kMaxSide = Size{1} << 20, kMaxK = Size{1} << 24, kMaxProduct = Size{1} << 31;
 inline constexpr Size kMaxArea = Size{1} << 32, kMaxTerm = Size{1} << 33, kInfinite = INT64_MAX;
 
-enum Feature { kM, kN, kK, kBatch, kArea, kWork, kInputs, kAlignM, kAlignN, kAlignK, kFeatures };
-
 struct Tile {
-  Size m, n, k;
+  Size m, n, k, slices = 0;  // with no slices, a choice's split gives them
+};
+
+struct Limit {
+  int kernel;
+  std::size_t size;
+  Size low, high, multiple;  // a multiple of 0 marks a blank row
 };
 
 struct Branch {
-  Feature feature;
+  std::uint16_t feature;
   Size threshold;
   std::int16_t at_most, above;  // a branch, or -1 - leaf
 };
 
+struct Choice {
+  int kernel, split_k;  // a split of 0 marks a blank row, here and in a candidate
+};
+
 struct Candidate {
-  std::int32_t kernel, split_k;  // a split of 0 pads a short leaf
-  Size fixed, per_step, per_output, per_input;
+  int kernel, split_k;
+  std::int32_t fixed, per_step, per_first, per_second;
 };
 
+struct Term {
+  std::size_t feature, shift;
+};
+
+struct Index {
+  constexpr Index(std::int16_t index = -1) : value(index) {}
+  std::int16_t value;
+};
+
+template <std::size_t Dims>
 struct Winner {
-  Size m, n, k, batch;
-  int kernel, split_k;
+  Size sizes[Dims ? Dims : 1];
+  Choice choice;
 };
 
-struct Pick {
-  int kernel, split_k;
+// What top returns: up to Capacity configs, best first.
+template <class Item, std::size_t Capacity>
+struct Ranked {
+  constexpr std::size_t size() const { return count; }
+  constexpr const Item* begin() const { return items; }
+  constexpr const Item* end() const { return items + count; }
+  constexpr const Item& operator[](std::size_t i) const { return items[i]; }
+
+  Item items[Capacity] = {};
+  std::size_t count = 0;
 };
+
+template <class Row, std::size_t Count>
+constexpr std::size_t length(const Row (&)[Count]) { return Count; }
 
 constexpr Size smaller(Size a, Size b) { return a < b ? a : b; }
 
-constexpr Size alignment(Size size) { return (size | 256) & -(size | 256); }
+template <class... Factors>
+constexpr Size product(Factors... factors) {
+  Size value = 1;
+  ((value = smaller(value * smaller(factors, kMaxProduct), kMaxProduct)), ...);
+  return value;
+}
+
+// Rounds up. Dividing in 32 bits is several times quicker.
+constexpr Size divide(Size value, Size by) {
+  return std::uint32_t(value - 1) / std::uint32_t(smaller(by, kMaxProduct)) + 1;
+}
 
 // A fraction in fixed point: multiplying is several times quicker than dividing.
 class Ratio {
@@ -48,53 +93,99 @@ class Ratio {
   Size factor_ = 0;
 };
 
-// A policy's tables, rearranged at compile time for speed.
-template <std::size_t Branches, std::size_t Leaves, std::size_t Width, std::size_t Winners>
+// The tables of T, rearranged at compile time for speed.
+template <class T>
 class Policy {
+  using Sizes = typename T::Sizes;
+
  public:
-  constexpr Policy(Size cu_count, Size max_workgroups, const Tile* tiles,
-                   const Branch (&branches)[Branches], const Candidate (&leaves)[Leaves][Width],
-                   const Winner (&winners)[Winners]) {
-    for (std::size_t i = 0; i < Branches; ++i) forks_[i] = fork_at(branches, i);
-    for (std::size_t i = 0; i < Leaves; ++i)
-      for (std::size_t j = 0; j < Width; ++j)
-        if (const Candidate& c = leaves[i][j]; c.split_k > 0)
-          leaves_[i][j] = prepare(c, tiles[c.kernel], cu_count, max_workgroups);
-    for (std::size_t i = 0; i < Winners; ++i) {
-      const Winner& winner = winners_[i + 1] = winners[i];
-      if (winner.m > 0)
-        slots_[slot_of(winner.m, winner.n, winner.k, winner.batch)] = std::uint8_t(i + 1);
+  constexpr Policy() {
+    for (std::size_t i = 0; i < length(forks_); ++i) forks_[i] = fork_at(i);
+    for (std::size_t i = 0; i < length(leaves_); ++i)
+      for (std::size_t j = 0; j < kWidth; ++j) leaves_[i][j] = prepare(T::kLeaves[i][j]);
+    for (std::size_t i = length(T::kLimits); i-- > 0;)
+      if (T::kLimits[i].multiple) first_limit_[T::kLimits[i].kernel] = std::uint16_t(i + 1);
+    for (std::size_t i = 0; i < length(T::kWinners); ++i) {
+      Sizes sizes{};
+      for (std::size_t d = 0; d < kDims; ++d) sizes[d] = T::kWinners[i].sizes[d];
+      if (T::kWinners[i].choice.split_k) slots_[slot_of(sizes)] = std::uint8_t(i + 1);
     }
   }
 
-  // The usual batch of 1 gets a copy of the code in which it is a constant.
-  constexpr Pick pick(Size m, Size n, Size k, Size batch) const {
-    m = m < 1 ? 1 : m;
-    n = n < 1 ? 1 : n;
-    k = k < 1 ? 1 : k;
-    return batch > 1 ? search(m, n, k, batch) : search(m, n, k, 1);
+  constexpr Choice pick(const Sizes& sizes) const {
+    if constexpr (!T::kNamed)  // the usual batch of 1 gets a copy of the code with a constant
+      if (sizes[3] <= 1) return search(positive({sizes[0], sizes[1], sizes[2], 1}));
+    return search(positive(sizes));
+  }
+
+  // The pick, the cheapest candidate and its alternatives, and then all else that is legal.
+  template <class Config, std::size_t Count>
+  constexpr Ranked<Config, Count> top(const Sizes& given) const {
+    const Problem problem = describe(positive(given));
+    Ranked<Config, Count> ranked;
+    Choice taken[Count] = {pick(given)};
+    ranked.items[ranked.count++] = T::config(taken[0]);
+    const auto offer = [&](Choice choice) {
+      if (ranked.count == Count || !is_legal(choice, problem)) return;
+      for (std::size_t i = 0; i < ranked.count; ++i)
+        if (taken[i].kernel == choice.kernel && taken[i].split_k == choice.split_k) return;
+      ranked.items[ranked.count] = T::config(taken[ranked.count] = choice);
+      ++ranked.count;
+    };
+    const std::size_t leaf = find_leaf(problem);
+    const auto offer_alternatives = [&](std::size_t position) {
+      for (const Index index : T::kAlternatives[leaf][position])
+        if (index.value >= 0) offer(T::kChoices[index.value]);
+    };
+    Size costs[kWidth] = {};
+    for (std::size_t j = 0; j < kWidth; ++j) costs[j] = cost_of(leaves_[leaf][j], problem);
+    for (std::size_t rank = 0; rank < kWidth; ++rank) {
+      std::size_t best = 0;
+      for (std::size_t j = 1; j < kWidth; ++j) best = costs[j] < costs[best] ? j : best;
+      if (costs[best] == kInfinite) break;
+      costs[best] = kInfinite;
+      offer(leaves_[leaf][best].choice);
+      if (rank == 0) offer_alternatives(best);
+    }
+    for (std::size_t j = 0; j < kWidth; ++j) offer_alternatives(j);
+    for (const Choice choice : T::kChoices) offer(choice);
+    return ranked;
   }
 
  private:
-  static constexpr std::size_t kSlots = 4096;
+  static constexpr std::size_t kDims = Sizes{}.size(), kWidth = length(T::kLeaves[0]);
+  static constexpr std::size_t kProducts = decltype(T::products({})){}.size(), kSlots = 4096;
+
+  struct Problem {
+    Sizes sizes;
+    Size values[7 + kDims + (T::kNamed ? kDims + kProducts - 4 : 0)];  // what a branch may test
+    Size first, second;  // the terms that all candidates share
+  };
 
   // A branch and its two children, tested together to halve the chain of dependent loads.
   struct alignas(64) Fork {
     Size thresholds[3] = {};
-    std::uint8_t features[3] = {};
+    std::uint16_t features[3] = {};
     std::int16_t next[8] = {};  // indexed by the results of the three tests
   };
 
-  static constexpr Fork fork_at(const Branch (&branches)[Branches], std::size_t index) {
-    const auto child = [&](std::int16_t node) {
-      return node >= 0 ? branches[node] : Branch{kM, 0, node, node};
+  struct Prepared {
+    Choice choice{};
+    Size fixed = 0, per_step = 0, per_first = 0, per_second = 0;
+    Ratio tiles_m, tiles_n, rounds, steps;
+    Size max_tiles = 0, min_k = INT32_MAX;
+  };
+
+  static constexpr Fork fork_at(std::size_t index) {
+    const auto child = [](std::int16_t node) {
+      return node >= 0 ? T::kBranches[node] : Branch{0, 0, node, node};
     };
-    const Branch& top = branches[index];
-    const Branch three[] = {top, child(top.at_most), child(top.above)};
+    const Branch& root = T::kBranches[index];
+    const Branch three[] = {root, child(root.at_most), child(root.above)};
     Fork fork;
     for (int i = 0; i < 3; ++i) {
       fork.thresholds[i] = three[i].threshold;
-      fork.features[i] = std::uint8_t(three[i].feature);
+      fork.features[i] = three[i].feature;
     }
     for (int answers = 0; answers < 8; ++answers) {
       const Branch& second = three[answers & 4 ? 2 : 1];
@@ -103,30 +194,25 @@ class Policy {
     return fork;
   }
 
-  struct Prepared {
-    Candidate candidate{};
-    Ratio tiles_m, tiles_n, rounds, steps;
-    Size max_tiles = 0, min_k = INT32_MAX;
-  };
-
-  static constexpr Prepared prepare(Candidate c, Tile tile, Size cu_count, Size max_workgroups) {
-    const Size split = c.split_k;
-    return {c,
-            Ratio(1, tile.m),
-            Ratio(1, tile.n),
-            Ratio(split, cu_count),
-            Ratio(1, tile.k * split),
-            split > 1 ? max_workgroups / split : kInfinite,
+  static constexpr Prepared prepare(const Candidate& c) {
+    if (!c.split_k) return {};
+    const Tile& tile = T::kTiles[c.kernel];
+    const Size split = c.split_k, slices = tile.slices ? tile.slices : split;
+    return {{c.kernel, c.split_k}, c.fixed, c.per_step, c.per_first, c.per_second,
+            Ratio(1, tile.m), Ratio(1, tile.n), Ratio(slices, T::kCuCount), Ratio(1, tile.k * slices),
+            split > 1 ? T::kMaxWorkgroups / split : kInfinite,
             smaller((split - 1) * tile.k + 1, INT32_MAX)};
   }
 
-  [[gnu::always_inline]] constexpr Pick search(Size m, Size n, Size k, Size batch) const {
-    if (const int found = slots_[slot_of(m, n, k, batch)])
-      return {winners_[found].kernel, winners_[found].split_k};
+  [[gnu::always_inline]] static constexpr Sizes positive(Sizes sizes) {
+    TILEWRIGHT_UNROLL for (Size& size : sizes) size = size < 1 ? 1 : size;
+    return sizes;
+  }
 
-    const Size align_m = alignment(m), align_n = alignment(n), align_k = alignment(k);
-    // Clamp the sizes so that the costs fit in 64 bits.
-    if ((m | n) >> 16 | k >> 24 | batch >> 1) {
+  [[gnu::always_inline]] static constexpr Problem describe(const Sizes& sizes) {
+    const auto products = T::products(sizes);
+    Size m = products[0], n = products[1], k = products[2], batch = products[3];
+    if ((m | n) >> 16 | k >> 24 | batch >> 1) {  // clamp them, so that the costs fit in 64 bits
       m = smaller(m, kMaxSide);
       n = smaller(n, kMaxSide);
       k = smaller(k, kMaxK);
@@ -137,56 +223,95 @@ class Policy {
         else n /= 2;
       }
     }
-    const Size area = m * n * batch, inputs = (m + n) * k * batch;
-    const Size values[] = {m, n, k, batch, area, area * k, inputs, align_m, align_n, align_k};
+    const Size area = m * n * batch;
+    Problem p{sizes, {m, n, k, batch, area, area * k, (m + n) * k * batch}, 0, 0};
+    TILEWRIGHT_UNROLL for (std::size_t d = 0; d != kDims; ++d) {
+      p.values[7 + d] = (sizes[d] | 256) & -(sizes[d] | 256);  // its alignment
+      if constexpr (T::kNamed) p.values[7 + kDims + d] = sizes[d];
+    }
+    TILEWRIGHT_UNROLL for (std::size_t i = 4; i != kProducts; ++i)
+      p.values[3 + 2 * kDims + i] = products[i];
+    p.first = smaller(p.values[T::kTerms[0].feature] >> T::kTerms[0].shift, kMaxTerm);
+    p.second = smaller(p.values[T::kTerms[1].feature] >> T::kTerms[1].shift, kMaxTerm);
+    return p;
+  }
+
+  [[gnu::always_inline]] constexpr std::size_t find_leaf(const Problem& p) const {
     int node = 0;
     while (node >= 0) {
       const Fork& fork = forks_[node];
-      const auto above = [&](int i) { return int(values[fork.features[i]] > fork.thresholds[i]); };
+      const auto above = [&](int i) { return int(p.values[fork.features[i]] > fork.thresholds[i]); };
       node = fork.next[4 * above(0) + 2 * above(1) + above(2)];
     }
-    return cheapest(leaves_[-1 - node], m, n, k, batch, area >> 8,
-                    smaller(inputs >> 12, kMaxTerm));
+    return std::size_t(-1 - node);
+  }
+
+  // Returns kInfinite for a candidate that is not legal.
+  [[gnu::always_inline]] constexpr Size cost_of(const Prepared& c, const Problem& p) const {
+    const Size k = p.values[2];
+    const Size tiles = c.tiles_m.of(p.values[0]) * c.tiles_n.of(p.values[1]) * p.values[3];
+    const Size steps = smaller(c.rounds.of(tiles) * c.steps.of(k), kMaxTerm);
+    const Size cost = c.fixed + c.per_step * steps + c.per_first * p.first + c.per_second * p.second;
+    if constexpr (T::kLimits[0].multiple > 0)
+      if (!within_limits(c.choice.kernel, p.sizes)) return kInfinite;
+    // Legality is read from the sign bit: a mispredicted branch costs more than the formula.
+    const Size illegal = Size(std::uint64_t((k - c.min_k) | (c.max_tiles - tiles)) >> 63);
+    return cost | (kInfinite & -illegal);
+  }
+
+  constexpr bool within_limits(int kernel, const Sizes& sizes) const {
+    for (std::size_t i = first_limit_[kernel] - std::size_t{1};
+         i < length(T::kLimits) && T::kLimits[i].kernel == kernel; ++i) {
+      const Limit& limit = T::kLimits[i];
+      const Size size = sizes[limit.size];
+      if (size < limit.low || size > limit.high || (limit.multiple > 1 && size % limit.multiple))
+        return false;
+    }
+    return true;
+  }
+
+  constexpr bool is_legal(Choice choice, const Problem& problem) const {
+    return cost_of(prepare({choice.kernel, choice.split_k, 0, 0, 0, 0}), problem) < kInfinite;
   }
 
   // Returns the slot of the hash table that holds these sizes, or else an empty slot.
-  constexpr std::size_t slot_of(Size m, Size n, Size k, Size batch) const {
-    using Bits = std::uint64_t;
-    const Bits hash = Bits(m) * 0x9E3779B97F4A7C15u + Bits(n) * 0xC2B2AE3D27D4EB4Fu +
-                      Bits(k) * 0x165667B19E3779F9u + Bits(batch) * 0x27D4EB2F165667C5u;
+  [[gnu::always_inline]] constexpr std::size_t slot_of(const Sizes& sizes) const {
+    std::uint64_t hash = 0, factor = 1;
+    TILEWRIGHT_UNROLL for (const Size size : sizes)
+      hash += std::uint64_t(size) * (factor *= 0x9E3779B97F4A7C15u);
     for (auto slot = std::size_t(hash >> 52);; slot = (slot + 1) % kSlots) {
-      const Winner& winner = winners_[slots_[slot]];
-      if (slots_[slot] == 0 ||
-          (winner.m == m && winner.n == n && winner.k == k && winner.batch == batch))
-        return slot;
+      if (!slots_[slot]) return slot;
+      bool same = true;
+      TILEWRIGHT_UNROLL for (std::size_t d = 0; d != kDims; ++d)
+        same &= T::kWinners[slots_[slot] - 1].sizes[d] == sizes[d];
+      if (same) return slot;
     }
   }
 
-  [[gnu::always_inline]] static constexpr Pick cheapest(
-      const Prepared (&leaf)[Width], Size m, Size n, Size k, Size batch, Size outputs, Size inputs) {
-    const Candidate* best = &leaf[0].candidate;
+  [[gnu::always_inline]] constexpr Choice search(const Sizes& sizes) const {
+    if (const int found = slots_[slot_of(sizes)]) return T::kWinners[found - 1].choice;
+    const Problem problem = describe(sizes);
+    const auto& leaf = leaves_[find_leaf(problem)];
+    const Prepared* best = leaf;
     Size best_cost = kInfinite;
-#ifdef __GNUC__
-#pragma GCC unroll 8
-#endif
-    for (const Prepared& p : leaf) {
-      const Candidate& c = p.candidate;
-      const Size tiles = p.tiles_m.of(m) * p.tiles_n.of(n) * batch;
-      const Size steps = smaller(p.rounds.of(tiles) * p.steps.of(k), kMaxTerm);
-      Size cost = c.fixed + c.per_step * steps + c.per_output * outputs + c.per_input * inputs;
-      // Legality is read from the sign bit: a mispredicted branch costs more than the formula.
-      const Size illegal = Size(std::uint64_t((k - p.min_k) | (p.max_tiles - tiles)) >> 63);
-      cost |= kInfinite & -illegal;
-      best = cost < best_cost ? &c : best;
+    TILEWRIGHT_UNROLL for (const Prepared& candidate : leaf) {
+      const Size cost = cost_of(candidate, problem);
+      best = cost < best_cost ? &candidate : best;
       best_cost = smaller(cost, best_cost);
     }
-    return {best->kernel, best_cost < kInfinite ? best->split_k : 1};
+    if (best_cost < kInfinite) return best->choice;
+    if constexpr (T::kNamed)
+      for (const Choice choice : T::kChoices)
+        if (is_legal(choice, describe(sizes))) return choice;
+    return {best->choice.kernel, 1};
   }
 
-  Fork forks_[Branches] = {};
-  Prepared leaves_[Leaves][Width] = {};
-  Winner winners_[Winners + 1] = {};
-  std::uint8_t slots_[kSlots] = {};  // indices into winners_, whose first entry is unused
+  Fork forks_[length(T::kBranches)] = {};
+  Prepared leaves_[length(T::kLeaves)][kWidth] = {};
+  std::uint16_t first_limit_[length(T::kTiles)] = {};  // 1 + an index into kLimits, or 0
+  std::uint8_t slots_[kSlots] = {};                    // 1 + an index into kWinners, or 0
 };
 
 }  // namespace detail
+
+#undef TILEWRIGHT_UNROLL

@@ -147,8 +147,8 @@ def _fit_trees(
     timed = [parse_config(key) for key in inputs["solutions"]]
     existing = configs_by_kernel(timed, policy_set.max_split_k)
     centres = [Shape(*row) for row in inputs["shapes"]]
-    shapes = _without_audits(_shapes_near(centres, policy.tables["ranges"]))
-    rankings = [snap_to_existing(policy.rank(shape), shape, existing) for shape in shapes]
+    shapes = _without_audits(_shapes_near(centres, policy.ranges))
+    rankings = [snap_to_existing(policy.contenders(shape), shape, existing) for shape in shapes]
     # The fallback serves every K, so it needs a solution with no split, even if none comes first.
     unsplit = [c for kernel in policy.kernels for c in existing.get(kernel, ()) if c.split_k == 1]
     firsts = [ranking[0] for ranking in rankings if ranking]

@@ -210,7 +210,7 @@ class _ConfigChooser:
 
     def _ranking(self, shape: Shape, max_m: int, may_split: bool) -> list[Config]:
         """Return the policy's configs that AITER takes, or else the nearest timed one."""
-        ranking = [c for c in self.policy.rank(shape) if _takes_tile(self.name, c, max_m)]
+        ranking = [c for c in self.policy.contenders(shape) if _takes_tile(self.name, c, max_m)]
         if not ranking:
             timed = (s for s, c in self.substitutes.items() if _takes_tile(self.name, c, max_m))
             nearest = min(timed, key=lambda other: log_distance(shape, other), default=None)

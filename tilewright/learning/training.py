@@ -53,7 +53,7 @@ class StoredModel:
         path = self.folder / f"{self.id}{suffix}.policies.json"
         if policies := _read_stored(path, "policies", _parse_policies):
             return policies
-        from tilewright.learning.distill.distiller import distill  # imports SciPy
+        from tilewright.learning.distill.distiller import distill
 
         documents = []
         with Progress("Distilling policies", len(self.model.candidates)) as progress:

@@ -3,31 +3,23 @@
 import operator
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, SupportsIndex, TypedDict, Unpack
+from typing import Any, Self, SupportsIndex
 
-from tilewright.core.dtypes import parse_dtype
-from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.core.files import read_document
-from tilewright.core.ops import parse_op
-from tilewright.core.ops.base import Shape, Variant, check_sizes
-from tilewright.core.ops.gemm import parse_layout
-from tilewright.policy.lookup import VariantFilter, filter_by_family, only_policy_set, only_variant
-from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet
-
-
-class PolicyFilters(TypedDict, total=False):
-    """The keyword arguments that choose a policy. Each is needed only where several fit."""
-
-    op: str | None
-    family: str | None
-    dtype: str | None
-    layout: str | None
-    out_dtype: str | None
-    bias: bool | None
-    scaling: str | None
+from tilewright.core.errors import TilewrightError
+from tilewright.core.files import read_document, stable_hash
+from tilewright.core.ops.base import MAX_SIZE, Variant, check_sizes
+from tilewright.core.targets import Target
+from tilewright.policy.lookup import (
+    filter_by_family,
+    filter_by_target,
+    only_policy_set,
+    only_variant,
+)
+from tilewright.policy.policy import VariantPolicy
+from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet, Score, TrainingSummary
 
 
 class Policy:
@@ -39,6 +31,21 @@ class Policy:
 
     def __init__(self, policy_set: PolicySet, variant: Variant) -> None:
         self._policy_set, self._policy = policy_set, policy_set.policies[variant]
+        # A plain GEMM has no batch, and a named size may have had one value in all of training.
+        ranges = zip(variant.dims, self._policy.ranges, strict=True)
+        self._defaults: dict[str, Any] = {
+            n: low if low == high else None for n, (low, high) in ranges
+        }
+        if variant.has_shape:
+            self._defaults = {**dict.fromkeys(variant.dims), "batch": 1}
+
+    @classmethod
+    def of(cls, policy: VariantPolicy, target: Target, family: str, score: Score | None) -> Self:
+        """Return the public form of a policy that no warehouse holds."""
+        variant, scores = policy.variant, {"policy": score or Score(0, 0)}
+        name, data = stable_hash(policy.to_json()), TrainingSummary(0, 0, [])
+        policy_set = PolicySet(name, target, variant.op, family, data, scores, {variant: policy})
+        return cls(policy_set, variant)
 
     def __repr__(self) -> str:
         return f"<Policy {self.id}: {self.family} {self._policy.variant.name} on {self.target}>"
@@ -68,43 +75,56 @@ class Policy:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """The names of the sizes that `select` takes. `batch` may be left out."""
-        return Shape._fields
+        """The names of the sizes that `select` takes. A GEMM's `batch` may be left out."""
+        return self._policy.variant.dims
 
     @property
     def efficiency(self) -> float | None:
         """The family's geomean efficiency on problems never trained on; None if too few exist."""
-        return self._policy_set.scores["policy"].geomean
+        return self._policy_set.score.geomean
 
     def select(self, /, **sizes: SupportsIndex) -> dict[str, Any]:
         """Return the config to launch, as a new dict of its axes. Every export picks the same."""
-        return dict(self._policy.pick(self._shape(sizes)).axes)
+        return dict(self._policy.pick(self._sizes(sizes)).axes)
 
     def top(self, count: int, /, **sizes: SupportsIndex) -> list[dict[str, Any]]:
-        """Return up to `count` different configs, best first. The first is what `select` gives."""
+        """Return up to `count` different configs, of which the first is what `select` gives.
+
+        The others are those most worth timing beside it, in that order.
+        """
         if not isinstance(count, int) or count < 1:
             raise TilewrightError(f"top needs a count of 1 or more, not {count!r}.")
-        return [dict(config.axes) for config in self._policy.rank(self._shape(sizes))[:count]]
+        return [dict(config.axes) for config in self._policy.rank(self._sizes(sizes), count)]
 
-    def _shape(self, sizes: dict[str, SupportsIndex]) -> Shape:
+    def _sizes(self, given: dict[str, SupportsIndex]) -> tuple[int, ...]:
         try:
-            shape = Shape(**{name: operator.index(size) for name, size in sizes.items()})
+            sizes = tuple(map(operator.index, (self._defaults | given).values()))
         except TypeError:
-            given = ", ".join(f"{name}={size!r}" for name, size in sizes.items())
+            sizes = None
+        if sizes is None or len(sizes) != len(self._defaults):
+            names = (f"optionally {n}" if size else n for n, size in self._defaults.items())
+            stated = ", ".join(f"{name}={size!r}" for name, size in given.items())
             raise TilewrightError(
-                "This policy takes the whole numbers m, n, k and, optionally, batch. "
-                f"It was given {given or 'no sizes'}."
-            ) from None
-        check_sizes(shape)
-        return shape
+                f"This policy takes the whole numbers {', '.join(names)}. "
+                f"It was given {stated or 'no sizes'}."
+            )
+        if sizes and not 0 < min(sizes) <= max(sizes) <= MAX_SIZE:
+            check_sizes(dict(zip(self._defaults, sizes, strict=True)))
+        return sizes
 
 
-def load_policy(path: str | os.PathLike[str], **filters: Unpack[PolicyFilters]) -> Policy:
-    """Read one policy from the file that `tilewright export json` wrote.
+def load_policy(path: str | os.PathLike[str], **filters: object) -> Policy:
+    """Read one policy from the file that `tilewright export json` wrote, or from a policy file.
 
-    This needs only the standard library. The filters are `op`, `family`, `dtype`, `layout`,
-    `out_dtype`, `bias` and `scaling`, and each is needed only where several policies fit.
+    This needs only the standard library. The filters are `target`, `op`, `family` and any tag, such
+    as `dtype`, `layout` or `causal`. Each is needed only where several policies fit.
     """
+    with flags_as_arguments():
+        return Policy(*find_policy(read_policy_sets(path), filters))
+
+
+def read_policy_sets(path: str | os.PathLike[str]) -> list[PolicySet]:
+    """Return all that a JSON export holds. A damaged table is refused now, and not at a launch."""
     file = Path(path).expanduser()
     if file.is_dir() or file.suffix in (".py", ".hpp"):
         raise TilewrightError(
@@ -113,29 +133,22 @@ def load_policy(path: str | os.PathLike[str], **filters: Unpack[PolicyFilters]) 
     document = read_document(file, "export", POLICY_SET_VERSION)
     try:
         policy_sets = [PolicySet.from_json(entry, path) for entry in document["families"]]
-        with flags_as_arguments():
-            policy = Policy(*find_policy(policy_sets, filters))
-        policy.select(m=1, n=1, k=1)  # a damaged table is better found now than at a launch
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise TilewrightError(f"{path} is damaged ({error!r}). Export it again.") from error
-    return policy
+        cause = error.__cause__ or error
+        raise TilewrightError(f"{path} is damaged ({cause!r}). Export it again.") from error
+    if not any(policy_set.policies for policy_set in policy_sets):
+        raise TilewrightError(f"{path} holds no policy.")
+    return policy_sets
 
 
 def find_policy(
-    policy_sets: Sequence[PolicySet], filters: PolicyFilters
+    policy_sets: Sequence[PolicySet], filters: Mapping[str, object]
 ) -> tuple[PolicySet, Variant]:
     """Return the one policy set and variant that fit. Filters are spelt as on the command line."""
-    for name in filters.keys() - PolicyFilters.__optional_keys__:
-        raise unknown_name_error("filter", name, PolicyFilters.__optional_keys__)
-    stated: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+    stated = {name: value for name, value in filters.items() if value is not None}
+    policy_sets = filter_by_target(policy_sets, stated.pop("target", None))
     policy_sets = filter_by_family(policy_sets, stated.pop("family", None))
-    parsers = {"op": parse_op, "dtype": parse_dtype, "out_dtype": parse_dtype}
-    # The layouts of convolutions and FFTs are not a GEMM's, so a trained layout is taken as it is.
-    if all(v.layout != stated.get("layout") for each in policy_sets for v in each.policies):
-        parsers["layout"] = parse_layout
-    for name in parsers.keys() & stated.keys():
-        stated[name] = parsers[name](str(getattr(stated[name], "__name__", stated[name])))
-    variant = only_variant(policy_sets, VariantFilter(**stated))
+    variant = only_variant(policy_sets, stated)
     return only_policy_set(policy_sets, variant), variant
 
 
@@ -145,6 +158,7 @@ def flags_as_arguments() -> Iterator[None]:
     try:
         yield
     except TilewrightError as error:
+        text = re.sub(r"--tag (.+?)=VALUE", r"\1=", str(error))
         flag = r"(?:(?<=Give )|(?<= and ))--([a-z-]+)"
-        error.args = (re.sub(flag, lambda match: f"{match[1].replace('-', '_')}=", str(error)),)
+        error.args = (re.sub(flag, lambda match: f"{match[1].replace('-', '_')}=", text),)
         raise

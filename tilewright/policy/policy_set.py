@@ -12,7 +12,7 @@ from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
 from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
-POLICY_SET_VERSION = 1
+POLICY_SET_VERSION = 2  # which only policies of named sizes need
 ONLY_WINNERS = "The data holds only winners, so efficiency cannot be measured"
 MIN_SCORED_PROBLEMS = 5
 
@@ -73,6 +73,15 @@ class PolicySet:
     winner_loads: list[str] | None = None
 
     @property
+    def format_version(self) -> int:
+        """The oldest version of the format whose readers pick rightly from these policies."""
+        return 1 if all(variant.has_shape for variant in self.policies) else POLICY_SET_VERSION
+
+    @property
+    def score(self) -> Score:
+        return self.scores.get("policy") or Score(0, 0)
+
+    @property
     def max_split_k(self) -> int | None:
         return self.limits.max_split_k
 
@@ -84,23 +93,24 @@ class PolicySet:
     def learned_picks(self, problems: Iterable[Problem]) -> dict[Problem, Config]:
         """Return the learned picks. Measured winners are left out, since they would score 1."""
         learned = self.without_winners().policies
-        return {p: learned[p.variant].pick(p.shape) for p in problems if p.variant in learned}
+        return {p: learned[p.variant].pick(p.sizes) for p in problems if p.variant in learned}
 
     def unsafe_variants(self, wrong: Iterable[tuple[str, str]]) -> set[Variant]:
         """Return the variants that can pick a kernel which gave a wrong result for that variant.
 
         `wrong` has the keys of the problem and the config of each wrong result.
         """
-        pairs = {(parse_problem(p).variant, parse_config(config).kernel) for p, config in wrong}
+        pairs = {(parse_problem(p).variant, parse_config(config)) for p, config in wrong}
         return {
             variant
-            for variant, kernel in pairs
-            if variant in self.policies and kernel in self.policies[variant].kernels
+            for variant, config in pairs
+            if variant in self.policies
+            and (config.kernel if variant.has_shape else config) in self.policies[variant].kernels
         }
 
     def to_json(self) -> dict[str, Any]:
         return {
-            **format_header("heuristic", POLICY_SET_VERSION),
+            **format_header("heuristic", self.format_version),
             "id": self.id,
             "model_id": self.model_id,
             "target": self.target.to_json(),

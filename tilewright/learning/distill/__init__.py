@@ -1,6 +1,6 @@
-"""Distils a small policy from the model.
+"""Distils a small policy from the model, with NumPy alone.
 
-The model predicts times for a pool of configs on synthetic shapes near the training shapes. A
-decision tree groups the shapes that suit the same configs. Each leaf gets a few candidates, with a
-cost formula for each.
+The model predicts times on synthetic sizes near the training sizes. A decision tree groups the
+sizes that suit the same configs. Each leaf gets a few candidates, and each candidate gets a cost
+formula and the alternatives that are most worth timing beside it.
 """

@@ -1,81 +1,147 @@
-"""Fits the cost formulas of one leaf's candidates.
+"""Chooses each leaf's candidates and fits their cost formulas, for all the leaves at once.
 
 No weight is negative, so a cost grows with the work even far outside the trained range.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
-from tilewright.core.instances import Config
-from tilewright.core.ops.base import Shape
-from tilewright.learning.candidates import tile_and_split_table
-from tilewright.learning.distill.shortlist import ILLEGAL_LOSS
-from tilewright.learning.timings import Bools, Floats
-from tilewright.policy import runtime
+from tilewright.learning.distill.geometry import Geometry
+from tilewright.learning.distill.predictions import ILLEGAL_LOSS, PredictionTable
+from tilewright.learning.distill.shortlist import greedy_subset, with_always_legal
+from tilewright.learning.timings import Floats32, Indices
 
-_SHARPNESS = (50.0, 200.0)  # the softmax's inverse temperature, at the first and last step
-_LEARNING_RATE = 0.01
-_REGULARISATION = 0.5  # an L2 pull towards the initial weights; the loss is summed over shapes
+CANDIDATES_PER_LEAF = 6  # the time to make a pick grows with this
+
+_TRIED_PER_LEAF = 12  # all get a formula, and those that the leaf misses least are then dropped
+_SHARPNESS = (50.0, 250.0)  # the softmax's inverse temperature, at the first and last step
+_LEARNING_RATE = 0.008
+_REGULARISATION = 0.5  # an L2 pull towards the initial weights; the loss is summed over problems
+_RIDGE, _SWEEPS = 1e-3, 60  # the ridge shares weight among terms that a leaf cannot tell apart
 _RESOLUTION = 1000  # rounding a weight moves a cost by about one part in this many
 _MAX_WEIGHT = 2**28  # so that no cost overflows
+_ILLEGAL_COST = 1e3
 
 
-def cost_terms(shapes: Sequence[Shape], configs: Sequence[Config], cu_count: int) -> Floats:
-    """Return candidates x shapes x terms: the values that `runtime.costs` multiplies by weights."""
-    m, n, k, batch = np.array([runtime.clamp_sizes(shape) for shape in shapes], float).T
-    tile_m, tile_n, tile_k, split = tile_and_split_table(configs).T[:, :, None]
-    workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * split
-    steps = np.ceil(workgroups / cu_count) * np.ceil(k / (tile_k * split))
-    terms = np.broadcast_arrays(1, steps, m * n * batch // 256, (m + n) * k * batch // 4096)
-    return np.stack(terms, axis=-1).clip(max=runtime.MAX_TERM)
+class Leaf(NamedTuple):
+    weights: dict[int, list[int]]  # of each candidate, by its index in the table's choices
+    picks: Indices  # the candidate that each of the leaf's problems gets, by the same index
 
 
-def fit_formulas(terms: Floats, losses: Floats, best_us: Floats, steps: int) -> list[list[int]]:
-    """Return each candidate's integer weights. `losses` is candidates x shapes, in log time."""
-    allowed = losses < ILLEGAL_LOSS
-    sample_weight = allowed * (np.exp(-4 * losses) + 0.01)
-    # Normalise each term by its mean over the shapes for which its candidate is nearly the best.
-    relative = terms / best_us[:, None]
-    total_weight = sample_weight.sum(axis=1, keepdims=True) + 1e-9
-    scale = np.einsum("cst,cs->ct", relative, sample_weight) / total_weight
-    scale[scale == 0] = 1
-    scaled = relative / scale[:, None, :]
-
-    start = np.array([*map(_initial_weights, scaled, np.exp(losses), sample_weight)])
-    weights = _refine_weights(start, scaled, losses, allowed, steps) / scale
-    weights *= terms.any(axis=1)
-    unit = min(_RESOLUTION * scale.max(), _MAX_WEIGHT / max(weights.max(), 1e-30))
-    rounded: list[list[int]] = np.round(weights * unit).astype(np.int64).tolist()
-    return rounded
+def fit_leaves(
+    table: PredictionTable, geometry: Geometry, leaves: Sequence[Indices], steps: int
+) -> list[Leaf]:
+    """Return the candidates and weights of the leaves, each given as the indices of its rows."""
+    fit = _Fit(table, geometry, leaves)
+    fit.refine(steps // 2)
+    while len(fit.columns) > CANDIDATES_PER_LEAF:
+        fit.drop_least_missed()
+    fit.refine(steps)
+    return fit.leaves()
 
 
-def _initial_weights(terms: Floats, slowness: Floats, sample_weight: Floats) -> Floats:
-    """Return the non-negative least-squares fit to one candidate's relative times."""
-    root = np.sqrt(sample_weight / (sample_weight.sum() + 1e-9))
-    # The ridge shares the weight among terms that these shapes cannot tell apart.
-    ridge = 0.03 * np.eye(terms.shape[1])
-    design = np.vstack([terms * (root / slowness)[:, None], ridge])
-    weights: Floats = nnls(design, np.append(root, np.zeros(len(ridge))), maxiter=1000)[0]
-    return weights
+class _Fit:
+    """The state of the fit. Each array's last two axes are candidates, then leaves or rows."""
+
+    def __init__(
+        self, table: PredictionTable, geometry: Geometry, leaves: Sequence[Indices]
+    ) -> None:
+        self.counts = np.array([len(rows) for rows in leaves])
+        self.starts, rows = np.cumsum(self.counts) - self.counts, np.concatenate(leaves)
+        shortlists = [_shortlist(table, leaf) for leaf in leaves]
+        width = max(map(len, shortlists))
+        self.columns = np.array([each + [-1] * (width - len(each)) for each in shortlists]).T
+        is_always_legal = np.array([*(c.is_always_legal for c in table.choices), False])
+        self.is_always_legal = is_always_legal[self.columns]
+
+        columns = self._by_row(self.columns)
+        self.losses = np.where(columns < 0, np.float32(ILLEGAL_LOSS), table.losses[rows, columns])
+        # Normalise each term by its mean over the rows at which its candidate is nearly the best.
+        relative = geometry.cost_terms(rows, columns) / table.best_us[rows]
+        weight = (self.losses < ILLEGAL_LOSS) * (np.exp(-4 * self.losses) + 0.01)
+        weight /= self._by_row(self._by_leaf(weight) + 1e-9)
+        self.scale = self._by_leaf(relative * weight)
+        self.scale[self.scale == 0] = np.inf
+        self.terms = (relative / self._by_row(self.scale)).clip(max=1e6).astype(np.float32)
+        self.weights = self.start = self._least_squares(weight)
+
+    def _by_row(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.counts, axis=-1)
+
+    def _by_leaf(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def _least_squares(self, weight: Floats32) -> Floats32:
+        """Return the non-negative fit to each candidate's relative times, by coordinate descent."""
+        design = self.terms * np.exp(-self.losses)
+        weighted = design * weight
+        gram = np.array([self._by_leaf(design * term) for term in weighted])
+        target = self._by_leaf(weighted)
+        weights = np.zeros(target.shape, np.float32)
+        for _ in range(_SWEEPS):
+            for term, row in enumerate(gram):
+                others = (row * weights).sum(axis=0) - row[term] * weights[term]
+                weights[term] = np.maximum(0, (target[term] - others) / (row[term] + _RIDGE))
+        return weights
+
+    def _costs(self) -> Floats32:
+        costs: Floats32 = np.einsum("tcr,tcr->cr", self.terms, self._by_row(self.weights))
+        costs += (self.losses == ILLEGAL_LOSS) * np.float32(_ILLEGAL_COST)
+        return costs
+
+    def refine(self, steps: int) -> None:
+        """Minimise, with Adam, the expected loss of a pick drawn from a softmax of the costs."""
+        mean, square = np.zeros_like(self.start), np.zeros_like(self.start)
+        for step, sharpness in enumerate(np.geomspace(*_SHARPNESS, steps).tolist()):
+            costs = self._costs()
+            chance = np.exp(np.maximum(sharpness * (costs.min(axis=0) - costs), -30))
+            chance /= chance.sum(axis=0)
+            slope = sharpness * chance * ((chance * self.losses).sum(axis=0) - self.losses)
+            gradient = self._by_leaf(self.terms * slope)
+            gradient += 2 * _REGULARISATION * (self.weights - self.start)
+            mean += 0.2 * (gradient - mean)
+            square += (gradient**2 - square) / min(step + 1, 50)
+            change = _LEARNING_RATE * (1 - step / steps) * mean / (np.sqrt(square) + 1e-2)
+            self.weights = np.maximum(self.weights - change, 0)
+
+    def drop_least_missed(self) -> None:
+        """Drop from each leaf the candidate whose runners-up lose the least in its place."""
+        best_two = np.argsort(self._costs(), axis=0, kind="stable")[:2]
+        first, second = np.take_along_axis(self.losses, best_two, axis=0)
+        is_pick = np.arange(len(self.columns))[:, None] == best_two[0]
+        missed = np.where(self.columns < 0, -np.inf, self._by_leaf(is_pick * (second - first)))
+        missed[self.is_always_legal & (self.is_always_legal.sum(axis=0) == 1)] = np.inf
+        kept = np.argsort(-missed, axis=0, kind="stable")[:-1]
+        by_leaf = kept, np.arange(kept.shape[1])
+        by_row = self._by_row(kept), np.arange(self.losses.shape[1])
+        self.columns, self.is_always_legal = self.columns[by_leaf], self.is_always_legal[by_leaf]
+        self.weights, self.start, self.scale = (
+            values[:, *by_leaf] for values in (self.weights, self.start, self.scale)
+        )
+        self.losses = self.losses[by_row]
+        self.terms = np.ascontiguousarray(self.terms[:, *by_row])
+
+    def leaves(self) -> list[Leaf]:
+        """Return each leaf with whole weights, less the candidates that it never picks."""
+        picks = np.take_along_axis(self._by_row(self.columns), self._costs().argmin(0)[None], 0)[0]
+        found = []
+        for leaf, picked in enumerate(np.split(picks, self.starts[1:])):
+            columns, is_legal = self.columns[:, leaf], self.is_always_legal[:, leaf]
+            is_used = np.isin(columns, picked) & (columns >= 0)
+            is_used[is_legal.argmax()] |= not (is_used & is_legal).any()
+            scale = self.scale[:, is_used, leaf]
+            weights = self.weights[:, is_used, leaf] / scale
+            shared = [0, 2, 3]  # only differences matter in the terms that all candidates share
+            weights[shared] -= weights[shared].min(axis=1, keepdims=True)
+            finest = scale[weights > 0].max(initial=0)
+            unit = min(_RESOLUTION * finest, _MAX_WEIGHT / max(weights.max(), 1e-30))
+            rounded = np.round(weights.T * unit).astype(np.int64).tolist()
+            found.append(Leaf(dict(zip(columns[is_used].tolist(), rounded, strict=True)), picked))
+        return found
 
 
-def _refine_weights(
-    start: Floats, terms: Floats, losses: Floats, allowed: Bools, steps: int
-) -> Floats:
-    """Minimise, with Adam, the expected loss of a pick drawn from a softmax of the costs."""
-    weights, mean, square = start.copy(), np.zeros_like(start), 0.0
-    penalty = np.where(allowed, 0, 1e3)
-    for step, sharpness in enumerate(np.geomspace(*_SHARPNESS, steps)):
-        costs = (terms @ weights[:, :, None])[:, :, 0] + penalty
-        probability = np.exp(np.maximum(sharpness * (costs.min(axis=0) - costs), -50))
-        probability /= probability.sum(axis=0)
-        cost_gradient = sharpness * probability * ((probability * losses).sum(axis=0) - losses)
-        gradient = (cost_gradient[:, None, :] @ terms)[:, 0, :]
-        gradient += 2 * _REGULARISATION * (weights - start)
-        mean += 0.2 * (gradient - mean)
-        square = square + (gradient**2 - square) / min(step + 1, 50)
-        weights -= _LEARNING_RATE * (1 - step / steps) * mean / (np.sqrt(square) + 1e-2)
-        np.maximum(weights, 0, out=weights)
-    return weights
+def _shortlist(table: PredictionTable, rows: Indices) -> list[int]:
+    losses = table.losses[rows]
+    return with_always_legal(greedy_subset(losses, _TRIED_PER_LEAF), losses, table.choices)

@@ -1,68 +1,77 @@
-"""Chooses the small set of configs, or of kernels, that loses the least time over all shapes."""
+"""Chooses the small set of configs, or of kernels, that loses the least time over all sizes."""
 
 import json
 from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.core.instances import Config
-from tilewright.learning.timings import Floats, Indices
+from tilewright.learning.distill.predictions import ILLEGAL_LOSS, Choice, PredictionTable
+from tilewright.learning.timings import Floats32, Indices
 
-ILLEGAL_LOSS = 4.0  # higher than the loss of any legal config
-
-_MIN_GAIN = 2e-5  # in mean log time, to justify one more config
-_MAX_KERNEL_BYTES = 24_000  # of the policy's text; its tree needs the rest
-_BYTES_BESIDE_AXES = 64
+_MIN_GAIN = 5e-6  # in mean log time, to justify one more config
+_MAX_KERNEL_BYTES = 18_000  # of the policy's text; its tree needs the rest
+_BYTES_BESIDE_AXES, _BYTES_OF_A_LIMIT = 48, 40
 _MAX_SWAPPED = 16  # with more kernels than this, swapping gains next to nothing
 
 
-def log_losses(time_us: Floats) -> Floats:
-    """Return the log of each time over the best in its row, or ILLEGAL_LOSS if it is infinite."""
-    with np.errstate(invalid="ignore"):  # a row may have nothing legal
-        losses = np.log(time_us / time_us.min(axis=1, keepdims=True))
-    return np.where(np.isfinite(time_us), np.minimum(losses, ILLEGAL_LOSS - 1), ILLEGAL_LOSS)
-
-
-def greedy_subset(losses: Floats, max_count: int, start: Sequence[int] = ()) -> list[int]:
-    """Return `start` plus columns added one by one to minimise the mean of each row's best loss."""
+def greedy_subset(losses: Floats32, max_count: int, start: Sequence[int] = ()) -> list[int]:
+    """Return `start` plus columns added one by one to minimise the sum of each row's best loss."""
     chosen = list(start)
     best = losses[:, chosen].min(axis=1, initial=ILLEGAL_LOSS + 1)
-    while len(chosen) < max_count:
-        gains = best.mean() - np.minimum(best[:, None], losses).mean(axis=0)
-        if gains.max() < _MIN_GAIN:
-            break
-        chosen.append(int(gains.argmax()))
-        best = np.minimum(best, losses[:, chosen[-1]])
+    totals = np.maximum(best[:, None] - losses, 0).sum(axis=0, dtype=float)
+    while len(chosen) < max_count and totals.max() > _MIN_GAIN * len(losses):
+        chosen.append(column := int(totals.argmax()))
+        rows = np.flatnonzero(losses[:, column] < best)  # only their gains change
+        before, best[rows] = best[rows, None], losses[rows, column]
+        totals -= (before - losses[rows].clip(best[rows, None], before)).sum(axis=0, dtype=float)
+        totals[column] = 0
     return chosen
 
 
-def with_unsplit(chosen: Sequence[int], losses: Floats, configs: Sequence[Config]) -> list[int]:
-    """Return `chosen`, adding the best unsplit config if it has none: that is legal at any size."""
-    unsplit = [index for index, config in enumerate(configs) if config.split_k == 1]
-    if not unsplit or set(chosen) & set(unsplit):
+def with_always_legal(
+    chosen: Sequence[int], losses: Floats32, choices: Sequence[Choice]
+) -> list[int]:
+    """Return `chosen`, adding the best choice that is legal at any size if it has none."""
+    if any(choices[index].is_always_legal for index in chosen):
         return list(chosen)
-    return [*chosen, unsplit[losses[:, unsplit].mean(axis=0).argmin()]]
+    legal = [index for index, choice in enumerate(choices) if choice.is_always_legal]
+    return [*chosen, *([legal[losses[:, legal].mean(axis=0).argmin()]] if legal else [])]
 
 
-def configs_within_caps(
-    losses: Floats, configs: Sequence[Config], max_configs: int | None
-) -> Indices:
-    """Return the indices of the configs of the best kernels that fit the cap and the size limit."""
-    index_of: dict[Config, int] = {}
-    kernel_of = np.array([index_of.setdefault(c.kernel, len(index_of)) for c in configs])
-    size = max(len(json.dumps(kernel.axes)) for kernel in index_of) + _BYTES_BESIDE_AXES
-    max_kernels = min(max_configs or len(index_of), max(1, _MAX_KERNEL_BYTES // size))
-    if max_kernels >= len(index_of):
-        return np.arange(len(configs))
-    by_kernel = np.full((len(index_of), len(losses)), ILLEGAL_LOSS)
-    np.minimum.at(by_kernel, kernel_of, losses.T)
+def with_every_limit(chosen: Sequence[int], table: PredictionTable) -> list[int]:
+    """Return `chosen`, with enough added that some choice is legal wherever one in the table is."""
+    chosen = with_always_legal(chosen, table.losses, table.choices)
+    if not any(table.choices[index].is_always_legal for index in chosen):
+        seen = {table.choices[index].kernel.limits for index in chosen}
+        for index in table.losses.mean(axis=0).argsort(kind="stable").tolist():
+            if (limits := table.choices[index].kernel.limits) not in seen:
+                seen.add(limits)
+                chosen.append(index)
+    return chosen
 
-    # The first kernel must run unsplit, or some sizes would have nothing legal.
-    unsplit = np.unique(kernel_of[[config.split_k == 1 for config in configs]]).tolist()
-    first = [unsplit[by_kernel[unsplit].mean(axis=1).argmin()]] if unsplit else []
+
+def choices_within_caps(table: PredictionTable, max_configs: int | None) -> Indices:
+    """Return the indices of the choices of the best kernels that fit the cap and the size limit."""
+    kernels = {choice.kernel.config: choice.kernel for choice in table.choices}
+    index_of = {config: index for index, config in enumerate(kernels)}
+    kernel_of = np.array([index_of[choice.kernel.config] for choice in table.choices])
+    size = _BYTES_BESIDE_AXES + max(
+        len(json.dumps(k.config.axes)) + _BYTES_OF_A_LIMIT * len(k.limits) for k in kernels.values()
+    )
+    max_kernels = min(max_configs or len(kernels), max(1, _MAX_KERNEL_BYTES // size))
+    if max_kernels >= len(kernels):
+        return np.arange(len(table.choices))
+    by_kernel = np.full((len(kernels), len(table.losses)), ILLEGAL_LOSS, np.float32)
+    np.minimum.at(by_kernel, kernel_of, table.losses.T)
+
+    # The first kernel must be legal at any size, or some sizes would have nothing legal.
+    legal = np.unique(kernel_of[[choice.is_always_legal for choice in table.choices]]).tolist()
+    first = [legal[by_kernel[legal].mean(axis=1).argmin()]] if legal else []
     kept = greedy_subset(by_kernel.T, max_kernels, first)
     # The best single kernel is seldom in the best set, so choose each again given the others.
     for _ in range(2 * len(kept) if max_kernels <= _MAX_SWAPPED else 0):
         rechosen = greedy_subset(by_kernel.T, max_kernels, kept[1:])
-        kept = rechosen if not unsplit or set(rechosen) & set(unsplit) else [*kept[1:], kept[0]]
-    return np.flatnonzero(np.isin(kernel_of, kept))
+        kept = rechosen if not legal or set(rechosen) & set(legal) else [*kept[1:], kept[0]]
+    # Kernels that are never the best still have a use in a ranked list.
+    spare = [] if max_configs else by_kernel.mean(axis=1).argsort(kind="stable").tolist()
+    return np.flatnonzero(np.isin(kernel_of, list(dict.fromkeys(kept + spare))[:max_kernels]))

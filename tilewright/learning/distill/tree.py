@@ -1,24 +1,22 @@
-"""Grows the policy's decision tree, so that the shapes in a leaf suit the same configs."""
+"""Grows the policy's decision tree, so that the problems in a leaf suit the same configs."""
 
 import heapq
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilewright.core.ops.base import Shape
-from tilewright.learning.timings import Floats, Indices
-from tilewright.policy import runtime
+from tilewright.learning.timings import Floats32, Indices
 
 _THRESHOLDS = 24  # tried for each feature
 _MIN_GAIN = 1e-3
+_TOLERANCE = 0.08  # in log time: a config this far behind has 1/e of the best one's merit
+_MAX_CUT_ROWS = 1500  # a larger node is cut as a sample of it would be
 
 
 class DecisionTree(NamedTuple):
-    branches: list[list[int]]  # as `runtime.find_leaf` reads them
-    leaves: list[Indices]  # the indices of the shapes in each
+    branches: list[list[int]]  # as the runtime reads them
+    leaves: list[Indices]  # the indices of the problems in each
 
 
 class _Cut(NamedTuple):
@@ -27,24 +25,29 @@ class _Cut(NamedTuple):
     threshold: int
 
 
-def grow_tree(
-    shapes: Sequence[Shape], merit: Floats, max_leaves: int, min_shapes: int
-) -> DecisionTree:
+def merit_of(losses: Floats32) -> Floats32:
+    """Return 1 for the best config of each problem, and nearly 0 for any that is far behind."""
+    merit: Floats32 = np.exp(losses / -_TOLERANCE)
+    return merit
+
+
+def grow_tree(values: Indices, merit: Floats32, max_leaves: int, min_rows: int) -> DecisionTree:
     """Grow a tree best-first, by the cuts that most reduce the variance of `merit`.
 
-    `merit` is shapes x configs. No leaf gets fewer than `min_shapes` shapes.
+    `values` is problems x features, and `merit` problems x configs. No leaf gets fewer than
+    `min_rows` problems.
     """
-    values = np.array([runtime.features(shape) for shape in shapes], np.int64)
-    tree = DecisionTree([], [np.arange(len(shapes))])
+    tree = DecisionTree([], [np.arange(len(values))])
     parents: dict[int, list[int]] = {}  # the branch above each leaf
     queue: list[tuple[float, int, _Cut]] = []
 
     def consider(leaf: int) -> None:
         rows = tree.leaves[leaf]
-        if len(tree.leaves) < max_leaves and len(rows) >= 2 * min_shapes:
-            cut = _best_cut(values[rows], merit[rows], min_shapes)
+        if len(tree.leaves) < max_leaves and len(rows) >= 2 * min_rows:
+            step = 1 + len(rows) // _MAX_CUT_ROWS
+            cut = _best_cut(values[rows[::step]], merit[rows[::step]], min_rows)
             if cut.gain > _MIN_GAIN:
-                heapq.heappush(queue, (-cut.gain, leaf, cut))
+                heapq.heappush(queue, (-cut.gain * step, leaf, cut))
 
     consider(0)
     while queue and len(tree.leaves) < max_leaves:
@@ -62,27 +65,22 @@ def grow_tree(
     return tree
 
 
-def _best_cut(values: NDArray[np.int64], merit: Floats, min_shapes: int) -> _Cut:
-    count = len(values)
-    centred = (merit - merit.mean(axis=0))[:, np.ptp(merit, axis=0) > 0.01]
-    best = _Cut(0.0, 0, 0)
-    for feature, column in enumerate(values.T):
-        order = np.argsort(column, kind="stable")
-        ascending = column[order]
-        quantiles = ascending[np.linspace(0, count - 1, _THRESHOLDS).astype(int)]
-        ends = np.unique(np.searchsorted(ascending, quantiles, "right"))
-        ends = ends[(ends >= min_shapes) & (ends <= count - min_shapes)]
-        if not len(ends):
-            continue
-        parts = np.split(order, ends)[:-1]
-        sums = np.cumsum([centred[part].sum(axis=0) for part in parts], axis=0)
-        gains = (sums**2).sum(axis=1) * count / (ends * (count - ends))
-        # Of equal cuts the first stays, since a plain size is easier to read than a product.
-        if gains.max() > best.gain * (1 + 1e-9):
-            end = ends[gains.argmax()]
-            threshold = _round_threshold(int(ascending[end - 1]), int(ascending[end]))
-            best = _Cut(float(gains.max()), feature, threshold)
-    return best
+def _best_cut(values: Indices, merit: Floats32, min_rows: int) -> _Cut:
+    count, ascending = len(values), np.sort(values, axis=0)
+    quantiles = ascending[np.linspace(0, count - 1, _THRESHOLDS).astype(int)].T
+    is_new = np.diff(quantiles, append=ascending[-1:].T) > 0
+    features, thresholds = np.nonzero(is_new)[0], quantiles[is_new]
+    at_most = (values.T[features] <= thresholds[:, None]).astype(np.float32)  # cuts x problems
+    ends = at_most.sum(axis=1)
+    sums = at_most @ (merit - merit.mean(axis=0))[:, np.ptp(merit, axis=0) > 0.01]
+    gains = (sums**2).sum(axis=1) * count / (ends * (count - ends))
+    gains[(ends < min_rows) | (ends > count - min_rows)] = 0
+    if not gains.any():
+        return _Cut(0.0, 0, 0)
+    # Of equal cuts the first is taken, since a plain size is easier to read than a product.
+    best = int(np.argmax(gains >= gains.max() * (1 - 1e-5)))
+    low, high = ascending[int(ends[best]) - 1 :, features[best]][:2].tolist()
+    return _Cut(float(gains[best]), int(features[best]), _round_threshold(low, high))
 
 
 def _round_threshold(low: int, high: int) -> int:

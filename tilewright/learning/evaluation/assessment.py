@@ -96,7 +96,7 @@ class TrainingContext:
 
     def with_rule(self, learned: PolicySet, name: str) -> PolicySet:
         """Return `learned` with a baseline's picks in its tables, for each variant that has any."""
-        from tilewright.learning.distill.distiller import distill_rule  # imports SciPy
+        from tilewright.learning.distill.distiller import distill_rule
 
         model, policies = self.stored_model.model, dict(learned.policies)
         for variant in policies:

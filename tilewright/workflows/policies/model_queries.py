@@ -61,6 +61,10 @@ def nearest_configs(
     max_split_k: int | None,
 ) -> list[Config]:
     """Return configs with the working tile nearest to `request`. The model sets the other axes."""
+    if named := [variant.op for variant in policy_sets if not variant.has_shape]:
+        raise TilewrightError(
+            f"--near is for a GEMM's tiles, and {named[0]} has none. Leave it out."
+        )
     models = {variant: _load_model(project, each) for variant, each in policy_sets.items()}
     chosen = []
     for problem in problems:
@@ -91,25 +95,29 @@ def xetla_tile(request: Mapping[str, int], local_ratio: int | None) -> xetla.Xet
 def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick: Config) -> str:
     """Describe a pick: the runners-up, the other rules' picks, and the model's features."""
     model = _load_model(project, policy_set)
-    policy, shape = policy_set.policies[problem.variant], problem.shape
-    lines = [f"{'x'.join(map(str, shape[:3]))} {problem.variant.name}, policy {policy_set.id}"]
+    variant, sizes = problem.variant, problem.sizes
+    policy = policy_set.policies[variant]
+    stated = ",".join(f"{name}={size}" for name, size in problem.dims.items())
+    title = "x".join(map(str, sizes[:3])) if variant.has_shape else f"{variant.op} {stated}"
+    lines = [f"{title} {variant.name}, policy {policy_set.id}"]
     if policy_set.rule:
         lines.append(f"The policy is the rule {policy_set.rule}, which beat the learned one.")
-    if not policy.covers(shape):
+    if not policy.covers(sizes):
         lines.append("It is outside the trained range, so the policy's safe rule applies.")
-    elif pick == policy.pick(shape) != policy.with_winners({}).pick(shape):
+    elif pick == policy.pick(sizes) != policy.with_winners({}).pick(sizes):
         lines.append("This very problem was timed, and the pick is its confirmed winner.")
-    if problem.variant not in model.candidates:
-        return "\n".join([*lines, "The newest model knows nothing of this dtype and layout."])
+    if variant not in model.candidates:
+        return "\n".join([*lines, "The newest model knows nothing of this variant."])
 
-    others = [config for config in policy.rank(shape) if config != pick][:_RUNNERS_UP]
-    rule = ck_occupancy_rule(best_kernel_for_ck_rule(model, problem.variant), shape, model.cu_count)
-    named: Sequence[tuple[str, Config]] = [
+    others = [config for config in policy.rank(sizes) if config != pick][:_RUNNERS_UP]
+    named = [
         ("pick", pick),
         *(("runner-up", config) for config in others),
         ("model's best", model.rank([problem], 1, policy_set.max_split_k)[0][0]),
-        ("CK's rule", rule),
     ]
+    if variant.has_shape:
+        kernel = best_kernel_for_ck_rule(model, variant)
+        named.append(("CK's rule", ck_occupancy_rule(kernel, problem.shape, model.cu_count)))
     [times] = model.predict_lists([problem], [[config for _, config in named]])
     rows = [
         (name, config.key, time / times[0])
@@ -120,6 +128,8 @@ def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick:
         [
             "\n".join(lines),
             tabulate(rows, ("", "config", "predicted time / pick's"), floatfmt=".2f"),
-            tabulate(features, ("feature of the pick", "value"), floatfmt=".4g"),
+            tabulate(
+                features, ("feature of the pick", "value"), floatfmt=".4g", disable_numparse=[0]
+            ),
         ]
     )

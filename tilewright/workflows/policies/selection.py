@@ -1,34 +1,15 @@
 """Finds the policy that answers each problem given to `select`, and asks it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 
-from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.log import log
-from tilewright.core.ops.base import BareProblem, Problem, ProblemLike, Variant
-from tilewright.policy.lookup import (
-    VariantFilter,
-    filter_by_family,
-    matching_variants,
-    only_policy_set,
-)
+from tilewright.core.ops.base import ProblemLike, Variant
+from tilewright.policy.lookup import filter_by_family, only_policy_set
 from tilewright.policy.policy import NO_CAPS, PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.workflows.policies.history import warn_of_wrong_kernels
 from tilewright.workflows.project import Project
-
-
-def check_agreement(problems: Sequence[ProblemLike], wanted: VariantFilter) -> None:
-    """Refuse a flag that contradicts the variant that a problem states itself."""
-    for variant in {problem.variant: None for problem in problems}:
-        for name, value in vars(wanted).items():
-            if value not in (None, stated := getattr(variant, name)):
-                raise TilewrightError(
-                    f"A problem has {name} {stated}, but --{name.replace('_', '-')} says {value}. "
-                    "Leave out the flag, or correct it."
-                )
 
 
 def apply_caps(
@@ -73,7 +54,7 @@ def select(
     policies = {
         variant: policy_set.policies[variant] for variant, policy_set in policy_sets.items()
     }
-    if outside := sum(not policies[problem.variant].covers(problem.shape) for problem in problems):
+    if outside := sum(not policies[problem.variant].covers(problem.sizes) for problem in problems):
         how = "the nearest leaf picks" if using == "policy" else "the model is guessing"
         counts = f"{outside:,} of {len(problems):,}"
         log.info(f"{counts} sizes are outside the trained range; there {how}.")
@@ -85,10 +66,10 @@ def select(
 
     if using == "model":
         return by_model()
-    picks = [policies[problem.variant].rank(problem.shape)[:top] for problem in problems]
+    picks = [policies[problem.variant].rank(problem.sizes, top) for problem in problems]
     if short := sum(len(configs) < top for configs in picks):
         shortage = (
-            f"The policy weighs fewer than {top:,} configs for {short:,} of {len(picks):,} sizes"
+            f"The policy has fewer than {top:,} configs for {short:,} of {len(picks):,} sizes"
         )
         if any(policy.limits.max_configs for policy in policies.values()):
             log.info(f"{shortage}.")  # the model's would be kernels that are not shipped
@@ -97,26 +78,3 @@ def select(
         log.info(f"{shortage}; the model's best follow them.")
         picks = [list(dict.fromkeys(a + b))[:top] for a, b in zip(picks, others, strict=True)]
     return picks
-
-
-def read_problems(
-    path: Path, policy_sets: Sequence[PolicySet], wanted: VariantFilter
-) -> list[ProblemLike]:
-    """Read a file of shapes. The filter, or the one trained variant, supplies what it omits."""
-    from tilewright.formats.problems import ReadOptions
-    from tilewright.formats.shapes import read_shapes
-
-    matches = matching_variants(policy_sets, wanted)
-    only = matches[0] if len(matches) == 1 else None
-    shapes = read_shapes(path, ReadOptions((only or wanted).dtype, (only or wanted).layout))
-    for notice in shapes.notices:
-        log.info(f"{path}: {notice}")
-
-    def completed(problem: Problem) -> ProblemLike:
-        stated = problem.variant
-        is_bare = stated.op == "gemm" and stated.name == f"{stated.dtype}_{stated.layout}"
-        if is_bare and only and (only.dtype, only.layout) == (stated.dtype, stated.layout):
-            return BareProblem(problem.shape, only)
-        return BareProblem(problem.shape, replace(stated, op=matches[0].op) if is_bare else stated)
-
-    return [completed(problem) for problem, _ in shapes.entries]

@@ -1,0 +1,55 @@
+"""Describes how the configs divide a problem, which is what the cost formulas and the tree read.
+
+A launch has ceil(m / tile_m) x ceil(n / tile_n) x batch x slices workgroups, and each takes
+ceil(k / (tile_k x slices)) steps. A GEMM states all of these. For named sizes, `tiling` finds the
+products of sizes and the axes that play those parts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilewright.learning.timings import Floats, Indices
+from tilewright.policy import runtime
+
+Product = tuple[tuple[int, ...], tuple[int, ...]]  # indices of sizes: the factors and the divisors
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The geometry of a prediction table's choices at its sizes."""
+
+    sizes: Indices
+    tiles: Indices  # choices x (tile_m, tile_n, tile_k, slices)
+    cu_count: int
+    products: Sequence[Product] = ()  # m, n, k, batch and further features; none for a GEMM
+    terms: Sequence[tuple[int, int]] = runtime.GEMM_TERMS
+
+    @cached_property
+    def features(self) -> Indices:
+        """Problems x features: what a branch may test."""
+        return np.array([runtime.features(row, self.products) for row in self.sizes.tolist()])
+
+    def cost_terms(self, rows: Indices, columns: Indices) -> Floats:
+        """Return terms x candidates x rows: the values that the runtime multiplies by weights."""
+        features = self.features[rows].T
+        steps = busiest_steps(features[:4], self.tiles.T[:, columns], self.cu_count)
+        shared = (features[feature] >> shift for feature, shift in self.terms)
+        terms: Floats = np.stack(np.broadcast_arrays(1, steps, *shared))
+        return terms.clip(max=runtime.MAX_TERM)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the tables that a policy of named sizes has beyond a GEMM's."""
+        products = [[list(times), list(over)] for times, over in self.products]
+        return {"products": products, "terms": [*map(list, self.terms)]} if products else {}
+
+
+def busiest_steps(shape: Sequence[Any] | Indices, tiles: Indices, cu_count: int) -> Floats:
+    """Return the workgroups of the busiest CU times the steps of each. The arrays broadcast."""
+    (m, n, k, batch), (tile_m, tile_n, tile_k, slices) = shape, tiles
+    workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * slices
+    steps: Floats = np.ceil(workgroups / cu_count) * np.ceil(k / (tile_k * slices))
+    return steps

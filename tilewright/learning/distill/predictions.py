@@ -1,0 +1,137 @@
+"""Asks the model for the times that a policy is fitted to.
+
+Most configs are slow at most sizes, and asking is the main cost of distilling. So only the first
+few sizes get every config. Each later size gets those that did best at the sizes nearest to it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.core.instances import Config
+from tilewright.core.ops.base import BareProblem, Shape, Variant
+from tilewright.learning.candidates import CandidateKernel, CandidateSet
+from tilewright.learning.model import Model
+from tilewright.learning.timings import Bools, Floats, Floats32, Indices, InstanceBatch
+
+ILLEGAL_LOSS = 4.0  # higher than the loss of any legal config
+
+_NEIGHBOURS = 10
+_MERIT_SCALE = 0.1  # in log time: a config this far behind has 1/e of the best one's merit
+_MIN_GUESSED_LOSS = 0.12
+_ROWS_PER_CHUNK = 1024
+
+
+class Choice(NamedTuple):
+    """A kernel at one of its splits. The split is 1 where there is no such axis."""
+
+    kernel: CandidateKernel
+    split: int
+
+    @property
+    def config(self) -> Config:
+        return self.kernel.with_split(self.split)
+
+    @property
+    def is_always_legal(self) -> bool:
+        return self.split == 1 and not self.kernel.limits
+
+
+def choices_of(candidates: CandidateSet) -> list[Choice]:
+    return [Choice(kernel, split) for kernel in candidates for split in kernel.splits or (1,)]
+
+
+@dataclass(frozen=True)
+class PredictionTable:
+    """What the model expects of each choice at each of some sizes."""
+
+    sizes: Indices  # problems x dims
+    choices: Sequence[Choice]
+    best_us: Floats  # for each problem
+    losses: Floats32  # problems x choices: the log of the time over the best, or ILLEGAL_LOSS
+    spread: Floats32  # problems x choices: the model's doubt in log time, or 0 if it was not asked
+
+    def subset(self, columns: Indices | list[int]) -> "PredictionTable":
+        """Return the table of these choices, with losses to the best of them."""
+        losses = self.losses[:, columns]
+        least = losses.min(axis=1, keepdims=True) % ILLEGAL_LOSS
+        return PredictionTable(
+            self.sizes,
+            [self.choices[index] for index in columns],
+            self.best_us * np.exp(least[:, 0]),
+            np.where(losses < ILLEGAL_LOSS, losses - least, losses),
+            self.spread[:, columns],
+        )
+
+
+def predict_all(
+    model: Model, variant: Variant, sizes: Indices, choices: Sequence[Choice]
+) -> PredictionTable:
+    """Return the predictions for every legal choice at these sizes."""
+    return _predict(model, variant, sizes, choices, None, len(choices))
+
+
+def predict_promising(
+    model: Model, variant: Variant, sizes: Indices, known: PredictionTable, count: int
+) -> PredictionTable:
+    """Return `known` with more sizes, at each of which the model is asked for `count` choices.
+
+    The other choices get the loss that they have at the nearest known sizes.
+    """
+    parts = [known] + [
+        _predict(model, variant, chunk, known.choices, _guessed_losses(chunk, known), count)
+        for chunk in np.array_split(sizes, 1 + len(sizes) // _ROWS_PER_CHUNK)
+        if len(chunk)
+    ]
+    return PredictionTable(
+        np.concatenate([part.sizes for part in parts]),
+        known.choices,
+        np.concatenate([part.best_us for part in parts]),
+        np.concatenate([part.losses for part in parts]),
+        np.concatenate([part.spread for part in parts]),
+    )
+
+
+def _predict(
+    model: Model,
+    variant: Variant,
+    sizes: Indices,
+    choices: Sequence[Choice],
+    guesses: Floats32 | None,
+    count: int,
+) -> PredictionTable:
+    as_sizes = Shape._make if variant.has_shape else tuple
+    problems = [BareProblem(as_sizes(row), variant) for row in sizes.tolist()]
+    configs = [choice.config for choice in choices]
+    asked = allowed = model.allowed(problems, configs)
+    if guesses is not None and count < len(choices):
+        asked = allowed & _lowest(np.where(allowed, guesses, np.inf), count)
+    time_us, spread = np.full(asked.shape, np.inf), np.zeros(asked.shape, np.float32)
+    instances = InstanceBatch(problems, configs, *np.nonzero(asked))
+    time_us[asked], spread[asked] = model.predict_with_spread(instances)
+    best_us = np.where(asked.any(axis=1), time_us.min(axis=1), 1.0)
+    losses = np.log(time_us / best_us[:, None]).astype(np.float32)
+    if guesses is not None:
+        losses = np.where(asked, losses, np.maximum(guesses, _MIN_GUESSED_LOSS))
+    losses = np.where(allowed, np.minimum(losses, ILLEGAL_LOSS - 1), np.float32(ILLEGAL_LOSS))
+    return PredictionTable(sizes, choices, best_us, losses, spread)
+
+
+def _guessed_losses(sizes: Indices, known: PredictionTable) -> Floats32:
+    """Return a soft minimum of each choice's losses at the nearest known sizes."""
+    logs, known_logs = (np.log(rows).astype(np.float32) for rows in (sizes, known.sizes))
+    distances = (known_logs**2).sum(axis=1) - 2 * logs @ known_logs.T
+    count = min(_NEIGHBOURS, len(known_logs))
+    nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    merit = np.exp(known.losses / -_MERIT_SCALE)
+    guesses: Floats32 = -_MERIT_SCALE * np.log(sum(merit[rows] for rows in nearest.T) / count)
+    return guesses
+
+
+def _lowest(values: Floats32, count: int) -> Bools:
+    """Return a mask of the `count` lowest values in each row."""
+    mask = np.zeros(values.shape, bool)
+    np.put_along_axis(mask, np.argpartition(values, count, axis=1)[:, :count], True, axis=1)
+    return mask
