@@ -94,6 +94,7 @@ def test_an_op_called_max_is_no_row_of_totals(read):
         ("rows,cols,BLOCK,ms|8,8,2,1.5", {}, "--dims rows,cols --op NAME"),
         ("op,rows,ROWS,us|r,8,1,1.5|r,8,2,1.5|r,8,4,1.5", {}, "--dims rows, and"),
         ("op,m,n,k,experts,num_warps,us|moe,1,2,3,8,4,1.5", {}, "--dims m,n,k,experts, and"),
+        ("op,n,causal,us|r,8,true,1.5|r,8,false,1.5", {}, "--dims n --tags causal, and"),
         ("op,rows,us|r,8,1.5", {"dims": "rowz"}, "'rowz'. Did you mean rows"),
         ("op,rows,us|r,8,1.5", {"dims": "rows", "tags": "causal"}, "Unknown column 'causal'"),
         ("op,rows,us|r,8,1.5", {"dims": "rows ROWS"}, "the same column"),

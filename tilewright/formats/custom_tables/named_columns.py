@@ -5,7 +5,7 @@ Sizes, tags and axes keep the user's spelling, and none of the GEMM's column nam
 
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -94,7 +94,7 @@ def with_problem_keys(
         ops = ops.fill_null(default_op)
     elif ops.is_null().all():
         raise TilewrightError(f"{table.path} has no column `op`. Name its op, as in --op rmsnorm.")
-    context.note(f"Sizes: {', '.join(sizes)}. Tags: {', '.join(tags) or 'none'}.")
+    context.note(f"Sizes: {', '.join(sizes)}." + f" Tags: {', '.join(tags)}." * bool(tags))
     problems = _problem_keys(table, ops, sizes, tags, options.dtype)
     errors = table.frame[PARSE_ERROR].fill_null(problems["fault"])
     frame = table.frame.drop({*claimed, op, keyed}, strict=False)
@@ -225,31 +225,46 @@ def is_whole(table: TextTable, name: str) -> bool:
 
 def unknown_sizes_error(table: TextTable) -> TilewrightError | None:
     """Return an error that shows `--dims` with the likely columns, or None if there are none."""
+    candidates = [name for name in _axis_columns(table) if name not in BUILT_IN_TAGS]
+    if not (sizes := _likely_sizes(table, candidates)):
+        return None
+    switches = [
+        name
+        for name in candidates
+        if table.headers[name].islower()
+        and set(table.column(name).unique().str.to_lowercase()) == {"true", "false"}
+    ]
+    flags = [
+        f"{flag} {shlex.quote(','.join(table.headers[name] for name in names))}"
+        for flag, names in (("--dims", sizes), ("--tags", switches))
+        if names
+    ] + ["--op NAME"] * ("op" not in table.columns)
+    return TilewrightError(
+        f"{table.path} does not say which of its columns are the problem's sizes. Name them, as "
+        f"in {' '.join(flags)}, and check that guess: any column that is not in --dims or --tags "
+        "is tuned. A GEMM needs m, n and k, which --map can name. "
+        f"Its columns: {', '.join(table.headers.values())[:400]}."
+    )
+
+
+def _likely_sizes(table: TextTable, candidates: Sequence[str]) -> list[str]:
+    """Return the first run of columns of whole numbers that do not look like axes."""
     counts = [
         name
-        for name in _axis_columns(table)
-        if name not in BUILT_IN_TAGS
-        and 2 * (table.column(name).cast(pl.Float64, strict=False) % 1 == 0).sum()
-        > len(table.frame)
+        for name in candidates
+        if 2 * (table.column(name).cast(pl.Float64, strict=False) % 1 == 0).sum() > len(table.frame)
     ]
     likely: list[str] = []
     for name in counts:
         # In capitals, a size is a constant of the kernel. Unlike an axis, it adds few problems.
         is_swept = (
             bool(likely)
-            and table.headers[name].isupper() > table.headers[likely[0]].isupper()
+            and table.headers[name].isupper()
+            and not table.headers[likely[0]].isupper()
             and table.frame[[*likely, name]].n_unique() > 2 * table.frame[likely].n_unique()
         )
         if not (_AXIS_NAME.search(name) or is_swept):
             likely.append(name)
-        elif likely:  # sizes stand together, before the axes or after them
+        elif likely:
             break
-    if not (likely := likely or counts[:2]):
-        return None
-    flags = f"--dims {shlex.quote(','.join(table.headers[name] for name in likely))}"
-    return TilewrightError(
-        f"{table.path} does not say which of its columns are the problem's sizes. Name them, as "
-        f"in {flags}{'' if 'op' in table.columns else ' --op NAME'}, and any flags that are not to "
-        "be tuned with --tags. A GEMM needs m, n and k, which --map can name. "
-        f"Its columns: {', '.join(table.headers.values())[:400]}."
-    )
+    return likely or counts[:2]

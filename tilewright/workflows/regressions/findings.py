@@ -27,7 +27,8 @@ def describe_series(finding: Mapping[str, Any]) -> str:
     if finding["problem"] is None:
         return f"the whole device ({finding['series']:,} series)"
     config = "at its best" if finding["kind"] == "problem" else finding["config"]
-    return f"{finding['family']} {finding['problem']} {config}"
+    family = "" if finding["family"] == finding["op"] else f"{finding['family']} "
+    return f"{family}{finding['problem']} {config}"
 
 
 def describe_change(finding: Mapping[str, Any]) -> str:
