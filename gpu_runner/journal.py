@@ -58,6 +58,7 @@ def journal_row(plan: Plan, device: DeviceInfo, instance: Instance, outcome: Out
         "occupancy": outcome.occupancy,
         **{name: count for name, count in counts.items() if count is not None},
         "notes": plan.notes.get(instance.problem.key),
+        **({"branch": plan.branch} if plan.branch else {}),
     }
 
 
@@ -68,8 +69,9 @@ class Journal:
         self._file, self._synced_at = file, time.monotonic()
         self._keys: set[tuple[str, str, str]] = set()
         last_good_row = None
+        run = str(plan.date), plan.target.name, plan.branch
         for row, key in _recover_rows(file):
-            if (row["date"], row["target"]) == (str(plan.date), plan.target.name) and (
+            if (row["date"], row["target"], row.get("branch")) == run and (
                 not versions or row["version"] == versions.get(row["family"])
             ):
                 # A repeat, or a suspect's second timing, differs from the first only by its note.

@@ -1,8 +1,17 @@
 import datetime as dt
+from dataclasses import replace
 
 import pytest
 
 from tests.warehouse.made_up import load_of, row
+from tilewright.core.instances import Config, Instance
+from tilewright.core.ops import parse_problem
+from tilewright.core.plans import Plan, read_plan
+from tilewright.core.status import Status
+from tilewright.core.targets import find_target
+from tilewright.gpu_runner.backends.base import DeviceInfo
+from tilewright.gpu_runner.journal import journal_row, open_journal
+from tilewright.gpu_runner.timing import Outcome
 from tilewright.warehouse import queries, store
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
@@ -56,3 +65,22 @@ def test_a_row_is_a_repeat_only_within_its_branch(home):
     new = row(day=9)
     loads = [on_branch(name, [new]) for name in ("a", "b", "a")] + [load_of(new), load_of(*MAIN)]
     assert store.add_loads(home, loads)["branch"].to_list() == ["a", "b", None]
+
+
+@pytest.mark.parametrize("problem", ["gemm:fp16:rcr:8x8x8", "r:n=8"])
+def test_the_results_of_a_plan_are_imported_onto_its_branch(problem, tmp_path, load):
+    instance = Instance(parse_problem(problem), "mine", Config.of({"x": 1}))
+    Plan(dt.date(2026, 1, 5), find_target("h100"), (instance,), branch="pr").write(tmp_path / "p")
+    plan, output = read_plan(tmp_path / "p"), tmp_path / "output"
+    device = DeviceInfo("cuda", "H100", "sm_90", 132, 0, "", "", {})
+    with open_journal(output, plan, {}) as journal:
+        journal.append_rows([journal_row(plan, device, instance, Outcome(Status.OK, None, (5.0,)))])
+    for branch in ("pr", None):
+        with open_journal(output, replace(plan, branch=branch), {}) as journal:
+            assert journal.contains(instance) == (branch == "pr")
+
+    def imported(**flags):
+        return load(output.read_text(), "results.jsonl", **flags).rows["branch", "config"].row(0)
+
+    assert imported() == imported(ignore=("host",)) == ("pr", '{"x":1}')
+    assert imported(branch="main")[0] is None

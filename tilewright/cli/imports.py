@@ -87,7 +87,7 @@ def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:
 
     Importing a row again adds nothing. This does not train.
     """
-    from tilewright.warehouse.home import Home, branch_or_none
+    from tilewright.warehouse.home import MAIN_BRANCH, Home
     from tilewright.workspace import ImportRefusedError, Workspace
 
     workspace = Workspace()
@@ -99,8 +99,9 @@ def import_(paths: tuple[str, ...], map: list[str], **flags: Any) -> None:
         summary = error.summary
     click.echo(summary)
     for target in () if summary.dry_run else summary.targets:
-        if branch := branch_or_none(flags["branch"]):
+        for branch in sorted(set(summary.branches) - {MAIN_BRANCH}):
             click.echo(f"Next: tilewright compare main {shlex.quote(branch)} --target {target}")
+        if MAIN_BRANCH not in summary.branches:
             continue
         from tilewright.workflows.regressions.findings import regression_summary_lines
 

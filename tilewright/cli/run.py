@@ -133,8 +133,6 @@ def plan(output: Path | None, **flags: Any) -> None:
         plan = Plan(date, target, ())  # still written, so that no script runs an older plan
         command = f"compare main {branch}" if daily_run.branch else "train"
         log.info(f"{date} is done. Next: tilewright {command} --target {target.name}")
-    if step and daily_run.branch:
-        log.info(f"Import its results with --branch {branch}, or they join the main history.")
     if output is None:
         click.echo(plan.to_text(), nl=False)
         return

@@ -22,6 +22,7 @@ class Plan:
     notes: Mapping[str, str] = field(default_factory=dict)  # for result rows, by problem key
     # An instance that has worked, with which the runner can test a device that may be faulty.
     last_good_instance: Instance | None = None
+    branch: str | None = None  # for result rows; None for the main history
 
     def to_text(self) -> str:
         head = {
@@ -31,6 +32,7 @@ class Plan:
             "models": self.target.models,
             "notes": self.notes,
             "proven": self.last_good_instance and self.last_good_instance.to_json(),
+            "branch": self.branch,
         }
         entries = ",\n".join(json.dumps(instance.to_json()) for instance in self.instances)
         return f'{json.dumps(head)[:-1]}, "instances": [\n{entries}\n]}}\n'
@@ -48,6 +50,7 @@ def read_plan(path: Path) -> Plan:
             tuple(dict.fromkeys(map(Instance.from_json, document["instances"]))),
             dict(document.get("notes", {})),
             Instance.from_json(document["proven"]) if document.get("proven") else None,
+            document.get("branch"),
         )
     except (TilewrightError, KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

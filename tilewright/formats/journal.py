@@ -39,7 +39,7 @@ from tilewright.formats.text import read_lines
 
 _FIRST_CHARACTERS = json.dumps(format_header("results", RESULTS_VERSION)).partition(",")[0]
 _SCHEMA: dict[str, pl.DataType] = {
-    **dict.fromkeys((*TEXT_COLUMNS, "format", "problem", "status"), pl.String()),
+    **dict.fromkeys((*TEXT_COLUMNS, "format", "problem", "status", "branch"), pl.String()),
     **dict.fromkeys(("date", "measured_at"), pl.String()),  # ISO 8601
     **dict.fromkeys(("format_version", "cu_count", "occupancy", "programs"), pl.Int64()),
     **dict.fromkeys(("time_us", "rel_error", "flops", "bytes"), pl.Float64()),

@@ -28,6 +28,7 @@ from tilewright.formats.results import (
     TEXT_COLUMNS,
     ParsedResults,
     axis_names,
+    journal_columns,
     work_columns,
 )
 from tilewright.formats.sources import InputFile
@@ -45,12 +46,10 @@ _COLUMN_PARSERS: Mapping[str, Callable[[TextTable, str], pl.Series]] = {
     "samples_us": lambda table, name: _parse_samples(table.column(name)),
 }
 _WORK_PARSERS = dict.fromkeys(("flops", "bytes", "bytes_moved"), cells.parse_floats)
-_HEADER_COLUMNS = ("format", "format_version")
 # In a plain GEMM table these are axes, since the id of a stored row depends on its axes.
 _NOT_AXES_BESIDE_A_KEY = {"dims", "tags", "programs", "bytes"}
 _NOT_GEMM_AXES = {
-    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, *EXPORTED_COLUMNS, *_HEADER_COLUMNS,
-    "config", "status",
+    *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, *EXPORTED_COLUMNS, "config", "status",
 } - _NOT_AXES_BESIDE_A_KEY  # fmt: skip
 _FAILURE_WORDS = {
     **{status.value: status.value for status in Status if status != Status.OK},
@@ -84,11 +83,12 @@ def _read_rows(translated: TranslatedTable, context: ReadContext) -> pl.DataFram
     table = _with_failure_words(translated.native)
     _check_format(table)
     if translated.is_named:
-        problems, not_axes = read_named_problems(table), {*NATIVE_COLUMNS, *_HEADER_COLUMNS}
+        problems, not_axes = read_named_problems(table), NATIVE_COLUMNS
     else:
         problems, not_axes = read_problems(table, context), _NOT_GEMM_AXES
         if "problem" in translated.original.columns:
             not_axes = not_axes | _NOT_AXES_BESIDE_A_KEY
+    not_axes = not_axes | journal_columns(table)
     configs = _read_configs(table, not_axes, translated.is_named)
     parsers = {**_COLUMN_PARSERS, **(_WORK_PARSERS if translated.is_named else {})}
     values = {
@@ -110,6 +110,7 @@ def _read_rows(translated: TranslatedTable, context: ReadContext) -> pl.DataFram
         *(table.column(name) for name in TEXT_COLUMNS),
         *work_columns(stated("flops"), stated("bytes", "bytes_moved")),
         **{name: values.get(name, pl.lit(None, kind)) for name, kind in _STORED.items()},
+        branch=table.column("branch") if "branch" in not_axes else pl.lit(None, pl.String),
         line=table.frame[LINE],
         fault=pl.coalesce(
             table.frame[PARSE_ERROR], problems["fault"], configs["fault"], *unreadable

@@ -41,12 +41,22 @@ WORK_COLUMNS = pl.Schema({"programs": pl.Int64, "flops": pl.Float64, "bytes": pl
 EXPORTED_COLUMNS = ("time_error_us", "source", "line", "load_id", "date_assumed")
 # `stated_tflops` is the speed that the file gives beside the time. It is checked, and not stored.
 OPTIONAL_COLUMNS = pl.Schema(
-    {"stated_tflops": pl.Float64, "disturbed": pl.Boolean, "programs": pl.Int64}
+    {
+        "stated_tflops": pl.Float64,
+        "disturbed": pl.Boolean,
+        "programs": pl.Int64,
+        "branch": pl.String,
+    }
 )
 
 
 class NotResultsError(TilewrightError):
     """The file is valid but of another kind, such as a list of shapes. A folder import skips it."""
+
+
+def journal_columns(table: TextTable) -> set[str]:
+    """Return the names that the runner's output reserves. Elsewhere, `branch` is an axis."""
+    return {"format", "format_version", *["branch"] * ("format_version" in table.columns)}
 
 
 def problem_columns(problem: Problem) -> dict[str, object]:

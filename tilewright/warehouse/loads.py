@@ -14,6 +14,7 @@ from tilewright.formats.readers import read_results
 from tilewright.formats.results import OPTIONAL_COLUMNS, ParsedResults
 from tilewright.formats.sources import InputFile, modification_time, source_label
 from tilewright.warehouse.assign_targets import UNKNOWN, assign_targets
+from tilewright.warehouse.home import branch_or_none
 from tilewright.warehouse.validation import quarantine_reasons, rejection_reason
 
 DEFAULT_FAMILY = "imported"
@@ -29,7 +30,7 @@ class ImportOverrides:
     family: str | None = None
     defaults: ReadOptions = field(default_factory=ReadOptions)
     ignore: tuple[str, ...] = ()
-    branch: str | None = None  # None for the main history
+    branch: str | None = None  # overrides a journal's own; MAIN_BRANCH for the main history
     model: str | None = None  # the marketing name that `target` was named by, if any
 
 
@@ -88,7 +89,7 @@ def apply_overrides(
         family=pl.coalesce(pl.lit(overrides.family, pl.String), "family", default_family),
     )
     if overrides.branch:
-        rows = rows.with_columns(branch=pl.lit(overrides.branch))
+        rows = rows.with_columns(branch=pl.lit(branch_or_none(overrides.branch), pl.String))
     origins = [
         f"{name} {_describe_values(values)} from {origin}"
         for name, values, origin in (

@@ -20,7 +20,13 @@ from tilewright.formats import cells
 from tilewright.formats.custom_tables import column_names
 from tilewright.formats.custom_tables.derived_columns import is_verdict
 from tilewright.formats.problems import ReadContext, ReadOptions
-from tilewright.formats.results import DETAIL_COLUMNS, EXPORTED_COLUMNS, TEXT_COLUMNS, WORK_COLUMNS
+from tilewright.formats.results import (
+    DETAIL_COLUMNS,
+    EXPORTED_COLUMNS,
+    TEXT_COLUMNS,
+    WORK_COLUMNS,
+    journal_columns,
+)
 from tilewright.formats.tables import PARSE_ERROR, TextTable, column_name
 
 NATIVE_COLUMNS = {
@@ -199,7 +205,7 @@ def _axis_columns(table: TextTable, mapped: Collection[str] = ()) -> list[str]:
         if _is_constant(table, name):
             return False
         native = column_names.native_name(name)
-        return name in (*NATIVE_COLUMNS, "format", "format_version") or (
+        return name in NATIVE_COLUMNS | journal_columns(table) or (
             native in NATIVE_COLUMNS - {"dtype"} and native not in table.columns
         )
 

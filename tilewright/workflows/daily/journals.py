@@ -6,8 +6,6 @@ import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import polars as pl
-
 from tilewright.core.files import file_lock, stable_hash
 from tilewright.core.log import log
 from tilewright.core.targets import Target
@@ -67,12 +65,11 @@ def store_journals(
     """
     if not (journals := unstored_journals(home, target.name, date, branch)):
         return []
-    overrides, targets = ImportOverrides(), {target.name: target}
+    overrides, targets = ImportOverrides(branch=branch), {target.name: target}
     loads = validate_loads(
         [apply_overrides(read_journal(path), overrides, targets) for path in journals]
     )
-    label = {"branch": pl.lit(branch)} if branch else {}
-    store.add_loads(home, (x.rows.with_columns(**label) for x in loads if not x.rejection_reason))
+    store.add_loads(home, (load.rows for load in loads if not load.rejection_reason))
     return [reason for load in loads if (reason := load.rejection_reason)]
 
 

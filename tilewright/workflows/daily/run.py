@@ -222,8 +222,9 @@ class DailyRun:
                     if untimed := [i for i in untimed if repeat == 1 or i.key in passed]:
                         known_good = next((i for i in self.instances() if i.key in passed), None)
                         notes = self._notes(untimed, repeat)
-                        plan = Plan(self.date, self.target, tuple(untimed), notes, known_good)
-                        return number, plan
+                        return number, Plan(
+                            self.date, self.target, tuple(untimed), notes, known_good, self.branch
+                        )
                 if len(rounds) == len(self.spec.round_kinds):
                     return None
                 self._draw_round()

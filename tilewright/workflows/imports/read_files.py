@@ -21,7 +21,6 @@ from tilewright.formats.sources import InputFile, source_label
 from tilewright.formats.text import NotTextError
 from tilewright.warehouse import queries
 from tilewright.warehouse.expectations import start_validator
-from tilewright.warehouse.home import branch_or_none
 from tilewright.warehouse.loads import ImportOverrides, apply_overrides, validate_loads
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.warehouse.store import preview_loads
@@ -82,7 +81,7 @@ class ImportOptions:
                 tuple(self.tags),
             ),
             ignore=tuple(self.ignore),
-            branch=branch_or_none(self.branch),
+            branch=self.branch,
             model=next(iter(models_named_in(self.target or "")), None),
         )
 
@@ -129,7 +128,7 @@ def read_import(
     yield from _accepted_loads(batch, tally)
     if not (tally.rows or tally.refusals or options.dates):
         tally.refusals.append(f"There are no results in {', '.join(options.paths)}.")
-    if tally.devices and not branch_or_none(options.branch):
+    if tally.devices:
         _warn_of_mixed_models(project, tally.devices)
 
 

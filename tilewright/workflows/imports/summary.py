@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tilewright.core.log import log
 from tilewright.core.status import Status
+from tilewright.warehouse.home import MAIN_BRANCH
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,11 +36,12 @@ class ImportSummary:
     dry_run: bool = False
     # A backfill does not describe each file. This counts the files that each remark is about.
     notes: Counter[str] = field(default_factory=Counter, hash=False)
+    branches: tuple[str, ...] = ()  # that gained timings or failures; the main history is `main`
 
     def __add__(self, other: Self) -> Self:
         totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        targets = tuple(sorted({*self.targets, *other.targets}))
-        return type(self)(**{**totals, "targets": targets, "dry_run": self.dry_run})
+        distinct = {name: tuple(sorted(set(totals[name]))) for name in ("targets", "branches")}
+        return type(self)(**{**totals, **distinct, "dry_run": self.dry_run})
 
     def __str__(self) -> str:
         others = {"refused": len(self.refusals), "passed over": self.files_passed_over}
@@ -91,7 +93,7 @@ class ImportTally:
         self.rows += len(rows)
         self.passed_over += passed_over
         reasons = rows["quarantine_reason"]
-        devices = rows.select("target", "device").filter(reasons.is_null())
+        devices = rows["target", "device"].filter(reasons.is_null(), rows["branch"].is_null())
         self.devices.update(devices.drop_nulls().unique().iter_rows())
         if not self.logs_files:
             self.notes.update(notice for notice in load.notices if not notice.startswith("Target "))
@@ -134,10 +136,13 @@ class ImportTally:
 
 
 def count_added(added: "pl.DataFrame") -> dict[str, Any]:
-    """Count the rows that the `loads` view gained, and list the targets that gained results."""
+    """Count the rows that the `loads` view gained, and list where results were added."""
     with_results = added.filter(added["timings"] + added["failures"] > 0)
-    counts = {kind: int(added[kind].sum()) for kind in ROW_KINDS}
-    return {**counts, "targets": sorted(with_results["target"].unique())}
+    counts: dict[str, Any] = {kind: int(added[kind].sum()) for kind in ROW_KINDS}
+    return counts | {
+        "targets": sorted(with_results["target"].unique()),
+        "branches": sorted(with_results["branch"].fill_null(MAIN_BRANCH).unique()),
+    }
 
 
 def summarise(counts: Mapping[str, Any], refusals: Iterable[str], dry_run: bool) -> ImportSummary:
@@ -147,6 +152,7 @@ def summarise(counts: Mapping[str, Any], refusals: Iterable[str], dry_run: bool)
         files=counts["accepted"],
         refusals=tuple(refusals),
         targets=tuple(counts["targets"]),
+        branches=tuple(counts["branches"]),
         dry_run=dry_run,
         notes=Counter(counts.get("notes", {})),
         **{name: counts[name] for name in names},
