@@ -3,12 +3,15 @@
 The names in `__all__` are the public API. Importing this package loads only the standard library.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tilewright.core.errors import TilewrightError
 
 if TYPE_CHECKING:
     from tilewright.policy.loading import Policy, load_policy
+    from tilewright.tuning.autotuner import autotune
+    from tilewright.tuning.patching import patch
     from tilewright.workspace import ImportRefusedError, ImportSummary, Workspace
 
 __version__ = "0.2.0"
@@ -19,8 +22,17 @@ __all__ = [
     "TilewrightError",
     "Workspace",
     "__version__",
+    "autotune",
     "load_policy",
+    "patch",
 ]
+
+_MODULES = {  # of the names that `workspace` does not define
+    "Policy": "policy.loading",
+    "autotune": "tuning.autotuner",
+    "load_policy": "policy.loading",
+    "patch": "tuning.patching",
+}
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
@@ -28,11 +40,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         """Import a public name when it is first used, so that the runner never pays for it."""
         if name not in __all__:
             raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-        if name in ("Policy", "load_policy"):
-            from tilewright.policy import loading as module
-        else:
-            from tilewright import workspace as module
-        return getattr(module, name)
+        return getattr(import_module(f"tilewright.{_MODULES.get(name, 'workspace')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -2,12 +2,17 @@
 
 import atexit
 import gc
+import sys
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.installation import require_pipeline
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["tune"]:  # the one command that tilewright-lite has
+        from tilewright.tune_cli import main as tune
+
+        raise SystemExit(tune(sys.argv[2:]))
     try:
         require_pipeline("The tilewright command")
     except TilewrightError as error:

@@ -114,10 +114,13 @@ class ChildProcess:
             raise ChildDied(self._describe_death()) from None
 
     def close(self) -> None:
-        """Kill the child and its descendants, by closing the guard's stdin."""
+        """Kill the child and its descendants, by writing to the guard's stdin.
+
+        Closing it would not do if this process has forked, as a data loader does.
+        """
         if not self._connection.closed:
             with suppress(subprocess.TimeoutExpired):
-                self._guard.communicate(timeout=_EXIT_TIMEOUT_S)
+                self._guard.communicate(b"\n", timeout=_EXIT_TIMEOUT_S)
             self._connection.close()
 
     def _keep_output(self, output: bytes) -> None:

@@ -24,7 +24,7 @@ _MODULES = {
     "export": "export", "import": "imports", "plan": "run", "policy": "policy",
     "rebuild": "rebuild", "regressions": "regressions", "report": "report", "run": "run",
     "sample": "sample", "select": "select", "sql": "sql", "suites": "suites", "train": "train",
-    "ui": "ui", "withdraw": "imports", "worker": "worker",
+    "tune": "tune", "ui": "ui", "withdraw": "imports", "worker": "worker",
 }  # fmt: skip
 
 

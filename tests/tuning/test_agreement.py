@@ -1,0 +1,57 @@
+"""Wrong configs are reported and not picked, and other layouts raise no false alarm."""
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+import triton
+
+import tilewright
+from tests.tuning import small_kernels as kernels
+from tests.tuning.small_kernels import blocks, over
+
+
+def output(kind, right):
+    garbage = torch.tensor([float("nan"), 1e38, -3.0]).repeat(len(right))[: len(right)]
+    return {"zeros": 0 * right, "garbage": garbage, "the last answer": right.clone()}[kind]
+
+
+@pytest.mark.parametrize("before", ["zeros", "garbage", "the last answer"])
+@pytest.mark.parametrize("fault", ["values", "nan", "tail", "nothing", "rounding"])
+def test_a_fast_wrong_config_loses(gpu, warnings_given, fault, before):
+    gpu.cost = lambda arguments: 1 + abs(arguments["BLOCK"] - 32)
+    kernel = tilewright.autotune(blocks(32, 64, 128), ["n"])(kernels.faulty)
+    x = torch.arange(50.0)
+    kernel[over(50)](x, out := output(before, 2 * x), 50, fault)
+    torch.testing.assert_close(out, 2 * x, rtol=1e-3, atol=0)
+    assert kernel.best_config.kwargs["BLOCK"] == (32 if fault == "rounding" else 64)
+    assert len(warnings_given) == (fault != "rounding")
+    assert all("BLOCK=32" in warning and "its Out differs" in warning for warning in warnings_given)
+
+
+def test_the_interpreter_reports_a_wrong_config(warnings_given):
+    kernel = tilewright.autotune(blocks(32, 16, 64), ["n"])(kernels.faulty)
+    kernel[over(50)](torch.arange(50), torch.zeros(50, dtype=torch.int64), 50, "values")
+    assert kernel.best_config.kwargs["BLOCK"] == 16 and len(warnings_given) == 1
+
+
+@pytest.mark.parametrize("splits", [(1, 2, 4), (2,)])
+def test_partial_sums_raise_no_alarm(gpu, warnings_given, splits):
+    """With n = 100 and two splits, blocks of 16, 32 and 64 share out alike, and one of 128 not."""
+    gpu.cost = lambda arguments: 1 + 1 / arguments["BLOCK"]
+    configs = [triton.Config({"BLOCK": b, "SPLITS": s}) for s in splits for b in (16, 32, 64, 128)]
+    kernel = tilewright.autotune(configs, ["n"])(kernels.partial_sums)
+    x, parts = torch.rand(100), torch.full((max(splits),), float("nan"))
+    kernel[lambda meta: (meta["SPLITS"],)](x, parts, 100)
+    torch.testing.assert_close(parts[: kernel.best_config.kwargs["SPLITS"]].sum(), x.sum())
+    assert kernel.best_config.kwargs["BLOCK"] == 128 and not warnings_given
+
+
+@pytest.mark.parametrize(
+    "configs", [blocks(32, 64, 128, 256), blocks(32, warps=(2, 4)) + blocks(64)]
+)
+def test_a_result_for_each_block_raises_no_alarm(gpu, warnings_given, configs):
+    kernel = tilewright.autotune(configs, ["n"])(kernels.block_maxima)
+    kernel[over(50)](torch.arange(50.0), torch.zeros(2), 50)
+    assert len(gpu.timed) == len(configs) and not warnings_given

@@ -1,0 +1,205 @@
+"""Compiles, checks and times a kernel's configs on copies of one call's arguments."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from tilewright.core.errors import TilewrightError
+from tilewright.core.instances import Config
+from tilewright.core.status import Status
+from tilewright.gpu_runner import torch_timing
+from tilewright.gpu_runner.autotuned.builds import compile_builds, recording_builds
+from tilewright.gpu_runner.kernel import CannotRun, Skipped
+from tilewright.gpu_runner.timing import Outcome
+from tilewright.tuning import device, settings
+from tilewright.tuning.agreement import OutputVote, TensorRoles
+from tilewright.tuning.scratch import ScratchArguments
+
+_MIN_TIME_US = 0.001  # the least that a journal's row can hold
+
+
+def users_benchmarker(tuner: Any) -> Callable[..., Any] | None:
+    """Return the `do_bench` that replaces the runner's method, as `warmup` and `rep` also make."""
+    if tuner._do_bench is not None:
+        return tuner.do_bench  # type: ignore[no-any-return]
+    assigned = vars(tuner).get("do_bench")
+    return None if assigned is triton.testing.do_bench else assigned
+
+
+class Trials:
+    """Tries configs on one call. Each method raises Skipped if the device's memory runs out."""
+
+    def __init__(
+        self,
+        tuner: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        configs: Mapping[Config, Any],
+        roles: TensorRoles,
+    ) -> None:
+        self._tuner, self._configs = tuner, configs
+        with torch_timing.launch_errors_as_failures():
+            self._scratch = ScratchArguments(tuner.arg_names, args, kwargs)
+        self._vote = OutputVote(self._scratch, self._launch_with_hooks, roles)
+        self._on_gpu = device.current_gpu(tuner) is not None
+        self._programs: dict[Config, int] = {}
+        self.outcomes: dict[Config, Outcome] = {}
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the configs that were checked disagree on some output."""
+        return self._vote.is_split
+
+    @property
+    def checked(self) -> list[Config]:
+        return self._vote.voters
+
+    def check(self, configs: Iterable[Config]) -> None:
+        """Launch each config that has not been, and compare its outputs with the others'."""
+        new = [c for c in configs if c not in self._vote.voters and c not in self.outcomes]
+        self._compile(new)
+        for config in new:
+            if config in self.outcomes:
+                continue
+            try:
+                with torch_timing.launch_errors_as_failures():
+                    self._vote.add(config)
+            except Skipped:
+                raise
+            except CannotRun as error:
+                self.outcomes[config] = Outcome.failure(error.status, str(error))
+
+    def wrong_configs(self) -> dict[Config, str]:
+        with torch_timing.launch_errors_as_failures():
+            return self._vote.wrong_configs()
+
+    def time(self, configs: Sequence[Config]) -> list[float]:
+        """Check and time the configs. Return their microseconds, infinite for those that fail."""
+        self.check(configs)
+        new = [config for config in configs if config not in self.outcomes]
+        if self._on_gpu and not users_benchmarker(self._tuner):
+            outcomes = torch_timing.time_calls([self._call(config) for config in new])
+        else:
+            outcomes = [self._benchmark(config) for config in new]
+        for outcome in outcomes:
+            if outcome.status is Status.SKIPPED:
+                raise Skipped(str(outcome.reason))
+        self.outcomes.update(zip(new, outcomes, strict=True))
+        found = (self.outcomes[config] for config in configs)
+        return [outcome.time_us if outcome.status is Status.OK else math.inf for outcome in found]
+
+    def _compile(self, configs: Sequence[Config]) -> None:
+        """Compile in parallel. Whatever is not compiled here is compiled by its launch."""
+        layers = device.inner_layers(self._tuner)
+        if not self._on_gpu or len(configs) < 2 or any(isinstance(x, Autotuner) for x in layers):
+            return
+        builds = {}
+        for config in configs:
+            # An error recurs at the launch, which knows whether it ends tuning.
+            with recording_builds() as builds[config], suppress(Exception):
+                self._launch(config)
+        try:
+            failures = compile_builds(build for each in builds.values() for build in each)
+        except (TilewrightError, OSError) as error:
+            settings.warn_once("compilers", f"Tilewright cannot compile in parallel: {error}")
+            return
+        for config, own_builds in builds.items():
+            for failure in filter(None, map(failures.get, own_builds)):
+                if failure.status is not Status.UNSUPPORTED:  # it would crash or hang this process
+                    self.outcomes[config] = Outcome.failure(*failure)
+
+    def _hook_arguments(self, config: Config) -> dict[str, Any]:
+        return {**self._scratch.by_name, **self._configs[config].all_kwargs()}
+
+    def _launch(self, config: Config) -> None:
+        """Launch as a later call will: the config's own hook, then the kernel."""
+        if hook := self._configs[config].pre_hook:
+            hook(self._hook_arguments(config))
+        self._run(config, self._scratch.kwargs)
+
+    def _run(self, config: Config, kwargs: Mapping[str, Any]) -> None:
+        self._tuner.fn.run(*self._scratch.args, **kwargs, **self._configs[config].all_kwargs())
+
+    def _launch_with_hooks(self, config: Config, inspect: Callable[[], object] = lambda: 0) -> None:
+        """Launch as Triton's trials do. `inspect` sees the outputs before a hook restores them."""
+        tuner, arguments = self._tuner, self._hook_arguments(config)
+        if hook := self._configs[config].pre_hook:
+            hook(arguments)
+        if tuner.user_defined_pre_hook:
+            tuner.pre_hook(arguments)
+        else:
+            zero_tensors(tuner, arguments)
+        try:
+            self._run(config, self._counting_programs(config))
+        except Exception as error:
+            if tuner.user_defined_post_hook:
+                tuner.post_hook(arguments, exception=error)
+            raise
+        inspect()
+        if tuner.user_defined_post_hook:
+            tuner.post_hook(arguments, exception=None)
+
+    def _counting_programs(self, config: Config) -> Mapping[str, Any]:
+        """Return the call's keywords, with a grid that notes its size at the first launch."""
+        if config in self._programs or not self._on_gpu:
+            return self._scratch.kwargs
+        grid = self._scratch.kwargs["grid"]
+
+        def counting_grid(meta: Mapping[str, Any]) -> Any:
+            sizes = grid(meta) if callable(grid) else grid
+            self._programs[config] = int(math.prod(sizes))
+            return sizes
+
+        return {**self._scratch.kwargs, "grid": counting_grid}
+
+    def _call(self, config: Config) -> torch_timing.Call:
+        tuner, written = self._tuner, self._vote.written
+        has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+
+        def before() -> None:
+            self._scratch.reset(written)
+            if not has_hooks:
+                zero_tensors(tuner, self._scratch.by_name)
+
+        launch = partial(self._launch_with_hooks if has_hooks else self._launch, config)
+        return torch_timing.Call(launch, before, programs=self._programs.get(config) or None)
+
+    def _benchmark(self, config: Config) -> Outcome:
+        """Time with a `do_bench`. It would count any copying, so floats are restored only if asked.
+
+        Integers always are, since a counter that kept growing could send a store out of bounds.
+        """
+        tensors, written = self._scratch.tensors, self._vote.written
+        restored = [
+            name
+            for name in written
+            if name in self._tuner.restore_value or not tensors[name].is_floating_point()
+        ]
+
+        def kernel_call() -> None:
+            self._scratch.reset(restored)
+            self._launch_with_hooks(config)
+
+        self._scratch.reset(written)
+        try:
+            with torch_timing.launch_errors_as_failures():
+                result = self._tuner.do_bench(kernel_call, quantiles=(0.5, 0.2, 0.8))
+        except CannotRun as error:
+            return Outcome.failure(error.status, str(error))
+        time_us = 1e3 * float(result[0] if hasattr(result, "__len__") else result)
+        if not time_us < math.inf:
+            return Outcome.failure(Status.UNSUPPORTED, f"do_bench returned {result}")
+        samples, programs = (max(time_us, _MIN_TIME_US),), self._programs.get(config) or None
+        return Outcome(Status.OK, samples_us=samples, method="do_bench", programs=programs)
+
+
+def zero_tensors(tuner: Any, arguments: Mapping[str, Any]) -> None:
+    """Apply `reset_to_zero`. Triton's own hook would also clone, and before 3.8 fails on None."""
+    for name in tuner.reset_to_zero:
+        if arguments.get(name) is not None:
+            arguments[name].zero_()
