@@ -34,6 +34,8 @@ def instances(frame):
         ("op,ROWS,rows,us|r,2,8,1.5", {"dims": "ROWS"}, "r:ROWS=2", {"rows": 8}),
         ("op,ROWS,rows,us|r,2,8,1.5", {"dims": "rows", "ignore": ["ROWS"]}, "r:rows=8", {}),
         ("OP;Rows;DTYPE;US|r;8;torch.half;1,5", {"dims": "rows"}, "r:dtype=fp16:rows=8", {}),
+        ("op;n;B;us|r;4.096;1.024;1,5", {"dims": "n"}, "r:n=4096", {"B": 1024}),
+        ("op;n;B;us|r;8;1.125;1.5", {"dims": "n"}, "r:n=8", {"B": 1.125}),
         ("n,us|8,1.5", {"dims": "n", "op": "r", "dtype": "int4"}, "r:dtype=int4:n=8", {}),
         ("op,n,us|a,4,1.5|r,8,1.5", {"dims": "n", "op": "r"}, "r:n=8", {}),
         ("op,n,causal,us|r,8,True,1.5", {"dims": "n", "tags": "causal"}, "r:causal=true:n=8", {}),

@@ -154,8 +154,21 @@ def parse_axis_column(table: TextTable, name: str) -> pl.Series:
     if levels.str.contains(_NOT_A_NUMBER).any():
         return text
     is_whole = levels.str.contains(r"^-?(\d+([.,]0+)?|[1-9]\d{0,2}([^\d.eE]\d{3})+)$").all()
+    if not is_whole and levels.str.contains(r"^(\d+|[1-9]\d{0,2}(\.\d{3})+)$").all():
+        is_whole = _has_decimal_commas(table)  # then 1.024 is a thousand and twenty-four
     values = parse_integers(table, name) if is_whole else parse_floats(table, name)
     return values if (values.is_finite().fill_null(False) | text.is_null()).all() else text
+
+
+def _has_decimal_commas(table: TextTable) -> bool:
+    """Return whether a column has a number such as 12,5, and none has one such as 12.5."""
+
+    def has(pattern: str) -> bool:
+        found = table.frame.select(pl.col(pl.String).str.contains(pattern).any())
+        return any(found.row(0))
+
+    decimals = r"(\d{1,2}|\d{4,})$"
+    return table.locale_numbers and has(rf"^[\d.]+,{decimals}") and not has(rf"^\d+\.{decimals}")
 
 
 def parse_axis_value(text: str) -> AxisValue:
