@@ -105,7 +105,9 @@ class ProgramBuild(BatchedBuildJob):
             fill_template(template, {**shared, **config}, self.spellings)
             for template in self.command
             for config in (
-                configs if placeholders_in([template]) - _BATCH_PLACEHOLDERS else configs[:1]
+                configs
+                if placeholders_in([template], configs[0]) - _BATCH_PLACEHOLDERS
+                else configs[:1]
             )
         ]
 

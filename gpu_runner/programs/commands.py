@@ -12,10 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.gpu_runner.processes.child import user_environment
+from tilewright.core.errors import TilewrightError
+from tilewright.gpu_runner.processes.child import describe_exit, user_environment
 
 _MAX_OUTPUT_MIB = 64
 _POLL_S = 0.1
+_ANSWER_TIMEOUT_S = 60.0
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -59,6 +61,20 @@ def run(command: Sequence[str], folder: Path, timeout_s: float = math.inf) -> Pr
         env=user_environment(),
     ) as process:
         return _read_output(process, timeout_s)
+
+
+def answer(command: Sequence[str], folder: Path) -> list[str]:
+    """Return the lines that a quick command prints. Raise if it fails or prints none."""
+    try:
+        output = run(command, folder, _ANSWER_TIMEOUT_S)
+    except OSError as error:
+        raise TilewrightError(why_not_started(error)) from error
+    except subprocess.TimeoutExpired as error:
+        raise TilewrightError(f"{command[0]} gave no answer in {error.timeout:g} s") from error
+    if (lines := [line.strip() for line in output.lines if line.strip()]) and not output.code:
+        return lines
+    ended = f"ended with {describe_exit(output.code)}" if output.code else "printed nothing"
+    raise TilewrightError(output.explain(f"{' '.join(command)} {ended}"))
 
 
 def _read_output(process: subprocess.Popen[bytes], timeout_s: float) -> ProgramOutput:

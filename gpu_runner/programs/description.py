@@ -6,35 +6,31 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.core.families import parse_axes
-from tilewright.core.instances import SPLIT_AXIS
-from tilewright.core.ops import parse_op
-from tilewright.core.ops.gemm import parse_layout
+from tilewright.core.families import Axis, axes_of, parse_axes, parse_configs
+from tilewright.core.instances import SPLIT_AXIS, Config
 from tilewright.core.status import Status
 from tilewright.gpu_runner.backends import BACKENDS
 from tilewright.gpu_runner.programs import outputs
 from tilewright.gpu_runner.programs.expressions import (
-    VARIANT_PLACEHOLDERS,
-    LegalityRule,
+    Expression,
     as_text,
-    parse_rule,
+    parse_expression,
     placeholders_in,
-    problem_placeholders,
 )
+from tilewright.gpu_runner.programs.problems import ProgramProblems
 from tilewright.gpu_runner.settings_file import FamilySettings
-
-SIZE_NAMES = ("m", "n", "k", "batch")
 
 _PRESETS = Path(__file__).with_name("presets")
 _SETTINGS = (
-    *("preset", "op", "backends", "dtypes", "out_dtypes", "layouts", "axes", "run_time", "rules"),
+    *("preset", "op", "backends", "dtypes", "out_dtypes", "layouts", "dims", "tags", "sizes"),
+    *("flops", "bytes", "axes", "configs", "list_configs", "worth_timing", "run_time", "rules"),
     *("folder", "program", "arguments", "name", "spellings", "build", "version", "sources"),
     *("output", "time", "unit", "failures", "method"),
 )
 _HOST_PLACEHOLDERS = ("arch", "build_dir")
-_RULE_NAMES = (*VARIANT_PLACEHOLDERS, "dtype_bytes", "arch", "cu_count", "shared_bytes")
+_RULE_NAMES = ("dtype_bytes", "arch", "cu_count", "shared_bytes")
+_RESERVED_NAMES = {*_HOST_PLACEHOLDERS, *_RULE_NAMES, "name", "configs", "problem"}
 
 
 class ProgramDescription:
@@ -43,56 +39,79 @@ class ProgramDescription:
     def __init__(self, settings: FamilySettings) -> None:
         settings.allow_only(*_SETTINGS)
         self.settings = settings = _with_preset(settings)
-        op, backends = settings.get("op", str), settings.strings("backends")
-        with self.settings.locating_errors("op"):
-            self.op = parse_op(op)
+        self.problems = problems = ProgramProblems(settings)
+        backends = settings.strings("backends")
         self.backends = tuple(self._require_choice("backends", name, BACKENDS) for name in backends)
         if not backends:
             raise settings.error(f"List one or more of {', '.join(BACKENDS)}", "backends")
-        self.dtypes, self.out_dtypes, self.layouts = self._parse_variants()
 
         self.folder = settings.path("folder") if "folder" in settings.table else settings.folder
         self.program, self.arguments = settings.get("program", str), settings.strings("arguments")
         self.build, self.sources = settings.strings("build", []), settings.strings("sources", [])
         self.name = settings.get("name", str, "")
+        self.list_configs = settings.strings("list_configs", [])
         is_command = isinstance(settings.table.get("version"), list)
         self.version = (
             settings.strings("version") if is_command else settings.get("version", str, "")
         )
         self.spellings = self._parse_spellings()
         self.format = self._parse_format()
-
-        levels = settings.get("axes", dict, {})
-        build_placeholders = placeholders_in([self.program, self.name, *self.build])
-        default_run_time = [SPLIT_AXIS] if self.build or self.name else list(levels)
-        run_time = settings.strings(
-            "run_time", [a for a in default_run_time if a in levels and a not in build_placeholders]
-        )
-        with self.settings.locating_errors("axes"):
-            self.axes = parse_axes(levels, run_time)
+        self.axes, self.configs = self._parse_axes()
+        # The sizes that are fixed when the program is built. A built-in op has none.
+        in_build = self.placeholders(self.program, self.name, *self.build)
+        self.build_dims = [name for name in problems.named_dims or () if name in in_build]
+        self._check_names()
         self._check_placeholders()
-        self.rules = self._parse_rules()
+        self._check_all_is_passed()
+        self.rules, self.worth_timing = map(self._parse_rules, ("rules", "worth_timing"))
+
+    def placeholders(self, *templates: str) -> set[str]:
+        declared = {*self.problems.placeholders, *(axis.name for axis in self.axes)}
+        return placeholders_in(templates, declared)
+
+    def parse_configs(self, entries: object, names: Collection[str]) -> tuple[Config, ...]:
+        """Check a list of configs. Each must have every axis, since the commands name them."""
+        configs = parse_configs(entries, self.problems.named_dims)
+        for config in configs:
+            if config.axes.keys() != {*names} or None in config.axes.values():
+                raise TilewrightError(f"{config.key} must give just {', '.join(names)} a value")
+        return configs
+
+    def _parse_axes(self) -> tuple[tuple[Axis, ...], tuple[Config, ...]]:
+        """Return the axes, and any list of configs. With `list_configs`, no axis has levels."""
+        settings = self.settings
+        if "configs" in settings.table and settings.table.keys() & {"axes", "list_configs"}:
+            raise settings.error("It lists every config. Drop axes and list_configs", "configs")
+        if "configs" in settings.table:
+            with settings.locating_errors("configs"):
+                first, *_ = parse_configs(settings.table["configs"], self.problems.named_dims)
+                configs = self.parse_configs(settings.table["configs"], first.axes)
+            run_time = self._run_time_axes(first.axes)
+            with settings.locating_errors("run_time"):
+                return axes_of(configs, run_time), configs
+        if self.list_configs:
+            if not isinstance(settings.table.get("axes"), list):
+                raise settings.error('Name the axes that it prints: axes = ["a"]', "list_configs")
+            levels = {name: [1] for name in settings.strings("axes")}
+        else:
+            levels = settings.get("axes", dict, {})
+        run_time = self._run_time_axes(levels)
+        with settings.locating_errors("axes"):
+            axes = parse_axes(levels, run_time, self.problems.named_dims)
+        return tuple(replace(axis, levels=()) if self.list_configs else axis for axis in axes), ()
+
+    def _run_time_axes(self, names: Collection[str]) -> list[str]:
+        in_build = placeholders_in([self.program, self.name, *self.build], names)
+        usual = names
+        if self.build or self.name:
+            usual = [] if self.problems.named else [SPLIT_AXIS]
+        default = [name for name in usual if name in names and name not in in_build]
+        return self.settings.strings("run_time", default)
 
     def _require_choice(self, key: str, value: str, choices: Collection[str]) -> str:
         if value not in choices:
             raise self.settings.error(unknown_name_error("value", value, choices), key)
         return value
-
-    def _parse_variants(self) -> tuple[set[str], set[str], set[str]]:
-        """Return the listed dtypes, output dtypes and layouts."""
-        parsed = []
-        has_layout = "gemm" in self.op
-        for key, parse, default in (
-            ("dtypes", parse_dtype, None),
-            ("out_dtypes", parse_dtype, list[str]()),
-            ("layouts", parse_layout if has_layout else str, None if has_layout else list[str]()),
-        ):
-            texts = self.settings.strings(key, default)
-            if default is None and not texts:
-                raise self.settings.error("List one or more", key)
-            with self.settings.locating_errors(key):
-                parsed.append(set(map(parse, texts)))
-        return parsed[0], parsed[1], parsed[2]
 
     def _parse_spellings(self) -> dict[str, dict[str, str]]:
         tables = self.settings.get("spellings", dict, {})
@@ -138,65 +157,78 @@ class ProgramDescription:
                 f"{text!r} is not a regular expression: {error}", key
             ) from error
 
+    def _check_names(self) -> None:
+        problems = self.problems
+        for axis in self.axes:
+            if axis.name in (*problems.placeholders, *_RESERVED_NAMES):
+                cause = f"{axis.name} is a placeholder. Give the axis another name"
+                raise self.settings.error(cause, "configs" if self.configs else "axes")
+        for name in _RESERVED_NAMES.intersection([*problems.dims, *problems.tags]):
+            cause = f"{name} is a placeholder. Give the size or tag another name"
+            raise self.settings.error(cause, "tags" if name in problems.tags else "dims")
+
     def _check_placeholders(self) -> None:
-        """Check that each placeholder exists, and that all that varies reaches the program."""
-        axes = {axis.name for axis in self.axes}
-        build_axes = {axis.name for axis in self.axes if axis.build_time}
-        for clash in axes & {
-            *problem_placeholders(self.op),
-            *_HOST_PLACEHOLDERS,
-            *_RULE_NAMES,
-            "name",
-            "configs",
-        }:
-            raise self.settings.error(
-                f"{clash} is a placeholder. Give the axis another name", "axes"
-            )
-        build_names = {*build_axes, *VARIANT_PLACEHOLDERS, "arch"}
-        run_names = {*axes, *problem_placeholders(self.op), *_HOST_PLACEHOLDERS, "name"}
+        """Check that each placeholder has a value where it is used."""
+        problems = self.problems
+        build_axes = (axis.name for axis in self.axes if axis.build_time)
+        build_names = {*build_axes, *problems.tags, *self.build_dims, "arch"}
+        axes = (axis.name for axis in self.axes)
+        run_names = {*axes, *problems.placeholders, *_HOST_PLACEHOLDERS, "name"}
         for key, templates, known in (
             ("name", [self.name], build_names),
             ("program", [self.program], {*build_names, *_HOST_PLACEHOLDERS, "name"}),
             ("arguments", self.arguments, run_names),
             ("build", self.build, {*build_names, *_HOST_PLACEHOLDERS, "name", "configs"}),
+            ("list_configs", self.list_configs, {*problems.placeholders, "arch"}),
             ("version", self.version if isinstance(self.version, list) else [], {"program"}),
         ):
             if any("\0" in template for template in templates):
                 raise self.settings.error("It cannot hold a null character", key)
-            for name in sorted(placeholders_in(templates) - known):
+            for name in sorted(self.placeholders(*templates) - known):
                 raise self.settings.error(unknown_name_error("placeholder", name, known), key)
         for name in self.spellings:
             self._require_choice("spellings", name, run_names)
-        self.passed_placeholders = placeholders_in([self.program, *self.arguments])
-        in_name = (
-            placeholders_in([self.name]) if self.name else {*build_axes, *VARIANT_PLACEHOLDERS}
-        )
-        self.passed_placeholders |= in_name if "name" in self.passed_placeholders else set()
-        for axis in (axis for axis in self.axes if len(axis.levels) > 1):
-            if axis.build_time and self.build and axis.name not in in_name:
-                raise self.settings.error(
-                    f"It must hold {{{axis.name}}}, or builds share names", "name"
-                )
-            if axis.name not in self.passed_placeholders and self.format.kind != "ckprofiler":
+
+    def _check_all_is_passed(self) -> None:
+        """Check that all that varies reaches the program, and set `passed_placeholders`."""
+        problems, error = self.problems, self.settings.error
+        build_axes = [axis.name for axis in self.axes if axis.build_time]
+        default_name = {*build_axes, *problems.tags, *self.build_dims}
+        in_name = self.placeholders(self.name) if self.name else default_name
+        passed = self.placeholders(self.program, *self.arguments)
+        self.passed_placeholders = passed = passed | (in_name if "name" in passed else set())
+        varying = [axis for axis in self.axes if len(axis.levels) != 1]
+        for name in (*(axis.name for axis in varying if axis.build_time), *self.build_dims):
+            if self.build and name not in in_name:
+                raise error(f"It must hold {{{name}}}, or builds share names", "name")
+        for axis in varying:
+            if axis.name not in passed and self.format.kind != "ckprofiler":
                 advice = (
                     f"Put {{{axis.name}}}{' or {name}' * axis.build_time} in them or in program"
                 )
-                raise self.settings.error(f"They never pass on {axis.name}. {advice}", "arguments")
-        for name, values in (("dtype", self.dtypes), ("layout", self.layouts)):
-            if len(values) > 1 and not self.passed_placeholders & {name, "problem", "token"}:
+                raise error(f"They never pass on {axis.name}. {advice}", "arguments")
+        if passed & {"problem", "token"}:
+            return
+        for name in problems.varying_tags:
+            if name not in passed:
                 cause = f"They never pass on the {name}. Put {{{name}}} in them, or list just one"
-                raise self.settings.error(cause, "arguments")
+                raise error(cause, "arguments")
+        for name in problems.named_dims or ():
+            if name not in passed:
+                raise error(f"They never pass on {name}. Put {{{name}}} in them", "arguments")
 
-    def _parse_rules(self) -> list[LegalityRule]:
-        axes = {axis.name for axis in self.axes}
-        texts = self.settings.strings("rules", [])
-        with self.settings.locating_errors("rules"):
-            rules = [parse_rule(text, {*axes, *SIZE_NAMES, *_RULE_NAMES}) for text in texts]
+    def _parse_rules(self, key: str) -> list[Expression]:
+        axes, dims = {axis.name for axis in self.axes}, {*self.problems.dims}
+        known = {*axes, *dims, *self.problems.tags, *_RULE_NAMES}
+        texts = self.settings.strings(key, [])
+        with self.settings.locating_errors(key):
+            rules = [parse_expression(text, known) for text in texts]
             for rule in rules:
-                if rule.names & axes and rule.names & set(SIZE_NAMES):
+                if rule.names & axes and rule.names & dims and key == "rules":
                     raise TilewrightError(
                         f"{rule.text!r} joins sizes and axes, and a policy picks configs for "
-                        "any size. Keep them in separate rules"
+                        "any size. Keep them in separate rules, or list it under worth_timing if "
+                        "the other configs are only slow"
                     )
         return rules
 

@@ -1,27 +1,21 @@
-"""The two small languages of a program's settings: `{placeholders}` and legality rules.
+"""The two small languages of a program's settings: `{placeholders}` and expressions.
 
-A placeholder's value never splits an argument. Rules are arithmetic and comparisons, which are
-interpreted here and never passed to `eval`.
+A placeholder's value never splits an argument. Expressions are arithmetic and comparisons, which
+are interpreted here and never passed to `eval`.
 """
 
 import ast
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tilewright.core.errors import TilewrightError, unknown_name_error
-from tilewright.core.ops import OPS
-from tilewright.core.ops.base import Problem, Variant
-from tilewright.core.ops.fft import Fft
-from tilewright.core.ops.gemm import Gemm
 
 NamedValues = Mapping[str, Any]
 
-VARIANT_PLACEHOLDERS = ("dtype", "out_dtype", "layout")
-
-_PLACEHOLDER = re.compile(r"\{\{([a-z]\w*)\}\}|\{([a-z]\w*)\}")  # {{name}} is a literal {name}
+_PLACEHOLDER = re.compile(r"\{\{([^{}]+)\}\}|\{([^{}]+)\}")  # {{name}} is a literal {name}
 
 _Evaluator = Callable[[NamedValues], Any]
 
@@ -46,8 +40,15 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
 _BOOLEANS = {"true": True, "false": False}  # as TOML spells them
 
 
-def placeholders_in(templates: Iterable[str]) -> set[str]:
-    return {name for template in templates for _, name in _PLACEHOLDER.findall(template) if name}
+def _is_placeholder(name: str, declared: Container[str]) -> bool:
+    """Return False for other text in braces, such as JSON or a shell's `${HOME}`."""
+    return name in declared or bool(re.fullmatch(r"[a-z]\w*", name))
+
+
+def placeholders_in(templates: Iterable[str], declared: Container[str]) -> set[str]:
+    """Return the placeholders that are used. `declared` has the user's own names."""
+    names = (name for template in templates for _, name in _PLACEHOLDER.findall(template))
+    return {name for name in names if _is_placeholder(name, declared)}
 
 
 def as_text(value: object) -> str:
@@ -63,6 +64,8 @@ def fill_template(
     """Replace each placeholder with its value, or with the value's entry in `spellings`."""
 
     def value_of(match: re.Match[str]) -> str:
+        if not _is_placeholder(match[1] or match[2], values):
+            return match[0]
         if escaped := match[1]:
             return f"{{{escaped}}}"
         text = as_text(values[match[2]])
@@ -71,64 +74,34 @@ def fill_template(
     return _PLACEHOLDER.sub(value_of, template)
 
 
-def variant_values(variant: Variant) -> dict[str, Any]:
-    return {name: getattr(variant, name) for name in VARIANT_PLACEHOLDERS}
-
-
-def problem_placeholders(op: str) -> list[str]:
-    """Return the placeholders that `problem_values` fills for an op."""
-    problem_type: Any = OPS[op]
-    extra = ["lda", "ldb", "ldc"] * issubclass(problem_type, Gemm) + ["token"] * (
-        problem_type is Fft
-    )
-    op_fields = (
-        [] if op in ("fft", "grouped_gemm") else [field.name for field in fields(problem_type)]
-    )
-    return list(
-        dict.fromkeys(
-            ["problem", "m", "n", "k", "batch", *VARIANT_PLACEHOLDERS, *op_fields, *extra]
-        )
-    )
-
-
-def problem_values(problem: Problem) -> dict[str, Any]:
-    values = {"problem": problem.key, **problem.shape._asdict(), **variant_values(problem.variant)}
-    if isinstance(problem, Gemm):
-        m, n, k, _ = problem.shape
-        sides = zip("abc", problem.layout, ((m, k), (k, n), (m, n)), strict=True)
-        values |= {f"ld{operand}": sizes[order == "r"] for operand, order, sizes in sides}
-    names = problem_placeholders(problem.op)
-    return values | {name: getattr(problem, name) for name in names if hasattr(problem, name)}
-
-
 @dataclass(frozen=True)
-class LegalityRule:
-    """One parsed entry of `rules`. `names` are the variables that it uses."""
+class Expression:
+    """A parsed rule or count. `names` are the variables that it uses."""
 
     text: str
     names: frozenset[str]
     evaluate: _Evaluator
 
-    def holds(self, values: NamedValues) -> bool:
+    def value(self, values: NamedValues) -> Any:
         try:
-            return bool(self.evaluate(values))
+            return self.evaluate(values)
         except (ArithmeticError, TypeError) as error:
             raise TilewrightError(f"{self.text!r} cannot be worked out: {error}") from error
 
 
-def parse_rule(text: str, known: Collection[str]) -> LegalityRule:
+def parse_expression(text: str, known: Collection[str], kind: str = "rule") -> Expression:
     try:
         tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
         evaluate = _evaluator(tree)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise TilewrightError(
-            f"{text!r} is not a rule. Use names, numbers, 'text', (lists), + - * / // %, "
+            f"{text!r} is not a {kind}. Use names, numbers, 'text', (lists), + - * / // %, "
             "comparisons, in, and, or and not"
         ) from error
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} - _BOOLEANS.keys()
     for name in sorted(names - set(known)):
         raise unknown_name_error("name", name, known)
-    return LegalityRule(text, frozenset(names), evaluate)
+    return Expression(text, frozenset(names), evaluate)
 
 
 def _evaluator(node: ast.expr) -> _Evaluator:

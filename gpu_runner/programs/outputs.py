@@ -64,7 +64,7 @@ class OutputFormat:
     def _timed_outcome(self, result: ToolResult, instance: Instance) -> Outcome:
         if timed_problem := result.problem:
             # ckProfiler swaps m and n where it sees fit, and does not always state the dtype.
-            is_same = timed_problem.shape == instance.problem.shape
+            is_same = timed_problem.sizes == instance.problem.sizes
             if not (is_same and (self.kind == "ckprofiler" or timed_problem == instance.problem)):
                 return Outcome.failure(
                     Status.UNSUPPORTED, f"the program timed {timed_problem.key} instead"
@@ -105,7 +105,7 @@ def _read_regex(text: str, pattern: str, unit: str) -> Iterator[ToolResult]:
 
 def _read_json(text: str, key: str, unit: str) -> Iterator[ToolResult]:
     times = []
-    for document in _json_objects(text):
+    for document in json_objects(text):
         yield from _json_failure(document)
         times += _json_times(document, key)
     yield from _samples(times, unit)
@@ -121,7 +121,7 @@ def _samples(times: Sequence[object], unit: str) -> Iterator[ToolResult]:
         yield result
 
 
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
     """Yield the JSON objects within other text. Each may span several lines."""
     decoder, position = json.JSONDecoder(), 0
     while (position := text.find("{", position)) >= 0:

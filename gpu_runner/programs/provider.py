@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tilewright.core.dtypes import default_out_dtype, element_bytes
-from tilewright.core.families import Family
+from tilewright.core.dtypes import default_out_dtype
+from tilewright.core.errors import TilewrightError
+from tilewright.core.families import Family, grid
 from tilewright.core.files import stable_hash
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem, Variant
@@ -19,14 +20,14 @@ from tilewright.gpu_runner.family_provider import FamilyProvider
 from tilewright.gpu_runner.kernels.sources import cache_folder
 from tilewright.gpu_runner.programs import commands
 from tilewright.gpu_runner.programs.builds import ConfigBuild, ProgramBuild
-from tilewright.gpu_runner.programs.description import SIZE_NAMES, ProgramDescription
+from tilewright.gpu_runner.programs.description import ProgramDescription
 from tilewright.gpu_runner.programs.expressions import (
+    Expression,
+    NamedValues,
     as_text,
     fill_template,
-    placeholders_in,
-    problem_values,
-    variant_values,
 )
+from tilewright.gpu_runner.programs.outputs import json_objects
 from tilewright.gpu_runner.programs.versions import program_version
 from tilewright.gpu_runner.settings_file import FamilySettings
 from tilewright.gpu_runner.timing import Outcome, TimingUpdate
@@ -38,20 +39,30 @@ class ProgramProvider(FamilyProvider):
     def __init__(self, settings: FamilySettings) -> None:
         super().__init__(settings)
         self._description = ProgramDescription(settings)
+        self._problems = self._description.problems
         self.backends = self._description.backends
 
     @cached_property
     def family(self) -> Family:
-        description = self._description
+        description, problems = self._description, self._problems
+        has_lists = description.list_configs or description.worth_timing
         return Family(
             self.settings.name,
-            description.op,
+            problems.op,
             self.backends,
-            description.axes,
+            () if description.list_configs else description.axes,
             supports_variant=self._supports_variant,
             is_legal_config=self._is_legal_config,
             supports_problem=self._supports_problem,
+            dry_run=self._dry_run,
             user_defined=True,
+            dims=problems.named_dims or (),
+            tags=problems.named.tag_texts if problems.named else {},
+            listed=description.configs,
+            list_configs=self._list_configs if has_lists else None,
+            flops=problems.flops,
+            bytes_moved=problems.bytes_moved,
+            suite=problems.suite,
         )
 
     @cached_property
@@ -111,14 +122,49 @@ class ProgramProvider(FamilyProvider):
                 outcome = Outcome.failure(Status.CRASHED, cause)
             yield TimingUpdate(position, outcome)
 
+    def _dry_run(self, instance: Instance, target: Target) -> None:
+        self._problems.flops(instance.problem)
+        self._problems.bytes_moved(instance.problem)
+
+    def _list_configs(self, problem: Problem, target: Target) -> list[Config]:
+        """Return the configs that are worth timing for one problem."""
+        description = self._description
+        configs = description.configs or self._unlisted_configs(problem, target)
+        rules, variant = description.worth_timing, problem.variant
+        return [
+            config
+            for config in configs
+            if self._hold("worth_timing", rules, {**problem.dims, **config.axes}, variant, target)
+        ]
+
+    def _unlisted_configs(self, problem: Problem, target: Target) -> Sequence[Config]:
+        """Return those that the `list_configs` command prints, or else the grid of the axes."""
+        description = self._description
+        if not description.list_configs:
+            return self._grid
+        values = self._problems.values(problem) | {"arch": target.arch}
+        command = [self._fill(template, values) for template in description.list_configs]
+        with self.settings.locating_errors("list_configs"):
+            text = "\n".join(commands.answer(command, description.folder))
+            if entries := list(json_objects(text)):
+                return description.parse_configs(entries, [a.name for a in description.axes])
+            if text != "[]":
+                raise TilewrightError(f"It must print a JSON object for each config: {text:.100}")
+        return ()
+
+    @cached_property
+    def _grid(self) -> list[Config]:
+        return grid(self._description.axes)
+
     @cached_property
     def _version(self) -> str:
         return program_version(self._description)
 
     @cached_property
     def _has_program_per_config(self) -> bool:
-        config_placeholders = {"name", *(axis.name for axis in self._description.axes)}
-        return bool(placeholders_in([self._description.program]) & config_placeholders)
+        description = self._description
+        config_placeholders = {"name", *(axis.name for axis in description.axes)}
+        return bool(description.placeholders(description.program) & config_placeholders)
 
     def _fill(self, template: str, values: dict[str, Any]) -> str:
         return fill_template(template, values, self._description.spellings)
@@ -130,61 +176,68 @@ class ProgramProvider(FamilyProvider):
         return cache_folder().absolute() / "programs" / self.settings.name / f"{arch}-{key}"
 
     def _build_values(self, instance: Instance) -> dict[str, Any]:
-        """Return the values that a build depends on: the variant and the build-time axes."""
-        axes = (axis.name for axis in self._description.axes if axis.build_time)
-        return variant_values(instance.problem.variant) | {a: instance.config.axes[a] for a in axes}
+        """Return the values that a build depends on: the tags, and build-time sizes and axes."""
+        description, problem = self._description, instance.problem
+        return {
+            **self._problems.tag_values(problem.variant),
+            **{name: problem.dims[name] for name in description.build_dims},
+            **{a.name: instance.config.axes[a.name] for a in description.axes if a.build_time},
+        }
 
     def _placeholder_values(self, instance: Instance, arch: str) -> dict[str, Any]:
-        values = {**problem_values(instance.problem), **instance.config.axes, "arch": arch}
+        values = {**self._problems.values(instance.problem), **instance.config.axes, "arch": arch}
         template = self._description.name
         name = self._fill(template, values) if template else self._default_name(instance)
         return values | {"name": name, "build_dir": self._build_dir(arch)}
 
     def _default_name(self, instance: Instance) -> str:
         """Join the build's values with `_`. Add a hash if that name is ambiguous or unsafe."""
-        values = self._build_values(instance)
-        name = "_".join(as_text(value) for key, value in values.items() if key != "out_dtype")
+        values, variant = self._build_values(instance), instance.problem.variant
+        parts, user_values, is_whole = dict(values), values, True
+        if variant.has_shape:
+            is_whole = parts.pop("out_dtype") == default_out_dtype(variant.dtype)
+            user_values = dict(instance.config.axes)
+        name = "_".join(map(as_text, parts.values()))
         if (
-            re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII)
-            and all("_" not in as_text(instance.config.axes.get(key)) for key in values)
-            and values["out_dtype"] == default_out_dtype(values["dtype"])
+            is_whole
+            and re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII)
+            and all("_" not in as_text(user_values.get(key)) for key in values)
         ):
             return name
         return f"{re.sub('[^0-9A-Za-z]+', '_', name)[:100]}_{stable_hash(values)[:8]}"
 
     def _supports_variant(self, variant: Variant) -> bool:
         """Return whether the variant is listed. Bias and scaling must also reach the program."""
-        description, passed = self._description, self._description.passed_placeholders
+        passed = self._description.passed_placeholders
         return (
-            variant.dtype in description.dtypes
-            and variant.out_dtype in (description.out_dtypes or [default_out_dtype(variant.dtype)])
-            and variant.layout in (description.layouts or [variant.layout])
+            self._problems.has_variant(variant)
             and not (variant.bias and passed.isdisjoint({"bias", "problem"}))
             and not (variant.scaling != "none" and passed.isdisjoint({"scaling", "problem"}))
         )
 
     def _is_legal_config(self, config: Config, variant: Variant, target: Target) -> bool:
-        return self._rules_hold(config.axes, variant, target, size_rules=False)
+        rules = [r for r in self._description.rules if r.names.isdisjoint(self._problems.dims)]
+        return self._hold("rules", rules, config.axes, variant, target)
 
     def _supports_problem(self, problem: Problem, target: Target) -> bool:
         passes_batch = self._description.passed_placeholders & {"batch", "problem"}
         if isinstance(problem, Gemm) and problem.batch != 1 and not passes_batch:
             return False
-        return self._rules_hold(problem.shape._asdict(), problem.variant, target, size_rules=True)
+        rules = [r for r in self._description.rules if not r.names.isdisjoint(self._problems.dims)]
+        return self._hold("rules", rules, problem.dims, problem.variant, target)
 
-    def _rules_hold(
-        self, variables: Any, variant: Variant, target: Target, size_rules: bool
+    def _hold(
+        self,
+        key: str,
+        rules: list[Expression],
+        values: NamedValues,
+        variant: Variant,
+        target: Target,
     ) -> bool:
-        """Evaluate the rules that use sizes if `size_rules` is set, or else the other rules."""
-        if not (rules := self._description.rules):
+        """Return whether all these rules of the setting `key` hold."""
+        if not rules:
             return True
-        values = {
-            **variables,
-            **variant_values(variant),
-            "dtype_bytes": element_bytes(variant.dtype),
-            **{name: getattr(target, name) for name in ("arch", "cu_count", "shared_bytes")},
-        }
-        with self.settings.locating_errors("rules"):
-            return all(
-                r.holds(values) for r in rules if r.names.isdisjoint(SIZE_NAMES) != size_rules
-            )
+        with self.settings.locating_errors(key):
+            device = {name: getattr(target, name) for name in ("arch", "cu_count", "shared_bytes")}
+            variables = {**values, **self._problems.variables(variant, rules), **device}
+            return all(rule.value(variables) for rule in rules)

@@ -2,16 +2,14 @@
 
 import glob
 import hashlib
-import subprocess
 from pathlib import Path
 
+from tilewright.core.errors import TilewrightError
 from tilewright.core.files import stable_hash
-from tilewright.gpu_runner.processes.child import describe_exit
 from tilewright.gpu_runner.programs import commands
 from tilewright.gpu_runner.programs.description import ProgramDescription
-from tilewright.gpu_runner.programs.expressions import fill_template, placeholders_in
+from tilewright.gpu_runner.programs.expressions import fill_template
 
-_TIMEOUT_S = 60.0
 _END_BYTES = 16 << 20  # hashed from each end of a file, as ckProfiler has gigabytes
 _SOURCE_SUFFIXES = (".py", ".sh", ".pl", ".c", ".cc", ".cpp", ".cu", ".hip", ".h", ".hpp")
 _TIMING_SETTINGS = (
@@ -38,7 +36,7 @@ def program_version(description: ProgramDescription) -> str:
 
 def _fixed_program(description: ProgramDescription) -> Path | None:
     """Return the program if all instances share it and no build makes it. It must exist."""
-    if description.build or placeholders_in([description.program]):
+    if description.build or description.placeholders(description.program):
         return None
     if not (path := commands.locate(description.program, description.folder)).is_file():
         cause = (
@@ -74,18 +72,11 @@ def _version_from_command(description: ProgramDescription, templates: list[str])
         fill_template(template, {"program": description.program}, {}) for template in templates
     ]
     try:
-        output = commands.run(command, description.folder, _TIMEOUT_S)
-    except OSError as error:
-        cause = commands.why_not_started(error)
-    except subprocess.TimeoutExpired:
-        cause = f"{command[0]} gave no answer in {_TIMEOUT_S:g} s"
-    else:
-        first = next((line.strip() for line in output.lines if line.strip()), "")
-        if first and not output.code:
-            return first.removeprefix("version ")[:200]
-        ended = f"ended with {describe_exit(output.code)}" if output.code else "printed nothing"
-        cause = output.explain(f"{' '.join(command)} {ended}")
-    raise description.settings.error(f'{cause}. Fix that, or state one: version = "1.0"', "version")
+        first, *_ = commands.answer(command, description.folder)
+    except TilewrightError as error:
+        cause = f'{error}. Fix that, or state one: version = "1.0"'
+        raise description.settings.error(cause, "version") from error
+    return first.removeprefix("version ")[:200]
 
 
 def _hash_files(files: list[Path], *settings: object) -> str:

@@ -31,7 +31,7 @@ class RecordingLauncher:
         self._loaded: dict[tuple[str, int], tuple[CodeObject, Any]] = {}
 
     def prepare(self, recording: LaunchRecording) -> Kernel:
-        """Return the recording as one kernel, with the occupancy of its first call."""
+        """Return the recording as one kernel, with the occupancy and grid of its first call."""
         steps = [
             self._call_step(step) if isinstance(step, KernelCall) else self._zero_step(step)
             for step in recording.steps
@@ -44,7 +44,7 @@ class RecordingLauncher:
         code, function = self._load(first := recording.calls[0])
         threads = math.prod(launch_block(first, code))
         occupancy = self._driver.occupancy(function, threads, code.shared_bytes)
-        return Kernel(queue, occupancy, recording.workspace_bytes)
+        return Kernel(queue, occupancy, recording.workspace_bytes, math.prod(first.grid))
 
     def _load(self, call: KernelCall) -> tuple[CodeObject, Any]:
         gpu, key = self._driver.gpu, self._key_of(call)

@@ -75,6 +75,7 @@ class KernelProvider(FamilyProvider):
     @cached_property
     def family(self) -> Family:
         description = self.description
+        named, has_lists = description.problems.named, "list_configs" in description.script.names
         return Family(
             name=self.settings.name,
             op=description.problems.op,
@@ -85,6 +86,13 @@ class KernelProvider(FamilyProvider):
             supports_problem=description.supports_problem,
             dry_run=self._dry_run,
             user_defined=True,
+            dims=named.dims if named else (),
+            tags=named.tag_texts if named else {},
+            listed=description.configs,
+            list_configs=description.list_configs if has_lists else None,
+            flops=partial(description.count, "flops"),
+            bytes_moved=partial(description.count, "bytes_moved"),
+            suite=description.problems.suite,
         )
 
     def version(self, backend: str) -> str:
@@ -119,6 +127,8 @@ class KernelProvider(FamilyProvider):
 
     def _dry_run(self, instance: Instance, target: Target) -> None:
         self.record(instance, target)
+        self.family.flops(instance.problem)
+        self.family.bytes_moved(instance.problem)
         SampledReference(self.description, instance.problem, target.arch).expected()
 
     def jobs(self, instances: Sequence[Instance], target: Target) -> list[BuildJob]:
@@ -249,7 +259,7 @@ class SourceProvider(KernelProvider):
             compiler = open_compiler(str(target.backend))
             return compiler.compile(path, text, kernel, flags, target.arch)
 
-        axes = instance.config.axes
-        build_time = {axis.name: axes[axis.name] for axis in self.family.axes if axis.build_time}
+        run_time = self.description.run_time_axes
+        build_time = {name: value for name, value in instance.config.items if name not in run_time}
         source = SourceModule(recording, build_time, build)
         self.description.launch(recording, instance, target, source=source)

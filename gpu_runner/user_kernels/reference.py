@@ -27,7 +27,7 @@ class SampledReference:
     """A problem's operands, and its expected values on a grid of rows and columns."""
 
     def __init__(self, description: KernelDescription, problem: Problem, arch: str) -> None:
-        self._script, self._problem = description.script, problem
+        self._description, self._script, self._problem = description, description.script, problem
         self._operands = inputs, arrays, out = description.operands(problem)
         self.tolerance = description.tolerance
 
@@ -46,10 +46,16 @@ class SampledReference:
         rng = np.random.default_rng(int(stable_hash(self._problem.key), 16))
         shape = self._operands.out.shape
         leading = [spread_indices(size, _LEADING_LINES, rng) for size in shape[:-2]]
-        line_cost = self._problem.shape.k * math.prod(map(len, leading))
+        line_cost = self._line_length() * math.prod(map(len, leading))
         lines = min(max(_TARGET_INPUT_ELEMENTS // line_cost, _MIN_LINES), _MAX_LINES)
         lines = max(min(lines, _MAX_INPUT_ELEMENTS // line_cost), _LEADING_LINES)
         return leading + [spread_indices(size, lines, rng) for size in shape[-2:]]
+
+    def _line_length(self) -> int:
+        """Return about how many input elements one row or column of the output needs."""
+        if self._problem.variant.has_shape:
+            return self._problem.shape.k
+        return max((max(t.shape[-2:]) for t in self._operands.inputs.values()), default=1)
 
     @property
     def offsets(self) -> Ints:
@@ -66,8 +72,8 @@ class SampledReference:
             cause = "It must take indices, and work out only those elements of the output"
             raise self._script.error("reference", cause)
         indices = tuple(index.copy() for index in self._indices)
-        answer = self._script.call(
-            "reference", problem=self._problem, indices=indices, **host_inputs, **arrays
+        answer = self._description.call(
+            "reference", self._problem, indices=indices, **host_inputs, **arrays
         )
         with self._script.locating_errors("reference"):
             values: NDArray[np.float64] = np.asarray(answer, np.float64)

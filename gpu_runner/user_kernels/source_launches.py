@@ -56,7 +56,11 @@ class SourceModule:
     def __init__(
         self, recording: LaunchRecording, axes: Mapping[str, AxisValue], compile: CompileFunction
     ) -> None:
-        macros = {name.upper(): value for name, value in axes.items()}
+        macros = {
+            name.upper() if name.islower() and name.upper() not in axes else name: value
+            for name, value in axes.items()
+            if value is not None
+        }
         self._kernel = partial(_SourceKernel, recording, macros, compile)
 
     def __getitem__(self, name: str) -> "_SourceKernel":

@@ -19,7 +19,11 @@ from tilewright.gpu_runner.user_kernels.reference import HostTensor, spread_indi
 from tilewright.gpu_runner.user_kernels.runtime_compiler import open_compiler
 
 H100 = BUILT_IN_TARGETS["h100"]
-PROBLEMS = {"tiled": "gemm:fp32:rcr:64x48x512", "blockscale": "gemm:fp8:rcr:1x48x512:scaling=block"}
+PROBLEMS = {
+    "rmsnorm": "rmsnorm:dtype=bf16:rows=3:cols=100",
+    "tiled": "gemm:fp32:rcr:64x48x512",
+    "blockscale": "gemm:fp8:rcr:1x48x512:scaling=block",
+}
 
 
 def edit(path, old, new):
@@ -174,3 +178,39 @@ def test_the_real_run_time_compilers(project, name):
     line = edit(source, "1LL * blockIdx.x", "zz")
     with pytest.raises(BuildError, match=rf"^tiled_gemm\.cpp.{line}\b.*zz"):
         first_call("tiled", target).compile()
+
+
+RMSNORM = parse_problem(PROBLEMS["rmsnorm"])
+
+
+def test_an_op_of_the_users_own_has_its_sizes_configs_and_counts(project):
+    pytest.importorskip("triton")
+    kernel, _ = first_instance("rmsnorm")
+    family, call = kernel.family, first_call("rmsnorm")
+    assert (family.op, family.dims, family.flops(RMSNORM)) == ("rmsnorm", ("rows", "cols"), 1200)
+    assert all(family.has_configs(problem, H100) for problem in family.suite())
+    assert (call.grid, call.facts["constants"]) == ((3, 1, 1), {"BLOCK": 128})
+    assert call.facts["options"]["num_warps"] == 1
+
+
+def test_a_description_may_list_each_problems_configs(project):
+    pytest.importorskip("triton")
+    listing = "def list_configs(problem):\n    return [{'BLOCK': 4 * problem['rows'] + 4}]\n"
+    edit(project / "rmsnorm.py", "def flops(", f"{listing}def flops(")
+    assert first_call("rmsnorm").facts["constants"] == {"BLOCK": 16}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("4 * problem.rows", "4 * problem.row", "Did you mean rows"),
+        ("4 * problem.rows", "-4 * problem.rows", "Give a number from 0 up"),
+        ('"tags":', '"tag":', "Unknown key 'tag'"),
+        ('{"BLOCK": block}', '{"cols": block}', "cols is a size"),
+    ],
+)
+def test_a_mistake_in_a_named_op_is_explained(project, old, new, message):
+    pytest.importorskip("triton")
+    edit(project / "rmsnorm.py", old, new)
+    with pytest.raises(TilewrightError, match=rf"rmsnorm.py, line \d+: .*{message}"):
+        first_call("rmsnorm")
