@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from tilewright.core.instances import TILE_AXES, parse_config
+from tilewright.core.ops import parse_problem
 from tilewright.report.blocks import Cell, Tone
 
 NONE = "\N{EN DASH}"
@@ -35,9 +36,11 @@ def format_change(ratio: float) -> str:
     return f"{ratio - 1:+z,.1%}"
 
 
-def config_text(key: str) -> str:
+def config_text(key: str, problem: str) -> str:
+    """Return a config's axes, with a GEMM's tile shortened to its three sizes."""
     axes = dict(parse_config(key).axes)
-    tile = [BY.join(str(axes.pop(n)) for n in TILE_AXES)] if axes.keys() >= {*TILE_AXES} else []
+    has_tile = axes.keys() >= {*TILE_AXES} and parse_problem(problem).variant.has_shape
+    tile = [BY.join(str(axes.pop(name)) for name in TILE_AXES)] if has_tile else []
     return " ".join([*tile, *(f"{name}={value}" for name, value in axes.items())])
 
 

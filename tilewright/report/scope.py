@@ -6,7 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
+from tilewright.core.ops import parse_problem
 from tilewright.core.targets import Target
+from tilewright.learning.evaluation.scoring import widely_timed
 from tilewright.warehouse.schema import Connection
 
 
@@ -70,17 +72,33 @@ class Scope:
         """The rows of `best_configs`, read once for all sections.
 
         Timings taken by different methods are never pooled. The added column `name` is therefore
-        the family, followed by the method if the family has several.
+        the family, followed by the method if the family has several. `variant` names the tags, and
+        `wide` is the number of configs from which one of the family's problems is widely timed.
         """
         best = self.query(
             """
             SELECT op, family, method, dtype, layout, m, n, k, batch, problem, config, tile_m,
-                tile_n, split_k, time_us, candidates, flops, bytes_moved
+                tile_n, split_k, time_us, candidates, flops, bytes_moved,
+                CASE WHEN layout IS NULL THEN tags::VARCHAR END AS tags,
+                array_to_string(json_keys(dims), ':') AS dims
             FROM best_configs WHERE target = $target ORDER BY family, method, problem
             """
         )
+        counts = self.query(
+            """
+            SELECT family, count(DISTINCT config) FROM instance_summaries
+            WHERE target = $target AND time_us IS NOT NULL GROUP BY family
+            """
+        )
+        wide = {family: widely_timed(count) for family, count in counts.iter_rows()}
+        examples = best.drop_nulls("tags").unique("tags").select("tags", "problem")
+        variants = {tags: parse_problem(key).variant.name for tags, key in examples.iter_rows()}
         method = pl.col("method").fill_null("method unknown")
         qualified = pl.when(method.n_unique().over("family") > 1)
         return best.with_columns(
-            name=qualified.then(pl.format("{} ({})", "family", method)).otherwise("family")
+            name=qualified.then(pl.format("{} ({})", "family", method)).otherwise("family"),
+            variant=pl.coalesce(
+                pl.format("{} {}", "dtype", "layout"), pl.col("tags").replace(variants)
+            ),
+            wide=pl.col("family").replace_strict(wide, return_dtype=pl.Int64),
         )

@@ -13,7 +13,7 @@ _MAX_TRAININGS = 90  # in a chart
 METHODS = {
     "policy": "Policy",
     "model": "Model",
-    "nearest_shape": "Nearest shape",
+    "nearest_shape": "Nearest size",
     "tensile_trees": "Tensile's trees",
     "ck_rule": "CK's rule",
     "single_config": "Best single config",

@@ -155,6 +155,6 @@ def _new_best_times(problems: pl.DataFrame) -> Table:
 
 
 def _instance_row(row: dict[str, Any]) -> list[Cell]:
-    instance = code(row["problem"], f"{row['family']} {config_text(row['config'])}")
+    instance = code(row["problem"], f"{row['family']} {config_text(row['config'], row['problem'])}")
     times = [number(format_us(row[name])) for name in ("earlier_us", "time_us")]
     return [instance, *times, _ratio(row["ratio"])]

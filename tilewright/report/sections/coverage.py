@@ -34,7 +34,7 @@ def _families(best: pl.DataFrame) -> Table:
         problems=pl.len(),
         instances=timed.sum(),
         median=timed.median(),
-        wide=(timed >= MIN_TIMED_CONFIGS).sum(),
+        wide=(timed >= pl.col("wide")).sum(),
         has_choice=pl.col("config").ne("{}").any(),
     )
     families = families.sort("instances", "name", "op", descending=[True, False, False])
@@ -48,8 +48,8 @@ def _families(best: pl.DataFrame) -> Table:
     ]
     columns = ["Family", "Op", "Problems", "Instances", "Median configs", "Timed widely"]
     caption = (
-        f"Timed widely is the share of problems with {MIN_TIMED_CONFIGS} configs or more timed. "
-        "With fewer, the true best was probably never timed."
+        f"Timed widely is the share of problems with {MIN_TIMED_CONFIGS} configs or more timed, or "
+        "most of a smaller family's. With fewer, the true best was probably never timed."
     )
     caption += truncation_note(len(rows), len(families), "best_configs")
     return Table("", columns, rows, caption)
@@ -94,7 +94,7 @@ def _suites(scope: Scope) -> Table:
         _suite(name, dict(entries.select("problem", "calls").iter_rows()), timed)
         for (name,), entries in user_suites.group_by("suite", maintain_order=True)
     ]
-    if scope.best["op"].ne("fft").any():
+    if scope.best.drop_nulls("layout")["op"].ne("fft").any():
         built_in = _built_in_suites().items()
         rows += [_suite(name, weights, timed) for name, weights in built_in if timed & {*weights}]
     caption = (

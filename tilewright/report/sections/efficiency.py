@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence, Set
 
 import polars as pl
 
-from tilewright.core.families import is_vendor
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.family_timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
@@ -71,12 +70,18 @@ def _histories(scope: Scope) -> dict[str, list[Training]]:
 
 def _without_policy(scope: Scope, trained: Set[str]) -> list[Note]:
     with_configs = scope.best.filter(pl.col("config") != "{}")["family"]
-    if untrained := sorted(name for name in {*with_configs} - trained if not is_vendor(name)):
+    retired = scope.query(
+        """
+        SELECT family FROM heuristic_history WHERE target = $target
+        GROUP BY family HAVING arg_max(verdict, trained_at) = 'retired'
+        """
+    )
+    if untrained := sorted({*with_configs} - trained - {*retired["family"]}):
         command = f"tilewright train --target {scope.target.name}"
         return [Note(f"No policy is trained yet for {clip(', '.join(untrained))}.", command)]
     if trained:
         return []
-    if scope.best.is_empty():
+    if scope.best.is_empty() or len(retired):
         return [Note("There is no valid timing to learn from yet.")]
     return [Note("There is nothing to pick: a vendor's library, as for FFTs, has no configs.")]
 
@@ -118,8 +123,9 @@ def _summary(scope: Scope, histories: Mapping[str, Sequence[Training]]) -> Table
     columns = ["Family", "Policy", "Best baseline", "Scored on", "Training rows", "Latest verdict"]
     caption = (
         f"Scores are geometric means. A problem counts if {MIN_TIMED_CONFIGS} or more configs were "
-        f"timed, including the pick, and a score needs {MIN_SCORED_PROBLEMS} such problems. Amber "
-        "marks a policy that scores lower than a baseline."
+        "timed, or most of a smaller family's, including the pick. A score needs "
+        f"{MIN_SCORED_PROBLEMS} such problems. Amber marks a "
+        "policy that scores lower than a baseline."
     )
     return Table("", columns, rows, caption)
 

@@ -81,7 +81,7 @@ def _causes(scope: Scope, since: dt.date) -> Table:
             badge(_status_text(row["status"]), "bad" if row["status"] in _FAULTS else "plain"),
             code(row["family"]),
             text(row["error"] or "No reason was given"),
-            code(row["problem"], config_text(row["config"])),
+            code(row["problem"], config_text(row["config"], row["problem"])),
             *(number(row["today"]), number(row["rows"]), number(str(row["first"]))),
         ]
         for row in causes.iter_rows(named=True)

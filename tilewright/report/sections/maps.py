@@ -1,183 +1,118 @@
-"""The section that maps the fastest tile and split over the problem sizes."""
+"""The section that maps the fastest config over the problem sizes."""
 
-import math
-from collections.abc import Callable
-from statistics import median_low
-from typing import Any, NamedTuple
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
-from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
-from tilewright.report import charts
-from tilewright.report.blocks import Block, Chart, Columns, Dropdown, Note, Section
-from tilewright.report.cells import BY, clip, pluralise
+from tilewright.core.instances import AxisValue, in_axis_order, parse_config
+from tilewright.core.ops import parse_problem
+from tilewright.report.blocks import Block, Columns, Dropdown, Note, Section
+from tilewright.report.cells import BY, NONE, clip, pluralise
 from tilewright.report.scope import Scope
+from tilewright.report.winner_map import MapSpec, Size, agreements, winner_map
 
-_MAX_VIEWS = 40
-_MIN_CELLS, _MAX_CELLS = 4, 10  # per axis; a cell spans as many powers of two as this needs
+_MAX_VIEWS, _MAX_AXES, _MAX_SIZES = 40, 6, 6
 _INTRO = (
     "Maps the fastest timed config of each problem. Problems of similar size share a cell, "
     "which shows the choice that won most often."
 )
 
-
-class _MapSpec(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    x: tuple[str, pl.Expr]
-    y: tuple[str, pl.Expr]
-    choice: pl.Expr
-    size: pl.Expr  # the choice's size, which sets the shade
-    colours: tuple[str, str]
-
-
 _M, _N, _K, _BATCH = (pl.col(name).cast(pl.Float64) for name in ("m", "n", "k", "batch"))
-_MAPS = (
-    _MapSpec(
+_GEMM_MAPS = (
+    MapSpec(
         f"Tile (m {BY} n)",
-        ("tile_m", "tile_n"),
         ("m", _M),
         ("n", _N),
         pl.concat_str("tile_m", "tile_n", separator=BY),
-        pl.col("tile_m").cast(pl.Float64) * pl.col("tile_n"),
-        ("#e8f3fa", "#3f9bd1"),
+        (pl.col("tile_m").cast(pl.Float64) * pl.col("tile_n")).log(2),
     ),
     # A split helps where K is deep and the output has too few tiles to fill the device.
-    _MapSpec(
+    MapSpec(
         "Split-K",
-        ("split_k",),
         (f"Output elements (m {BY} n {BY} batch)", _M * _N * _BATCH),
         ("k", _K),
         pl.col("split_k").cast(pl.String),
-        pl.col("split_k"),
+        pl.col("split_k").log(2),
         ("#f6f2ea", "#ee8a1e"),
     ),
 )
 
 
 def section(scope: Scope) -> Section:
-    tiled = scope.best.filter(
-        pl.any_horizontal(pl.all_horizontal(pl.col(spec.columns).is_not_null()) for spec in _MAPS)
-    )
-    groups = tiled.partition_by("name", "dtype", "layout", as_dict=True)
+    best = scope.best.filter(pl.col("config") != "{}")
+    groups = best.partition_by("name", "variant", "dims", as_dict=True)
     ranked = sorted(groups.items(), key=lambda item: -int(item[1]["candidates"].sum()))
     views = [
-        (f"{clip(family, 60)}, {dtype} {layout}: {pluralise(len(rows), 'problem')}", _view(rows))
-        for (family, dtype, layout), rows in ranked[:_MAX_VIEWS]
+        (
+            f"{clip(family, 60)}, {clip(variant, 80)}: {pluralise(len(rows), 'problem')}",
+            _view(rows),
+        )
+        for (family, variant, _), rows in ranked[:_MAX_VIEWS]
     ]
     blocks: list[Block] = [Dropdown("Kernel", views)]
     if not views:
-        blocks = [
-            Note(
-                "No timing here has a tile (m and n) or a split, as with FFTs and vendor libraries."
-            )
-        ]
+        blocks = [Note("No timing here has a config to choose, as with FFTs and vendor libraries.")]
     elif len(views) < len(ranked):
         blocks.append(Note(f"These are the {len(views)} most timed of {len(ranked):,} kernels."))
-    return Section("maps", "Tile and split-K", _INTRO, blocks)
+    return Section("maps", "Best configs", _INTRO, blocks)
 
 
 def _view(rows: pl.DataFrame) -> list[Block]:
     only_winners = bool((rows["candidates"] == 1).all())  # as in a tuner's list of winners
-    drawn = [
-        _chart(spec, known, only_winners)
-        for spec in _MAPS
-        if not (known := rows.drop_nulls(spec.columns)).is_empty()
+    maps = [
+        (spec, known)
+        for spec in _GEMM_MAPS
+        if not (known := rows.filter(spec.choice.is_not_null())).is_empty()
     ]
-    blocks: list[Block] = [Columns(drawn)]
-    if only_winners:
-        blocks.append(Note("Only one config was timed for each of these problems."))
-    return blocks
+    notes = ["Only one config was timed for each of these problems."] * only_winners
+    if not maps:
+        maps, more_notes = _axis_maps(rows)
+        notes += more_notes
+    charts = [winner_map(spec, known, only_winners, rows["wide"][0]) for spec, known in maps]
+    pairs = (Columns(charts[start : start + 2]) for start in range(0, len(charts), 2))
+    return [*pairs, *map(Note, notes)]
 
 
-def _chart(spec: _MapSpec, rows: pl.DataFrame, only_winners: bool) -> Chart:
-    points = rows.select(
-        "candidates",
-        x=spec.x[1].log(2).add(1e-9).floor().cast(pl.Int64),
-        y=spec.y[1].log(2).add(1e-9).floor().cast(pl.Int64),
-        choice=spec.choice,
-        shade=spec.size.log(2).round(2),
-    )
-    xs, ys = _edges(points["x"]), _edges(points["y"])
-    grid = (
-        points.with_columns(
-            x=(pl.col("x") - xs.start) // xs.step, y=(pl.col("y") - ys.start) // ys.step
-        )
-        .with_columns(wins=pl.len().over("x", "y", "choice"))
-        .sort("wins", "shade", "choice", descending=[True, False, False])
-        .group_by("x", "y", maintain_order=True)
-        .agg(pl.first("choice", "shade", "wins"), pl.median("candidates"), problems=pl.len())
-    )
-    caption = f"{pluralise(len(rows), 'problem')}."
-    if not only_winners:
-        median = median_low(rows["candidates"])
-        caption += f" The median problem had {pluralise(median, 'config')} timed."
-    is_wide = grid["candidates"] >= MIN_TIMED_CONFIGS
-    if not only_winners and not is_wide.all():
-        caption += (
-            f" Only cells in bold had {MIN_TIMED_CONFIGS} or more: elsewhere the true best may "
-            "never have been timed."
-        )
-    heatmap = _heatmap(spec, grid.with_columns(is_wide=is_wide), len(xs), len(ys))
-    x, y = _axis(spec.x[0], xs), _axis(spec.y[0], ys)
-    return Chart(spec.title, charts.figure([heatmap], x, y, height=360), caption)
+def _axis_maps(rows: pl.DataFrame) -> tuple[list[tuple[MapSpec, pl.DataFrame]], list[str]]:
+    """Return a map for each axis whose winning value varies, and notes on what is not drawn."""
+    problems = [parse_problem(key) for key in rows["problem"]]
+    configs = [parse_config(key).axes for key in rows["config"]]
+    columns = {name: [float(p.dims[name]) for p in problems] for name in problems[0].dims}
+    by_spread = sorted(columns, key=lambda name: -len({*columns[name]}))[:_MAX_SIZES]
+    shown = [n for n in columns if n in by_spread and len({*columns[n]}) > 1] or by_spread[:1]
+    # A user's names never name a column, since Polars reads some names as patterns.
+    sizes = [(name, pl.lit(pl.Series(columns[name]))) for name in shown]
+    pairs: Sequence[tuple[Size, Size | None]] = list(itertools.combinations(sizes, 2))
+    pairs = pairs or [(sizes[0], None)]
+
+    axes = in_axis_order({name for config in configs for name in config})
+    winners = {name: _ranked([config.get(name) for config in configs]) for name in axes}
+    varying = [name for name in axes if winners[name]["choice"].n_unique() > 1]
+    maps = []
+    for name in varying[:_MAX_AXES]:
+        known = winners[name].with_columns(rows["candidates"])
+        specs = (MapSpec(clip(name), *pair, pl.col("choice"), pl.col("shade")) for pair in pairs)
+        maps.append((max(specs, key=partial(agreements, rows=known)), known))
+    fixed = [f"{name}={winners[name]['choice'][0]}" for name in axes if name not in varying]
+    return maps, list(_notes(len(sizes), fixed, varying[_MAX_AXES:]))
 
 
-def _edges(powers: pl.Series) -> range:
-    """Return the power of two at which each cell starts."""
-    low = min(powers)
-    high = max(*powers, low + _MIN_CELLS - 1)
-    return range(low, high + 1, math.ceil((high - low + 1) / _MAX_CELLS))
+def _ranked(values: Sequence[AxisValue]) -> pl.DataFrame:
+    """Return each value as text, in `choice`, and its rank among them, in `shade`."""
+    texts = [NONE if v is None else v if isinstance(v, str) else json.dumps(v) for v in values]
+    numbers = [value if isinstance(value, int | float) else 0 for value in values]
+    order = sorted({*zip(numbers, texts, strict=True)})
+    ranks = {text: float(rank) for rank, (_, text) in enumerate(order)}
+    return pl.DataFrame({"choice": texts, "shade": [ranks[text] for text in texts]})
 
 
-def _heatmap(spec: _MapSpec, grid: pl.DataFrame, width: int, height: int) -> charts.Trace:
-    cells = {(cell["x"], cell["y"]): cell for cell in grid.iter_rows(named=True)}
-
-    def matrix(value: Callable[[dict[str, Any]], object], blank: str | None = "") -> object:
-        return [
-            [value(cells[x, y]) if (x, y) in cells else blank for x in range(width)]
-            for y in range(height)
-        ]
-
-    lightest = min(grid["shade"])
-    return {
-        "type": "heatmap",
-        "z": matrix(lambda cell: cell["shade"], None),
-        "text": matrix(
-            lambda cell: ("<b>{}</b>" if cell["is_wide"] else "{}").format(cell["choice"])
-        ),
-        "hovertext": matrix(_hover),
-        "texttemplate": "%{text}",
-        "textfont": {"size": 11, "color": charts.INK},
-        "colorscale": list(enumerate(spec.colours)),
-        "zmin": lightest,
-        "zmax": max(*grid["shade"], lightest + 1),
-        "showscale": False,
-        "hoverinfo": "text",
-        "hoverongaps": False,
-        "xgap": 2,
-        "ygap": 2,
-    }
-
-
-def _hover(cell: dict[str, Any]) -> str:
-    return charts.label(
-        f"{cell['choice']} won {cell['wins']:,} of {pluralise(cell['problems'], 'problem')}",
-        f"Configs timed for each: {cell['candidates']:,.0f} (median)",
-    )
-
-
-def _axis(title: str, edges: range) -> dict[str, object]:
-    powers = range(edges.start, edges[-1] + edges.step + 1, edges.step)
-    return charts.axis(
-        title,
-        tickvals=[index - 0.5 for index in range(len(powers))],
-        ticktext=[_power_of_two(power) for power in powers],
-        range=[-0.51, len(edges) - 0.49],
-        fixedrange=True,
-    )
-
-
-def _power_of_two(power: int) -> str:
-    thousands, rest = divmod(power, 10)
-    return f"{2**rest}{' KMGT'[thousands]}".strip() if thousands < 5 else f"2^{power}"
+def _notes(size_count: int, fixed: Sequence[str], left_out: Sequence[str]) -> Iterator[str]:
+    if size_count > 2:
+        yield "Each axis is drawn over the two sizes that best separate its winning values."
+    if fixed:
+        yield f"Every winner has {clip(', '.join(fixed))}."
+    if left_out:
+        yield f"Not drawn: {clip(', '.join(left_out))}. The SQL view best_configs has them."

@@ -120,9 +120,9 @@ def _subject(finding: Finding) -> tuple[str, str]:
     if finding["problem"] is None:
         where = [name for name in (finding["device"], finding["family"]) if name]
         return "The whole device", ", ".join([f"{finding['series']:,} series", *where])
-    config = (
-        "at its best time" if finding["kind"] == "problem" else cells.config_text(finding["config"])
-    )
+    config = "at its best time"
+    if finding["kind"] != "problem":
+        config = cells.config_text(finding["config"], finding["problem"])
     device = finding["device"] and f"on {finding['device']}"
     return finding["problem"], " ".join(filter(None, [finding["family"], config, device]))
 

@@ -23,7 +23,8 @@ Point = dict[str, Any]
 
 def section(scope: Scope) -> Section:
     points = _points(scope.best)
-    blocks: list[Block] = [Note("There is no valid timing to draw yet.")]
+    reason = "No timing here gives its flops and bytes, which a roofline needs."
+    blocks: list[Block] = [Note(reason if len(scope.best) else "There is no valid timing yet.")]
     if not points.is_empty():
         best_bandwidth = points.row(points["gbps"].arg_max(), named=True)
         families = points.group_by("name").agg(pl.sum("candidates"))
@@ -31,7 +32,10 @@ def section(scope: Scope) -> Section:
         colours = dict(zip(families["name"], charts.PALETTE, strict=False))
         groups = sorted(points.partition_by("dtype"), key=lambda rows: -rows["candidates"].sum())
         views = [
-            (f"{rows['dtype'][0]}: {pluralise(rows['problem'].n_unique(), 'problem')}", [chart])
+            (
+                f"{clip(rows['dtype'][0], 60)}: {pluralise(rows['problem'].n_unique(), 'problem')}",
+                [chart],
+            )
             for rows in groups
             for chart in [_chart(rows, best_bandwidth, colours)]
         ]
@@ -41,8 +45,11 @@ def section(scope: Scope) -> Section:
 
 def _points(best: pl.DataFrame) -> pl.DataFrame:
     flops, moved, time_us = pl.col("flops"), pl.col("bytes_moved"), pl.col("time_us")
-    return best.filter(flops > 0).with_columns(  # an FFT of one point does no arithmetic
-        intensity=flops / moved, tflops=flops / time_us / 1e6, gbps=moved / time_us / 1e3
+    return best.filter(flops > 0, moved > 0).with_columns(
+        dtype=pl.col("dtype").fill_null("not stated"),
+        intensity=flops / moved,
+        tflops=flops / time_us / 1e6,
+        gbps=moved / time_us / 1e3,
     )
 
 
