@@ -63,7 +63,7 @@ def test_too_few_problems_give_no_figure():
 
 def test_an_untimed_split_takes_its_slower_close_neighbour():
     measured = {config(10, 4): 3.0, config(10, 6): 2.0, config(10, 32): 1.0}
-    assert [time_of_pick(config(10, split), measured) for split in (5, 8, 2, 64)] == [
+    assert [time_of_pick(PROBLEMS[0], config(10, split), measured) for split in (5, 8, 2, 64)] == [
         3,
         None,
         None,

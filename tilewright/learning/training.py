@@ -15,7 +15,6 @@ from tilewright.core.instances import Config
 from tilewright.core.log import Progress, log
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.targets import Target
-from tilewright.learning.baselines.rules import best_kernel_for_ck_rule, ck_occupancy_rule
 from tilewright.learning.candidates import build_candidate_sets
 from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.model import Model, fit_model
@@ -66,19 +65,14 @@ class StoredModel:
     def picks(
         self, problems: Sequence[Problem], caps: PolicyCaps = NO_CAPS
     ) -> dict[str, dict[Problem, Config]]:
-        """Return what the policy, the model and CK's rule pick for the problems that they cover."""
+        """Return what the policy and the model pick for the problems that they cover."""
         model, policies = self.model, self.policies(caps)
         problems = [problem for problem in problems if problem.variant in policies]
-        kernels = {v: best_kernel_for_ck_rule(model, v) for v in {p.variant for p in problems}}
-        cu_count = model.cu_count
         restricted = _restrict_to_shipped_kernels(model, policies, caps)
         ranked = restricted.rank(problems, 1, caps.max_split_k)
         return {
-            "policy": {p: policies[p.variant].pick(p.shape) for p in problems},
+            "policy": {p: policies[p.variant].pick(p.sizes) for p in problems},
             "model": {p: configs[0] for p, configs in zip(problems, ranked, strict=True)},
-            "ck_rule": {
-                p: ck_occupancy_rule(kernels[p.variant], p.shape, cu_count) for p in problems
-            },
         }
 
 
@@ -135,10 +129,16 @@ def train_model(
     folder: Path,
     prior: StoredModel | None = None,
     effort: float = 1.0,
+    candidates_from: FamilyTimings | None = None,
 ) -> StoredModel | None:
-    """Fit and store the family's model. Return None if no kernel of it can be trusted."""
+    """Fit and store the family's model. Return None if no kernel of it can be trusted.
+
+    `candidates_from` has the configs that may be picked and the sizes to cover, if they are not
+    those of the rows that are fitted.
+    """
     table = timings.table()
-    by_variant = build_candidate_sets(table)
+    offered = candidates_from.table() if candidates_from else table
+    by_variant = build_candidate_sets(offered)
     if not by_variant:
         return None
     rows = timings.training.select("problem", "config", "time_us").write_csv().encode()
@@ -151,5 +151,8 @@ def train_model(
         model = fit_model(
             table, target.cu_count, prior=prior.model if prior else None, effort=effort
         )
+        if candidates_from:
+            problems = offered.take(offered.is_timed).instances.problems
+            model = replace(model, candidates=by_variant, problems=problems)
         _write_stored(path, "model", model.to_json())
     return StoredModel(model_id, folder)

@@ -14,6 +14,7 @@ from tilewright.policy.policy import NO_CAPS, PolicyCaps, VariantPolicy
 
 POLICY_SET_VERSION = 2  # which only policies of named sizes need
 ONLY_WINNERS = "The data holds only winners, so efficiency cannot be measured"
+WARM_START = "Warm start from"
 MIN_SCORED_PROBLEMS = 5
 
 _UNEXPORTED = ("library_inputs", "training_loads", "winner_loads")

@@ -41,7 +41,7 @@ def audit_timings(
             FROM attempts WHERE status = 'ok' AND disturbed IS NOT TRUE
             GROUP BY problem, config, method, variant, version
         )
-        SELECT problem, config, time_us, in_use, dense_rank() OVER (
+        SELECT problem, config, time_us, age, in_use, dense_rank() OVER (
             PARTITION BY problem ORDER BY configs < $5, age, configs DESC, method
         ) AS sweep
         FROM instances JOIN internal.all_releases USING (release_key)
@@ -65,6 +65,48 @@ def loads_by_family(connection: Connection, target: str) -> dict[str, list[str]]
         WHERE is_valid AND timings > 0 AND target = ? GROUP BY 1
     """
     return dict(connection.execute(query, [target]).fetchall())
+
+
+def stored_loads(connection: Connection, target: str, family: str) -> set[str]:
+    """Return the loads that hold a family's timings. Those of other targets read TARGET/ID."""
+    query = """
+        SELECT DISTINCT if(target = ?, load_id, target || '/' || load_id) FROM load_summaries
+        WHERE is_valid AND timings > 0 AND family = ?
+    """
+    return {load for (load,) in connection.execute(query, [target, family]).fetchall()}
+
+
+def timed_versions(connection: Connection, family: str) -> dict[str, list[str]]:
+    """Return the versions at which a family has timings on each target, newest first."""
+    query = """
+        SELECT target, list(version ORDER BY timed_at DESC, version DESC) FROM (
+            SELECT target, version, (max(last_timed_at), max(loaded_at)) AS timed_at
+            FROM load_summaries WHERE is_valid AND timings > 0 AND family = ? GROUP BY ALL
+        ) GROUP BY 1
+    """
+    return dict(connection.execute(query, [family]).fetchall())
+
+
+def earlier_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
+    """Return a family's timings from before its newest version, as `current_instances` has them.
+
+    They are those of the versions that are still in use and of the last one, by one method.
+    """
+    query = """
+        WITH earlier AS (
+            SELECT instance_summaries.*, variant, age
+            FROM instance_summaries JOIN internal.all_releases releases USING (release_key)
+            WHERE releases.target = ? AND releases.family = ? AND age > 0 AND (in_use OR age = 1)
+                AND prevails AND status = 'ok'
+            QUALIFY age = min(age) OVER (PARTITION BY instance_key)
+        )
+        SELECT op, family, problem, config, version, age, occupancy, status, time_us, timings,
+            coalesce(samples, 0) AS samples, disturbed, programs, flops, bytes_moved
+        FROM (SELECT *, count(*) OVER (PARTITION BY variant, method) AS method_rows FROM earlier)
+        QUALIFY rank() OVER (PARTITION BY variant ORDER BY method_rows DESC, method NULLS LAST) = 1
+        ORDER BY problem, config
+    """
+    return fetch_frame(connection, query, target, family)
 
 
 def predates_a_withdrawal(connection: Connection, target: str, policy_id: str) -> bool:

@@ -1,7 +1,11 @@
-"""Simple rules for picking a config, which a policy must beat. Each sees only training data."""
+"""Simple rules for picking a config, which a policy must beat. Each sees only training data.
+
+The best single config and the nearest size serve any op. The published rules need a GEMM's shape.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,14 +16,14 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Shape, Variant
 from tilewright.learning.baselines.tensile_trees import tensile_rule
 from tilewright.learning.baselines.xetla import has_tile, xetla_pick
-from tilewright.learning.candidates import CandidateKernel, clamp_split
+from tilewright.learning.candidates import CandidateKernel, CandidateSet, clamp_split
 from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.model import Model
 
 _CK_MAX_SPLIT = 128  # CK's limit, for accuracy
 
-PickRule = Callable[[Shape], Config]
-Winners = Mapping[Shape, Config]
+Sizes = tuple[int, ...]
+PickRule = Callable[[Sizes], Config]
 
 
 def ck_occupancy_rule(kernel: CandidateKernel, shape: Shape, cu_count: int) -> Config:
@@ -42,14 +46,13 @@ def best_kernel_for_ck_rule(model: Model, variant: Variant) -> CandidateKernel:
 def baseline_picks(
     model: Model, timings: FamilyTimings, problems: Sequence[Problem], default: Config | None
 ) -> dict[str, dict[Problem, Config]]:
-    """Return each rule's pick for each problem. CK's rule is in `StoredModel.picks` instead."""
+    """Return each rule's pick for each problem."""
     winners = _training_winners(timings)
     picks: dict[str, dict[Problem, Config]] = defaultdict(dict)
     for variant in sorted({problem.variant for problem in problems} & model.candidates.keys()):
-        for name, rule in _baseline_rules(model, variant, winners[variant], default):
-            for problem in problems:
-                if problem.variant == variant:
-                    picks[name][problem] = clamp_split(rule(problem.shape), problem.shape)
+        for name, make_rule in _rules(model, variant, winners, default).items():
+            rule = make_rule()
+            picks[name] |= {p: rule(p.sizes) for p in problems if p.variant == variant}
     return dict(picks)
 
 
@@ -57,42 +60,72 @@ def named_rule(
     name: str, model: Model, timings: FamilyTimings, variant: Variant, default: Config | None
 ) -> PickRule | None:
     """Return the baseline of this name for a variant, or None if it does not apply there."""
-    if name == "ck_rule":
-        kernel = best_kernel_for_ck_rule(model, variant)
-        return lambda shape: ck_occupancy_rule(kernel, shape, model.cu_count)
-    rules = _baseline_rules(model, variant, _training_winners(timings)[variant], default)
-    return next((rule for other, rule in rules if other == name), None)
+    make_rule = _rules(model, variant, _training_winners(timings), default).get(name)
+    return make_rule() if make_rule else None
 
 
-def _baseline_rules(
-    model: Model, variant: Variant, winners: Winners, default: Config | None
-) -> Iterator[tuple[str, PickRule]]:
-    single = _best_single_config(model, variant)
-    yield "single_config", lambda shape: single
-    yield "nearest_shape", _nearest_shape_rule(winners)
-    kernels = {kernel.config: kernel for kernel in model.candidates[variant]}
-    if all(map(has_tile, kernels)):
-        yield "tensile_trees", tensile_rule(winners, model.cu_count)
-        yield "xetla", lambda shape: _least_split(kernels[xetla_pick(list(kernels), shape)])
+def _rules(
+    model: Model, variant: Variant, winners: Mapping[Problem, Config], default: Config | None
+) -> dict[str, Callable[[], PickRule]]:
+    """Return a function that makes each rule that applies to the variant, since some take long."""
+    known = {problem.sizes: c for problem, c in winners.items() if problem.variant == variant}
+    rules: dict[str, Callable[[], PickRule]] = {
+        "single_config": lambda: _always(_best_single_config(model, variant))
+    }
+    if known:
+        rules["nearest_shape"] = partial(_nearest_size_rule, known, model.candidates[variant])
+    if variant.has_shape:
+        rules = {"ck_rule": partial(_ck_rule, model, variant), **rules}
+    if variant.has_shape and all(has_tile(kernel.config) for kernel in model.candidates[variant]):
+        rules["tensile_trees"] = partial(_tensile_rule, known, model.cu_count)
+        rules["xetla"] = partial(_xetla_rule, model.candidates[variant])
     if default:
-        yield "default", lambda shape: default
+        rules["default"] = partial(_always, default)
+    if variant.has_shape:
+        return {name: partial(_with_legal_splits, make_rule) for name, make_rule in rules.items()}
+    return rules
 
 
-def _training_winners(timings: FamilyTimings) -> dict[Variant, dict[Shape, Config]]:
+def _training_winners(timings: FamilyTimings) -> dict[Problem, Config]:
     best = timings.training.group_by("problem", maintain_order=True).agg(
         pl.col("config").get(pl.col("time_us").arg_min())
     )
-    winners: dict[Variant, dict[Shape, Config]] = defaultdict(dict)
-    for key, config in best.iter_rows():
-        problem = parse_problem(key)
-        winners[problem.variant][problem.shape] = parse_config(config)
-    return winners
+    return {parse_problem(key): parse_config(config) for key, config in best.iter_rows()}
+
+
+def _with_legal_splits(make_rule: Callable[[], PickRule]) -> PickRule:
+    rule = make_rule()
+    return lambda sizes: clamp_split(rule(sizes), Shape(*sizes))
+
+
+def _always(config: Config) -> PickRule:
+    return lambda _: config
+
+
+def _ck_rule(model: Model, variant: Variant) -> PickRule:
+    kernel = best_kernel_for_ck_rule(model, variant)
+    return lambda sizes: ck_occupancy_rule(kernel, Shape(*sizes), model.cu_count)
+
+
+def _tensile_rule(winners: Mapping[Sizes, Config], cu_count: int) -> PickRule:
+    rule = tensile_rule({Shape(*sizes): config for sizes, config in winners.items()}, cu_count)
+    return lambda sizes: rule(Shape(*sizes))
+
+
+def _xetla_rule(candidates: CandidateSet) -> PickRule:
+    kernels = {kernel.config: kernel for kernel in candidates}
+    return lambda sizes: _least_split(kernels[xetla_pick(list(kernels), Shape(*sizes))])
 
 
 def _best_single_config(model: Model, variant: Variant) -> Config:
-    """Return the unsplit config with the best mean time, as predicted: few run on every problem."""
-    problems = model.sample_problems([variant])
-    configs = [_least_split(kernel) for kernel in model.candidates[variant]]
+    """Return the unsplit config with the best mean time, as predicted: few run on every problem.
+
+    It is chosen among those that can run on the most training problems.
+    """
+    problems, candidates = model.sample_problems([variant]), model.candidates[variant]
+    coverage = [sum(kernel.accepts(p.sizes) for p in problems) for kernel in candidates]
+    most = max(coverage)
+    configs = [_least_split(k) for k, n in zip(candidates, coverage, strict=True) if n == most]
     times = model.predict_lists(problems, [configs] * len(problems))
     return configs[int(np.log(times).mean(axis=0).argmin())]
 
@@ -101,8 +134,20 @@ def _least_split(kernel: CandidateKernel) -> Config:
     return kernel.with_split(min(kernel.splits, default=1))
 
 
-def _nearest_shape_rule(winners: Winners) -> PickRule:
-    """Return a rule that picks the winner of the training shape that is nearest in log space."""
-    configs = list(winners.values())
-    logs = np.log(np.array(list(winners), float))
-    return lambda shape: configs[((logs - np.log(np.array(shape, float))) ** 2).sum(1).argmin()]
+def _nearest_size_rule(winners: Mapping[Sizes, Config], candidates: CandidateSet) -> PickRule:
+    """Return a rule that picks the winner of the training problem that is nearest in log space.
+
+    It passes over a winner that has failed at like sizes.
+    """
+    configs, logs = list(winners.values()), np.log(np.array(list(winners), float))
+    limited = {kernel.config: kernel for kernel in candidates if kernel.limits}
+
+    def pick(sizes: Sizes) -> Config:
+        distances = ((logs - np.log(np.array(sizes, float))) ** 2).sum(1)
+        nearest = configs[int(distances.argmin())]
+        if nearest not in limited:
+            return nearest
+        ranked = (configs[int(index)] for index in distances.argsort(kind="stable"))
+        return next((c for c in ranked if c not in limited or limited[c].accepts(sizes)), nearest)
+
+    return pick

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,19 +19,29 @@ from tilewright.learning.candidates import (
     variants_without_split_effect,
     within_split_cap,
 )
+from tilewright.learning.distill.distiller import distill_rule
 from tilewright.learning.evaluation.scoring import (
-    MIN_TIMED_CONFIGS,
     AuditSet,
     PickComparison,
     Picks,
     compare_picks,
     score_picks,
     score_times,
+    widely_timed,
 )
 from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.training import StoredModel
 from tilewright.policy.policy import PolicyCaps
-from tilewright.policy.policy_set import ONLY_WINNERS, PolicySet, Score, TrainingSummary
+from tilewright.policy.policy_set import ONLY_WINNERS, WARM_START, PolicySet, Score, TrainingSummary
+
+
+class Prior(NamedTuple):
+    """The model that a warm start begins from."""
+
+    stored_model: StoredModel
+    origin: str  # such as "4,000 timings on h100"
+    is_earlier_version: bool  # or else it is of another GPU
+    loads: Sequence[str] = ()  # those of another target that it learned from, as TARGET/ID
 
 
 @dataclass(frozen=True)
@@ -46,15 +57,56 @@ class TrainingContext:
     loads: list[str] = field(default_factory=list)  # the ids of those that hold the timings
     # Returns the rows of an `AuditSet` as they were stored at a time. By default, `timings.audit`.
     read_audit: Callable[[dt.datetime], pl.DataFrame] | None = None
+    prior: Prior | None = None
+
+    @property
+    def training_loads(self) -> list[str]:
+        return [*self.loads, *(self.prior.loads if self.prior else ())]
+
+    @property
+    def has_new_version(self) -> bool:
+        """Whether the model is of the newest version alone, and began from the earlier ones."""
+        return bool(self.prior and self.prior.is_earlier_version)
+
+    @cached_property
+    def wide(self) -> int:
+        """How many configs a problem must have timed, to score a pick on it."""
+        configs = pl.concat([self.timings.training["config"], self.timings.audit["config"]])
+        return widely_timed(configs.n_unique())
 
     @cached_property
     def audit(self) -> AuditSet:
-        return self.audit_until(dt.datetime.max)
+        rows = self._latest_audit_rows
+        if self.has_new_version:
+            rows = rows.with_columns(in_use=pl.col("age") == 0)
+        return AuditSet(rows, self.wide)
+
+    @cached_property
+    def own_audit(self) -> AuditSet:
+        """The audit timings of the version that the model is of, with none of its prior's."""
+        if not self.has_new_version:
+            return self.audit
+        return AuditSet(self._latest_audit_rows.filter(age=0), self.wide)
 
     def audit_until(self, time: dt.datetime) -> AuditSet:
+        return AuditSet(self._audit_rows(time), self.wide)
+
+    @cached_property
+    def _latest_audit_rows(self) -> pl.DataFrame:
+        return self._audit_rows(dt.datetime.max)
+
+    def _audit_rows(self, until: dt.datetime) -> pl.DataFrame:
         if self.read_audit:
-            return AuditSet(self.read_audit(time))
-        return AuditSet(self.timings.audit.with_columns(sweep="age", in_use=True))
+            return self.read_audit(until)
+        return self.timings.audit.with_columns(sweep="age", in_use=True)
+
+    @cached_property
+    def _rule_timings(self) -> FamilyTimings:
+        """The rows that the rules learn from. After a warm start, no problem mixes versions."""
+        is_newest = pl.col("age") == pl.col("age").min().over("problem")
+        if self.has_new_version:
+            return replace(self.timings, training=self.timings.training.filter(is_newest))
+        return self.timings
 
     @cached_property
     def _audits_held_out(self) -> bool:
@@ -69,7 +121,8 @@ class TrainingContext:
 
     def picks(self, problems: Sequence[Problem]) -> dict[str, dict[Problem, Config]]:
         """Return what the newest policy, the model and each baseline pick, by method."""
-        baselines = baseline_picks(self.stored_model.model, self.timings, problems, self.default)
+        model = self.stored_model.model
+        baselines = baseline_picks(model, self._rule_timings, problems, self.default)
         return self.stored_model.picks(problems) | baselines
 
     def compare(
@@ -78,9 +131,28 @@ class TrainingContext:
         times = (audit or self.audit).times_for(picks, baseline, min_configs=1)
         return compare_picks(picks, baseline, times, self.call_counts)
 
+    def gain_over_prior(self) -> PickComparison | None:
+        """Compare the model with its prior, as each picks among the new audit timings.
+
+        Two timed configs are enough for a problem to count, so this needs no wide audit.
+        """
+        assert self.prior
+        times = {p: t for p, t in self.own_audit.times_for().items() if len(t) > 1}
+        configs = [list(measured) for measured in times.values()]
+        picks, earlier = (
+            {
+                problem: choices[predicted.argmin()]
+                for problem, choices, predicted in zip(
+                    times, configs, stored.model.predict_lists(list(times), configs), strict=True
+                )
+            }
+            for stored in (self.stored_model, self.prior.stored_model)
+        )
+        return compare_picks(picks, earlier, times, self.call_counts)
+
     def score(self, picks: Picks, in_use_only: bool = False) -> Score:
         times = self.audit.times_for(picks, in_use_only=in_use_only)
-        return score_picks(picks, times, self.call_counts)
+        return score_picks(picks, times, self.call_counts, self.wide)
 
     def new_policy_set(self) -> PolicySet:
         """Return the policies of the newest model, with their scores."""
@@ -89,18 +161,16 @@ class TrainingContext:
         data = TrainingSummary(len(rows), problems, versions, self._audits_held_out)
         model_id, policies = self.stored_model.id, self.stored_model.policies()
         policy_set = PolicySet(model_id, self.target, op, family, data, {}, policies)
-        return self.scored(replace(policy_set, training_loads=self.loads))
+        return self.scored(replace(policy_set, training_loads=self.training_loads))
 
     def rule_id(self, name: str) -> str:
         return stable_hash(self.stored_model.id, name, name == "default" and str(self.default))
 
     def with_rule(self, learned: PolicySet, name: str) -> PolicySet:
         """Return `learned` with a baseline's picks in its tables, for each variant that has any."""
-        from tilewright.learning.distill.distiller import distill_rule
-
         model, policies = self.stored_model.model, dict(learned.policies)
         for variant in policies:
-            if rule := named_rule(name, model, self.timings, variant, self.default):
+            if rule := named_rule(name, model, self._rule_timings, variant, self.default):
                 policies[variant] = distill_rule(model, variant, rule) or policies[variant]
         return self.scored(replace(learned, id=self.rule_id(name), policies=policies, rule=name))
 
@@ -133,8 +203,8 @@ class TrainingContext:
         if cost:
             verdict = f"The caps cost {cost}"
         else:
-            slowdown = self._predicted_slowdown(policy_set, capped)
-            verdict = f"By the model's estimate, the caps cost {slowdown}"
+            slowdown = np.expm1(self.predicted_slowdown(policy_set, capped))
+            verdict = f"By the model's estimate, the caps cost {slowdown:+.1%}"
         return replace(capped, findings=(verdict, *capped.findings))
 
     @cached_property
@@ -143,7 +213,7 @@ class TrainingContext:
         scorable = [
             problem
             for problem, sweeps in self.audit.sweeps.items()
-            if self._audits_held_out and any(len(times) >= MIN_TIMED_CONFIGS for times, _ in sweeps)
+            if self._audits_held_out and any(len(times) >= self.wide for times, _ in sweeps)
         ]
         return {name: picks for name, picks in self.picks(scorable).items() if name != "policy"}
 
@@ -153,12 +223,16 @@ class TrainingContext:
         audit = self.audit.times_for()
         vendor = {p: self.vendor_us[p.key] for p in audit if p.key in self.vendor_us}
         if vendor:
-            scores["vendor"] = score_times(vendor, audit, self.call_counts)
+            scores["vendor"] = score_times(vendor, audit, self.call_counts, self.wide)
         return scores
 
     def _findings(self, picks: Picks, rule: str | None) -> Iterator[str]:
         if rule:
             yield f"The rule {rule} scored better than the learned policy, and is exported instead"
+        if self.prior:
+            yield f"{WARM_START} {self.prior.origin}"
+        if self.has_new_version and self.score(picks) != self.score(picks, in_use_only=True):
+            yield "Too few audit problems are timed at the new version, so earlier ones count too"
         yield from self.timings.remarks
         if "disturbed" in self.timings.audit and (count := self.timings.audit["disturbed"].sum()):
             yield f"Disturbed audit timings, which score nothing: {count:,}"
@@ -182,14 +256,14 @@ class TrainingContext:
         else:
             yield "The default is timed on too few audit problems to compare; `run` times it"
 
-    def _predicted_slowdown(self, uncapped: PolicySet, capped: PolicySet) -> str:
-        """Return the slowdown that the model predicts for the capped policies, as a percentage."""
+    def predicted_slowdown(self, first: PolicySet, second: PolicySet) -> float:
+        """Return the predicted mean of log(time of the second's pick / time of the first's)."""
         model = self.stored_model.model
-        problems = model.sample_problems(uncapped.policies.keys() & capped.policies)
-        policies = uncapped.policies, capped.policies
-        picks = [[by_variant[p.variant].pick(p.shape) for by_variant in policies] for p in problems]
+        problems = model.sample_problems(first.policies.keys() & second.policies)
+        policies = first.without_winners().policies, second.without_winners().policies
+        picks = [[by_variant[p.variant].pick(p.sizes) for by_variant in policies] for p in problems]
         before, after = np.transpose(model.predict_lists(problems, picks))
-        return f"{np.expm1(np.log(after / before).mean()):+.1%}"
+        return float(np.log(after / before).mean())
 
 
 def _is_within(policy_set: PolicySet, caps: PolicyCaps) -> bool:

@@ -11,8 +11,8 @@ from tilewright.learning.evaluation.scoring import PickComparison
 from tilewright.learning.evaluation.winners import with_measured_winners
 from tilewright.policy.policy_set import PolicySet
 
-# A simple rule needs no t-test to win by this much. A few audit problems seldom pass one, and a
-# smaller gain on them is mostly luck.
+# A gain that needs no t-test, where the burden of proof is on the other side. A few audit problems
+# seldom pass one.
 _CLEAR_GAIN = math.log(1.02)
 # New timings contradict the history if the policy that they give is this much slower on it. A new
 # version may well change which config is best, so it is allowed more.
@@ -82,15 +82,20 @@ def decide_promotion(
         current,
         id=stable_hash(current.id, candidate.id),
         policies=dict(sorted(policies.items())),
-        training_loads=context.loads,
+        training_loads=sorted({*(current.training_loads or ()), *context.training_loads}),
     )
     changed = ", ".join(variant.name for variant in sorted({*missing, *unsafe}))
     reason = f"{current.id}, with {candidate.id} where it had no safe policy: {changed}"
     return [refused, adopted(context.scored(merged), "extended", reason)]
 
 
-def _clearly_wins(result: PickComparison | None) -> bool:
-    return result is not None and (result.is_better or result.gain > _CLEAR_GAIN)
+def _rule_wins(name: str | None, result: PickComparison) -> bool:
+    """Return whether a rule has beaten a learned policy.
+
+    On a handful of problems, one of several rules is often ahead by luck, so it must pass the test.
+    Only the user's default need not: a policy that seems slower than that is not worth the change.
+    """
+    return result.is_better or (name == "default" and result.gain > _CLEAR_GAIN)
 
 
 def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[str]:
@@ -99,8 +104,8 @@ def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[st
     gains = {
         name: result.gain
         for name, rule_picks in context.method_picks.items()
-        if name != "model" and (result := context.compare(rule_picks, picks))
-        if _clearly_wins(result)
+        if name != "model" and (result := context.compare(rule_picks, picks, context.own_audit))
+        if _rule_wins(name, result)
     }
     return sorted(gains, key=gains.__getitem__, reverse=True)
 
@@ -143,10 +148,12 @@ def _should_promote(
     is_scored = candidate.scores["policy"].geomean is not None
     if current.scores["policy"].geomean is not None and not is_scored:
         return False, f"it has no score, and {current.id} has one"
+    if reason := _new_version_wins(context, candidate, current):
+        return True, reason
     current_picks = context.audit_picks(current)
     if result := context.compare(context.audit_picks(candidate), current_picks):
         reason = f"{result} against {current.id}"
-        if _clearly_wins(result) and (current.rule or candidate.rule):
+        if _rule_wins(candidate.rule, result) or (current.rule and result.gain > _CLEAR_GAIN):
             return True, reason
         if (
             not result.is_better
@@ -159,6 +166,33 @@ def _should_promote(
     if context.score(current_picks, in_use_only=is_scored).geomean is None:
         return True, f"{current.id} has no score to defend, and this one has newer data"
     return False, f"too few audit problems have both its picks and those of {current.id} timed"
+
+
+def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: PolicySet) -> str:
+    """Return why a warm start replaces the policy of an earlier version, or else nothing.
+
+    The earlier version's audit favours its own policy, so the new version's timings decide.
+    """
+    if not context.has_new_version or set(candidate.data.versions) <= set(current.data.versions):
+        return ""
+    picks = context.audit_picks(candidate), context.audit_picks(current)
+    if result := context.compare(*picks, context.own_audit):
+        return f"{result} of the new version, against {current.id}" * (result.gain > 0)
+    # Few problems have both picks timed. Then the models are compared, if none has lost a kernel.
+    model = context.stored_model.model
+    shared = candidate.policies.keys() & current.policies
+    if not shared or any(
+        {*current.policies[variant].kernels} - {k.config for k in model.candidates[variant]}
+        for variant in shared
+    ):
+        return ""
+    gain, held_out = context.predicted_slowdown(candidate, current), context.gain_over_prior()
+    if gain > _CLEAR_GAIN and held_out and held_out.gain > 0:
+        return (
+            f"a predicted {math.expm1(gain):+.1%} against {current.id} on the new version, where "
+            f"its model beats the earlier one by {held_out}"
+        )
+    return ""
 
 
 def _has_collapsed(before: PolicySet, after: PolicySet) -> bool:

@@ -13,7 +13,13 @@ from tilewright.core.log import format_duration
 from tilewright.core.targets import model_name
 from tilewright.gpu_runner.programs.provider import ProgramProvider
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
-from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, ONLY_WINNERS, PolicySet, Score
+from tilewright.policy.policy_set import (
+    MIN_SCORED_PROBLEMS,
+    ONLY_WINNERS,
+    WARM_START,
+    PolicySet,
+    Score,
+)
 from tilewright.warehouse import queries
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.daily.run import DailyRun
@@ -25,10 +31,10 @@ from tilewright.workflows.report import REPORT_NAME
 _EFFICIENCY_NOTE = (
     "Efficiency: the best time measured over the pick's, on problems never trained on."
 )
-_URGENT_FINDINGS = ("The rule ", "Disturbed ", "The split has no effect")
+_URGENT_FINDINGS = ("The rule ", "Disturbed ", "The split has no effect", WARM_START)
 _TOO_LITTLE_DATA = (
     f"Too little data to score: that needs {MIN_SCORED_PROBLEMS} audit problems, each timed "
-    f"with the pick and {MIN_TIMED_CONFIGS} configs or more, undisturbed. "
+    f"with the pick and {MIN_TIMED_CONFIGS} configs (most, if there are few), undisturbed. "
     "They add up over the days."
 )
 
@@ -131,19 +137,20 @@ def _efficiencies(project: Project, target: str) -> list[str]:
     if not (policy_sets := current_policy_sets(project, target)):
         return []
     verdicts, held = _verdicts(project, target)
+    has_shape = {v.has_shape for policy_set in policy_sets for v in policy_set.policies}
+    rules = {"ck_rule": "CK's rule"} if True in has_shape else {}
+    if False in has_shape:
+        rules |= {"single_config": "one config", "nearest_shape": "nearest size"}
     rows = [
         (
             *(policy_set.family, policy_set.data.rows, policy.geomean, policy.p10),
-            *(
-                policy_set.scores["ck_rule"].geomean,
-                _scored_count(policy),
-                verdicts[policy_set.family][0],
-            ),
+            *(policy_set.scores.get(name, Score(0, 0)).geomean for name in rules),
+            *(_scored_count(policy), verdicts[policy_set.family][0]),
         )
         for policy_set in policy_sets
         for policy in [policy_set.scores["policy"]]
     ]
-    headers = ("family", "trained on", "policy", "p10", "CK's rule", "scored", "verdict")
+    headers = ("family", "trained on", "policy", "p10", *rules.values(), "scored", "verdict")
     lines = ["", _EFFICIENCY_NOTE, _table(rows, headers)]
     for policy_set in policy_sets:
         urgent = (text for text in policy_set.findings if text.startswith(_URGENT_FINDINGS))

@@ -107,8 +107,8 @@ def learned_from_withdrawn(connection: Connection, policy_set: PolicySet) -> boo
     target = policy_set.target.name
     if policy_set.training_loads is None:  # which loads is unknown, so any may have been one
         return training_queries.predates_a_withdrawal(connection, target, policy_set.id)
-    stored = training_queries.loads_by_family(connection, target).get(policy_set.family, ())
-    return not set(policy_set.training_loads) <= set(stored)
+    stored = training_queries.stored_loads(connection, target, policy_set.family)
+    return not set(policy_set.training_loads) <= stored
 
 
 def last_untainted(

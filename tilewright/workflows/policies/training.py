@@ -13,14 +13,15 @@ from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.families import is_vendor
 from tilewright.core.files import file_lock
 from tilewright.core.instances import Config, parse_config
+from tilewright.core.ops import parse_problem
 from tilewright.core.targets import Target
 from tilewright.exports import FamilyData, with_library_inputs
-from tilewright.learning.evaluation.assessment import TrainingContext
+from tilewright.learning.evaluation.assessment import Prior, TrainingContext
 from tilewright.learning.evaluation.promotion import PromotionDecision, decide_promotion
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.evaluation.winners import with_measured_winners
-from tilewright.learning.family_timings import split_by_family
-from tilewright.learning.training import train_model
+from tilewright.learning.family_timings import FamilyTimings, split_by_family
+from tilewright.learning.training import StoredModel, train_model
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, training_queries
@@ -33,6 +34,7 @@ from tilewright.workflows.policies.history import (
     record_verdicts,
     retire,
 )
+from tilewright.workflows.policies.priors import find_prior
 from tilewright.workflows.project import Project
 
 _MODELS_KEPT_S = 86_400  # a newer model may still be in use by a running day
@@ -49,6 +51,7 @@ def fit_models(
     target: Target,
     rows: pl.DataFrame | None = None,
     defaults: Mapping[str, Config] | None = None,
+    effort: float = 1.0,
 ) -> Iterator[TrainingContext]:
     """Fit a model for each family that has configs to choose from. `rows` defaults to all."""
     home = project.home
@@ -67,25 +70,39 @@ def fit_models(
     }
     for timings in split_by_family(rows):
         family = timings.family
-        if (left_out := counts.get(family, 0) - len(rows.filter(family=family))) > 0:
+        left_out = counts.get(family, 0) - len(rows.filter(family=family))
+        if left_out > 0:
             remark = (
                 "It has timings of several methods, such as hot and cold. Training takes the "
-                f"commonest for each dtype and layout. Instances left out: {left_out:,}"
+                f"commonest for each dtype, layout or set of tags. Instances left out: {left_out:,}"
             )
             timings = replace(timings, remarks=(*timings.remarks, remark))
-        if stored_model := train_model(timings, target, home.models(target.name)):
-            default = (defaults or {}).get(family) or earlier_defaults.get(family)
-            read_audit = partial(_read_audit, home, target.name, family)
+        read_audit = partial(_read_audit, home, target.name, family)
+        prior = find_prior(home, target, timings)
+        if stored_model := _train(timings, target, home.models(target.name), prior, effort):
             yield TrainingContext(
                 target,
                 timings,
                 stored_model,
                 calls,
                 vendor_us,
-                default,
-                loads.get(family, []),
-                read_audit,
+                default=(defaults or {}).get(family) or earlier_defaults.get(family),
+                loads=loads.get(family, []),
+                read_audit=read_audit,
+                prior=prior,
             )
+
+
+def _train(
+    timings: FamilyTimings, target: Target, folder: Path, prior: Prior | None, effort: float
+) -> StoredModel | None:
+    def only(**values: object) -> FamilyTimings:
+        training, failures = timings.training.filter(**values), timings.failures.filter(**values)
+        return replace(timings, training=training, failures=failures)
+
+    if prior and prior.is_earlier_version:  # the earlier rows count only through the prior
+        return train_model(only(age=0), target, folder, prior.stored_model, effort, timings)
+    return train_model(timings, target, folder, prior.stored_model if prior else None, effort)
 
 
 def _read_audit(home: Home, target: str, family: str, until: dt.datetime) -> pl.DataFrame:
@@ -125,7 +142,7 @@ def _decide(
         settled_at = training_queries.settled_at(connection, target).get(family)
         if current and learned_from_withdrawn(connection, current):
             if current.id == context.stored_model.id:  # the rows played no part, or are back
-                current = replace(current, training_loads=context.loads)
+                current = replace(current, training_loads=context.training_loads)
             else:
                 earlier = last_untainted(connection, target, family)
                 return _replace_tainted(context, current, earlier, settled_at)
@@ -172,26 +189,29 @@ def find_default(
     project: Project, target: Target, wanted: Config, family: str | None
 ) -> dict[str, Config]:
     """Return the one timed kernel that has the axes in `wanted`, for each family that has one."""
-    timed = stored_instances(project.home, target.name).select("family", "config").unique()
+    rows = stored_instances(project.home, target.name)
+    timed = rows.unique(["family", "config"]).select("family", "config", "problem")
     if family and family not in timed["family"]:
         raise unknown_name_error("family", family, timed["family"].unique())
     matches: dict[str, set[Config]] = {}
-    for name, key in timed.iter_rows():
-        config = parse_config(key)
-        if family in (None, name) and set(wanted.kernel.items) <= set(config.items):
-            has_split = config.kernel != config
+    for name, key, problem in timed.iter_rows():
+        config, has_shape = parse_config(key), parse_problem(problem).variant.has_shape
+        stated = wanted.kernel if has_shape else wanted
+        if family in (None, name) and set(stated.items) <= set(config.items):
+            has_split = has_shape and config.kernel != config
             matches.setdefault(name, set()).add(
                 config.with_split(wanted.split_k) if has_split else config
             )
     if not matches:
         raise TilewrightError(
-            f"No config of {family or 'any family'} on {target.name} has {wanted.kernel.key}. "
+            f"No config of {family or 'any family'} on {target.name} has {wanted.key}. "
             'See them with: tilewright sql "SELECT DISTINCT family, config FROM results"'
         )
+    matches = {name: configs & {wanted} or configs for name, configs in matches.items()}
     for name, configs in matches.items():
         if len(configs) > 1:
             raise TilewrightError(
-                f"{len(configs)} kernels of {name} have {wanted.kernel.key}. Give every axis, as "
+                f"{len(configs)} kernels of {name} have {wanted.key}. Give every axis, as "
                 f"in {min(config.key for config in configs)}."
             )
     return {name: configs.pop() for name, configs in matches.items()}
