@@ -24,8 +24,14 @@ from tilewright.workflows.daily.summary import training_report
 from tilewright.workflows.imports.withdraw import find_loads
 from tilewright.workflows.policies import history
 from tilewright.workflows.policies.export import export_to_home, refresh_exports
+from tilewright.workflows.policies.priors import prior_model
 from tilewright.workflows.policies.selection import apply_caps, select
-from tilewright.workflows.policies.training import capped_policy_sets, find_default, update_policies
+from tilewright.workflows.policies.training import (
+    capped_policy_sets,
+    find_default,
+    fit_models,
+    update_policies,
+)
 
 TOY = Target("toy", "unknown", 64)
 SHAPES = toy_shapes(130)
@@ -409,3 +415,31 @@ def test_true_efficiency_never_falls_by_more_than_noise(project, train, seed):
         efficiency = true_efficiency(train(*tables))
         assert efficiency > floor - 0.02, steps
         floor = max(floor, efficiency)
+
+
+def test_a_new_version_begins_from_the_old_model(project, train):
+    def guide(version):
+        return prior_model(project, TOY, "toy", "gemm", version)
+
+    old = train(toy_table([*AUDIT[:6], *TRAINING[:12]], version="v1"))
+    assert (guide("v1"), guide("v2").rows) == (None, old.data.rows)
+    train(toy_table(TRAINING[12:14], version="v2", date="2026-02-01").filter(tile_m=64))
+    [context] = fit_models(project, TOY)
+    assert context.prior.origin == f"{old.data.rows} timings of version v1"
+    # The new version has timed only one tile_m, and the others are still picked from.
+    assert true_efficiency(context.new_policy_set()) > true_efficiency(old) - 0.03
+
+
+def test_named_sizes_are_scored_though_there_are_few_configs(project, train):
+    rng = random.Random(0)
+    sizes = {(rng.randint(1, 999), int(2 ** rng.uniform(4, 13))) for _ in range(120)}
+    rows = [
+        (f"norm:rows={rows}:cols={cols}", block, rows * (cols / block + block / 256))
+        for rows, cols in sorted(sizes)
+        for block in (64, 128, 256, 512, 1024)
+    ]
+    table = pl.DataFrame(rows, ["problem", "BLOCK", "time_us"], orient="row")
+    scores = train(table.with_columns(family=pl.lit("norm"), target=pl.lit("toy"))).scores
+    assert scores.keys() == {"policy", "model", "single_config", "nearest_shape"}
+    assert scores["policy"].geomean > 0.95 > scores["single_config"].geomean
+    assert "nearest size" in training_report(project, TOY.name)
