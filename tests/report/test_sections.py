@@ -216,7 +216,7 @@ def test_failures_are_grouped_by_cause_and_sources_lose_their_folders(tabs):
         ("ffts", "changes", "first day"),
         ("ffts", "regressions", "needs several"),
         ("ffts", "efficiency", "nothing to pick"),
-        ("ffts", "maps", "No timing here has a tile"),
+        ("ffts", "maps", "No timing here has a config"),
         ("toy", "efficiency", "No policy is trained yet for toy. tilewright train --target toy"),
         ("winners", "maps", "Only one config"),
         ("broken", "efficiency", "no valid timing"),

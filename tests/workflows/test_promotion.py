@@ -439,7 +439,8 @@ def test_named_sizes_are_scored_though_there_are_few_configs(project, train):
         for block in (64, 128, 256, 512, 1024)
     ]
     table = pl.DataFrame(rows, ["problem", "BLOCK", "time_us"], orient="row")
-    scores = train(table.with_columns(family=pl.lit("norm"), target=pl.lit("toy"))).scores
+    labels = toy_table(TRAINING[:1]).select("target", "cu_count", "family").head(1)
+    scores = train(table.join(labels, how="cross")).scores
     assert scores.keys() == {"policy", "model", "single_config", "nearest_shape"}
     assert scores["policy"].geomean > 0.95 > scores["single_config"].geomean
-    assert "nearest size" in training_report(project, TOY.name)
+    assert "nearest_shape" in training_report(project, TOY.name)

@@ -100,5 +100,5 @@ class Scope:
             variant=pl.coalesce(
                 pl.format("{} {}", "dtype", "layout"), pl.col("tags").replace(variants)
             ),
-            wide=pl.col("family").replace_strict(wide, return_dtype=pl.Int64),
+            wide=pl.Series([wide[family] for family in best["family"]], dtype=pl.Int64),
         )

@@ -23,7 +23,9 @@ CK_TILE_KERNEL = {
     "pipeline": "compv3", "epilogue": "cshuffle", "scheduler": "intrawave",
     "pad_m": False, "pad_n": False, "pad_k": False, "persistent": True,
 }  # fmt: skip
-_BACKEND = SimpleNamespace(device=SimpleNamespace(name="AMD Instinct MI300X", arch="gfx942", cu_count=304))
+_BACKEND = SimpleNamespace(
+    device=SimpleNamespace(name="AMD Instinct MI300X", arch="gfx942", cu_count=304)
+)
 
 
 def program(folder, base=PLAIN, **settings):

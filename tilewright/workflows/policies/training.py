@@ -96,12 +96,6 @@ def fit_models(
 def _train(
     timings: FamilyTimings, target: Target, folder: Path, prior: Prior | None, effort: float
 ) -> StoredModel | None:
-    def only(**values: object) -> FamilyTimings:
-        training, failures = timings.training.filter(**values), timings.failures.filter(**values)
-        return replace(timings, training=training, failures=failures)
-
-    if prior and prior.is_earlier_version:  # the earlier rows count only through the prior
-        return train_model(only(age=0), target, folder, prior.stored_model, effort, timings)
     return train_model(timings, target, folder, prior.stored_model if prior else None, effort)
 
 
