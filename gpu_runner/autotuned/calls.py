@@ -5,7 +5,6 @@ A `tuner` is any `triton.runtime.Autotuner`, also one whose kernel runs in the i
 
 import ast
 import inspect
-import math
 import re
 import sys
 import textwrap
@@ -150,14 +149,12 @@ def _dtype_name(dtype: object) -> str:
 
 
 def _other_dims(shape: Sequence[int], sizes: list[int]) -> int:
-    """Return the product of the dimensions that are not in `sizes`, alone or with neighbours."""
-    product, start = 1, 0
-    while start < len(shape):
-        for end in range(len(shape), start, -1):
-            if (size := math.prod(shape[start:end])) in sizes:
-                sizes.remove(size)
-                start = end
-                break
-        else:
-            product, start = product * shape[start], start + 1
-    return max(product, 1)
+    """Return the least product of dimensions that are not in `sizes`, alone or with neighbours."""
+    products, size = [], 1
+    for end, dimension in enumerate(shape, 1):
+        if (size := size * dimension) in sizes:
+            (unused := sizes.copy()).remove(size)
+            products.append(_other_dims(shape[end:], unused))
+            if products[-1] == 1:
+                return 1
+    return min([*products, max(shape[0], 1) * _other_dims(shape[1:], sizes)]) if shape else 1
