@@ -18,7 +18,7 @@ from tilewright.gpu_runner.settings_file import FamilySettings, SettingsFile
 if TYPE_CHECKING:
     from tilewright.gpu_runner.family_provider import FamilyProvider
 
-_KINDS = ("triton", "source", "program")
+_KINDS = ("triton", "source", "program", "module")
 
 
 class FamilyRegistry(Mapping[str, Family]):
@@ -93,10 +93,16 @@ def host_families() -> FamilyRegistry:
 
 
 def _open_provider(settings: FamilySettings) -> "FamilyProvider":
-    if (kind := settings.table.get("kind")) is None:
+    if (
+        kind := settings.table.get("kind", "module" if "module" in settings.table else None)
+    ) is None:
         raise settings.error(f"It needs a kind: one of {', '.join(_KINDS)}")
     if kind not in _KINDS:
         raise settings.error(unknown_name_error("kind", str(kind), _KINDS), "kind")
+    if kind == "module":
+        from tilewright.gpu_runner.autotuned.module_provider import ModuleProvider
+
+        return ModuleProvider(settings)
     if kind == "program":
         from tilewright.gpu_runner.programs.provider import ProgramProvider
 

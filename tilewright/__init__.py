@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tilewright.policy.loading import Policy, load_policy
     from tilewright.tuning.autotuner import autotune
     from tilewright.tuning.patching import patch
+    from tilewright.tuning.tune import tune
     from tilewright.workspace import ImportRefusedError, ImportSummary, Workspace
 
 __version__ = "0.2.0"
@@ -25,6 +26,7 @@ __all__ = [
     "autotune",
     "load_policy",
     "patch",
+    "tune",
 ]
 
 _MODULES = {  # of the names that `workspace` does not define
@@ -32,6 +34,7 @@ _MODULES = {  # of the names that `workspace` does not define
     "autotune": "tuning.autotuner",
     "load_policy": "policy.loading",
     "patch": "tuning.patching",
+    "tune": "tuning.tune",
 }
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

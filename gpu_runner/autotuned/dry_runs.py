@@ -56,7 +56,7 @@ def list_builds(
     """Return each config's builds. Errors are left for the timing, which meets and stores them."""
     function, found = load(), []
     try:
-        inputs = make_inputs(function, problem)
+        inputs = make_inputs(lambda: function.inputs(problem))
     except CannotRun:
         return [[] for _ in configs]
     for config in configs:

@@ -30,13 +30,16 @@ FunctionLoader = Callable[[], TorchFunction]
 
 
 class PickledValue:
-    """A user's functions, pickled once into a temporary file that lasts as long as this object."""
+    """A user's functions, pickled once into a temporary file that lasts as long as this object.
 
-    def __init__(self, value: object) -> None:
+    `companions` are loaded too, for the effect that this has on their modules.
+    """
+
+    def __init__(self, value: object, companions: object = None) -> None:
         from tilewright.gpu_runner.autotuned.pickling import dumps  # imports Triton
 
         try:
-            data = dumps(value)
+            data = dumps((value, companions))
         except Exception as error:  # an object's own `__reduce__` may raise anything
             raise TilewrightError(
                 "The functions run in a child process, and use something that cannot be copied "
@@ -52,7 +55,7 @@ class PickledValue:
 def _load(path: str) -> Any:
     data = Path(path).read_bytes()
     try:
-        return pickle.loads(data)
+        return pickle.loads(data)[0]
     except Exception as error:
         raise TilewrightError(
             "The functions run in a child process, and use something that it cannot load: "

@@ -1,15 +1,18 @@
 """Checks and times a `TorchFunction` on one problem. It runs in a child process."""
 
 import math
+import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
+import triton
 from triton.compiler.errors import CompilationError
+from triton.runtime import _allocation
 from triton.runtime.jit import JITFunction
 
 from tilewright.core.errors import TilewrightError
@@ -34,6 +37,7 @@ _COPIES_BYTES = 1 << 30  # of all the copies of a problem's inputs together
 _MAX_SHARED_BYTES = 1 << 16  # of tensors outside the inputs, which would stay cached across copies
 _MAX_WORKSPACE_BYTES = 1 << 24  # larger inputs are compared after the first launch only
 _WINNING_LEAD, _MAX_VOTERS = 3, 9  # in the vote that stands in for a reference
+_MIN_CHECKED = 4
 
 # The latest configs of each family that passed. They vote where a problem has too few of its own.
 _witnesses: dict[str, deque[Config]] = defaultdict(lambda: deque(maxlen=_WINNING_LEAD))
@@ -55,13 +59,13 @@ def errors_as(kind: type[CannotRun], subject: str) -> Iterator[None]:
         raise kind(f"{subject} raised {describe_error(error)}") from error
 
 
-def make_inputs(function: TorchFunction, problem: Problem) -> Sequence[Any]:
+def make_inputs(make: Callable[[], Sequence[Any]]) -> Sequence[Any]:
     """Return a problem's inputs, with the same random values each time."""
     torch.default_generator.manual_seed(0)
     if torch.cuda.is_available():
         torch.cuda.manual_seed(0)
     with errors_as(Skipped, "inputs"):
-        return function.inputs(problem)
+        return make()
 
 
 def release_memory() -> None:
@@ -76,7 +80,7 @@ class FunctionHarness:
     def __init__(self, function: TorchFunction, problem: Problem) -> None:
         self._function = function
         with errors_as(Skipped, "copying the inputs"):
-            self._operands = Operands(make_inputs(function, problem))
+            self._operands = Operands(make_inputs(partial(function.inputs, problem)))
         self._written: set[int] = set()  # the storages that right launches overwrite
         self._has_passed = False
         self._expected: list[Any] | None = None
@@ -221,11 +225,20 @@ def _watching_launches(watch: Callable[[Any, dict[str, Any]], None]) -> Iterator
         JITFunction.run = real_run
 
 
+@cache
+def _prepare_process() -> None:
+    # A backward pass would otherwise launch from another thread, where nothing is poisoned.
+    torch.autograd.set_multithreading_enabled(False)
+    # Descriptors that a kernel makes need an allocator, and a script's own does not reach a child.
+    if isinstance(_allocation._allocator.get(), _allocation.NullAllocator):
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+
+
 def time_function(
     load: FunctionLoader, instances: Sequence[Instance], monitor: ThrottleMonitor | None
 ) -> Iterator[TimingUpdate]:
     """Check and time instances of one problem."""
-    torch.autograd.set_multithreading_enabled(False)
+    _prepare_process()
     yield from _time_function(load(), instances, monitor)
     release_memory()
 
@@ -251,16 +264,21 @@ def _time_function(
 
 
 def check_configs(
-    load: FunctionLoader, problem: Problem, configs: Sequence[Config]
+    load: FunctionLoader, problem: Problem, configs: Sequence[Config], seconds: float = math.inf
 ) -> list[Outcome]:
-    """Check each config's answer, and time nothing. This works in Triton's interpreter."""
+    """Check each config's answer, and time nothing. This works in Triton's interpreter.
+
+    After `seconds`, and at least a few configs, the rest get no outcome.
+    """
     try:
         harness = FunctionHarness(load(), problem)
     except CannotRun as error:
         return [Outcome.failure(error.status, str(error))] * len(configs)
     deque(harness.vote(configs), maxlen=0)
-    outcomes = []
+    outcomes, deadline = list[Outcome](), time.monotonic() + seconds
     for config in configs:
+        if len(outcomes) >= _MIN_CHECKED and time.monotonic() > deadline:
+            break
         try:
             outcomes.append(Outcome(Status.OK, rel_error=harness.check(config), method=None))
         except CannotRun as error:

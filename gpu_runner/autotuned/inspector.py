@@ -30,6 +30,10 @@ class Inspector:
         self._environment, self._lock = environment, threading.Lock()
         self._child: ChildProcess | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
     def start(self) -> ChildProcess:
         """Start the child without waiting for it, since importing torch takes seconds."""
         if not self._child:

@@ -97,9 +97,13 @@ class DeviceProcess:
         """Time instances of one problem. After ChildDied or TimeoutError, call `start` again."""
         assert self._child
         provider = self.providers.get(group[0].family)
-        self._child.send((group, provider and provider.device_task(group)))
+        task = provider and provider.device_task(group)
+        self._child.send((group, task))
+        # Before its first instance, a task may import the user's packages and run a reference.
+        limit_s = max(timeout_s, START_TIMEOUT_S) if task else timeout_s
         try:
-            while isinstance(message := self._child.receive(timeout_s, on_poll), list):
+            while isinstance(message := self._child.receive(limit_s, on_poll), list):
+                limit_s = timeout_s
                 yield from message
             if isinstance(message, _ChildError):
                 raise (TilewrightError if message.ends_run else ChildDied)(message.reason)

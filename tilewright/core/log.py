@@ -3,6 +3,8 @@
 import logging
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 log = logging.getLogger("tilewright")
@@ -27,6 +29,22 @@ def log_to_stderr() -> None:
     log.addHandler(_STDERR)
     log.setLevel(logging.INFO)
     log.propagate = False
+
+
+@contextmanager
+def showing_messages() -> Iterator[None]:
+    """Show a long call's progress on stderr, unless the program has set up this logger itself."""
+    if log.handlers or log.level or log.isEnabledFor(logging.INFO):
+        yield
+        return
+    propagates = log.propagate
+    log_to_stderr()
+    try:
+        yield
+    finally:
+        log.removeHandler(_STDERR)
+        log.setLevel(logging.NOTSET)
+        log.propagate = propagates
 
 
 def logs_to_terminal() -> bool:

@@ -5,6 +5,7 @@ torch and loading the kernels takes longer than a round does.
 """
 
 import datetime as dt
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -130,7 +131,8 @@ class Session:
         self._working: dict[str, Row] = {}  # a timed row of each problem that has one
         self._faults: list[Row] = []
         current = plan.target.name, self._family, self.device.versions[self._family]
-        self._take(r for r in stored if (r["target"], r["family"], r["version"]) == current)
+        own = (r for r in stored if (r["target"], r["family"], r["version"]) == current)
+        self._take(row for row in own if not _may_pass_now(row, workers.timeouts))
 
     @property
     def rows(self) -> list[Row]:
@@ -200,6 +202,13 @@ class Session:
         problems = {row["problem"] for row in failures}
         if len(failures) >= _HOPELESS_FAILURES and len(problems) >= _HOPELESS_PROBLEMS:
             raise nothing_works_error(self._family, failures)
+
+
+def _may_pass_now(row: Row, timeouts: Timeouts) -> bool:
+    """Return whether a stored failure came from a lack of memory, or from a shorter time limit."""
+    limit = re.fullmatch(r"no answer in (\S+) s", row.get("error") or "")
+    was_short = row["status"] == Status.TIMED_OUT and limit and float(limit[1]) < timeouts.timeout_s
+    return bool(was_short) or row["status"] == Status.SKIPPED
 
 
 def describe_failure(row: Row) -> str:
