@@ -86,6 +86,11 @@ def test_a_row_with_a_bad_size_says_why(read):
     assert frame["problem"].to_list() == [None] * 5 + ["r:n=8"]
 
 
+def test_a_failed_build_is_a_failure_in_the_usual_words(read):
+    frame = read("op,n,us,status|r,8,,Build failed|r,8,,OutOfResources|r,8,1,mismatch", "n")
+    assert frame["status"].to_list() == ["unsupported", "unsupported", "wrong"]
+
+
 def test_an_op_called_max_is_no_row_of_totals(read):
     assert len(read("op,n,us|max,1,1.5|max,2,|Total,3,", "n")) == 2
 

@@ -51,11 +51,16 @@ _NOT_AXES_BESIDE_A_KEY = {"dims", "tags", "programs", "bytes"}
 _NOT_GEMM_AXES = {
     *PROBLEM_COLUMNS, *TEXT_COLUMNS, *_COLUMN_PARSERS, *EXPORTED_COLUMNS, "config", "status",
 } - _NOT_AXES_BESIDE_A_KEY  # fmt: skip
+_BUILD_FAILURES = (
+    *(f"{s}_{end}" for s in ("build", "compile", "compilation") for end in ("error", "failed")),
+    "out_of_resources", "outofresources", "compilationerror",  # as Triton names its errors
+)  # fmt: skip
 _FAILURE_WORDS = {
     **{status.value: status.value for status in Status if status != Status.OK},
     **dict.fromkeys(("timeout", "hang"), Status.TIMED_OUT.value),
     **dict.fromkeys(("crash", "error", "fail", "failed"), Status.CRASHED.value),
-    "incorrect": Status.WRONG.value,
+    **dict.fromkeys(("incorrect", "mismatch", "wrong_result"), Status.WRONG.value),
+    **dict.fromkeys(_BUILD_FAILURES, Status.UNSUPPORTED.value),
     "oom": Status.SKIPPED.value,
 }
 _STATUS_ALIASES = {
