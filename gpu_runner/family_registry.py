@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
 from tilewright.core.errors import unknown_name_error
 from tilewright.core.families import Family
+from tilewright.core.solutions import SOLUTION_FAMILIES, has_solutions
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.settings_file import FamilySettings, SettingsFile
 
@@ -43,6 +44,10 @@ class FamilyRegistry(Mapping[str, Family]):
         return {name: _open_provider(each) for name, each in self._declared.items() if each}
 
     def __getitem__(self, name: str) -> Family:
+        if has_solutions(name):
+            from tilewright.gpu_runner.solution_lists import with_solutions
+
+            return with_solutions(name)
         return self.providers[name].family if name in self._declared else BUILT_IN_FAMILIES[name]
 
     def __contains__(self, name: object) -> bool:
@@ -71,6 +76,10 @@ class FamilyRegistry(Mapping[str, Family]):
         """Return the names of the families that `target`'s back end runs."""
         built_in = (family.name for family in families_for(target))
         return [*built_in, *self._providers_on(target.backend)]
+
+    def runs_on(self, name: str, target: Target) -> bool:
+        """Return whether a run may name the family. Libraries' solutions are sampled only then."""
+        return name in self.names_on(target) or name == SOLUTION_FAMILIES.get(str(target.backend))
 
     def fingerprints(self, backend: str | None) -> dict[str, str]:
         """Return the fingerprint of each of the user's families that runs on `backend`."""

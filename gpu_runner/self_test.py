@@ -27,6 +27,7 @@ from tilewright.core.log import log_to_stderr
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
+from tilewright.core.solutions import FIRST_CHOICE, SOLUTION_FAMILIES
 from tilewright.core.status import Status
 from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import DeviceInfo
@@ -35,6 +36,7 @@ from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.journal import Row, journal_row
 from tilewright.gpu_runner.runner import run_plan
 from tilewright.gpu_runner.timing import Outcome
+from tilewright.gpu_runner.vendors.base import NOT_INSTALLED
 
 OK, ABSENT, BROKEN = "ok", "absent", "broken"
 
@@ -84,6 +86,10 @@ def self_test(output: Path | None = None) -> Iterator[Diagnostic]:
     setup.append(Diagnostic("device", OK, describe_device(device)))
     target = target_of_device(device.name, device.arch, device.cu_count)
     instances = tuple(_test_instance(family, target) for family in families_for(target))
+    # Older releases of hip-python have no hipBLASLt, and nothing else needs it.
+    library = SOLUTION_FAMILIES.get(device.backend, "")
+    if device.versions.get(library, NOT_INSTALLED) != NOT_INSTALLED:
+        instances += (Instance(parse_problem(_PROBLEMS["gemm"]), library, FIRST_CHOICE),)
     rows, runner_error = _run(Plan(dt.date.today(), target, instances), device)
     setup += [Diagnostic("runner", BROKEN, runner_error)] if runner_error else []
     yield from setup

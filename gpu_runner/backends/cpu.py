@@ -68,7 +68,7 @@ class CpuBackend:
     def prepare(self, instance: Instance) -> Kernel:
         problem, config = row_major(instance)
         if library := self._libraries.get(instance.family):
-            return library.prepare(problem)
+            return library.prepare(problem, config)
         module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
         return self._launcher.prepare(module.launch_for(problem, config))
 

@@ -80,7 +80,7 @@ class GpuBackend:
 
     def prepare(self, instance: Instance) -> Kernel:
         if library := self._libraries.get(instance.family):
-            return library.prepare(instance.problem.with_row_major_c())
+            return library.prepare(instance.problem.with_row_major_c(), instance.config)
         if kernel := self._prepared.pop(instance, None):
             return kernel
         self._upcoming.pop(instance, None)

@@ -11,6 +11,7 @@ from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.vendors.base import load_library, loader_message
+from tilewright.gpu_runner.vendors.cublaslt import Cublaslt
 from tilewright.gpu_runner.vendors.nvidia import Cublas, Cufft
 
 
@@ -61,6 +62,7 @@ class CudaDriver:
         self._stream = unwrap(cu.cuStreamCreate(0))
         self.stream = int(self._stream)
         self.libraries = [load_library(library, self.stream) for library in (Cublas, Cufft)]
+        self.libraries.append(load_library(Cublaslt, self.stream, self.gpu.arch))
 
     def free_bytes(self) -> int:
         return int(unwrap(cu.cuMemGetInfo())[0])

@@ -14,6 +14,7 @@ from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties,
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.vendors.amd import Hipblas, Hipfft
 from tilewright.gpu_runner.vendors.base import load_library, loader_message
+from tilewright.gpu_runner.vendors.hipblaslt import Hipblaslt
 
 _BUS_ID_BYTES = 64
 _HOST_MAPPED, _HOST_COHERENT = 0x2, 0x40000000
@@ -80,6 +81,7 @@ class HipDriver:
         )
         self.stream = int(self._stream)
         self.libraries = [load_library(kind, self._stream, runtime) for kind in (Hipblas, Hipfft)]
+        self.libraries.append(load_library(Hipblaslt, self._stream, arch))
         self._modules: list[Any] = []
 
     def free_bytes(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from hip import hip
 
 from tilewright.core.built_in_families import VENDOR_HIPBLAS, VENDOR_HIPFFT
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
 from tilewright.gpu_runner.vendors.base import (
@@ -46,7 +47,7 @@ class Hipblas:
         _unwrap(hipblas.hipblasSetStream(self._handle, stream))
         self.version = f"hipblas-hip-{runtime}"
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         call = GemmCall.of(problem)
         api, batched, left, right = self._api, call.batch > 1, call.left, call.right
         gemm = getattr(api, f"hipblasGemm{'StridedBatched' * batched}Ex{self._suffix}")
@@ -93,7 +94,7 @@ class Hipfft:
         check_fft_status(int(status), "hipFFT")
         return outputs[0] if outputs else None
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         call = FftCall.of(problem)
         if self._plan is not None:
             self._api.hipfftDestroy(self._plan)  # unchecked: it fails if planning did

@@ -6,12 +6,14 @@ from ctypes import Array, c_longlong
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.fft import Fft, FftOperand
 from tilewright.core.ops.gemm import Gemm
 from tilewright.gpu_runner.kernel import CannotRun, Kernel, Skipped
 
 ONE, ZERO = ctypes.c_float(1), ctypes.c_float(0)  # alpha and beta
+NOT_INSTALLED = "not installed"  # the version of a library that did not load
 _OUT_OF_MEMORY = 2
 _UNSUPPORTED_STATUSES = {
     4: "invalid value",
@@ -26,8 +28,8 @@ class VendorLibrary(Protocol):
     family: str
     version: str
 
-    def prepare(self, problem: Problem) -> Kernel:
-        """Return a kernel, which is valid until this is called again."""
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
+        """Return a kernel, which is valid until this is called for another problem."""
 
 
 class LibraryError(Exception):
@@ -35,12 +37,12 @@ class LibraryError(Exception):
 
 
 @dataclass
-class _MissingLibrary:
+class MissingLibrary:
     family: str
     reason: str
-    version: str = "not installed"
+    version: str = NOT_INSTALLED
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         raise CannotRun(self.reason)
 
 
@@ -55,7 +57,7 @@ def load_library(library: Any, *arguments: object) -> VendorLibrary:
         opened: VendorLibrary = library(*arguments)
     except (ImportError, RuntimeError, OSError, LibraryError) as error:
         reason = f"{library.title} did not load: {loader_message(error)}"
-        return _MissingLibrary(library.family, reason)
+        return MissingLibrary(library.family, reason)
     return opened
 
 

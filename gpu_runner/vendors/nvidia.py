@@ -6,6 +6,7 @@ from ctypes import byref, c_int, c_longlong, c_size_t, c_void_p
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from tilewright.core.built_in_families import VENDOR_CUBLAS, VENDOR_CUFFT
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
 from tilewright.gpu_runner.vendors.base import (
@@ -47,7 +48,7 @@ class Cublas:
         number = version.value
         self.version = f"cublas-{number // 10000}.{number // 100 % 100}.{number % 100}"
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         call = GemmCall.of(problem)
         batched = call.batch > 1
         gemm = self._library.cublasGemmStridedBatchedEx if batched else self._library.cublasGemmEx
@@ -96,7 +97,7 @@ class Cufft:
     def _call(self, name: str, *arguments: object) -> None:
         check_fft_status(getattr(self._library, f"cufft{name}")(*arguments), "cuFFT")
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         call = FftCall.of(problem)
         if self._plan is not None:
             self._library.cufftDestroy(self._plan)  # unchecked: it fails if planning did

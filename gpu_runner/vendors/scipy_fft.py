@@ -6,6 +6,7 @@ from importlib.metadata import version
 import numpy as np
 
 from tilewright.core.built_in_families import VENDOR_SCIPY_FFT
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.fft import Fft
 from tilewright.gpu_runner.kernel import Addresses, Kernel
@@ -19,7 +20,7 @@ class ScipyFft:
         self._threads = threads
         self.version = f"scipy-{version('scipy')}"
 
-    def prepare(self, problem: Problem) -> Kernel:
+    def prepare(self, problem: Problem, config: Config) -> Kernel:
         import scipy.fft  # slow to import, and many plans have no FFT
 
         assert isinstance(problem, Fft)

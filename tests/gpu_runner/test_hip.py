@@ -8,11 +8,13 @@ import pytest
 
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
 from tests.gpu_runner.hip_double.install import install
+from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.backends.base import GPU_CANARY
+from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.kernels.compiler import build_kernel
 from tilewright.gpu_runner.required_builds import builds_for
 
@@ -60,11 +62,17 @@ def run(rocm, tmp_path):
     return run
 
 
+def solution(problem, index):
+    return Instance(parse_problem(problem), "vendor_hipblaslt", Config.of({"solution": index}))
+
+
 def test_every_family_passes_its_checks(run):
     blas = (GEMM, "gemm:fp16:crr:5x6x7:batch=3", "gemm:fp16:rrc:5x6x7")
     instances = [
         *(tiled(key, "hip", split_k=1 + (key == GEMM)) for key in ONE_OF_EACH_OP),
         *(Instance(parse_problem(key), "vendor_hipblas", Config()) for key in blas),
+        *(solution(key, "default") for key in blas),
+        solution("gemm:fp8:rcr:5x6x32:bias:scaling=rowwise", "602"),
         *(Instance(fft, "vendor_hipfft", Config()) for fft in TRANSFORMS),
     ]
     process, rows = run("gfx942", instances)
@@ -84,6 +92,7 @@ def test_failures_are_recorded_with_their_reasons(run):
         tiled("gemm:fp16:rcr:9001x9001x9001", "hip"): ("skipped", "GiB of memory"),
         large_tile: ("unsupported", "bytes of shared memory"),
         transposed: ("unsupported", "stride"),
+        solution("gemm:fp16:rcr:5x7x8", "602"): ("unsupported", "does not list this solution"),
         Instance(Fft.of((13,)), "vendor_hipfft", Config()): ("unsupported", "no plan"),
     }
     process, rows = run("gfx942", list(expected), drops="sum_slices", shared_kib=24)
@@ -91,6 +100,18 @@ def test_failures_are_recorded_with_their_reasons(run):
     for row, (status, reason) in zip(rows, expected.values(), strict=True):
         assert (row["status"], row["time_us"]) == (status, None)
         assert reason in row["error"]
+
+
+def test_a_problems_solutions_are_listed_by_the_library(rocm, monkeypatch):
+    double = {"DOUBLE_ARCH": "gfx942", "DOUBLE_PROCESSORS": "304", "ROCM_PATH": rocm}
+    for name, value in (double | {"LD_LIBRARY_PATH": rocm / "lib"}).items():
+        monkeypatch.setenv(name, str(value))
+    family, gemm = FamilyRegistry(None)["vendor_hipblaslt"], parse_problem("gemm:bf16:rcr:5x6x7")
+    listed = family.configs(gemm, BUILT_IN_TARGETS["gfx942"])
+    assert [config.axes["solution"] for config in listed] == ["default", "600", "601", "602"]
+    assert family.baseline_configs(gemm, BUILT_IN_TARGETS["gfx942"]) == listed[:1]
+    with pytest.raises(TilewrightError, match="a GPU of gfx950 on this machine"):
+        family.configs(gemm, BUILT_IN_TARGETS["gfx950"])
 
 
 def test_gfx1201_reports_pairs_of_cus(run):

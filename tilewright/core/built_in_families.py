@@ -14,8 +14,9 @@ from tilewright.core.amd_kernels import (
 from tilewright.core.dtypes import default_out_dtype, element_bytes
 from tilewright.core.families import Axis, Family, grid
 from tilewright.core.instances import Config
-from tilewright.core.ops.base import Variant
+from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import SCALE_BLOCK
+from tilewright.core.solutions import SOLUTION_FAMILIES, has_solutions
 from tilewright.core.targets import Target
 
 _WIDE_FLOATS = ("fp16", "bf16", "fp32")
@@ -186,6 +187,23 @@ def _supports_conv(variant: Variant) -> bool:
     return _is_plain_and_wide(variant) and variant.layout == "crr"  # channels last
 
 
+def _supports_blaslt(variant: Variant) -> bool:
+    if variant.dtype in _NARROW_FLOATS:
+        return variant.out_dtype in _WIDE_FLOATS and variant.scaling in (
+            "none",
+            "tensor",
+            "rowwise",
+        )
+    outputs = (variant.dtype, "fp32") if variant.dtype in _WIDE_FLOATS else ()
+    return variant.out_dtype in outputs and variant.scaling == "none"
+
+
+def _has_one_epilogue(problem: Problem, _: Target) -> bool:
+    """Return False for a batch with a bias or scales, since the libraries share one of each."""
+    variant = problem.variant
+    return problem.shape.batch == 1 or not (variant.bias or variant.scaling != "none")
+
+
 def _supports_fft(variant: Variant) -> bool:
     return variant.dtype in ("fp32", "fp64")
 
@@ -208,7 +226,19 @@ _TRITON_SPLITK = Family(
     list_kernels=_gemm_kernels,
     extra_kernels=_HOPPER_KERNELS,
 )
-# The vendors' fp8 GEMMs are in other libraries, cuBLASLt and hipBLASLt.
+# Only the library on a device can list these families' configs, so the runner's registry adds that.
+_SOLUTION_FAMILIES = [
+    Family(
+        name,
+        "gemm",
+        (backend,),
+        (),
+        _supports_blaslt,
+        supports_problem=_has_one_epilogue,
+        list_configs=lambda *_: (),
+    )
+    for backend, name in SOLUTION_FAMILIES.items()
+]
 VENDOR_CUBLAS = Family("vendor_cublas", "gemm", ("cuda",), (), _is_plain_and_wide)
 VENDOR_HIPBLAS = Family("vendor_hipblas", "gemm", ("hip",), (), _is_plain_and_wide)
 # FFTs have only the vendors' libraries. They are timed to find regressions, not to be tuned.
@@ -223,6 +253,7 @@ BUILT_IN_FAMILIES: dict[str, Family] = {
         _TRITON_SPLITK,
         VENDOR_CUBLAS,
         VENDOR_HIPBLAS,
+        *_SOLUTION_FAMILIES,
         # A K step must be a whole number of packed blocks, which are 32 deep.
         _cpu_family("cpu_preshuffle", "gemm_preshuffle", _supports_plain_preshuffle, (32, 64, 256)),
         _triton_family("triton_preshuffle", "gemm_preshuffle", _WIDE_TILES, _supports_preshuffle),
@@ -251,5 +282,9 @@ def default_build_caps(target: Target, budget: int | None) -> dict[str, int]:
 
 
 def families_for(target: Target) -> list[Family]:
-    """Return the built-in families that the target's back end can run."""
-    return [family for family in BUILT_IN_FAMILIES.values() if target.backend in family.backends]
+    """Return the built-in families that a run on the target samples, unless it names others."""
+    return [
+        family
+        for family in BUILT_IN_FAMILIES.values()
+        if target.backend in family.backends and not has_solutions(family.name)
+    ]

@@ -9,6 +9,6 @@ def install(root):
     runtime.parent.mkdir()
     source = Path(__file__).parent / "runtime.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", runtime, source], check=True)
-    for name in ("libhipblas.so", "libhipfft.so", "libhiprtc.so"):
+    for name in ("libhipblas.so", "libhipblaslt.so", "libhipfft.so", "libhiprtc.so"):
         runtime.with_name(name).symlink_to(runtime)
     return root

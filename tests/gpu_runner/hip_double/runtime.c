@@ -1,4 +1,4 @@
-/* A test double of the HIP runtime, hipBLAS and hipFFT. Device memory is the host's, and work is
+/* A test double of the HIP runtime, hipBLAS(Lt) and hipFFT. Device memory is the host's, and work is
  * handed to work.py in the Python process that loaded this. Every time that it reports is
  * the same constant, which only exercises the runner's control flow. */
 #include <stdarg.h>
@@ -104,6 +104,43 @@ int hipblasGemmEx(void *blas, int op_a, int op_b, int m, int n, int k, float *al
                   void *b, int b_type, int ldb, float *beta, void *c, int c_type, int ldc, int compute, int algorithm) {
     return hipblasGemmStridedBatchedEx(blas, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0,
                                        beta, c, c_type, ldc, 0, 1, compute, algorithm);
+}
+
+/* Each descriptor of hipBLASLt is a table of its attributes here, by their numbers. */
+enum { ATTRIBUTES = 40, BATCH_COUNT = 0, TYPE = 2, ROWS = 4, COLUMNS = 5, LEADING = 6, MAX_WORKSPACE = 1 };
+typedef struct { int index, rest[3]; size_t max_workspace, workspace; int state; float waves; int reserved[4]; } Result;
+static int describe(i64 **out) { *out = calloc(ATTRIBUTES, sizeof(i64)); return OK; }
+static int set(i64 *table, int attribute, void *value, size_t size) { memcpy(table + attribute, value, size); return OK; }
+int hipblasLtCreate(void **out) { return handle(out); }
+int hipblasLtGetVersion(void *lt, int *version) { *version = 100200; return OK; }
+int hipblasLtGetGitRevision(void *lt, char *revision) { strcpy(revision, "de5c1aebb6"); return OK; }
+int hipblasLtMatmulDescCreate(i64 **out, int compute, int scale) { return compute == 2 && !scale ? describe(out) : INVALID; }
+int hipblasLtMatmulPreferenceCreate(i64 **out) { return describe(out); }
+int hipblasLtMatrixLayoutCreate(i64 **out, int type, i64 rows, i64 columns, i64 leading) {
+    describe(out);
+    (*out)[BATCH_COUNT] = 1, (*out)[TYPE] = type, (*out)[ROWS] = rows, (*out)[COLUMNS] = columns, (*out)[LEADING] = leading;
+    return OK;
+}
+int hipblasLtMatmulDescSetAttribute(i64 *to, int name, void *value, size_t size) { return set(to, name, value, size); }
+int hipblasLtMatmulPreferenceSetAttribute(i64 *to, int name, void *value, size_t size) { return set(to, name, value, size); }
+int hipblasLtMatrixLayoutSetAttribute(i64 *to, int name, void *value, size_t size) { return set(to, name, value, size); }
+int hipblasLtMatmulDescDestroy(i64 *table) { return hipFree(table); }
+int hipblasLtMatmulPreferenceDestroy(i64 *table) { return hipFree(table); }
+int hipblasLtMatrixLayoutDestroy(i64 *table) { return hipFree(table); }
+/* A problem whose D has r rows has the solutions 100 r to 100 r + 2. The last needs a workspace. */
+int hipblasLtMatmulAlgoGetHeuristic(void *lt, i64 *operation, i64 *a, i64 *b, i64 *c, i64 *d, i64 *preference,
+                                    int wanted, Result *results, int *count) {
+    int fitting = preference[MAX_WORKSPACE] >= 4096 ? 3 : 2;
+    for (*count = 0; *count < wanted && *count < fitting; ++*count)
+        results[*count] = (Result){.index = 100 * d[ROWS] + *count, .workspace = *count == 2 ? 4096 : 0};
+    return OK;
+}
+int hipblasLtMatmul(void *lt, i64 *operation, float *alpha, void *a, i64 *a_layout, void *b, i64 *b_layout, float *beta,
+                    void *c, i64 *c_layout, void *d, i64 *d_layout, int *index, void *workspace, size_t size, void *stream) {
+    if (*alpha != 1 || *beta != 0 || !stream || *index / 100 != d_layout[ROWS]) return INVALID;
+    if (*index % 100 == 2 && size < 4096) return INVALID;
+    memset(workspace, 0, size);
+    return work("matmul", "(L(LL)(LL)(LL))", operation, a, a_layout, b, b_layout, d, d_layout);
 }
 
 int hipfftCreate(void **out) { return handle(out); }

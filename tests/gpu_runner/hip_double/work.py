@@ -15,6 +15,7 @@ from tilewright.gpu_runner.backends.base import GPU_CANARY
 from tilewright.gpu_runner.family_registry import host_families
 from tilewright.gpu_runner.kernels import triton_launches
 from tilewright.gpu_runner.kernels.compiler import build_kernel, hsaco_metadata
+from tilewright.gpu_runner.operands.encodings import decode, encode, size_of
 from tilewright.gpu_runner.required_builds import builds_for
 
 _ARCH = os.environ["DOUBLE_ARCH"]
@@ -23,6 +24,7 @@ _NOT_RUN = {"spin", os.environ.get("DOUBLE_DROPS")}
 _CANARY = triton_launches(GPU_CANARY.instance).launches[0].build
 _TRANSPOSED = {111: False, 112: True}
 _BLAS_TYPES = {0: np.float32, 2: np.float16}
+_LT_TYPES = {"HIP_R_16F": "fp16", "HIP_R_16BF": "bf16", "HIP_R_8F_E4M3_FNUZ": "fp8_fnuz"}
 _FFT_TYPES = {
     0x29: ("c8", "c8"), 0x2A: ("f4", "c8"), 0x2C: ("c8", "f4"),
     0x69: ("c16", "c16"), 0x6A: ("f8", "c16"), 0x6C: ("c16", "f8"),
@@ -98,6 +100,41 @@ def gemm(m, n, k, batch, a, b, c):
         return _array(address, _BLAS_TYPES[kind], (batch, rows, columns), (stride, *steps))
 
     matrix(m, n, *c)[...] = matrix(m, k, *a).astype(np.float32) @ matrix(k, n, *b)
+
+
+def matmul(operation, a, b, d):
+    """Compute hipBLASLt's D = scales * op(A) op(B) + bias, where the bias runs along D's rows."""
+    from hip import hip, hipblaslt
+
+    def attribute(name):
+        number = getattr(hipblaslt.hipblasLtMatmulDescAttributes_t, f"HIPBLASLT_MATMUL_DESC_{name}")
+        return _array(operation, np.int64, (number + 1,), (1,))[number].item()
+
+    def view(address, kind, shape, steps):
+        encoding = _LT_TYPES[hip.hipDataType(kind).name]
+        return _array(address, f"u{size_of(encoding)}", shape, steps), encoding
+
+    def matrix(address, layout):
+        batch, stride, kind, _, rows, columns, leading = _array(
+            layout, np.int64, (7,), (1,)
+        ).tolist()
+        return view(address, kind, (batch, rows, columns), (stride, 1, leading))
+
+    def operand(name, address, layout, scale_axis):
+        values = decode(*matrix(address, layout))
+        values = values.swapaxes(1, 2) if _TRANSPOSED[attribute(f"TRANS{name}")] else values
+        if not (scales := attribute(f"{name}_SCALE_POINTER")):
+            return values
+        shape, is_vector = [1, 1, 1], attribute(f"{name}_SCALE_MODE") == 3
+        shape[scale_axis] = values.shape[scale_axis] if is_vector else 1
+        return values * _array(scales, np.float32, shape, (1, 1, 1))
+
+    result = operand("A", *a, 1) @ operand("B", *b, 2)
+    if attribute("EPILOGUE") == hipblaslt.hipblasLtEpilogue_t.HIPBLASLT_EPILOGUE_BIAS:
+        bias = attribute("BIAS_POINTER"), attribute("BIAS_DATA_TYPE")
+        result += decode(*view(*bias, (result.shape[1], 1), (1, 1)))
+    output, encoding = matrix(*d)
+    output[...] = encode(result, encoding).view(output.dtype)
 
 
 def make_plan(plan, rank, lengths, source, result, kind, batch):

@@ -13,6 +13,7 @@ from tilewright.core.files import stable_hash
 from tilewright.core.instances import Config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
+from tilewright.core.solutions import FIRST_CHOICE, has_solutions
 from tilewright.core.targets import Target
 from tilewright.learning.baselines.rules import baseline_picks, named_rule
 from tilewright.learning.candidates import (
@@ -29,6 +30,7 @@ from tilewright.learning.evaluation.scoring import (
     score_times,
     widely_timed,
 )
+from tilewright.learning.evaluation.solutions import best_solutions
 from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.training import StoredModel
 from tilewright.policy.policy import PolicyCaps
@@ -121,6 +123,8 @@ class TrainingContext:
 
     def picks(self, problems: Sequence[Problem]) -> dict[str, dict[Problem, Config]]:
         """Return what the newest policy, the model and each baseline pick, by method."""
+        if has_solutions(self.timings.family):  # a rule would take a solution to other problems
+            return self.stored_model.picks(problems)
         model = self.stored_model.model
         baselines = baseline_picks(model, self._rule_timings, problems, self.default)
         return self.stored_model.picks(problems) | baselines
@@ -229,6 +233,14 @@ class TrainingContext:
     def _findings(self, picks: Picks, rule: str | None) -> Iterator[str]:
         if rule:
             yield f"The rule {rule} scored better than the learned policy, and is exported instead"
+        if has_solutions(self.timings.family):
+            best = [each.config for each in best_solutions(self.timings).values()]
+            yield (
+                f"A solution beats the first choice on {len(best) - best.count(FIRST_CHOICE):,} "
+                f"of {len(best):,} problems. It holds only there, so any other problem gets the "
+                "first choice, which is what is scored"
+            )
+            return
         if self.prior:
             yield f"{WARM_START} {self.prior.origin}"
         if self.has_new_version and self.score(picks) != self.score(picks, in_use_only=True):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.core.files import stable_hash
+from tilewright.core.solutions import has_solutions
 from tilewright.learning.evaluation.assessment import TrainingContext
 from tilewright.learning.evaluation.scoring import PickComparison
 from tilewright.learning.evaluation.winners import with_measured_winners
@@ -41,6 +42,8 @@ def decide_promotion(
     def adopted(policy_set: PolicySet, verdict: str, reason: str) -> PromotionDecision:
         return PromotionDecision(with_measured_winners(policy_set, context), verdict, reason)
 
+    if has_solutions(context.timings.family):
+        return [_decide_solutions(context, current, pinned)]
     candidate, origin = _best_candidate(context, current)
     if current is None:
         return [adopted(candidate, "promoted", f"the family's first policy{origin}")]
@@ -87,6 +90,21 @@ def decide_promotion(
     changed = ", ".join(variant.name for variant in sorted({*missing, *unsafe}))
     reason = f"{current.id}, with {candidate.id} where it had no safe policy: {changed}"
     return [refused, adopted(context.scored(merged), "extended", reason)]
+
+
+def _decide_solutions(
+    context: TrainingContext, current: PolicySet | None, pinned: bool
+) -> PromotionDecision:
+    """Take a library's measured solutions. Not even a pin keeps those of an earlier build."""
+    candidate = with_measured_winners(context.new_policy_set(), context)
+    if not current or current.data.versions != candidate.data.versions:
+        reason = f"the solutions of {candidate.data.versions[0]}, which hold for no other build"
+        return PromotionDecision(candidate, "promoted", reason)
+    if pinned and not current.unsafe_variants(context.timings.wrong):
+        return PromotionDecision(current, "kept", "pinned")
+    if candidate.id == current.id:
+        return PromotionDecision(candidate, "kept", "the same training data")
+    return PromotionDecision(candidate, "promoted", "more solutions are timed")
 
 
 def _rule_wins(name: str | None, result: PickComparison) -> bool:

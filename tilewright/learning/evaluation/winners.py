@@ -9,9 +9,11 @@ import polars as pl
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem, Variant
+from tilewright.core.solutions import FIRST_CHOICE, has_solutions
 from tilewright.learning.candidates import has_legal_split, within_split_cap
 from tilewright.learning.evaluation.assessment import TrainingContext
 from tilewright.learning.evaluation.scoring import time_of_pick, times_by_problem
+from tilewright.learning.evaluation.solutions import best_solutions
 from tilewright.learning.model import Model
 from tilewright.policy.policy import MAX_WINNERS
 from tilewright.policy.policy_set import PolicySet
@@ -29,8 +31,9 @@ def with_measured_winners(policy_set: PolicySet, context: TrainingContext) -> Po
 
     Time saved is weighted by call counts.
     """
+    find = _faster_solutions if has_solutions(context.timings.family) else _faster_configs
     savings: dict[Variant, list[tuple[float, tuple[int, ...], Config]]] = defaultdict(list)
-    for problem, winner, saved_us in _faster_configs(policy_set, context):
+    for problem, winner, saved_us in find(policy_set, context):
         saved = context.call_counts.get(problem.key, 1.0) * saved_us
         savings[problem.variant].append((saved, problem.sizes, winner))
 
@@ -41,6 +44,12 @@ def with_measured_winners(policy_set: PolicySet, context: TrainingContext) -> Po
         policies[variant] = policy.with_winners({sizes: config for _, sizes, config in heaviest})
     # The library exports' inputs are as old as the replaced winners, so they are dropped too.
     return replace(policy_set, policies=policies, library_inputs={}, winner_loads=context.loads)
+
+
+def _faster_solutions(_: PolicySet, context: TrainingContext) -> _Winners:
+    for problem, best in best_solutions(context.timings).items():
+        if best.config != FIRST_CHOICE:
+            yield problem, best.config, best.first_choice_us - best.time_us
 
 
 def _faster_configs(policy_set: PolicySet, context: TrainingContext) -> _Winners:

@@ -135,7 +135,7 @@ def _names_on(registry: FamilyRegistry, named: Sequence[str], target: Target) ->
     """Return the families to run, after checking that those that were named suit the target."""
     names = registry.names_on(target)
     for name in named:
-        if name not in names:
+        if not registry.runs_on(name, target):
             listed = ", ".join(names)
             raise TilewrightError(f"{name} does not run on {target.name}, which has: {listed}.")
     return named or names

@@ -46,7 +46,7 @@ def scheduled_runs(project: Project, date: dt.date) -> tuple[dict[str, RunOption
         for name in settings.suites
     ]
     for target in scheduled_targets(project):
-        families = [f for f in settings.families if f in project.families.names_on(target)]
+        families = [f for f in settings.families if project.families.runs_on(f, target)]
         is_remote = target.name in _remote_targets(project)
         if not (target.backend and (is_remote or may_have_device(target.backend))):
             reasons.append(

@@ -6,6 +6,7 @@ import polars as pl
 
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
+from tilewright.core.solutions import has_solutions
 from tilewright.core.targets import Target, sister_targets
 from tilewright.learning.evaluation.assessment import Prior
 from tilewright.learning.family_timings import FamilyTimings, holds_only_winners, split_by_family
@@ -44,6 +45,8 @@ def prior_model(
 
     It is new if it has no timings there, or none at `version`. Otherwise this returns None.
     """
+    if has_solutions(family):  # an index means nothing to another build
+        return None
     with connect_readonly(project.home) as connection:
         versions = training_queries.timed_versions(connection, family).get(target.name, [])
         if versions and version in (None, *versions):

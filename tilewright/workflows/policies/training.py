@@ -14,6 +14,7 @@ from tilewright.core.families import is_vendor
 from tilewright.core.files import file_lock
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
+from tilewright.core.solutions import FIRST_CHOICE, has_solutions
 from tilewright.core.targets import Target
 from tilewright.exports import FamilyData, with_library_inputs
 from tilewright.learning.evaluation.assessment import Prior, TrainingContext
@@ -27,6 +28,7 @@ from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, training_queries
 from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
+from tilewright.warehouse.schema import Connection
 from tilewright.workflows.policies.history import (
     current_policy_sets,
     last_untainted,
@@ -60,6 +62,7 @@ def fit_models(
         if rows is None:
             rows = queries.current_instances(connection, target.name)
             counts = training_queries.instance_counts(connection, target.name)
+        rows = _of_newest_builds(connection, target.name, rows)
         loads = training_queries.loads_by_family(connection, target.name)
         calls = queries.call_counts(connection, target.name)
     vendors = [family for family in rows["family"].unique() if is_vendor(family)]
@@ -71,24 +74,24 @@ def fit_models(
     for timings in split_by_family(rows):
         family = timings.family
         left_out = counts.get(family, 0) - len(rows.filter(family=family))
-        if left_out > 0:
+        if left_out > 0 and not has_solutions(family):
             remark = (
                 "It has timings of several methods, such as hot and cold. Training takes the "
                 f"commonest for each dtype, layout or set of tags. Instances left out: {left_out:,}"
             )
             timings = replace(timings, remarks=(*timings.remarks, remark))
         read_audit = partial(_read_audit, home, target.name, family)
-        prior = find_prior(home, target, timings)
+        prior = None if has_solutions(family) else find_prior(home, target, timings)
         if stored_model := _train(timings, target, home.models(target.name), prior, effort):
             yield TrainingContext(
                 target,
                 timings,
                 stored_model,
                 calls,
-                vendor_us,
+                {} if is_vendor(family) else vendor_us,
                 default=(defaults or {}).get(family) or earlier_defaults.get(family),
                 loads=loads.get(family, []),
-                read_audit=read_audit,
+                read_audit=None if has_solutions(family) else read_audit,
                 prior=prior,
             )
 
@@ -96,7 +99,21 @@ def fit_models(
 def _train(
     timings: FamilyTimings, target: Target, folder: Path, prior: Prior | None, effort: float
 ) -> StoredModel | None:
+    def only(**values: object) -> FamilyTimings:
+        training, failures = timings.training.filter(**values), timings.failures.filter(**values)
+        return replace(timings, training=training, failures=failures)
+
+    if has_solutions(timings.family):  # the model guides the search, but picks only the default
+        return train_model(timings, target, folder, None, effort, only(config=FIRST_CHOICE.key))
     return train_model(timings, target, folder, prior.stored_model if prior else None, effort)
+
+
+def _of_newest_builds(connection: Connection, target: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """Drop the solutions of a library's earlier builds, whose indices mean nothing now."""
+    for family in filter(has_solutions, rows["family"].unique()):
+        newest = training_queries.timed_versions(connection, family)[target][0]
+        rows = rows.filter((pl.col("family") != family) | (pl.col("version") == newest))
+    return rows
 
 
 def _read_audit(home: Home, target: str, family: str, until: dt.datetime) -> pl.DataFrame:
