@@ -18,7 +18,7 @@ from tilewright.core.ops.base import BareProblem, Shape
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
 from tilewright.policy.policy import PolicyCaps
-from tilewright.warehouse import loader, loads, schema, store
+from tilewright.warehouse import loads, store
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.daily.summary import training_report
 from tilewright.workflows.imports.withdraw import find_loads
@@ -46,17 +46,9 @@ def backwards(*instance):
     return 1e4 / toy_time_us(*instance)
 
 
-def all_valid(frames):
-    return [pl.Series("quarantine_reason", [None] * len(frame), pl.String) for frame in frames]
-
-
 @pytest.fixture
-def train(project, tmp_path, monkeypatch):
+def train(project, tmp_path, quick_loads):
     """Return a function that stores tables, trains, and returns the current policy set."""
-    # These are slow, and have tests of their own.
-    monkeypatch.setattr(schema, "comment_on_columns", lambda _: None)
-    monkeypatch.setattr(loads, "quarantine_reasons", all_valid)
-    monkeypatch.setattr(loader, "update_findings", lambda *_, **__: None)
     numbers = itertools.count()
 
     def read(table):

@@ -25,7 +25,8 @@ from tilewright.exports import EXPORTERS
     "--merge",
     type=click.Path(exists=True, path_type=Path),
     multiple=True,
-    help="For aiter: a tuned table, or AITER's configs folder, whose rows are kept. Repeatable.",
+    help="For aiter: a tuned table, or AITER's configs folder, whose rows are kept. For "
+    "tunableop and hipblaslt: a file that your build wrote, likewise. Repeatable.",
 )
 @options.policy_caps
 def export(kind: str, output: Path, **flags: Any) -> None:

@@ -116,6 +116,8 @@ EXPORTERS = {
         Exporter("tensile", "tilewright.exports.tensile", is_exact=False),
         Exporter("aiter", "tilewright.exports.aiter", is_exact=False),
         Exporter("triton", "tilewright.exports.triton", is_exact=False),
+        Exporter("tunableop", "tilewright.exports.tunableop", is_exact=False),
+        Exporter("hipblaslt", "tilewright.exports.hipblaslt", is_exact=False),
     )
 }
 

@@ -76,6 +76,15 @@ def stored_loads(connection: Connection, target: str, family: str) -> set[str]:
     return {load for (load,) in connection.execute(query, [target, family]).fetchall()}
 
 
+def sources(connection: Connection, target: str, family: str) -> list[str]:
+    """Return the files that a family's timings came from, newest first."""
+    query = """
+        SELECT source FROM load_summaries WHERE is_valid AND target = ? AND family = ?
+        GROUP BY 1 ORDER BY max(last_timed_at) DESC, max(loaded_at) DESC, 1
+    """
+    return [source for (source,) in connection.execute(query, [target, family]).fetchall()]
+
+
 def timed_versions(connection: Connection, family: str) -> dict[str, list[str]]:
     """Return the versions at which a family has timings on each target, newest first."""
     query = """

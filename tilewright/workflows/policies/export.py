@@ -13,17 +13,22 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.exports import EXPORTERS, NO_OPTIONS, ExportOptions, FamilyData
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
-from tilewright.warehouse import queries
+from tilewright.warehouse import queries, training_queries
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.policies.history import current_policy_sets, trained_policy_sets
 from tilewright.workflows.policies.selection import apply_caps
-from tilewright.workflows.project import Project
+from tilewright.workflows.project import Project, find_file
 
 _SUITABLE_FAMILIES = {
     "tensile": "families imported from Tensile",
     "aiter": "families imported from AITER",
     "triton": "GEMM families with tile, warps and stages axes",
+    "tunableop": "vendor_hipblaslt and results imported from TunableOp",
+    "hipblaslt": "vendor_hipblaslt",
 }
+
+# These exports copy parts of a file that the user's build wrote. It is looked for by this name.
+_BUILD_FILES = {"tunableop": "tunableop_results0.csv", "hipblaslt": "hipblaslt_tuning.txt"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ def export(
         families = split_by_family(rows.filter(family=policy_set.family, op=policy_set.op))
         return next((FamilyData(timings, calls) for timings in families), None)
 
+    if kind in _BUILD_FILES and not options.merge:
+        options = options._replace(merge=_find_build_file(project, kind, policy_sets))
     rendered = EXPORTERS[kind].render(policy_sets, load_family, options)
     for name, text in rendered.files.items():
         # A file that would not change is left alone, so that `make` rebuilds nothing.
@@ -58,6 +65,20 @@ def export(
             atomic_write_text(folder / name, text)
     steps = [f"out={shlex.quote(str(folder.absolute()))}", *rendered.install_steps]
     return ExportedFiles([folder / name for name in rendered.files], rendered.summaries, steps)
+
+
+def _find_build_file(project: Project, kind: str, policy_sets: Sequence[PolicySet]) -> list[Path]:
+    """Return the file beside the settings or in the home, or else TunableOp's last imported one."""
+    if path := find_file(project.home, _BUILD_FILES[kind]):
+        return [path]
+    with connect_readonly(project.home) as connection:
+        sources = [
+            Path(source)
+            for each in policy_sets
+            if each.family == kind == "tunableop"
+            for source in training_queries.sources(connection, each.target.name, each.family)
+        ]
+    return [path for path in sources if path.is_file()][:1]
 
 
 def export_on_request(
@@ -77,8 +98,8 @@ def export_on_request(
         raise TilewrightError(
             f"--shapes is for aiter and triton. The {kind} export serves any size."
         )
-    if merge and kind != "aiter":
-        raise TilewrightError("--merge is for the aiter export only.")
+    if merge and kind not in ("aiter", *_BUILD_FILES):
+        raise TilewrightError("--merge is for the aiter, tunableop and hipblaslt exports only.")
     for path in merge:
         if not path.exists():
             raise TilewrightError(f"Cannot merge {path}: there is no such file or folder.")

@@ -9,8 +9,8 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import SPLIT_AXIS, AxisValue
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.status import Status
+from tilewright.formats import csv_lines
 from tilewright.formats.problems import ReadContext, normalise_dtype
-from tilewright.formats.readers.logs import csv_lines
 from tilewright.formats.shapes import calls
 from tilewright.formats.shapes.calls import CallArguments
 from tilewright.formats.sources import InputFile

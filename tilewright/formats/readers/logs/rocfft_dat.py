@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
+from tilewright.formats import csv_lines
 from tilewright.formats.problems import ReadContext
-from tilewright.formats.readers.logs import csv_lines
 from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines
 from tilewright.formats.tool_output import rocfft_bench

@@ -11,8 +11,8 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import AxisValue
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.status import Status
+from tilewright.formats import csv_lines
 from tilewright.formats.problems import ReadContext
-from tilewright.formats.readers.logs import csv_lines
 from tilewright.formats.readers.tensile import FAMILY
 from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
+from tilewright.formats import csv_lines
 from tilewright.formats.problems import ReadContext
-from tilewright.formats.readers.logs import csv_lines
 from tilewright.formats.shapes.calls import tunableop_gemm
 from tilewright.formats.sources import InputFile
 from tilewright.formats.text import read_lines

@@ -4,7 +4,6 @@ import csv
 import re
 
 from tilewright.core.errors import TilewrightError
-from tilewright.formats.tables import column_name
 
 _DECIMAL_COMMA = re.compile(r"-?\d[\d.]*,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})")
@@ -30,6 +29,8 @@ def _normalise_number(cell: str) -> str:
 
 
 def header_names(header: str, separator: str) -> list[str]:
+    from tilewright.formats.tables import column_name  # imports Polars
+
     try:
         return [column_name(cell) for cell in split_cells(header, separator)]
     except TilewrightError:
