@@ -10,6 +10,7 @@ import polars as pl
 from tabulate import tabulate
 
 from tilewright.core.log import format_duration
+from tilewright.core.solutions import has_solutions
 from tilewright.core.targets import model_name
 from tilewright.gpu_runner.programs.provider import ProgramProvider
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
@@ -31,6 +32,11 @@ from tilewright.workflows.report import REPORT_NAME
 _EFFICIENCY_NOTE = (
     "Efficiency: the best time measured over the pick's, on problems never trained on."
 )
+# The baselines that a day's summary shows, by whether the op is built in.
+_RULES_SHOWN = {
+    True: {"ck_rule": "CK's rule"},
+    False: {"single_config": "one config", "nearest_shape": "nearest size"},
+}
 _URGENT_FINDINGS = ("The rule ", "Disturbed ", "The split has no effect", WARM_START)
 _TOO_LITTLE_DATA = (
     f"Too little data to score: that needs {MIN_SCORED_PROBLEMS} audit problems, each timed "
@@ -137,10 +143,12 @@ def _efficiencies(project: Project, target: str) -> list[str]:
     if not (policy_sets := current_policy_sets(project, target)):
         return []
     verdicts, held = _verdicts(project, target)
-    has_shape = {v.has_shape for policy_set in policy_sets for v in policy_set.policies}
-    rules = {"ck_rule": "CK's rule"} if True in has_shape else {}
-    if False in has_shape:
-        rules |= {"single_config": "one config", "nearest_shape": "nearest size"}
+    rules = {
+        name: title
+        for policy_set in policy_sets
+        for name, title in _RULES_SHOWN[any(v.has_shape for v in policy_set.policies)].items()
+        if not has_solutions(policy_set.family)
+    }
     rows = [
         (
             *(policy_set.family, policy_set.data.rows, policy.geomean, policy.p10),
