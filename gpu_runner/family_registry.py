@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES, families_for
 from tilewright.core.errors import unknown_name_error
 from tilewright.core.families import Family
+from tilewright.core.servers import SERVER_TITLES
 from tilewright.core.solutions import SOLUTION_FAMILIES, has_solutions
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.settings_file import FamilySettings, SettingsFile
@@ -19,7 +20,7 @@ from tilewright.gpu_runner.settings_file import FamilySettings, SettingsFile
 if TYPE_CHECKING:
     from tilewright.gpu_runner.family_provider import FamilyProvider
 
-_KINDS = ("triton", "source", "program", "module")
+_KINDS = ("triton", "source", "program", "module", *SERVER_TITLES)
 
 
 class FamilyRegistry(Mapping[str, Family]):
@@ -112,6 +113,10 @@ def _open_provider(settings: FamilySettings) -> "FamilyProvider":
         from tilewright.gpu_runner.autotuned.module_provider import ModuleProvider
 
         return ModuleProvider(settings)
+    if kind in SERVER_TITLES:
+        from tilewright.gpu_runner.server_kernels.provider import ServerProvider
+
+        return ServerProvider.of_settings(settings)
     if kind == "program":
         from tilewright.gpu_runner.programs.provider import ProgramProvider
 

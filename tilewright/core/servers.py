@@ -5,6 +5,7 @@ An export needs these where no server is installed. Where one is, its own functi
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from tilewright.core.errors import unknown_name_error
@@ -18,21 +19,31 @@ from tilewright.core.serving_layers import (
     is_moe,
     split_problem,
 )
-from tilewright.core.targets import Target
+from tilewright.core.targets import Target, models_named_in
 
 VLLM, SGLANG = "vllm", "sglang"
 SERVER_TITLES = {VLLM: "vLLM", SGLANG: "SGLang"}
+# These name the folder of the MoE files.
+FOLDER_VARIABLES = {VLLM: "VLLM_TUNED_CONFIG_FOLDER", SGLANG: "SGLANG_MOE_CONFIG_DIR"}
 
 TILE_KEYS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K")
 _COMMON_KEYS = (*TILE_KEYS, "GROUP_SIZE_M", "num_warps", "num_stages")
 _AMD_KEYS = ("waves_per_eu", "matrix_instr_nonkdim", "kpack")
+FILE_KEYS = (*_COMMON_KEYS, *_AMD_KEYS, "USE_TMA", "SPLIT_K", "SWAP_AB")
 # The learner and the exports know a GEMM's tile by these names.
 _GEMM_AXES = dict(zip(TILE_KEYS, ("tile_m", "tile_n", "tile_k"), strict=True))
 _KEY_BY_AXIS = {
-    **{key.lower(): key for key in (*_COMMON_KEYS, *_AMD_KEYS, "USE_TMA", "SPLIT_K", "SWAP_AB")},
+    **{key.lower(): key for key in FILE_KEYS},
     **{axis: key for key, axis in _GEMM_AXES.items()},
 }
 _LOW_SHARED_BYTES = 128 * 1024
+# The device that each target usually is, by the name that torch gives it.
+_USUAL_DEVICES = {
+    "h100": "NVIDIA H100 80GB HBM3", "h200": "NVIDIA H200", "b200": "NVIDIA B200",
+    "sm_100_148": "NVIDIA B200", "gfx942": "AMD Instinct MI300X", "mi325x": "AMD Instinct MI325X",
+    "gfx942_80": "AMD Instinct MI308X", "gfx950": "AMD Instinct MI350X",
+    "mi355x": "AMD Instinct MI355X",
+}  # fmt: skip
 
 
 def parse_server(text: str) -> str:
@@ -56,9 +67,21 @@ def reads_a_file(variant: Variant) -> bool:
     return dtype in ("bf16", "fp16") and scaling == "none"
 
 
+def device_name(server: str, target: Target, reported: str | None) -> str | None:
+    """Return the server's name for a device, from the name that its driver `reported`, if any."""
+    usual = _USUAL_DEVICES.get(target.name)
+    if not reported or not re.match("(?i)nvidia|amd|tesla|quadro|radeon", reported):
+        return usual
+    if server == VLLM and target.arch.startswith("gfx94"):
+        # vLLM goes by the PCI id, so a virtual function or an unnamed card gets the model's name.
+        models = models_named_in(reported)
+        return f"AMD Instinct {models.pop()}" if len(models) == 1 else usual or reported
+    return reported
+
+
 def file_name(server: str, layer: Layer, device: str) -> str:
     """Return the name of the file that the server looks for, on the device of that name."""
-    device = re.sub(r"[\s/]+", "_", device.strip())
+    device = re.sub(r"[\s/\0]+", "_", device.strip())
     space = " " if server == SGLANG else ""
     if not isinstance(layer, Experts):
         block = f"block_shape=[{SCALE_BLOCK},{space}{SCALE_BLOCK}]"
@@ -159,6 +182,11 @@ def _sglang_moe_default(layer: Experts, tokens: int, target: Target) -> _Values:
     return (64, 128, 128, 1, 4, stages) if is_few else (128, 256, 128, 32, 8, stages)
 
 
+def baseline_defaults(default: Callable[[int], Config], tokens: int) -> list[Config]:
+    """Return the default, and the next one if it changes here: it must be beaten just above."""
+    return list(dict.fromkeys((default(tokens), default(tokens + 1))))
+
+
 def baselines_of(family: str) -> Callable[[Problem, Target], list[Config]] | None:
     """Return what gives a problem's default, for a server's family that is known only by name."""
     if not (server := server_of(family)):
@@ -167,6 +195,7 @@ def baselines_of(family: str) -> Callable[[Problem, Target], list[Config]] | Non
     def baselines(problem: Problem, target: Target) -> list[Config]:
         if not reads_a_file(problem.variant):
             return []
-        return [default_config(server, *split_problem(problem), target)]
+        layer, tokens = split_problem(problem)
+        return baseline_defaults(partial(default_config, server, layer, target=target), tokens)
 
     return baselines

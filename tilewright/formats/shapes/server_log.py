@@ -14,10 +14,10 @@ from tilewright.formats.problems import ReadContext
 from tilewright.formats.text import read_lines
 from tilewright.suites.experts import models_with_experts
 
-_MARK = "config file not found"
+_MARK = re.compile(r"config\sfile\snot\sfound")
 _FILE_NAME = re.compile(
     r"\b(?:E=(?P<experts>#),N=(?P<width>#)|N=(?P<n>#),K=(?P<k>#)),device_name=[^,/]{0,200}?"
-    r"(?:,dtype=(?P<dtype>\w+?))?(?:,block_shape=\[(?P<rows>#), ?(?P<columns>#)\])?"
+    r"(?:,dtype=(?P<dtype>\w+?))?(?:,block_shape=\[(?P<rows>#),\s?(?P<columns>#)\])?"
     r"(?P<rowwise>,per_channel_quant=True)?(?:_down)?\.json".replace("#", "[1-9][0-9]{0,8}"),
     re.IGNORECASE,
 )
@@ -26,7 +26,7 @@ _DTYPES = {"fp8_w8a8": "fp8", "int8_w8a8": "int8", "float32": "fp32"}
 
 def missing_file_lines(path: Path) -> list[tuple[int, str]]:
     """Return the lines that report a missing file, with their numbers."""
-    return [(n, line) for n, line in enumerate(read_lines(path), 1) if _MARK in line.lower()]
+    return [(n, line) for n, line in enumerate(read_lines(path), 1) if _MARK.search(line.lower())]
 
 
 def read(

@@ -1,0 +1,1 @@
+"""Times the Triton kernels of vLLM and SGLang, taken from their own source files."""
