@@ -215,12 +215,13 @@ class Workspace:
         max_configs: int | None = None,
         shapes: PathArgument | Sequence[PathArgument] = (),
         merge: PathArgument | Sequence[PathArgument] = (),
+        device_name: str | None = None,
     ) -> list[Path]:
         """Write a target's policies as `tilewright export KIND` does, and return the files.
 
         `shapes` are files of sizes that an `aiter` or `triton` export must cover. `merge` are
-        AITER's tuned tables, or folders of them, whose rows an `aiter` export keeps. The steps that
-        install the export are logged.
+        AITER's tuned tables, or folders of them, whose rows an `aiter` export keeps. `device_name`
+        is the device in a server's file names. The steps that install the export are logged.
         """
         from tilewright.workflows.policies.export import export_on_request
 
@@ -230,7 +231,15 @@ class Workspace:
 
         caps, folder = PolicyCaps(max_split_k, max_configs), Path(folder).expanduser()
         written = export_on_request(
-            self._open(), kind, folder, target, family, caps, paths(shapes), paths(merge)
+            self._open(),
+            kind,
+            folder,
+            target,
+            family,
+            caps,
+            paths(shapes),
+            paths(merge),
+            device_name,
         )
         for summary in written.summaries:
             log.info(summary)

@@ -28,6 +28,10 @@ from tilewright.exports import EXPORTERS
     help="For aiter: a tuned table, or AITER's configs folder, whose rows are kept. For "
     "tunableop and hipblaslt: a file that your build wrote, likewise. Repeatable.",
 )
+@click.option(
+    "--device-name",
+    help="For vllm and sglang: the device in the files' names.  [default: that of the results]",
+)
 @options.policy_caps
 def export(kind: str, output: Path, **flags: Any) -> None:
     """Write a target's policies for a library to use.

@@ -4,11 +4,11 @@ Each format is one module and one row in `EXPORTERS`. Modules are imported on
 first use, so the exact formats need only the standard library.
 """
 
-import importlib
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.core.ops.base import Shape, Variant
@@ -23,6 +23,7 @@ class FamilyData(NamedTuple):
 
     timings: "FamilyTimings"
     call_counts: Mapping[str, float]  # by problem key
+    devices: Sequence[str] = ()  # the names of the target's devices
 
 
 # A policy set, the inputs that `collect_inputs` gave for each of its variants, and today's data.
@@ -30,10 +31,11 @@ ExportedFamily = tuple[PolicySet, Mapping[str, Any], FamilyData]
 
 
 class ExportOptions(NamedTuple):
-    """What a user may add to an export in one of AITER's formats."""
+    """What a user may add to an export in a library's format."""
 
     shapes: Mapping[Variant, Sequence[Shape]] = MappingProxyType({})  # to cover, besides the known
     merge: Sequence[Path] = ()  # the user's tuned tables, or folders of them
+    device_name: str | None = None  # in the names of a server's files
 
 
 NO_OPTIONS = ExportOptions()
@@ -56,12 +58,12 @@ class Exporter(NamedTuple):
     """
 
     name: str
-    module_name: str
+    module_name: str  # or `module:object`, for an object with the same functions
     is_exact: bool
 
     @property
-    def module(self) -> ModuleType:
-        return importlib.import_module(self.module_name)
+    def module(self) -> Any:
+        return pkgutil.resolve_name(self.module_name)
 
     def applies(self, policy_set: PolicySet) -> bool:
         """Return whether this format can express all of the family's kernels."""
@@ -118,8 +120,18 @@ EXPORTERS = {
         Exporter("triton", "tilewright.exports.triton", is_exact=False),
         Exporter("tunableop", "tilewright.exports.tunableop", is_exact=False),
         Exporter("hipblaslt", "tilewright.exports.hipblaslt", is_exact=False),
+        Exporter("vllm", "tilewright.exports.servers:vllm", is_exact=False),
+        Exporter("sglang", "tilewright.exports.servers:sglang", is_exact=False),
     )
 }
+
+
+def installed_folder(package: str) -> str:
+    """Return shell text for an installed package's folder. Importing it would need a GPU."""
+    return (
+        """"$(python3 -c 'import importlib.util as u; """
+        f"""print(u.find_spec("{package}").submodule_search_locations[0])')\""""
+    )
 
 
 def with_library_inputs(policy_set: PolicySet, data: FamilyData) -> PolicySet:

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Shape, Variant
-from tilewright.exports import FamilyData
+from tilewright.exports import FamilyData, installed_folder
 from tilewright.exports.names import as_comment, provenance
 from tilewright.learning.candidates import has_legal_split, within_split_cap
 from tilewright.learning.evaluation.scoring import score_picks, times_by_problem
@@ -20,16 +20,12 @@ from tilewright.policy.policy_set import PolicySet
 # The configs that exist for each kernel. A library that builds the split in has only some splits.
 ConfigsByKernel = Mapping[Config, Sequence[Config]]
 
-# Shell text for the folder of the installed AITER. Importing AITER itself would need a GPU.
-AITER_FOLDER = (
-    """"$(python3 -c 'import importlib.util as u; """
-    """print(u.find_spec("aiter").submodule_search_locations[0])')\""""
-)
+AITER_FOLDER = installed_folder("aiter")
 
 
 def known_shapes(data: FamilyData, variant: Variant) -> Counter[Shape]:
     """Return the variant's shapes that were timed or are called, with their call counts, or 1."""
-    timings, call_counts = data
+    timings, call_counts = data.timings, data.call_counts
     timed = {*timings.training["problem"].unique(), *timings.audit["problem"].unique()}
     shapes: Counter[Shape] = Counter()
     for problem in map(parse_problem, sorted({*timed, *call_counts})):

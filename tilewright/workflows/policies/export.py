@@ -10,6 +10,7 @@ from tilewright.core.errors import TilewrightError, unknown_name_error
 from tilewright.core.files import atomic_write_text
 from tilewright.core.log import log
 from tilewright.core.ops.base import Shape, Variant
+from tilewright.core.servers import SERVER_TITLES
 from tilewright.exports import EXPORTERS, NO_OPTIONS, ExportOptions, FamilyData
 from tilewright.policy.policy import PolicyCaps
 from tilewright.policy.policy_set import PolicySet
@@ -25,6 +26,8 @@ _SUITABLE_FAMILIES = {
     "triton": "GEMM families with tile, warps and stages axes",
     "tunableop": "vendor_hipblaslt and results imported from TunableOp",
     "hipblaslt": "vendor_hipblaslt",
+    "vllm": "timings of a server's fused-MoE or block-fp8 linear kernel",
+    "sglang": "timings of a server's fused-MoE or block-fp8 linear kernel",
 }
 
 # These exports copy parts of a file that the user's build wrote. It is looked for by this name.
@@ -53,8 +56,9 @@ def export(
         with connect_readonly(project.home) as connection:
             rows = queries.current_instances(connection, policy_set.target.name)
             calls = queries.call_counts(connection, policy_set.target.name)
+            devices = sorted(queries.device_names(connection, policy_set.target.name))
         families = split_by_family(rows.filter(family=policy_set.family, op=policy_set.op))
-        return next((FamilyData(timings, calls) for timings in families), None)
+        return next((FamilyData(timings, calls, devices) for timings in families), None)
 
     if kind in _BUILD_FILES and not options.merge:
         options = options._replace(merge=_find_build_file(project, kind, policy_sets))
@@ -90,6 +94,7 @@ def export_on_request(
     caps: PolicyCaps,
     shape_files: Sequence[Path] = (),
     merge: Sequence[Path] = (),
+    device_name: str | None = None,
 ) -> ExportedFiles:
     """Export what a user asked for, or say why there is nothing to write."""
     if kind not in EXPORTERS:
@@ -100,12 +105,14 @@ def export_on_request(
         )
     if merge and kind not in ("aiter", *_BUILD_FILES):
         raise TilewrightError("--merge is for the aiter, tunableop and hipblaslt exports only.")
+    if device_name and kind not in SERVER_TITLES:
+        raise TilewrightError("--device-name is for the vllm and sglang exports only.")
     for path in merge:
         if not path.exists():
             raise TilewrightError(f"Cannot merge {path}: there is no such file or folder.")
     policy_sets = apply_caps(project, trained_policy_sets(project, target, family), caps)
     shapes = _read_shapes(shape_files, list(filter(EXPORTERS[kind].applies, policy_sets)))
-    written = export(project, kind, policy_sets, folder, ExportOptions(shapes, merge))
+    written = export(project, kind, policy_sets, folder, ExportOptions(shapes, merge, device_name))
     if not written.paths:
         raise TilewrightError(why_nothing_exported(kind, policy_sets, written))
     return written
