@@ -10,6 +10,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.files import explain_os_errors
 from tilewright.core.log import log, log_to_stderr
 from tilewright.policy.policy_file import PROGRAM_POLICY_FILE
+from tilewright.serving import command as serving
 
 if TYPE_CHECKING:
     from tilewright.tuning.program import KernelSummary
@@ -19,6 +20,8 @@ Run a program, tune its autotuned Triton kernels, and write their policy file.
 
 As in `tilewright tune -- python train.py`. The program needs no change, and its child processes
 are tuned too. `tilewright.patch()` then uses the file. The exit status is the program's.
+
+Or, as in `tilewright tune --serving vllm MODEL`, write the tuned files that a model's server reads.
 """
 
 _COLUMNS = ("kernel", "sizes seen", "timings spent", "gain over the best single config")
@@ -35,9 +38,13 @@ def build_parser() -> argparse.ArgumentParser:
         "--out",
         type=Path,
         metavar="PATH",
-        help=f"The policy file. Its other entries are kept. [default: {PROGRAM_POLICY_FILE}]",
+        help=f"The policy file. Its other entries are kept. [default: {PROGRAM_POLICY_FILE}] "
+        "With --serving, a folder. [default: tuned-SERVER]",
     )
-    parser.add_argument("command", nargs="*", metavar="COMMAND", help="The program, after `--`.")
+    parser.add_argument(
+        "command", nargs="*", metavar="COMMAND", help="The program, after `--`, or the model."
+    )
+    serving.add_arguments(parser)
     return parser
 
 
@@ -49,6 +56,9 @@ def main(argv: Sequence[str]) -> int:
     log_to_stderr()
     try:
         with explain_os_errors(Path.cwd()):
+            if arguments.serving:
+                return serving.tune_serving(arguments)
+            serving.refuse_serving_flags(arguments)
             if not arguments.command:
                 parser.error("give the program to run, as in `tilewright tune -- python train.py`")
             return _tune_program(arguments.command, arguments.out or Path(PROGRAM_POLICY_FILE))

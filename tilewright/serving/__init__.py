@@ -1,0 +1,1 @@
+"""Tunes the kernels of a served model, and writes the files that its server reads."""
