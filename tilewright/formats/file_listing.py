@@ -43,6 +43,7 @@ _AUXILIARY_NAME = re.compile(
     r"|\.(md|rst|html?|pdf|png|jpe?g|svg|pyc?|ipynb|sh|ya?ml|toml|ini|cfg|conf|cmake|ninja|lock)$"
     r"|\.([ch](pp)?|hip|cu|cl|inc|[sado]|so|co|bc|ll|ptx|hsaco|cubin|pkl|pickle|msgpack)$"
     r"|\.[ms]dat$"  # rocfft-perf's summaries of its .dat files
+    r"|\.calls\.csv$"  # the suite that lies beside a journal of `tilewright.autotune`
 )
 
 
