@@ -47,8 +47,6 @@ class TorchProvider(FamilyProvider):
 
     def prepare(self, instances: Sequence[Instance], target: Target) -> None:
         """List the builds, for which the inspector makes the inputs on the GPU."""
-        from tilewright.gpu_runner.autotuned.dry_runs import list_builds  # imports torch
-
         unlisted: dict[Problem, dict[Config, Any]] = defaultdict(dict)
         for instance in instances:
             key = target.arch, self.specialisation(instance.problem), instance.config
@@ -58,7 +56,7 @@ class TorchProvider(FamilyProvider):
         for problem, keys in unlisted.items():
             request = self.loader(problem), problem, [*keys], target.arch
             with suppress(ChildDied):  # the launch then compiles, and any fault is stored
-                found = self.inspector.call(list_builds, *request)
+                found = self.inspector.call(_list_builds, *request)
                 self._builds.update(zip(keys.values(), found, strict=True))
 
     def jobs(self, instances: Sequence[Instance], target: Target) -> list[BuildJob]:
@@ -99,6 +97,12 @@ class FunctionProvider(TorchProvider):
 
     def loader(self, problem: Problem) -> FunctionLoader:
         return self._pickled.load
+
+
+def _list_builds(*request: Any) -> Sequence[Sequence[BuildJob]]:
+    from tilewright.gpu_runner.autotuned.dry_runs import list_builds  # only children load torch
+
+    return list_builds(*request)
 
 
 def _time_function(

@@ -124,12 +124,16 @@ def describe_sizes(sizes: SizeSet) -> str:
 
 def trace_or_reason(inspector: Inspector, load: UserLoader, sizes: SizeSet) -> Trace | str:
     """Return what `run` launches at these sizes, or why that cannot be seen."""
-    from tilewright.gpu_runner.autotuned.launches import trace_launches  # imports torch
-
     try:
-        return inspector.call(trace_launches, load, sizes)
+        return inspector.call(_trace, load, sizes)
     except ChildDied as error:
         return f"it crashed: {error}"
+
+
+def _trace(load: UserLoader, sizes: SizeSet) -> Trace | str:
+    from tilewright.gpu_runner.autotuned.launches import trace_launches  # only children load torch
+
+    return trace_launches(load, sizes)
 
 
 def survey(
