@@ -36,8 +36,9 @@ from tilewright.exports import EXPORTERS
 def export(kind: str, output: Path, **flags: Any) -> None:
     """Write a target's policies for a library to use.
 
-    cpp, python and json pick exactly as `select` does. The others approximate it, in a library's
-    own format, and state their own efficiency. Each prints the steps that install it.
+    cpp, python and json pick exactly as `select` does, and so does autotune, which writes the
+    policy files of `tilewright.autotune`. The others approximate it, in a library's own format, and
+    state their own efficiency. Each prints the steps that install it.
     """
     from tilewright.workspace import Workspace
 

@@ -16,6 +16,7 @@ from tilewright.policy.policy_set import PolicySet
 
 if TYPE_CHECKING:
     from tilewright.learning.family_timings import FamilyTimings
+    from tilewright.policy.policy_file import KernelIdentity
 
 
 class FamilyData(NamedTuple):
@@ -36,6 +37,7 @@ class ExportOptions(NamedTuple):
     shapes: Mapping[Variant, Sequence[Shape]] = MappingProxyType({})  # to cover, besides the known
     merge: Sequence[Path] = ()  # the user's tuned tables, or folders of them
     device_name: str | None = None  # in the names of a server's files
+    kernels: Mapping[str, "KernelIdentity"] = MappingProxyType({})  # the settings', by their names
 
 
 NO_OPTIONS = ExportOptions()
@@ -115,6 +117,7 @@ EXPORTERS = {
         Exporter("cpp", "tilewright.exports.cpp", is_exact=True),
         Exporter("python", "tilewright.exports.python", is_exact=True),
         Exporter("json", "tilewright.exports.json_document", is_exact=True),
+        Exporter("autotune", "tilewright.exports.autotune", is_exact=False),
         Exporter("tensile", "tilewright.exports.tensile", is_exact=False),
         Exporter("aiter", "tilewright.exports.aiter", is_exact=False),
         Exporter("triton", "tilewright.exports.triton", is_exact=False),

@@ -13,6 +13,7 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.servers import SERVER_TITLES
 from tilewright.exports import EXPORTERS, NO_OPTIONS, ExportOptions, FamilyData
 from tilewright.policy.policy import PolicyCaps
+from tilewright.policy.policy_file import KernelIdentity
 from tilewright.policy.policy_set import PolicySet
 from tilewright.warehouse import queries, training_queries
 from tilewright.warehouse.reading import connect_readonly
@@ -21,6 +22,7 @@ from tilewright.workflows.policies.selection import apply_caps
 from tilewright.workflows.project import Project, find_file
 
 _SUITABLE_FAMILIES = {
+    "autotune": "kernels whose module is a family in tilewright.toml",
     "tensile": "families imported from Tensile",
     "aiter": "families imported from AITER",
     "triton": "GEMM families with tile, warps and stages axes",
@@ -62,6 +64,8 @@ def export(
 
     if kind in _BUILD_FILES and not options.merge:
         options = options._replace(merge=_find_build_file(project, kind, policy_sets))
+    if kind == "autotune" and any(map(EXPORTERS[kind].applies, policy_sets)):
+        options = options._replace(kernels=_declared_kernels(project), merge=[folder])
     rendered = EXPORTERS[kind].render(policy_sets, load_family, options)
     for name, text in rendered.files.items():
         # A file that would not change is left alone, so that `make` rebuilds nothing.
@@ -83,6 +87,19 @@ def _find_build_file(project: Project, kind: str, policy_sets: Sequence[PolicySe
             for source in training_queries.sources(connection, each.target.name, each.family)
         ]
     return [path for path in sources if path.is_file()][:1]
+
+
+def _declared_kernels(project: Project) -> dict[str, KernelIdentity]:
+    """Return the kernels of the families that are modules. One that fails stops no other export."""
+    from tilewright.gpu_runner.autotuned.module_provider import ModuleProvider
+
+    kernels = []
+    for provider in project.families.providers.values():
+        try:
+            kernels += [provider.cases.kernel] if isinstance(provider, ModuleProvider) else []
+        except TilewrightError as error:
+            log.warning(f"A policy file is not exported. {error}")
+    return {kernel.name: kernel for kernel in kernels}
 
 
 def export_on_request(
