@@ -22,7 +22,7 @@ def _timing_builds(arch: str) -> tuple[BuildSpec, BuildSpec]:
     """Return the builds of the delay kernel and the canary, which every problem needs."""
     from tilewright.gpu_runner.kernels.triton.delay import delay
 
-    return delay(1).build, triton_launches(GPU_CANARY.instance, arch).launches[0].build
+    return delay(1, arch).build, triton_launches(GPU_CANARY.instance, arch).launches[0].build
 
 
 def builds_for(instances: Iterable[Instance], arch: str = "") -> list[BuildSpec]:

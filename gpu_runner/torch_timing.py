@@ -189,6 +189,6 @@ def _timer(device: int) -> EventTimer:
 
     def hold(polls: int) -> None:
         # Triton builds once for all multiples of 16.
-        spin[(1,)](flag, -(-polls // 16) * 16, num_warps=1, num_stages=1)
+        spin[(1,)](flag, -(-polls // 16) * 16, bool(torch.version.hip), num_warps=1, num_stages=1)
 
     return EventTimer(_TorchEvents(), flag.data_ptr(), hold, _QUEUEING_LIMITS_US)

@@ -63,7 +63,7 @@ class GpuBackend:
 
     def start(self) -> None:
         flag = {"flag": self.driver.allocate_shared(8)}
-        spinner = cache(lambda polls: self.launcher.prepare([delay(polls)]))
+        spinner = cache(lambda polls: self.launcher.prepare([delay(polls, self.device.arch)]))
         self._timer = EventTimer(
             self.driver,
             flag["flag"],

@@ -56,6 +56,10 @@ def test_hopper_takes_its_operands_as_tensor_maps():
     assert reduction.early and not product.early
 
 
+def test_the_timers_own_kernel_compiles_for_nvidia():
+    assert build_kernel(builds_for([], "sm_90")[0], "sm_90").code.startswith(b"\x7fELF")
+
+
 def test_splits_sizes_and_tile_orders_share_a_build():
     first, second = (
         tiled("gemm:fp16:rcr:19x37x150", "hip", split_k=2, group_m=1, xcds=1),

@@ -86,7 +86,7 @@ def test_events_measure_the_work_between_them(backend):
     driver, flag = backend.driver, {"flag": backend.memory.table("flag", np.zeros(2, np.int32))}
     start, stop, elapsed_us = driver.event(), driver.event(), []
     for polls in (100_000, 400_000):
-        kernel = backend.launcher.prepare([delay(polls)])
+        kernel = backend.launcher.prepare([delay(polls, backend.device.arch)])
         driver.record(start)
         kernel.launch(flag)
         driver.record(stop)

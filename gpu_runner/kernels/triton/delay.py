@@ -7,13 +7,15 @@ from tilewright.gpu_runner.kernels.launches import Launch, integer, pointer, unp
 
 
 @triton.jit
-def spin(flag: tl.tensor, polls: tl.tensor) -> None:
-    # NVIDIA's compiler rereads memory for `volatile`, and AMD's for ".cv".
-    while (polls > 0) & (tl.load(flag, cache_modifier=".cv", volatile=True) == 0):
+def spin(flag: tl.tensor, polls: tl.tensor, ON_AMD: tl.constexpr) -> None:
+    # NVIDIA's compiler rereads memory for `volatile`, and AMD's for ".cv". From Triton 3.8, ptxas
+    # is given both if both are asked for, and refuses them.
+    while (polls > 0) & (tl.load(flag, cache_modifier=".cv" if ON_AMD else "", volatile=True) == 0):
         polls -= 1
     tl.store(flag + 1, polls.to(tl.int32))  # without an effect, the loop would be removed
 
 
-def delay(polls: int) -> Launch:
+def delay(polls: int, arch: str) -> Launch:
     """Describe a wait until the host sets the first of the two int32 in `flag`, or for `polls`."""
-    return Launch.of(spin, 1, [pointer("flag", "i32"), integer("polls", polls)], {}, unpipelined(1))
+    arguments = [pointer("flag", "i32"), integer("polls", polls)]
+    return Launch.of(spin, 1, arguments, {"ON_AMD": not arch.startswith("sm_")}, unpipelined(1))
