@@ -25,6 +25,7 @@ from tilewright.learning.timings import Timing, TimingTable
 from tilewright.policy.loading import Policy
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet, TrainingSummary
+from tilewright.workflows.policies import asked_problems
 
 DIMS = ("rows", "class", 'größe "x"')
 TARGET = Target("toy", "gfx942", 16)
@@ -104,6 +105,22 @@ def test_the_policy_keeps_what_the_model_knows(model, policy):
 def test_no_list_holds_a_config_that_failed_for_like_sizes(policy):
     for sizes in draw_sizes(100, 1):
         assert set(policy.rank(sizes)) == {c for c in CONFIGS if not fails(sizes, c)}
+
+
+def test_a_wrong_result_makes_a_policy_unsafe_only_at_sizes_where_it_offers_the_config(policy):
+    config = next(c for c in policy.rank((512, 2048, 64)) if fails((512, 2048, 128), c))
+    policy_set = PolicySet("id", TARGET, "norm", "norm", None, {}, {policy.variant: policy})
+    for last, is_unsafe in ((64, True), (128, False)):
+        sizes = dict(zip(DIMS, (512, 2048, last), strict=True))
+        wrong = [(NamedProblem.of("norm", sizes, {"causal": 1}).key, config.key)]
+        assert bool(policy_set.unsafe_variants(wrong)) == is_unsafe
+
+
+def test_a_file_of_sizes_needs_no_dims(policy, tmp_path):
+    policy_set = PolicySet("id", TARGET, "norm", "norm", None, {}, {policy.variant: policy})
+    (path := tmp_path / "sizes.csv").write_text('class,"größe ""x""",rows\n2,3,1\n', "utf-8")
+    [problem] = asked_problems.of_file(path, [policy_set], {})
+    assert (problem.sizes, problem.variant) == ((1, 2, 3), policy.variant)
 
 
 def test_a_rule_keeps_to_the_limits_too(model):

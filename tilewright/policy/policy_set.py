@@ -99,15 +99,18 @@ class PolicySet:
     def unsafe_variants(self, wrong: Iterable[tuple[str, str]]) -> set[Variant]:
         """Return the variants that can pick a kernel which gave a wrong result for that variant.
 
-        `wrong` has the keys of the problem and the config of each wrong result.
+        `wrong` has the keys of the problem and the config of each wrong result. A named problem's
+        config may stay in use at other sizes than those.
         """
-        pairs = {(parse_problem(p).variant, parse_config(config)) for p, config in wrong}
-        return {
-            variant
-            for variant, config in pairs
-            if variant in self.policies
-            and (config.kernel if variant.has_shape else config) in self.policies[variant].kernels
-        }
+        unsafe = set()
+        for problem, config in {(parse_problem(p), parse_config(c)) for p, c in wrong}:
+            if (policy := self.policies.get(problem.variant)) and (
+                config.kernel in policy.kernels
+                if problem.variant.has_shape
+                else config in policy.rank(problem.sizes)
+            ):
+                unsafe.add(problem.variant)
+        return unsafe
 
     def to_json(self) -> dict[str, Any]:
         return {

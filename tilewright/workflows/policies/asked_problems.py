@@ -101,7 +101,7 @@ def of_file(path: Path, policy_sets: Sequence[PolicySet], filters: Filters) -> l
     )
     ops = {variant.op for variant in matches}
     options = ReadOptions(dtype, layout, op=ops.pop() if len(ops) == 1 and not built_in else None)
-    shapes = read_shapes(path, options)
+    shapes = read_shapes(path, options, families=_families_to_read(policy_sets, matches))
     for notice in shapes.notices:
         log.info(f"{path}: {notice}")
 

@@ -123,13 +123,8 @@ def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick:
         (name, config.key, time / times[0])
         for (name, config), time in zip(named, times, strict=True)
     ]
-    features = model.explain(problem, pick).items()
-    return "\n\n".join(
-        [
-            "\n".join(lines),
-            tabulate(rows, ("", "config", "predicted time / pick's"), floatfmt=".2f"),
-            tabulate(
-                features, ("feature of the pick", "value"), floatfmt=".4g", disable_numparse=[0]
-            ),
-        ]
-    )
+    tables = [tabulate(rows, ("", "config", "predicted time / pick's"), floatfmt=".2f")]
+    if features := model.explain(problem, pick).items():
+        headers = ("feature of the pick", "value")
+        tables.append(tabulate(features, headers, floatfmt=".4g", disable_numparse=[0]))
+    return "\n\n".join(["\n".join(lines), *tables])
