@@ -56,7 +56,7 @@ def main() -> None:
     for _, rows in pl.read_parquet(arguments.sweep).group_by(MOE_DIMS[1:], maintain_order=True):
         first = rows.row(0, named=True)
         layer = Experts(*(first[name] for name in (*MOE_DIMS[1:], "dtype", "scaling")))
-        target = BUILT_IN_TARGETS[first["target"]]
+        target = BUILT_IN_TARGETS["h100"]  # vLLM has one default for all NVIDIA GPUs
         defaults = {
             n: servers.to_entry(servers.default_config(servers.VLLM, layer, n, target))
             for n in rows["tokens"].unique()

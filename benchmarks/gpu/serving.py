@@ -64,7 +64,7 @@ def tune(arguments: argparse.Namespace) -> Path:
             command += [f"--{flag.replace('_', '-')}", str(value)]
     started = time.time()
     subprocess.run(command, check=True)
-    file: Path = next(arguments.out.rglob("E=*.json"))
+    file: Path = min(arguments.out.rglob("E=*.json"))  # a `_down` file sorts later
     written_s, ended_s = file.stat().st_mtime - started, time.time() - started
     print(f"\nThe file was written after {written_s:.0f} s. The command took {ended_s:.0f} s.")
     return file

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +13,14 @@ import triton
 import triton.language as tl
 
 from tilewright.core.ops.gemm import SCALE_BLOCK
-from tilewright.core.servers import FILE_KEYS
+from tilewright.core.servers import FILE_KEYS, split_entry
 from tilewright.core.serving_layers import Experts, Layer, Linear
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.server_kernels.operands import (
     TORCH_DTYPES,
     LinearOperands,
     MoeOperands,
+    SortedOutputs,
     SortedSlots,
     Tensor,
     linear_operands,
@@ -28,7 +29,8 @@ from tilewright.gpu_runner.server_kernels.operands import (
 from tilewright.gpu_runner.server_kernels.source import SourceModule, SourcePackage
 
 Entry = Mapping[str, Any]  # a config, under the keys of the server's files
-Table = Mapping[int, Entry]  # a file's entries, by token count. An empty one stands for no file.
+# The entries of a layer's files by token count: of none, of one, or of that and its `_down` file.
+Tables = Sequence[Mapping[int, Entry]]
 Operands = MoeOperands | LinearOperands
 
 _LINEAR_LOOKUP = "get_w8a8_block_fp8_configs"
@@ -95,6 +97,10 @@ class ServerDriver(ABC):
     def launch_gemm(self, arguments: dict[str, Any]) -> None:
         """Launch one GEMM of the experts, from arguments named as the servers name them."""
 
+    def keeps_sorted(self, second: Entry) -> bool:
+        """Return whether, with this entry for the second GEMM, its input stays in sorted order."""
+        return False
+
     @cached_property
     def moe(self) -> SourceModule:
         return self.package.module(self.MOE_MODULE)
@@ -118,15 +124,18 @@ class ServerDriver(ABC):
             return operands.expected(self.UNCOMPUTED)
         return operands.expected()
 
-    def _launch_moe(self, entry: Entry, operands: MoeOperands) -> list[Tensor]:
-        """Launch both GEMMs with one config. Only the first call with each tile height sorts."""
+    def _launch_moe(self, entry: Entry, operands: MoeOperands) -> Iterable[Tensor]:
+        """Launch both GEMMs. Only the first call with each tile height sorts."""
         layer, tile_m = operands.layer, entry["BLOCK_SIZE_M"]
         if tile_m not in operands.sorted_by_tile:
             operands.sorted_by_tile[tile_m] = self.sort(operands, entry)
-        order = operands.sorted_by_tile[tile_m]
-        outputs = operands.new_outputs()
-        gemms = zip(operands.activations, operands.weights, outputs, strict=True)
-        for is_second, (activations, weights, output) in enumerate(gemms):
+        order, entries = operands.sorted_by_tile[tile_m], split_entry(entry)
+        inputs, outputs = list(operands.activations), operands.new_outputs()
+        if keeps_sorted := self.keeps_sorted(entries[1]):
+            inputs[1] = operands.sorted_activations(tile_m)
+            outputs[0] = outputs[0].new_empty(len(inputs[1].values), 2 * layer.width)
+        gemms = zip(inputs, operands.weights, outputs, entries, strict=True)
+        for is_second, (activations, weights, output, config) in enumerate(gemms):
             a_scale, b_scale = activations.scales, weights.scales
             if layer.scaling == "tensor" and a_scale is not None and b_scale is not None:
                 a_scale, b_scale = a_scale.flatten(), b_scale.flatten()
@@ -137,16 +146,17 @@ class ServerDriver(ABC):
                 "sorted_token_ids": order.slots, "expert_ids": order.tile_experts,
                 "num_tokens_post_padded": order.padded_count,
                 "mul_routed_weight": bool(is_second), "top_k": 1 if is_second else layer.top_k,
-                "config": dict(entry), "compute_type": _TRITON_DTYPES[output.dtype],
+                "config": config, "compute_type": _TRITON_DTYPES[output.dtype],
                 "use_fp8_w8a8": layer.dtype == "fp8", "use_int8_w8a8": False,
                 "use_int8_w8a16": False, "use_int4_w4a16": False,
                 "per_channel_quant": layer.scaling == "rowwise", "block_shape": layer.block_shape,
+                "a_use_tma" if is_second else "c_sorted": keeps_sorted,
             }  # fmt: skip
             self.launch_gemm(arguments)
-        return outputs
+        return SortedOutputs(outputs, operands, order) if keeps_sorted else outputs
 
     def _launch_linear(self, entry: Entry, operands: LinearOperands) -> Tensor:
-        with _reading(self.linear, _LINEAR_LOOKUP, {1: dict(entry)}):
+        with _reading(self.linear, _LINEAR_LOOKUP, [{1: dict(entry)}]):
             return self._call_linear(operands)
 
     def _call_linear(self, operands: LinearOperands) -> Tensor:
@@ -155,12 +165,12 @@ class ServerDriver(ABC):
             a.values, b.values, a.scales, b.scales, [SCALE_BLOCK] * 2, TORCH_DTYPES[layer.out_dtype]
         )
 
-    def chosen_entry(self, layer: Layer, tokens: int, table: Table | None) -> Entry:
-        """Return what the server launches with `table`, or else today. It needs a dry driver."""
+    def chosen_entry(self, layer: Layer, tokens: int, tables: Tables | None) -> Entry:
+        """Return what the server launches with `tables`, or else today. It needs a dry driver."""
         if isinstance(layer, Linear):
-            return self._linear_entry(layer, tokens, table)
+            return self._linear_entry(layer, tokens, tables)
         lookup = self.package.module(self.LOOKUP_MODULE)
-        with _reading(lookup, "get_moe_configs", table):
+        with _reading(lookup, "get_moe_configs", tables):
             arguments = {
                 "w1_shape": (layer.experts, 2 * layer.width, layer.hidden),
                 "w2_shape": (layer.experts, layer.hidden, layer.width),
@@ -170,35 +180,33 @@ class ServerDriver(ABC):
                 "block_shape": layer.block_shape,
                 "per_channel_quant": layer.scaling == "rowwise",
             }
-            return dict(call_by_name(lookup.try_get_optimal_moe_config, arguments))
+            return self.moe_entry(lookup, arguments)
 
-    def _linear_entry(self, layer: Linear, tokens: int, table: Table | None) -> Entry:
+    def _linear_entry(self, layer: Linear, tokens: int, tables: Tables | None) -> Entry:
         # The default is written inside the launching function, so it is read from a dry launch.
         operands = linear_operands(layer, tokens, self.fp8, "meta")
         self.launches.clear()
-        with _reading(self.linear, _LINEAR_LOOKUP, table):
+        with _reading(self.linear, _LINEAR_LOOKUP, tables):
             self._call_linear(operands)
         return {key: value for key, value in self.launches[0].items() if key in FILE_KEYS}
 
-    def has_down_file(self, layer: Experts) -> bool:
-        """Return whether a separate file gives the second GEMM's configs today."""
-        block = layer.block if layer.block_shape else 0
-        arguments = {
-            "E": layer.experts, "N": layer.width, "block_n": block, "block_k": block,
-            "dtype": "fp8_w8a8" if layer.dtype == "fp8" else None,
-            "per_channel_quant": layer.scaling == "rowwise",
-            "down_moe": True, "reuse_up_config": False,
-        }  # fmt: skip
-        lookup = self.package.module(self.LOOKUP_MODULE).get_moe_configs
-        is_known = "down_moe" in inspect.signature(lookup).parameters
-        return is_known and bool(call_by_name(lookup, arguments))
+    def untimed_files(self, layer: Layer) -> list[str]:
+        """Return a sentence on each file that the server may read, and these launches leave out."""
+        return []
+
+    def moe_entry(self, lookup: SourceModule, arguments: dict[str, Any]) -> Entry:
+        return dict(call_by_name(lookup.try_get_optimal_moe_config, arguments))
 
 
 def _reading(
-    module: SourceModule, lookup: str, table: Table | None
+    module: SourceModule, lookup: str, tables: Tables | None
 ) -> AbstractContextManager[None]:
-    """Have a module's function that reads a file return `table` instead, if one is given."""
-    return module.replacing(**({} if table is None else {lookup: lambda *_, **__: table or None}))
+    """Have a module's function that reads a file return `tables` instead, if one is given."""
+
+    def read(*_: object, down_moe: bool = False, **__: object) -> object:
+        return tables[-1 if down_moe else 0] if tables else None
+
+    return module.replacing(**({} if tables is None else {lookup: read}))
 
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, object]) -> Any:

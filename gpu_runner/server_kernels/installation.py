@@ -19,7 +19,7 @@ from tilewright.core.serving_layers import MOE_OP, Experts, Layer, Linear
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 
 if TYPE_CHECKING:
-    from tilewright.gpu_runner.server_kernels.driver import ServerDriver, Table
+    from tilewright.gpu_runner.server_kernels.driver import ServerDriver, Tables
 
 _DRIVERS = {servers.VLLM: "vllm:VllmDriver", servers.SGLANG: "sglang:SglangDriver"}
 _TESTED_RELEASES = {servers.VLLM: "0.36.0", servers.SGLANG: "1.0.1"}
@@ -93,11 +93,18 @@ class Installation:
         driver = self.driver(target, device_name or "", dry=True)
         advice = f"Is {file or 'the file for that layer'} damaged?"
         with self.explaining(f"fails to look up a config for {layer}", advice):
-            table = _read_table(file) if file else {} if device_name is None else None
-            entry = driver.chosen_entry(layer, tokens, table)
+            tables = self._read_tables(file) if file else [] if device_name is None else None
+            entry = driver.chosen_entry(layer, tokens, tables)
             if not all(isinstance(value, int) for value in entry.values()):
                 raise ValueError(f"{dict(entry)} has a value that is no whole number")
         return servers.to_config(entry, layer, target)
+
+    def _read_tables(self, file: Path) -> "Tables":
+        """Read a file and any `_down` file beside it, as strictly as the server would."""
+        down = file.with_name(servers.down_file_name(file.name))
+        dropped = "triton_version" if self.server == servers.VLLM and "E=" in file.name else None
+        documents = (json.loads(path.read_text()) for path in (file, down) if path.is_file())
+        return [{int(k): entry for k, entry in each.items() if k != dropped} for each in documents]
 
     @contextmanager
     def explaining(self, failure: str, advice: str) -> Iterator[None]:
@@ -109,11 +116,6 @@ class Installation:
             raise TilewrightError(
                 f"{self}, in {self.folder}, {failure} ({cause}). {advice}"
             ) from error
-
-
-def _read_table(file: Path) -> "Table":
-    entries = json.loads(file.read_text()).items()
-    return {int(key): entry for key, entry in entries if key != "triton_version"}
 
 
 @cache
@@ -138,7 +140,7 @@ def _checked_driver(where: Installation, op: str) -> "ServerDriver":
     advice = f"Tilewright is tested with {_TESTED_RELEASES[where.server]}."
     with where.explaining(f"has a {kernel} kernel that Tilewright cannot drive", advice):
         for layer in _PROBES[op]:
-            entry = {**driver.chosen_entry(layer, 3, table={}), "GROUP_SIZE_M": 7}
+            entry = {**driver.chosen_entry(layer, 3, tables=[]), "GROUP_SIZE_M": 7}
             driver.launches.clear()
             driver.launch(entry, driver.operands(layer, 3, "cpu"))
             if {launch.get("GROUP_SIZE_M") for launch in driver.launches} != {7}:

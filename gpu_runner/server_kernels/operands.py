@@ -1,5 +1,6 @@
 """Makes the random tensors of a served layer, and computes its expected output with torch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -56,6 +57,17 @@ class MoeOperands:
     routing_weights: Tensor
     sorted_by_tile: dict[int, SortedSlots] = field(default_factory=dict)
     _expected: list[Tensor] = field(default_factory=list)
+    _sorted_activations: dict[int, Scaled] = field(default_factory=dict)
+
+    def sorted_activations(self, tile_m: int) -> Scaled:
+        """Return the second GEMM's input with a row for each sorted slot, padding included."""
+        if tile_m not in self._sorted_activations:
+            values, scales, block = self.activations[1]
+            rows = self.sorted_by_tile[tile_m].slots.long().clamp(max=len(values) - 1)
+            moved = values.view(torch.uint8)[rows].view(values.dtype)  # fp8 cannot be indexed
+            by_row = scales[rows] if scales is not None and block[0] == 1 else scales
+            self._sorted_activations[tile_m] = Scaled(moved, by_row, block)
+        return self._sorted_activations[tile_m]
 
     def new_outputs(self) -> list[Tensor]:
         dtype = TORCH_DTYPES.get(self.layer.dtype, torch.bfloat16)
@@ -83,6 +95,19 @@ class MoeOperands:
                 first[slots] = (tokens[slots // self.layer.top_k] @ up).to(first.dtype)
                 second[slots] = (activated[slots] @ down).to(second.dtype)
         return outputs
+
+
+class SortedOutputs(list[Tensor]):
+    """Both outputs, of which the first is sorted. Reading them undoes that, outside any timing."""
+
+    def __init__(self, outputs: list[Tensor], operands: MoeOperands, order: SortedSlots) -> None:
+        super().__init__(outputs)
+        self._chosen, self._slots = operands.chosen, order.slots
+
+    def __iter__(self) -> Iterator[Tensor]:
+        is_slot = self._slots < self._chosen.numel()
+        first = self[0][is_slot][self._slots[is_slot].argsort()].unflatten(0, self._chosen.shape)
+        return iter([first.masked_fill((self._chosen == ELSEWHERE)[..., None], 0), self[1]])
 
 
 class LinearOperands(NamedTuple):

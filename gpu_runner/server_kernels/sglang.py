@@ -6,8 +6,10 @@ from typing import Any
 import triton
 
 from tilewright.core.families import ceil_div
+from tilewright.core.servers import join_entries
 from tilewright.gpu_runner.server_kernels.driver import Entry, ServerDriver, Silent, call_by_name
 from tilewright.gpu_runner.server_kernels.operands import MoeOperands, SortedSlots, sort_slots
+from tilewright.gpu_runner.server_kernels.source import SourceModule
 
 
 class SglangDriver(ServerDriver):
@@ -55,8 +57,15 @@ class SglangDriver(ServerDriver):
         capacity = slots + min(slots, operands.layer.experts + 1) * (tile_m - 1)
         return sort_slots(operands.chosen, tile_m, 4 * ceil_div(capacity, 4), keep_elsewhere=True)
 
+    def keeps_sorted(self, second: Entry) -> bool:
+        return bool(second.get("USE_TMA"))
+
     def launch_gemm(self, arguments: dict[str, Any]) -> None:
         self._scales = arguments["A_scale"]
-        # A file's USE_TMA is for the first GEMM only, and is not a keyword of the kernel.
-        use_tma = arguments["config"].pop("USE_TMA", False) and not arguments["mul_routed_weight"]
+        use_tma = bool(arguments["config"].pop("USE_TMA", False))  # it is no keyword of the kernel
         call_by_name(self.moe.invoke_fused_moe_kernel, {**arguments, "b_use_tma": use_tma})
+
+    def moe_entry(self, lookup: SourceModule, arguments: dict[str, Any]) -> Entry:
+        arguments = {**arguments, "return_down_config": True}
+        first, (second, _) = call_by_name(lookup.try_get_optimal_moe_config, arguments)
+        return join_entries(first, second)

@@ -1,11 +1,14 @@
 """Drives vLLM's fused-MoE and block-fp8 linear kernels."""
 
+import inspect
 import math
 import os
 import re
 from types import SimpleNamespace
 from typing import Any
 
+from tilewright.core.ops.gemm import SCALE_BLOCK
+from tilewright.core.serving_layers import Experts, Layer
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.server_kernels.driver import Entry, ServerDriver, call_by_name
 from tilewright.gpu_runner.server_kernels.operands import (
@@ -53,6 +56,18 @@ class VllmDriver(ServerDriver):
 
     def launch_gemm(self, arguments: dict[str, Any]) -> None:
         call_by_name(self.moe.invoke_fused_moe_triton_kernel, arguments)
+
+    def untimed_files(self, layer: Layer) -> list[str]:
+        if not isinstance(layer, Experts) or layer.block_shape != [SCALE_BLOCK] * 2:
+            return []
+        lookup, sizes = self.moe.get_moe_configs, (layer.experts, layer.width)
+        is_known = "down_moe" in inspect.signature(lookup).parameters
+        if not (is_known and lookup(*sizes, "fp8_w8a8", *layer.block_shape, down_moe=True)):
+            return []
+        return [
+            "vLLM also has a _down file for this layer's second GEMM, which it uses only with "
+            "DeepGEMM's E8M0 scales. These times are without it."
+        ]
 
 
 def _align(chosen: Tensor, tile_m: int, experts: int, *_: object, **__: object) -> SortedSlots:

@@ -36,6 +36,7 @@ _KEY_BY_AXIS = {
     **{key.lower(): key for key in FILE_KEYS},
     **{axis: key for key, axis in _GEMM_AXES.items()},
 }
+_DOWN = "DOWN_"  # starts the axes that are for the second GEMM alone
 _LOW_SHARED_BYTES = 128 * 1024
 # The device that each target usually is, by the name that torch gives it.
 _USUAL_DEVICES = {
@@ -115,12 +116,34 @@ def to_entry(config: Config) -> dict[str, Any]:
     return {key: entry[key] for key in _COMMON_KEYS if key in entry} | entry
 
 
+def join_entries(first: Mapping[str, Any], second: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return one entry for both GEMMs of SGLang's experts. A `_down` file gives the second's."""
+    if not second or second == first:
+        return dict(first)
+    return {**first, **{f"{_DOWN}{k}": v for k, v in second.items() if k != "BLOCK_SIZE_M"}}
+
+
+def split_entry(entry: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the entries of the first GEMM and of the second, which share the height of a tile."""
+    first = {key: value for key, value in entry.items() if not key.startswith(_DOWN)}
+    second = {key.removeprefix(_DOWN): value for key, value in entry.items() if key not in first}
+    return first, {"BLOCK_SIZE_M": first.get("BLOCK_SIZE_M"), **second} if second else dict(first)
+
+
+def down_file_name(name: str) -> str:
+    return f"{name.removesuffix('.json')}_down.json"
+
+
 def is_valid_entry(server: str, layer: Layer, entry: Mapping[str, Any], target: Target) -> bool:
     """Return whether the server can launch an entry, and would get the right result from it.
 
     Keys become the keywords of a launch, so an unknown one raises. The kernels read one scale for
     each step along K, so a step must not span two blocks.
     """
+    first, second = split_entry(entry)
+    if first != entry:
+        halves = (is_valid_entry(server, layer, half, target) for half in (first, second))
+        return server == SGLANG and isinstance(layer, Experts) and all(halves)
     allowed = {*_COMMON_KEYS, *(_AMD_KEYS if target.backend == "hip" else ())}
     if isinstance(layer, Experts):
         allowed.add("USE_TMA")

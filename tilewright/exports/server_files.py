@@ -98,7 +98,8 @@ def render_layers(
 
     If `served` experts share a name with others, the steps that install them name their own folder.
     """
-    title, files, summaries, moe_folder = servers.SERVER_TITLES[server], {}, [], "$out"
+    title, summaries, moe_folder = servers.SERVER_TITLES[server], [], "$out"
+    files: dict[str, str] = {}
     by_name: dict[str, list[TunedLayer]] = defaultdict(list)
     for tuned in layers:
         if not tuned.speedups:
@@ -111,7 +112,7 @@ def render_layers(
             by_name[name].append(tuned)
     for name, sharing in by_name.items():
         path = folder_for(server, sharing[0].layer, sharing[0].version) + name
-        files[path] = _text(agreed_ranges([each.ranges for each in sharing], sharing[0].default))
+        files |= _files(path, agreed_ranges([each.ranges for each in sharing], sharing[0].default))
         if len(sharing) == 1:
             summaries.append(f"{name}: {_describe_gain(sharing[0])}.")
             continue
@@ -122,17 +123,23 @@ def render_layers(
         )
         for tuned in sharing:
             own = _own_folder(tuned.layer, [each.layer for each in sharing])
-            files[f"{own}/{path}"] = _text(tuned.ranges)
+            files |= _files(f"{own}/{path}", tuned.ranges)
             summaries.append(f"  {own}: {_describe_gain(tuned)}.")
             if tuned.layer in served and isinstance(tuned.layer, Experts):
                 moe_folder = f"$out/{own}"
     return Rendered(files, summaries, _install_steps(server, by_name, moe_folder))
 
 
-def _text(ranges: TokenRanges) -> str:
+def _files(path: str, ranges: TokenRanges) -> dict[str, str]:
+    """Return a layer's file, and its `_down` file if the second GEMM has configs of its own."""
+    halves = {n: servers.split_entry(servers.to_entry(c)) for n, c in ranges.by_key().items()}
+    first, second = (_text({n: pair[gemm] for n, pair in halves.items()}) for gemm in (0, 1))
+    return {path: first} | ({servers.down_file_name(path): second} if second != first else {})
+
+
+def _text(entries: Mapping[int, Mapping[str, object]]) -> str:
     """Return a file, with its keys in order, because the earlier of two equally near keys wins."""
-    entries = ranges.by_key().items()
-    lines = (f'    "{key}": {json.dumps(servers.to_entry(config))}' for key, config in entries)
+    lines = (f'    "{key}": {json.dumps(entries[key])}' for key in sorted(entries))
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 

@@ -154,13 +154,19 @@ class _FamilyTuner:
             tuned(*pair) for pair in search.times().items() if self._file_name(pair[0]) in names
         ]
         rendered = render_layers(self._server, layers, [self._device], self._uses)
-        for name, text in rendered.files.items():
+        for name, text in self._hiding_older_down_files(rendered.files).items():
             atomic_write_text(path := self._request.out / name, text)
             outcome.paths.append(path)
         for summary in rendered.summaries:
             log.info(summary)
         outcome.install_steps.extend(rendered.install_steps)
         return {each.layer: each.ranges for each in layers}
+
+    def _hiding_older_down_files(self, files: Mapping[str, str]) -> dict[str, str]:
+        """Add a `_down` copy of a file wherever SGLang would pair it with an earlier run's."""
+        older = {path.name for path in self._request.out.glob("**/triton_*/*_down.json")}
+        copies = {servers.down_file_name(name): text for name, text in files.items()}
+        return {name: text for name, text in copies.items() if Path(name).name in older} | {**files}
 
     def _log_estimate(self, stored: Sequence[Row]) -> None:
         problems = [layer.problem(n) for layer in self._uses for n in TUNED_TOKENS]
@@ -229,10 +235,4 @@ class _FamilyTuner:
         elif request.check_only and file and not (request.checks_out or os.environ.get(variable)):
             notes.append(f"This is what the server loads. To check {request.out}, give --out.")
         driver = self._provider.installation.driver(self._target, self._device, dry=True)
-        if isinstance(layer, Experts) and driver.has_down_file(layer):
-            kept = "keeps using" if self._server == servers.VLLM else "with our folder, loses"
-            notes.append(
-                f"The server has a _down file for the second GEMM, and {kept} it. These times "
-                "are without it, so measure the server itself before you change its files."
-            )
-        return notes
+        return notes + driver.untimed_files(layer)
