@@ -19,8 +19,14 @@ def main() -> None:
         raise SystemExit(f"Error: {error}") from None
     from tilewright.cli import main as commands
 
-    atexit.register(gc.freeze)  # or Python's last collections visit all of Dagster's objects
+    atexit.register(_skip_last_collections)
     commands(prog_name="tilewright")
+
+
+def _skip_last_collections() -> None:
+    """They would visit all of Dagster's objects. But Triton prints a list of leaks without them."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 if __name__ == "__main__":
