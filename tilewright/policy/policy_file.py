@@ -111,18 +111,25 @@ def read_policy_file(path: Path) -> list[PolicyEntry]:
 def update_policy_file(path: Path, entries: Iterable[PolicyEntry]) -> None:
     """Add or replace entries. Other kernels and devices stay, as do an entry's other variants.
 
+    Several new entries may share a name, as kernels from one factory function do.
     A file that cannot be read is never overwritten, since it may hold other devices' entries.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with _folder_lock(path.parent):
-        stored = {entry.key: entry for entry in existing_entries(path)}
-        for entry in entries:
-            if (old := stored.get(entry.key)) and not entry.kernel.changes_since(old.kernel):
-                policies = {**old.policy_set.policies, **entry.policy_set.policies}
-                entry = entry._replace(policy_set=replace(entry.policy_set, policies=policies))
-            stored[entry.key] = entry
-        atomic_write_text(path, policy_file_text(stored.values()))
+        stored = existing_entries(path)
+        new = [_with_other_variants(entry, stored) for entry in entries]
+        replaced = {entry.key for entry in new}
+        kept = [entry for entry in stored if entry.key not in replaced]
+        atomic_write_text(path, policy_file_text(kept + new))
     written_files.append(path)
+
+
+def _with_other_variants(entry: PolicyEntry, stored: Iterable[PolicyEntry]) -> PolicyEntry:
+    for old in stored:
+        if old.key == entry.key and not entry.kernel.changes_since(old.kernel):
+            policies = {**old.policy_set.policies, **entry.policy_set.policies}
+            return entry._replace(policy_set=replace(entry.policy_set, policies=policies))
+    return entry
 
 
 def existing_entries(path: Path) -> list[PolicyEntry]:

@@ -62,8 +62,9 @@ class OutputVote:
 
     def add(self, config: Config) -> None:
         """Launch a config, and note what it wrote."""
-        if not self.voters or (len(self.voters) == 1 and not self.written):
-            self._replace_stale_answers(config)  # again, if the first config wrote nothing
+        is_first = not self.voters or (len(self.voters) == 1 and not self.written)  # to write
+        if is_first and not self._scratch.in_place:  # a user's own inputs are never marked
+            self._replace_stale_answers(config)
         self._run(config, lambda: self._record(config))
         self.voters.append(config)
 

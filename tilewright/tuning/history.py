@@ -44,7 +44,8 @@ class KernelHistory:
         self.tuned: dict[NamedProblem, None] = {}
         self._wrong: dict[object, dict[Config, str]] = defaultdict(dict)  # by the problem's tags
         self._older: list[Timing] = []  # of other versions of the kernel or of Triton
-        self._note = f"one of {len(kernel.configs)} configs, list {_list_id(kernel.configs)}"
+        self.list_id = stable_hash(sorted(config.key for config in kernel.configs))[:8]
+        self._note = f"one of {len(kernel.configs)} configs, list {self.list_id}"
         self.unsaved_rows: list[Row] = []  # the last recorded, if the journal refused them
         self._offset = self._fitted_problems = 0
         self._has_other_dims = False
@@ -156,10 +157,6 @@ def distance(problem: NamedProblem, other: NamedProblem) -> float:
     sizes = dict(other.named_sizes)
     doublings = sum(abs(math.log2(size / sizes.get(dim, 1))) for dim, size in problem.named_sizes)
     return doublings + _OTHER_TAGS_DISTANCE * (problem.named_tags != other.named_tags)
-
-
-def _list_id(configs: Iterable[Config]) -> str:
-    return stable_hash(sorted(config.key for config in configs))[:8]
 
 
 def _parse_row(row: Mapping[str, Any]) -> tuple[NamedProblem, Timing]:

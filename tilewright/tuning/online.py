@@ -110,13 +110,14 @@ class OnlineTuner:
         with tuning_lock(journal, self.bucket(problem)) if journal else nullcontext():
             if not again and (choice := self.recall(request)):
                 return choice
-            trials = Trials(self._tuner, request.args, request.kwargs, request.allowed, self._roles)
-            if not (journal or users_benchmarker(self._tuner)) and device.is_interpreted(
-                self._tuner
-            ):
-                self._check_only(request, trials)
-            elif again or not self._time_is_unmoved(request, trials):
-                self._search(request, trials)
+            tuner = self._tuner
+            with Trials(
+                tuner, request.args, request.kwargs, request.allowed, self._roles
+            ) as trials:
+                if not (journal or users_benchmarker(tuner)) and device.is_interpreted(tuner):
+                    self._check_only(request, trials)
+                elif again or not self._time_is_unmoved(request, trials):
+                    self._search(request, trials)
             self.history.record(problem, trials.outcomes, self._gpu.info)
         self._report_wrong(problem)
         winner = self.history.winner(problem, request.allowed)

@@ -94,8 +94,8 @@ class Picker:
             self._announce(request, choice, key, None)
         config = choice.config if choice else self._guess(request, mode)
         is_final = bool(choice) or is_possible
-        if config and is_final and settings.syncs_ranks():
-            config = self._same_as_other_ranks(request, config)
+        if settings.syncs_ranks():
+            config = self._same_as_other_ranks(request, config, is_final)
         if choice:
             online.note_met(request)
             program_log.report(online.history, request.problem, choice.timings)
@@ -185,11 +185,15 @@ class Picker:
             )
         return config
 
-    def _same_as_other_ranks(self, request: "Request", config: Config) -> Config:
+    def _same_as_other_ranks(
+        self, request: "Request", own: Config | None, is_final: bool
+    ) -> Config:
         options = {option.key: option for option in request.allowed}
         bucket = self._online_tuner().bucket(request.problem)
-        topic = stable_hash(self.kernel.name, self.kernel.version, bucket, sorted(options))
-        return options[device.agree_with_ranks(topic, config.key)]
+        topic = stable_hash(
+            self.kernel.name, self.kernel.version, bucket, is_final, sorted(options)
+        )
+        return options[device.agree_with_ranks(topic, own.key if own else next(iter(options)))]
 
     def _announce(
         self, request: "Request", choice: "Choice", key: tuple[Any, ...], seconds: float | None

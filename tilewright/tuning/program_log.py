@@ -39,7 +39,7 @@ def report(history: "KernelHistory", problem: NamedProblem, timings: int) -> Non
     if not is_open() or (not timings and (id(history), problem) in _reported):
         return
     event = {
-        "id": [history.kernel.name, history.kernel.version, history.target.name],
+        "id": [history.kernel.name, history.kernel.version, history.list_id, history.target.name],
         "problem": problem.key,
         "timings": timings,
         "rows": history.unsaved_rows if timings else [],

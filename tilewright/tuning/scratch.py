@@ -14,11 +14,15 @@ class ScratchArguments:
 
     Whole storages are copied. So strides, alignment and the overlap of two arguments are as in the
     real call, and a kernel may reach beyond the view that it was given.
+
+    A small view of a huge buffer may leave no room for that. With `in_place`, the trials use the
+    user's own memory, as Triton's do, and only the views are saved, for `reset` to put back.
     """
 
     def __init__(
-        self, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any], in_place: bool
     ) -> None:
+        self.in_place = in_place
         self._storages: dict[tuple[int, int], Any] = {}
         self.tensors: dict[str, Any] = {}  # the copies, by argument name
         self.initial: dict[str, Any] = {}  # what each copy holds before a launch; never written
@@ -52,13 +56,15 @@ class ScratchArguments:
         storage = tensor.untyped_storage()
         if (key := (storage.data_ptr(), storage.nbytes())) not in self._storages:
             is_pinned = tensor.device.type == "cpu" and tensor.is_pinned()
-            self._storages[key] = storage.clone().pin_memory() if is_pinned else storage.clone()
+            own = storage if self.in_place else storage.clone()
+            self._storages[key] = own.pin_memory() if is_pinned and not self.in_place else own
         if tensor.numel():
             # An expanded dimension is cut to one element, since torch refuses to write to it.
             dims = zip(tensor.shape, tensor.stride(), strict=True)
             shape = [size if stride else 1 for size, stride in dims]
             self.tensors[name] = _real(_view(self._storages[key], tensor, shape))
-            self.initial[name] = _real(_view(storage, tensor, shape))
+            initial = _real(_view(storage, tensor, shape))
+            self.initial[name] = initial.clone() if self.in_place else initial
         return _view(self._storages[key], tensor, tensor.shape)
 
 

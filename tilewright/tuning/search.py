@@ -13,8 +13,9 @@ from tilewright.core.instances import Config
 from tilewright.learning.timings import Floats
 
 # The configs of each round: with nothing known, at the first few sizes, and from then on.
-_FIRST_ROUNDS, _EARLY_ROUNDS, _LATER_ROUNDS = (16, 16, 16), (12, 8, 8), (8, 4, 4)
+_FIRST_ROUNDS, _EARLY_ROUNDS, _LATER_ROUNDS = (16, 16, 16), (16, 8, 8), (8, 6, 6)
 _EARLY_SIZES = 5
+_MAX_EXTRA_ROUNDS, _WORTHWHILE_GAIN = 5, 0.01  # one follows if the last two rounds gained so much
 _MAX_CANDIDATES = 1024  # the most promising; the covariance is of this size squared
 _UNLIKE_CONFIGS = 2
 
@@ -22,7 +23,7 @@ _UNLIKE_CONFIGS = 2
 _DOUBT, _DOUBT_WITH_NO_MODEL, _LEVEL_DOUBT, _NOISE = 0.15, 0.5, 2.0, 0.02
 _HOPELESS = math.log(2)  # any config this much slower than the best is as bad as any other
 _MODEL_WEIGHT = 0.5
-_REACH = 4.0  # in levels of an axis: how far one config's surprise carries
+_REACH = 8.0  # in levels of an axis: how far one config's surprise carries
 
 
 def round_sizes(candidates: int, known_sizes: int, *, has_guesses: bool) -> tuple[int, ...]:
@@ -60,12 +61,19 @@ class ConfigSearch:
         first: Sequence[Config],
         time: Callable[[list[Config]], Sequence[float]],
     ) -> None:
-        """Time each round's configs, starting with `first`. Go on until some config has worked."""
-        counts = iter(rounds)
+        """Time each round's configs, starting with `first`.
+
+        More rounds follow until some config has worked, and while they keep finding faster ones.
+        """
+        bests: list[float] = []
         while self._is_open.any():
-            if not (count := next(counts, rounds[-1] if self._best == math.inf else 0)):
-                return
+            if len(bests) >= len(rounds) and self._best < math.inf:
+                gain = bests[-3:][0] - self._best
+                if gain < _WORTHWHILE_GAIN or len(bests) >= len(rounds) + _MAX_EXTRA_ROUNDS:
+                    return
+            count = rounds[min(len(bests), len(rounds) - 1)]
             self.observe(time(self.propose(count, first)))
+            bests.append(self._best)
 
     def propose(self, count: int, first: Sequence[Config] = ()) -> list[Config]:
         """Return the configs that could best be the fastest, each unlike those before it."""

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch._dynamo.comptime import comptime
 
+from tilewright.tuning import program_log, settings
 from tilewright.tuning.launcher import Launcher
 
 # Dynamo compiles a function at most 8 times. So the pick of a later graph serves all other sizes.
@@ -31,6 +32,12 @@ def pruning_for_tracing(launcher: Launcher) -> Callable[..., Any] | None:
     if len(tuner.configs) == 1:
         return None
     with launcher.lock:
+        if program_log.is_open():
+            settings.warn_once(
+                "torch.compile",
+                f"{launcher.picker().kernel.name} is launched inside torch.compile, where it cannot "
+                "be tuned. Set TORCHDYNAMO_DISABLE=1 for this run of `tilewright tune`.",
+            )
         if not (launcher.picker().may_predict() or launcher.picker().forbids_timing()):
             return None
     users_pruning, kernel = vars(tuner).get("early_config_prune"), str(len(_choosers))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import triton
 from triton.runtime.autotuner import Autotuner
@@ -43,12 +43,18 @@ class Trials:
         roles: TensorRoles,
     ) -> None:
         self._tuner, self._configs = tuner, configs
-        with torch_timing.launch_errors_as_failures():
-            self._scratch = ScratchArguments(tuner.arg_names, args, kwargs)
+        self._scratch = _scratch_arguments(tuner.arg_names, args, kwargs)
         self._vote = OutputVote(self._scratch, self._launch_with_hooks, roles)
         self._on_gpu = device.current_gpu(tuner) is not None
         self._programs: dict[Config, int] = {}
         self.outcomes: dict[Config, Outcome] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._scratch.in_place:
+            self._scratch.reset(self._scratch.tensors)
 
     @property
     def is_split(self) -> bool:
@@ -105,6 +111,9 @@ class Trials:
                 self._launch(config)
         try:
             failures = compile_builds(build for each in builds.values() for build in each)
+            crashes = [x.reason for x in failures.values() if x.status is Status.CRASHED]
+            if len(crashes) == len(configs):  # the fault is not with the configs
+                raise TilewrightError(crashes[0])
         except (TilewrightError, OSError) as error:
             settings.warn_once("compilers", f"Tilewright cannot compile in parallel: {error}")
             return
@@ -196,6 +205,15 @@ class Trials:
             return Outcome.failure(Status.UNSUPPORTED, f"do_bench returned {result}")
         samples, programs = (max(time_us, _MIN_TIME_US),), self._programs.get(config) or None
         return Outcome(Status.OK, samples_us=samples, method="do_bench", programs=programs)
+
+
+def _scratch_arguments(
+    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ScratchArguments:
+    with suppress(Skipped), torch_timing.launch_errors_as_failures():
+        return ScratchArguments(names, args, kwargs, in_place=False)
+    with torch_timing.launch_errors_as_failures():
+        return ScratchArguments(names, args, kwargs, in_place=True)
 
 
 def zero_tensors(tuner: Any, arguments: Mapping[str, Any]) -> None:

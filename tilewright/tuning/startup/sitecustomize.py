@@ -32,28 +32,37 @@ class _AutotunerFinder:
         return spec
 
 
+class _TilewrightFinder:
+    """Lends Tilewright to a program of another environment, and to its compilers' processes."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "tilewright":
+            return None
+        return importlib.machinery.PathFinder.find_spec(name, [str(_FOLDER.parents[2])])
+
+
 def _patch_at_first_use(autotuner: Any) -> None:
     initialise = autotuner.__init__
 
     @functools.wraps(initialise)
     def patch_and_initialise(*args: Any, **kwargs: Any) -> None:
         autotuner.__init__ = initialise
-        if not importlib.util.find_spec("tilewright"):  # the program has another environment
-            _load("tilewright", [str(_FOLDER.parents[2])])
         importlib.import_module("tilewright").patch()
         initialise(*args, **kwargs)
 
     autotuner.__init__ = patch_and_initialise
 
 
-def _load(name: str, folders: "list[str]") -> None:
-    """Import the first module of this name in `folders`, if there is one."""
-    spec = importlib.machinery.PathFinder.find_spec(name, folders)
+def _load_hidden_module() -> None:
+    """Import the `sitecustomize` that Python would have found without this folder, if any."""
+    folders = [folder for folder in sys.path if Path(folder) != _FOLDER]
+    spec = importlib.machinery.PathFinder.find_spec(__name__, folders)
     if spec and spec.loader:
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+        sys.modules[__name__] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[__name__])
 
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _AutotunerFinder())
-    _load(__name__, [folder for folder in sys.path if Path(folder) != _FOLDER])  # the one it hides
+    sys.meta_path.append(_TilewrightFinder())
+    _load_hidden_module()
