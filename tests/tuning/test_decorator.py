@@ -2,6 +2,7 @@
 
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,8 +59,8 @@ def test_later_sizes_time_a_shortlist_and_the_next_process_nothing(gpu):
     kernel = new_kernel(configs)
     assert (run_double(kernel, 128), len(gpu.timed)) == (32, 20)
     assert (run_double(kernel, 256), kernel.best_config.num_warps) == (64, 4)
-    assert len(gpu.timed) == 30
-    assert (run_double(new_kernel(configs), 256), len(gpu.timed)) == (64, 30)
+    assert len(gpu.timed) == 29
+    assert (run_double(new_kernel(configs), 256), len(gpu.timed)) == (64, 29)
 
 
 def test_an_added_config_is_tried(gpu):
@@ -129,6 +130,39 @@ def test_nothing_is_timed_during_capture_but_afterwards(gpu, monkeypatch):
         patch.setattr(device, "is_capturing", lambda: True)
         assert run_double(kernel, 256) == 16 and not gpu.timed
     assert run_double(kernel, 256) == 64
+
+
+def test_threads_that_meet_one_size_time_it_once(gpu, monkeypatch):
+    monkeypatch.setattr(kernels.double, "run", lambda *_, **__: None)  # it is not thread-safe
+    kernel, x = new_kernel(), torch.ones(1)
+
+    def pick(n):
+        kernel[(1,)](x, x, n)
+        return kernel.best_config.kwargs["BLOCK"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(pick, [64, 256] * 8)) == [16, 64] * 8
+    assert len(gpu.timed) == 8
+
+
+def test_a_view_of_a_buffer_that_is_too_large_to_copy_is_tuned(gpu, warnings_given, monkeypatch):
+    def refuse(_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 40 GiB.")
+
+    monkeypatch.setattr(torch.UntypedStorage, "clone", refuse)
+    kernel, buffer = tilewright.autotune(CONFIGS, ["n"])(kernels.accumulate), torch.ones(300)
+    kernel[kernels.over(128)](buffer[:128], buffer[128:256], 128, 1)
+    assert buffer.tolist() == [1] * 128 + [2] * 128 + [1] * 44
+    assert kernel.best_config.kwargs["BLOCK"] == 32 and not warnings_given
+
+
+def test_kernels_of_one_name_each_get_an_entry(gpu, warnings_given, monkeypatch):
+    def work():
+        return [run_double(new_kernel(configs), 256) for configs in (CONFIGS[:2], CONFIGS[2:])]
+
+    tune_command(monkeypatch, work)
+    monkeypatch.setenv(settings.CACHE, "another cache")
+    assert work() == [32, 64] and len(gpu.timed) == 4 and not warnings_given
 
 
 def test_ranks_adopt_the_first_pick(gpu, monkeypatch, tmp_path):

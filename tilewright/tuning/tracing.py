@@ -35,8 +35,8 @@ def pruning_for_tracing(launcher: Launcher) -> Callable[..., Any] | None:
         if program_log.is_open():
             settings.warn_once(
                 "torch.compile",
-                f"{launcher.picker().kernel.name} is launched inside torch.compile, where it cannot "
-                "be tuned. Set TORCHDYNAMO_DISABLE=1 for this run of `tilewright tune`.",
+                f"{launcher.picker().kernel.name} is launched inside torch.compile, where it "
+                "cannot be tuned. Set TORCHDYNAMO_DISABLE=1 for this run of `tilewright tune`.",
             )
         if not (launcher.picker().may_predict() or launcher.picker().forbids_timing()):
             return None
