@@ -9,19 +9,20 @@ from tilewright.suites.base import Suite
 from tilewright.suites.convolutions import convolutions, resnet50, small_convolutions
 from tilewright.suites.experts import moe
 from tilewright.suites.fft import FFT_PREFIX, FFT_SUITES, count_fft_problems, fft_suite
-from tilewright.suites.gemm_shapes import attention, deep_k, deepbench, odd
+from tilewright.suites.gemm_shapes import attention, deep_k, deepbench, general, odd
 from tilewright.suites.linear_layers import (
     epilogues,
     llm_decode,
     llm_fp8,
+    llm_mixed,
     llm_prefill,
     preshuffled,
     small_models,
 )
 
 _GENERATORS = (
-    llm_decode, llm_prefill, llm_fp8, small_models, attention, deepbench, deep_k, odd,
-    preshuffled, epilogues, moe, resnet50, convolutions, small_convolutions,
+    llm_decode, llm_prefill, llm_mixed, llm_fp8, small_models, attention, deepbench, deep_k, odd,
+    general, preshuffled, epilogues, moe, resnet50, convolutions, small_convolutions,
 )  # fmt: skip
 
 SUITES: dict[str, Callable[[], Suite]] = {

@@ -1,10 +1,11 @@
-"""GEMM suites other than linear layers: attention, DeepBench, deep K and odd sizes."""
+"""GEMM suites other than linear layers: attention, DeepBench, deep K, odd and drawn sizes."""
 
 import itertools
 from collections.abc import Iterator
 
 from tilewright.core.ops.gemm import Gemm
 from tilewright.suites.base import Suite
+from tilewright.suites.ranges import draw_problems, problem_of
 
 # Each entry gives the number of heads, their width, and sequence lengths.
 _ATTENTION_MODELS = {
@@ -110,5 +111,25 @@ def odd() -> Suite:
         (
             (Gemm(m, n, k, *_ODD_VARIANTS[(index * 5 + index // 42) % len(_ODD_VARIANTS)]), 1.0)
             for index, (m, n, k) in enumerate(sizes)
+        ),
+    )
+
+
+def _widths(low: int, high: int) -> range:
+    return range(low, high + 1, 16)
+
+
+def general() -> Suite:
+    """Return sizes that lie between those of the other suites, since a policy is asked for any."""
+    usual = {"m": (8, 8192), "n": _widths(32, 16384), "k": _widths(64, 16384)}
+    deep = {"m": (8, 1024), "n": _widths(32, 4096), "k": _widths(4096, 262144)}
+    tags = {"dtype": ["fp16", "bf16"]}
+    return Suite.of(
+        "general",
+        "Sizes drawn from wide ranges, most of which fill their last tile and wave badly",
+        (
+            entry
+            for sizes, count in ((usual, 900), (deep, 300))
+            for entry in draw_problems("gemm", sizes, tags, count, make=problem_of).items()
         ),
     )

@@ -77,6 +77,13 @@ def llm_prefill() -> Suite:
     )
 
 
+def llm_mixed() -> Suite:
+    # A server that batches continuously gives a step whatever tokens are waiting.
+    description = "The same layers at uneven numbers of tokens, as in continuous batching"
+    tokens = (3, 11, 23, 45, 77, 141, 203, 331, 587, 905, 1413, 2621, 5003)
+    return _llm_suite("llm_mixed", description, tokens, with_output_head=False)
+
+
 # The hidden and feed-forward widths of transformers whose layers take about a millisecond on a CPU.
 _SMALL_MODELS = {
     "BERT tiny": (128, 512),
