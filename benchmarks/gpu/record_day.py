@@ -8,17 +8,57 @@ import datetime as dt
 import gzip
 import json
 import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.gpu.runs import local_target, run
 from tilewright.core.built_in_families import default_build_caps, families_for
+from tilewright.core.instances import Config
+from tilewright.core.ops import parse_problem
+from tilewright.core.ops.base import Problem
+from tilewright.core.targets import usable_cores
+from tilewright.learning.baselines.rules import rule_picks
+from tilewright.learning.distill.distiller import distill
+from tilewright.learning.model import GUIDE_EFFORT, Model
 from tilewright.sampling.budget import DEFAULT_OP_WEIGHTS, default_guided_rounds, parse_tier
+from tilewright.sampling.daily.op_space import Candidate
 from tilewright.sampling.daily.rounds import SamplingSpec
 from tilewright.sampling.manifest import Round
 from tilewright.suites import SUITES, SuiteSource
-from tilewright.tuning.rounds import run_spec
-from tilewright.tuning.rows import Row
+from tilewright.tuning.predictor import as_candidates
+from tilewright.tuning.rounds import RowPredictor, run_spec
+from tilewright.tuning.rows import Row, row_config
 from tilewright.workflows.daily.search_space import ProblemFilter, build_search_space
+
+
+def _picks(
+    model: Model, winners: Mapping[Problem, Config], problems: Sequence[Problem]
+) -> list[dict[Problem, Config]]:
+    """Return the policy's picks for problems of one variant, then the model's and each rule's."""
+    policy = distill(model, problems[0].variant)
+    return [
+        {problem: policy.pick(problem.sizes) for problem in problems},
+        {problem: best for problem, [best] in zip(problems, model.rank(problems), strict=True)},
+        *rule_picks(model, winners, problems, None).values(),
+    ]
+
+
+class _DayPredictor(RowPredictor):
+    """Has the audit time all that `train` will score, as the warehouse's predictor does."""
+
+    def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
+        jobs = []
+        with ProcessPoolExecutor(usable_cores()) as pool:
+            for family in self._spaces[problems[0].op].families if problems else ():
+                if model := self.model(family):
+                    timed = [row for row in self._rows[family] if row["status"] == "ok"]
+                    timed.sort(key=lambda row: -row["time_us"])
+                    winners = {parse_problem(row["problem"]): row_config(row) for row in timed}
+                    for variant in model.candidates:
+                        if group := [problem for problem in problems if problem.variant == variant]:
+                            jobs.append((family, pool.submit(_picks, model, winners, group)))
+        return as_candidates([(family, picks) for family, job in jobs for picks in job.result()])
 
 
 def main() -> None:
@@ -62,7 +102,11 @@ def main() -> None:
         print(f"After {time.perf_counter() - began:.0f} s, {round_.kind}: {timed}", flush=True)
         return list(timed.rows.values())
 
-    run_spec(spec, search_space.spaces, measure)
+    def predictor(rows: Sequence[Row], kind: str) -> _DayPredictor:
+        effort = GUIDE_EFFORT if kind == "guided" else 1.0
+        return _DayPredictor(rows, search_space.spaces, target, {}, effort)
+
+    run_spec(spec, search_space.spaces, measure, predictor)
 
 
 if __name__ == "__main__":

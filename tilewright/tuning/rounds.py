@@ -7,6 +7,7 @@ import datetime as dt
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from tilewright.core.built_in_families import BUILT_IN_FAMILIES
 from tilewright.core.families import Family
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
@@ -16,6 +17,7 @@ from tilewright.learning.model import GUIDE_EFFORT, Model, fit_model
 from tilewright.sampling.budget import GUIDED_ROUNDS
 from tilewright.sampling.daily.history import TimingHistory, Trial
 from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import Round
 from tilewright.tuning.predictor import ModelPredictor, as_candidates
@@ -71,22 +73,28 @@ def run_rounds(
         build_caps={family.name: max_builds for family in families if max_builds},
         is_daily=False,
     )
-    return run_spec(spec, spaces, measure, known, prior, effort)
+
+    def predictor(rows: Sequence[Row], kind: str) -> Predictor:
+        return RowPredictor(rows, spaces, target, prior or {}, effort)
+
+    return run_spec(spec, spaces, measure, predictor, known)
 
 
 def run_spec(
     spec: SamplingSpec,
     spaces: Mapping[str, OpSearchSpace],
     measure: Measure,
+    predictor_for: Callable[[Sequence[Row], str], Predictor],
     known: Iterable[Row] = (),
-    prior: Mapping[str, Model] | None = None,
-    effort: float = GUIDE_EFFORT,
 ) -> list[Row]:
-    """Draw each of a spec's rounds and have it measured. Return the rows that are not `known`."""
+    """Draw each of a spec's rounds and have it measured. Return the rows that are not `known`.
+
+    `predictor_for` is given the rows so far, and the kind of the next round.
+    """
     rows, rounds = list(known), list[Round]()
     known_count = len(rows)
-    for _ in spec.round_kinds:
-        predictor = _RowPredictor(rows, spaces, spec.target, prior or {}, effort)
+    for kind in spec.round_kinds:
+        predictor = predictor_for(rows, kind)
         history = TimingHistory.of([_trial(row) for row in rows])
         rounds.append(round_ := next_round(spec, spaces, rounds, history, predictor))
         if round_.roles:
@@ -98,7 +106,7 @@ def _trial(row: Row) -> Trial:
     return Trial(row["problem"], row["family"], row_config(row).key, 0, row["status"] != Status.OK)
 
 
-class _RowPredictor(ModelPredictor):
+class RowPredictor(ModelPredictor):
     """Fits each family's model to its rows, less those of the problems that are held out."""
 
     def __init__(
@@ -111,7 +119,8 @@ class _RowPredictor(ModelPredictor):
     ) -> None:
         self._spaces, self._target, self._prior, self._effort = spaces, target, prior, effort
         self._rows: dict[str, list[Row]] = {}
-        for row in rows:
+        # This is the warehouse's order, so that the same timings give the same model.
+        for row in sorted(rows, key=lambda row: (row["problem"], row_config(row).key)):
             problem = parse_problem(row["problem"])
             space = spaces.get(problem.op)
             if space and row_config(row).items and not (space.for_audit and problem.is_audit):
@@ -126,6 +135,7 @@ class _RowPredictor(ModelPredictor):
             model = self._prior.get(family)
             if self._has_times(family):
                 table = timing_table(self._rows[family])
+                table = replace(table, takes_any_split=family in BUILT_IN_FAMILIES)
                 model = fit_model(table, self._target.cu_count, prior=model, effort=self._effort)
             self._models[family] = model
         return self._models[family]

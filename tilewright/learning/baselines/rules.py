@@ -6,9 +6,9 @@ The best single config and the nearest size serve any op. The published rules ne
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from tilewright.core.families import tile_count
 from tilewright.core.instances import Config, parse_config
@@ -17,8 +17,10 @@ from tilewright.core.ops.base import Problem, Shape, Variant
 from tilewright.learning.baselines.tensile_trees import tensile_rule
 from tilewright.learning.baselines.xetla import has_tile, xetla_pick
 from tilewright.learning.candidates import CandidateKernel, CandidateSet, clamp_split
-from tilewright.learning.family_timings import FamilyTimings
 from tilewright.learning.model import Model
+
+if TYPE_CHECKING:  # a GPU host may lack Polars
+    from tilewright.learning.family_timings import FamilyTimings
 
 _CK_MAX_SPLIT = 128  # CK's limit, for accuracy
 
@@ -44,10 +46,19 @@ def best_kernel_for_ck_rule(model: Model, variant: Variant) -> CandidateKernel:
 
 
 def baseline_picks(
-    model: Model, timings: FamilyTimings, problems: Sequence[Problem], default: Config | None
+    model: Model, timings: "FamilyTimings", problems: Sequence[Problem], default: Config | None
 ) -> dict[str, dict[Problem, Config]]:
     """Return each rule's pick for each problem."""
-    winners = _training_winners(timings)
+    return rule_picks(model, _training_winners(timings), problems, default)
+
+
+def rule_picks(
+    model: Model,
+    winners: Mapping[Problem, Config],
+    problems: Sequence[Problem],
+    default: Config | None,
+) -> dict[str, dict[Problem, Config]]:
+    """Return each rule's picks, given the fastest timed config of each training problem."""
     picks: dict[str, dict[Problem, Config]] = defaultdict(dict)
     for variant in sorted({problem.variant for problem in problems} & model.candidates.keys()):
         for name, make_rule in _rules(model, variant, winners, default).items():
@@ -57,7 +68,7 @@ def baseline_picks(
 
 
 def named_rule(
-    name: str, model: Model, timings: FamilyTimings, variant: Variant, default: Config | None
+    name: str, model: Model, timings: "FamilyTimings", variant: Variant, default: Config | None
 ) -> PickRule | None:
     """Return the baseline of this name for a variant, or None if it does not apply there."""
     make_rule = _rules(model, variant, _training_winners(timings), default).get(name)
@@ -86,7 +97,9 @@ def _rules(
     return rules
 
 
-def _training_winners(timings: FamilyTimings) -> dict[Problem, Config]:
+def _training_winners(timings: "FamilyTimings") -> dict[Problem, Config]:
+    import polars as pl
+
     best = timings.training.group_by("problem", maintain_order=True).agg(
         pl.col("config").get(pl.col("time_us").arg_min())
     )
