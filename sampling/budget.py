@@ -27,7 +27,7 @@ GUIDED_ROUNDS = 3
 
 _SMOKE_BUDGET, _DAILY_BUDGET = 1_200, 8_000
 _TIER_BUDGETS = {"smoke": _SMOKE_BUDGET, "daily": _DAILY_BUDGET, "weekly": None}
-_SMALL_BUDGET = 2_000
+_SMALL_SHARE = 400  # instances of each op
 _WIDE_DTYPES = ("fp64", "fp32", "tf32", "int32", "complex64", "complex128")
 _MEMORY_GIB = {"gfx942": 256, "gfx950": 288, "gfx1201": 32, "sm_90": 141, "cpu": 8}
 
@@ -65,7 +65,7 @@ def default_guided_rounds(budget: int | None, ops: Collection[str]) -> int:
 
     A small budget over the built-in ops has too few timings of each to gain from more than one.
     """
-    is_small = (budget or 0) <= _SMALL_BUDGET and all(op in OPS for op in ops)
+    is_small = (budget or 0) <= _SMALL_SHARE * len(ops) and all(op in OPS for op in ops)
     return 1 if is_small else GUIDED_ROUNDS
 
 

@@ -122,7 +122,7 @@ def test_a_replay_is_refused_where_real_rows_are(trained):
     assert "not replayed" in trained("run --replay toy.csv --target toy", 1).stderr
 
 
-def test_a_replay_plays_guided_rounds_on_the_tables_own_times(cli):
+def test_a_replay_plays_the_tables_own_times_and_warms_up_a_sister_gpu(cli):
     table = toy_table(SHAPES, target="gfx1201")
     table.write_parquet(cli.folder / "toy.parquet")
     cli("run --replay toy.parquet --target gfx1201 --tier 500 --guided-rounds 2")
@@ -130,6 +130,13 @@ def test_a_replay_plays_guided_rounds_on_the_tables_own_times(cli):
     assert len(rows) == 500
     assert all(row[6:] == (pytest.approx(toy_time_us(*row[:6])), "replayed") for row in rows)
     assert cli.sql("SELECT count(*) FROM loads") == [(4,)]
+
+    toy_table(SHAPES, target="rx9060", arch="gfx1200").write_parquet(cli.folder / "sister.parquet")
+    warm = cli("run --replay sister.parquet --tier 200 --guided-rounds 0 --no-train")
+    assert "timings on gfx1201" in warm.stderr
+    [manifest] = cli.home.glob("runs/rx9060/*/chosen_instances.json")
+    roles = [entry["role"] for entry in json.loads(manifest.read_text())["instances"]]
+    assert roles.count("guided") > 10 * roles.count("explore")
 
 
 def test_one_bad_file_does_not_stop_a_folder(cli):

@@ -1,11 +1,13 @@
 """Gives the daily run's sampler the models and policies of the warehouse's timings."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from tilewright.core.families import is_vendor
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
 from tilewright.policy.policy_set import PolicySet
@@ -22,20 +24,22 @@ if TYPE_CHECKING:  # training is slow to import, and a first round seldom needs 
 class WarehousePredictor(ModelPredictor):
     """Fits the models only if a round needs them.
 
-    `untimed` has, for each op, the families with no timing at their present version. Such a
-    family's model is that of an older version or a sister GPU, if there is one.
+    `families` has the names of each op's families, and `versions` their versions, where known.
     """
 
     def __init__(
         self,
         project: Project,
         target: Target,
-        families: Sequence[str],
+        families: Mapping[str, Collection[str]],
+        versions: Mapping[str, str],
         training_rows: Callable[[], pl.DataFrame],
-        untimed: Mapping[str, Sequence[str]],
+        effort: float,
     ) -> None:
-        self._project, self._target, self._families = project, target, families
-        self._training_rows, self._untimed = training_rows, untimed
+        self._project, self._target, self._versions = project, target, versions
+        self._by_op, self._families = families, [*itertools.chain(*families.values())]
+        self._training_rows, self._effort = training_rows, effort
+        self._priors: dict[str, Model] = {}
 
     @cached_property
     def _contexts(self) -> dict[str, "TrainingContext"]:
@@ -44,7 +48,7 @@ class WarehousePredictor(ModelPredictor):
             return {}
         from tilewright.workflows.policies.training import fit_models
 
-        contexts = fit_models(self._project, self._target, rows)
+        contexts = fit_models(self._project, self._target, rows, effort=self._effort)
         return {context.timings.family: context for context in contexts}
 
     @cached_property
@@ -53,11 +57,20 @@ class WarehousePredictor(ModelPredictor):
         return [policy_set for policy_set in policy_sets if policy_set.family in self._families]
 
     def model(self, family: str) -> "Model | None":
+        if family in self._priors:
+            return self._priors[family]
         context = self._contexts.get(family)
         return context.stored_model.model if context else None
 
     def is_warm(self, op: str) -> bool:
-        return False
+        """Look for an earlier version's or a sister GPU's model of each family that is new."""
+        from tilewright.workflows.policies.priors import prior_model
+
+        for family in itertools.filterfalse(is_vendor, self._by_op[op]):
+            version = self._versions.get(family)
+            if prior := prior_model(self._project, self._target, family, op, version):
+                self._priors[family] = prior
+        return any(family in self._priors for family in self._by_op[op])
 
     def picks_to_score(self, problems: Sequence[Problem]) -> Mapping[Problem, Sequence[Candidate]]:
         # The current policies come first: a new policy cannot be compared without their picks.
@@ -74,7 +87,7 @@ class WarehousePredictor(ModelPredictor):
         return {
             problem: [
                 Candidate(
-                    policy_set.family, policy_set.policies[problem.variant].pick(problem.shape)
+                    policy_set.family, policy_set.policies[problem.variant].pick(problem.sizes)
                 )
                 for policy_set in self._policy_sets
                 if problem.variant in policy_set.policies

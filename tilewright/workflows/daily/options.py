@@ -99,7 +99,7 @@ class RunOptions:
     ] = None
     guided_rounds: Annotated[
         int | None,
-        Flag("[default: 3; 1 for up to 2,000 instances of the built-in ops]", bounds=(0, 20)),
+        Flag("[default: 3; 1 for up to 400 instances of each built-in op]", bounds=(0, 20)),
     ] = None
     same_as: Annotated[
         str | None,

@@ -25,6 +25,7 @@ from tilewright.core.log import log
 from tilewright.core.plans import Plan
 from tilewright.core.status import Status
 from tilewright.core.targets import Target
+from tilewright.learning.model import GUIDE_EFFORT
 from tilewright.sampling.daily.history import TimingHistory
 from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import next_round
@@ -275,10 +276,12 @@ class DailyRun:
             return rows.filter(pl.col("op").is_in(list(spaces)))
 
         history = stored_history(home, target, spec.versions)
-        families = list(
-            self.problem_filter.named_families or spec.versions or self.project.families
+        allows = self.problem_filter.allows_family
+        families = {op: [*filter(allows, space.families)] for op, space in spaces.items()}
+        effort = GUIDE_EFFORT if kind == "guided" else 1.0
+        predictor = WarehousePredictor(
+            self.project, self.target, families, spec.versions, training_rows, effort
         )
-        predictor = WarehousePredictor(self.project, self.target, families, training_rows, {})
         return next_round(spec, spaces, earlier, history, predictor)
 
     def _day_rounds(self) -> list[Round]:
