@@ -67,6 +67,10 @@ def other_targets():
         )
     for date in DAYS[3:5]:
         yield row(SLOW, 10.0, date, target="busy", disturbed=date == DAYS[4])
+    for rows, cols in itertools.product((1, 2, 64, 100), (16, 20, 4096, 5000)):
+        config = {"ROWS": 1 if rows < 64 else 8, "warps": 4}
+        problem = f"norm:causal=true:rows={rows}:cols={cols}"
+        yield row(problem, 3.0, DAYS[0], target="named", family="norm", config=config)
     yield row("gemm:bf16:rcr:8x8x8", None, DAYS[2], target="broken")
 
 
@@ -107,6 +111,8 @@ def project(tmp_path_factory):
     add_policy(home, "throttled", "toy", "promoted", scores, rule="ck_rule")
     for family, verdict in [("toy", "held"), ("gone", "promoted"), ("gone", "retired")]:
         add_policy(home, "winners", family, verdict, scores)
+    for verdict in ("promoted", "retired"):
+        add_policy(home, "named", "norm", verdict, scores)
     store.add_suite_weights(home, "toy", HOSTILE, {SLOW: 3.0, "gemm:fp16:rcr:7x7x7": 1.0})
     return Project.open(home)
 

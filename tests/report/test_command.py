@@ -39,7 +39,7 @@ def test_the_asset_writes_every_target_into_the_home_newest_first(project, tabs,
     assert made.metadata["path"].value == str(project.home.root / "report.html")
     page = (project.home.root / "report.html").read_text("utf-8")
     names = [part.partition('"')[0] for part in page.split('<article id="')[1:]]
-    assert names == ["toy", "throttled", "busy", "broken", "winners", "ffts"]
+    assert names == ["toy", "throttled", "busy", "broken", "winners", "named", "ffts"]
 
 
 def test_the_flags_choose_the_output_the_target_and_the_day(run):
@@ -57,7 +57,7 @@ def test_an_empty_home_gets_a_page_that_says_how_to_start(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--target", "gfx942"], "Give one of broken, busy, ffts, throttled, toy, winners"),
+        (["--target", "gfx942"], "Give one of broken, busy, ffts, named, throttled, toy, winners"),
         (["-o", "results.csv"], "End its name in .html"),
         (["--target", "ffts", "-o", "results.csv/report.html"], "Give another place with -o"),
     ],

@@ -117,6 +117,15 @@ def test_a_held_policy_is_announced_and_neither_it_nor_a_retired_one_is_shown_as
     assert [row[:2] for row in table(tabs["winners"], "efficiency")] == [["toy", cells.NONE]]
 
 
+def test_named_sizes_get_a_map_for_each_axis_and_a_retired_family_is_not_listed(tabs):
+    [chart] = blocks(tabs["named"], "maps", Chart)
+    titles = [chart.figure["layout"][axis]["title"]["text"] for axis in ("xaxis", "yaxis")]
+    assert (chart.title, titles) == ("ROWS", ["rows", "cols"])
+    assert [text for text in chart.figure["data"][0]["text"][0] if text] == ["1", "1", "8"]
+    assert "Every winner has warps=4." in notes(tabs["named"], "maps")
+    assert "norm" not in notes(tabs["named"], "efficiency")
+
+
 def test_every_chart_has_axis_titles(tabs):
     figures = [
         chart.figure
