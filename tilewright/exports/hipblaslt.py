@@ -42,6 +42,7 @@ _KEY = (
     *("transa", "transb", "batch_count", "m", "n", "k"),
     *("a_type", "b_type", "c_type", "compute_type"),
 )
+_SPELLINGS = {name.lower(): name for name in _FIXED_COLUMNS}  # the library minds their case
 # Newer releases refuse a row whose names are not its index's, and the C interface gives no names.
 # A row without them is trusted if the file's Git Version is right.
 _NAME_COLUMNS = ("solution_name", "kernel_name")
@@ -80,12 +81,17 @@ class TuningFile(NamedTuple):
         if header:
             kept = [i for i, name in enumerate(header) if name.lower() not in _NAME_COLUMNS]
             header, *rows = ([cells[i] for i in kept] for cells in (header, *rows))
+            header = [_SPELLINGS.get(name.lower(), name) for name in header]
         tuning = cls(stated[1] if stated else "", header, rows)
         if not (stated and rows and {*_KEY, "solution_index"} <= {*tuning.columns}):
             raise TilewrightError(
                 f"{path} is not a tuning file of hipBLASLt, which has a Git Version and a row with "
                 f"a solution_index. {_HOW_TO_GET_A_ROW}"
             )
+        for row in rows:
+            for name in ("batch_count", "m", "n", "k", "solution_index"):
+                if not (cell := row[tuning.columns.index(name)]).lstrip("-").isdecimal():
+                    raise TilewrightError(f"{path}: {name} is {cell!r}. Write it in plain digits.")
         return tuning
 
     @property

@@ -30,9 +30,10 @@ from tilewright.formats.text import read_lines
 from tilewright.gpu_runner.operands.encodings import encoding_on
 from tilewright.gpu_runner.vendors.base import GemmCall
 
-FILE_NAME = "tunableop_results0.csv"
+# PyTorch puts the GPU's number into the name, so each GPU of a node gets a copy.
+_FILE_NAMES = [f"tunableop_results{gpu}.csv" for gpu in range(8)]
+FILE_NAME = _FILE_NAMES[0]
 INSTALL_STEPS = (
-    f'for gpu in 1 2 3 4 5 6 7; do cp "$out/{FILE_NAME}" "$out/tunableop_results$gpu.csv"; done',
     "export PYTORCH_TUNABLEOP_ENABLED=1 PYTORCH_TUNABLEOP_TUNING=0",
     'export PYTORCH_TUNABLEOP_FILENAME="$out/tunableop_results%d.csv"',
 )
@@ -79,7 +80,9 @@ class ResultsFile:
         if len(cells) >= 3 and cells[0].lower() == "validator":
             self.validators[cells[1].upper()] = cells[2]
         elif len(cells) >= 4 and re.fullmatch(r"\w+", cells[2]):
-            self.rows[cells[0], cells[1]] = cells[2], cells[3]
+            # The time only informs, but PyTorch stops at one that is not a number.
+            is_number = re.fullmatch(r"(?a)[\d.]+([eE][-+]?\d+)?|inf", cells[3])
+            self.rows[cells[0], cells[1]] = cells[2], cells[3] if is_number else "0"
 
     @property
     def arch(self) -> str:
@@ -137,10 +140,12 @@ class ResultsFile:
                 rows[signature] = name, f"{entry.time_us / 1e3:.6g}"
         return type(self)(self.validators, rows)
 
-    def to_text(self) -> str:
+    def files(self) -> dict[str, str]:
+        """Return the text by the name of each file that PyTorch may look for."""
         validators = (("Validator", *item) for item in self.validators.items())
         rows = ((*signature, *result) for signature, result in self.rows.items())
-        return "".join(",".join(cells) + "\n" for cells in (*validators, *rows))
+        text = "".join(",".join(cells) + "\n" for cells in (*validators, *rows))
+        return dict.fromkeys(_FILE_NAMES, text)
 
 
 def accepts(op: str, kernel: Config) -> bool:
@@ -168,8 +173,8 @@ def render_families(
         summaries.append(f"{len(entries) - len(same_build):,} GEMMs are left out: {reason}")
     if unknown := len(same_build) - len(valid):
         summaries.append(f"{unknown:,} GEMMs are left out: TunableOp has no op for their types.")
-    text = results.with_entries(valid, arch).to_text()
-    yield Rendered({FILE_NAME: text} if valid else {}, summaries, list(INSTALL_STEPS))
+    files = results.with_entries(valid, arch).files() if valid else {}
+    yield Rendered(files, summaries, list(INSTALL_STEPS))
 
 
 def why_invalid(results: ResultsFile, versions: Sequence[str], arch: str) -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tilewright.serving.comparison import Outcome
     from tilewright.suites.models import ModelLayer
 
-_SERVERS = ("vllm", "sglang")
+_SERVERS = ("vllm", "sglang", "torch")
 _DEFAULT_BUDGET = 1400
 _FUSABLE_EXPERTS = 256  # SGLang fuses the shared expert of a model with this many routed ones
 _FLAGS = ("tp", "ep", "quantization", "layers", "server_path", "device_name", "budget", "check")
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--budget",
         type=int,
         metavar="N",
-        help=f"Timings to search each layer with.  [default: {_DEFAULT_BUDGET}]",
+        help=f"Timings to search each layer with.  [default: {_DEFAULT_BUDGET}; torch: 20000]",
     )
     group.add_argument(
         "--check",
@@ -87,6 +87,9 @@ def tune_serving(arguments: argparse.Namespace) -> int:
         print("\n\n".join(parts))
         return int(not has_passed)
     print("\n\n".join(tuning_report(outcome.layers)))
+    if not outcome.paths and outcome.why_no_paths:
+        print(f"\n{outcome.why_no_paths}")
+        return 0
     if not outcome.paths:
         raise TilewrightError("No file was written.")
     steps = [f"out={shlex.quote(str(out))}", *outcome.install_steps]
@@ -129,6 +132,13 @@ def _read_layers(arguments: argparse.Namespace) -> list["ModelLayer"]:
 
 
 def _tune(layers: Sequence["ModelLayer"], arguments: argparse.Namespace, out: Path) -> "Outcome":
+    check, checks_out = bool(arguments.check), bool(arguments.check and arguments.out)
+    if arguments.serving == "torch":
+        from tilewright.serving.torch_gemms import tune_torch_gemms
+
+        if arguments.server_path or arguments.device_name:
+            raise TilewrightError("--server-path and --device-name are for vllm and sglang only.")
+        return tune_torch_gemms(layers, out, arguments.budget, check, checks_out)
     from tilewright.serving.triton_kernels import ServerRequest, tune_triton_kernels
 
     request = ServerRequest(
@@ -137,7 +147,7 @@ def _tune(layers: Sequence["ModelLayer"], arguments: argparse.Namespace, out: Pa
         arguments.device_name,
         out,
         arguments.budget or _DEFAULT_BUDGET,
-        bool(arguments.check),
-        checks_out=bool(arguments.check and arguments.out),
+        check,
+        checks_out=checks_out,
     )
     return tune_triton_kernels(layers, request)

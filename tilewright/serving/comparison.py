@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
     layers: list[LayerComparison]
     paths: list[Path]
     install_steps: list[str]  # lines of shell, in which $out is the folder of the files
+    why_no_paths: str = ""  # where it is no fault that nothing was written
 
 
 def tuning_report(layers: Sequence[LayerComparison]) -> list[str]:
