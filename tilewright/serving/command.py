@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -81,7 +82,11 @@ def tune_serving(arguments: argparse.Namespace) -> int:
         raise TilewrightError(f"{out} is a file. Give --out a folder.")
     if arguments.check and arguments.out and not out.exists():
         raise TilewrightError(f"There is no folder {out} to check.")
-    outcome = _tune(_read_layers(arguments), arguments, out)
+    try:
+        outcome = _tune(_read_layers(arguments), arguments, out)
+    except KeyboardInterrupt:
+        log.info("Stopped." + " The same command goes on from here." * (not arguments.check))
+        return 128 + signal.SIGINT
     if arguments.check:
         parts, has_passed = check_report(outcome.layers)
         print("\n\n".join(parts))
