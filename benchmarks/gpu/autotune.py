@@ -1,6 +1,6 @@
 """Measures `tilewright.autotune`, `tilewright.tune` and `tilewright tune` beside `triton.autotune`.
 
-python -m benchmarks.gpu.autotune FOLDER_OF_SAMPLE_KERNELS
+python -m benchmarks.gpu.autotune
 
 It needs fla-core and liger-kernel too. Each part runs in a process of its own, with empty caches.
 """
@@ -17,12 +17,13 @@ PARTS = (*SAMPLES, "first_step", "libraries", "conditions")
 
 Row = tuple[str, str, str]  # what is measured, then `triton.autotune`'s figure and Tilewright's
 
+_KERNELS = Path(__file__).parents[1] / "kernels"
 _HEADER = "| | `triton.autotune` | Tilewright |\n|---|---|---|\n"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("samples", type=Path, help="holds rmsnorm.py and the other sample kernels")
+    parser.add_argument("--kernels", type=Path, default=_KERNELS, help="the sample kernels' folder")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--sizes", type=int, default=50, help="fresh sizes of each sample kernel")
     parser.add_argument(
@@ -61,7 +62,7 @@ def _run_part(arguments: argparse.Namespace) -> None:
     if part in SAMPLES:
         from benchmarks.gpu import autotune_samples
 
-        source, tunes = arguments.samples / f"{part}.py", not arguments.no_tune
+        source, tunes = arguments.kernels / f"{part}.py", not arguments.no_tune
         rows = autotune_samples.rows(source, folder, arguments.sizes, arguments.stock_share, tunes)
     elif part == "first_step":
         rows = autotune_libraries.first_step_rows(folder)
