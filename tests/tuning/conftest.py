@@ -25,6 +25,19 @@ def warnings_given(monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def patch(monkeypatch):
+    """Gives `tilewright.patch`, and undoes it after the test."""
+    from triton.runtime import Autotuner
+
+    from tilewright.tuning import autotuner, patching
+
+    for name in autotuner.OVERRIDES:
+        monkeypatch.setattr(Autotuner, name, vars(Autotuner).get(name), raising=False)
+    monkeypatch.setattr(Autotuner, "__init_subclass__", classmethod(lambda _: None))
+    return patching.patch
+
+
+@pytest.fixture
 def gpu(monkeypatch, warnings_given):
     """Pretends that the interpreter is an H100, whose times are `gpu.cost(arguments)`."""
     from tilewright.gpu_runner import torch_timing

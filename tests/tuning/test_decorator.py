@@ -250,7 +250,7 @@ def test_a_damaged_policy_file_is_passed_over_and_kept(policy_file, warnings_giv
     assert tune_cli.main(["--", "train"]) == 1 and FILE.read_text() == text
 
 
-def test_patch_adopts_old_kernels_and_subclasses(policy_file, gpu, monkeypatch):
+def test_patch_adopts_old_kernels_and_subclasses(policy_file, gpu, patch):
     base = triton.runtime.Autotuner
 
     class Delegating(base):
@@ -267,9 +267,7 @@ def test_patch_adopts_old_kernels_and_subclasses(policy_file, gpu, monkeypatch):
 
     kinds = [base, Delegating, with_own_loop()]
     old = [kind(kernels.double, kernels.double.arg_names, CONFIGS, ["n"], [], []) for kind in kinds]
-    for name in (*autotuner.OVERRIDES, "__init_subclass__"):  # so that the patch is undone
-        monkeypatch.setattr(base, name, vars(base).get(name), raising=False)
-    tilewright.patch()
+    patch()
     new = with_own_loop()(kernels.double, kernels.double.arg_names, CONFIGS, ["n"], [], [])
     assert [run_double(kernel, 128) for kernel in (*old, new)] == [32] * 4
     assert old[1].was_run and not gpu.timed

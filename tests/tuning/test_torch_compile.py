@@ -1,5 +1,7 @@
 """Under `torch.compile`, the graph holds only the policy's pick. Dynamo needs no GPU to show it."""
 
+from pathlib import Path
+
 import pytest
 
 pytest.importorskip("torch")
@@ -23,7 +25,7 @@ CONFIGS = blocks(16, 64, 256)
 
 
 @triton.jit
-def copy(X, Out, n, BLOCK: tl.constexpr):
+def copy(X, Out, n, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(Out + at, tl.load(X + at, mask=at < n), mask=at < n)
 
@@ -82,6 +84,13 @@ def test_the_users_pruning_comes_first(tmp_path):
     kernel = tilewright.autotune(CONFIGS, ["n"], pruning, policy=tmp_path / "policy.json")(copy)
     write_policy(kernel, tmp_path / "policy.json")
     assert compile_copy(kernel)[0](50) in ([64], [256])
+
+
+def test_a_patched_kernel_with_heuristics_inside(patch, warnings_given):
+    patch()
+    kernel = triton.autotune(CONFIGS, ["n"])(triton.heuristics({"EVEN": lambda _: True})(copy))
+    write_policy(kernel, Path("tilewright-policy.json"))
+    assert compile_copy(kernel)[0](9000) == [256] and not warnings_given
 
 
 def test_with_nothing_known_inductor_gets_every_config():

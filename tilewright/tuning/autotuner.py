@@ -55,7 +55,8 @@ def _set_best_config(self: Any, config: Any) -> None:
 def _get_pruning(self: Any) -> Any:
     """Return the user's `early_config_prune`, or one that leaves `torch.compile` only our pick."""
     state = vars(self)
-    if not state.get("_tilewright_tracing") and is_tracing():
+    is_built = "base_fn" in state  # Triton's constructor reads this attribute too
+    if is_built and not state.get("_tilewright_tracing") and is_tracing():
         from tilewright.tuning.tracing import pruning_for_tracing
 
         state["_tilewright_tracing"] = pruning_for_tracing(launcher_of(self))

@@ -15,7 +15,7 @@ class Gpu(NamedTuple):
 
 
 def is_interpreted(tuner: Any) -> bool:
-    return any(type(layer).__name__ == "InterpretedFunction" for layer in inner_layers(tuner))
+    return type(inner_layers(tuner)[-1]).__name__ == "InterpretedFunction"
 
 
 def inner_layers(tuner: Any) -> list[Any]:
@@ -28,7 +28,7 @@ def inner_layers(tuner: Any) -> list[Any]:
 
 def current_gpu(tuner: Any) -> Gpu | None:
     """Return the GPU that a launch would run on, or None if it is not NVIDIA's or AMD's."""
-    if is_interpreted(tuner) or not torch.cuda.is_available():
+    if is_interpreted(tuner) or not (torch.cuda.is_initialized() or torch.cuda.is_available()):
         return None
     return _gpu(torch.cuda.current_device())
 

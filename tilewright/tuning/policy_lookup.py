@@ -35,28 +35,33 @@ class KernelPolicies:
 
     def __init__(self, entry: PolicyEntry, *, is_current: bool) -> None:
         self._is_current = is_current
-        self._policies = [
-            (policy, variant.dims, variant.tags.items())
-            for variant, policy in entry.policy_set.policies.items()
-        ]
-        self.dims = {dim for _, dims, _ in self._policies for dim in dims}
+        self._policies = list(entry.policy_set.policies.values())
+        self.dims = {dim for policy in self._policies for dim in policy.variant.dims}
+        self._nearest: dict[tuple[object, ...], tuple[VariantPolicy, bool] | None] = {}
 
     def match(self, call: KernelCall) -> PolicyMatch | None:
         """Return the policy of the call's tags, or else that of the most similar tags."""
-        tags, best = call.tags.items(), None
-        for policy, dims, own_tags in self._policies:
-            if all(dim in call.sizes for dim in dims):
-                fit = (own_tags <= tags, len(own_tags & tags), len(dims))
-                if best is None or fit > best[0]:
-                    best = fit, policy, dims
-        if best is None:
+        if (kind := (*call.tags.items(), *call.sizes)) not in self._nearest:
+            self._nearest[kind] = self._find_nearest(call)
+        if not (nearest := self._nearest[kind]):
             return None
-        (has_tags, _, _), policy, dims = best
-        sizes = tuple([call.sizes[dim] for dim in dims])
+        policy, has_tags = nearest
+        sizes = tuple([call.sizes[dim] for dim in policy.variant.dims])
         is_near = not policy.is_far_outside(sizes) and (
-            OTHER_DIMS in dims or call.sizes[OTHER_DIMS] <= _MAX_OTHER_DIMS
+            call.sizes[OTHER_DIMS] <= _MAX_OTHER_DIMS or OTHER_DIMS in policy.variant.dims
         )
         return PolicyMatch(policy, sizes, self._is_current and has_tags and is_near)
+
+    def _find_nearest(self, call: KernelCall) -> tuple[VariantPolicy, bool] | None:
+        """Return the policy that fits best, and whether the call has all of its tags."""
+
+        def fit(policy: VariantPolicy) -> tuple[bool, int, int]:
+            own, tags = policy.variant.tags.items(), call.tags.items()
+            return own <= tags, len(own & tags), len(policy.variant.dims)
+
+        usable = [each for each in self._policies if call.sizes.keys() >= set(each.variant.dims)]
+        best = max(usable, key=fit, default=None)
+        return (best, fit(best)[0]) if best else None
 
 
 def find_policies(

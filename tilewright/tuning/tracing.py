@@ -29,7 +29,9 @@ _trace = threading.local()  # carries values between traced code and the functio
 def pruning_for_tracing(launcher: Launcher) -> Callable[..., Any] | None:
     """Return the function, or None if nothing is known, so that Inductor tunes as it would have."""
     tuner = launcher.tuner
-    if len(tuner.configs) == 1:
+    users_pruning, kernel = vars(tuner).get("early_config_prune"), str(len(_choosers))
+    # Torch rebuilds some tuners around the function that it got from here.
+    if len(tuner.configs) == 1 or getattr(users_pruning, "__module__", None) == __name__:
         return None
     with launcher.lock:
         if program_log.is_open():
@@ -40,7 +42,6 @@ def pruning_for_tracing(launcher: Launcher) -> Callable[..., Any] | None:
             )
         if not (launcher.picker().may_predict() or launcher.picker().forbids_timing()):
             return None
-    users_pruning, kernel = vars(tuner).get("early_config_prune"), str(len(_choosers))
     _choosers[kernel] = _Chooser(launcher)
     # Torch goes on to keep a `perf_model`'s fraction of the list, which must come to one config.
     is_fraction = tuner.perf_model and 0 < tuner.configs_top_k < 1
