@@ -186,7 +186,7 @@ class TrainingContext:
             scores={"policy": self.score(picks), **self._other_scores},
             model_id=self.stored_model.id,
             default=self.default,
-            findings=tuple(self._findings(picks, policy_set.rule)),
+            findings=tuple(self._findings(picks, policy_set)),
         )
 
     def with_caps(self, policy_set: PolicySet, caps: PolicyCaps) -> PolicySet:
@@ -230,8 +230,8 @@ class TrainingContext:
             scores["vendor"] = score_times(vendor, audit, self.call_counts, self.wide)
         return scores
 
-    def _findings(self, picks: Picks, rule: str | None) -> Iterator[str]:
-        if rule:
+    def _findings(self, picks: Picks, policy_set: PolicySet) -> Iterator[str]:
+        if rule := policy_set.rule:
             yield f"The rule {rule} scored better than the learned policy, and is exported instead"
         if has_solutions(self.timings.family):
             best = [each.config for each in best_solutions(self.timings).values()]
@@ -241,7 +241,7 @@ class TrainingContext:
                 "first choice, which is what is scored"
             )
             return
-        if self.prior:
+        if self.prior and policy_set.id == self.stored_model.id:
             yield f"{WARM_START} {self.prior.origin}"
         if self.has_new_version and self.score(picks) != self.score(picks, in_use_only=True):
             yield "Too few audit problems are timed at the new version, so earlier ones count too"

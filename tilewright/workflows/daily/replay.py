@@ -19,6 +19,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.plans import Plan
 from tilewright.core.servers import baselines_of
+from tilewright.core.solutions import FIRST_CHOICE
 from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.core.targets import BUILT_IN_TARGETS, Target
 from tilewright.formats.problems import ReadOptions
@@ -89,7 +90,8 @@ class Recording:
                 if (defaults := baselines_of(name))
                 for config in defaults(problem, problem_filter.target)
             }
-            named.update((name, Config().key) for name in self.versions if is_vendor(name))
+            vendors = filter(is_vendor, self.versions)
+            named.update((name, c.key) for name in vendors for c in (Config(), FIRST_CHOICE))
             return [c for c in candidates(problem) if c.key in named] if named else []
 
         spaces = {}
