@@ -80,7 +80,7 @@ def test_the_tutorial_works_as_written(page, examples, tmp_path, monkeypatch, ca
             assert " ".join(code.split()) in " ".join(output.split())
         else:
             assert any(code in path.read_text() for path in examples.rglob(f"*.{language}")), code
-    if page.stem != "autotune":  # the decorator has no home
+    if page.stem not in ("autotune", "tune-a-served-model"):  # these store nothing in a home
         home = Path(os.environ["TILEWRIGHT_HOME"])
         assert home.is_relative_to(tmp_path)
         assert any(home.glob("record/measurements/*"))
