@@ -86,10 +86,11 @@ def test_winners_alone_are_all_learned_from_since_they_can_score_nothing(device,
 
 def test_the_nets_gradients_match_finite_differences():
     rng = np.random.default_rng(0)
-    start = net.Net.untrained(inputs=5, kernels=3, mean=0.0, rng=rng)
-    layers = [layer + rng.normal(0, 0.01, layer.shape) for layer in start.layers]  # float64
-    trial = net.Net(layers, rng.normal(0, 1, start.embeddings.shape))
     inputs, kernels = rng.normal(0, 1, (32, 5)), rng.integers(3, size=32)
+    start = net.Nets.untrained(1, inputs, inputs[:, 0], 3, rng)
+    arrays = [*start.layers, start.powers, start.embeddings]
+    *layers, powers, embeddings = arrays = [a + rng.normal(0, 0.1, a.shape) for a in arrays]
+    trial = net.Nets(layers, embeddings, powers)  # in float64
     # Errors fall on both sides of the Huber loss's bend.
     targets = trial.predict(inputs, kernels) + rng.normal(0, net._HUBER_DELTA, 32)
 
@@ -99,10 +100,11 @@ def test_the_nets_gradients_match_finite_differences():
             huber(net._HUBER_DELTA, values).sum()
             for values in (errors - errors.mean(axis=1, keepdims=True), errors)
         )
-        return net._RELATIVE_SHARE * relative + (1 - net._RELATIVE_SHARE) * absolute
+        weight = (net._MIN_WEIGHT + 1) / net.draw_weights(0.0)  # that of a problem's best config
+        return weight * (net._RELATIVE_SHARE * relative + (1 - net._RELATIVE_SHARE) * absolute)
 
-    gradients = trial.gradients(net.Minibatch(inputs, kernels, targets))
-    for weights, gradient in zip([*layers, trial.embeddings], gradients, strict=True):
+    batch = net.Minibatch(inputs[None], kernels[None], targets, np.zeros((1, 32)))
+    for weights, gradient in zip(arrays, trial.gradients(batch), strict=True):
         for _ in range(5):
             step = rng.normal(0, 1e-7, weights.shape)
             weights += step

@@ -11,6 +11,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.families import ceil_div
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, ProblemLike, Shape, Variant
+from tilewright.learning.blas import single_blas_thread
 from tilewright.learning.candidates import (
     CandidateKernel,
     CandidateSet,
@@ -21,10 +22,11 @@ from tilewright.learning.candidates import (
     workgroup_limit,
 )
 from tilewright.learning.learner.ensemble import Ensemble
-from tilewright.learning.learner.formulas import Formula
+from tilewright.learning.learner.formulas import Formula, Tiling
 from tilewright.learning.learner.gemm_features import GemmEncoder, Roofline
 from tilewright.learning.learner.named_features import NamedEncoder
 from tilewright.learning.learner.nearest_winner import NearestWinner
+from tilewright.learning.priors import with_prior_rows
 from tilewright.learning.size_limits import excess
 from tilewright.learning.timings import Bools, Floats, InstanceBatch, TimingTable
 
@@ -143,9 +145,12 @@ class Model:
 
     def grid(self, variant: Variant) -> Formula | None:
         """Return the formula that was found for a named variant's number of programs."""
-        return (
-            None if isinstance(self.encoder, GemmEncoder) else self.encoder.formulas.get("programs")
-        )
+        formulas = {} if isinstance(self.encoder, GemmEncoder) else self.encoder.formulas
+        return formulas.get("programs")
+
+    def loops(self, variant: Variant) -> Sequence[Tiling]:
+        """Return the loops that were found in a named variant's programs, most costly first."""
+        return () if isinstance(self.encoder, GemmEncoder) else self.encoder.loops
 
     def to_json(self) -> dict[str, Any]:
         variants = sorted({problem.variant for problem in self.problems})
@@ -210,22 +215,29 @@ def fit_model(
         raise TilewrightError(
             "No config was timed successfully, so there is nothing to learn from."
         )
-    instances, efficiency = timed.instances, timed.efficiency
-    won = efficiency == 1
+    instances, won = timed.instances, timed.efficiency == 1
+    variant = instances.problems[0].variant
+    rows, weights = with_prior_rows(timed, prior, effort)
     encoder: GemmEncoder | NamedEncoder
-    if instances.problems[0].variant.has_shape:
-        encoder = GemmEncoder(cu_count, Roofline.fit(instances.problems, timed.best_us))
-        shapes = [instances.problems[index].shape for index in instances.problem_index[won]]
-        winners = [instances.configs[index] for index in instances.config_index[won]]
-        limit = workgroup_limit(zip(shapes, winners, strict=True), cu_count)
-    else:
-        encoder, limit = NamedEncoder.fit(timed, cu_count), workgroup_limit([], cu_count)
-    batch = encoder.encode(instances, candidates)
-    targets = np.log(timed.time_us / batch.base_us[instances.problem_index])
     predictor: Ensemble | NearestWinner
-    if table.winners_only:
-        predictor = NearestWinner.fit(batch, targets, won)
-    else:
-        # Fast configs get more weight, because a pick is made among them.
-        predictor = Ensemble.fit(batch, targets, 0.02 + efficiency**4, effort)
+    with single_blas_thread():
+        if variant.has_shape:
+            sets = [*(prior.candidates.values() if prior else ()), *candidates.values()]
+            occupancies = {kernel.config.key: kernel.occupancy for each in sets for kernel in each}
+            roofline = Roofline.fit(rows.instances.problems, rows.best_us)
+            encoder = GemmEncoder(cu_count, roofline, occupancies)
+            shapes = [instances.problems[index].shape for index in instances.problem_index[won]]
+            winners = [instances.configs[index] for index in instances.config_index[won]]
+            limit = workgroup_limit(zip(shapes, winners, strict=True), cu_count)
+        else:
+            encoder = NamedEncoder.fit(
+                rows, cu_count, effort, prior.grid(variant) if prior else None
+            )
+            limit = workgroup_limit([], cu_count)
+        batch = encoder.encode(rows.instances, candidates)
+        targets = np.log(rows.time_us / batch.base_us[rows.instances.problem_index])
+        if table.winners_only:
+            predictor = NearestWinner.fit(batch, targets, won)
+        else:
+            predictor = Ensemble.fit(batch, targets, rows.efficiency, weights, len(timed), effort)
     return Model(encoder, predictor, candidates, limit, instances.problems, len(timed))

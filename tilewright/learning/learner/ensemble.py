@@ -12,17 +12,20 @@ import numpy as np
 from tilewright.core.instances import AxisValue, Config
 from tilewright.learning.blas import single_blas_thread
 from tilewright.learning.learner.features import FeatureBatch
-from tilewright.learning.learner.net import ROWS_PER_PROBLEM, Minibatch, Net
+from tilewright.learning.learner.net import ROWS_PER_PROBLEM, Minibatch, Nets, draw_weights
 from tilewright.learning.timings import Floats, Floats32, Indices
 
 # An axis with such a name holds labels, even if they are written as numbers.
 _LABEL_AXIS = re.compile(r"(^|_)(id|idx|index|solution|algo|kernel|config)$|^(solidx|kernelid)$")
-_MAX_LEVELS = 8  # one-hot columns for one axis; the kernel embeddings cover rarer values
+_MAX_LEVELS = 10  # one-hot columns for one axis; the kernel embeddings cover rarer values
+_AXIS_REACH = 2.5
 
-_NETS = 4
+_SEED = 0
+_PRIOR_FLAG = 1.0
+_NETS = 6
 _BATCH_ROWS = 128
-_MIN_STEPS, _MAX_STEPS = 250, 15_000
-_ROWS_PER_CHUNK = 4096
+_STEPS_PER_ROOT_ROW, _MIN_STEPS, _MAX_STEPS = 14, 60, 4000
+_ROWS_PER_CHUNK, _ROWS_PER_PASS = 4096, 256  # the layers of one pass stay in the CPU's cache
 _ROWS_TO_SCALE_ON = 50_000
 _CLIP_MARGIN = 1.0  # a feature is clipped this many standard deviations past its trained range
 
@@ -34,6 +37,7 @@ class AxisEncoder:
     numeric: Mapping[str, Sequence[float]]  # each numeric axis's minimum and maximum log
     levels: Sequence[tuple[str, AxisValue]]  # the values that get a one-hot column
     kernels: Sequence[str]
+    reach: float = 1.0  # a numeric column runs from minus this to this
 
     @classmethod
     def fit(cls, configs: Sequence[Config], kernels: Sequence[str]) -> Self:
@@ -52,7 +56,7 @@ class AxisEncoder:
                 and not _LABEL_AXIS.search(name)
             ):
                 numeric[name] = [min(logs), max(logs)]
-        return cls(numeric, levels, sorted(set(kernels)))
+        return cls(numeric, levels, sorted(set(kernels)), _AXIS_REACH)
 
     def columns(self, configs: Sequence[Config]) -> Floats:
         """Return a row for each config. An axis that a config lacks is zero in all its columns."""
@@ -62,7 +66,9 @@ class AxisEncoder:
             logs = np.array(
                 [_signed_log(v) if isinstance(v, int | float) else np.nan for v in values]
             )
-            table[:, column] = np.nan_to_num(np.interp(logs, [low, high], [-1, 1]))
+            table[:, column] = np.nan_to_num(
+                np.interp(logs, [low, high], [-self.reach, self.reach])
+            )
         for column, (name, value) in enumerate(self.levels, len(self.numeric)):
             table[:, column] = [config.axes.get(name) == value for config in configs]
         return table
@@ -83,61 +89,75 @@ class Ensemble:
 
     scales: Mapping[str, list[float]]  # mean, deviation, minimum and maximum of each feature's log
     axes: AxisEncoder
-    nets: list[Net]
+    nets: Nets
 
     @classmethod
     def fit(
-        cls, batch: FeatureBatch, targets: Floats, sample_weight: Floats, effort: float
+        cls,
+        batch: FeatureBatch,
+        targets: Floats,
+        efficiency: Floats,
+        weights: Floats,
+        own_rows: int,
+        effort: float,
     ) -> Self:
-        """Train the nets on rows drawn in proportion to `sample_weight`."""
-        ensemble = cls(_feature_scales(batch), AxisEncoder.fit(batch.configs, batch.kernels), [])
-        inputs, kernels = map(np.concatenate, zip(*ensemble._inputs(batch), strict=True))
-        targets32 = targets.astype(np.float32)
-        mean = float(np.average(targets, weights=sample_weight))
-        steps = int(np.clip(0.6 * len(targets), _MIN_STEPS, _MAX_STEPS))
-        nets = max(1, round(_NETS * min(effort, 1)))
-        steps = max(100, int(steps * effort * _NETS / nets))
-        with single_blas_thread():
-            for seed in range(nets):
-                rng = np.random.default_rng(seed)
-                net = Net.untrained(inputs.shape[1], 1 + len(ensemble.axes.kernels), mean, rng)
-                draws = _draw_batches(batch.problem_index, sample_weight, steps, rng)
-                net.train((Minibatch(inputs[i], kernels[i], targets32[i]) for i in draws), steps)
-                ensemble.nets.append(net)
-        return ensemble
+        """Train the nets. `efficiency` is the best time of each row's problem over its own.
+
+        The rows after `own_rows` are a prior's predictions, and get an input that says so. The nets
+        then share what both kinds of row agree on, and predict for their own kind.
+        """
+        scales, axes = _feature_scales(batch), AxisEncoder.fit(batch.configs, batch.kernels)
+        inputs, kernels = map(np.concatenate, zip(*_inputs(batch, scales, axes), strict=True))
+        flags = _PRIOR_FLAG * (np.arange(len(targets)) >= own_rows).astype(np.float32)
+        inputs, targets32 = np.column_stack([inputs, flags]), targets.astype(np.float32)
+        losses = -np.log(efficiency).astype(np.float32)
+        sample_weight = weights * draw_weights(losses)
+        count = math.ceil(_NETS * min(effort, 1) ** 0.6)
+        steps = min(_STEPS_PER_ROOT_ROW * len(targets) ** 0.5, _MAX_STEPS) * effort**0.4
+        steps, rng = max(round(steps), _MIN_STEPS), np.random.default_rng(_SEED)
+        draws = _draw_batches(batch.problem_index, sample_weight, steps * count, rng)
+        batches = draws.reshape(steps, count, _BATCH_ROWS)
+        sample = batches[:_MIN_STEPS].ravel()
+        nets = Nets.untrained(count, inputs[sample], targets32[sample], 1 + len(axes.kernels), rng)
+        nets.train(
+            (Minibatch(inputs[i], kernels[i], targets32[i], losses[i]) for i in batches), steps
+        )
+        return cls(scales, axes, nets.without_input(inputs.shape[1] - 1))
 
     def predict(self, batch: FeatureBatch) -> Floats:
         """Return a row of predictions for each net."""
         with single_blas_thread():
-            chunks = [
-                [net.predict(inputs, kernels) for net in self.nets]
-                for inputs, kernels in self._inputs(batch)
+            parts = [
+                self.nets.predict(inputs[i : i + _ROWS_PER_PASS], kernels[i : i + _ROWS_PER_PASS])
+                for inputs, kernels in _inputs(batch, self.scales, self.axes)
+                for i in range(0, len(inputs), _ROWS_PER_PASS)
             ]
-        return np.concatenate(chunks, axis=1, dtype=np.float64)
-
-    def _inputs(self, batch: FeatureBatch) -> Iterator[tuple[Floats32, Indices]]:
-        """Yield the scaled inputs and the kernel indices, in chunks of rows."""
-        axis_columns = self.axes.columns(batch.configs).astype(np.float32)
-        kernels = self.axes.kernel_indices(batch.kernels)
-        for start in range(0, len(batch.config_index), _ROWS_PER_CHUNK):
-            rows = slice(start, start + _ROWS_PER_CHUNK)
-            features, configs = batch.features(rows), batch.config_index[rows]
-            scaled = np.empty((len(self.scales), len(configs)), np.float32)
-            for row, (name, (mean, deviation, low, high)) in enumerate(self.scales.items()):
-                margin = _CLIP_MARGIN * deviation
-                logs = np.log(features[name]).clip(low - margin, high + margin)
-                scaled[row] = (logs - mean) / deviation
-            yield np.concatenate([scaled.T, axis_columns[configs]], axis=1), kernels[configs]
+        return np.concatenate(parts, axis=1, dtype=np.float64)
 
     def to_json(self) -> dict[str, Any]:
-        nets = [[array.tolist() for array in (*net.layers, net.embeddings)] for net in self.nets]
-        return {"scales": self.scales, "axes": asdict(self.axes), "nets": nets}
+        return {"scales": self.scales, "axes": asdict(self.axes), "nets": self.nets.to_json()}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        arrays = ([np.array(array, np.float32) for array in net] for net in document["nets"])
-        nets = [Net(layers, embeddings) for *layers, embeddings in arrays]
-        return cls(document["scales"], AxisEncoder(**document["axes"]), nets)
+        axes = AxisEncoder(**document["axes"])
+        return cls(document["scales"], axes, Nets.from_json(document["nets"]))
+
+
+def _inputs(
+    batch: FeatureBatch, scales: Mapping[str, list[float]], axes: AxisEncoder
+) -> Iterator[tuple[Floats32, Indices]]:
+    """Yield the scaled inputs and the kernel indices, in chunks of rows."""
+    axis_columns = axes.columns(batch.configs).astype(np.float32)
+    kernels = axes.kernel_indices(batch.kernels)
+    for start in range(0, len(batch.config_index), _ROWS_PER_CHUNK):
+        rows = slice(start, start + _ROWS_PER_CHUNK)
+        features, configs = batch.features(rows), batch.config_index[rows]
+        scaled = np.empty((len(scales), len(configs)), np.float32)
+        for row, (name, (mean, deviation, low, high)) in enumerate(scales.items()):
+            margin = _CLIP_MARGIN * deviation
+            logs = np.log(features[name]).clip(low - margin, high + margin)
+            scaled[row] = (logs - mean) / deviation
+        yield np.concatenate([scaled.T, axis_columns[configs]], axis=1), kernels[configs]
 
 
 def _feature_scales(batch: FeatureBatch) -> dict[str, list[float]]:

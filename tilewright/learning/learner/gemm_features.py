@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -80,6 +80,8 @@ class GemmEncoder:
 
     cu_count: int
     roofline: Roofline
+    # By kernel, from any variant or from a prior, for a kernel that a variant has not timed.
+    occupancies: Mapping[str, int] = field(default_factory=dict)
 
     def encode(
         self, instances: InstanceBatch, candidates: Mapping[Variant, CandidateSet]
@@ -88,7 +90,7 @@ class GemmEncoder:
         problem_features = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
         configs, config_index = _row_major_configs(instances)
         tiles_and_splits = tile_and_split_table(configs)
-        occupancy = _occupancies(instances, candidates)
+        occupancy = _occupancies(instances, candidates, self.occupancies)
         return GemmBatch(
             self,
             problem_features,
@@ -104,7 +106,9 @@ class GemmEncoder:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
-        return cls(document["cu_count"], Roofline(**document["roofline"]))
+        return cls(
+            document["cu_count"], Roofline(**document["roofline"]), document.get("occupancies", {})
+        )
 
     def _problem_features(self, problem: ProblemLike) -> dict[str, float]:
         m, n, k, batch = problem.shape
@@ -247,7 +251,9 @@ def _row_major_configs(instances: InstanceBatch) -> tuple[list[Config], Indices]
 
 
 def _occupancies(
-    instances: InstanceBatch, candidate_sets: Mapping[Variant, CandidateSet]
+    instances: InstanceBatch,
+    candidate_sets: Mapping[Variant, CandidateSet],
+    others: Mapping[str, int],
 ) -> Floats:
     """Return each row's occupancy from the candidates, since a pick has not been built yet."""
     position: dict[Variant, int] = {}
@@ -255,6 +261,7 @@ def _occupancies(
     table = np.ones((len(position), len(instances.configs)))
     for variant, index in position.items():
         known = {kernel.config.key: kernel.occupancy for kernel in candidate_sets.get(variant, ())}
+        known = {**others, **known}
         table[index] = [known.get(config.kernel.key, 1) for config in instances.configs]
     occupancies: Floats = table[variants[instances.problem_index], instances.config_index]
     return occupancies
