@@ -79,10 +79,12 @@ def _tiles(choices: Sequence[Choice], axes: Sequence[str | None]) -> Indices:
 def _tiling_of(grid: Formula | None, dims: Sequence[str], axes: Sequence[str]) -> _Tiling:
     tiling = _Tiling()
     if grid:
-        tiled = [(size, axis) for size, axis in grid.tiled if size in dims and axis in axes]
-        for slot, (size, axis) in enumerate(tiled[:2]):
-            tiling = tiling.changed(slot, ((dims.index(size),), ()), axis)
-        batch = tuple(dims.index(size) for size in grid.sizes if size in dims)
+        tiled = [t for t in grid.tiled if t.dims <= {*dims} and t.axis in axes][:2]
+        for slot, each in enumerate(tiled):
+            over = (dims.index(each.groups),) if each.groups else ()
+            tiling = tiling.changed(slot, (tuple(map(dims.index, each.sizes)), over), each.axis)
+        plain = [*grid.sizes, *(each.groups for each in tiled if each.groups)]
+        batch = tuple(dims.index(size) for size in plain if size in dims)
         tiling = tiling.changed(3, (batch, ()), next((a for a in grid.axes if a in axes), None))
     return tiling
 
