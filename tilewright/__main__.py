@@ -14,7 +14,7 @@ def main() -> None:
 
         raise SystemExit(tune(sys.argv[2:]))
     try:
-        require_pipeline("The tilewright command")
+        require_pipeline("Every command but `tilewright tune`")
     except TilewrightError as error:
         raise SystemExit(f"Error: {error}") from None
     from tilewright.cli import main as commands

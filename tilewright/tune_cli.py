@@ -75,7 +75,9 @@ def _tune_program(command: Sequence[str], out: Path) -> int:
     if status:
         log.warning(f"{command[0]} ended with status {status}.")
     if any(summary.entry for summary in summaries):
-        log.info(f"Wrote {out}. To use it, call tilewright.patch({str(out)!r}) in the program.")
+        log.info(
+            f"Wrote {out}. `triton.autotune` kernels use it after tilewright.patch({str(out)!r})."
+        )
     elif summaries:
         log.info("No policy file was written, since nothing was timed on a GPU.")
     else:

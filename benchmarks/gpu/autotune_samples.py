@@ -51,7 +51,7 @@ def rows(source: Path, folder: Path, count: int, stock_share: float, tunes: bool
     score = _score(picks, truth)
     # An autotuner sees only its own kernel, so it is also judged without the function's others.
     if others := [n for n, value in vars(module).items() if isinstance(value, triton.JITFunction)]:
-        with mock.patch.multiple(module, **{n: defaultdict(lambda: _nothing) for n in others}):
+        with mock.patch.dict(vars(module), {n: defaultdict(lambda: _nothing) for n in others}):
             alone = _saved_sweep(module, fresh, folder / "sweep alone.json")
         score = f"{_score(picks, alone)}; with its second launch, {score}"
     stock_s = _stock_seconds(module, fresh[:_STOCK_SIZES], stock_share)
@@ -118,8 +118,8 @@ def _launch_of(module: ModuleType, sizes: SizeSet) -> tuple[Any, Any]:
 
 def _added_us_at_new_sizes(module: ModuleType, fresh: Sequence[SizeSet]) -> float:
     """Return the median of how much longer a size's first launch takes than its second."""
-    kernel, added = tilewright.autotune(module.kernel.configs, module.kernel.keys), []
-    new = kernel(module.kernel.fn)
+    known, added = module.kernel, []
+    new = tilewright.autotune(known.configs, known.keys)(known.fn)
     for sizes in fresh:
         args, kwargs = _launch_of(module, sizes)  # which compiles and loads the pick
         launch = partial(new.run, *args, **kwargs)

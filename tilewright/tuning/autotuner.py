@@ -72,7 +72,7 @@ def is_tracing() -> bool:
 
 
 # What makes an Autotuner ours. `patch` puts the same on Triton's class.
-OVERRIDES = {
+OVERRIDES: dict[str, Any] = {
     "run": run,
     "best_config": property(_get_best_config, _set_best_config, doc="This thread's last pick."),
     "early_config_prune": property(_get_pruning, _set_pruning),
