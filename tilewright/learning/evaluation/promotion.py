@@ -189,13 +189,15 @@ def _should_promote(
 def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: PolicySet) -> str:
     """Return why a warm start replaces the policy of an earlier version, or else nothing.
 
-    The earlier version's audit favours its own policy, so the new version's timings decide.
+    The earlier version's audit favours its own policy, so the new version's timings decide. They
+    must show a clear gain: where nothing has changed, a warm start is slightly worse than the old.
     """
     if not context.has_new_version or set(candidate.data.versions) <= set(current.data.versions):
         return ""
     picks = context.audit_picks(candidate), context.audit_picks(current)
     if result := context.compare(*picks, context.own_audit):
-        return f"{result} of the new version, against {current.id}" * (result.gain > 0)
+        has_won = result.is_better or result.gain > _CLEAR_GAIN
+        return f"{result} of the new version, against {current.id}" if has_won else ""
     # Few problems have both picks timed. Then the models are compared, if none has lost a kernel.
     model = context.stored_model.model
     shared = candidate.policies.keys() & current.policies
@@ -205,7 +207,7 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
     ):
         return ""
     gain, held_out = context.predicted_slowdown(candidate, current), context.gain_over_prior()
-    if gain > _CLEAR_GAIN and held_out and held_out.gain > 0:
+    if gain > _CLEAR_GAIN and held_out and held_out.is_better:
         return (
             f"a predicted {math.expm1(gain):+.1%} against {current.id} on the new version, where "
             f"its model beats the earlier one by {held_out}"

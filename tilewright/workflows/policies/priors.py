@@ -19,7 +19,7 @@ from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
 
 # A family's own rows take over entirely once they are this many, or this many times the prior's.
-_ENOUGH_ROWS, _ENOUGH_RATIO = 20_000, 4
+_ENOUGH_ROWS, _ENOUGH_RATIO = 10_000, 4
 _MAX_NAMED_VERSIONS = 2
 
 

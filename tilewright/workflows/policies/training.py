@@ -105,6 +105,8 @@ def _train(
 
     if has_solutions(timings.family):  # the model guides the search, but picks only the default
         return train_model(timings, target, folder, None, effort, only(config=FIRST_CHOICE.key))
+    if prior and prior.is_earlier_version:  # the earlier rows count only through the prior
+        return train_model(only(age=0), target, folder, prior.stored_model, effort, timings)
     return train_model(timings, target, folder, prior.stored_model if prior else None, effort)
 
 
