@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from tilewright.core.files import stable_hash
 from tilewright.core.instances import Instance
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
@@ -99,7 +98,8 @@ def _stand_in_audit(timings: Sequence[Timing]) -> set[Problem]:
     wanted = max(MIN_SCORED_PROBLEMS, len(wide) // 5)
     if len(wide) < wanted or len(counts) < 2 * wanted:
         return set()
-    return set(sorted(wide, key=lambda problem: stable_hash(problem.key))[:wanted])
+    wide.sort(key=lambda problem: problem.sizes)
+    return {wide[(2 * index + 1) * len(wide) // (2 * wanted)] for index in range(wanted)}
 
 
 def _trusted_timings(provider: AutotunedProvider, rows: Sequence[Row]) -> list[Timing]:

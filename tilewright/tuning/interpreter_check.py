@@ -17,15 +17,18 @@ from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 from tilewright.tuning.rows import Row, row_config
 from tilewright.tuning.session import describe_failure, nothing_works_error
 
-_SIZES, _SECONDS_PER_SIZE = 2, 5.0  # the interpreter runs each program of a grid in Python
+_SMALL_SIZES, _SECONDS_PER_SIZE = 8, 5.0  # the interpreter runs each program of a grid in Python
 _INTERPRETER = Target("interpreter", "none", 1)
 
 
 def smallest_sizes(size_sets: Sequence[SizeSet]) -> list[SizeSet]:
-    def volume(sizes: SizeSet) -> int:
-        return math.prod(size for size in sizes.values() if type(size) is int)
+    """Return the smallest sizes, and the next with the fewest 1s, which hide faults of indexing."""
 
-    return sorted(size_sets, key=volume)[:_SIZES]
+    def numbers(sizes: SizeSet) -> list[int]:
+        return [size for size in sizes.values() if type(size) is int]
+
+    first, *others = sorted(size_sets, key=lambda sizes: math.prod(numbers(sizes)))
+    return [first, *sorted(others[:_SMALL_SIZES], key=lambda sizes: numbers(sizes).count(1))[:1]]
 
 
 def check_kernel(provider: AutotunedProvider, budget: int) -> PolicySet:
