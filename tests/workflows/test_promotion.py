@@ -413,9 +413,10 @@ def test_a_new_version_begins_from_the_old_model(project, train):
     def guide(version):
         return prior_model(project, TOY, "toy", "gemm", version)
 
-    old = train(toy_table([*AUDIT[:6], *TRAINING[:12]], version="v1"))
+    old = train(toy_table(TRAINING[:12], version="v1"))
     assert (guide("v1"), guide("v2").rows) == (None, old.data.rows)
-    train(toy_table(TRAINING[12:14], version="v2", date="2026-02-01").filter(tile_m=64))
+    few = toy_table(TRAINING[12:14], version="v2", date="2026-02-01").filter(tile_m=64)
+    assert train(few).id == old.id
     [context] = fit_models(project, TOY)
     assert context.prior.origin == f"{old.data.rows} timings of version v1"
     # The new version has timed only one tile_m, and the others are still picked from.

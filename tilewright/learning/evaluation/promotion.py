@@ -15,6 +15,7 @@ from tilewright.policy.policy_set import PolicySet
 # A gain that needs no t-test, where the burden of proof is on the other side. A few audit problems
 # seldom pass one.
 _CLEAR_GAIN = math.log(1.02)
+_MIN_NEW_ROWS = 500  # with fewer, a warm start is mostly a rough copy of its prior
 # New timings contradict the history if the policy that they give is this much slower on it. A new
 # version may well change which config is best, so it is allowed more.
 _CONTRADICTION, _CONTRADICTION_OF_NEW_VERSION = math.log(1.05), math.log(1.3)
@@ -182,6 +183,9 @@ def _should_promote(
         return result.is_better, reason
     # If the new version has other kernels, the current policy's score is of the old version only.
     if context.score(current_picks, in_use_only=is_scored).geomean is None:
+        rows = context.stored_model.model.rows
+        if context.has_new_version and rows < _MIN_NEW_ROWS and _can_serve(context, current):
+            return False, f"they cannot be compared, and the new version has only {rows:,} timings"
         return True, f"{current.id} has no score to defend, and this one has newer data"
     return False, f"too few audit problems have both its picks and those of {current.id} timed"
 
@@ -199,12 +203,7 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
         has_won = result.is_better or result.gain > _CLEAR_GAIN
         return f"{result} of the new version, against {current.id}" if has_won else ""
     # Few problems have both picks timed. Then the models are compared, if none has lost a kernel.
-    model = context.stored_model.model
-    shared = candidate.policies.keys() & current.policies
-    if not shared or any(
-        {*current.policies[variant].kernels} - {k.config for k in model.candidates[variant]}
-        for variant in shared
-    ):
+    if not _can_serve(context, current):
         return ""
     gain, held_out = context.predicted_slowdown(candidate, current), context.gain_over_prior()
     if gain > _CLEAR_GAIN and held_out and held_out.is_better:
@@ -213,6 +212,16 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
             f"its model beats the earlier one by {held_out}"
         )
     return ""
+
+
+def _can_serve(context: TrainingContext, policy_set: PolicySet) -> bool:
+    """Return whether the newest model still offers every kernel of the policies that it covers."""
+    offered = context.stored_model.model.candidates
+    shared = policy_set.policies.keys() & offered
+    return bool(shared) and all(
+        {*policy_set.policies[variant].kernels} <= {kernel.config for kernel in offered[variant]}
+        for variant in shared
+    )
 
 
 def _has_collapsed(before: PolicySet, after: PolicySet) -> bool:
