@@ -41,7 +41,7 @@ def _contents(value: Any) -> list[object]:
     if isinstance(value, dict):
         return list(value.items())
     if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
+        return [*sorted(map(repr, value))]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_consts]
     if isinstance(value, JITCallable | KernelInterface):

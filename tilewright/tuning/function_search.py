@@ -52,7 +52,7 @@ def search_kernel(
 
     def measure(round_: Round) -> list[Row]:
         label = f"{kernel.name}, {_ROUND_NAMES.get(round_.kind, round_.kind)}"
-        return session.measure(round_.instances, label=label)
+        return session.measure([*round_.instances], label=label)
 
     def fit(timings: Sequence[Timing], left_out: Container[Problem]) -> PolicySet:
         training = TimingTable.of(timing for timing in timings if timing.problem not in left_out)
@@ -80,21 +80,21 @@ def search_kernel(
         raise nothing_works_error(kernel.name, failures or rows)
     log.info(f"{kernel.name}, fitting a policy to {len(rows):,} timings")
     policy_set = scored = fit(timings, audit)
-    if held_out := audit or _stand_in_audit(timings):
+    if held_out := audit or _stand_in_audit(problems, timings):
         scored = policy_set if audit else fit(timings, held_out)
     score = _score(session, provider, scored, held_out, budget - len(spent))
     data = replace(policy_set.data, audits_held_out=bool(audit))
     return replace(policy_set, scores={"policy": score}, data=data)
 
 
-def _stand_in_audit(timings: Sequence[Timing]) -> set[Problem]:
+def _stand_in_audit(problems: Sequence[Problem], timings: Sequence[Timing]) -> set[Problem]:
     """Return some widely timed problems, for a list of sizes that is too short to spare any.
 
     A second policy is fitted without them, and its score stands for that of the first.
     """
     counts = Counter(timing.problem for timing in timings if timing.time_us)
     width = widely_timed(len({timing.config for timing in timings if timing.time_us}))
-    wide = [problem for problem, count in counts.items() if count >= width]
+    wide = [problem for problem in problems if counts[problem] >= width]
     wanted = max(MIN_SCORED_PROBLEMS, len(wide) // 5)
     if len(wide) < wanted or len(counts) < 2 * wanted:
         return set()
