@@ -73,8 +73,10 @@ class TrainingContext:
     @cached_property
     def wide(self) -> int:
         """How many configs a problem must have timed, to score a pick on it."""
-        configs = pl.concat([self.timings.training["config"], self.timings.audit["config"]])
-        return widely_timed(configs.n_unique())
+        rows = pl.concat([self.timings.training, self.timings.audit])
+        if has_solutions(self.timings.family):  # each problem has a list of its own
+            return widely_timed(max(rows["problem"].unique_counts()))
+        return widely_timed(rows["config"].n_unique())
 
     @cached_property
     def audit(self) -> AuditSet:
