@@ -26,6 +26,7 @@ from tilewright.formats.model_config import read_model
 from tilewright.gpu_runner.server_kernels.provider import ServerProvider
 from tilewright.serving.search import TUNED_TOKENS, time_afresh
 from tilewright.tuning.rows import row_config
+from tilewright.tuning.session import Workers, open_workers
 
 # Each lies in the middle of a gap between two counts that the tuner times.
 OTHER_TOKENS = (
@@ -53,7 +54,8 @@ def main() -> None:
     log_to_stderr()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TRITON_CACHE_DIR"] = cache
-        score(arguments, tune(arguments))
+        with open_workers() as workers:  # they are idle during the tuning, which starts its own
+            score(arguments, tune(arguments), workers)
 
 
 def tune(arguments: argparse.Namespace) -> Path:
@@ -70,15 +72,13 @@ def tune(arguments: argparse.Namespace) -> Path:
     return file
 
 
-def score(arguments: argparse.Namespace, file: Path) -> None:
-    from tilewright.tuning.session import open_session
-
+def score(arguments: argparse.Namespace, file: Path, workers: Workers) -> None:
     model = read_model(arguments.model, ModelOptions(quantization=arguments.quantization))
     [layer] = {each.layer for each in model.layers if isinstance(each.layer, Experts)}
     provider = ServerProvider(
         f"{arguments.server}_sweep", arguments.server, MOE_OP, arguments.server_path
     )
-    with open_session(provider, arguments.out / "sweep.jsonl") as session:
+    with workers.session(provider, arguments.out / "sweep.jsonl") as session:
         target, provider.reported_name = session.target, session.device.name
         picks: dict[str, Pick] = {
             "default": lambda n: provider.default(layer, n, target),

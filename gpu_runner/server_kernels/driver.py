@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -211,5 +211,10 @@ def _reading(
 
 def call_by_name(function: Callable[..., Any], arguments: Mapping[str, object]) -> Any:
     """Call a function with those arguments that it has, since they vary between releases."""
-    names = inspect.signature(function).parameters
+    names = _parameters(function)
     return function(**{name: value for name, value in arguments.items() if name in names})
+
+
+@cache  # reading a signature takes nearly as long as a launch
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)

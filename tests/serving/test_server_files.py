@@ -15,6 +15,7 @@ from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.exports import EXPORTERS, ExportOptions, FamilyData
 from tilewright.exports.server_files import render_layers, tune_layer
 from tilewright.learning.family_timings import FamilyTimings
+from tilewright.serving.search import LayerSearch
 
 H100, DEVICE = BUILT_IN_TARGETS["h100"], "NVIDIA H100 80GB HBM3"
 MOE, LINEAR = Experts(128, 8, 768, 2048, "fp8", "block"), Linear(7168, 2048, "fp8", "block")
@@ -173,3 +174,17 @@ def test_the_real_server_has_our_default_and_loads_our_file(server, layer, tmp_p
             )
             assert [*choices] == [ours.default(tokens), ours.ranges(tokens)]
     assert ours.ranges != ours.default
+
+
+@pytest.mark.parametrize(("spread", "is_chosen"), [(0.001, True), (0.02, False)])
+def test_a_gain_must_exceed_the_noise_that_repeats_show(spread, is_chosen):
+    times = times_with("vllm", MOE, {64: 0.992})
+    rows = [
+        {"problem": MOE.problem(64).key, "family": "f", "config": config.key, "status": "ok",
+         "time_us": us * (1 + step * spread)}
+        for config, us in times[64].items()
+        for step in (-1, 0, 1)
+    ]  # fmt: skip
+    noise = LayerSearch(None, H100, None, rows).noise(MOE)
+    layer = tune_layer("vllm", H100, MOE, times, "", lambda _: True, noise=noise)
+    assert (servers.to_entry(layer.ranges(64)) == FAST) == is_chosen

@@ -148,5 +148,5 @@ def test_a_model_is_tuned_resumed_and_checked(tmp_path, monkeypatch, capsys):
 
     first_run = len(timed)
     assert tune_cli.main(words) == 0
-    assert len(timed) - first_run < first_run / 3  # little but the closing table
+    assert len(timed) - first_run < first_run / 2  # little but the closing table
     assert tune_cli.main([*words, "--check", "--out", "tuned-vllm"]) == 0

@@ -16,6 +16,7 @@ from tilewright.core.status import Status
 from tilewright.core.targets import Target
 from tilewright.exports import Rendered, installed_folder
 from tilewright.exports.token_ranges import (
+    NOISE,
     LayerTimes,
     TokenRanges,
     agreed_ranges,
@@ -72,6 +73,7 @@ def tune_layer(
     version: str,
     is_allowed: Callable[[Config], bool],
     default: TokenRanges | None = None,
+    noise: float = NOISE,
 ) -> TunedLayer:
     """Choose a layer's configs. Without a `default` from the server, the known one is used."""
     default = default or TokenRanges.of_rule(
@@ -82,7 +84,7 @@ def tune_layer(
         entry = servers.to_entry(config)
         return servers.is_valid_entry(server, layer, entry, target) and is_allowed(config)
 
-    ranges = choose_ranges(times, default, is_usable)
+    ranges = choose_ranges(times, default, is_usable, noise)
     counts = comparable_counts(times, default)
     speedups = (round(times[n][default(n)] / times[n][ranges(n)], 4) for n in counts)
     return TunedLayer(layer, ranges, default, tuple(speedups), version)

@@ -17,12 +17,12 @@ from tilewright.core.serving_layers import USUAL_TOKENS
 LayerTimes = Mapping[int, Mapping[Config, float]]  # microseconds, by token count and config
 ConfigByTokens = Callable[[int], Config]
 
-NOISE = 0.01  # repeated timings of one instance differ by about this share
+NOISE = 0.01  # the least gain that single timings can show
 
 _MAX_LOSS = 0.02  # at either end of a gap, in case the time jumps just inside it
 _MAX_GAP = 4  # the ratio of two timed counts beyond which they say nothing of those between
 _CELLS_PER_GAP = 4
-_REUSE_BONUS = NOISE / 4  # each further config is one more kernel for the server to compile
+_REUSE_BONUS = 0.002  # each further config is one more kernel for the server to compile
 _MAX_TOKENS = 2**20
 
 
@@ -65,9 +65,9 @@ class TokenRanges:
 
 
 def choose_ranges(
-    times: LayerTimes, default: TokenRanges, is_allowed: Callable[[Config], bool]
+    times: LayerTimes, default: TokenRanges, is_allowed: Callable[[Config], bool], noise: float
 ) -> TokenRanges:
-    """Return the fastest config where it beats the default, and the default everywhere else."""
+    """Return the fastest config where it beats the default by `noise`, and else the default."""
     counts = comparable_counts(times, default)
     starts = {*default.starts, *counts, *(count + 1 for count in counts)}
     for low, high in itertools.pairwise(counts):
@@ -81,7 +81,7 @@ def choose_ranges(
         if above <= _MAX_GAP * below:
             ends = below, int(above)
             gains = _gains(times, ends, (first, following - 1), default(first))
-            better = {c: gain for c, gain in gains.items() if gain > NOISE and is_allowed(c)}
+            better = {c: gain for c, gain in gains.items() if gain > noise and is_allowed(c)}
             pieces[first] = _best(better, set(pieces.values())) or default(first)
     return TokenRanges.of(pieces.items())
 

@@ -12,7 +12,7 @@ from tilewright.core.serving_layers import USUAL_TOKENS, Layer, split_problem
 from tilewright.core.status import Status
 from tilewright.core.targets import Target
 from tilewright.exports.server_files import UNSAFE_STATUSES, times_by_layer
-from tilewright.exports.token_ranges import LayerTimes
+from tilewright.exports.token_ranges import NOISE, LayerTimes
 from tilewright.tuning.rounds import run_rounds
 from tilewright.tuning.rows import Row, row_config
 
@@ -28,6 +28,8 @@ _GUIDED_ROUNDS = 4
 _FINALISTS = 3  # of each token count
 _EXCHANGES = 2  # rounds in which each count times its neighbours' finalists
 _REPEATS = 3  # timings of each finalist, and of each entry of the closing table
+# The difference of two medians of three has a deviation of about 0.6 of the usual range of three.
+_NOISE_PER_SPREAD, _MIN_NOISE = 1.5, 0.005
 _STEPS = 1 + (1 + _GUIDED_ROUNDS) + _EXCHANGES + (_REPEATS - 1)
 
 
@@ -112,6 +114,16 @@ class LayerSearch:
             if row["status"] == Status.OK
         )
         return times_by_layer(timings, self._target)
+
+    def noise(self, layer: Layer) -> float:
+        """Return the least gain that counts, from how far the layer's repeated timings differ."""
+        keys, repeats = {layer.problem(n).key for n in self._token_counts}, defaultdict(list)
+        for row in self._rows:
+            if row["problem"] in keys and row["status"] == Status.OK:
+                repeats[_key(row)].append(row["time_us"])
+        latest = [times[-_REPEATS:] for times in repeats.values() if len(times) >= _REPEATS]
+        spreads = [max(times) / min(times) - 1 for times in latest]
+        return max(_MIN_NOISE, _NOISE_PER_SPREAD * statistics.median(spreads)) if spreads else NOISE
 
     def barred(self) -> dict[tuple[Layer, Config], Row]:
         """Return a row for each config that gave a wrong answer, crashed or hung on a layer."""

@@ -147,6 +147,7 @@ class _FamilyTuner:
                 self._version,
                 lambda config: (layer, config) not in barred,
                 TokenRanges.of_rule(rule),
+                search.noise(layer),
             )
 
         names = set(map(self._file_name, self._uses))
@@ -186,19 +187,16 @@ class _FamilyTuner:
 
     def compare(self, ours: Mapping[Layer, TokenRanges]) -> list[LayerComparison]:
         """Time the default, today's file and ours again, side by side, at the usual counts."""
-        from tilewright.tuning.session import describe_failure
-
         instances = {
             layer: {n: self._compared(layer, n, ours.get(layer)) for n in USUAL_TOKENS}
             for layer in self._uses
         }
-        listed = [i for by_tokens in instances.values() for row in by_tokens.values() for i in row]
-        label = f"{self._provider.name}, comparing"
-        found = time_afresh([*dict.fromkeys(listed)], self._measure, label)
-        failures = (row for row in found.values() if not isinstance(row, float))
-        for row in {row["status"]: row for row in failures}.values():
-            log.warning(describe_failure(row))
-        times = {instance: us for instance, us in found.items() if isinstance(us, float)}
+        rows = [row for by_tokens in instances.values() for row in by_tokens.values()]
+        times = self._time_afresh(rows, "comparing")
+        # Of many comparisons one may fail by chance, so a loss must show twice.
+        doubted = [row for row in rows if Times(*map(times.get, row)).is_today_worse]
+        if doubted := [row for row in doubted if all(map(times.get, row))]:
+            times |= self._time_afresh(doubted, "confirming where today's file loses")
         return [
             LayerComparison.of(
                 layer,
@@ -209,6 +207,16 @@ class _FamilyTuner:
             )
             for layer, by_tokens in instances.items()
         ]
+
+    def _time_afresh(self, rows: Sequence[Sequence[Instance]], step: str) -> dict[Instance, float]:
+        from tilewright.tuning.session import describe_failure
+
+        instances = [*dict.fromkeys(instance for row in rows for instance in row)]
+        found = time_afresh(instances, self._measure, f"{self._provider.name}, {step}")
+        failures = (row for row in found.values() if not isinstance(row, float))
+        for row in {row["status"]: row for row in failures}.values():
+            log.warning(describe_failure(row))
+        return {instance: us for instance, us in found.items() if isinstance(us, float)}
 
     def _compared(self, layer: Layer, tokens: int, ours: TokenRanges | None) -> list[Instance]:
         file = self._file_in_out(layer) if self._request.checks_out else None
