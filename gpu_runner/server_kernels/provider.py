@@ -58,7 +58,6 @@ class ServerProvider(TorchProvider):
 
     @cached_property
     def family(self) -> Family:
-        self.installation.checked_driver(self.op)
         return Family(
             self.name,
             self.op,

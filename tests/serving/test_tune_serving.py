@@ -85,7 +85,7 @@ def test_the_default_and_todays_file_are_baselines(tmp_path):
 )
 def test_a_release_that_cannot_be_driven_is_refused_by_name(old, new, tmp_path):
     with pytest.raises(TilewrightError, match=r"vLLM 9\.1\.0, .* cannot drive"):
-        _ = declared(write_vllm(tmp_path, SOURCE.replace(old, new))).family
+        _ = declared(write_vllm(tmp_path, SOURCE.replace(old, new))).fingerprint
 
 
 @pytest.mark.parametrize(
