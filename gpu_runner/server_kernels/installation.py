@@ -53,9 +53,9 @@ class Installation:
             f"{path} is no folder with {title}'s package" if path else f"{title} is not installed"
         )
         raise TilewrightError(
-            f"{cause}. Its own kernels are what is timed, so run this where it is installed, or "
-            f"give the folder of its unpacked wheel: pip download --no-deps {server} && "
-            f"unzip {server}-*.whl -d FOLDER."
+            f"{cause}. Its own kernels are what is timed, so run this where it is installed. Or "
+            f"unpack its wheel (pip download --no-deps {server} && unzip {server}-*.whl -d FOLDER) "
+            "and give that folder to --server-path, or as the family's path."
         )
 
     @cached_property

@@ -127,6 +127,9 @@ def problem_table(weights: Mapping[Problem, float]) -> tuple[list[str], list[lis
     names = list(dict.fromkeys([*built_in, *(name for row in rows for name in row)]))
     # The key holds everything, so a size that has the name of another column needs none.
     names = [name for name in names if name not in ("op", "weight", "problem")]
+    for row, problem in zip(rows, weights, strict=True):
+        if problem.variant.has_shape and problem.variant.scaling != "none":
+            row["scaling"] = problem.variant.scaling  # shown only where experts have the column
     return ["op", *names, "weight", "problem"], [
         [problem.op, *map(row.get, names), int(weight) if weight % 1 == 0 else weight, problem.key]
         for row, (problem, weight) in zip(rows, weights.items(), strict=True)
