@@ -71,6 +71,7 @@ class Progress:
         self._label, self._total, self._done = label, total, 0
         self._on_terminal = logs_to_terminal()
         self._started = self._last_shown = time.monotonic()
+        self._first: tuple[float, int] | None = None  # the wait for it may have been for compilers
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -85,9 +86,10 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         self._done += count
         now = time.monotonic()
+        first_at, first_done = self._first = self._first or (now, self._done)
         interval = _TERMINAL_INTERVAL_S if self._on_terminal else _LOG_INTERVAL_S
-        if now - self._last_shown >= interval and 0 < self._done < self._total:
-            remaining_s = (now - self._started) * (self._total - self._done) / self._done
+        if now - self._last_shown >= interval and first_done < self._done < self._total:
+            remaining_s = (now - first_at) * (self._total - self._done) / (self._done - first_done)
             self._show(f", about {format_duration(remaining_s)} left")
 
     def _show(self, suffix: str) -> None:
