@@ -83,7 +83,7 @@ def compile_error_reason(error: BaseException) -> str:
     """Return the last line of the innermost error, which is where Triton states the cause."""
     while error.__cause__ and not getattr(error, "error_message", None):
         error = error.__cause__
-    reason = str(getattr(error, "error_message", None) or error).strip()
+    reason = str(getattr(error, "error_message", error) or "").strip()
     return (reason or type(error).__name__).splitlines()[-1]
 
 

@@ -233,4 +233,7 @@ def _device_main(
             reason = f"{error}. Make room; the same command then times the rest."
             connection.send(_ChildError(reason, ends_run=True))
         else:
-            connection.send(_ChildError(f"{type(error).__name__}: {error}".removesuffix(": ")))
+            cause = str(error).strip()
+            if type(error).__module__.startswith("torch") or cause.startswith(("CUDA", "HIP")):
+                cause = cause.partition("\n")[0]  # the rest is advice on debugging
+            connection.send(_ChildError(f"{type(error).__name__}: {cause}".removesuffix(": ")))

@@ -15,6 +15,7 @@ from pathlib import Path
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Instance
 from tilewright.core.log import log
+from tilewright.core.status import Status
 from tilewright.core.targets import usable_cores
 from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.processes.child import RunStopped, raise_if_stopped
@@ -63,8 +64,10 @@ def supervise(
                 supervisor.stop.set()
             # Sleeping as a task holds back Ctrl-C until the last results have been yielded.
             supervisor.run_task(partial(time.sleep, _POLL_S))
+            faults = supervisor.faults_saved
             if results := supervisor.take_results():
                 yield results
+            supervisor.faults_yielded = faults
     finally:
         supervisor.stop.set()
         for thread in filter(threading.Thread.is_alive, threads):
@@ -91,6 +94,7 @@ class _Supervisor:
         self._results = queue.SimpleQueue[DeviceResult]()
         self._all_built, self.stop = threading.Event(), threading.Event()
         self.errors: list[BaseException] = []
+        self.faults_saved = self.faults_yielded = 0  # crashes and hangs
 
     def run_task(self, task: Callable[[], None]) -> None:
         """Run `task`. If it raises, keep the error for `supervise` and stop every thread."""
@@ -167,6 +171,7 @@ class _Supervisor:
 
         def save(instance: Instance, outcome: Outcome) -> None:
             self._results.put((process.device, instance, outcome))
+            self.faults_saved += outcome.status in (Status.CRASHED, Status.TIMED_OUT)
 
         while process.device.backend == "cpu" and not self._all_built.wait(_POLL_S):
             raise_if_stopped(self.stop)  # compilers would disturb the cores that are being timed
@@ -182,6 +187,9 @@ class _Supervisor:
     def _ready_groups(self) -> Iterator[InstanceGroup]:
         while not self._is_drained():
             raise_if_stopped(self.stop)
+            if self.faults_yielded < self.faults_saved:  # the caller may want that config no more
+                self.stop.wait(_POLL_S)
+                continue
             with suppress(queue.Empty):
                 if group := list(filter(self._is_wanted, self._ready.get(timeout=_POLL_S))):
                     yield group

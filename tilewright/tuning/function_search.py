@@ -10,6 +10,7 @@ from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
 from tilewright.core.status import Status
 from tilewright.gpu_runner.autotuned.cases import AutotunedProvider
+from tilewright.gpu_runner.torch_timing import HOST_BOUND_METHOD
 from tilewright.learning.evaluation.scoring import (
     ConfigTimes,
     group_times,
@@ -78,6 +79,11 @@ def search_kernel(
     if not any(timing.time_us and timing.problem not in audit for timing in timings):
         failures = [row for row in rows if row["status"] != Status.OK]
         raise nothing_works_error(kernel.name, failures or rows)
+    if sum(row.get("method") == HOST_BOUND_METHOD for row in rows) > len(rows) / 2:
+        log.warning(
+            "run waits for the device, as `.item()` does, so its times include the host's. The "
+            "picks are better if the function that is tuned leaves that out."
+        )
     log.info(f"{kernel.name}, fitting a policy to {len(rows):,} timings")
     policy_set = scored = fit(timings, audit)
     if held_out := audit or _stand_in_audit(problems, timings):
