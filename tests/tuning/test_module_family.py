@@ -67,13 +67,15 @@ def test_from_three_lines_to_a_policy_file(tmp_path, monkeypatch):
     def export(target, version):
         rows = pl.DataFrame({"age": [1, 0], "version": ["older", version]})
         data = SimpleNamespace(timings=SimpleNamespace(training=rows))
-        options = ExportOptions(merge=[tmp_path], kernels={kernel.name: kernel})
-        [rendered] = render_families([(replace(checked, target=target), {}, data)], options)
+        options = ExportOptions(merge=[tmp_path], kernels={"double": kernel})
+        sets = [replace(checked, target=target, family=name) for name in ("double", "imported")]
+        [rendered] = render_families([(each, {}, data) for each in sets], options)
         (tmp_path / "double.tilewright.json").write_text(rendered.files["double.tilewright.json"])
 
     export(H100, provider.version("cuda"))
     export(BUILT_IN_TARGETS["gfx942"], f"{kernel.source[:8]}-triton-3.0.0+0")
     entries = read_policy_file(tmp_path / "double.tilewright.json")
+    assert {entry.policy_set.family for entry in entries} == {"double"}
     assert {entry.key[1]: kernel.changes_since(entry.kernel) for entry in entries} == {
         "h100": [],
         "gfx942": [f"it was tuned with Triton 3.0.0, not {kernel.triton}"],

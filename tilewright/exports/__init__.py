@@ -37,7 +37,7 @@ class ExportOptions(NamedTuple):
     shapes: Mapping[Variant, Sequence[Shape]] = MappingProxyType({})  # to cover, besides the known
     merge: Sequence[Path] = ()  # the user's tuned tables, or folders of them
     device_name: str | None = None  # in the names of a server's files
-    kernels: Mapping[str, "KernelIdentity"] = MappingProxyType({})  # the settings', by their names
+    kernels: Mapping[str, "KernelIdentity"] = MappingProxyType({})  # of modules, by their families
 
 
 NO_OPTIONS = ExportOptions()

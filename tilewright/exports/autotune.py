@@ -31,9 +31,10 @@ def render_families(
 ) -> Iterator[Rendered]:
     """Yield each module's file. It keeps the other entries of its namesake in `options.merge`."""
     entries: dict[Path, dict[tuple[str, str], PolicyEntry]] = defaultdict(dict)
-    # A family that times the whole function comes last, and so replaces the decorator's own.
-    for policy_set, _, data in sorted(families, key=lambda each: each[0].family != each[0].op):
-        kernel = options.kernels.get(policy_set.op)
+    kernels = {kernel.name: kernel for kernel in options.kernels.values()}
+    # Imported journals of a kernel serve only until the family of its module has a policy.
+    for policy_set, _, data in sorted(families, key=lambda each: each[0].family in options.kernels):
+        kernel = kernels.get(policy_set.op)
         if kernel and (timed := _as_timed(kernel, data)):
             entry = PolicyEntry(timed, policy_set)
             entries[policy_file_beside(kernel.file)][entry.key] = entry
@@ -42,7 +43,7 @@ def render_families(
         notices = [
             f"The entry of {e.kernel.name} is only a starting guess here, as {' and '.join(why)}."
             for e in new.values()
-            if (why := options.kernels[e.kernel.name].changes_since(e.kernel))
+            if (why := kernels[e.kernel.name].changes_since(e.kernel))
         ]
         step = f'cp "$out"/{shlex.quote(path.name)} {shlex.quote(str(path))}'
         yield Rendered({path.name: policy_file_text((old | new).values())}, notices, [step])

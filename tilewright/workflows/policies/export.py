@@ -93,13 +93,14 @@ def _declared_kernels(project: Project) -> dict[str, KernelIdentity]:
     """Return the kernels of the families that are modules. One that fails stops no other export."""
     from tilewright.gpu_runner.autotuned.module_provider import ModuleProvider
 
-    kernels = []
-    for provider in project.families.providers.values():
+    kernels = {}
+    for name, provider in project.families.providers.items():
         try:
-            kernels += [provider.cases.kernel] if isinstance(provider, ModuleProvider) else []
+            if isinstance(provider, ModuleProvider):
+                kernels[name] = provider.cases.kernel
         except TilewrightError as error:
             log.warning(f"A policy file is not exported. {error}")
-    return {kernel.name: kernel for kernel in kernels}
+    return kernels
 
 
 def export_on_request(
