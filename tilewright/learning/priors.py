@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 _WORTH_ROWS = 600  # a prior has the weight of this many timings
 _MAX_OWN_ROWS = 10_000  # with more, a prior is ignored
 _PROBLEMS = 300
-_PREDICTIONS_PER_PROBLEM = 500
-_FAST_PER_PROBLEM, _RANDOM_PER_PROBLEM = 8, 4
-_FAST_SCALE = 0.03  # in log time: a config this far behind the best is drawn 1/e as often
+_PREDICTIONS_PER_PROBLEM = 250
+_FAST_PER_PROBLEM, _RANDOM_PER_PROBLEM = 20, 20
+_FAST_SCALE = 0.06  # in log time: a config this far behind the best is drawn 1/e as often
 
 
 def with_prior_rows(

@@ -20,8 +20,9 @@ _LABEL_AXIS = re.compile(r"(^|_)(id|idx|index|solution|algo|kernel|config)$|^(so
 _MAX_LEVELS = 10  # one-hot columns for one axis; the kernel embeddings cover rarer values
 _AXIS_REACH = 2.5
 
+_PRIOR_STEP_SHARE = 0.25  # a prior's row counts for this much of a timing in the number of steps
 _SEED = 0
-_PRIOR_FLAG = 1.0
+_PRIOR_FLAG = 1.3
 _NETS = 6
 _BATCH_ROWS = 128
 _STEPS_PER_ROOT_ROW, _MIN_STEPS, _MAX_STEPS = 14, 60, 4000
@@ -113,7 +114,8 @@ class Ensemble:
         losses = -np.log(efficiency).astype(np.float32)
         sample_weight = weights * draw_weights(losses)
         count = math.ceil(_NETS * min(effort, 1) ** 0.6)
-        steps = min(_STEPS_PER_ROOT_ROW * len(targets) ** 0.5, _MAX_STEPS) * effort**0.4
+        rows = own_rows + _PRIOR_STEP_SHARE * (len(targets) - own_rows)
+        steps = min(_STEPS_PER_ROOT_ROW * rows**0.5, _MAX_STEPS) * effort**0.4
         steps, rng = max(round(steps), _MIN_STEPS), np.random.default_rng(_SEED)
         draws = _draw_batches(batch.problem_index, sample_weight, steps * count, rng)
         batches = draws.reshape(steps, count, _BATCH_ROWS)

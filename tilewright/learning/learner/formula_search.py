@@ -19,8 +19,8 @@ from tilewright.learning.learner.formulas import Columns, Formula, Tiling, simpl
 from tilewright.learning.timings import Floats, Floats32, Indices
 
 _OVERHEAD_SHARE = 0.7  # of the fastest time, taken for the cost of a launch
-_PROBLEM_RIDGE, _RIDGE = 0.02, 0.1
-_COST_PER_NAME = 12.0  # the fall in deviance for which a formula may name one more size or axis
+_PROBLEM_RIDGE, _RIDGE = 2.0, 0.1
+_COST_PER_NAME = 6.0  # the fall in deviance for which a formula may name one more size or axis
 _MIN_GAIN_PER_NAME = 0.005  # likewise, in the log of the squared error
 _MAX_MOVES = 8
 _BEAM_WIDTH, _STARTS_PER_WIDTH = 4, 600
@@ -53,15 +53,23 @@ class FormulaSearch:
         ratios = values / found.evaluate(self._sizes, self._axes, self._rows)
         return replace(found, scale=float(np.median(ratios))), np.log(ratios).var() < _EXACT
 
-    def regression(self, problem_index: Indices, time_us: Floats, weights: Floats) -> "Regression":
-        """Return the regression of these rows' log times on their problems, sizes and axes."""
+    def regression(
+        self, problem_index: Indices, config_columns: Floats, time_us: Floats, weights: Floats
+    ) -> "Regression":
+        """Return the regression of these rows' log times on their problems, sizes and configs."""
         problems = np.eye(problem_index.max() + 1)[problem_index] / _PROBLEM_RIDGE**0.5
-        levels = [v == level for v in self._axes.values() for level in np.unique(v)[:12]]
-        logs = [v - v.mean() for v in (*self._size_logs.values(), *self._axis_logs.values())]
-        pairs = itertools.product(self._size_logs.values(), self._axis_logs.values())
-        logs += [(size - size.mean()) * (axis - axis.mean()) for size, axis in pairs]
-        others = np.column_stack([np.full(self._rows, 100.0), *levels, *logs]) / _RIDGE**0.5
+        sizes = [logs - logs.mean() for logs in self._size_logs.values()]
+        axes = [logs - logs.mean() for logs in self._axis_logs.values()]
+        pairs = [*itertools.product(sizes, axes), *itertools.combinations(axes, 2)]
+        trends = [*sizes, *axes, *(first * second for first, second in pairs)]
         targets = np.log(time_us - _OVERHEAD_SHARE * time_us.min())
+        # Time levels off for small problems, whatever their grid.
+        design = np.column_stack([np.ones(self._rows), *sizes])
+        work = design @ np.linalg.lstsq(design, targets, rcond=1e-2)[0]
+        trends += [np.maximum(work, knot) for knot in np.quantile(work, [0.15, 0.35, 0.6])]
+        others = (
+            np.column_stack([np.full(self._rows, 100.0), config_columns, *trends]) / _RIDGE**0.5
+        )
         return Regression(np.hstack([problems, others]), targets, weights)
 
     def grid(self, regression: "Regression", cu_count: int, starts: Sequence[Formula]) -> Formula:
@@ -73,7 +81,8 @@ class FormulaSearch:
         )
 
         def costs(formulas: Sequence[Formula]) -> Floats:
-            return regression.errors(_wave_curves(self._logs(formulas), cu_count))
+            errors = regression.errors(_wave_curves(self._logs(formulas), cu_count))
+            return np.where([bool(formula.dims) for formula in formulas], errors, regression.error)
 
         return self._cheapest(costs, starts)
 

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import MAX_SIZE, ProblemLike, Variant
 from tilewright.learning.candidates import CandidateSet
+from tilewright.learning.learner.ensemble import AxisEncoder
 from tilewright.learning.learner.features import Features
 from tilewright.learning.learner.formula_search import FormulaSearch
 from tilewright.learning.learner.formulas import Formula, Tiling
@@ -58,7 +59,9 @@ class NamedEncoder:
                 formulas[name], is_exact = encoder._search(rows, effort).match(rows.observed[name])
         rows = _search_sample(timed)
         search = encoder._search(rows, effort)
-        regression = search.regression(rows.instances.problem_index, rows.time_us, rows.efficiency)
+        index, configs = rows.instances.problem_index, rows.instances.configs
+        columns = AxisEncoder.fit(configs, []).columns(configs)[rows.instances.config_index]
+        regression = search.regression(index, columns, rows.time_us, rows.efficiency)
         # A reported grid may be only a bound, or the fixed grid of a persistent kernel.
         reported = formulas.get("programs")
         if not (reported and is_exact and reported.dims):
