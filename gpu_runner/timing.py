@@ -173,18 +173,22 @@ def time_trials(
     prepare: Callable[[int], Trial],
     set_up: Callable[[int], object] = lambda _: None,
     monitor: ThrottleMonitor | None = None,
+    best_us: float | None = None,
 ) -> Iterator[TimingUpdate]:
     """Check and time the trial of each position in `families`, then time the contenders again.
 
     `set_up` is called before an instance is reported as started, so that a crash in it is blamed
     on the problem. Both it and `prepare` may raise CannotRun.
+
+    If the trials are one round of a longer search, `best_us` is the best time of the earlier ones.
     """
     contenders: dict[int, tuple[Trial, Outcome]] = {}
-    best: dict[str, float] = {}
+    best = {} if best_us is None else dict.fromkeys(families, best_us)
+    is_sweep = best_us is not None or len(families) >= _MIN_SWEEP
 
     for position, family in enumerate(families):
         best_us = best.get(family, math.inf)
-        loser_us = _CONTENDER_RATIO * best_us if len(families) >= _MIN_SWEEP else math.inf
+        loser_us = _CONTENDER_RATIO * best_us if is_sweep else math.inf
         try:
             set_up(position)
             yield TimingUpdate(position)

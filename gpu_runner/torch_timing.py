@@ -81,23 +81,37 @@ class TorchBackend:
         self.device = device_info()
 
     def start(self) -> None:
+        start_timer()
+
+
+def start_timer() -> None:
+    """Compile and calibrate the current device's timer, which its first use would do."""
+    with _LOCK:
         _timer(torch.cuda.current_device())
 
 
-def time_calls(calls: Sequence[Call]) -> list[Outcome]:
-    """Check and time the calls, which compete on one problem, and return each one's outcome."""
+def time_calls(calls: Sequence[Call], best_us: float | None = None) -> list[Outcome]:
+    """Check and time the calls, which compete on one problem, and return each one's outcome.
+
+    `best_us` is given if they are one round of a search, as for `timing.time_trials`.
+    """
     with _LOCK:
-        updates = time_call_trials(len(calls), calls.__getitem__)
+        updates = time_call_trials(len(calls), calls.__getitem__, best_us=best_us)
         outcomes = {update.position: update.outcome for update in updates if update.outcome}
     return [outcomes[position] for position in range(len(calls))]
 
 
 def time_call_trials(
-    count: int, prepare: Callable[[int], Call], monitor: ThrottleMonitor | None = None
+    count: int,
+    prepare: Callable[[int], Call],
+    monitor: ThrottleMonitor | None = None,
+    best_us: float | None = None,
 ) -> Iterator[TimingUpdate]:
     """Time `count` calls, and report progress as `timing.time_trials` does."""
     harness = _CallHarness()
-    for update in time_trials([""] * count, lambda i: harness.trial(prepare(i)), monitor=monitor):
+    for update in time_trials(
+        [""] * count, lambda i: harness.trial(prepare(i)), monitor=monitor, best_us=best_us
+    ):
         if update.outcome and harness.is_host_bound:
             update = update._replace(outcome=replace(update.outcome, method=HOST_BOUND_METHOD))
         yield update
@@ -149,7 +163,7 @@ class _CallHarness:
         back_to_back = [call.launch, *call.on_copies][:launches]
         spans = [Span(back_to_back, before)] * (launches // len(back_to_back))
         with launch_errors_as_failures():
-            timer = _timer(torch.cuda.current_device())
+            timer, _EVENTS.stream = _timer(torch.cuda.current_device()), torch.cuda.current_stream()
             if not self.is_host_bound:
                 try:
                     return timer.time(lambda: spans)
@@ -167,12 +181,14 @@ class _CallHarness:
         return partial(torch.sum, buffer, 1, out=buffer.new_empty(rows))
 
 
-class _TorchEvents:
+class _TorchEvents(threading.local):
+    stream: Any = None  # the current one. Asking torch for it would double the cost of an event
+
     def event(self) -> Any:
         return torch.cuda.Event(enable_timing=True)
 
     def record(self, event: Any) -> None:
-        event.record()
+        event.record(self.stream)
 
     def is_complete(self, event: Any) -> bool:
         return bool(event.query())
@@ -180,6 +196,9 @@ class _TorchEvents:
     def elapsed_us(self, start: Any, stop: Any) -> float:
         stop.synchronize()
         return 1e3 * float(start.elapsed_time(stop))
+
+
+_EVENTS = _TorchEvents()
 
 
 @cache
@@ -191,4 +210,5 @@ def _timer(device: int) -> EventTimer:
         # Triton builds once for all multiples of 16.
         spin[(1,)](flag, -(-polls // 16) * 16, bool(torch.version.hip), num_warps=1, num_stages=1)
 
-    return EventTimer(_TorchEvents(), flag.data_ptr(), hold, _QUEUEING_LIMITS_US)
+    _EVENTS.stream = None
+    return EventTimer(_EVENTS, flag.data_ptr(), hold, _QUEUEING_LIMITS_US)

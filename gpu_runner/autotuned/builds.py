@@ -7,7 +7,8 @@ neither torch nor the kernel's package, and need no GPU. A later launch finds th
 import hashlib
 import pickle
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -29,6 +30,7 @@ from tilewright.gpu_runner.timeouts import Timeouts
 MAX_COMPILERS = 32  # each takes about 300 MB
 
 _IDLE_S = 60.0  # after this long without work, the compilers of `compile_builds` end
+_BUILDS_THAT_START_ALL = 6  # a program that needs so many at once will soon need every compiler
 _NAME_LENGTH = 150  # of a kernel's files in Triton's cache
 _RECORDING_LOCK = threading.RLock()
 
@@ -66,6 +68,9 @@ class KernelBuild:
             raise
         except Exception as error:  # each compiler stage raises a different type
             raise CannotRun(compile_error_reason(error)) from error
+
+
+FinishedBuild = tuple[KernelBuild, BuildFailure | None]
 
 
 @dataclass(frozen=True)
@@ -143,9 +148,9 @@ def _dumped(kernel: Any, _version: str) -> bytes:
 _loaded = lru_cache(maxsize=64)(pickle.loads)
 
 
-def start_compilers(pool: CompilePool) -> None:
-    """Start each of the pool's processes without waiting, since that takes about a second."""
-    for _ in range(pool.count):
+def start_compilers(pool: CompilePool, count: int | None = None) -> None:
+    """Start the pool's processes without waiting, since that takes about a second."""
+    for _ in range(pool.count if count is None else count):
         pool.submit(_WarmUp())
 
 
@@ -156,12 +161,16 @@ class _SharedPool:
         self._lock, self._stack = threading.RLock(), ExitStack()
         self._pool: CompilePool | None = None
         self._idle_timer: threading.Timer | None = None
+        self.is_new = False
+        # Those that may be running, and those that failed, which would fail again.
+        self.started: dict[KernelBuild, Future[BuildFailure | None]] = {}
 
     @contextmanager
     def use(self) -> Iterator[CompilePool]:
         with self._lock:
             if self._idle_timer:
                 self._idle_timer.cancel()
+            self.is_new = not self._pool
             if not self._pool:
                 count = min(usable_cores(), MAX_COMPILERS)
                 self._pool = self._stack.enter_context(CompilePool(count, Timeouts.build_timeout_s))
@@ -177,33 +186,45 @@ class _SharedPool:
     def _close(self) -> None:
         with self._lock:
             self._pool = None
+            self.started.clear()
             self._stack.close()
 
 
 _SHARED_POOL = _SharedPool()
 
 
-def warm_up() -> None:
-    """Start the compilers of `compile_builds` without waiting for them."""
+@contextmanager
+def compiling(builds: Sequence[KernelBuild]) -> Iterator[Iterator[FinishedBuild]]:
+    """Start the builds on all cores, and give each with its failure, if any, as it finishes.
+
+    Builds that are left unfinished go on, and a later call waits for them.
+    """
     with _SHARED_POOL.use() as pool:
-        start_compilers(pool)
+        started, is_new = _SHARED_POOL.started, _SHARED_POOL.is_new
+        started |= {build: pool.submit(build) for build in builds if build not in started}
+        if is_new and len(builds) >= _BUILDS_THAT_START_ALL:
+            start_compilers(pool, pool.count - len(builds))
+        futures = {started[build]: build for build in builds}
+
+        def finished() -> Iterator[FinishedBuild]:
+            has_launcher = False
+            for future in as_completed(futures):
+                if not (failure := future.result()):
+                    del started[futures[future]]
+                    if not has_launcher:
+                        has_launcher = True
+                        _build_launcher(futures[future])
+                yield futures[future], failure
+
+        yield finished()
 
 
 def compile_builds(builds: Iterable[KernelBuild]) -> dict[KernelBuild, BuildFailure]:
     """Compile the builds that Triton's cache lacks, on all cores, and return those that failed."""
-    missing = [build for build in dict.fromkeys(builds) if not build.is_built()]
-    if not missing:
+    if not (missing := [build for build in dict.fromkeys(builds) if not build.is_built()]):
         return {}
-    failures: dict[Any, BuildFailure] = {}
-    has_launcher = False
-    with _SHARED_POOL.use() as pool:
-        for build, failure in pool.run_all(missing):
-            if failure:
-                failures[build] = failure
-            elif not has_launcher:
-                has_launcher = True
-                _build_launcher(build)
-    return failures
+    with compiling(missing) as finished:
+        return {build: failure for build, failure in finished if failure}
 
 
 def _build_launcher(build: Any) -> None:

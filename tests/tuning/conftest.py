@@ -49,7 +49,7 @@ def gpu(monkeypatch, warnings_given):
         misfit = abs(math.log2(4 * arguments["BLOCK"] / arguments["n"]))
         return arguments["n"] * (1 + 0.2 * misfit + 0.05 * abs(arguments["num_warps"] - 4))
 
-    def time_calls(calls):
+    def time_calls(calls, _best_us):
         timed = [call.launch.func.__self__._hook_arguments(*call.launch.args) for call in calls]
         gpu.timed += timed
         return [
@@ -64,5 +64,5 @@ def gpu(monkeypatch, warnings_given):
     gpu = SimpleNamespace(cost=cost, timed=[], target=BUILT_IN_TARGETS["h100"])
     monkeypatch.setattr(device, "current_gpu", current_gpu)
     monkeypatch.setattr(torch_timing, "time_calls", time_calls)
-    monkeypatch.setattr(trials.Trials, "_compile", lambda *_: None)
+    monkeypatch.setattr(trials.Trials, "_missing_builds", lambda *_: set())
     return gpu

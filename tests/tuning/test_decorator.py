@@ -59,8 +59,8 @@ def test_later_sizes_time_a_shortlist_and_the_next_process_nothing(gpu):
     kernel = new_kernel(configs)
     assert (run_double(kernel, 128), len(gpu.timed)) == (32, 20)
     assert (run_double(kernel, 256), kernel.best_config.num_warps) == (64, 4)
-    assert len(gpu.timed) == 29
-    assert (run_double(new_kernel(configs), 256), len(gpu.timed)) == (64, 29)
+    assert len(gpu.timed) == 31
+    assert (run_double(new_kernel(configs), 256), len(gpu.timed)) == (64, 31)
 
 
 def test_an_added_config_is_tried(gpu):

@@ -7,6 +7,7 @@ of partial sums. Such a tensor is no longer compared.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -59,6 +60,21 @@ class OutputVote:
     @property
     def is_split(self) -> bool:
         return any(len(groups) > 1 for groups in self._groups.values())
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether a second launch leaves the first one's results, so that none need be undone."""
+        tensors, results, changed = self._scratch.tensors, dict[str, Any](), list[bool]()
+
+        def save() -> None:
+            results.update({name: bits(tensors[name]).clone() for name in self.written})
+
+        def compare() -> None:
+            changed.extend(not torch.equal(bits(tensors[n]), old) for n, old in results.items())
+
+        self._run(self.voters[0], save)
+        self._launch(self.voters[0], compare)
+        return not any(changed)
 
     def add(self, config: Config) -> None:
         """Launch a config, and note what it wrote."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from tilewright.core.instances import Config
@@ -16,11 +17,12 @@ from tilewright.tuning import device, settings
 from tilewright.tuning.agreement import TensorRoles
 from tilewright.tuning.cache import journal_path, tuning_lock
 from tilewright.tuning.history import KernelHistory, distance
-from tilewright.tuning.search import ConfigSearch, round_sizes
+from tilewright.tuning.search import ConfigSearch, RoundResult, round_sizes
 from tilewright.tuning.trials import Trials, users_benchmarker
 
 _NEAREST_WINNERS = 3
 _MAX_WITNESSES = 16  # configs that are launched only to settle a disagreement
+_CHECKED_AT_FIRST, _CHECKED_LATER = 16, 4  # configs in the interpreter, which is slow
 _UNMOVED_RATIO = 1.15  # a time within this ratio shows that an argument does not matter
 
 _NO_GPU = device.Gpu(DeviceInfo("cpu", "cpu", "cpu", 1, 0, "", "", {}), Target("cpu", "cpu", 1))
@@ -139,7 +141,7 @@ class OnlineTuner:
             search = ConfigSearch(candidates, self.history.predict_us(problem, candidates))
             near = self.history.nearest_winners(problem, candidates, _NEAREST_WINNERS)
             first = [*request.guesses, *near, *self._added_configs(problem, candidates)]
-            search.run(rounds, first, lambda batch: self._time(trials, candidates, batch))
+            search.run(rounds, first, partial(_time_round, trials, candidates))
             # Similar configs may all be wrong in one way, so some unlike them get a vote.
             trials.check(search.most_unlike(trials.checked, self._roles.launched))
         self._mark_wrong(trials, candidates)
@@ -151,10 +153,6 @@ class OnlineTuner:
         tried = {config for timings in self.history.timings.values() for config in timings}
         return [config for config in reversed(candidates) if config not in tried]
 
-    def _time(self, trials: Trials, candidates: list[Config], batch: list[Config]) -> list[float]:
-        times_us, wrong = trials.time(batch), _wrong_configs(trials, candidates)
-        return [math.inf if c in wrong else us for c, us in zip(batch, times_us, strict=True)]
-
     def _mark_wrong(self, trials: Trials, candidates: Sequence[Config]) -> None:
         for config, reason in _wrong_configs(trials, candidates).items():
             trials.outcomes[config] = Outcome.failure(Status.WRONG, reason)
@@ -165,7 +163,7 @@ class OnlineTuner:
         for config in self._candidates(request):  # the interpreter has no warps or stages
             distinct.setdefault(repr(request.allowed[config].kwargs), config)
         candidates = list(distinct.values())
-        count = round_sizes(len(candidates), len(self._checked), has_guesses=False)[0]
+        count = _CHECKED_LATER if self._checked else _CHECKED_AT_FIRST
         first = [*request.guesses[:1], *candidates[:1]]
         trials.check(ConfigSearch(candidates, None).propose(count, first) if candidates else ())
         self._mark_wrong(trials, candidates)
@@ -211,6 +209,16 @@ def _shape_sizes(request: Request) -> Collection[int]:
     """Return the values that a size would have if it described one of the call's tensors."""
     shapes = [getattr(x, "shape", ()) for x in (*request.args, *request.kwargs.values())]
     return {request.problem.sizes[-1], *(n for s in shapes for n in (*s, math.prod(s)))}
+
+
+def _time_round(
+    trials: Trials, candidates: Sequence[Config], batch: list[Config], is_last: bool
+) -> RoundResult:
+    builds = trials.builds
+    ready = trials.compile(batch, wait_for_all=is_last)
+    times_us = dict(zip(ready, trials.time(ready), strict=True))
+    wrong = dict.fromkeys(times_us.keys() & _wrong_configs(trials, candidates), math.inf)
+    return RoundResult(times_us | wrong, trials.builds > builds)
 
 
 def _wrong_configs(trials: Trials, candidates: Sequence[Config]) -> Mapping[Config, str]:

@@ -5,7 +5,9 @@ the configs near it, as in a Gaussian process, so that later rounds close in on 
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,14 @@ from tilewright.core.instances import Config
 from tilewright.learning.timings import Floats
 
 # The configs of each round: with nothing known, at the first few sizes, and from then on.
-_FIRST_ROUNDS, _EARLY_ROUNDS, _LATER_ROUNDS = (16, 16, 16), (16, 8, 8), (8, 6, 6)
+_FIRST_ROUNDS, _EARLY_ROUNDS, _LATER_ROUNDS = (24, 12, 12), (16, 8, 8), (8, 6, 6)
 _EARLY_SIZES = 5
-_MAX_EXTRA_ROUNDS, _WORTHWHILE_GAIN = 5, 0.01  # one follows if the last two rounds gained so much
+_MIN_FIRST, _MIN_LATER = 24, 8  # a list of up to so many configs is timed whole
+# A round that compiles takes a second whether it has few configs or this many.
+_COMPILING_ROUND = 12
+# An extra round follows if the last two gained the first of these in log time. After a round that
+# compiled, that one must have gained the second.
+_MAX_EXTRA_ROUNDS, _WORTHWHILE_GAIN, _GAIN_WORTH_COMPILING = 5, 0.01, 0.1
 _MAX_CANDIDATES = 1024  # the most promising; the covariance is of this size squared
 _UNLIKE_CONFIGS = 2
 
@@ -26,16 +33,23 @@ _MODEL_WEIGHT = 0.5
 _REACH = 8.0  # in levels of an axis: how far one config's surprise carries
 
 
+class RoundResult(NamedTuple):
+    times_us: Mapping[Config, float]  # infinite for a failure
+    has_compiled: bool = False
+
+
+# Times configs. Unless the round is the last, it may leave some that are compiling for the next.
+TimeRound = Callable[[list[Config], bool], RoundResult]
+
+
 def round_sizes(candidates: int, known_sizes: int, *, has_guesses: bool) -> tuple[int, ...]:
-    """Return how many configs each round times, given how many sizes have been tuned."""
+    """Return how many configs each round times: in all, about half of a long list at most."""
     if known_sizes >= _EARLY_SIZES or has_guesses:
-        rounds = _LATER_ROUNDS
+        rounds, least = _LATER_ROUNDS, _MIN_LATER
     else:
-        rounds = _EARLY_ROUNDS if known_sizes else _FIRST_ROUNDS
-    if known_sizes or has_guesses:  # a shortlist is at most half of a list that is not tiny
-        share = min(1, max(candidates / 2, _LATER_ROUNDS[0]) / sum(rounds))
-        return tuple(max(1, round(count * share)) for count in rounds)
-    return rounds
+        rounds, least = (_EARLY_ROUNDS, _MIN_LATER) if known_sizes else (_FIRST_ROUNDS, _MIN_FIRST)
+    share = min(1, max(candidates / 2, least) / sum(rounds))
+    return tuple(max(1, math.ceil(count * share)) for count in rounds)
 
 
 class ConfigSearch:
@@ -48,56 +62,65 @@ class ConfigSearch:
         self._configs = [candidates[index] for index in kept]
         self._positions = {config: position for position, config in enumerate(self._configs)}
         self._mean = _MODEL_WEIGHT * np.minimum(logs[kept] - logs.min(), _HOPELESS)
-        self._distances = _distances(self._configs)
+        self._distances = _distances(tuple(self._configs))
         doubt = _DOUBT if predicted_us else _DOUBT_WITH_NO_MODEL
         self._covariance = doubt**2 * np.exp(-self._distances / _REACH) + _LEVEL_DOUBT**2
+        self._prior = self._mean, self._covariance.copy()
         self._is_open = np.ones(len(kept), bool)
-        self._pending: list[tuple[int, Floats]] = []
+        self._logs: dict[int, float] = {}  # of the measured times, by position
         self._best = math.inf
 
-    def run(
-        self,
-        rounds: Sequence[int],
-        first: Sequence[Config],
-        time: Callable[[list[Config]], Sequence[float]],
-    ) -> None:
+    def run(self, rounds: Sequence[int], first: Sequence[Config], time: TimeRound) -> None:
         """Time each round's configs, starting with `first`.
 
         More rounds follow until some config has worked, and while they keep finding faster ones.
         """
-        bests: list[float] = []
-        while self._is_open.any():
-            if len(bests) >= len(rounds) and self._best < math.inf:
-                gain = bests[-3:][0] - self._best
-                if gain < _WORTHWHILE_GAIN or len(bests) >= len(rounds) + _MAX_EXTRA_ROUNDS:
-                    return
+        bests, waiting, has_compiled = list[float](), list[Config](), False
+        while waiting or self._is_open.any():
+            if len(self._logs) >= sum(rounds) and self._is_done(bests, len(rounds), has_compiled):
+                return
             count = rounds[min(len(bests), len(rounds) - 1)]
-            self.observe(time(self.propose(count, first)))
+            count = max(count, _COMPILING_ROUND) if has_compiled else count
+            batch = waiting + self.propose(count, first)
+            is_last = len(self._logs) + len(batch) >= min(sum(rounds), len(self._configs))
+            times_us, has_compiled = time(batch, is_last)
+            waiting = [config for config in batch if config not in times_us]
+            self.observe(times_us)
             bests.append(self._best)
+
+    def _is_done(self, bests: Sequence[float], planned: int, has_compiled: bool) -> bool:
+        if self._best == math.inf:
+            return False
+        if len(bests) >= planned + _MAX_EXTRA_ROUNDS:
+            return True
+        if has_compiled:
+            return bests[-2:][0] - self._best < _GAIN_WORTH_COMPILING
+        return bests[-3:][0] - self._best < _WORTHWHILE_GAIN
 
     def propose(self, count: int, first: Sequence[Config] = ()) -> list[Config]:
         """Return the configs that could best be the fastest, each unlike those before it."""
         wanted = (self._positions[config] for config in first if config in self._positions)
+        proposed = []
         for _ in range(min(count, self._is_open.sum())):
             position = next((index for index in wanted if self._is_open[index]), None)
             if position is None:
                 hope = self._mean - np.sqrt(np.maximum(self._covariance.diagonal(), 0))
                 position = int(np.where(self._is_open, hope, np.inf).argmin())
             row = self._covariance[position].copy()
-            gain = row / (row[position] + _NOISE**2)
-            self._covariance -= np.outer(gain, row)
+            self._covariance -= np.outer(row / (row[position] + _NOISE**2), row)
             self._is_open[position] = False
-            self._pending.append((position, gain))
-        return [self._configs[position] for position, _ in self._pending]
+            proposed.append(self._configs[position])
+        return proposed
 
-    def observe(self, times_us: Sequence[float]) -> None:
-        """Take the times of the configs that were last proposed. A failure's is infinite."""
-        logs = np.log(times_us)
-        self._best = min(self._best, logs.min())
-        for (position, gain), log_time in zip(self._pending, logs, strict=True):
-            if self._best < math.inf:
-                self._mean += gain * (min(log_time, self._best + _HOPELESS) - self._mean[position])
-        self._pending.clear()
+    def observe(self, times_us: Mapping[Config, float]) -> None:
+        """Take the times of configs that were proposed. A failure's is infinite."""
+        self._logs |= {self._positions[config]: math.log(us) for config, us in times_us.items()}
+        self._best = min(self._logs.values(), default=math.inf)
+        if self._best < math.inf:
+            (mean, covariance), timed = self._prior, list(self._logs)
+            surprises = np.minimum([*self._logs.values()], self._best + _HOPELESS) - mean[timed]
+            among = covariance[np.ix_(timed, timed)] + _NOISE**2 * np.eye(len(timed))
+            self._mean = mean + covariance[:, timed] @ np.linalg.solve(among, surprises)
 
     def most_unlike(self, configs: Collection[Config], among: Collection[Config]) -> list[Config]:
         """Return the few of `among` that are farthest from all of `configs`."""
@@ -107,7 +130,8 @@ class ConfigSearch:
         return [config for config in farthest if config in among][:_UNLIKE_CONFIGS]
 
 
-def _distances(configs: Sequence[Config]) -> Floats:
+@lru_cache(maxsize=4)
+def _distances(configs: tuple[Config, ...]) -> Floats:
     """Return how far apart each two configs are. Neighbouring levels of an axis are 1 apart."""
     squares = np.zeros((len(configs), len(configs)))
     for axis in sorted({name for config in configs for name in config.axes}):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import triton
@@ -13,13 +14,14 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.status import Status
 from tilewright.gpu_runner import torch_timing
-from tilewright.gpu_runner.autotuned.builds import compile_builds, recording_builds
+from tilewright.gpu_runner.autotuned.builds import KernelBuild, compiling, recording_builds
 from tilewright.gpu_runner.kernel import CannotRun, Skipped
 from tilewright.gpu_runner.timing import Outcome
 from tilewright.tuning import device, settings
 from tilewright.tuning.agreement import OutputVote, TensorRoles
 from tilewright.tuning.scratch import ScratchArguments
 
+_SLOW_SHARE = 0.25  # of a round's configs; the last to compile, which the next round times
 _MIN_TIME_US = 0.001  # the least that a journal's row can hold
 
 
@@ -47,7 +49,10 @@ class Trials:
         self._vote = OutputVote(self._scratch, self._launch_with_hooks, roles)
         self._on_gpu = device.current_gpu(tuner) is not None
         self._programs: dict[Config, int] = {}
+        self._compiled: set[Config] = set()
+        self._last_timed: Config | None = None
         self.outcomes: dict[Config, Outcome] = {}
+        self.builds = 0  # that had to be compiled
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +73,7 @@ class Trials:
     def check(self, configs: Iterable[Config]) -> None:
         """Launch each config that has not been, and compare its outputs with the others'."""
         new = [c for c in configs if c not in self._vote.voters and c not in self.outcomes]
-        self._compile(new)
+        self.compile(new)
         for config in new:
             if config in self.outcomes:
                 continue
@@ -89,7 +94,10 @@ class Trials:
         self.check(configs)
         new = [config for config in configs if config not in self.outcomes]
         if self._on_gpu and not users_benchmarker(self._tuner):
-            outcomes = torch_timing.time_calls([self._call(config) for config in new])
+            earlier = (each.time_us for each in self.outcomes.values() if each.samples_us)
+            best_us = math.inf if self.is_split else min(earlier, default=math.inf)
+            self._last_timed = None
+            outcomes = torch_timing.time_calls([self._call(config) for config in new], best_us)
         else:
             outcomes = [self._benchmark(config) for config in new]
         for outcome in outcomes:
@@ -99,28 +107,49 @@ class Trials:
         found = (self.outcomes[config] for config in configs)
         return [outcome.time_us if outcome.status is Status.OK else math.inf for outcome in found]
 
-    def _compile(self, configs: Sequence[Config]) -> None:
-        """Compile in parallel. Whatever is not compiled here is compiled by its launch."""
+    def compile(self, configs: Sequence[Config], *, wait_for_all: bool = True) -> list[Config]:
+        """Compile in parallel, and return the configs that are ready: all, or all but the slowest.
+
+        Whatever is not compiled here is compiled by its launch.
+        """
         layers = device.inner_layers(self._tuner)
         if not self._on_gpu or len(configs) < 2 or any(isinstance(x, Autotuner) for x in layers):
-            return
-        builds = {}
-        for config in configs:
-            # An error recurs at the launch, which knows whether it ends tuning.
-            with recording_builds() as builds[config], suppress(Exception):
-                self._launch(config)
+            return list(configs)
+        new = [config for config in configs if config not in self._compiled]
+        missing = {config: builds for config in new if (builds := self._missing_builds(config))}
         try:
-            failures = compile_builds(build for each in builds.values() for build in each)
-            crashes = [x.reason for x in failures.values() if x.status is Status.CRASHED]
-            if len(crashes) == len(configs):  # the fault is not with the configs
-                raise TilewrightError(crashes[0])
+            if missing:
+                self._wait_for(missing, 0 if wait_for_all else int(_SLOW_SHARE * len(configs)))
         except (TilewrightError, OSError) as error:
             settings.warn_once("compilers", f"Tilewright cannot compile in parallel: {error}")
-            return
-        for config, own_builds in builds.items():
-            for failure in filter(None, map(failures.get, own_builds)):
-                if failure.status is not Status.UNSUPPORTED:  # it would crash or hang this process
-                    self.outcomes[config] = Outcome.failure(*failure)
+            missing.clear()
+        self._compiled.update(ready := [config for config in configs if not missing.get(config)])
+        return ready
+
+    def _missing_builds(self, config: Config) -> set[KernelBuild]:
+        # An error recurs at the launch, which knows whether it ends tuning.
+        with recording_builds() as builds, suppress(Exception):
+            self._launch(config)
+        return {build for build in builds if not build.is_built()}
+
+    def _wait_for(self, missing: Mapping[Config, set[KernelBuild]], may_leave: int) -> None:
+        """Compile, and take each build out of `missing`, until at most `may_leave` configs wait."""
+        builds, fatal = list(dict.fromkeys(chain(*missing.values()))), {}
+        self.builds += len(builds)
+        with compiling(builds) as finished:
+            if not users_benchmarker(self._tuner):
+                torch_timing.start_timer()  # which compiles too
+            for build, failure in finished:
+                for config in (config for config, own in missing.items() if build in own):
+                    missing[config].remove(build)
+                    if failure and failure.status is not Status.UNSUPPORTED:
+                        fatal[config] = failure  # it would crash or hang this process
+                if sum(map(bool, missing.values())) <= may_leave:
+                    break
+        crashes = [failure.reason for failure in fatal.values() if failure.status is Status.CRASHED]
+        if len(crashes) == sum(not own for own in missing.values()) > 2:  # not the configs' fault
+            raise TilewrightError(crashes[0])
+        self.outcomes |= {config: Outcome.failure(*failure) for config, failure in fatal.items()}
 
     def _hook_arguments(self, config: Config) -> dict[str, Any]:
         return {**self._scratch.by_name, **self._configs[config].all_kwargs()}
@@ -170,25 +199,30 @@ class Trials:
         tuner, written = self._tuner, self._vote.written
         has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
 
+        with torch_timing.launch_errors_as_failures():
+            restored = self._written_integers() if self._vote.is_repeatable else written
+
         def before() -> None:
-            self._scratch.reset(written)
+            self._scratch.reset(restored if config is self._last_timed else written)
+            self._last_timed = config
             if not has_hooks:
                 zero_tensors(tuner, self._scratch.by_name)
 
         launch = partial(self._launch_with_hooks if has_hooks else self._launch, config)
-        return torch_timing.Call(launch, before, programs=self._programs.get(config) or None)
+        programs = self._programs.get(config) or None
+        return torch_timing.Call(launch, before, programs=programs, has_launched=True)
+
+    def _written_integers(self) -> list[str]:
+        """Return what is always restored: a counter that grew could send a store out of bounds."""
+        return [n for n in self._vote.written if not self._scratch.tensors[n].is_floating_point()]
 
     def _benchmark(self, config: Config) -> Outcome:
-        """Time with a `do_bench`. It would count any copying, so floats are restored only if asked.
-
-        Integers always are, since a counter that kept growing could send a store out of bounds.
-        """
-        tensors, written = self._scratch.tensors, self._vote.written
-        restored = [
-            name
-            for name in written
-            if name in self._tuner.restore_value or not tensors[name].is_floating_point()
-        ]
+        """Time with a `do_bench`. It would count copying, so floats are restored only if asked."""
+        written = self._vote.written
+        restored = {
+            *self._written_integers(),
+            *set(written).intersection(self._tuner.restore_value),
+        }
 
         def kernel_call() -> None:
             self._scratch.reset(restored)
