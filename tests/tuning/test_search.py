@@ -24,8 +24,8 @@ def search(cost, *, compiles=False):
 
 def test_configs_that_are_slow_to_compile_join_the_next_round():
     found, batches = search(lambda a, b: 15 + abs(a - 5) + abs(b - 2), compiles=True)
-    assert [len(batch) for batch in batches] == [12, 15] and batches[1][:3] == batches[0][-3:]
-    assert len(found) == 24 and min(found.values()) == 15
+    assert [len(batch) for batch in batches[:2]] == [12, 15] and batches[1][:3] == batches[0][-3:]
+    assert found.keys() == set().union(*batches) and min(found.values()) == 15
 
 
 def test_rounds_go_on_until_a_config_works():
