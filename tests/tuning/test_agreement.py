@@ -30,6 +30,17 @@ def test_a_fast_wrong_config_loses(gpu, warnings_given, fault, before):
     assert all("BLOCK=32" in warning and "its Out differs" in warning for warning in warnings_given)
 
 
+def test_the_check_can_be_turned_off(gpu, warnings_given):
+    gpu.cost = lambda arguments: arguments["BLOCK"]
+    for n, checks in [(50, True), (51, False)]:
+        kernel = tilewright.autotune(blocks(32, 64, 128), ["n"], check_outputs=checks)(
+            kernels.faulty
+        )
+        kernel[over(n)](torch.arange(float(n)), torch.zeros(n), n, "values")
+        assert kernel.best_config.kwargs["BLOCK"] == (64 if checks else 32)
+    assert len(warnings_given) == 1
+
+
 def test_the_interpreter_reports_a_wrong_config(warnings_given):
     kernel = tilewright.autotune(blocks(32, 16, 64), ["n"])(kernels.faulty)
     kernel[over(50)](torch.arange(50), torch.zeros(50, dtype=torch.int64), 50, "values")

@@ -1,7 +1,9 @@
 """The decorator's cache, settings and policy files, on a pretended GPU."""
 
+import gc
 import json
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -154,6 +156,18 @@ def test_a_view_of_a_buffer_that_is_too_large_to_copy_is_tuned(gpu, warnings_giv
     kernel[kernels.over(128)](buffer[:128], buffer[128:256], 128, 1)
     assert buffer.tolist() == [1] * 128 + [2] * 128 + [1] * 44
     assert kernel.best_config.kwargs["BLOCK"] == 32 and not warnings_given
+
+
+def test_the_copies_are_freed_at_once(gpu, monkeypatch):
+    monkeypatch.setattr(kernels.double, "run", lambda *_, **__: None)  # it has cycles of its own
+    gc.disable()
+    try:
+        new_kernel()[(1,)](torch.ones(4), torch.ones(4), 4)
+        copy = weakref.ref(gpu.timed[0]["Out"])
+        gpu.timed.clear()
+        assert copy() is None
+    finally:
+        gc.enable()
 
 
 def test_kernels_of_one_name_each_get_an_entry(gpu, warnings_given, monkeypatch):

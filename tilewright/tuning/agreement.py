@@ -29,6 +29,7 @@ Launcher = Callable[[Config, Callable[[], object]], object]
 class TensorRoles:
     """What earlier sizes have shown about a kernel's tensors, by argument name."""
 
+    are_compared: bool = True
     written: set[str] = field(default_factory=set)
     only_read: set[str] = field(default_factory=set)
     config_dependent: set[str] = field(default_factory=set)
@@ -119,7 +120,8 @@ class OutputVote:
 
     def _record(self, config: Config) -> None:
         self._note_writes(config)
-        for name in set(self.written) - self._roles.config_dependent:
+        compared = self.written if self._roles.are_compared else ()
+        for name in set(compared) - self._roles.config_dependent:
             if name not in self._groups:  # the earlier voters left it alone
                 untouched = _Group(self._scratch.initial[name], list(self.voters))
                 self._groups[name] = [untouched] if self.voters else []

@@ -103,12 +103,14 @@ def autotune(
     *,
     policy: str | os.PathLike[str] | None = None,
     timing: str = "auto",
+    check_outputs: bool = True,
 ) -> Callable[[Any], Autotuner]:
     """Decorate a `triton.jit` kernel so that each launch gets the best of `configs`.
 
     The parameters up to `cache_results` are those of `triton.autotune`, though results are always
     cached. `policy` names a policy file, relative to the kernel's own file. `timing` is `auto`,
-    `never` or `always`, and `$TILEWRIGHT_TIMING` overrides it.
+    `never` or `always`, and `$TILEWRIGHT_TIMING` overrides it. Turn `check_outputs` off for a
+    kernel whose configs give different answers on purpose.
     """
     mode = parse_timing_mode(timing, "timing")
 
@@ -131,7 +133,7 @@ def autotune(
         )
         folder = Path(tuner.base_fn.__code__.co_filename).absolute().parent
         path = folder / Path(policy).expanduser() if policy else None
-        tuner._tilewright_options = Options(path, mode)
+        tuner._tilewright_options = Options(path, mode, check_outputs)
         return tuner
 
     return decorator

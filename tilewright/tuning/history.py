@@ -37,8 +37,16 @@ class KernelHistory:
     With no `journal` they are kept only in memory.
     """
 
-    def __init__(self, kernel: KernelIdentity, target: Target, journal: Path | None) -> None:
+    def __init__(
+        self,
+        kernel: KernelIdentity,
+        target: Target,
+        journal: Path | None,
+        *,
+        bans_wrong: bool = True,
+    ) -> None:
         self.kernel, self.target, self.journal = kernel, target, journal
+        self._bans_wrong = bans_wrong
         self.timings: dict[NamedProblem, dict[Config, Timing]] = defaultdict(dict)
         # The problems that were tuned over the present list of configs, oldest first.
         self.tuned: dict[NamedProblem, None] = {}
@@ -99,7 +107,7 @@ class KernelHistory:
                     continue
                 self.timings[problem][timing.config] = timing
                 self._has_other_dims |= problem.dims[OTHER_DIMS] > 1
-                if timing.status is Status.WRONG:
+                if timing.status is Status.WRONG and self._bans_wrong:
                     self._wrong[problem.named_tags][timing.config] = str(row.get("error"))
                 elif timing.time_us and row.get("notes") == self._note:
                     self.tuned[problem] = None

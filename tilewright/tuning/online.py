@@ -48,10 +48,12 @@ class Choice(NamedTuple):
 class OnlineTuner:
     """Tunes one kernel on one device model. Without a GPU, it stores nothing."""
 
-    def __init__(self, tuner: Any, kernel: KernelIdentity, gpu: device.Gpu | None) -> None:
-        self._tuner, self._gpu, self._roles = tuner, gpu or _NO_GPU, TensorRoles()
+    def __init__(
+        self, tuner: Any, kernel: KernelIdentity, gpu: device.Gpu | None, checks_outputs: bool
+    ) -> None:
+        self._tuner, self._gpu, self._roles = tuner, gpu or _NO_GPU, TensorRoles(checks_outputs)
         journal = journal_path(kernel, gpu.target) if gpu else None
-        self.history = KernelHistory(kernel, self._gpu.target, journal)
+        self.history = KernelHistory(kernel, self._gpu.target, journal, bans_wrong=checks_outputs)
         self._buckets: dict[object, list[NamedProblem]] = {}
         self._met: set[object] = set()  # the buckets for which this process has picked
         self._bucketed = 0  # how many of the history's problems are in `_buckets`

@@ -30,6 +30,7 @@ class Options(NamedTuple):
 
     policy: Path | None = None
     timing: TimingMode = TimingMode.AUTO
+    check_outputs: bool = True
 
 
 class Pick(NamedTuple):
@@ -94,7 +95,7 @@ class Picker:
             self._announce(request, choice, key, None)
         config = choice.config if choice else self._guess(request, mode)
         is_final = bool(choice) or is_possible
-        if settings.syncs_ranks():
+        if settings.is_on(settings.SYNC_RANKS):
             config = self._same_as_other_ranks(request, config, is_final)
         if choice:
             online.note_met(request)
@@ -141,7 +142,8 @@ class Picker:
 
         gpu = device.current_gpu(self._tuner)
         if (target := gpu and gpu.target) not in self._online:
-            self._online[target] = OnlineTuner(self._tuner, self.kernel, gpu)
+            checks = settings.is_on(settings.CHECK_OUTPUTS, self._options.check_outputs)
+            self._online[target] = OnlineTuner(self._tuner, self.kernel, gpu, checks)
         return self._online[target]
 
     def _request(

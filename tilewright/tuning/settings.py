@@ -12,6 +12,7 @@ TIMING = "TILEWRIGHT_TIMING"
 POLICY = "TILEWRIGHT_POLICY"
 CACHE = "TILEWRIGHT_CACHE"
 SYNC_RANKS = "TILEWRIGHT_SYNC_RANKS"
+CHECK_OUTPUTS = "TILEWRIGHT_CHECK_OUTPUTS"
 PROGRAM_LOG = "TILEWRIGHT_PROGRAM_LOG"  # the file in which `tilewright tune` hears of each kernel
 
 _warned: set[Hashable] = set()
@@ -41,8 +42,9 @@ def path_setting(name: str) -> Path | None:
     return Path(text).expanduser().absolute() if text else None
 
 
-def syncs_ranks() -> bool:
-    return os.environ.get(SYNC_RANKS, "").strip().lower() not in ("", "0", "false", "no", "off")
+def is_on(name: str, default: bool = False) -> bool:
+    text = os.environ.get(name, "").strip().lower()
+    return text not in ("0", "false", "no", "off") if text else default
 
 
 def warn_once(topic: Hashable, message: str) -> None:

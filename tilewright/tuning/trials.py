@@ -60,6 +60,7 @@ class Trials:
     def __exit__(self, *_: object) -> None:
         if self._scratch.in_place:
             self._scratch.reset(self._scratch.tensors)
+        del self._scratch, self._vote  # a cycle would hold the copies until the next collection
 
     @property
     def is_split(self) -> bool:
