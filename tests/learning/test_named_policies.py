@@ -149,7 +149,7 @@ def test_cpp_ranks_as_the_policy_does(policy, any_sizes, tmp_path):
     branches = [[i % 15, 2 ** (i % 9), *row[2:]] for i, row in enumerate(policy.tables["branches"])]
     other = VariantPolicy(
         replace(policy.variant, named_tags=()),
-        {**policy.tables, "products": products, "branches": branches},
+        {**policy.tables, "products": products, "branches": branches, "groups": 1},
     )
     lone = replace(policy.variant, named_tags=(("a", "b"),), named_dims=())
     export(tmp_path, policy, other, VariantPolicy.of_config(lone, CONFIGS[0], []))

@@ -60,6 +60,7 @@ inline constexpr Config kKernels[] = {{
 struct Tables {{
   using Sizes = std::array<detail::Size, {dims}>;
   static constexpr bool kNamed = {is_named};
+  static constexpr int kGroups = {groups};
   static constexpr detail::Size kCuCount = {cu_count}, kMaxWorkgroups = {most_groups};
   static constexpr detail::Term kTerms[] = {terms};
 
@@ -145,6 +146,7 @@ def _namespace(name: str, policy_set: PolicySet, policy: VariantPolicy) -> str:
         fields="\n".join(f"  {types[axis]} {field};" for axis, field in fields.items()),
         kernels="\n".join(f"  {kernel}," for kernel in kernels),
         is_named=json.dumps(not variant.has_shape),
+        groups=-1 if tables.get("groups") is None else tables["groups"],
         cu_count=tables["cu_count"],
         most_groups=tables["most_groups"],
         terms=_nested(tables.get("terms", runtime.GEMM_TERMS)),

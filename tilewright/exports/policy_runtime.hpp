@@ -82,6 +82,12 @@ constexpr Size divide(Size value, Size by) {
   return std::uint32_t(value - 1) / std::uint32_t(smaller(by, kMaxProduct)) + 1;
 }
 
+constexpr Size square_root(Size value) {
+  Size root = 0;
+  while ((root + 1) * (root + 1) <= value) ++root;
+  return root;
+}
+
 // A fraction in fixed point: multiplying is several times quicker than dividing.
 class Ratio {
  public:
@@ -173,7 +179,8 @@ class Policy {
     Choice choice{};
     Size fixed = 0, per_step = 0, per_first = 0, per_second = 0;
     Ratio tiles_m, tiles_n, rounds, steps;
-    Size max_tiles = 0, min_k = INT32_MAX;
+    Size max_tiles = 0;
+    std::int32_t min_k = INT32_MAX, margin = 0;
   };
 
   static constexpr Fork fork_at(std::size_t index) {
@@ -201,7 +208,8 @@ class Policy {
     return {{c.kernel, c.split_k}, c.fixed, c.per_step, c.per_first, c.per_second,
             Ratio(1, tile.m), Ratio(1, tile.n), Ratio(slices, T::kCuCount), Ratio(1, tile.k * slices),
             split > 1 ? T::kMaxWorkgroups / split : kInfinite,
-            smaller((split - 1) * tile.k + 1, INT32_MAX)};
+            std::int32_t(smaller((split - 1) * tile.k + 1, INT32_MAX)),
+            std::int32_t(T::kGroups < 0 ? 0 : square_root(tile.m))};
   }
 
   [[gnu::always_inline]] static constexpr Sizes positive(Sizes sizes) {
@@ -212,6 +220,11 @@ class Policy {
   [[gnu::always_inline]] static constexpr Problem describe(const Sizes& sizes) {
     const auto products = T::products(sizes);
     Size m = products[0], n = products[1], k = products[2], batch = products[3];
+    if constexpr (T::kGroups >= 0) {  // m is shared among groups, some of which may stay empty
+      const Size count = smaller(sizes[T::kGroups], kMaxProduct);
+      batch *= smaller(smaller(m, count), (m + count + 2) / 3);
+      m = divide(m, count);
+    }
     if ((m | n) >> 16 | k >> 24 | batch >> 1) {  // clamp them, so that the costs fit in 64 bits
       m = smaller(m, kMaxSide);
       n = smaller(n, kMaxSide);
@@ -248,8 +261,14 @@ class Policy {
 
   // Returns kInfinite for a candidate that is not legal.
   [[gnu::always_inline]] constexpr Size cost_of(const Prepared& c, const Problem& p) const {
-    const Size k = p.values[2];
-    const Size tiles = c.tiles_m.of(p.values[0]) * c.tiles_n.of(p.values[1]) * p.values[3];
+    const Size m = p.values[0], k = p.values[2];
+    Size tiles = c.tiles_n.of(p.values[1]) * p.values[3];
+    if constexpr (T::kGroups >= 0) {  // half of the groups are taken as smaller, and half as larger
+      const Size low = m > c.margin ? m - c.margin : 1;
+      tiles = (tiles * (c.tiles_m.of(low) + c.tiles_m.of(m + c.margin)) + 1) >> 1;
+    } else {
+      tiles *= c.tiles_m.of(m);
+    }
     const Size steps = smaller(c.rounds.of(tiles) * c.steps.of(k), kMaxTerm);
     const Size cost = c.fixed + c.per_step * steps + c.per_first * p.first + c.per_second * p.second;
     if constexpr (T::kLimits[0].multiple > 0)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from math import isqrt
 from operator import itemgetter
 from typing import Any
 
@@ -31,8 +32,10 @@ def clamp_shape(m: int, n: int, k: int, batch: int) -> tuple[int, int, int, int]
     return m, n, min(k, MAX_K), batch
 
 
-def features(sizes: Sequence[int], products: Sequence[Sequence[Sequence[int]]]) -> list[int]:
-    """Return what a branch may test. Only a policy of named sizes has `products`."""
+def features(
+    sizes: Sequence[int], products: Sequence[Sequence[Sequence[int]]], groups: int | None = None
+) -> list[int]:
+    """Return what a branch may test. Only a policy of named sizes has `products` and `groups`."""
     values = []
     for times, over in products:
         value = 1
@@ -44,6 +47,9 @@ def features(sizes: Sequence[int], products: Sequence[Sequence[Sequence[int]]]) 
             value = -(-value // sizes[index])
         values.append(value)
     m, n, k, batch = values[:4] or sizes
+    if groups is not None:  # m is shared among that many groups, some of which may stay empty
+        count = min(sizes[groups], MAX_PRODUCT)
+        m, batch = -(-m // count), batch * min(m, count, (m + count + 2) // 3)
     area = m * n * batch
     if m | n | batch > MAX_SIDE or k > MAX_K or area > MAX_AREA:
         m, n, k, batch = clamp_shape(m, n, k, batch)
@@ -69,13 +75,13 @@ class Evaluator:
     def __init__(self, tables: Mapping[str, Any]) -> None:
         self._tables, self._branches = tables, tables["branches"]
         self._products, self._terms = tables.get("products", ()), tables.get("terms", GEMM_TERMS)
+        self._groups = tables.get("groups")
         self._winners = {tuple(row[:-2]): (row[-2], row[-1]) for row in tables["winners"]}
         self._choices = [(kernel, split) for kernel, split in tables.get("choices", ())]
         used = {(row[0], row[1]) for leaf in tables["leaves"] for row in leaf}
         self._prepared = {choice: self._prepare(*choice) for choice in {*used, *self._choices}}
         self._leaves = [
-            [(*self._prepared[row[0], row[1]], *row[2:]) for row in leaf]
-            for leaf in tables["leaves"]
+            [(self._prepared[row[0], row[1]], row[2:]) for row in leaf] for leaf in tables["leaves"]
         ]
 
     def select(self, sizes: Sequence[int]) -> dict[str, Any]:
@@ -96,7 +102,7 @@ class Evaluator:
     def pick(self, sizes: tuple[int, ...]) -> tuple[int, int]:
         if winner := self._winners.get(sizes):
             return winner
-        values = features(sizes, self._products)
+        values = features(sizes, self._products, self._groups)
         leaf = self._find_leaf(values)
         costs = self._costs(self._leaves[leaf], sizes, values)
         if costs:
@@ -106,16 +112,16 @@ class Evaluator:
 
     def costs(self, sizes: tuple[int, ...]) -> list[tuple[int, tuple[int, int]]]:
         """Return the cost and the choice of each legal candidate of the leaf, cheapest first."""
-        values = features(sizes, self._products)
+        values = features(sizes, self._products, self._groups)
         return sorted(self._costs(self._leaves[self._find_leaf(values)], sizes, values), key=_cost)
 
     def rank(self, sizes: tuple[int, ...]) -> list[tuple[int, int]]:
         """Return the pick, the cheapest candidate and its alternatives, then the legal rest."""
-        values = features(sizes, self._products)
+        values = features(sizes, self._products, self._groups)
         leaf, cheapest = self._find_leaf(values), [choice for _, choice in self.costs(sizes)]
         lists = self._tables["alternatives"][leaf] if self._choices else []
         pairs = zip(self._leaves[leaf], lists)  # noqa: B905 (the export also serves Python 3.9)
-        first = [indices for candidate, indices in pairs if candidate[0] in cheapest[:1]]
+        first = [indices for candidate, indices in pairs if candidate[0][0] in cheapest[:1]]
         nearest, others = ([self._choices[i] for i in chain(*part)] for part in (first, lists))
         ordered = [*cheapest[:1], *nearest, *cheapest, *others, *self._choices]
         return list(dict.fromkeys([self.pick(sizes), *self._legal(ordered, sizes, values)]))
@@ -139,8 +145,10 @@ class Evaluator:
             (1, tile_k * slices),
         )
         factors = (min((times << 24) // over, MAX_FACTOR) for times, over in fractions)
-        max_tiles = self._tables["most_groups"] // split if split > 1 else MAX_AREA
-        return (kernel, split), entry.get("limits"), (split - 1) * tile_k, max_tiles, *factors
+        max_tiles = self._tables["most_groups"] // split if split > 1 else 2 * MAX_AREA
+        margin = 0 if self._groups is None else isqrt(tile_m)
+        bounds = entry.get("limits"), (split - 1) * tile_k, max_tiles
+        return (kernel, split), *bounds, margin, *factors
 
     def _costs(
         self, candidates: Sequence[Any], sizes: Sequence[int], values: Sequence[int]
@@ -151,9 +159,15 @@ class Evaluator:
         if x | y > MAX_TERM:
             x, y = min(x, MAX_TERM), min(y, MAX_TERM)
         found = []
-        for row in candidates:
-            choice, limits, short_k, max_tiles, by_m, by_n, by_cu, by_k, cost, per_step, a, b = row
-            tiles = (m * by_m + 0xFFFFFF >> 24) * (n * by_n + 0xFFFFFF >> 24) * batch  # rounded up
+        for prepared, (cost, per_step, a, b) in candidates:
+            choice, limits, short_k, max_tiles, margin, by_m, by_n, by_cu, by_k = prepared
+            tiles = (n * by_n + 0xFFFFFF >> 24) * batch  # rounded up
+            if margin:  # groups differ in size, so half are taken as smaller and half as larger
+                low, high = m - margin if m > margin else 1, m + margin
+                tiles *= (low * by_m + 0xFFFFFF >> 24) + (high * by_m + 0xFFFFFF >> 24)
+                tiles = tiles + 1 >> 1
+            else:
+                tiles *= m * by_m + 0xFFFFFF >> 24
             if k > short_k and tiles <= max_tiles and (not limits or within_limits(limits, sizes)):
                 # The K steps that the busiest CU takes: its workgroups, times the steps of each.
                 steps = (tiles * by_cu + 0xFFFFFF >> 24) * (k * by_k + 0xFFFFFF >> 24)
@@ -164,7 +178,7 @@ class Evaluator:
     def _legal(
         self, choices: Sequence[tuple[int, int]], sizes: Sequence[int], values: Sequence[int]
     ) -> Iterator[tuple[int, int]]:
-        candidates = [(*self._prepared[choice], 0, 0, 0, 0) for choice in choices]
+        candidates = [(self._prepared[choice], (0, 0, 0, 0)) for choice in choices]
         return (choice for _, choice in self._costs(candidates, sizes, values))
 
 

@@ -19,6 +19,9 @@ def check_tables(tables: Mapping[str, Any], variant: Variant) -> None:
     size_index, kernel_index = (0, dims - 1), (0, len(tiles) - 1)
     _require("products", not products if variant.has_shape else len(products) >= 4)
     _check("products", ([i] for times, over in products for i in (*times, *over)), size_index)
+    if tables.get("groups") is not None:
+        _require("groups", bool(products))
+        _check("groups", [[tables["groups"]]], size_index)
     feature = 0, len(runtime.features([1] * dims, products)) - 1
 
     _require("ranges", len(tables["ranges"]) == dims)

@@ -30,11 +30,21 @@ class Leaf(NamedTuple):
     picks: Indices  # the candidate that each of the leaf's problems gets, by the same index
 
 
+def shortlist(table: PredictionTable, rows: Indices) -> list[int]:
+    """Return the choices that are tried as candidates of the leaf that holds these rows."""
+    losses = table.losses[rows]
+    return with_always_legal(greedy_subset(losses, _TRIED_PER_LEAF), losses, table.choices)
+
+
 def fit_leaves(
-    table: PredictionTable, geometry: Geometry, leaves: Sequence[Indices], steps: int
+    table: PredictionTable,
+    geometry: Geometry,
+    leaves: Sequence[Indices],
+    shortlists: Sequence[list[int]],
+    steps: int,
 ) -> list[Leaf]:
     """Return the candidates and weights of the leaves, each given as the indices of its rows."""
-    fit = _Fit(table, geometry, leaves)
+    fit = _Fit(table, geometry, leaves, shortlists)
     fit.refine(steps // 2)
     while len(fit.columns) > CANDIDATES_PER_LEAF:
         fit.drop_least_missed()
@@ -46,11 +56,14 @@ class _Fit:
     """The state of the fit. Each array's last two axes are candidates, then leaves or rows."""
 
     def __init__(
-        self, table: PredictionTable, geometry: Geometry, leaves: Sequence[Indices]
+        self,
+        table: PredictionTable,
+        geometry: Geometry,
+        leaves: Sequence[Indices],
+        shortlists: Sequence[list[int]],
     ) -> None:
         self.counts = np.array([len(rows) for rows in leaves])
         self.starts, rows = np.cumsum(self.counts) - self.counts, np.concatenate(leaves)
-        shortlists = [_shortlist(table, leaf) for leaf in leaves]
         width = max(map(len, shortlists))
         self.columns = np.array([each + [-1] * (width - len(each)) for each in shortlists]).T
         is_always_legal = np.array([*(c.is_always_legal for c in table.choices), False])
@@ -140,8 +153,3 @@ class _Fit:
             rounded = np.round(weights.T * unit).astype(np.int64).tolist()
             found.append(Leaf(dict(zip(columns[is_used].tolist(), rounded, strict=True)), picked))
         return found
-
-
-def _shortlist(table: PredictionTable, rows: Indices) -> list[int]:
-    losses = table.losses[rows]
-    return with_always_legal(greedy_subset(losses, _TRIED_PER_LEAF), losses, table.choices)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from tilewright.core.ops.base import Shape, Variant
 from tilewright.learning.blas import single_blas_thread
 from tilewright.learning.candidates import CandidateKernel, cap_splits, nominal_tile
 from tilewright.learning.distill.alternatives import LossSampler
-from tilewright.learning.distill.cost_formulas import Leaf, fit_leaves
+from tilewright.learning.distill.cost_formulas import Leaf, fit_leaves, shortlist
 from tilewright.learning.distill.geometry import Geometry
 from tilewright.learning.distill.predictions import (
     Choice,
     PredictionTable,
     choices_of,
     predict_all,
+    predict_cells,
     predict_promising,
 )
 from tilewright.learning.distill.shortlist import (
@@ -30,7 +32,8 @@ from tilewright.learning.distill.shortlist import (
 from tilewright.learning.distill.synthetic_sizes import own_sizes, synthetic_sizes, trained_sizes
 from tilewright.learning.distill.tables import assemble
 from tilewright.learning.distill.tiling import find_geometry, plain_geometry
-from tilewright.learning.distill.tree import grow_tree, merit_of
+from tilewright.learning.distill.tree import grow_tree
+from tilewright.learning.learner.formulas import Formula
 from tilewright.learning.model import Model
 from tilewright.learning.timings import Indices
 from tilewright.policy import runtime
@@ -43,13 +46,13 @@ from tilewright.policy.policy import (
 )
 
 _MAX_TREE_BYTES = MAX_TABLE_BYTES - 6_000  # the rest is for measured winners
-_MAX_LEAVES, _MAX_WINNER_LEAVES = 180, 600
+_MAX_LEAVES, _MAX_WINNER_LEAVES = 132, 600
 _SHAPES_PER_LEAF = 60  # the minimum average
-_MIN_SHAPES, _MAX_SHAPES = 160, 30_000
-_SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 3, 60, 1200
-_STAGES = 40, 6  # one size in the first number gets every config, and one in the second gets many
-_MANY_CONFIGS, _FEW_CONFIGS = 80, 24
-_MAX_POOL, _MIN_POOL = 200, 16
+_MIN_SHAPES, _MAX_SHAPES = 160, 24_000
+_SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 5, 100, 400
+_STAGES = 100, 10  # one size in the first number gets every config, and one in the second many
+_MANY_CONFIGS, _FEW_CONFIGS = 100, 20
+_MAX_POOL, _MIN_POOL, _POOL_GROWTH = 160, 16, 2
 _MAX_STEPS = 120
 _RULE_SHAPES, _MAX_RULE_LEAVES = 3000, 300
 _USUAL_LOG2_SIZES = (0, 4, 4), (14, 14, 17)  # the lowest and highest m, n and k
@@ -103,7 +106,9 @@ def distill_rule(
         for pick in set(picks.values())
     }
     losses = np.array([distance[pick] for pick in picks.values()], np.float32)
-    table = PredictionTable(np.array([*picks]), choices, np.ones(len(picks)), losses, 0 * losses)
+    table = PredictionTable(
+        np.array([*picks]), choices, np.ones(len(picks), np.float32), losses, 0 * losses
+    )
     table = table.subset(choices_within_caps(table, None))
     with single_blas_thread():
         policy = _fit_policy(model, variant, table, _MAX_RULE_LEAVES, NO_CAPS, by_votes=True)
@@ -143,8 +148,9 @@ def _predict_in_stages(
     table = table.subset(choices_within_caps(table, max_configs))
     drawn = LossSampler(table).draw(np.arange(second), np.arange(len(table.choices)))
     pool = greedy_subset(drawn, _MAX_POOL, greedy_subset(table.losses, _MAX_POOL))
-    runners_up = table.losses.mean(axis=0).argsort(kind="stable").tolist()
-    pool = list(dict.fromkeys(pool + runners_up))[: max(len(pool), _MIN_POOL)]
+    # Later sizes will favour some that were only ever close to the best.
+    runners_up = table.losses.min(axis=0).argsort(kind="stable").tolist()
+    pool = list(dict.fromkeys(pool + runners_up))[: max(_POOL_GROWTH * len(pool), _MIN_POOL)]
     table = table.subset(with_every_limit(pool, table))
     return predict_promising(model, variant, sizes[second:], table, _FEW_CONFIGS)
 
@@ -164,8 +170,9 @@ def _fit_policy(
     elif by_votes:
         geometry = plain_geometry(table, model.cu_count)
     else:
-        geometry = find_geometry(table, variant.dims, model.grid(variant), model.cu_count)
-    fit = _fit_votes if by_votes else _fit_costs
+        grid, loops = model.grid(variant) or Formula(), model.loops(variant)
+        geometry = find_geometry(table, variant.dims, grid, loops, model.cu_count)
+    fit = _fit_votes if by_votes else partial(_fit_costs, model)
     tables = fit(variant, table, geometry, max_leaves)
     while (size := exported_bytes(tables)) > _MAX_TREE_BYTES and tables["branches"]:
         max_leaves = int(0.95 * len(tables["branches"]) * _MAX_TREE_BYTES / size)
@@ -180,11 +187,17 @@ def _fit_policy(
 
 
 def _fit_costs(
-    variant: Variant, table: PredictionTable, geometry: Geometry, max_leaves: int
+    model: Model, variant: Variant, table: PredictionTable, geometry: Geometry, max_leaves: int
 ) -> dict[str, Any]:
     """Return the tables of a tree whose leaves compare costs."""
-    tree = grow_tree(geometry.features, merit_of(table.losses), max_leaves, _SHAPES_PER_LEAF // 3)
-    leaves = fit_leaves(table, geometry, tree.leaves, min(_MAX_STEPS, len(table.sizes) // 8))
+    tree = grow_tree(geometry.features, table.losses, max_leaves, _SHAPES_PER_LEAF // 3)
+    shortlists = [shortlist(table, rows) for rows in tree.leaves]
+    wanted = np.zeros(table.losses.shape, bool)
+    for rows, columns in zip(tree.leaves, shortlists, strict=True):
+        wanted[np.ix_(rows, columns)] = True
+    table = predict_cells(model, variant, table, wanted)
+    steps = min(_MAX_STEPS, len(table.sizes) // 8)
+    leaves = fit_leaves(table, geometry, tree.leaves, shortlists, steps)
     alternatives = [*map(LossSampler(table).alternatives, leaves, tree.leaves)]
     spare = with_every_limit(range(min(_MIN_POOL, len(table.choices))), table)
     return assemble(variant, table, geometry, tree.branches, leaves, alternatives, spare)
@@ -194,7 +207,7 @@ def _fit_votes(
     variant: Variant, table: PredictionTable, geometry: Geometry, max_leaves: int
 ) -> dict[str, Any]:
     """Return the tables of a tree whose leaves hold their commonest winner and a fallback."""
-    tree = grow_tree(geometry.features, (table.losses == 0).astype(np.float32), max_leaves, 1)
+    tree = grow_tree(geometry.features, (table.losses > 0).astype(np.float32), max_leaves, 1)
     leaves = []
     for rows in tree.leaves:
         losses = table.losses[rows]

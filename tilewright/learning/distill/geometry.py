@@ -27,16 +27,18 @@ class Geometry:
     cu_count: int
     products: Sequence[Product] = ()  # m, n, k, batch and further features; none for a GEMM
     terms: Sequence[tuple[int, int]] = runtime.GEMM_TERMS
+    groups: int | None = None  # the index of the size that counts the groups which share m
 
     @cached_property
     def features(self) -> Indices:
         """Problems x features: what a branch may test."""
-        return np.array([runtime.features(row, self.products) for row in self.sizes.tolist()])
+        rows = self.sizes.tolist()
+        return np.array([runtime.features(row, self.products, self.groups) for row in rows])
 
     def cost_terms(self, rows: Indices, columns: Indices) -> Floats:
         """Return terms x candidates x rows: the values that the runtime multiplies by weights."""
         features = self.features[rows].T
-        steps = busiest_steps(features[:4], self.tiles.T[:, columns], self.cu_count)
+        steps = self._busiest_steps(features[:4], self.tiles.T[:, columns])
         shared = (features[feature] >> shift for feature, shift in self.terms)
         terms: Floats = np.stack(np.broadcast_arrays(1, steps, *shared))
         return terms.clip(max=runtime.MAX_TERM)
@@ -44,12 +46,14 @@ class Geometry:
     def to_json(self) -> dict[str, Any]:
         """Return the tables that a policy of named sizes has beyond a GEMM's."""
         products = [[list(times), list(over)] for times, over in self.products]
-        return {"products": products, "terms": [*map(list, self.terms)]} if products else {}
+        tables = {"products": products, "terms": [*map(list, self.terms)], "groups": self.groups}
+        return tables if products else {}
 
-
-def busiest_steps(shape: Sequence[Any] | Indices, tiles: Indices, cu_count: int) -> Floats:
-    """Return the workgroups of the busiest CU times the steps of each. The arrays broadcast."""
-    (m, n, k, batch), (tile_m, tile_n, tile_k, slices) = shape, tiles
-    workgroups = np.ceil(m / tile_m) * np.ceil(n / tile_n) * batch * slices
-    steps: Floats = np.ceil(workgroups / cu_count) * np.ceil(k / (tile_k * slices))
-    return steps
+    def _busiest_steps(self, shape: Indices, tiles: Indices) -> Floats:
+        """Return the workgroups of the busiest CU times the steps of each, as the runtime does."""
+        (m, n, k, batch), (tile_m, tile_n, tile_k, slices) = shape, tiles
+        margin = 0 if self.groups is None else np.floor(np.sqrt(tile_m))
+        tiles_m = np.ceil((m - margin).clip(min=1) / tile_m) + np.ceil((m + margin) / tile_m)
+        workgroups = np.ceil(tiles_m * np.ceil(n / tile_n) * batch / 2) * slices
+        steps: Floats = np.ceil(workgroups / self.cu_count) * np.ceil(k / (tile_k * slices))
+        return steps

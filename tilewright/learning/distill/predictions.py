@@ -1,11 +1,12 @@
 """Asks the model for the times that a policy is fitted to.
 
 Most configs are slow at most sizes, and asking is the main cost of distilling. So only the first
-few sizes get every config. Each later size gets those that did best at the sizes nearest to it.
+few sizes get every config. Each later size gets those that did best at the sizes nearest to it,
+and at last the candidates of its leaf.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,17 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape, Variant
 from tilewright.learning.candidates import CandidateKernel, CandidateSet
 from tilewright.learning.model import Model
-from tilewright.learning.timings import Bools, Floats, Floats32, Indices, InstanceBatch
+from tilewright.learning.timings import Bools, Floats32, Indices, InstanceBatch
 
 ILLEGAL_LOSS = 4.0  # higher than the loss of any legal config
 
+_CAUTION = 0.5  # of the model's doubt is added to a log time, so that a surer config wins a tie
+_MIN_DOUBT = 1e-6
 _NEIGHBOURS = 10
 _MERIT_SCALE = 0.1  # in log time: a config this far behind has 1/e of the best one's merit
 _MIN_GUESSED_LOSS = 0.12
-_ROWS_PER_CHUNK = 1024
+_ROWS_PER_CHUNK = 2048
+_TIME_BOUNDS_US = 1e-15, 1e15  # so that any ratio of two fits in 32 bits
 
 
 class Choice(NamedTuple):
@@ -49,14 +53,15 @@ class PredictionTable:
 
     sizes: Indices  # problems x dims
     choices: Sequence[Choice]
-    best_us: Floats  # for each problem
+    best_us: Floats32  # for each problem
     losses: Floats32  # problems x choices: the log of the time over the best, or ILLEGAL_LOSS
     spread: Floats32  # problems x choices: the model's doubt in log time, or 0 if it was not asked
 
     def subset(self, columns: Indices | list[int]) -> "PredictionTable":
         """Return the table of these choices, with losses to the best of them."""
         losses = self.losses[:, columns]
-        least = losses.min(axis=1, keepdims=True) % ILLEGAL_LOSS
+        least = losses.min(axis=1, keepdims=True)
+        least[least == ILLEGAL_LOSS] = 0
         return PredictionTable(
             self.sizes,
             [self.choices[index] for index in columns],
@@ -94,6 +99,37 @@ def predict_promising(
     )
 
 
+def predict_cells(
+    model: Model, variant: Variant, table: PredictionTable, wanted: Bools
+) -> PredictionTable:
+    """Return the table with predictions in place of guesses, in the cells that are `wanted`."""
+    missing = wanted & (table.spread == 0) & (table.losses < ILLEGAL_LOSS)
+    rows, configs = np.flatnonzero(missing.any(axis=1)), [c.config for c in table.choices]
+    asked = missing[rows] | (table.losses[rows] == 0)  # doubt is relative, so the best is added
+    time_us, doubt = _ask(model, _problems(variant, table.sizes[rows]), configs, asked)
+    losses, spread = table.losses.copy(), table.spread.copy()
+    ratios = (time_us / table.best_us[rows, None])[missing[rows]]
+    losses[missing] = np.log(ratios).clip(max=ILLEGAL_LOSS - 1)
+    spread[missing] = doubt[missing[rows]]
+    return replace(table, losses=losses, spread=spread).subset(np.arange(len(configs)))
+
+
+def _problems(variant: Variant, sizes: Indices) -> list[BareProblem]:
+    as_sizes = Shape._make if variant.has_shape else tuple
+    return [BareProblem(as_sizes(row), variant) for row in sizes.tolist()]
+
+
+def _ask(
+    model: Model, problems: Sequence[BareProblem], configs: Sequence[Config], asked: Bools
+) -> tuple[Floats32, Floats32]:
+    """Return problems x configs of times, infinite where not `asked`, and of the model's doubt."""
+    time_us, spread = np.full(asked.shape, np.inf, np.float32), np.zeros(asked.shape, np.float32)
+    mean_us, doubt = model.predict_with_spread(InstanceBatch(problems, configs, *np.nonzero(asked)))
+    time_us[asked] = np.clip(mean_us * np.exp(_CAUTION * doubt), *_TIME_BOUNDS_US)
+    spread[asked] = doubt + _MIN_DOUBT
+    return time_us, spread
+
+
 def _predict(
     model: Model,
     variant: Variant,
@@ -102,17 +138,13 @@ def _predict(
     guesses: Floats32 | None,
     count: int,
 ) -> PredictionTable:
-    as_sizes = Shape._make if variant.has_shape else tuple
-    problems = [BareProblem(as_sizes(row), variant) for row in sizes.tolist()]
-    configs = [choice.config for choice in choices]
+    problems, configs = _problems(variant, sizes), [choice.config for choice in choices]
     asked = allowed = model.allowed(problems, configs)
     if guesses is not None and count < len(choices):
         asked = allowed & _lowest(np.where(allowed, guesses, np.inf), count)
-    time_us, spread = np.full(asked.shape, np.inf), np.zeros(asked.shape, np.float32)
-    instances = InstanceBatch(problems, configs, *np.nonzero(asked))
-    time_us[asked], spread[asked] = model.predict_with_spread(instances)
+    time_us, spread = _ask(model, problems, configs, asked)
     best_us = np.where(asked.any(axis=1), time_us.min(axis=1), 1.0)
-    losses = np.log(time_us / best_us[:, None]).astype(np.float32)
+    losses = np.log(time_us / best_us[:, None])
     if guesses is not None:
         losses = np.where(asked, losses, np.maximum(guesses, _MIN_GUESSED_LOSS))
     losses = np.where(allowed, np.minimum(losses, ILLEGAL_LOSS - 1), np.float32(ILLEGAL_LOSS))

@@ -9,8 +9,10 @@ from tilewright.learning.timings import Indices
 
 # How far each size moves, as a standard deviation in doublings, and the share of problems that do
 # so. The far ones fill the gaps between suites, and teach the leaves at the edge to extrapolate.
-_JITTER_SHARES = {0.5: 0.72, 1.5: 0.24, 3.0: 0.04}
+_JITTER_SHARES = {0.5: 0.55, 1.2: 0.4, 3.0: 0.05}
+_SPARSE_PROBLEMS = 150  # more than this leave smaller gaps, so sizes move less and mix less
 _UNMOVED_SHARE = 0.3  # of sizes: a network's widths recur exactly, with other token counts
+_MIXED_SHARE = 0.3  # of problems take one size from another, since users ask for new combinations
 _SNAPPED_SHARE = 0.6  # of the sizes that start from a recurring value, such as a power of two
 _FEW_VALUES, _FEW_VALUES_SNAPPED_SHARE = 8, 0.9  # such as a head size
 _KEPT_ALIGNMENT = 64  # alignment changes a kernel's speed
@@ -43,9 +45,15 @@ def synthetic_sizes(model: Model, variant: Variant, count: int) -> Indices:
     starts = np.where(
         rng.random((count, 1)) < 0.5, rng.choice(own, count), rng.choice(known, count)
     )
+    reach = min(1.0, _SPARSE_PROBLEMS / len(own)) ** 0.5
+    mixed = np.flatnonzero(rng.random(count) < _MIXED_SHARE * reach**2)
+    if changed := 3 if variant.has_shape else starts.shape[1]:  # a batch stays with its m and n
+        dims = rng.integers(changed, size=len(mixed))
+        starts[mixed, dims] = starts[rng.integers(count, size=len(mixed)), dims]
 
     deviations = rng.choice(list(_JITTER_SHARES), (count, 1), p=list(_JITTER_SHARES.values()))
-    moves = rng.normal(0, deviations, starts.shape) * (rng.random(starts.shape) > _UNMOVED_SHARE)
+    moves = rng.normal(0, reach * deviations, starts.shape)
+    moves *= rng.random(starts.shape) > _UNMOVED_SHARE
     wanted = (starts * 2**moves).clip(max=_MAX_SIZE)
     alignment = np.gcd(starts, _KEPT_ALIGNMENT)
     if variant.has_shape:  # a batch count has no alignment, and a plain GEMM stays one

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.learning.distill.shortlist import greedy_subset
 from tilewright.learning.timings import Floats32, Indices
 
 _THRESHOLDS = 24  # tried for each feature
 _MIN_GAIN = 1e-3
 _TOLERANCE = 0.08  # in log time: a config this far behind has 1/e of the best one's merit
+_CUT_CONFIGS = 16  # the most useful ones judge a cut, so that near copies do not outvote the rest
 _MAX_CUT_ROWS = 1500  # a larger node is cut as a sample of it would be
 
 
@@ -31,10 +33,10 @@ def merit_of(losses: Floats32) -> Floats32:
     return merit
 
 
-def grow_tree(values: Indices, merit: Floats32, max_leaves: int, min_rows: int) -> DecisionTree:
-    """Grow a tree best-first, by the cuts that most reduce the variance of `merit`.
+def grow_tree(values: Indices, losses: Floats32, max_leaves: int, min_rows: int) -> DecisionTree:
+    """Grow a tree best-first, by the cuts that most reduce the variance of the configs' merits.
 
-    `values` is problems x features, and `merit` problems x configs. No leaf gets fewer than
+    `values` is problems x features, and `losses` problems x configs. No leaf gets fewer than
     `min_rows` problems.
     """
     tree = DecisionTree([], [np.arange(len(values))])
@@ -45,7 +47,9 @@ def grow_tree(values: Indices, merit: Floats32, max_leaves: int, min_rows: int) 
         rows = tree.leaves[leaf]
         if len(tree.leaves) < max_leaves and len(rows) >= 2 * min_rows:
             step = 1 + len(rows) // _MAX_CUT_ROWS
-            cut = _best_cut(values[rows[::step]], merit[rows[::step]], min_rows)
+            sample = losses[rows[::step]]
+            merit = merit_of(sample[:, greedy_subset(sample, _CUT_CONFIGS)])
+            cut = _best_cut(values[rows[::step]], merit, min_rows)
             if cut.gain > _MIN_GAIN:
                 heapq.heappush(queue, (-cut.gain * step, leaf, cut))
 
@@ -72,7 +76,7 @@ def _best_cut(values: Indices, merit: Floats32, min_rows: int) -> _Cut:
     features, thresholds = np.nonzero(is_new)[0], quantiles[is_new]
     at_most = (values.T[features] <= thresholds[:, None]).astype(np.float32)  # cuts x problems
     ends = at_most.sum(axis=1)
-    sums = at_most @ (merit - merit.mean(axis=0))[:, np.ptp(merit, axis=0) > 0.01]
+    sums = at_most @ (merit - merit.mean(axis=0))
     gains = (sums**2).sum(axis=1) * count / (ends * (count - ends))
     gains[(ends < min_rows) | (ends > count - min_rows)] = 0
     if not gains.any():

@@ -284,11 +284,6 @@ def _is_within(policy_set: PolicySet, caps: PolicyCaps) -> bool:
     """Return whether the policies keep to the caps, though they were not made under them."""
     return all(
         len(policy.kernels) <= (caps.max_configs or len(policy.kernels))
-        and all(within_split_cap(config, caps.max_split_k) for config in policy.winners.values())
-        and all(
-            row[1] <= (caps.max_split_k or row[1])
-            for leaf in policy.tables["leaves"]
-            for row in leaf
-        )
+        and all(within_split_cap(config, caps.max_split_k) for config in policy.configs)
         for policy in policy_set.policies.values()
     )
