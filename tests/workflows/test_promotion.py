@@ -438,6 +438,39 @@ def test_a_new_versions_own_timings_overrule_its_prior(train):
     assert any(finding.startswith("Warm start") for finding in new.findings)
 
 
+def test_a_new_version_takes_over_with_a_few_configs_of_each_size(train):
+    rng = random.Random(5)
+    sizes = [(int(2 ** rng.uniform(2, 14)), int(2 ** rng.uniform(5, 14))) for _ in range(100)]
+    configs = [(block, warps) for block in (64, 256, 1024, 4096) for warps in (1, 2, 4, 8)]
+
+    def misfit(ratio):
+        return max(ratio, 1 / ratio) ** 0.1
+
+    def table(best_warps, count, **labels):
+        rows = [
+            (
+                f"norm:rows={rows}:cols={cols}",
+                block,
+                warps,
+                (3 + rows * cols / 1e5) * misfit(block / cols) * misfit(warps / best_warps),
+            )
+            for rows, cols in sizes
+            for block, warps in rng.sample(configs, count)
+        ]
+        frame = pl.DataFrame(rows, ["problem", "BLOCK", "warps", "time_us"], orient="row")
+        constants = toy_table(TRAINING[:1], **labels).select(
+            "target", "cu_count", "family", *labels
+        )
+        return frame.join(constants.head(1), how="cross")
+
+    for policy_set, warps in (
+        (train(table(1, 16, version="v1")), 1),
+        (train(table(8, 5, version="v2", date="2026-02-01")), 8),
+    ):
+        [policy] = policy_set.policies.values()
+        assert policy.pick((100, 1000)).axes["warps"] == warps
+
+
 def test_named_sizes_are_scored_though_there_are_few_configs(project, train):
     rng = random.Random(0)
     sizes = {(rng.randint(1, 999), int(2 ** rng.uniform(4, 13))) for _ in range(120)}

@@ -1,6 +1,7 @@
 """Scores a family's policies on its audit problems, beside the model and the baselines."""
 
 import datetime as dt
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from tilewright.learning.evaluation.scoring import (
     PickComparison,
     Picks,
     compare_picks,
+    compare_times,
     score_picks,
     score_times,
     widely_timed,
@@ -138,23 +140,25 @@ class TrainingContext:
         return compare_picks(picks, baseline, times, self.call_counts)
 
     def gain_over_prior(self) -> PickComparison | None:
-        """Compare the model with its prior, as each picks among the new audit timings.
+        """Compare the model with its prior, as each picks from every pair of new audit timings.
 
-        Two timed configs are enough for a problem to count, so this needs no wide audit.
+        Two timed configs are enough for a problem to count, so this needs no wide audit. One pick
+        among all of them would seldom differ, and so would take far more problems to show a gain.
         """
         assert self.prior
         times = {p: t for p, t in self.own_audit.times_for().items() if len(t) > 1}
         configs = [list(measured) for measured in times.values()]
-        picks, earlier = (
-            {
-                problem: choices[predicted.argmin()]
-                for problem, choices, predicted in zip(
-                    times, configs, stored.model.predict_lists(list(times), configs), strict=True
-                )
-            }
-            for stored in (self.stored_model, self.prior.stored_model)
-        )
-        return compare_picks(picks, earlier, times, self.call_counts)
+
+        def picked_times(stored: StoredModel) -> Iterator[float]:
+            predictions = stored.model.predict_lists(list(times), configs)
+            for measured, predicted in zip(times.values(), predictions, strict=True):
+                # The config that is ranked last wins no pair, the next wins one, and so on.
+                logs = np.log(list(measured.values()))[np.argsort(-predicted, kind="stable")]
+                yield math.exp(np.average(logs, weights=np.arange(len(logs))))
+
+        weights = [self.call_counts.get(problem.key, 1.0) for problem in times]
+        pairs = picked_times(self.stored_model), picked_times(self.prior.stored_model)
+        return compare_times(list(zip(*pairs, weights, strict=True)))
 
     def score(self, picks: Picks, in_use_only: bool = False) -> Score:
         times = self.audit.times_for(picks, in_use_only=in_use_only)

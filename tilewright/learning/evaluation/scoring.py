@@ -5,7 +5,7 @@ Scoring needs only NumPy, so that it also runs in a user's own process.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -180,8 +180,6 @@ def compare_picks(
     call_counts: Mapping[str, float],
 ) -> PickComparison | None:
     """Compare picks by a paired t-test. Return None if too few problems have both timed."""
-    from scipy.special import stdtrit  # Student's t quantile; SciPy is slow to import
-
     rows = [
         (pick_us, baseline_us, call_counts.get(problem.key, 1.0))
         for problem, measured in audit.items()
@@ -189,6 +187,13 @@ def compare_picks(
         if (pick_us := time_of_pick(problem, picks[problem], measured))
         if (baseline_us := time_of_pick(problem, baseline[problem], measured))
     ]
+    return compare_times(rows)
+
+
+def compare_times(rows: Sequence[tuple[float, float, float]]) -> PickComparison | None:
+    """Do the test on each problem's time, baseline time and weight, if there are enough."""
+    from scipy.special import stdtrit  # Student's t quantile; SciPy is slow to import
+
     if len(rows) < MIN_SCORED_PROBLEMS:
         return None
     pick_times, baseline_times, weights = np.array(rows).T
