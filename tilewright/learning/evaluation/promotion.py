@@ -200,8 +200,14 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
         return ""
     picks = context.audit_picks(candidate), context.audit_picks(current)
     if result := context.compare(*picks, context.own_audit):
-        has_won = result.is_better or result.gain > _CLEAR_GAIN
-        return f"{result} of the new version, against {current.id}" if has_won else ""
+        reason = f"{result} of the new version, against {current.id}"
+        if result.is_better or result.gain > _CLEAR_GAIN:
+            return reason
+        # A small audit often misses a real gain, so a predicted one stands unless it is refuted.
+        gain = context.predicted_slowdown(candidate, current)
+        if gain > _CLEAR_GAIN and result.gain + result.margin > gain:
+            return f"a predicted {math.expm1(gain):+.1%}, which fits {reason}"
+        return ""
     # Few problems have both picks timed. Then the models are compared, if none has lost a kernel.
     if not _can_serve(context, current):
         return ""
