@@ -22,7 +22,8 @@ from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.manifest import Round
 
 _SENTINEL_SHARE = 0.10  # of an op's budget
-_GUIDED_SHARE = 0.61  # of an op's budget less its audit
+# Of an op's budget less its audit. A GEMM's model is given its features, so it explores less.
+_GUIDED_SHARE, _GEMM_GUIDED_SHARE = 0.61, 0.75
 _WARM_EXPLORED_SHARE = 0.05  # likewise, when a model guides the first round too
 # Cumulative shares of a cap on builds. The rest is kept for picks, which later rounds add.
 _SENTINEL_BUILD_SHARE, _EXPLORED_BUILD_SHARE = 0.25, 0.75
@@ -146,7 +147,8 @@ def _first_sample(
         roles = dict.fromkeys(guided(pool, count - explored, predictor, rng), "guided")
     else:
         is_guided = space.is_tunable and spec.guided_rounds > 0
-        count = for_training - spent - (round(_GUIDED_SHARE * for_training) if is_guided else 0)
+        share = _GEMM_GUIDED_SHARE if space.has_shape else _GUIDED_SHARE
+        count = for_training - spent - (round(share * for_training) if is_guided else 0)
     count = max(0, count - len(roles))
     return roles | dict.fromkeys(explore(pool, space.for_training, count, rng), "explore")
 

@@ -91,7 +91,7 @@ def day():
 def test_the_budget_is_spent_in_the_designed_shares(day):
     counts = Counter(roles(day).values())
     assert counts.total() == 1000
-    expected = {"sentinel": 100, "audit": 100, "explore": 250, "guided": 550}
+    expected = {"sentinel": 100, "audit": 100, "explore": 125, "guided": 675}
     assert counts == pytest.approx(expected, abs=5)
 
 

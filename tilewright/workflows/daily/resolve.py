@@ -87,7 +87,7 @@ def resolve_options(
         max_us_is_explicit=bool(options.max_problem_ms),
         max_instances=tier.budget,
     )
-    default_rounds = default_guided_rounds(tier.budget, weights)
+    default_rounds = default_guided_rounds(tier.budget, _sampled_ops(suites, budgeted))
     rounds = (options.guided_rounds, settings.guided_rounds, default_rounds)
     guided_rounds = next(count for count in rounds if count is not None)
     op_caps = _op_caps(project, options, ops)
@@ -123,6 +123,14 @@ def resolve_options(
     return ResolvedOptions(
         spec, problem_filter, (*notices, *(n for s in suites for n in s.notices))
     )
+
+
+def _sampled_ops(suites: Sequence[SuiteSource], families: Sequence[Family]) -> set[str]:
+    """Return the ops that have a family, and problems if only the user's suites are sampled."""
+    ops = {family.op for family in families}
+    if suites and all(suite.entries for suite in suites):
+        return ops & {problem.op for suite in suites for problem, _ in suite.entries or ()}
+    return ops
 
 
 def family_names(project: Project, options: RunOptions) -> list[str]:
