@@ -74,7 +74,7 @@ def test_every_command_in_a_code_block_has_the_flags_that_it_is_given():
     ]
     assert len(lines) > 50
     for line in lines:
-        words = line.split()
+        words = line.partition(" -- ")[0].split()  # the rest is another program's
         command = flags.get(" ".join(words[:3])) or flags[" ".join(words[:2])]
         assert {word for word in words if re.match(r"--?[a-z]", word)} <= command.keys(), line
 

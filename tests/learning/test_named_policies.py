@@ -22,7 +22,6 @@ from tilewright.exports.names import cpp_name, distinct_identifiers, python_name
 from tilewright.learning.distill.distiller import distill, distill_rule
 from tilewright.learning.model import fit_model
 from tilewright.learning.timings import Timing, TimingTable
-from tilewright.policy.loading import Policy
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet, TrainingSummary
 from tilewright.workflows.policies import asked_problems
@@ -233,9 +232,3 @@ def test_a_size_that_never_varied_may_be_left_out(two_tags):
     assert policy.select(**{"class": 2, "rows": 1}) == CONFIGS[0].axes
     with pytest.raises(TilewrightError, match="rows, class, optionally"):
         policy.select(**{"class": 2, "ROWS": 1})
-
-
-def test_a_public_policy_needs_no_warehouse(policy):
-    public = Policy.of(policy, TARGET, "norm", None)
-    assert (public.op, public.target, public.efficiency) == ("norm", "toy", None)
-    assert public.select(**dict(zip(DIMS, (7, 7, 64), strict=True))) == {"ROWS": 3, "NULL": 5}

@@ -6,20 +6,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, SupportsIndex
+from typing import Any, SupportsIndex
 
 from tilewright.core.errors import TilewrightError
-from tilewright.core.files import read_document, stable_hash
+from tilewright.core.files import read_document
 from tilewright.core.ops.base import MAX_SIZE, Variant, check_sizes
-from tilewright.core.targets import Target
 from tilewright.policy.lookup import (
     filter_by_family,
     filter_by_target,
     only_policy_set,
     only_variant,
 )
-from tilewright.policy.policy import VariantPolicy
-from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet, Score, TrainingSummary
+from tilewright.policy.policy_set import POLICY_SET_VERSION, PolicySet
 
 
 class Policy:
@@ -38,14 +36,6 @@ class Policy:
         }
         if variant.has_shape:
             self._defaults = {**dict.fromkeys(variant.dims), "batch": 1}
-
-    @classmethod
-    def of(cls, policy: VariantPolicy, target: Target, family: str, score: Score | None) -> Self:
-        """Return the public form of a policy that no warehouse holds."""
-        variant, scores = policy.variant, {"policy": score or Score(0, 0)}
-        name, data = stable_hash(policy.to_json()), TrainingSummary(0, 0, [])
-        policy_set = PolicySet(name, target, variant.op, family, data, scores, {variant: policy})
-        return cls(policy_set, variant)
 
     def __repr__(self) -> str:
         return f"<Policy {self.id}: {self.family} {self._policy.variant.name} on {self.target}>"
