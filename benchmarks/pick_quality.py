@@ -3,8 +3,9 @@
 python -m benchmarks.pick_quality [FOLDER...] [--only PART...] [--folds N]
 
 Every policy is made by the `tilewright` command in an empty home, and read from its JSON export.
-Tables are looked for in benchmarks/data and under each FOLDER. A line whose table is not found is
-left out.
+Some lines need a table that is not in this repository, which is looked for under each FOLDER: the
+older kernel's gemm.parquet, a second day.jsonl.gz, or Tensile's sweeps. A line whose table is not
+found is left out.
 """
 
 import argparse
@@ -63,6 +64,11 @@ def replay(tier: object, home: Path, rows: pl.DataFrame, date: str = DATE) -> No
     command(home, "run", "--replay", table, "--tier", tier, "--date", date)
 
 
+def replay_after(earlier_home: Path, tier: int, home: Path, rows: pl.DataFrame) -> None:
+    shutil.copytree(earlier_home, home, symlinks=True)
+    replay(tier, home, rows)
+
+
 def train_on(home: Path, rows: pl.DataFrame | Path) -> None:
     table = rows if isinstance(rows, Path) else home.with_name("table.parquet")
     if isinstance(rows, pl.DataFrame):
@@ -96,21 +102,14 @@ class Benchmark:
     folds: int  # how many of the `FOLDS` to run
 
     def kernels(self) -> Iterator[Line]:
-        tables = {
-            name: DenseTable.read(path, dims)
-            for name, dims in KERNELS.items()
-            for path in self._find(f"{name}.parquet")
-        }
-        for label, train in (("2,000 timings", partial(replay, 2000)), ("all rows", train_on)):
-            parts = []
-            for name, table in tables.items():
-                parts.append(self._cross_validate(table, train))
-                yield f"{name}, {label}", parts[-1]
-            yield f"The four kernels, {label}", joined(parts)
+        return self._four_kernels("2,000 timings", partial(replay, 2000))
+
+    def dense(self) -> Iterator[Line]:
+        return self._four_kernels("all rows", train_on)
 
     def days(self) -> Iterator[Line]:
         """Train on a whole default day of all ops, and score its fp16 rcr GEMM."""
-        table = DenseTable.read(*self._find(OWN_SWEEP))
+        table = DenseTable.read(DATA / OWN_SWEEP)
         for day in itertools.chain(*map(self._find, DAYS)):
             with empty_home() as home:
                 train_on(home, day)
@@ -125,12 +124,10 @@ class Benchmark:
 
     def warm(self) -> Iterator[Line]:
         """Time today's kernel, with and without a day of the older one on other shapes."""
-        table = DenseTable.read(*self._find(OWN_SWEEP))
+        table = DenseTable.read(DATA / OWN_SWEEP)
         for tier in (2000, 500):
-            yield (
-                f"New kernel, cold, {tier:,} timings",
-                self._cross_validate(table, partial(replay, tier)),
-            )
+            scores = self._cross_validate(table, partial(replay, tier))
+            yield f"New kernel, cold, {tier:,} timings", scores
         for path in self._find(OLD_SWEEP):
             old = DenseTable.read(path).without(table.problems)
             # A pick can be scored only if today's kernel was timed with it.
@@ -140,12 +137,9 @@ class Benchmark:
             old = old.with_columns(family=pl.lit(table.rows["family"][0]), version=pl.lit("older"))
             with empty_home() as earlier:
                 replay("daily", earlier, old, OLD_DATE)
-
-                def warm_replay(home: Path, rows: pl.DataFrame, earlier: Path = earlier) -> None:
-                    shutil.copytree(earlier, home, symlinks=True)
-                    replay(500, home, rows)
-
-                yield "New kernel, warm, 500 timings", self._cross_validate(table, warm_replay)
+                for tier in (500, 1000):
+                    scores = self._cross_validate(table, partial(replay_after, earlier, tier))
+                    yield f"New kernel, warm, {tier:,} timings", scores
 
     def edges(self) -> Iterator[Line]:
         """Train on the smaller shapes, and score those outside the trained range."""
@@ -165,6 +159,14 @@ class Benchmark:
             for path in self._find(name):
                 scores = self._cross_validate(DenseTable.read(path, target=target), train_on)
                 yield f"Tensile on {target.name}, all rows", scores
+
+    def _four_kernels(self, label: str, train: Train) -> Iterator[Line]:
+        parts = []
+        for name, dims in KERNELS.items():
+            table = DenseTable.read(DATA / f"{name}.parquet", dims)
+            parts.append(self._cross_validate(table, train))
+            yield f"{name}, {label}", parts[-1]
+        yield f"The four kernels, {label}", joined(parts)
 
     def _find(self, name: str) -> list[Path]:
         """Return the first file of this name, if there is one."""
@@ -186,13 +188,13 @@ def format_line(label: str, scores: Efficiencies) -> str:
 
 
 def main() -> None:
-    usual, others = ["kernels", "days", "gemm", "warm"], ["edges", "amd"]
+    usual, others = ["kernels", "dense", "days", "gemm", "warm"], ["edges", "amd"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--only", nargs="+", choices=usual + others, default=usual)
     parser.add_argument("--folds", type=int, choices=range(1, FOLDS + 1), default=FOLDS)
     options = parser.parse_args()
-    folders = [DATA, ROOT / "examples", *map(Path.resolve, options.folders)]
+    folders = [ROOT / "examples", *map(Path.resolve, options.folders)]
     benchmark = Benchmark(folders, options.folds)
     print("| | Sizes | Policy | p10 | Best of its top 4 | Best single config | Nearest size |")
     print("|---" * 7 + "|", flush=True)

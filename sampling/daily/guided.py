@@ -15,14 +15,17 @@ from tilewright.sampling.daily.predictor import Prediction, Predictor, by_family
 
 _GUIDED_PER_PROBLEM = 3  # on average
 _MODEL_ERROR = 0.08  # the model's assumed error, in log time
+_PRIOR_ERROR = 0.06  # likewise
 
 
 def guided(
-    pool: CandidatePool, count: int, predictor: Predictor, rng: np.random.Generator
+    pool: CandidatePool, count: int, predictor: Predictor, rng: np.random.Generator, is_warm: bool
 ) -> list[Instance]:
     """Plan up to `count` untimed instances that are likeliest to beat their problem's best.
 
-    There are fewer if no model is trained yet, or if too little is left to time.
+    There are fewer if no model is trained yet, or if too little is left to time. A model that
+    `is_warm` began from a prior, and would never try what that wrongly rules out. Its predictions
+    are therefore blurred a little.
     """
     weights = pool.space.for_training
     untimed: dict[Problem, list[Candidate]] = {}
@@ -35,6 +38,8 @@ def guided(
         return []
     compared = [[*new, *_already_timed(pool, problem)] for problem, new in untimed.items()]
     predictions = predictor.predict(list(untimed), compared)
+    if is_warm:
+        predictions = [row * rng.lognormal(0, _PRIOR_ERROR, len(row)) for row in predictions]
 
     shares = share_weights(untimed, weights)
     priorities = [
@@ -67,20 +72,20 @@ def _priorities(
     candidates: Sequence[Candidate], prediction: Prediction, untimed_count: int, limit: int
 ) -> Iterator[tuple[Candidate, float]]:
     """Yield each family's best untimed candidates, which come first, with their priorities."""
-    log_times = np.log(prediction.times_us)
+    log_times = np.log(prediction)
     for positions in by_family(candidates).values():
         known = positions[np.isfinite(log_times[positions])]
         untimed, timed = known[known < untimed_count], known[known >= untimed_count]
         if not len(untimed):
             continue
         to_beat = log_times[timed].min(initial=np.inf)
-        order, values = _ranked(log_times[untimed], prediction.spreads[untimed], to_beat)
+        order, values = _ranked(log_times[untimed], to_beat)
         for index, value in zip(untimed[order[:limit]].tolist(), values.tolist(), strict=False):
             yield candidates[index], value
 
 
 def _ranked(
-    log_times: NDArray[np.float64], spreads: NDArray[np.float64], to_beat: float
+    log_times: NDArray[np.float64], to_beat: float
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Return the order in which to time a problem's candidates, and their chances of winning."""
     order = np.argsort(log_times, kind="stable")

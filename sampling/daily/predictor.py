@@ -1,7 +1,6 @@
 """Defines what the sampler needs from trained models, so that it need not import the learner."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +8,8 @@ from numpy.typing import NDArray
 from tilewright.core.ops.base import Problem
 from tilewright.sampling.daily.op_space import Candidate
 
-
-class Prediction(NamedTuple):
-    """What the models expect of each of one problem's candidates."""
-
-    times_us: NDArray[np.float64]  # NaN where the family has no model
-    spreads: NDArray[np.float64]  # the standard deviation of the logarithm of the time
+# The expected microseconds of each of one problem's candidates: NaN where the family has no model.
+Prediction = NDArray[np.float64]
 
 
 class Predictor:
@@ -23,7 +18,7 @@ class Predictor:
     def predict(
         self, problems: Sequence[Problem], candidates: Sequence[Sequence[Candidate]]
     ) -> list[Prediction]:
-        return [Prediction(np.full(len(row), np.nan), np.zeros(len(row))) for row in candidates]
+        return [np.full(len(row), np.nan) for row in candidates]
 
     def is_warm(self, op: str) -> bool:
         """Return whether enough is known of an op for the models to guide its first round."""
@@ -46,9 +41,8 @@ def by_family(candidates: Sequence[Candidate]) -> dict[str, NDArray[np.intp]]:
     return {family: np.array(found, np.intp) for family, found in positions.items()}
 
 
-def most_promising(candidates: Sequence[Candidate], prediction: Prediction) -> list[Candidate]:
+def most_promising(candidates: Sequence[Candidate], times: Prediction) -> list[Candidate]:
     """Sort candidates fastest first, alternating between families, since each needs a policy."""
-    times = prediction.times_us
     ranks = np.zeros(len(candidates))
     for positions in by_family(candidates).values():
         ranks[positions[np.argsort(times[positions], kind="stable")]] = np.arange(len(positions))

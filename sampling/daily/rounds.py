@@ -89,7 +89,7 @@ def next_round(
         spent = Counter(instance.problem.op for round_ in drawn for instance in round_.instances)
         for op, pool in pools.items():
             share = shares.get(op, 0)
-            roles |= _later_round(spec, len(drawn), pool, share, share - spent[op], predictor)
+            roles |= _later_round(spec, drawn, pool, share, share - spent[op], predictor)
     return Round(spec.id, spec.versions, kind, spec.tier, spec.seed, shares, roles)
 
 
@@ -144,7 +144,8 @@ def _first_sample(
     if space.is_tunable and predictor.is_warm(space.op):
         explored = max(0, int(_WARM_EXPLORED_SHARE * for_training) - spent)
         count = explored + math.ceil((for_training - spent - explored) / (spec.guided_rounds + 1))
-        roles = dict.fromkeys(guided(pool, count - explored, predictor, rng), "guided")
+        chosen = guided(pool, count - explored, predictor, rng, is_warm=True)
+        roles = dict.fromkeys(chosen, "guided")
     else:
         is_guided = space.is_tunable and spec.guided_rounds > 0
         share = _GEMM_GUIDED_SHARE if space.has_shape else _GUIDED_SHARE
@@ -159,7 +160,7 @@ def _audit_count(pool: CandidatePool, share: int) -> int:
 
 def _later_round(
     spec: SamplingSpec,
-    index: int,
+    drawn: Sequence[Round],
     pool: CandidatePool,
     share: int,
     remaining: int,
@@ -168,12 +169,13 @@ def _later_round(
     """Draw a guided or audit round. Space-filling spends whatever the model leaves over."""
     if remaining <= 0:
         return {}
-    space = pool.space
+    space, index = pool.space, len(drawn)
     rng = spec.rng(spec.date, space.op, index)
     pool.build_cap.admit_spread(_EXPLORED_BUILD_SHARE, space, pool.history, rng)
     if spec.round_kinds[index] == "guided":
         count = max(0, remaining - _audit_count(pool, share)) // (spec.guided_rounds + 1 - index)
-        roles = dict.fromkeys(guided(pool, count, predictor, rng), "guided")
+        warm_ops = {i.problem.op for i, role in drawn[0].roles.items() if role == "guided"}
+        roles = dict.fromkeys(guided(pool, count, predictor, rng, space.op in warm_ops), "guided")
     else:
         count = remaining
         roles = dict.fromkeys(audit(pool, count, predictor, rng), "audit")

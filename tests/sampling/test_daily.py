@@ -16,7 +16,7 @@ from tilewright.core.ops.named import NamedProblem
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.sampling.daily.history import TimingHistory, Trial
 from tilewright.sampling.daily.op_space import Candidate, OpSearchSpace, mix_suites
-from tilewright.sampling.daily.predictor import Prediction, Predictor
+from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import read_rounds, write_rounds
 from tilewright.suites.base import Suite
@@ -42,8 +42,7 @@ def gemms(problems=PROBLEMS, weights=None, limit=None):
 
 class SmallTilesAreFastest(Predictor):
     def predict(self, problems, per_problem):
-        times = (np.array([sum(c.config.tile) for c in row], float) for row in per_problem)
-        return [Prediction(row, 0 * row) for row in times]
+        return [np.array([sum(c.config.tile) for c in row], float) for row in per_problem]
 
     def picks_to_score(self, problems):
         return {problem: candidates(problem)[5:6] for problem in problems}

@@ -42,10 +42,8 @@ class ModelPredictor(Predictor):
             configs = [[candidates[r][c].config for c in columns[r][family].tolist()] for r in rows]
             batch = InstanceBatch.of_lists([problems[row] for row in rows], configs)
             ends = np.cumsum([len(row) for row in configs])[:-1]
-            times_us, spreads = (np.split(part, ends) for part in model.predict_with_spread(batch))
-            for row, row_times_us, row_spreads in zip(rows, times_us, spreads, strict=True):
-                predictions[row].times_us[columns[row][family]] = row_times_us
-                predictions[row].spreads[columns[row][family]] = row_spreads
+            for row, times_us in zip(rows, np.split(model.predict_us(batch), ends), strict=True):
+                predictions[row][columns[row][family]] = times_us
         return predictions
 
 
