@@ -9,6 +9,7 @@ from tilewright.core.files import format_header
 from tilewright.formats import journal
 from tilewright.formats.problems import ReadOptions
 from tilewright.formats.readers import read_results
+from tilewright.formats.results import NotResultsError
 
 
 @pytest.fixture
@@ -116,6 +117,18 @@ def test_an_op_called_max_is_no_row_of_totals(read):
 def test_a_table_that_cannot_be_read_gets_the_cure(read, text, options, message):
     with pytest.raises(TilewrightError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("rows,sections|8,2", "a list of shapes"),
+        (json.dumps(format_header("export", 2), indent=1), "a policy"),
+    ],
+)
+def test_a_suite_or_a_policy_beside_the_tables_is_passed_over(read, text, kind):
+    with pytest.raises(NotResultsError, match=kind):
+        read(text, "rows sections", op="r")
 
 
 def test_the_work_of_an_instance_is_kept_and_is_no_axis(read, monkeypatch):

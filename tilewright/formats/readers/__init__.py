@@ -45,7 +45,11 @@ def read_results(
         return read_journal(path, keep_unfinished=True)
     sizes = set(map(column_name, options.dims))
     if not options.allows_gemm and find_header(head, sizes.issubset):
-        return read_native(path, options, ignore)
+        try:
+            return read_native(path, options, ignore)
+        except TilewrightError:
+            non_results.raise_if_list_of_shapes(path, head, options)
+            raise
     for reader in _TABLE_READERS:
         if reader.recognises(head):
             return replace(reader.read(path, options, ignore), format=reader.NAME)

@@ -7,7 +7,7 @@ from tilewright.formats.problems import ReadOptions
 from tilewright.formats.results import NotResultsError
 from tilewright.formats.shapes.call_log import has_call
 from tilewright.formats.sources import InputFile
-from tilewright.formats.tables import find_header
+from tilewright.formats.tables import column_name, find_header
 
 _SUITE_HINT = "To time its problems, give it to `tilewright run --suite`."
 _FFT_TOKEN = r"(complex|real)_(forward|inverse)_len_"
@@ -15,6 +15,9 @@ _METRIC_NAME = re.compile(r"time|lat|dur|elapsed|flop|perf|speed|sec|cycle|(^|_)
 _FRACTION = re.compile(r"(?<![\w.-])\d+\.\d+(?![\w.-])")
 # A pattern for the start of a file, and what to say of it. The first match is used.
 _FILE_KINDS = {
+    r'\A\s*\{\s*"format"\s*:\s*"tilewright-(?!results")': (
+        "a policy, a plan or another of Tilewright's own files that have no timings."
+    ),
     r'"tune_params(_keys)?"\s*:': (
         "a Kernel Tuner cache, which does not say what problem its kernel solves. Write its "
         "records to a CSV with the sizes and time_ms, and import that with --dims."
@@ -53,21 +56,25 @@ _FILE_KINDS = {
 
 def raise_if_recognised(path: InputFile, head: Sequence[str], options: ReadOptions) -> None:
     """Raise `NotResultsError` if a file that starts with these lines is of a known other kind."""
-    if kind := _describe_file(head, is_mapped=bool(options.columns)):
-        raise NotResultsError(f"{path} is {kind}")
-
-
-def _describe_file(head: Sequence[str], is_mapped: bool) -> str | None:
     text = "".join(head)
     if kind := next((kind for mark, kind in _FILE_KINDS.items() if re.search(mark, text)), None):
-        return kind
+        raise NotResultsError(f"{path} is {kind}")
     if any(map(has_call, head)):
-        return f"a log of calls, which has no timings. {_SUITE_HINT}"
+        raise NotResultsError(f"{path} is a log of calls, which has no timings. {_SUITE_HINT}")
+    raise_if_list_of_shapes(path, head, options)
+
+
+def raise_if_list_of_shapes(path: InputFile, head: Sequence[str], options: ReadOptions) -> None:
+    """Raise `NotResultsError` if a table has the sizes, and no column that could be a time."""
+    sizes = {*map(column_name, options.dims or ("m", "n", "k"))}
+
+    def is_only_sizes(names: Sequence[str]) -> bool:
+        return sizes <= {*names} and not any(map(_METRIC_NAME.search, {*names} - sizes))
+
     # A column of fractions may be a time under an unknown name, so the table reader's error stays.
-    if not is_mapped and not _FRACTION.search(text) and find_header(head, _is_only_sizes):
-        return f"a list of shapes, with no column of times (or name one with --map). {_SUITE_HINT}"
-    return None
-
-
-def _is_only_sizes(names: Sequence[str]) -> bool:
-    return {"m", "n", "k"} <= set(names) and not any(map(_METRIC_NAME.search, names))
+    may_have_times = options.columns or _FRACTION.search("".join(head))
+    if not may_have_times and find_header(head, is_only_sizes):
+        raise NotResultsError(
+            f"{path} is a list of shapes, with no column of times (or name one with --map). "
+            f"{_SUITE_HINT}"
+        )
