@@ -115,6 +115,14 @@ def test_the_nets_gradients_match_finite_differences():
             assert (above - below) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4, abs=0)
 
 
+def test_the_relu_nets_of_version_2_predict_as_they_did():
+    hidden, output, embeddings = [[1, -1], [1, 1], [0, 0.5]], [[2], [3], [-1]], [[0], [10]]
+    nets = net.Nets.from_json([[hidden, output, embeddings]])
+    for each in (nets, net.Nets.from_json(nets.to_json())):
+        predicted = each.predict(np.array([[1], [1]], np.float32), np.array([0, 1]))
+        assert predicted[0].tolist() == pytest.approx([1, 2 * 11 + 3 * 9.5 - 1])
+
+
 def test_picking_needs_only_the_standard_library_and_loading_a_model_needs_no_scipy():
     script = """
 import sys

@@ -204,7 +204,7 @@ def _parse_problems(document: Mapping[str, Any]) -> list[ProblemLike]:
 def fit_model(
     table: TimingTable, cu_count: int, *, prior: Model | None = None, effort: float = 1.0
 ) -> Model:
-    """Fit a model to the timings. The time that this takes is in proportion to `effort`.
+    """Fit a model to the timings. An `effort` below 1 trains fewer nets, for fewer steps.
 
     `prior` is a model of the same op from another kernel version, compiler or GPU.
     """

@@ -86,7 +86,7 @@ def _signed_log(value: float) -> float:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Nets trained from different seeds, with the scaling of their inputs."""
+    """Nets trained from different weights, with the scaling of their inputs."""
 
     scales: Mapping[str, list[float]]  # mean, deviation, minimum and maximum of each feature's log
     axes: AxisEncoder

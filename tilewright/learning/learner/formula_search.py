@@ -47,11 +47,12 @@ class FormulaSearch:
         wanted = _logs(values)
 
         def costs(formulas: Sequence[Formula]) -> Floats:
-            return np.log((self._logs(formulas) - wanted).var(axis=1, dtype=float) + _EXACT / 10)
+            variances: Floats = (self._logs(formulas) - wanted).var(axis=1, dtype=float)
+            return np.log(variances + _EXACT / 10)
 
         found = replace(self._cheapest(costs, []), scale=1.0)
         ratios = values / found.evaluate(self._sizes, self._axes, self._rows)
-        return replace(found, scale=float(np.median(ratios))), np.log(ratios).var() < _EXACT
+        return replace(found, scale=float(np.median(ratios))), bool(np.log(ratios).var() < _EXACT)
 
     def regression(
         self, problem_index: Indices, config_columns: Floats, time_us: Floats, weights: Floats

@@ -172,8 +172,7 @@ class Nets:
 
 def draw_weights(losses: Floats32) -> Floats32:
     """Return how often to draw rows with these losses. A pick is made among the fast configs."""
-    weights: Floats32 = _MIN_DRAW_WEIGHT + np.exp(-_FOCUS * losses)
-    return weights
+    return np.add(_MIN_DRAW_WEIGHT, np.exp(-_FOCUS * losses), dtype=np.float32)
 
 
 def _huber_slopes(errors: Floats32) -> Floats32:
