@@ -16,7 +16,7 @@ from tilewright.policy.validation import check_tables
 
 MAX_WINNERS = 128
 # With the code and the comments added to this, every export stays under 64 KB.
-MAX_TABLE_BYTES = 48_000
+MAX_TABLE_BYTES = 50_000
 _FAR_DOUBLINGS = 2
 LARGE_TABLES = ("kernels", "branches", "leaves", "choices", "alternatives", "winners")
 _BYTES_AROUND_A_ROW = 10

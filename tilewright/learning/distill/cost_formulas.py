@@ -15,9 +15,12 @@ from tilewright.learning.timings import Floats32, Indices
 
 CANDIDATES_PER_LEAF = 6  # the time to make a pick grows with this
 
-_TRIED_PER_LEAF = 12  # all get a formula, and those that the leaf misses least are then dropped
+_TRIED_PER_LEAF = 9  # all get a formula, and those that the leaf misses least are then dropped
 _SHARPNESS = (50.0, 250.0)  # the softmax's inverse temperature, at the first and last step
-_LEARNING_RATE = 0.008
+_TEACHER_SHARPNESS = 40.0  # the same, for matching the model's whole ranking
+_TEACHER_WEIGHT, _PICK_WEIGHT = 3.0, 0.3  # the ranking has more to learn from, so it overfits less
+_MAX_TERM_IN_GRADIENT = 8.0  # times the term's mean, so that no far size rules a step
+_LEARNING_RATE = 0.012
 _REGULARISATION = 0.5  # an L2 pull towards the initial weights; the loss is summed over problems
 _RIDGE, _SWEEPS = 1e-3, 60  # the ridge shares weight among terms that a leaf cannot tell apart
 _RESOLUTION = 1000  # rounding a weight moves a cost by about one part in this many
@@ -105,14 +108,21 @@ class _Fit:
         return costs
 
     def refine(self, steps: int) -> None:
-        """Minimise, with Adam, the expected loss of a pick drawn from a softmax of the costs."""
+        """Minimise, with Adam, two measures of a softmax of the costs.
+
+        They are the expected loss of a pick drawn from it, and its cross-entropy with a softmax of
+        the model's losses.
+        """
+        taught = _softmax(self.losses, _TEACHER_SHARPNESS)
+        terms = self.terms.clip(max=_MAX_TERM_IN_GRADIENT)
         mean, square = np.zeros_like(self.start), np.zeros_like(self.start)
         for step, sharpness in enumerate(np.geomspace(*_SHARPNESS, steps).tolist()):
             costs = self._costs()
-            chance = np.exp(np.maximum(sharpness * (costs.min(axis=0) - costs), -30))
-            chance /= chance.sum(axis=0)
-            slope = sharpness * chance * ((chance * self.losses).sum(axis=0) - self.losses)
-            gradient = self._by_leaf(self.terms * slope)
+            chance = _softmax(costs, sharpness)
+            regret = (chance * self.losses).sum(axis=0) - self.losses
+            slope = _PICK_WEIGHT * sharpness * chance * regret
+            slope += _TEACHER_WEIGHT * (taught - _softmax(costs, _TEACHER_SHARPNESS))
+            gradient = self._by_leaf(terms * slope)
             gradient += 2 * _REGULARISATION * (self.weights - self.start)
             mean += 0.2 * (gradient - mean)
             square += (gradient**2 - square) / min(step + 1, 50)
@@ -153,3 +163,9 @@ class _Fit:
             rounded = np.round(weights.T * unit).astype(np.int64).tolist()
             found.append(Leaf(dict(zip(columns[is_used].tolist(), rounded, strict=True)), picked))
         return found
+
+
+def _softmax(costs: Floats32, sharpness: float) -> Floats32:
+    chance: Floats32 = np.exp(np.maximum(sharpness * (costs.min(axis=0) - costs), -30))
+    chance /= chance.sum(axis=0)
+    return chance

@@ -45,15 +45,17 @@ from tilewright.policy.policy import (
     exported_bytes,
 )
 
-_MAX_TREE_BYTES = MAX_TABLE_BYTES - 6_000  # the rest is for measured winners
-_MAX_LEAVES, _MAX_WINNER_LEAVES = 132, 600
+_MAX_TREE_BYTES = MAX_TABLE_BYTES - 5_000  # the rest is for measured winners
+_MAX_LEAVES, _MAX_WINNER_LEAVES = 122, 600
 _SHAPES_PER_LEAF = 60  # the minimum average
 _MIN_SHAPES, _MAX_SHAPES = 160, 24_000
 _SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 5, 100, 400
 _STAGES = 100, 10  # one size in the first number gets every config, and one in the second many
 _MANY_CONFIGS, _FEW_CONFIGS = 100, 20
 _MAX_POOL, _MIN_POOL, _POOL_GROWTH = 160, 16, 2
-_MAX_STEPS = 120
+_MAX_STEPS = 80
+# While m fits in one tile, n sets the number of workgroups. Above that, the area does.
+_GEMM_ROOT = 0, 64
 _RULE_SHAPES, _MAX_RULE_LEAVES = 3000, 300
 _USUAL_LOG2_SIZES = (0, 4, 4), (14, 14, 17)  # the lowest and highest m, n and k
 
@@ -190,7 +192,8 @@ def _fit_costs(
     model: Model, variant: Variant, table: PredictionTable, geometry: Geometry, max_leaves: int
 ) -> dict[str, Any]:
     """Return the tables of a tree whose leaves compare costs."""
-    tree = grow_tree(geometry.features, table.losses, max_leaves, _SHAPES_PER_LEAF // 3)
+    root = _GEMM_ROOT if variant.has_shape else None
+    tree = grow_tree(geometry.features, table.losses, max_leaves, _SHAPES_PER_LEAF // 3, root)
     shortlists = [shortlist(table, rows) for rows in tree.leaves]
     wanted = np.zeros(table.losses.shape, bool)
     for rows, columns in zip(tree.leaves, shortlists, strict=True):

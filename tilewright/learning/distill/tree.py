@@ -33,11 +33,17 @@ def merit_of(losses: Floats32) -> Floats32:
     return merit
 
 
-def grow_tree(values: Indices, losses: Floats32, max_leaves: int, min_rows: int) -> DecisionTree:
+def grow_tree(
+    values: Indices,
+    losses: Floats32,
+    max_leaves: int,
+    min_rows: int,
+    root: tuple[int, int] | None = None,
+) -> DecisionTree:
     """Grow a tree best-first, by the cuts that most reduce the variance of the configs' merits.
 
     `values` is problems x features, and `losses` problems x configs. No leaf gets fewer than
-    `min_rows` problems.
+    `min_rows` problems. `root` is the feature and threshold of a cut to make first.
     """
     tree = DecisionTree([], [np.arange(len(values))])
     parents: dict[int, list[int]] = {}  # the branch above each leaf
@@ -53,7 +59,11 @@ def grow_tree(values: Indices, losses: Floats32, max_leaves: int, min_rows: int)
             if cut.gain > _MIN_GAIN:
                 heapq.heappush(queue, (-cut.gain * step, leaf, cut))
 
-    consider(0)
+    below = int((values[:, root[0]] <= root[1]).sum()) if root else 0
+    if root and min_rows <= below <= len(values) - min_rows:
+        queue.append((0.0, 0, _Cut(0.0, *root)))
+    else:
+        consider(0)
     while queue and len(tree.leaves) < max_leaves:
         _, leaf, cut = heapq.heappop(queue)
         rows, new = tree.leaves[leaf], len(tree.leaves)
