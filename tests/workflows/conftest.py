@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tilewright.warehouse import loader, loads, schema
+from tilewright.warehouse import loader, loads
 from tilewright.warehouse.home import Home
 from tilewright.workflows.project import Project
 
@@ -19,6 +19,5 @@ def quick_loads(monkeypatch):
     def all_valid(frames):
         return [pl.Series("quarantine_reason", [None] * len(frame), pl.String) for frame in frames]
 
-    monkeypatch.setattr(schema, "comment_on_columns", lambda _: None)
     monkeypatch.setattr(loads, "quarantine_reasons", all_valid)
     monkeypatch.setattr(loader, "update_findings", lambda *_, **__: None)
