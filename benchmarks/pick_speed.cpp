@@ -1,14 +1,14 @@
-// Reads m n k triples, and prints the nanoseconds for one pick: the policy's, then CK's rule's.
+// Reads rows of DIMS sizes, and prints the nanoseconds for one pick: POLICY's, then CK's rule's.
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <iostream>
+#include <tuple>
 #include <vector>
 
 #include "tilewright_h100.hpp"
 
-struct Sizes {
-  std::int64_t m, n, k;
-};
+using Sizes = std::array<std::int64_t, DIMS>;
 
 volatile std::int64_t sink;  // so that no pick is optimised away
 
@@ -26,19 +26,21 @@ double nanoseconds(const std::vector<Sizes>& all, Pick pick) {
   return passes[passes.size() / 2];
 }
 
-std::int64_t policy(Sizes s) {
-  const auto config = tilewright::h100::timed_fp16_rcr::select(s.m, s.n, s.k);
-  return config.tile_m + config.split_k;
+std::int64_t policy(const Sizes& s) {
+  const auto select = [](auto... sizes) { return tilewright::h100::POLICY::select(sizes...); };
+  const auto config = std::apply(select, s);
+  return SUM_OF_AXES;
 }
 
 // It chooses only the split, here for a 64x64x64 tile of which three fit on each of 132 CUs.
-std::int64_t ck_rule(Sizes s) {
-  const std::int64_t tiles = ((s.m + 63) / 64) * ((s.n + 63) / 64), k_steps = (s.k + 63) / 64;
-  return std::clamp<std::int64_t>(3 * 132 / tiles, 1, std::min<std::int64_t>(k_steps, 128));
+std::int64_t ck_rule(const Sizes& s) {
+  const std::int64_t tiles = ((s[0] + 63) / 64) * ((s[1] + 63) / 64), steps = (s.back() + 63) / 64;
+  return std::clamp<std::int64_t>(3 * 132 / tiles, 1, std::min<std::int64_t>(steps, 128));
 }
 
 int main() {
   std::vector<Sizes> all;
-  for (Sizes sizes; std::cin >> sizes.m >> sizes.n >> sizes.k;) all.push_back(sizes);
+  for (Sizes sizes; std::cin >> sizes[0]; all.push_back(sizes))
+    for (std::size_t d = 1; d < DIMS; ++d) std::cin >> sizes[d];
   std::cout << nanoseconds(all, policy) << ' ' << nanoseconds(all, ck_rule) << '\n';
 }

@@ -126,6 +126,14 @@ def test_cpp_equals_the_policy(which, flags, request, any_sizes, tmp_path):
     assert cpp_picks(tmp_path, sizes, flags) == expected
 
 
+def test_a_gemms_json_keeps_to_the_first_version_of_the_format(policy, tmp_path):
+    document = json.loads(export(tmp_path, policy)["json"].read_text())
+    [tables] = document["families"][0]["policies"]
+    assert document["format_version"] == 1
+    assert max(feature for feature, *_ in tables["branches"]) <= 9
+    assert max(map(len, tables["leaves"])) <= 6
+
+
 def test_no_cost_overflows(extreme, any_sizes):
     costs = (cost for sizes in any_sizes for cost, _ in extreme.evaluator.costs(sizes))
     assert 2**61 < max(costs) < 2**63 - 1

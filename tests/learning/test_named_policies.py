@@ -19,11 +19,16 @@ from tilewright.core.status import Status
 from tilewright.core.targets import Target
 from tilewright.exports import EXPORTERS
 from tilewright.exports.names import cpp_name, distinct_identifiers, python_name
+from tilewright.learning.candidates import CandidateKernel
 from tilewright.learning.distill.distiller import distill, distill_rule
+from tilewright.learning.distill.predictions import Choice, PredictionTable
+from tilewright.learning.distill.tiling import find_geometry
+from tilewright.learning.learner.formulas import Formula, Tiling
 from tilewright.learning.model import fit_model
 from tilewright.learning.timings import Timing, TimingTable
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet, TrainingSummary
+from tilewright.policy.runtime import Evaluator
 from tilewright.workflows.policies import asked_problems
 
 DIMS = ("rows", "class", 'größe "x"')
@@ -120,6 +125,32 @@ def test_a_file_of_sizes_needs_no_dims(policy, tmp_path):
     (path := tmp_path / "sizes.csv").write_text('class,"größe ""x""",rows\n2,3,1\n', "utf-8")
     [problem] = asked_problems.of_file(path, [policy_set], {})
     assert (problem.sizes, problem.variant) == ((1, 2, 3), policy.variant)
+
+
+def test_the_cost_counts_the_tiles_of_uneven_groups():
+    dims, sizes = ("tokens", "experts", "k"), np.array([[4096, 8, 512], [3, 8, 512]])
+    kernel = CandidateKernel(Config.of({"M": 128, "K": 64}), 1, ())
+    losses = np.zeros((2, 1), np.float32)
+    table = PredictionTable(sizes, [Choice(kernel, 1)], np.ones(2), losses, losses)
+    grid, loop = Formula((Tiling(("tokens",), "M", "experts"),)), Tiling(("k",), "K")
+    geometry = find_geometry(table, dims, grid, [loop], cu_count=1)
+    # 512 tokens an expert need a fifth tile half of the time, and 3 tokens reach only 3 experts.
+    steps = [8 * 4.5 * 8, 3 * 8]
+    assert geometry.cost_terms(np.arange(2), np.zeros((1, 2), int))[1, 0].tolist() == steps
+    evaluator = Evaluator(
+        geometry.to_json()
+        | {"kernels": [{"tile": geometry.tiles[0].tolist()}], "leaves": [[[0, 1, 0, 1, 0, 0]]]}
+        | {"cu_count": 1, "branches": [], "winners": []}
+    )
+    assert [evaluator.costs(row)[0][0] for row in sizes.tolist()] == steps
+
+
+def test_a_policy_knows_when_no_config_is_within_its_limits(policy):
+    kernels = [kernel | {"limits": [[0, 1, 100, 1]]} for kernel in policy.tables["kernels"]]
+    limited = replace(policy, tables={**policy.tables, "kernels": kernels})
+    assert limited.has_legal_config((100, 64, 64))
+    assert not limited.has_legal_config((101, 64, 64))
+    assert len(limited.rank((101, 64, 64))) == 1
 
 
 def test_a_rule_keeps_to_the_limits_too(model):

@@ -38,7 +38,7 @@ def test_the_gemm_policy_is_near_the_best_and_beats_cks_rule():
     assert not {p.shape for p in model.problems} & {p.shape for p in audit}
 
     variants = {problem.variant for problem in audit}
-    policies = {variant: distill(model, variant) for variant in variants}
+    policies = {variant: distill(model, variant, effort=0.2) for variant in variants}
     kernels = {variant: best_kernel_for_ck_rule(model, variant) for variant in variants}
     policy = score_picks({p: policies[p.variant].pick(p.shape) for p in audit}, audit, {})
     ck_picks = {p: ck_occupancy_rule(kernels[p.variant], p.shape, CU_COUNT) for p in audit}

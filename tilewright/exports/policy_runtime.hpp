@@ -93,7 +93,11 @@ class Ratio {
  public:
   constexpr Ratio() = default;
   constexpr Ratio(Size times, Size over) : factor_(smaller((times << 24) / over, Size{1} << 30)) {}
-  constexpr Size of(Size count) const { return (count * factor_ + 0xFFFFFF) >> 24; }  // rounded up
+  constexpr Size times(Size count) const { return count * factor_; }
+  // Rounds up. The offset is in fixed point.
+  constexpr Size of(Size count, Size offset = 0) const {
+    return (times(count) + 0xFFFFFF + offset) >> 24;
+  }
 
  private:
   Size factor_ = 0;
@@ -177,7 +181,7 @@ class Policy {
 
   struct Prepared {
     Choice choice{};
-    Size fixed = 0, per_step = 0, per_first = 0, per_second = 0;
+    Size fixed = kInfinite, per_step = 0, per_first = 0, per_second = 0;
     Ratio tiles_m, tiles_n, rounds, steps;
     Size max_tiles = 0;
     std::int32_t min_k = INT32_MAX, margin = 0;
@@ -209,7 +213,7 @@ class Policy {
             Ratio(1, tile.m), Ratio(1, tile.n), Ratio(slices, T::kCuCount), Ratio(1, tile.k * slices),
             split > 1 ? T::kMaxWorkgroups / split : kInfinite,
             std::int32_t(smaller((split - 1) * tile.k + 1, INT32_MAX)),
-            std::int32_t(T::kGroups < 0 ? 0 : square_root(tile.m))};
+            std::int32_t(T::kGroups < 0 ? 0 : Ratio(1, tile.m).times(square_root(tile.m)))};
   }
 
   [[gnu::always_inline]] static constexpr Sizes positive(Sizes sizes) {
@@ -260,19 +264,23 @@ class Policy {
   }
 
   // Returns kInfinite for a candidate that is not legal.
-  [[gnu::always_inline]] constexpr Size cost_of(const Prepared& c, const Problem& p) const {
+  constexpr Size cost_of(const Prepared& c, const Problem& p) const {
+    return within_limits(c.choice.kernel, p.sizes) ? unlimited_cost(c, p) : kInfinite;
+  }
+
+  // The same, without a look at the kernel's limits on the sizes.
+  [[gnu::always_inline]] static constexpr Size unlimited_cost(const Prepared& c, const Problem& p) {
     const Size m = p.values[0], k = p.values[2];
     Size tiles = c.tiles_n.of(p.values[1]) * p.values[3];
     if constexpr (T::kGroups >= 0) {  // half of the groups are taken as smaller, and half as larger
-      const Size low = m > c.margin ? m - c.margin : 1;
-      tiles = (tiles * (c.tiles_m.of(low) + c.tiles_m.of(m + c.margin)) + 1) >> 1;
+      const Size low = c.tiles_m.of(m, -c.margin), high = c.tiles_m.of(m, c.margin);
+      tiles = (tiles * ((low ? low : 1) + high) + 1) >> 1;
     } else {
       tiles *= c.tiles_m.of(m);
     }
     const Size steps = smaller(c.rounds.of(tiles) * c.steps.of(k), kMaxTerm);
     const Size cost = c.fixed + c.per_step * steps + c.per_first * p.first + c.per_second * p.second;
-    if constexpr (T::kLimits[0].multiple > 0)
-      if (!within_limits(c.choice.kernel, p.sizes)) return kInfinite;
+    if constexpr (T::kNamed) return cost;  // only a GEMM has splits
     // Legality is read from the sign bit: a mispredicted branch costs more than the formula.
     const Size illegal = Size(std::uint64_t((k - c.min_k) | (c.max_tiles - tiles)) >> 63);
     return cost | (kInfinite & -illegal);
@@ -314,15 +322,28 @@ class Policy {
     const Prepared* best = leaf;
     Size best_cost = kInfinite;
     TILEWRIGHT_UNROLL for (const Prepared& candidate : leaf) {
+      const Size cost = unlimited_cost(candidate, problem);
+      best = cost < best_cost ? &candidate : best;
+      best_cost = smaller(cost, best_cost);
+    }
+    if constexpr (T::kLimits[0].multiple > 0)  // the cheapest is nearly always within its limits
+      if (!within_limits(best->choice.kernel, sizes)) return search_within_limits(leaf, sizes);
+    return best_cost < kInfinite ? best->choice : Choice{best->choice.kernel, 1};
+  }
+
+  constexpr Choice search_within_limits(const Prepared (&leaf)[kWidth], const Sizes& sizes) const {
+    const Problem problem = describe(sizes);
+    const Prepared* best = leaf;
+    Size best_cost = kInfinite;
+    for (const Prepared& candidate : leaf) {
       const Size cost = cost_of(candidate, problem);
       best = cost < best_cost ? &candidate : best;
       best_cost = smaller(cost, best_cost);
     }
     if (best_cost < kInfinite) return best->choice;
-    if constexpr (T::kNamed)
-      for (const Choice choice : T::kChoices)
-        if (is_legal(choice, describe(sizes))) return choice;
-    return {best->choice.kernel, 1};
+    for (const Choice choice : T::kChoices)
+      if (is_legal(choice, problem)) return choice;
+    return leaf[0].choice;
   }
 
   Fork forks_[length(T::kBranches)] = {};

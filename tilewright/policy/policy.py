@@ -75,6 +75,14 @@ class VariantPolicy:
         """Return the pick, then the configs that are most worth timing beside it."""
         return [self._config(choice) for choice in self.evaluator.rank(tuple(sizes))[:count]]
 
+    def has_legal_config(self, sizes: Sizes) -> bool:
+        """Return whether the pick keeps its size limits. It breaks them only if all configs do."""
+        kernel, _ = self.evaluator.pick(tuple(sizes))
+        is_winner = tuple(sizes) in self.winners
+        return is_winner or runtime.within_limits(
+            self.tables["kernels"][kernel].get("limits", ()), sizes
+        )
+
     def contenders(self, sizes: Sizes) -> list[Config]:
         """Return the pick, then the other candidates of its leaf, in order of estimated cost."""
         others = (self._config(choice) for _, choice in self.evaluator.costs(tuple(sizes)))
@@ -140,7 +148,7 @@ class VariantPolicy:
     def axes(self) -> list[str]:
         return in_axis_order({a for kernel in self.tables["kernels"] for a in kernel["config"]})
 
-    @property
+    @cached_property
     def winners(self) -> dict[tuple[int, ...], Config]:
         as_sizes = Shape._make if self.variant.has_shape else tuple
         return {as_sizes(row[:-2]): self._config(tuple(row[-2:])) for row in self.tables["winners"]}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from math import isqrt
+from math import inf, isqrt
 from operator import itemgetter
 from typing import Any
 
@@ -145,7 +145,7 @@ class Evaluator:
             (1, tile_k * slices),
         )
         factors = (min((times << 24) // over, MAX_FACTOR) for times, over in fractions)
-        max_tiles = self._tables["most_groups"] // split if split > 1 else 2 * MAX_AREA
+        max_tiles = self._tables["most_groups"] // split if split > 1 else inf
         margin = 0 if self._groups is None else isqrt(tile_m)
         bounds = entry.get("limits"), (split - 1) * tile_k, max_tiles
         return (kernel, split), *bounds, margin, *factors

@@ -15,6 +15,8 @@ import numpy as np
 from tilewright.learning.timings import Floats, Indices
 from tilewright.policy import runtime
 
+_GEMM_FEATURES = 10  # all that version 1 of the format has, which users' own readers may follow
+
 Product = tuple[tuple[int, ...], tuple[int, ...]]  # indices of sizes: the factors and the divisors
 
 
@@ -33,7 +35,8 @@ class Geometry:
     def features(self) -> Indices:
         """Problems x features: what a branch may test."""
         rows = self.sizes.tolist()
-        return np.array([runtime.features(row, self.products, self.groups) for row in rows])
+        values = np.array([runtime.features(row, self.products, self.groups) for row in rows])
+        return values if self.products else values[:, :_GEMM_FEATURES]
 
     def cost_terms(self, rows: Indices, columns: Indices) -> Floats:
         """Return terms x candidates x rows: the values that the runtime multiplies by weights."""

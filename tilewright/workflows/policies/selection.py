@@ -58,6 +58,11 @@ def select(
         how = "the nearest leaf picks" if using == "policy" else "the model is guessing"
         counts = f"{outside:,} of {len(problems):,}"
         log.info(f"{counts} sizes are outside the trained range; there {how}.")
+    if stuck := sum(not policies[p.variant].has_legal_config(p.sizes) for p in problems):
+        log.warning(
+            f"No config is known to work at {stuck:,} of {len(problems):,} sizes: each one failed, "
+            "or was never offered, at like sizes. Check the pick before you use it."
+        )
 
     def by_model() -> list[list[Config]]:
         from tilewright.workflows.policies.model_queries import rank_by_model
