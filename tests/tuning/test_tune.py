@@ -19,7 +19,7 @@ from tests.tuning.pretended_device import made_up_us
 from tilewright.gpu_runner.autotuned.calls import _other_dims
 from tilewright.gpu_runner.autotuned.pickling import dumps
 from tilewright.gpu_runner.autotuned.survey import draw_sizes
-from tilewright.tuning import session, tune
+from tilewright.tuning import interpreter_check, session, tune
 from tilewright.tuning.fingerprint import code_fingerprint
 
 
@@ -101,6 +101,14 @@ def test_choices_that_are_no_sizes_reach_inputs_as_they_are():
     drawn = draw_sizes({"n": (1, 999), "dtype": dtypes}, 20, where=lambda n, dtype: n % 2)
     assert len(drawn) == 20 and all(sizes["n"] % 2 for sizes in drawn)
     assert {sizes["dtype"] for sizes in drawn} == {*dtypes}
+
+
+def test_the_interpreter_gets_the_smallest_sizes_and_the_largest_quick_ones(monkeypatch):
+    ran = []
+    clock = SimpleNamespace(monotonic=lambda: sum(sizes["n"] for sizes in ran) / 1000)
+    monkeypatch.setattr(interpreter_check, "time", clock)
+    size_sets = [{"n": n} for n in range(999, 0, -1)]
+    assert interpreter_check.affordable_sizes(size_sets, ran.append) == [{"n": 1}, {"n": 243}]
 
 
 def script(text):

@@ -1,7 +1,8 @@
 """Checks a function's wiring and answers in Triton's interpreter, whose times mean nothing."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config, Instance
@@ -10,25 +11,39 @@ from tilewright.core.status import Status
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.autotuned.cases import AutotunedProvider
 from tilewright.gpu_runner.autotuned.harness import check_configs
-from tilewright.gpu_runner.autotuned.survey import SizeSet
+from tilewright.gpu_runner.autotuned.survey import SizeSet, describe_sizes
 from tilewright.gpu_runner.processes.child import ChildDied
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet, Score, TrainingSummary
 from tilewright.tuning.rows import Row, row_config
 from tilewright.tuning.session import describe_failure, nothing_works_error
 
-_SMALL_SIZES, _SECONDS_PER_SIZE = 8, 5.0  # the interpreter runs each program of a grid in Python
+# The interpreter runs each program of a grid in Python.
+_SECONDS_PER_SIZE, _QUICK_S, _GROWTH = 5.0, 0.1, 3
 _INTERPRETER = Target("interpreter", "none", 1)
 
 
-def smallest_sizes(size_sets: Sequence[SizeSet]) -> list[SizeSet]:
-    """Return the smallest sizes, and the next with the fewest 1s, which hide faults of indexing."""
+def affordable_sizes(
+    size_sets: Sequence[SizeSet], run: Callable[[SizeSet], object]
+) -> list[SizeSet]:
+    """Return the smallest sizes, and the largest that `run` gets through quickly.
 
-    def numbers(sizes: SizeSet) -> list[int]:
-        return [size for size in sizes.values() if type(size) is int]
+    Only the latter take several programs and loop steps, which is where configs go wrong.
+    """
 
-    first, *others = sorted(size_sets, key=lambda sizes: math.prod(numbers(sizes)))
-    return [first, *sorted(others[:_SMALL_SIZES], key=lambda sizes: numbers(sizes).count(1))[:1]]
+    def volume(sizes: SizeSet) -> int:
+        return math.prod(size for size in sizes.values() if type(size) is int)
+
+    smallest, *others = sorted(size_sets, key=volume)
+    largest = smallest
+    run(smallest)  # the child starts now, and not while a run is timed
+    for sizes in others:
+        if volume(sizes) >= _GROWTH * volume(largest):
+            largest, started = sizes, time.monotonic()
+            run(sizes)
+            if time.monotonic() - started > _QUICK_S:
+                break
+    return [smallest, *others[:1]] if largest is smallest else [smallest, largest]
 
 
 def check_kernel(provider: AutotunedProvider, budget: int) -> PolicySet:
@@ -57,9 +72,11 @@ def check_kernel(provider: AutotunedProvider, budget: int) -> PolicySet:
         raise nothing_works_error(name, failures)
     for row in {row_config(row): row for row in failures}.values():
         log.warning(describe_failure(row))
+    sizes = " and at ".join(map(describe_sizes, provider.cases.sizes.values()))
     log.info(
         f"{len(passed):,} of {len(rows):,} checks passed, on {len({*map(row_config, rows)}):,} of "
-        f"{len(provider.cases.kernel.configs):,} configs. Nothing was timed or stored."
+        f"{len(provider.cases.kernel.configs):,} configs, at {sizes}. "
+        "Nothing was timed or stored."
     )
     policies = {
         p.variant: VariantPolicy.of_config(p.variant, safe[0], [(size, size) for size in p.sizes])

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from tilewright.gpu_runner.autotuned.survey import (
     draw_sizes,
     kernels_of,
     survey,
+    trace_or_reason,
 )
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.policy.policy_file import (
@@ -41,7 +43,7 @@ from tilewright.policy.policy_set import PolicySet
 from tilewright.tuning.cache import cache_folder
 from tilewright.tuning.fingerprint import code_fingerprint
 from tilewright.tuning.function_search import search_kernel
-from tilewright.tuning.interpreter_check import check_kernel, smallest_sizes
+from tilewright.tuning.interpreter_check import affordable_sizes, check_kernel
 from tilewright.tuning.session import DEFAULT_TIMEOUTS, open_workers
 from tilewright.tuning.tuned_policy import TunedPolicy
 from tilewright.tuning.warm_start import function_journal
@@ -80,7 +82,7 @@ def tune(
     check_signature("inputs", inputs, size_sets[0])
     with nullcontext() if quiet else showing_messages():
         if triton.knobs.runtime.interpret:
-            return _check_in_interpreter(functions, smallest_sizes(size_sets), budget)
+            return _check_in_interpreter(functions, size_sets, budget)
         if not torch.cuda.is_available():
             raise TilewrightError(
                 f"Tuning needs a GPU, and torch {torch.__version__} finds none. To check the "
@@ -108,12 +110,17 @@ def _check_arguments(functions: UserFunctions, where: object, budget: Any, timeo
 
 
 def _providers(
-    functions: UserFunctions, size_sets: Sequence[SizeSet], inspector: Inspector
+    functions: UserFunctions,
+    size_sets: Sequence[SizeSet],
+    inspector: Inspector,
+    is_interpreted: bool = False,
 ) -> Iterator[AutotunedProvider]:
     """Yield a provider for each kernel. They work until the iteration ends."""
     # A child imports `run`'s module afresh, so it is told of any configs assigned since.
     scope = getattr(functions.run, "__globals__", {})
     pickled = PickledValue(functions, [v for v in scope.values() if isinstance(v, Autotuner)])
+    if is_interpreted:
+        size_sets = affordable_sizes(size_sets, partial(trace_or_reason, inspector, pickled.load))
     traces, notice = survey(inspector, pickled.load, size_sets)
     if notice:
         log.warning(notice)
@@ -130,7 +137,7 @@ def _check_in_interpreter(
         inspector.start()
         policies = [
             _main_policy(check_kernel(provider, budget), provider, None)
-            for provider in _providers(functions, size_sets, inspector)
+            for provider in _providers(functions, size_sets, inspector, is_interpreted=True)
         ]
     return policies[0]
 
