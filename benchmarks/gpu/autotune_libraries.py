@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ _COMPARED = {
 
 def first_step_rows(folder: Path) -> Iterator[Row]:
     """Triton's own first step takes minutes, so the picks are judged by an exhaustive sweep."""
-    seconds, expected = _run_steps(["gla"], folder, under_tune=True)["gla"]
+    seconds, expected = _run_step("gla", folder, under_tune=True)
     yield "flash-linear-attention's first step, from an empty cache", "", f"{seconds:.1f} s"
 
     os.environ["TILEWRIGHT_CACHE"] = str(folder / "empty cache")
@@ -58,18 +59,20 @@ def first_step_rows(folder: Path) -> Iterator[Row]:
 
 
 def agreement_rows(folder: Path) -> Iterator[Row]:
-    own = _run_steps([*_COMPARED], folder, under_tune=True)
-    stock = _run_steps([*_COMPARED], folder, under_tune=False)
-    for name, title in _COMPARED.items():
-        error = relative_error(own[name][1], stock[name][1])
-        yield f"{title}, unchanged", "", f"differs from Triton's results by {error:.1g}"
+    def error(name: str) -> float:
+        own, stock = (_run_step(name, folder, under_tune=flag)[1] for flag in (True, False))
+        return relative_error(own, stock)
+
+    with ThreadPoolExecutor() as pool:  # no time is reported, so they may disturb each other
+        for title, found in zip(_COMPARED.values(), pool.map(error, _COMPARED), strict=True):
+            yield f"{title}, unchanged", "", f"differs from Triton's results by {found:.1g}"
 
 
-def _run_steps(names: Sequence[str], folder: Path, *, under_tune: bool) -> Any:
-    """Run the steps in a new process, and return each one's seconds and results."""
-    results = folder / "results.pt"
+def _run_step(name: str, folder: Path, *, under_tune: bool) -> Any:
+    """Run a step in a new process, and return its seconds and results."""
+    results = folder / f"{name}.pt"
     tune = [sys.executable, "-m", "tilewright", "tune", "--out", str(folder / "policy.json"), "--"]
-    program = [sys.executable, "-m", library_steps.__name__, str(results), *names]
+    program = [sys.executable, "-m", library_steps.__name__, name, str(results)]
     subprocess.run([*(tune if under_tune else ()), *program], check=True)
     return torch.load(results)
 

@@ -5,6 +5,7 @@ import os
 import random
 import statistics
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -32,7 +33,12 @@ def rows(source: Path, folder: Path, count: int, stock_share: float, tunes: bool
     log_to_stderr()
     name, module = source.stem, load_sample(source, folder / "tuned")
     fresh = fresh_sizes(name, count)
-    tuned = tune_sample(module, fresh) if tunes else None
+    tuned = None
+    try:
+        tuned = tune_sample(module, fresh) if tunes else None
+    except Exception:  # the other rows do not depend on it
+        traceback.print_exc()
+        yield f"{name}: `tilewright.tune`", "", "FAILS"
     truth = _saved_sweep(module, fresh, folder / "sweep.json")
     if tuned:
         yield (

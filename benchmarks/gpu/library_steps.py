@@ -1,6 +1,6 @@
 """Steps of flash-linear-attention and Liger, as their users write them. It imports no Tilewright.
 
-python -m benchmarks.gpu.library_steps RESULTS.pt STEP...
+python -m benchmarks.gpu.library_steps STEP RESULTS.pt
 """
 
 import sys
@@ -68,4 +68,4 @@ def first_call(name: str) -> tuple[float, list[Any]]:
 
 
 if __name__ == "__main__":
-    torch.save({name: first_call(name) for name in sys.argv[2:]}, sys.argv[1])
+    torch.save(first_call(sys.argv[1]), sys.argv[2])

@@ -1,11 +1,12 @@
-"""The CUDA calls that are made for every launch: the launch itself, and TMA tensor maps.
+"""The CUDA calls that are made through ctypes: launches, TMA tensor maps and the stack's size.
 
-They are called through ctypes, which is several times faster than cuda-bindings.
+That is several times faster than cuda-bindings, which the decorator does not require.
 """
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_uint32, c_uint64, c_void_p
 from functools import cache, lru_cache
 from typing import Any, NoReturn
@@ -15,6 +16,7 @@ from tilewright.gpu_runner.kernels.launches import DescriptorMatrix
 
 _MAP_BYTES = 128  # and its alignment
 _UINT16, _NO_INTERLEAVE, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 1, 0, 2, 0
+_STACK_SIZE = 0  # a CUlimit
 _ANY_ADDRESS = 1 << 12
 # A CUlaunchAttribute: PROGRAMMATIC_STREAM_SERIALIZATION, padding, and the value 1.
 _MAY_START_EARLY = (ctypes.c_int * 18)(6, 0, 1)
@@ -31,6 +33,23 @@ def _raise(status: int) -> NoReturn:
     name = ctypes.c_char_p()
     _libcuda().cuGetErrorName(status, ctypes.byref(name))
     raise driver_error((name.value or b"").decode() or f"CUDA error {status}")
+
+
+@contextmanager
+def restoring_stack_size() -> Iterator[None]:
+    """Shrink the current context's stacks to their earlier size after the block.
+
+    A kernel that spills makes the driver enlarge the stack of every thread, and it never gives that
+    memory back. One bad config could otherwise cost a program gigabytes.
+    """
+    before, after = ctypes.c_size_t(), ctypes.c_size_t()
+    status = _libcuda().cuCtxGetLimit(ctypes.byref(before), _STACK_SIZE)
+    try:
+        yield
+    finally:
+        status = status or _libcuda().cuCtxGetLimit(ctypes.byref(after), _STACK_SIZE)
+        if not status and after.value > before.value:
+            _libcuda().cuCtxSetLimit(_STACK_SIZE, before)
 
 
 class TensorMap:

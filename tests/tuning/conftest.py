@@ -40,6 +40,8 @@ def patch(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch, warnings_given):
     """Pretends that the interpreter is an H100, whose times are `gpu.cost(arguments)`."""
+    import triton
+
     from tilewright.gpu_runner import torch_timing
     from tilewright.gpu_runner.timing import Outcome
     from tilewright.tuning import device, trials
@@ -62,6 +64,7 @@ def gpu(monkeypatch, warnings_given):
         return device.Gpu(info, gpu.target)
 
     gpu = SimpleNamespace(cost=cost, timed=[], target=BUILT_IN_TARGETS["h100"])
+    monkeypatch.setattr(triton.runtime.driver, "_active", SimpleNamespace(get_benchmarker=None))
     monkeypatch.setattr(device, "current_gpu", current_gpu)
     monkeypatch.setattr(torch_timing, "time_calls", time_calls)
     monkeypatch.setattr(trials.Trials, "_missing_builds", lambda *_: set())

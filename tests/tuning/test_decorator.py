@@ -65,6 +65,15 @@ def test_later_sizes_time_a_shortlist_and_the_next_process_nothing(gpu):
     assert (run_double(new_kernel(configs), 256), len(gpu.timed)) == (64, 31)
 
 
+def test_a_do_bench_that_wraps_the_default_gets_the_runners_method(gpu):
+    def do_bench(launch, quantiles):
+        return triton.runtime.driver.active.get_benchmarker()(launch, quantiles=quantiles)
+
+    assert run_double(new_kernel(do_bench=do_bench), 256) == 64 and len(gpu.timed) == 4
+    assert set(read_journal(JOURNAL).frame["method"]) == {"cold"}
+    assert triton.runtime.driver.active.get_benchmarker is None
+
+
 def test_an_added_config_is_tried(gpu):
     assert [run_double(new_kernel(c), 256) for c in (CONFIGS[:2], CONFIGS[:3])] == [32, 64]
 

@@ -1,5 +1,6 @@
 """What the decorator needs to know of the GPU, and of the other ranks, from torch."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -49,6 +50,15 @@ def is_capturing() -> bool:
 def wait_until_idle() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def freeing_stacks() -> AbstractContextManager[None]:
+    """Give back the memory that NVIDIA's driver reserves for configs that spill."""
+    if not (torch.version.cuda and torch.cuda.is_initialized()):
+        return nullcontext()
+    from tilewright.gpu_runner.drivers.libcuda import restoring_stack_size
+
+    return restoring_stack_size()
 
 
 def agree_with_ranks(topic: str, proposal: str) -> str:

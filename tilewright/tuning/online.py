@@ -115,9 +115,8 @@ class OnlineTuner:
             if not again and (choice := self.recall(request)):
                 return choice
             tuner = self._tuner
-            with Trials(
-                tuner, request.args, request.kwargs, request.allowed, self._roles
-            ) as trials:
+            trials = Trials(tuner, request.args, request.kwargs, request.allowed, self._roles)
+            with device.freeing_stacks(), trials:
                 if not (journal or users_benchmarker(tuner)) and device.is_interpreted(tuner):
                     self._check_only(request, trials)
                 elif again or not self._time_is_unmoved(request, trials):

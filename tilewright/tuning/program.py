@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops.named import NamedProblem
-from tilewright.learning.model import GUIDE_EFFORT, Model, fit_model
+from tilewright.learning.model import GUIDE_EFFORT, QUICK_EFFORT, Model, fit_model
 from tilewright.learning.timings import Timing, TimingTable
 from tilewright.policy.policy_file import PolicyEntry, existing_entries, update_policy_file
 from tilewright.tuning import settings
@@ -93,6 +93,9 @@ def _summarise(tuned: TunedKernel) -> KernelSummary:
     if not any(timing.time_us for timing in timings):
         return KernelSummary(tuned)
     effort = min(1.0, max(GUIDE_EFFORT, len(timings) / _ROWS_FOR_FULL_EFFORT))
+    problems = {timing.problem for timing in timings}
+    if len(problems) == len({problem.variant for problem in problems}):  # each policy is one winner
+        effort = QUICK_EFFORT
     model = fit_model(TimingTable.of(timings), tuned.target.cu_count, effort=effort)
     kernel = tuned.kernel
     policy_set = distill_policy_set(

@@ -1,8 +1,9 @@
 """Compiles, checks and times a kernel's configs on copies of one call's arguments."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, Self
@@ -95,10 +96,7 @@ class Trials:
         self.check(configs)
         new = [config for config in configs if config not in self.outcomes]
         if self._on_gpu and not users_benchmarker(self._tuner):
-            earlier = (each.time_us for each in self.outcomes.values() if each.samples_us)
-            best_us = math.inf if self.is_split else min(earlier, default=math.inf)
-            self._last_timed = None
-            outcomes = torch_timing.time_calls([self._call(config) for config in new], best_us)
+            outcomes = self._time_calls([self._call(config) for config in new])
         else:
             outcomes = [self._benchmark(config) for config in new]
         for outcome in outcomes:
@@ -107,6 +105,12 @@ class Trials:
         self.outcomes.update(zip(new, outcomes, strict=True))
         found = (self.outcomes[config] for config in configs)
         return [outcome.time_us if outcome.status is Status.OK else math.inf for outcome in found]
+
+    def _time_calls(self, calls: Sequence[torch_timing.Call]) -> list[Outcome]:
+        earlier = (each.time_us for each in self.outcomes.values() if each.samples_us)
+        best_us = math.inf if self.is_split else min(earlier, default=math.inf)
+        self._last_timed = None
+        return torch_timing.time_calls(calls, best_us)
 
     def compile(self, configs: Sequence[Config], *, wait_for_all: bool = True) -> list[Config]:
         """Compile in parallel, and return the configs that are ready: all, or all but the slowest.
@@ -138,8 +142,7 @@ class Trials:
         builds, fatal = list(dict.fromkeys(chain(*missing.values()))), {}
         self.builds += len(builds)
         with compiling(builds) as finished:
-            if not users_benchmarker(self._tuner):
-                torch_timing.start_timer()  # which compiles too
+            torch_timing.start_timer()  # which compiles too
             for build, failure in finished:
                 for config in (config for config, own in missing.items() if build in own):
                     missing[config].remove(build)
@@ -229,17 +232,50 @@ class Trials:
             self._scratch.reset(restored)
             self._launch_with_hooks(config)
 
+        own: list[Outcome] = []
+
+        def runners_method(function: Callable[[], object], quantiles: Sequence[float]) -> Any:
+            call = self._call(config) if function is kernel_call else torch_timing.Call(function)
+            own.extend(self._time_calls([call]))
+            return [own[-1].time_us / 1e3 if own[-1].samples_us else math.inf] * len(quantiles)
+
         self._scratch.reset(written)
         try:
-            with torch_timing.launch_errors_as_failures():
+            with (
+                torch_timing.launch_errors_as_failures(),
+                _as_default_benchmarker(runners_method) if self._on_gpu else nullcontext(),
+            ):
                 result = self._tuner.do_bench(kernel_call, quantiles=(0.5, 0.2, 0.8))
         except CannotRun as error:
             return Outcome.failure(error.status, str(error))
         time_us = 1e3 * float(result[0] if hasattr(result, "__len__") else result)
+        if own and (not own[-1].samples_us or math.isclose(own[-1].time_us, time_us)):
+            return own[-1]
         if not time_us < math.inf:
             return Outcome.failure(Status.UNSUPPORTED, f"do_bench returned {result}")
         samples, programs = (max(time_us, _MIN_TIME_US),), self._programs.get(config) or None
         return Outcome(Status.OK, samples_us=samples, method="do_bench", programs=programs)
+
+
+@contextmanager
+def _as_default_benchmarker(method: Callable[..., Any]) -> Iterator[None]:
+    """Give `method` to a `do_bench` that only wraps the driver's, as flash-linear-attention's does.
+
+    A call with options of its own, or from another thread, still gets the driver's.
+    """
+    driver, thread = triton.runtime.driver.active, threading.get_ident()
+    get_benchmarker = driver.get_benchmarker
+
+    def benchmarker(function: Callable[[], object], *args: Any, **options: Any) -> Any:
+        is_plain = not args and options.keys() == {"quantiles"} and options["quantiles"]
+        chosen = method if is_plain and threading.get_ident() == thread else get_benchmarker()
+        return chosen(function, *args, **options)
+
+    driver.get_benchmarker = lambda: benchmarker
+    try:
+        yield
+    finally:
+        driver.get_benchmarker = get_benchmarker
 
 
 def _scratch_arguments(
