@@ -423,12 +423,12 @@ def test_a_new_version_begins_from_the_old_model(project, train):
     assert true_efficiency(context.new_policy_set()) > true_efficiency(old) - 0.03
 
 
-def test_a_new_versions_own_timings_overrule_its_prior(train):
+def test_a_new_versions_own_timings_overrule_its_prior_with_no_audit(train):
     def small_tiles_are_fast(*instance):
-        return toy_time_us(*instance) * (0.8 if instance[3] == 16 else 1)
+        return toy_time_us(*instance) * (0.5 if instance[3] == 16 else 1)
 
     old = train(toy_table([*AUDIT[:8], *TRAINING[:16]], version="v1"))
-    shapes = [*AUDIT[:8], *TRAINING[:12]]
+    shapes = TRAINING[:12]
     new = train(toy_table(shapes, small_tiles_are_fast, version="v2", date="2026-02-01"))
     counts = [
         sum(each.policies[FP16].pick(Shape(*shape)).tile[0] == 16 for shape in UNSEEN)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from tilewright.core.files import stable_hash
 from tilewright.core.solutions import has_solutions
 from tilewright.learning.evaluation.assessment import TrainingContext
-from tilewright.learning.evaluation.scoring import PickComparison
+from tilewright.learning.evaluation.scoring import PickComparison, score_picks, times_by_problem
 from tilewright.learning.evaluation.winners import with_measured_winners
 from tilewright.policy.policy_set import PolicySet
 
 # A gain that needs no t-test, where the burden of proof is on the other side. A few audit problems
 # seldom pass one.
 _CLEAR_GAIN = math.log(1.02)
+_CLEAR_LOSS = math.log(1.05)  # of a policy's efficiency, from one version to the next
 _MIN_NEW_ROWS = 500  # with fewer, a warm start is mostly a rough copy of its prior
 # New timings contradict the history if the policy that they give is this much slower on it. A new
 # version may well change which config is best, so it is allowed more.
@@ -217,6 +218,15 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
             f"a predicted {math.expm1(gain):+.1%} against {current.id} on the new version, where "
             f"its model beats the earlier one by {held_out}"
         )
+    # With no audit, the current policy is scored on the new timings, which it never learned from.
+    if held_out is None and gain > _CLEAR_LOSS:
+        times = times_by_problem(context.timings.training.filter(age=0, disturbed=False))
+        now = score_picks(current.learned_picks(times), times, context.call_counts, context.wide)
+        if now.geomean and math.log((current.score.geomean or 1) / now.geomean) > _CLEAR_LOSS:
+            return (
+                f"a predicted {math.expm1(gain):+.1%} against {current.id}, which scores only "
+                f"{now.geomean:.3f} on {now.scored} problems of the new version"
+            )
     return ""
 
 
