@@ -40,7 +40,7 @@ def main() -> None:
     first_us = {problem: times[problem][FIRST_CHOICE] for problem in problems}
     best_us = {problem: times[problem][best[problem]] for problem in problems}
 
-    counts = [len(timer.configs(problem)) for problem in problems]
+    counts = [len(timer.configs(problem)) - 1 for problem in problems]  # less FIRST_CHOICE
     print(
         f"{timer.version} on {timer.target.name}, {dtype}: {min(counts)} to {max(counts)} solutions"
     )
