@@ -111,7 +111,9 @@ def test_a_stored_model_predicts_the_same(model):
 
 def test_a_prior_teaches_what_few_timings_cannot_and_yields_where_they_differ(model):
     few = sample(10, 4, seed=2, best_warps=2)
-    warm, cold = (efficiency(fit(few, 0.1, prior), best_warps=2) for prior in (model, None))
+    models = [fit(few, 0.1, prior) for prior in (model, None)]
+    assert [each.prior_rows for each in models] == [model.rows, 0]
+    warm, cold = (efficiency(each, best_warps=2) for each in models)
     assert warm > 0.98
     assert max(cold, efficiency(model, best_warps=2)) < 0.96
 

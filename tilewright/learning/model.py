@@ -47,6 +47,7 @@ class Model:
     max_workgroups: int  # the limit for a split config
     problems: Sequence[ProblemLike]  # the training problems
     rows: int  # the number of training rows
+    prior_rows: int = 0  # the number that its priors learned from
 
     @property
     def cu_count(self) -> int:
@@ -167,6 +168,7 @@ class Model:
             "variants": [variant.to_json() for variant in variants],
             "problems": [[*p.sizes, variants.index(p.variant)] for p in self.problems],
             "rows": self.rows,
+            "prior_rows": self.prior_rows,
             "winners_only": self.winners_only,
             "predictor": self.predictor.to_json(),
         }
@@ -187,6 +189,7 @@ class Model:
             document["most_groups"],
             _parse_problems(document),
             document["rows"],
+            document.get("prior_rows", 0),
         )
 
 
@@ -211,7 +214,7 @@ def fit_model(
     candidates, timed = build_candidate_sets(table), table.take(table.is_timed)
     if not len(timed):
         if prior:
-            return replace(prior, candidates={}, rows=0)
+            return replace(prior, candidates={}, rows=0, prior_rows=prior.rows + prior.prior_rows)
         raise TilewrightError(
             "No config was timed successfully, so there is nothing to learn from."
         )
@@ -240,4 +243,5 @@ def fit_model(
             predictor = NearestWinner.fit(batch, targets, won)
         else:
             predictor = Ensemble.fit(batch, targets, rows.efficiency, weights, len(timed), effort)
-    return Model(encoder, predictor, candidates, limit, instances.problems, len(timed))
+    prior_rows = prior.rows + prior.prior_rows if prior and len(rows) > len(timed) else 0
+    return Model(encoder, predictor, candidates, limit, instances.problems, len(timed), prior_rows)

@@ -136,7 +136,7 @@ def _nearest_split(kernel: CandidateKernel, split_k: int) -> Choice:
 def _size_count(model: Model, variant: Variant, effort: float) -> int:
     """Return how many sizes to draw: more where the model knows more, so a smoke test is quick."""
     by_problems = _SHAPES_PER_VARIANT + _SHAPES_PER_PROBLEM * len(own_sizes(model, variant))
-    count = min(_SHAPES_PER_ROW * model.rows, by_problems, _MAX_SHAPES)
+    count = min(_SHAPES_PER_ROW * (model.rows + model.prior_rows), by_problems, _MAX_SHAPES)
     return max(int(effort * count), _MIN_SHAPES)
 
 
