@@ -108,7 +108,7 @@ def may_be_size(name: str) -> bool:
 
 
 @cache
-def _may_be_dimension(name: str) -> bool:
+def may_be_dimension(name: str) -> bool:
     return may_be_size(name) and not _A_TILE.search(name)
 
 
@@ -138,8 +138,8 @@ def describe_call(tuner: Any, arguments: Mapping[str, Any]) -> KernelCall:
         tags["dtype"] = dtypes[0]
     if len(set(dtypes)) > is_free:
         tags["dtypes"] = "/".join(dtypes)
-    dimensions = [size for name, size in sizes.items() if _may_be_dimension(name)]
-    sizes.setdefault(OTHER_DIMS, _other_dims(shape or (), dimensions))
+    dimensions = [size for name, size in sizes.items() if may_be_dimension(name)]
+    sizes.setdefault(OTHER_DIMS, other_dims(shape or (), dimensions))
     return KernelCall(sizes, tags)
 
 
@@ -148,13 +148,13 @@ def _dtype_name(dtype: object) -> str:
     return dtype_name(str(dtype))
 
 
-def _other_dims(shape: Sequence[int], sizes: list[int]) -> int:
+def other_dims(shape: Sequence[int], sizes: list[int]) -> int:
     """Return the least product of dimensions that are not in `sizes`, alone or with neighbours."""
     products, size = [], 1
     for end, dimension in enumerate(shape, 1):
         if (size := size * dimension) in sizes:
             (unused := sizes.copy()).remove(size)
-            products.append(_other_dims(shape[end:], unused))
+            products.append(other_dims(shape[end:], unused))
             if products[-1] == 1:
                 return 1
-    return min([*products, max(shape[0], 1) * _other_dims(shape[1:], sizes)]) if shape else 1
+    return min([*products, max(shape[0], 1) * other_dims(shape[1:], sizes)]) if shape else 1

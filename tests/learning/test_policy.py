@@ -36,8 +36,7 @@ def test_a_policy_covers_the_sizes_that_it_was_trained_on(toy_model, toy_policy)
     tallest = max(shapes)
     assert not toy_policy.covers(tallest._replace(m=tallest.m + 1))
     assert not toy_policy.covers(tallest._replace(batch=2))
-    assert toy_policy.doublings_outside(tallest) == 0
-    assert toy_policy.doublings_outside(tallest._replace(m=4 * tallest.m)) == 2
+    assert not toy_policy.is_far_outside(tallest._replace(m=4 * tallest.m))
     assert toy_policy.is_far_outside(tallest._replace(batch=5))
 
 

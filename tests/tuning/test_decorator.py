@@ -22,6 +22,7 @@ from tests.tuning.small_kernels import blocks, run_double
 from tilewright import tune_cli
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.formats.journal import read_journal
+from tilewright.gpu_runner.autotuned.calls import describe_call
 from tilewright.policy.policy_file import read_policy_file, update_policy_file
 from tilewright.tuning import autotuner, device, program, settings
 
@@ -213,6 +214,21 @@ def test_a_policy_times_nothing_unless_asked_or_far_outside(policy_file, gpu, wa
     assert run_double(new_kernel(), 256) == 32 and not gpu.timed
     assert run_double(new_kernel(timing="always"), 256) == 64
     assert run_double(new_kernel(), 520) == 128 and not warnings_given
+
+
+def test_later_sizes_of_a_policy_are_described_as_the_first_is(policy_file, gpu):
+    kernel = new_kernel(key=("n", "counter"))
+    launcher = autotuner.launcher_of(kernel)
+    for n, counter in [(128, 1), (64, 7), (100, 9), (128, 0), (64, None), (128, None)]:
+        arguments = {"X": torch.ones(2, n), "Out": (x := torch.ones(n)), "n": n, "counter": counter}
+        kernel[(1,)](**arguments)
+        assert [*launcher._launches.values()][-1].call == describe_call(kernel, arguments)
+        assert [*kernel.cache][-1] == (n, counter, "torch.float32", "torch.float32")
+    kernel.cache[90, 1, "torch.float32", "torch.float32"] = CONFIGS[0]
+    kernel[(1,)](X=x, Out=x.clone(), n=90, counter=1)
+    assert kernel.best_config is CONFIGS[0] and len(launcher._forms) == 2 and not gpu.timed
+    kernel[(1,)](X=x, Out=x.clone(), n=16, counter=1)  # far outside
+    assert gpu.timed
 
 
 def test_a_policy_keeps_within_what_pruning_allows(policy_file, gpu):

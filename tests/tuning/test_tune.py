@@ -16,7 +16,7 @@ import tilewright
 from tests.tuning import pretended_device
 from tests.tuning import small_kernels as kernels
 from tests.tuning.pretended_device import made_up_us
-from tilewright.gpu_runner.autotuned.calls import _other_dims
+from tilewright.gpu_runner.autotuned.calls import other_dims
 from tilewright.gpu_runner.autotuned.pickling import dumps
 from tilewright.gpu_runner.autotuned.survey import draw_sizes
 from tilewright.tuning import interpreter_check, session, tune
@@ -129,5 +129,5 @@ def test_only_a_change_of_code_or_constants_starts_a_run_afresh():
 
 
 def test_a_chance_product_of_two_sizes_leaves_no_dimension_unexplained():
-    assert _other_dims((4, 16, 64), [4, 16, 64]) == 1
-    assert _other_dims((3, 4, 16, 64), [64, 64]) == 3
+    assert other_dims((4, 16, 64), [4, 16, 64]) == 1
+    assert other_dims((3, 4, 16, 64), [64, 64]) == 3

@@ -115,13 +115,12 @@ class VariantPolicy:
         """Return whether every size is within the range that was trained on."""
         return all(low <= s <= high for s, (low, high) in zip(sizes, self.ranges, strict=True))
 
-    def doublings_outside(self, sizes: Sizes) -> float:
-        """Return how far the sizes are from the trained range: 1 if one is twice its bound."""
-        pairs = zip(sizes, self.ranges, strict=True)
-        return math.log2(max([1, *(max(low / size, size / high) for size, (low, high) in pairs)]))
-
     def is_far_outside(self, sizes: Sizes) -> bool:
-        return self.doublings_outside(sizes) > _FAR_DOUBLINGS
+        """Return whether a size is more than 4 times beyond its range. A launch waits for this."""
+        for size, (low, high) in zip(sizes, self.tables["ranges"], strict=True):
+            if size > high << _FAR_DOUBLINGS or size << _FAR_DOUBLINGS < low:
+                return True
+        return False
 
     @property
     def limits(self) -> PolicyCaps:

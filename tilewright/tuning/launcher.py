@@ -3,26 +3,25 @@
 import atexit
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from tilewright.gpu_runner.autotuned.calls import OTHER_DIMS, KernelCall, describe_call, may_be_size
 from tilewright.policy.policy_file import written_files
 from tilewright.tuning import device
 from tilewright.tuning.cache import MAX_COUNTED_PROBLEMS, add_call_counts, journal_path
+from tilewright.tuning.call_form import CallForm, Getter, form_of, getter
 from tilewright.tuning.picker import Options, Picker
 
 _MAX_LAUNCHES = 4096  # that are remembered; the table is emptied when it is full
 _DOES_NOT_FIT = (OutOfResources, PTXASError, CompileTimeAssertionFailure)
 _PLAIN_TYPES = (int, bool, str)
-
-Getter = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 
 
 class _Signature(NamedTuple):
@@ -53,6 +52,7 @@ class Launcher:
         self._holder = _CacheHolder() if hasattr(tuner, "tilewright_ignores_cache") else tuner
         self.this_thread = threading.local()  # has the `config` of its last launch
         self._signatures: dict[tuple[Any, ...], _Signature] = {}
+        self._forms: dict[tuple[Any, ...], CallForm] = {}
         self._launches: dict[tuple[Any, ...], _Launch] = {}
         self._own_entries: dict[tuple[Any, ...], Any] = {}  # of `cache`; the others are a user's
         self._counts: Counter[str] = Counter()
@@ -66,20 +66,40 @@ class Launcher:
             return self._launch(configs[0], configs[0].all_kwargs(), args, kwargs)
         names = (len(args), *kwargs)
         signature = self._signatures.get(names)
-        launch = signature and self._launches.get(_lookup_key(names, signature, args, kwargs))
+        launch = None
         if (
-            not launch
-            or configs is not self._configs
-            or len(configs) != self._config_count
-            or len(written_files) != self._files_written
-            or self._holder.cache.get(launch.key) is not launch.cached
+            signature
+            and configs is self._configs
+            and len(configs) == self._config_count
+            and len(written_files) == self._files_written
         ):
+            values = (*args, *kwargs.values())
+            lookup = _lookup_key(names, signature, values)
+            launch = self._launches.get(lookup) or self._ask_policy(lookup, values)
+        if not launch or self._holder.cache.get(launch.key) is not launch.cached:
             launch = self._choose(args, kwargs)
         launch.count += 1
         try:
             return self._launch(launch.config, launch.keywords, args, kwargs)
         except _DOES_NOT_FIT as error:
             return self._launch_another(launch.config, error, args, kwargs)
+
+    def _ask_policy(self, lookup: tuple[Any, ...], values: tuple[Any, ...]) -> _Launch | None:
+        """Choose quickly, if the call differs only in its sizes from one that a policy served."""
+        form = self._forms.get((lookup[0], form_of(values, lookup[1])))
+        if not (form and self._picker and (described := form.describe(values))):
+            return None
+        (call, key), cache = described, self._holder.cache
+        with self.lock:
+            is_own = cache.get(key) is self._own_entries.get(key)
+            config = self._picker.trusted_pick(call) if is_own else None
+            if config is None or len(self._launches) >= _MAX_LAUNCHES:
+                return None
+            cached = self._own_entries[key] = cache.setdefault(key, config)
+            launch = self._launches[lookup] = _Launch(
+                config, config.all_kwargs(), key, cached, call
+            )
+            return launch
 
     def _launch(
         self, config: Any, keywords: Mapping[str, Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -114,6 +134,7 @@ class Launcher:
             return self._picker
         self._empty_table()
         self._signatures.clear()
+        self._forms.clear()
         for key, config in self._own_entries.items():
             if self._holder.cache.get(key) is config:
                 del self._holder.cache[key]
@@ -135,13 +156,13 @@ class Launcher:
             by_name = self._by_name(args)
             arguments = {**by_name, **kwargs}
             key, call = _triton_key(tuner, arguments), describe_call(tuner, arguments)
-            config, own = cache.get(key), self._own_entries.get(key)
+            config, own, is_policys = cache.get(key), self._own_entries.get(key), False
             if config is None or config is own:
                 is_first = config is None
                 allowed = self._allowed(by_name, kwargs, failed)
                 was_cleared = is_first and own is not None
                 pick = picker.pick(args, kwargs, call, allowed, key, again=was_cleared)
-                config = pick.config
+                config, is_policys = pick.config, pick.is_policys
                 if not pick.is_final:
                     return _Launch(config, config.all_kwargs(), key, None, call)
                 if is_first and pick.was_tuned:
@@ -152,6 +173,8 @@ class Launcher:
                 raise _NoConfigLeftError
             launch = _Launch(config, config.all_kwargs(), key, cache[key], call)
             self._remember(launch, args, kwargs, picker)
+            if is_policys:
+                self._note_form(launch, args, kwargs)
             return launch
 
     def _by_name(self, args: Sequence[Any]) -> dict[str, Any]:
@@ -182,10 +205,20 @@ class Launcher:
             self._signatures[names] = _signature(tuner, arguments, exact)
         if len(self._launches) >= _MAX_LAUNCHES:
             self._empty_table()
-        key = _lookup_key(names, self._signatures[names], args, kwargs)
+        key = _lookup_key(names, self._signatures[names], (*args, *kwargs.values()))
         if earlier := self._launches.get(key):
             launch.count = earlier.count
         self._launches[key] = launch
+
+    def _note_form(self, launch: _Launch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Let `_ask_policy` serve calls like this one, unless more than their form may matter."""
+        tuner, values, names = self.tuner, (*args, *kwargs.values()), (len(args), *kwargs)
+        passed = [*tuner.arg_names[: len(args)], *kwargs]
+        prunes = tuner.early_config_prune or tuner.perf_model
+        if prunes or type(tuner).prune_configs is not Autotuner.prune_configs:
+            return
+        if form := CallForm.of(tuner, passed, values, launch.call, launch.key):
+            self._forms[names, form_of(values, self._signatures[names].keyed(values))] = form
 
     def _empty_table(self) -> None:
         """Forget the launches, but not how often each was made."""
@@ -218,10 +251,9 @@ class _NoConfigLeftError(Exception):
 
 
 def _lookup_key(
-    names: tuple[Any, ...], signature: _Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+    names: tuple[Any, ...], signature: _Signature, values: tuple[Any, ...]
 ) -> tuple[Any, ...]:
     keyed, exact, rounded, first_tensor = signature
-    values = (*args, *kwargs.values())
     return (
         names,
         keyed(values),
@@ -243,14 +275,7 @@ def _signature(
             tensors.append(position)
         elif name in tuner.arg_names and may_be_size(name):
             (exact if name in exact_names else rounded).append(position)
-    return _Signature(_getter(keyed), _getter(exact), _getter(rounded), min(tensors, default=0))
-
-
-def _getter(positions: Sequence[int]) -> Getter:
-    """Return a function that takes these items of a tuple, as a tuple even if they are few."""
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+    return _Signature(getter(keyed), getter(exact), getter(rounded), min(tensors, default=0))
 
 
 def _triton_key(tuner: Any, arguments: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -37,6 +37,7 @@ class Pick(NamedTuple):
     config: Any  # a `triton.Config`
     is_final: bool = True  # if not, the next such call asks again
     was_tuned: bool = False  # whether trials ran
+    is_policys: bool = False
 
 
 class Picker:
@@ -83,7 +84,7 @@ class Picker:
             and mode is not TimingMode.ALWAYS
             and not program_log.is_open()
         ):
-            return Pick(self._policy_pick(match, allowed))
+            return Pick(self._policy_pick(match, allowed), is_policys=True)
         request, online = self._request(args, kwargs, call, allowed, match), self._online_tuner()
         again = again or (mode is TimingMode.ALWAYS and online.is_new_to_process(request))
         is_possible = not (kwargs.get("warmup") or device.is_capturing() or _is_empty(args))
@@ -102,6 +103,11 @@ class Picker:
             program_log.report(online.history, request.problem, choice.timings)
         triton_config = request.allowed[config] if config else allowed[0]
         return Pick(triton_config, is_final, was_tuned=bool(choice and choice.was_tuned))
+
+    def trusted_pick(self, call: KernelCall) -> Any | None:
+        """Return the policy's pick among all configs, if it is current and knows such sizes."""
+        match = policies.match(call) if (policies := self.policies()) else None
+        return self._policy_pick(match, self._tuner.configs) if match and match.is_trusted else None
 
     def predict(self, arguments: Mapping[str, Any], allowed: Sequence[Any]) -> Any | None:
         """Return the config that a policy or the cache suggests, if any does. Nothing is timed."""
