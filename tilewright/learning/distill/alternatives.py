@@ -11,7 +11,7 @@ from tilewright.learning.distill.cost_formulas import Leaf
 from tilewright.learning.distill.predictions import ILLEGAL_LOSS, PredictionTable
 from tilewright.learning.timings import Floats32, Indices
 
-ALTERNATIVES = 3  # for each candidate; the rest of its leaf follows them
+ALTERNATIVES = 2  # for each candidate; the rest of its leaf follows them
 
 _MIN_ERROR, _ERROR_PER_SPREAD = 0.025, 1.0  # in log time; nets agree more than they are right
 _OWN_SHARE = 0.25  # of an error's variance; the rest is shared through the values of the axes

@@ -16,6 +16,7 @@ from tilewright.learning.timings import Floats32, Indices
 CANDIDATES_PER_LEAF = 6  # the time to make a pick grows with this
 
 _TRIED_PER_LEAF = 9  # all get a formula, and those that the leaf misses least are then dropped
+_MIN_GAIN = 3e-4  # in a leaf's mean log time, to justify a candidate's bytes
 _SHARPNESS = (50.0, 250.0)  # the softmax's inverse temperature, at the first and last step
 _TEACHER_SHARPNESS = 40.0  # the same, for matching the model's whole ranking
 _TEACHER_WEIGHT, _PICK_WEIGHT = 3.0, 0.3  # the ranking has more to learn from, so it overfits less
@@ -23,7 +24,7 @@ _MAX_TERM_IN_GRADIENT = 8.0  # times the term's mean, so that no far size rules 
 _LEARNING_RATE = 0.012
 _REGULARISATION = 0.5  # an L2 pull towards the initial weights; the loss is summed over problems
 _RIDGE, _SWEEPS = 1e-3, 60  # the ridge shares weight among terms that a leaf cannot tell apart
-_RESOLUTION = 1000  # rounding a weight moves a cost by about one part in this many
+_RESOLUTION = 300  # rounding a weight moves a cost by about one part in this many
 _MAX_WEIGHT = 2**28  # so that no cost overflows
 _ILLEGAL_COST = 1e3
 
@@ -51,7 +52,10 @@ def fit_leaves(
     fit.refine(steps // 2)
     while len(fit.columns) > CANDIDATES_PER_LEAF:
         fit.drop_least_missed()
-    fit.refine(steps)
+    fit.refine(steps // 2)
+    for _ in range(CANDIDATES_PER_LEAF - 1):
+        fit.blank_needless()
+    fit.refine(steps // 2)
     return fit.leaves()
 
 
@@ -129,14 +133,29 @@ class _Fit:
             change = _LEARNING_RATE * (1 - step / steps) * mean / (np.sqrt(square) + 1e-2)
             self.weights = np.maximum(self.weights - change, 0)
 
-    def drop_least_missed(self) -> None:
-        """Drop from each leaf the candidate whose runners-up lose the least in its place."""
+    def _missed(self) -> Floats32:
+        """Return what each candidate's runners-up would lose in its place."""
         best_two = np.argsort(self._costs(), axis=0, kind="stable")[:2]
-        first, second = np.take_along_axis(self.losses, best_two, axis=0)
+        first, second = np.take_along_axis(self.losses, best_two[[0, -1]], axis=0)
         is_pick = np.arange(len(self.columns))[:, None] == best_two[0]
-        missed = np.where(self.columns < 0, -np.inf, self._by_leaf(is_pick * (second - first)))
+        missed: Floats32 = np.where(
+            self.columns < 0, -np.inf, self._by_leaf(is_pick * (second - first))
+        )
         missed[self.is_always_legal & (self.is_always_legal.sum(axis=0) == 1)] = np.inf
-        kept = np.argsort(-missed, axis=0, kind="stable")[:-1]
+        return missed
+
+    def blank_needless(self) -> None:
+        """Blank each leaf's least missed candidate, if it gains next to nothing."""
+        missed = np.where(self.columns < 0, np.inf, self._missed())
+        is_least = np.arange(len(missed))[:, None] == missed.argmin(axis=0)
+        is_needless = (
+            is_least & (missed < _MIN_GAIN * self.counts) & ((self.columns >= 0).sum(axis=0) > 1)
+        )
+        self.columns[is_needless], self.is_always_legal[is_needless] = -1, False
+        self.losses[self._by_row(is_needless)] = ILLEGAL_LOSS
+
+    def drop_least_missed(self) -> None:
+        kept = np.argsort(-self._missed(), axis=0, kind="stable")[:-1]
         by_leaf = kept, np.arange(kept.shape[1])
         by_row = self._by_row(kept), np.arange(self.losses.shape[1])
         self.columns, self.is_always_legal = self.columns[by_leaf], self.is_always_legal[by_leaf]

@@ -19,6 +19,7 @@ from tilewright.learning.distill.predictions import (
     Choice,
     PredictionTable,
     choices_of,
+    mostly_hard_sizes,
     predict_all,
     predict_cells,
     predict_promising,
@@ -35,7 +36,6 @@ from tilewright.learning.distill.tiling import find_geometry, plain_geometry
 from tilewright.learning.distill.tree import grow_tree
 from tilewright.learning.learner.formulas import Formula
 from tilewright.learning.model import Model
-from tilewright.learning.timings import Indices
 from tilewright.policy import runtime
 from tilewright.policy.policy import (
     MAX_TABLE_BYTES,
@@ -46,10 +46,11 @@ from tilewright.policy.policy import (
 )
 
 _MAX_TREE_BYTES = MAX_TABLE_BYTES - 5_000  # the rest is for measured winners
-_MAX_LEAVES, _MAX_WINNER_LEAVES = 122, 600
-_SHAPES_PER_LEAF = 60  # the minimum average
+_MAX_LEAVES, _MAX_WINNER_LEAVES = 160, 600
+_SHAPES_PER_LEAF = 80  # the minimum average
 _MIN_SHAPES, _MAX_SHAPES = 160, 24_000
-_SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 5, 100, 400
+_SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 6, 120, 200
+_DRAWN_PER_KEPT = 3  # sizes; the hard ones are kept more often
 _STAGES = 100, 10  # one size in the first number gets every config, and one in the second many
 _MANY_CONFIGS, _FEW_CONFIGS = 100, 20
 _MAX_POOL, _MIN_POOL, _POOL_GROWTH = 160, 16, 2
@@ -73,9 +74,9 @@ def distill(
             table = predict_all(model, variant, own_sizes(model, variant), choices)
             table = table.subset(choices_within_caps(table, caps.max_configs))
             return _fit_policy(model, variant, table, _MAX_WINNER_LEAVES, caps, by_votes=True)
-        sizes = synthetic_sizes(model, variant, _size_count(model, variant, effort))
-        table = _predict_in_stages(model, variant, sizes, choices, caps.max_configs)
-        max_leaves = min(_MAX_LEAVES, len(sizes) // _SHAPES_PER_LEAF)
+        count = _size_count(model, variant, effort)
+        table = _predict_in_stages(model, variant, count, choices, caps.max_configs)
+        max_leaves = min(_MAX_LEAVES, count // _SHAPES_PER_LEAF)
         return _fit_policy(model, variant, table, max_leaves, caps, by_votes=False)
 
 
@@ -141,12 +142,15 @@ def _size_count(model: Model, variant: Variant, effort: float) -> int:
 
 
 def _predict_in_stages(
-    model: Model, variant: Variant, sizes: Indices, choices: list[Choice], max_configs: int | None
+    model: Model, variant: Variant, count: int, choices: list[Choice], max_configs: int | None
 ) -> PredictionTable:
     """Predict fewer choices for more sizes at each stage, and keep those that can be the best."""
-    first, second = (max(len(sizes) // share, _MIN_SHAPES // 4) for share in _STAGES)
-    table = predict_all(model, variant, sizes[:first], choices)
-    table = predict_promising(model, variant, sizes[first:second], table, _MANY_CONFIGS)
+    first, second = (max(count // share, _MIN_SHAPES // 4) for share in _STAGES)
+    drawn_sizes = synthetic_sizes(model, variant, _DRAWN_PER_KEPT * count)
+    at_first, at_second, at_last = np.split(drawn_sizes, [first, _DRAWN_PER_KEPT * second])
+    table = predict_all(model, variant, at_first, choices)
+    sizes = mostly_hard_sizes(at_second, table, second - first)
+    table = predict_promising(model, variant, sizes, table, _MANY_CONFIGS)
     table = table.subset(choices_within_caps(table, max_configs))
     drawn = LossSampler(table).draw(np.arange(second), np.arange(len(table.choices)))
     pool = greedy_subset(drawn, _MAX_POOL, greedy_subset(table.losses, _MAX_POOL))
@@ -154,7 +158,8 @@ def _predict_in_stages(
     runners_up = table.losses.min(axis=0).argsort(kind="stable").tolist()
     pool = list(dict.fromkeys(pool + runners_up))[: max(_POOL_GROWTH * len(pool), _MIN_POOL)]
     table = table.subset(with_every_limit(pool, table))
-    return predict_promising(model, variant, sizes[second:], table, _FEW_CONFIGS)
+    sizes = mostly_hard_sizes(at_last, table, count - second)
+    return predict_promising(model, variant, sizes, table, _FEW_CONFIGS)
 
 
 def _fit_policy(
@@ -193,7 +198,7 @@ def _fit_costs(
 ) -> dict[str, Any]:
     """Return the tables of a tree whose leaves compare costs."""
     root = _GEMM_ROOT if variant.has_shape else None
-    tree = grow_tree(geometry.features, table.losses, max_leaves, _SHAPES_PER_LEAF // 3, root)
+    tree = grow_tree(geometry.features, table.losses, max_leaves, _SHAPES_PER_LEAF // 4, root)
     shortlists = [shortlist(table, rows) for rows in tree.leaves]
     wanted = np.zeros(table.losses.shape, bool)
     for rows, columns in zip(tree.leaves, shortlists, strict=True):

@@ -21,6 +21,7 @@ ILLEGAL_LOSS = 4.0  # higher than the loss of any legal config
 
 _CAUTION = 0.5  # of the model's doubt is added to a log time, so that a surer config wins a tie
 _MIN_DOUBT = 1e-6
+_MIN_HARDNESS, _MAX_HARDNESS = 0.01, 0.15  # in log time
 _NEIGHBOURS = 10
 _MERIT_SCALE = 0.1  # in log time: a config this far behind has 1/e of the best one's merit
 _MIN_GUESSED_LOSS = 0.12
@@ -99,6 +100,16 @@ def predict_promising(
     )
 
 
+def mostly_hard_sizes(sizes: Indices, known: PredictionTable, count: int) -> Indices:
+    """Return `count` of the sizes, with more of those near which no one config does well."""
+    hardness = _guessed_losses(known.sizes, known).min(axis=1).clip(0, _MAX_HARDNESS)
+    chunks = np.array_split(sizes, 1 + len(sizes) // _ROWS_PER_CHUNK)
+    nearest = np.concatenate([_distances(chunk, known.sizes).argmin(axis=1) for chunk in chunks])
+    weights = (hardness[nearest] + _MIN_HARDNESS) ** 2
+    waits = np.random.default_rng(0).exponential(size=len(sizes)) / weights
+    return sizes[np.sort(np.argsort(waits)[:count])]
+
+
 def predict_cells(
     model: Model, variant: Variant, table: PredictionTable, wanted: Bools
 ) -> PredictionTable:
@@ -153,13 +164,18 @@ def _predict(
 
 def _guessed_losses(sizes: Indices, known: PredictionTable) -> Floats32:
     """Return a soft minimum of each choice's losses at the nearest known sizes."""
-    logs, known_logs = (np.log(rows).astype(np.float32) for rows in (sizes, known.sizes))
-    distances = (known_logs**2).sum(axis=1) - 2 * logs @ known_logs.T
-    count = min(_NEIGHBOURS, len(known_logs))
-    nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    count = min(_NEIGHBOURS, len(known.sizes))
+    nearest = np.argpartition(_distances(sizes, known.sizes), count - 1, axis=1)[:, :count]
     merit = np.exp(known.losses / -_MERIT_SCALE)
     guesses: Floats32 = -_MERIT_SCALE * np.log(sum(merit[rows] for rows in nearest.T) / count)
     return guesses
+
+
+def _distances(sizes: Indices, others: Indices) -> Floats32:
+    """Return sizes x others of squared distances in log space, less a constant for each row."""
+    logs, other_logs = (np.log(rows).astype(np.float32) for rows in (sizes, others))
+    distances: Floats32 = (other_logs**2).sum(axis=1) - 2 * logs @ other_logs.T
+    return distances
 
 
 def _lowest(values: Floats32, count: int) -> Bools:
