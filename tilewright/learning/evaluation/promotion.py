@@ -194,8 +194,8 @@ def _should_promote(
 def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: PolicySet) -> str:
     """Return why a warm start replaces the policy of an earlier version, or else nothing.
 
-    The earlier version's audit favours its own policy, so the new version's timings decide. They
-    must show a clear gain: where nothing has changed, a warm start is slightly worse than the old.
+    The earlier version's audit favours its own policy, so the new version's timings decide. A few
+    must show a clear gain: where nothing has changed, they give a slightly worse policy.
     """
     if not context.has_new_version or set(candidate.data.versions) <= set(current.data.versions):
         return ""
@@ -204,6 +204,10 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
         reason = f"{result} of the new version, against {current.id}"
         if result.is_better or result.gain > _CLEAR_GAIN:
             return reason
+        # With this many timings little is lost if nothing has changed, so the old policy must win.
+        rows = len(context.timings.training.filter(age=0, disturbed=False))
+        if rows >= _MIN_NEW_ROWS and result.gain + result.margin > 0:
+            return f"it has {rows:,} new timings, and is not shown to be slower: {reason}"
         # A small audit often misses a real gain, so a predicted one stands unless it is refuted.
         gain = context.predicted_slowdown(candidate, current)
         if gain > _CLEAR_GAIN and result.gain + result.margin > gain:
