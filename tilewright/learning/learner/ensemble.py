@@ -21,6 +21,7 @@ _MAX_LEVELS = 10  # one-hot columns for one axis; the kernel embeddings cover ra
 _AXIS_REACH = 2.5
 
 _PRIOR_STEP_SHARE = 0.25  # a prior's row counts for this much of a timing in the number of steps
+_PRIOR_RATE_STEPS, _MIN_PRIOR_RATE = 250, 0.4
 _SEED = 0
 _PRIOR_FLAG = 1.3
 _NETS = 6
@@ -121,9 +122,10 @@ class Ensemble:
         batches = draws.reshape(steps, count, _BATCH_ROWS)
         sample = batches[:_MIN_STEPS].ravel()
         nets = Nets.untrained(count, inputs[sample], targets32[sample], 1 + len(axes.kernels), rng)
-        nets.train(
-            (Minibatch(inputs[i], kernels[i], targets32[i], losses[i]) for i in batches), steps
-        )
+        # A lower rate keeps more of a prior, but only a long training can afford it.
+        scale = min(max(_PRIOR_RATE_STEPS / steps, _MIN_PRIOR_RATE), 1) if flags.any() else 1
+        minibatches = (Minibatch(inputs[i], kernels[i], targets32[i], losses[i]) for i in batches)
+        nets.train(minibatches, steps, scale)
         return cls(scales, axes, nets.without_input(inputs.shape[1] - 1))
 
     def predict(self, batch: FeatureBatch) -> Floats:

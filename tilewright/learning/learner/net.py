@@ -97,7 +97,7 @@ class Nets:
         total = costs @ np.ones((costs.shape[2], 1), np.float32)
         return np.log(total[..., 0]), costs / total
 
-    def train(self, batches: Iterable[Minibatch], steps: int) -> None:
+    def train(self, batches: Iterable[Minibatch], steps: int, rate_scale: float) -> None:
         """Update the weights in place, with warm-up, linear decay and weight decay."""
         assert self.powers is not None
         optimizers = [
@@ -108,7 +108,7 @@ class Nets:
         for step, batch in enumerate(batches):
             rate = _LEARNING_RATE * min((step + 1) / (_WARM_UP_SHARE * steps), 1 - step / steps)
             for optimizer, gradient in zip(optimizers, self.gradients(batch), strict=True):
-                optimizer.step(gradient, rate)
+                optimizer.step(gradient, rate * rate_scale)
 
     def gradients(self, batch: Minibatch) -> list[Floats32]:
         """Return the gradient of the loss for each layer, the powers and the embeddings.
