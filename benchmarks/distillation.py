@@ -42,7 +42,7 @@ def sampled(table: DenseTable, problems: Sequence[Problem]) -> TimingTable:
         outcomes.setdefault(row["problem"], {})[parse_config(row["config"])] = row
 
     def measure(round_: Round) -> Iterator[Row]:
-        return (outcomes[i.problem.key][i.config] | {"family": op} for i in round_.instances)
+        return ({**outcomes[i.problem.key][i.config], "family": op} for i in round_.instances)
 
     op, dims = problems[0].op, problems[0].variant.dims
     family = Family(op, op, (), (), dims=dims, list_configs=lambda p, _: list(outcomes[p.key]))

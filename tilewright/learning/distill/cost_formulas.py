@@ -37,7 +37,8 @@ class Leaf(NamedTuple):
 def shortlist(table: PredictionTable, rows: Indices) -> list[int]:
     """Return the choices that are tried as candidates of the leaf that holds these rows."""
     losses = table.losses[rows]
-    return with_always_legal(greedy_subset(losses, _TRIED_PER_LEAF), losses, table.choices)
+    chosen = greedy_subset(losses, _TRIED_PER_LEAF)
+    return chosen if table.can_drop_splits else with_always_legal(chosen, losses, table.choices)
 
 
 def fit_leaves(
@@ -73,8 +74,8 @@ class _Fit:
         self.starts, rows = np.cumsum(self.counts) - self.counts, np.concatenate(leaves)
         width = max(map(len, shortlists))
         self.columns = np.array([each + [-1] * (width - len(each)) for each in shortlists]).T
-        is_always_legal = np.array([*(c.is_always_legal for c in table.choices), False])
-        self.is_always_legal = is_always_legal[self.columns]
+        is_safe = [table.can_drop_splits or choice.is_always_legal for choice in table.choices]
+        self.is_always_legal = np.array([*is_safe, False])[self.columns]
 
         columns = self._by_row(self.columns)
         self.losses = np.where(columns < 0, np.float32(ILLEGAL_LOSS), table.losses[rows, columns])

@@ -49,7 +49,8 @@ _MAX_TREE_BYTES = MAX_TABLE_BYTES - 5_000  # the rest is for measured winners
 _MAX_LEAVES, _MAX_WINNER_LEAVES = 160, 600
 _SHAPES_PER_LEAF = 80  # the minimum average
 _MIN_SHAPES, _MAX_SHAPES = 160, 24_000
-_SHAPES_PER_ROW, _SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 6, 120, 200
+_SHAPES_PER_ROW, _SHAPES_PER_ROOT_OF_ROWS = 12, 275
+_SHAPES_PER_PROBLEM, _SHAPES_PER_VARIANT = 120, 200
 _DRAWN_PER_KEPT = 3  # sizes; the hard ones are kept more often
 _STAGES = 100, 10  # one size in the first number gets every config, and one in the second many
 _MANY_CONFIGS, _FEW_CONFIGS = 100, 20
@@ -137,7 +138,9 @@ def _nearest_split(kernel: CandidateKernel, split_k: int) -> Choice:
 def _size_count(model: Model, variant: Variant, effort: float) -> int:
     """Return how many sizes to draw: more where the model knows more, so a smoke test is quick."""
     by_problems = _SHAPES_PER_VARIANT + _SHAPES_PER_PROBLEM * len(own_sizes(model, variant))
-    count = min(_SHAPES_PER_ROW * (model.rows + model.prior_rows), by_problems, _MAX_SHAPES)
+    rows = model.rows + model.prior_rows
+    by_rows = min(_SHAPES_PER_ROW * rows, _SHAPES_PER_ROOT_OF_ROWS * math.isqrt(rows))
+    count = min(by_rows, by_problems, _MAX_SHAPES)
     return max(int(effort * count), _MIN_SHAPES)
 
 
@@ -202,7 +205,7 @@ def _fit_costs(
     shortlists = [shortlist(table, rows) for rows in tree.leaves]
     wanted = np.zeros(table.losses.shape, bool)
     for rows, columns in zip(tree.leaves, shortlists, strict=True):
-        wanted[np.ix_(rows, columns)] = True
+        wanted[rows[:, None], columns] = True
     table = predict_cells(model, variant, table, wanted)
     steps = min(_MAX_STEPS, len(table.sizes) // 8)
     leaves = fit_leaves(table, geometry, tree.leaves, shortlists, steps)

@@ -7,6 +7,7 @@ and at last the candidates of its leaf.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,12 @@ class PredictionTable:
     best_us: Floats32  # for each problem
     losses: Floats32  # problems x choices: the log of the time over the best, or ILLEGAL_LOSS
     spread: Floats32  # problems x choices: the model's doubt in log time, or 0 if it was not asked
+
+    @cached_property
+    def can_drop_splits(self) -> bool:
+        """Whether every kernel runs unsplit at any size, as it does if no candidate is legal."""
+        kernels = (choice.kernel for choice in self.choices)
+        return all(1 in kernel.splits and not kernel.limits for kernel in kernels)
 
     def subset(self, columns: Indices | list[int]) -> "PredictionTable":
         """Return the table of these choices, with losses to the best of them."""
