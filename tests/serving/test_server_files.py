@@ -70,6 +70,14 @@ def test_the_default_stays_unless_it_is_beaten_by_more_than_noise():
     assert all(ranges(n) == default("vllm", MOE, n) for n in others)
 
 
+@pytest.mark.parametrize(
+    ("layer", "ratio", "is_fast"), [(MOE, 0.97, False), (MOE, 0.9, True), (LINEAR, 0.97, True)]
+)
+def test_a_small_gain_is_not_interpolated_while_few_experts_are_in_use(layer, ratio, is_fast):
+    ranges = tuned("sglang", layer, {4: ratio, 6: ratio}).ranges
+    assert [servers.to_entry(ranges(n)) == FAST for n in (4, 5, 6)] == [True, is_fast, True]
+
+
 def test_the_nearest_key_gives_every_token_count_its_config():
     rng = random.Random(0)
     for server in servers.SERVER_TITLES:

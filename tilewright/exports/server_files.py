@@ -36,6 +36,7 @@ _TRITON_FLAGS = {
     servers.VLLM: ("--moe-backend triton", "--linear-backend triton"),
     servers.SGLANG: ("--moe-runner-backend triton", "--fp8-gemm-backend triton"),
 }
+_FEW_EXPERTS = 64  # until tokens reach this many, one more expert can add a whole wave of tiles
 _USUAL_TRITON = "3.8.0"  # SGLang falls back to the folder of any other version
 
 
@@ -84,7 +85,10 @@ def tune_layer(
         entry = servers.to_entry(config)
         return servers.is_valid_entry(server, layer, entry, target) and is_allowed(config)
 
-    ranges = choose_ranges(times, default, is_usable, noise)
+    uneven_below = 0.0
+    if isinstance(layer, Experts):
+        uneven_below = min(_FEW_EXPERTS, layer.experts) * layer.ep / layer.top_k
+    ranges = choose_ranges(times, default, is_usable, noise, uneven_below)
     counts = comparable_counts(times, default)
     speedups = (round(times[n][default(n)] / times[n][ranges(n)], 4) for n in counts)
     return TunedLayer(layer, ranges, default, tuple(speedups), version)

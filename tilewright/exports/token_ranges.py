@@ -20,6 +20,7 @@ ConfigByTokens = Callable[[int], Config]
 NOISE = 0.01  # the least gain that single timings can show
 
 _MAX_LOSS = 0.02  # at either end of a gap, in case the time jumps just inside it
+_UNEVEN_GAIN = 0.06  # on an H100, a gain of 2% at 4 and at 6 tokens was a loss of 4% at 5
 _MAX_GAP = 4  # the ratio of two timed counts beyond which they say nothing of those between
 _CELLS_PER_GAP = 4
 _REUSE_BONUS = 0.002  # each further config is one more kernel for the server to compile
@@ -65,9 +66,16 @@ class TokenRanges:
 
 
 def choose_ranges(
-    times: LayerTimes, default: TokenRanges, is_allowed: Callable[[Config], bool], noise: float
+    times: LayerTimes,
+    default: TokenRanges,
+    is_allowed: Callable[[Config], bool],
+    noise: float,
+    uneven_below: float,
 ) -> TokenRanges:
-    """Return the fastest config where it beats the default by `noise`, and else the default."""
+    """Return the fastest config where it beats the default by `noise`, and else the default.
+
+    Below `uneven_below` tokens times jump from count to count, so an untimed one needs more.
+    """
     counts = comparable_counts(times, default)
     starts = {*default.starts, *counts, *(count + 1 for count in counts)}
     for low, high in itertools.pairwise(counts):
@@ -81,7 +89,8 @@ def choose_ranges(
         if above <= _MAX_GAP * below:
             ends = below, int(above)
             gains = _gains(times, ends, (first, following - 1), default(first))
-            better = {c: gain for c, gain in gains.items() if gain > noise and is_allowed(c)}
+            least = max(noise, _UNEVEN_GAIN * (below < above and first < uneven_below))
+            better = {c: gain for c, gain in gains.items() if gain > least and is_allowed(c)}
             pieces[first] = _best(better, set(pieces.values())) or default(first)
     return TokenRanges.of(pieces.items())
 

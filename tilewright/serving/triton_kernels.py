@@ -33,7 +33,7 @@ Uses = Mapping[Layer, Sequence[ModelLayer]]
 
 _FAMILY_SUFFIXES = {MOE_OP: "fused_moe", "gemm": "block_fp8"}
 # For the estimate, from an H100: one timing, and one core's compiling of a config's kernels.
-_TIMING_S, _COMPILE_S = 0.012, 2.0
+_TIMING_S, _COMPILE_S = 0.007, 0.7
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ class _FamilyTuner:
         log.info(
             f"Tuning {count} layer{'s' * (count > 1)} on {self._provider.name}, of "
             f"{self._provider.installation}: about {timings:,} timings, which take about "
-            f"{format_duration(10 * max(1, round(seconds / 10)))} unless the kernels are compiled."
+            f"{format_duration(10 * max(1, round(seconds / 10)))} with an empty Triton cache."
         )
 
     def compare(self, ours: Mapping[Layer, TokenRanges]) -> list[LayerComparison]:
