@@ -91,16 +91,6 @@ class KernelCall(NamedTuple):
         return NamedProblem(op, tuple(sizes.items()), tuple(sorted(self.tags.items())))
 
 
-def call_problem(tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NamedProblem:
-    arguments = {**dict(zip(tuner.arg_names, args, strict=False)), **kwargs}
-    return describe_call(tuner, arguments).problem(_op(tuner))
-
-
-@cache
-def _op(tuner: Any) -> str:
-    return kernel_identity(tuner).name
-
-
 @cache
 def may_be_size(name: str) -> bool:
     """Return whether an integer argument that `key` leaves out might move the time."""

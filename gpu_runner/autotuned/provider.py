@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from tilewright.core.families import Family
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.targets import Target
-from tilewright.gpu_runner.autotuned.function import FunctionLoader, PickledValue, TorchFunction
+from tilewright.gpu_runner.autotuned.function import FunctionLoader
 from tilewright.gpu_runner.autotuned.inspector import Inspector
 from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.family_provider import DeviceTask, FamilyProvider
@@ -71,32 +70,6 @@ class TorchProvider(FamilyProvider):
         self, backend: Backend, instances: Sequence[Instance]
     ) -> Iterator[TimingUpdate]:
         return self.device_task(instances)(backend, instances)
-
-
-class FunctionProvider(TorchProvider):
-    """A family that is given in Python. `fingerprint` must change whenever its times may."""
-
-    def __init__(self, family: Family, function: TorchFunction, fingerprint: str) -> None:
-        self._family, self._function, self._fingerprint = family, function, fingerprint
-
-    @property
-    def family(self) -> Family:
-        return self._family
-
-    @property
-    def function(self) -> TorchFunction:
-        return self._function
-
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    @cached_property
-    def _pickled(self) -> PickledValue:
-        return PickledValue(self.function)
-
-    def loader(self, problem: Problem) -> FunctionLoader:
-        return self._pickled.load
 
 
 def _list_builds(*request: Any) -> Sequence[Sequence[BuildJob]]:

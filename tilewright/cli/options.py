@@ -11,7 +11,7 @@ import click
 from tilewright.core.dtypes import parse_dtype
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
-from tilewright.core.ops import parse_op, parse_problem
+from tilewright.core.ops import parse_problem
 from tilewright.core.ops.gemm import parse_layout, parse_shape
 from tilewright.core.status import FIRST_DATE
 
@@ -71,7 +71,7 @@ def _parse_config(text: str) -> Config:
 CONFIG = ParsedType("config", _parse_config)
 DATE, ANY_DATE = ParsedType("date", _parse_past_date), ParsedType("date", _parse_date)
 DTYPE, LAYOUT = ParsedType("dtype", parse_dtype), ParsedType("layout", parse_layout)
-OP, PROBLEM = ParsedType("op", parse_op), ParsedType("problem", parse_problem)
+PROBLEM = ParsedType("problem", parse_problem)
 LABEL = ParsedType("text", _parse_label)
 SHAPE = ParsedType("MxNxK", parse_shape)
 COUNT = click.IntRange(1, 2**31 - 1)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tilewright.core.errors import unknown_name_error
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import SCALE_BLOCK
@@ -45,12 +44,6 @@ _USUAL_DEVICES = {
     "gfx942_80": "AMD Instinct MI308X", "gfx950": "AMD Instinct MI350X",
     "mi355x": "AMD Instinct MI355X",
 }  # fmt: skip
-
-
-def parse_server(text: str) -> str:
-    if (name := text.strip().lower()) not in SERVER_TITLES:
-        raise unknown_name_error("server", text, SERVER_TITLES)
-    return name
 
 
 def server_of(family: str) -> str | None:

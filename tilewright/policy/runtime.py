@@ -15,7 +15,6 @@ from typing import Any
 
 MAX_SIDE, MAX_K, MAX_AREA, MAX_TERM, MAX_PRODUCT = 2**20, 2**24, 2**32, 2**33, 2**31
 MAX_FACTOR = 2**30  # in fixed point, with 24 bits after the point
-FIRST_ALIGNMENT = 7  # among the features
 GEMM_TERMS = ((4, 8), (6, 12))  # the feature and the right shift of the outputs and the inputs
 
 

@@ -104,14 +104,6 @@ def open_workers(timeouts: Timeouts = DEFAULT_TIMEOUTS) -> Iterator[Workers]:
         yield Workers(stack, timeouts)
 
 
-@contextmanager
-def open_session(
-    provider: TorchProvider, journal: Path, timeouts: Timeouts = DEFAULT_TIMEOUTS
-) -> Iterator["Session"]:
-    with open_workers(timeouts) as workers, workers.session(provider, journal) as session:
-        yield session
-
-
 class Session:
     """Times one family. It knows the journal's rows of this version and target, of any date."""
 
