@@ -41,7 +41,7 @@ class Scaled(NamedTuple):
 class SortedSlots(NamedTuple):
     """The slots `token * top_k + j` by expert, with each expert's run padded to whole tiles."""
 
-    slots: Tensor | None  # None if each slot has a tile of its own
+    slots: Tensor  # None if each slot has a tile of its own
     tile_experts: Tensor
     padded_count: Tensor
 
