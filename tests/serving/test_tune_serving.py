@@ -95,6 +95,7 @@ def test_a_release_that_cannot_be_driven_is_refused_by_name(old, new, tmp_path):
         ("--serving vllm moe --server-path dense", "no folder with vLLM's package"),
         ("--serving vllm moe --check --out typo", "no folder"),
         ("--serving vllm moe dense", "Give one model"),
+        ("moe", "add --serving"),
         ("--tp 2 -- python x.py", "--tp is for --serving"),
     ],
 )

@@ -62,7 +62,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def refuse_serving_flags(arguments: argparse.Namespace) -> None:
-    """Raise if a flag that needs --serving was given without it."""
+    """Raise if a model, or a flag that needs --serving, was given without it."""
+    if len(arguments.command) == 1 and (
+        (path := Path(arguments.command[0])).suffix == ".json" or (path / "config.json").is_file()
+    ):
+        raise TilewrightError(f"To tune a model, add --serving and one of: {', '.join(_SERVERS)}.")
     if given := [flag for flag in _FLAGS if getattr(arguments, flag) is not None]:
         raise TilewrightError(
             f"--{given[0].replace('_', '-')} is for --serving. Put a program's flags after `--`."

@@ -33,6 +33,7 @@ ARCHITECTURES = {
 }
 
 _HEAD = "lm_head"
+_NO_NAME = "It names no architecture"
 _MAX_SEQUENCES = 1024  # in one step. The head runs on the last token of each.
 _MAX_BLOCKS = 1000
 _MIN_SCALE_BLOCK = 32
@@ -221,9 +222,9 @@ def _model_type(config: Mapping[str, Any]) -> str:
     name = str(listed[0] if isinstance(listed, list) and listed else listed or "")
     kind = ARCHITECTURES.get(name) if name else config.get("model_type")
     if kind not in ARCHITECTURES.values():
+        found = f"Its architecture, {name or kind}, is not one" if name or kind else _NO_NAME
         raise TilewrightError(
-            f"Its architecture, {name or kind or 'which it does not name'}, is not one that "
-            f"Tilewright knows: {', '.join(ARCHITECTURES)}. For another model, give the server's "
-            "log or a file of its shapes as the suite."
+            f"{found} that Tilewright knows: {', '.join(ARCHITECTURES)}. For another model, give "
+            "the server's log or a file of its shapes as the suite."
         )
     return str(kind)
