@@ -422,6 +422,8 @@ def test_a_shape_with_no_type_serves_every_variant_and_another_types_none(read, 
     (typed := tmp_path / "a8w8_blockscale_untuned_gemm.csv").write_text("M,N,K\n4,5,6\n")
     shapes = {v.dtype: sizes for v, sizes in _read_shapes([bare, typed], policy_sets).items()}
     assert shapes == {"fp8": [Shape(1, 2, 3), Shape(4, 5, 6)], "bf16": [Shape(1, 2, 3)]}
+    (mixed := tmp_path / "mixed.txt").write_text("gemm:bf16:rcr:7x8x9\nfused_moe:tokens=1\n")
+    assert [*_read_shapes([mixed], policy_sets).values()] == [[Shape(7, 8, 9)]]
     (typed := tmp_path / "typed.csv").write_text("M,N,K,dtype\n4,5,6,fp32\n")
     with pytest.raises(TilewrightError, match="no shape of a trained variant"):
         _read_shapes([typed], policy_sets)

@@ -12,8 +12,9 @@ from tilewright.core.model_options import ModelOptions
 from tilewright.core.serving_layers import USUAL_TOKENS, Experts, Linear, split_problem
 from tilewright.formats.model_config import read_model
 from tilewright.formats.problems import ReadOptions
+from tilewright.formats.shapes import read_shapes
 from tilewright.suites.models import served_model
-from tilewright.workflows.suites import find_suite
+from tilewright.workflows.suites import find_suite, of_op
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
@@ -66,6 +67,7 @@ def test_modules_that_are_not_converted_stay_in_16_bits():
     ("config", "options", "message"),
     [
         (DENSE | {"architectures": ["MambaForCausalLM"]}, "", "MambaForCausalLM, is not one"),
+        ({"temperature": 0.6}, "", "It names no architecture"),
         (DENSE, ",tp=3", "num_attention_heads is 8, which cannot be divided between 3"),
         (DENSE, ",tp=0", "whole number from 1"),
         (DENSE, ",pt=2", "Unknown option"),
@@ -89,6 +91,20 @@ def test_a_config_under_any_name_is_a_suite_weighted_by_launches(tmp_path):
     assert source.name == f"{path},tp=2,ep=2"
     experts = {p.dims["tokens"]: weight for p, weight in source.entries if p.op == "fused_moe"}
     assert experts == dict.fromkeys(USUAL_TOKENS, 3)
+
+
+def test_a_model_serves_as_a_file_of_shapes_and_an_op_narrows_it(tmp_path):
+    weights = dict(read_shapes(Path(f"{write_model(tmp_path, MOE)},tp=2"), ReadOptions()).entries)
+    assert weights == served_model(MOE, ModelOptions(tp=2)).weights
+    assert [p.dims["tokens"] for p in of_op(weights, "fused_moe")] == list(USUAL_TOKENS)
+    with pytest.raises(TilewrightError, match="Its ops: gemm, fused_moe"):
+        of_op(weights, "fft")
+
+
+def test_a_table_with_a_size_called_hidden_size_is_no_model(tmp_path):
+    (path := tmp_path / "sizes.jsonl").write_text('{"rows": 8, "hidden_size": 64}\n')
+    [(problem, _)] = read_shapes(path, ReadOptions(op="norm", dims=("rows", "hidden_size"))).entries
+    assert problem.key == "norm:rows=8:hidden_size=64"
 
 
 def test_a_log_gives_the_layers_that_have_no_file(tmp_path):

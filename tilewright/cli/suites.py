@@ -39,12 +39,14 @@ def show(name: str, style: str, **flags: Any) -> None:
     from tilewright.suites import fft
     from tilewright.workflows.daily.options import RunOptions
     from tilewright.workflows.project import Project
-    from tilewright.workflows.suites import problem_table, suite_to_show
+    from tilewright.workflows.suites import of_op, problem_table, suite_to_show
 
-    source = suite_to_show(Project.open(), name, RunOptions(**flags))
+    run_options = RunOptions(**flags)
+    source = suite_to_show(Project.open(), name, run_options)
     for notice in source.notices:
         log.info(notice)
     if source.name.startswith(fft.FFT_PREFIX):
         print_table(fft.COLUMNS, (list(row.values()) for row in fft.fft_table(source.name)), style)
     else:
-        print_table(*problem_table(source.load().weights), style)
+        weights = of_op(source.load().weights, run_options.read_options.op)
+        print_table(*problem_table(weights), style)

@@ -11,7 +11,7 @@ from tilewright.suites.models import ServedModel, served_model
 
 CONFIG_NAME = "config.json"
 
-_MODEL_KEY = re.compile(rb'"(architectures|model_type|hidden_size|text_config)"\s*:')
+_MODEL_KEY = re.compile(rb'"(architectures|model_type|text_config)"\s*:')
 _HEAD_BYTES = 1 << 20
 
 

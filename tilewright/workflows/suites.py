@@ -8,9 +8,8 @@ from tilewright.core.families import Family
 from tilewright.core.model_options import NO_MODEL_OPTIONS, ModelOptions
 from tilewright.core.ops import OPS, is_named_key, op_name, parse_problem
 from tilewright.core.ops.base import Problem, Shape
-from tilewright.formats.model_config import is_model, read_model
 from tilewright.formats.problems import ReadOptions
-from tilewright.formats.shapes import WeightedProblems, read_shapes
+from tilewright.formats.shapes import read_shapes
 from tilewright.suites import SUITES, SuiteSource
 from tilewright.suites.fitting import fit_to_families
 from tilewright.workflows.daily.options import RunOptions
@@ -71,15 +70,9 @@ def _read_suite(
             f"{unknown_name_error('suite', text, names)} Or give a file of shapes, or the path "
             "of a model's config.json."
         )
-    if of_model := is_model(path):
-        served = read_model(path, model)
-        shapes = WeightedProblems(tuple(served.weights.items()), served.notices)
-    else:
-        shapes = read_shapes(path, defaults, model, families)
-    if not any(weight for _, weight in shapes.entries):
-        raise TilewrightError(f"{path}: every count is 0, so there is nothing to sample.")
+    shapes = read_shapes(path, defaults, model, families)
     notices = tuple(f"{path}: {notice}" for notice in shapes.notices)
-    return SuiteSource(f"{path.resolve()}{model.suffix}", shapes.entries, notices, of_model)
+    return SuiteSource(f"{path.resolve()}{model.suffix}", shapes.entries, notices, shapes.is_model)
 
 
 def require_a_model(model: ModelOptions, suites: Iterable[SuiteSource]) -> None:
@@ -110,6 +103,15 @@ def suite_to_show(project: Project, name: str, options: RunOptions) -> SuiteSour
     source = find_suite(name, options.read_options, Path(), model, declared, families)
     require_a_model(model, [source])
     return source
+
+
+def of_op(weights: Mapping[Problem, float], op: str | None) -> Mapping[Problem, float]:
+    """Return the problems of a suite that `--op` leaves."""
+    kept = {problem: weight for problem, weight in weights.items() if op in (None, problem.op)}
+    if op and not kept:
+        ops = ", ".join(dict.fromkeys(problem.op for problem in weights))
+        raise TilewrightError(f"The suite has no problem of {op}. Its ops: {ops}.")
+    return kept
 
 
 def problem_table(weights: Mapping[Problem, float]) -> tuple[list[str], list[list[object]]]:

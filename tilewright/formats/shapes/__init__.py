@@ -1,4 +1,4 @@
-"""Reads a user's own suite from a table, a list or a log of shapes, detected by content."""
+"""Reads a user's own suite from a model, or a table, list or log of shapes, detected by content."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +10,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.families import Family
 from tilewright.core.model_options import NO_MODEL_OPTIONS, ModelOptions
 from tilewright.core.ops.base import Problem
+from tilewright.formats.model_config import is_model, read_model
 from tilewright.formats.problems import ReadContext, ReadOptions
 from tilewright.formats.shapes import (
     aiter_moe,
@@ -29,6 +30,7 @@ _ShapeReader = Callable[[Path, ReadContext], Iterable[tuple[Problem, float]]]
 class WeightedProblems:
     entries: tuple[tuple[Problem, float], ...]  # each problem once, in the order of the file
     notices: tuple[str, ...]  # what was assumed or left out, for the user to see
+    is_model: bool = False
 
 
 def read_shapes(
@@ -39,8 +41,15 @@ def read_shapes(
 ) -> WeightedProblems:
     """Return each problem with its weight: the sum of its counts, or 1 for each bare mention.
 
-    A table with a column for each size of one of `families` needs no `options.dims`.
+    A table with a column for each size of one of `families` needs no `options.dims`. The path
+    may end in options, such as `,tp=4`.
     """
+    if not path.exists():
+        text, model = model.with_suffix(str(path))
+        path = Path(text)
+    if is_model(path):
+        served = read_model(path, model)
+        return WeightedProblems(tuple(served.weights.items()), served.notices, is_model=True)
     context, forms = ReadContext(options), named_sizes.expected_forms(options, families)
     weights: dict[Problem, float] = {}
     for problem, weight in _choose_reader(path, model, forms)(path, context):

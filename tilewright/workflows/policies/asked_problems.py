@@ -115,6 +115,10 @@ def of_file(path: Path, policy_sets: Sequence[PolicySet], filters: Filters) -> l
 
     # As with a GEMM's dtype, a row's own tag comes before the flag.
     problems = [problem for problem, _ in shapes.entries]
+    if shapes.is_model:  # a family seldom runs every layer
+        problems = [problem for problem in problems if problem.variant in matches] or problems
+        if left_out := len(shapes.entries) - len(problems):
+            log.info(f"{path}: {left_out:,} problems are left out, as no policy matches them.")
     named = [problem for problem in problems if not problem.variant.has_shape]
     found: dict[Problem, BareProblem] = {}
     for stated in dict.fromkeys(problem.variant for problem in named):

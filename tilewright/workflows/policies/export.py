@@ -149,7 +149,8 @@ def _read_shapes(
         listed, covered = set(), set()
         for variant in variants:
             for problem, _ in read_shapes(path, ReadOptions(variant.dtype, variant.layout)).entries:
-                stated = problem.variant
+                if not (stated := problem.variant).has_shape:
+                    continue
                 listed.add(problem.shape)
                 is_bare = stated.op == "gemm" and stated.name == f"{variant.dtype}_{variant.layout}"
                 if is_bare or stated == variant:
