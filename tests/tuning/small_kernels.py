@@ -73,3 +73,11 @@ def block_maxima(X, Maxima, n, BLOCK: tl.constexpr):
 def copy_tiles(source, target, BLOCK: tl.constexpr):
     start = tl.program_id(0) * BLOCK
     target.store([start], source.load([start]) + target.load([start]))
+
+
+@interpreted
+def append(X, Out, Cursor, n, BLOCK: tl.constexpr):
+    """Copies X to Out, from where the cursor stands if there is one."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    slots = at if Cursor is None else tl.atomic_add(Cursor + 0 * at, 1, mask=at < n)
+    tl.store(Out + slots, tl.load(X + at, mask=at < n), mask=at < n)

@@ -66,3 +66,20 @@ def test_a_result_for_each_block_raises_no_alarm(gpu, warnings_given, configs):
     kernel = tilewright.autotune(configs, ["n"])(kernels.block_maxima)
     kernel[over(50)](torch.arange(50.0), torch.zeros(2), 50)
     assert len(gpu.timed) == len(configs) and not warnings_given
+
+
+@pytest.mark.parametrize("cursors", [[True], [False, True]])
+def test_no_trial_starts_from_a_counter_that_has_grown(gpu, cursors):
+    """It would store out of bounds. The counter may be an argument that earlier calls left out."""
+    starts = []
+
+    def note_start(arguments):
+        if arguments["Cursor"] is not None:
+            starts.append(int(arguments["Cursor"]))
+
+    configs = blocks(32, 64, pre_hook=note_start)
+    kernel = tilewright.autotune(configs, ["n"], restore_value=["Cursor"])(kernels.append)
+    for has_cursor in cursors:
+        cursor = torch.tensor(3, dtype=torch.int32) if has_cursor else None
+        kernel[over(50)](torch.arange(50.0), torch.zeros(999), cursor, 50)
+    assert set(starts) == {3} and cursor == 53

@@ -52,6 +52,7 @@ class OutputVote:
         self._tolerance = tolerance_for(list(scratch.tensors.values()))
         self._groups: dict[str, list[_Group]] = {}
         self._footprints: dict[Config, dict[str, Any]] = {}
+        self._has_noted_writes = False
         self.voters: list[Config] = []
 
     @property
@@ -59,12 +60,17 @@ class OutputVote:
         return [name for name in self._scratch.tensors if name in self._roles.written]
 
     @property
+    def written_integers(self) -> list[str]:
+        """What is always restored, since a counter that grew could send a store out of bounds."""
+        return [n for n in self.written if not self._scratch.tensors[n].is_floating_point()]
+
+    @property
     def is_split(self) -> bool:
         return any(len(groups) > 1 for groups in self._groups.values())
 
     @cached_property
     def is_repeatable(self) -> bool:
-        """Whether a second launch leaves the first one's results, so that none need be undone."""
+        """Whether a second launch leaves the first one's results, so no float need be undone."""
         tensors, results, changed = self._scratch.tensors, dict[str, Any](), list[bool]()
 
         def save() -> None:
@@ -74,6 +80,7 @@ class OutputVote:
             changed.extend(not torch.equal(bits(tensors[n]), old) for n, old in results.items())
 
         self._run(self.voters[0], save)
+        self._scratch.reset(self.written_integers)
         self._launch(self.voters[0], compare)
         return not any(changed)
 
@@ -113,7 +120,9 @@ class OutputVote:
         self._launch(config, inspect)
 
     def _note_writes(self, config: Config) -> None:
-        if config not in self._roles.launched:
+        """Look at each config once, and at each call, whose flags or values may add an output."""
+        if config not in self._roles.launched or not self._has_noted_writes:
+            self._has_noted_writes = True
             unknown = self._scratch.tensors.keys() - self._roles.written
             self._roles.written.update(filter(self._scratch.has_changed, unknown))
             self._roles.launched.add(config)

@@ -204,7 +204,7 @@ class Trials:
         has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
 
         with torch_timing.launch_errors_as_failures():
-            restored = self._written_integers() if self._vote.is_repeatable else written
+            restored = self._vote.written_integers if self._vote.is_repeatable else written
 
         def before() -> None:
             self._scratch.reset(restored if config is self._last_timed else written)
@@ -216,15 +216,11 @@ class Trials:
         programs = self._programs.get(config) or None
         return torch_timing.Call(launch, before, programs=programs, has_launched=True)
 
-    def _written_integers(self) -> list[str]:
-        """Return what is always restored: a counter that grew could send a store out of bounds."""
-        return [n for n in self._vote.written if not self._scratch.tensors[n].is_floating_point()]
-
     def _benchmark(self, config: Config) -> Outcome:
         """Time with a `do_bench`. It would count copying, so floats are restored only if asked."""
         written = self._vote.written
         restored = {
-            *self._written_integers(),
+            *self._vote.written_integers,
             *set(written).intersection(self._tuner.restore_value),
         }
 
