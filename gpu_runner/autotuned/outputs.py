@@ -39,7 +39,8 @@ def tolerance_for(values: object) -> float:
 def relative_error(actual: object, expected: object) -> float:
     """Return the worst error of any tensor, relative to that tensor's largest expected value.
 
-    It is infinite if a value is not finite where the expected one is, or if integers differ.
+    It is infinite if a value is not finite where the expected one is, or if integers differ. Bytes
+    are taken for quantised values, in which half a step is rounding and no error.
     """
     found, wanted = tensors_in(actual), tensors_in(expected)
     if [tensor.shape for tensor in found] != [tensor.shape for tensor in wanted]:
@@ -53,7 +54,8 @@ def _shapes(tensors: list[Any]) -> str:
 
 def _tensor_error(actual: Any, expected: Any) -> float:
     actual, expected = actual.detach(), expected.detach().to(actual.device)
-    if not (expected.is_floating_point() or expected.is_complex() or actual.is_floating_point()):
+    is_whole = not any(t.is_floating_point() or t.is_complex() for t in (actual, expected))
+    if is_whole and actual.dtype not in (torch.int8, torch.uint8):
         return 0.0 if torch.equal(actual.long(), expected.long()) else math.inf
     worst = largest = 0.0
     for found, wanted in zip(_chunks(actual), _chunks(expected), strict=True):
@@ -63,7 +65,7 @@ def _tensor_error(actual: Any, expected: Any) -> float:
             error, size = _norms((found - wanted).where(~alike, 0), wanted.nan_to_num(0, 0, 0))
         if not math.isfinite(error):
             return math.inf
-        worst, largest = max(worst, error), max(largest, size)
+        worst, largest = max(worst, error - 0.5 * is_whole), max(largest, size)
     return worst / largest if largest else worst
 
 

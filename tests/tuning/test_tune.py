@@ -17,10 +17,12 @@ from tests.tuning import pretended_device
 from tests.tuning import small_kernels as kernels
 from tests.tuning.pretended_device import made_up_us
 from tilewright.gpu_runner.autotuned.calls import other_dims
+from tilewright.gpu_runner.autotuned.outputs import relative_error, tolerance_for
 from tilewright.gpu_runner.autotuned.pickling import dumps
 from tilewright.gpu_runner.autotuned.survey import draw_sizes
 from tilewright.tuning import interpreter_check, session, tune
 from tilewright.tuning.fingerprint import code_fingerprint
+from tilewright.tuning.tuned_policy import _find_product
 
 
 def test_a_function_is_tuned_past_a_wrong_and_a_crashing_config(gpu, monkeypatch, tmp_path):
@@ -131,3 +133,19 @@ def test_only_a_change_of_code_or_constants_starts_a_run_afresh():
 def test_a_chance_product_of_two_sizes_leaves_no_dimension_unexplained():
     assert other_dims((4, 16, 64), [4, 16, 64]) == 1
     assert other_dims((3, 4, 16, 64), [64, 64]) == 3
+
+
+def test_quantised_bytes_may_round_the_other_way_but_indices_and_masks_may_not():
+    def passes(found, expected, dtype):
+        error = relative_error(*(torch.tensor(each, dtype=dtype) for each in (found, expected)))
+        return error <= tolerance_for(torch.empty(0))
+
+    assert passes([127, 5], [127, 4], torch.int8)
+    assert not passes([127, 6], [127, 4], torch.int8)
+    assert not passes([1, 1], [1, 0], torch.int8)
+    assert not passes([9999, 5], [9999, 4], torch.int64)
+
+
+def test_select_works_out_a_block_that_is_the_next_power_of_two():
+    pairs = [({"BLOCK": block}, {"m": 7, "n": n}) for n, block in [(1, 1), (768, 1024), (64, 64)]]
+    assert _find_product("BLOCK", ["m", "n"], pairs).size({"m": 3, "n": 4097}) == 8192

@@ -22,6 +22,11 @@ class _Product(NamedTuple):
 
     scale: Fraction
     names: tuple[str, ...]
+    is_padded: bool = False  # to the next power of two, as the block that holds a whole row is
+
+    def size(self, own: Mapping[str, int]) -> int:
+        size = math.ceil(self.scale * math.prod(own[name] for name in self.names))
+        return 1 << (size - 1).bit_length() if self.is_padded else size
 
 
 class TunedPolicy(Policy):
@@ -59,12 +64,7 @@ class TunedPolicy(Policy):
         except TypeError:
             raise TilewrightError(f"Sizes are whole numbers, and these are {given}.") from None
         check_sizes(own)
-        return super()._sizes(
-            {
-                dim: math.ceil(scale * math.prod(own[name] for name in names))
-                for dim, (scale, names) in self._products.items()
-            }
-        )
+        return super()._sizes({dim: product.size(own) for dim, product in self._products.items()})
 
 
 def _find_product(
@@ -77,5 +77,8 @@ def _find_product(
         scales = {Fraction(dims[dim], math.prod(own[n] for n in factors)) for dims, own in pairs}
         if len(scales) == 1:
             found.append(_Product(scales.pop(), factors))
+    if not found:
+        padded = (_Product(Fraction(1), (name,), is_padded=True) for name in names)
+        found = [each for each in padded if all(each.size(own) == dims[dim] for dims, own in pairs)]
     # A size that never varied fits a constant too, so its namesake or its equal comes first.
     return min(found, key=lambda each: (each.names != (dim,), each.scale != 1), default=None)
