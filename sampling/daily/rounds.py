@@ -24,7 +24,8 @@ from tilewright.sampling.manifest import Round
 _SENTINEL_SHARE = 0.10  # of an op's budget
 # Of an op's budget less its audit. A GEMM's model is given its features, so it explores less.
 _GUIDED_SHARE, _GEMM_GUIDED_SHARE = 0.61, 0.75
-_WARM_EXPLORED_SHARE = 0.05  # likewise, when a model guides the first round too
+_FIRST_FIT_ROWS = 100  # with no more than this in its first round, it explores as much as any
+_WARM_EXPLORED_SHARE = 0.05  # of the same, when a model guides the first round too
 # Cumulative shares of a cap on builds. The rest is kept for picks, which later rounds add.
 _SENTINEL_BUILD_SHARE, _EXPLORED_BUILD_SHARE = 0.25, 0.75
 
@@ -148,10 +149,16 @@ def _first_sample(
         roles = dict.fromkeys(chosen, "guided")
     else:
         is_guided = space.is_tunable and spec.guided_rounds > 0
-        share = _GEMM_GUIDED_SHARE if space.has_shape else _GUIDED_SHARE
-        count = for_training - spent - (round(share * for_training) if is_guided else 0)
+        count = for_training - spent - (_guided_count(space, for_training) if is_guided else 0)
     count = max(0, count - len(roles))
     return roles | dict.fromkeys(explore(pool, space.for_training, count, rng), "explore")
+
+
+def _guided_count(space: OpSearchSpace, for_training: int) -> int:
+    count = round(_GUIDED_SHARE * for_training)
+    if not space.has_shape:
+        return count
+    return max(count, min(round(_GEMM_GUIDED_SHARE * for_training), for_training - _FIRST_FIT_ROWS))
 
 
 def _audit_count(pool: CandidatePool, share: int) -> int:
