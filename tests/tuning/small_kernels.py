@@ -81,3 +81,10 @@ def append(X, Out, Cursor, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     slots = at if Cursor is None else tl.atomic_add(Cursor + 0 * at, 1, mask=at < n)
     tl.store(Out + slots, tl.load(X + at, mask=at < n), mask=at < n)
+
+
+@interpreted
+def indices(Out, n, BLOCK: tl.constexpr):
+    """Lists 0 to n in an order that depends on the config, as a sort by atomic counters does."""
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Out + at, (at + 7 * (n > BLOCK)) % n, mask=at < n)

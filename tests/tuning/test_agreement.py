@@ -83,3 +83,10 @@ def test_no_trial_starts_from_a_counter_that_has_grown(gpu, cursors):
         cursor = torch.tensor(3, dtype=torch.int32) if has_cursor else None
         kernel[over(50)](torch.arange(50.0), torch.zeros(999), cursor, 50)
     assert set(starts) == {3} and cursor == 53
+
+
+def test_indices_in_another_order_raise_no_alarm(gpu, warnings_given):
+    """`torch.empty` often holds an earlier call's indices, of which some are right by chance."""
+    kernel = tilewright.autotune(blocks(32, 64, 128), ["n"])(kernels.indices)
+    kernel[over(50)](torch.arange(50) * 3 % 49, 50)
+    assert not warnings_given

@@ -221,6 +221,8 @@ class OutputVote:
             return True
         found, expected = _numbers(group.result), _numbers(majority.result)
         writes_fewer = int((usual & ~own).sum()) > stray
+        if not (writes_fewer or _is_float(found)):  # an integer may have been right already
+            own = usual = own | usual
         if not (writes_fewer and usual.all()) and self._same_sum(found[own], expected[usual]):
             return True
         if not writes_fewer:
