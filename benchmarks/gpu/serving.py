@@ -37,7 +37,7 @@ OTHER_TOKENS = (
     10, 14, 20, 28, 40, 56, 72, 88, 112, 144, 224, 288, 448, 576, 896, 1152, 1792, 2304, 3584, 5120,
 )  # fmt: skip
 # Odd counts need builds of their own, so these are compared only with the default.
-ODD_TOKENS = (5, 7, 9, 17, 33, 63, 65, 97, 129, 257, 513, 1025)
+ODD_TOKENS = (5, 7, 9, 11, 13, 15, 17, 19, 23, 27, 31, 33, 47, 63, 65, 97, 129, 257, 513, 1025)
 FEW_TOKENS = (1, 2, 4)  # so do these. Theirs are compiled while other counts are swept
 FINALISTS, COUNTS_AT_ONCE = 4, 4
 
