@@ -27,7 +27,7 @@ import polars as pl
 from benchmarks.dense_tables import DATA, DenseTable, Efficiencies
 from tilewright import load_policy
 from tilewright.cli import main as tilewright
-from tilewright.core.instances import Config, parse_config
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Shape
 from tilewright.core.targets import Target
 
@@ -130,10 +130,6 @@ class Benchmark:
             yield f"New kernel, cold, {tier:,} timings", scores
         for path in self._find(OLD_SWEEP):
             old = DenseTable.read(path).without(table.problems)
-            # A pick can be scored only if today's kernel was timed with it.
-            kernels = {config.kernel for times in table.times_us.values() for config in times}
-            shared = [key for key in old["config"].unique() if parse_config(key).kernel in kernels]
-            old = old.filter(pl.col("config").is_in(shared))
             old = old.with_columns(family=pl.lit(table.rows["family"][0]), version=pl.lit("older"))
             with empty_home() as earlier:
                 replay("daily", earlier, old, OLD_DATE)

@@ -3,12 +3,14 @@
 The new model then stands alone: it needs neither the earlier one nor the same features.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.core.instances import Config
 from tilewright.core.ops.base import ProblemLike
 from tilewright.core.status import Status
 from tilewright.learning.candidates import configs_of
@@ -23,6 +25,7 @@ _PROBLEMS = 300
 _PREDICTIONS_PER_PROBLEM = 250
 _FAST_PER_PROBLEM, _RANDOM_PER_PROBLEM = 20, 20
 _FAST_SCALE = 0.06  # in log time: a config this far behind the best is drawn 1/e as often
+_PROMISING = 1.15  # times the best predicted time
 
 
 def with_prior_rows(
@@ -48,6 +51,24 @@ def with_prior_rows(
     weights = np.ones(len(rows))
     weights[len(timed) :] = _WORTH_ROWS / max(len(rows) - len(timed), _WORTH_ROWS)
     return rows, weights
+
+
+def passed_over(
+    prior: "Model", problems: Sequence[ProblemLike], timed: Collection[Config]
+) -> set[Config]:
+    """Return the prior's kernels that are promising on these problems, and yet were never timed."""
+    found = set()
+    for variant, candidates in prior.candidates.items():
+        kernels = {config.kernel if variant.has_shape else config for config in timed}
+        group = [problem for problem in problems if problem.variant == variant]
+        if not group or all(kernel.config in kernels for kernel in candidates):
+            continue
+        configs = configs_of(candidates)
+        time_us = prior.predict_table(group, configs)
+        is_promising = (time_us < _PROMISING * time_us.min(axis=1, keepdims=True)).any(axis=0)
+        promising = compress(configs, is_promising)
+        found |= {c.kernel if variant.has_shape else c for c in promising} - kernels
+    return found
 
 
 def _predicted_rows(

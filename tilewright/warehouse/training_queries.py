@@ -96,6 +96,17 @@ def timed_versions(connection: Connection, family: str) -> dict[str, list[str]]:
     return dict(connection.execute(query, [family]).fetchall())
 
 
+def sampled_timings(connection: Connection, target: str, family: str, version: str) -> int:
+    """Return how many of a version's timings came from runs or replays, and not from imports."""
+    query = """
+        SELECT coalesce(sum(timings), 0)::BIGINT FROM load_summaries
+        WHERE is_valid AND target = ? AND family = ? AND version = ?
+            AND source LIKE '%/round-%.jsonl'
+    """
+    [(count,)] = connection.execute(query, [target, family, version]).fetchall()
+    return int(count)
+
+
 def earlier_instances(connection: Connection, target: str, family: str) -> pl.DataFrame:
     """Return a family's timings from before its newest version, as `current_instances` has them.
 

@@ -215,7 +215,9 @@ def _new_version_wins(context: TrainingContext, candidate: PolicySet, current: P
         return ""
     # Few problems have both picks timed. Then the models are compared, if none has lost a kernel.
     if not _can_serve(context, current):
-        return ""
+        if context.stored_model.model.rows < _MIN_NEW_ROWS:
+            return ""
+        return f"{current.id} picks kernels that the new version has not run"
     gain, held_out = context.predicted_slowdown(candidate, current), context.gain_over_prior()
     if gain > _CLEAR_GAIN and held_out and held_out.is_better:
         return (

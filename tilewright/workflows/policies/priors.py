@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from tilewright.core.instances import parse_config
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
 from tilewright.core.solutions import has_solutions
@@ -11,6 +12,7 @@ from tilewright.core.targets import Target, sister_targets
 from tilewright.learning.evaluation.assessment import Prior
 from tilewright.learning.family_timings import FamilyTimings, holds_only_winners, split_by_family
 from tilewright.learning.model import Model
+from tilewright.learning.priors import passed_over
 from tilewright.learning.training import StoredModel, train_model
 from tilewright.policy.policy_set import WARM_START
 from tilewright.warehouse import queries, training_queries
@@ -21,6 +23,7 @@ from tilewright.workflows.project import Project
 # A family's own rows take over entirely once they are this many, or this many times the prior's.
 _ENOUGH_ROWS, _ENOUGH_RATIO = 10_000, 4
 _MAX_NAMED_VERSIONS = 2
+_ENOUGH_SAMPLED_ROWS = 400  # by then the sampler has timed the prior's good configs, if they exist
 
 
 def find_prior(home: Home, target: Target, timings: FamilyTimings) -> Prior | None:
@@ -36,6 +39,30 @@ def find_prior(home: Home, target: Target, timings: FamilyTimings) -> Prior | No
     return _version_prior(home, target, earlier.filter(op=timings.op), min_rows) or _sister_prior(
         home, target, timings.family, timings.op, len(timings.training) / _ENOUGH_RATIO
     )
+
+
+def without_dropped_kernels(
+    home: Home, target: Target, timings: FamilyTimings, prior: Model
+) -> FamilyTimings:
+    """Leave out the rows of the earlier versions' kernels that the newest no longer seems to list.
+
+    Only its runs can show that, since an imported file may hold any part of the list.
+    """
+    own = timings.training.filter(age=0)
+    with connect_readonly(home) as connection:
+        count = training_queries.sampled_timings(
+            connection, target.name, timings.family, own["version"][0]
+        )
+    if count < _ENOUGH_SAMPLED_ROWS:
+        return timings
+    problems, timed = own["problem"].unique(), own["config"].unique()
+    dropped = passed_over(prior, [*map(parse_problem, problems)], {*map(parse_config, timed)})
+    keys = [
+        key
+        for key in timings.training["config"].unique()
+        if not dropped.isdisjoint((parse_config(key), parse_config(key).kernel))
+    ]
+    return replace(timings, training=timings.training.filter(~pl.col("config").is_in(keys)))
 
 
 def prior_model(

@@ -36,7 +36,7 @@ from tilewright.workflows.policies.history import (
     record_verdicts,
     retire,
 )
-from tilewright.workflows.policies.priors import find_prior
+from tilewright.workflows.policies.priors import find_prior, without_dropped_kernels
 from tilewright.workflows.project import Project
 
 _MODELS_KEPT_S = 86_400  # a newer model may still be in use by a running day
@@ -82,7 +82,7 @@ def fit_models(
             timings = replace(timings, remarks=(*timings.remarks, remark))
         read_audit = partial(_read_audit, home, target.name, family)
         prior = None if has_solutions(family) else find_prior(home, target, timings)
-        if stored_model := _train(timings, target, home.models(target.name), prior, effort):
+        if stored_model := _train(home, target, timings, prior, effort):
             yield TrainingContext(
                 target,
                 timings,
@@ -97,8 +97,10 @@ def fit_models(
 
 
 def _train(
-    timings: FamilyTimings, target: Target, folder: Path, prior: Prior | None, effort: float
+    home: Home, target: Target, timings: FamilyTimings, prior: Prior | None, effort: float
 ) -> StoredModel | None:
+    folder = home.models(target.name)
+
     def only(**values: object) -> FamilyTimings:
         training, failures = timings.training.filter(**values), timings.failures.filter(**values)
         return replace(timings, training=training, failures=failures)
@@ -106,7 +108,8 @@ def _train(
     if has_solutions(timings.family):  # the model guides the search, but picks only the default
         return train_model(timings, target, folder, None, effort, only(config=FIRST_CHOICE.key))
     if prior and prior.is_earlier_version:  # the earlier rows count only through the prior
-        return train_model(only(age=0), target, folder, prior.stored_model, effort, timings)
+        offered = without_dropped_kernels(home, target, timings, prior.stored_model.model)
+        return train_model(only(age=0), target, folder, prior.stored_model, effort, offered)
     return train_model(timings, target, folder, prior.stored_model if prior else None, effort)
 
 
