@@ -7,6 +7,7 @@ import random
 import runpy
 import statistics
 from functools import cache
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -17,6 +18,8 @@ from tilewright.core.instances import Config
 from tilewright.core.ops.base import BareProblem, Shape
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
+from tilewright.learning.evaluation.promotion import _rule_wins
+from tilewright.learning.evaluation.scoring import PickComparison
 from tilewright.policy.policy import PolicyCaps
 from tilewright.warehouse import loads, store
 from tilewright.warehouse.reading import connect_readonly
@@ -281,6 +284,21 @@ def test_a_rule_stands_in_for_a_poor_first_policy_until_a_better_one_is_learned(
     assert first.scores["policy"].geomean > max(s.geomean for s in first.scores.values()) - 0.02
     assert true_efficiency(first) > 1.5 * first.scores["model"].geomean
     assert train(toy_table(TRAINING[3:20])).rule is None
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "gain", "wins"),
+    [
+        ("ck_rule", 2000, 0.12, True),
+        ("ck_rule", 2000, 0.03, False),
+        ("ck_rule", 200, 0.03, True),
+        ("default", 2000, 0.03, True),
+        (None, 200, 0.12, False),  # a learned policy must pass the test
+    ],
+)
+def test_a_rule_wins_by_a_clear_gain_on_a_noisy_audit(name, rows, gain, wins):
+    context = Mock(**{"stored_model.model.rows": rows, "stored_model.model.prior_rows": 0})
+    assert _rule_wins(context, name, PickComparison(6, gain, margin=0.2, time_saved=gain)) == wins
 
 
 def test_withdrawn_rows_leave_the_policies_even_under_a_pin(project, train, verdicts):

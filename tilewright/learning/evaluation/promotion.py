@@ -15,7 +15,8 @@ from tilewright.policy.policy_set import PolicySet
 # A gain that needs no t-test, where the burden of proof is on the other side. A few audit problems
 # seldom pass one.
 _CLEAR_GAIN = math.log(1.02)
-_CLEAR_LOSS = math.log(1.05)  # of a policy's efficiency, from one version to the next
+_CLEAR_LOSS = math.log(1.05)  # of a policy, against a rule or from one version to the next
+_FEW_ROWS = 300  # about what a smoke tier gives a family
 _MIN_NEW_ROWS = 500  # with fewer, a warm start is mostly a rough copy of its prior
 # New timings contradict the history if the policy that they give is this much slower on it. A new
 # version may well change which config is best, so it is allowed more.
@@ -109,13 +110,16 @@ def _decide_solutions(
     return PromotionDecision(candidate, "promoted", "more solutions are timed")
 
 
-def _rule_wins(name: str | None, result: PickComparison) -> bool:
+def _rule_wins(context: TrainingContext, name: str | None, result: PickComparison) -> bool:
     """Return whether a rule has beaten a learned policy.
 
-    On a handful of problems, one of several rules is often ahead by luck, so it must pass the test.
-    Only the user's default need not: a policy that seems slower than that is not worth the change.
+    On a handful of problems, one of several rules is often a little ahead by luck. So it needs a
+    larger gain, unless it is the user's default or the model has had little to learn from.
     """
-    return result.is_better or (name == "default" and result.gain > _CLEAR_GAIN)
+    model = context.stored_model.model
+    is_likely = name == "default" or model.rows + model.prior_rows < _FEW_ROWS
+    least = _CLEAR_GAIN if is_likely else _CLEAR_LOSS
+    return result.is_better or (name is not None and result.gain > least)
 
 
 def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[str]:
@@ -125,7 +129,7 @@ def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[st
         name: result.gain
         for name, rule_picks in context.method_picks.items()
         if name != "model" and (result := context.compare(rule_picks, picks, context.own_audit))
-        if _rule_wins(name, result)
+        if _rule_wins(context, name, result)
     }
     return sorted(gains, key=gains.__getitem__, reverse=True)
 
@@ -173,7 +177,9 @@ def _should_promote(
     current_picks = context.audit_picks(current)
     if result := context.compare(context.audit_picks(candidate), current_picks):
         reason = f"{result} against {current.id}"
-        if _rule_wins(candidate.rule, result) or (current.rule and result.gain > _CLEAR_GAIN):
+        if _rule_wins(context, candidate.rule, result) or (
+            current.rule and result.gain > _CLEAR_GAIN
+        ):
             return True, reason
         if (
             not result.is_better
