@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -60,13 +61,12 @@ def test_when_the_table_is_full_later_winners_stay(toy_policy):
 
 
 def test_a_winner_must_be_legal_and_within_the_caps(toy_policy):
+    def capped(caps):
+        return replace(toy_policy, tables={**toy_policy.tables, "limits": vars(caps)})
+
     assert not toy_policy.with_winners({SHAPE._replace(k=128): UNKNOWN_CONFIG}).winners
-    assert (
-        not toy_policy.with_limits(PolicyCaps(4, None))
-        .with_winners({SHAPE: UNKNOWN_CONFIG})
-        .winners
-    )
-    full = toy_policy.with_limits(PolicyCaps(None, len(toy_policy.kernels)))
+    assert not capped(PolicyCaps(4, None)).with_winners({SHAPE: UNKNOWN_CONFIG}).winners
+    full = capped(PolicyCaps(None, len(toy_policy.kernels)))
     assert not full.with_winners({SHAPE: UNKNOWN_CONFIG}).winners
     assert full.with_winners({SHAPE: full.kernels[0].with_split(5)}).winners
 

@@ -19,13 +19,14 @@ from tilewright.learning.timings import Floats, InstanceBatch, TimingTable
 if TYPE_CHECKING:
     from tilewright.learning.model import Model
 
+MAX_OWN_ROWS = 10_000  # with more, a prior is ignored
+
 _WORTH_ROWS = 600  # a prior has the weight of this many timings
-_MAX_OWN_ROWS = 10_000  # with more, a prior is ignored
 _PROBLEMS = 300
 _PREDICTIONS_PER_PROBLEM = 250
 _FAST_PER_PROBLEM, _RANDOM_PER_PROBLEM = 20, 20
 _FAST_SCALE = 0.06  # in log time: a config this far behind the best is drawn 1/e as often
-_PROMISING = 1.15  # times the best predicted time
+_MAX_PROMISING_RATIO = 1.15  # of a predicted time to the best one
 
 
 def with_prior_rows(
@@ -36,7 +37,7 @@ def with_prior_rows(
     A prior adds nothing if it has other sizes, or knows only winners and so no times.
     """
     own, rng = timed.instances, np.random.default_rng(0)
-    if not prior or prior.winners_only or timed.winners_only or len(timed) > _MAX_OWN_ROWS:
+    if not prior or prior.winners_only or timed.winners_only or len(timed) > MAX_OWN_ROWS:
         return timed, np.ones(len(timed))
     kinds = {(problem.variant.op, problem.variant.dims) for problem in own.problems}
     variants = [variant for variant in prior.candidates if (variant.op, variant.dims) in kinds]
@@ -53,7 +54,7 @@ def with_prior_rows(
     return rows, weights
 
 
-def passed_over(
+def promising_untimed_kernels(
     prior: "Model", problems: Sequence[ProblemLike], timed: Collection[Config]
 ) -> set[Config]:
     """Return the prior's kernels that are promising on these problems, and yet were never timed."""
@@ -65,7 +66,9 @@ def passed_over(
             continue
         configs = configs_of(candidates)
         time_us = prior.predict_table(group, configs)
-        is_promising = (time_us < _PROMISING * time_us.min(axis=1, keepdims=True)).any(axis=0)
+        is_promising = (time_us < _MAX_PROMISING_RATIO * time_us.min(axis=1, keepdims=True)).any(
+            axis=0
+        )
         promising = compress(configs, is_promising)
         found |= {c.kernel if variant.has_shape else c for c in promising} - kernels
     return found

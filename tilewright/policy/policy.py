@@ -126,10 +126,6 @@ class VariantPolicy:
     def limits(self) -> PolicyCaps:
         return PolicyCaps(**self.tables["limits"])
 
-    def with_limits(self, caps: PolicyCaps) -> Self:
-        """Return the same policy, marked with caps that it keeps to already."""
-        return replace(self, tables={**self.tables, "limits": asdict(caps)})
-
     @property
     def kernels(self) -> list[Config]:
         """The kernels that it can give. With named sizes, each config is a kernel of its own."""

@@ -15,7 +15,8 @@ from tilewright.policy.policy_set import PolicySet
 # A gain that needs no t-test, where the burden of proof is on the other side. A few audit problems
 # seldom pass one.
 _CLEAR_GAIN = math.log(1.02)
-_CLEAR_LOSS = math.log(1.05)  # of a policy, against a rule or from one version to the next
+_CLEAR_LOSS = math.log(1.05)  # of a policy's efficiency, from one version to the next
+_CLEAR_RULE_GAIN = math.log(1.05)  # of a simple rule over a policy that had enough timings
 _FEW_ROWS = 300  # about what a smoke tier gives a family
 _MIN_NEW_ROWS = 500  # with fewer, a warm start is mostly a rough copy of its prior
 # New timings contradict the history if the policy that they give is this much slower on it. A new
@@ -117,9 +118,9 @@ def _rule_wins(context: TrainingContext, name: str | None, result: PickCompariso
     larger gain, unless it is the user's default or the model has had little to learn from.
     """
     model = context.stored_model.model
-    is_likely = name == "default" or model.rows + model.prior_rows < _FEW_ROWS
-    least = _CLEAR_GAIN if is_likely else _CLEAR_LOSS
-    return result.is_better or (name is not None and result.gain > least)
+    has_few_rows = model.rows + model.prior_rows < _FEW_ROWS
+    min_gain = _CLEAR_GAIN if name == "default" or has_few_rows else _CLEAR_RULE_GAIN
+    return result.is_better or (name is not None and result.gain > min_gain)
 
 
 def _rules_that_beat(context: TrainingContext, policy_set: PolicySet) -> list[str]:

@@ -12,7 +12,7 @@ from tilewright.core.targets import Target, sister_targets
 from tilewright.learning.evaluation.assessment import Prior
 from tilewright.learning.family_timings import FamilyTimings, holds_only_winners, split_by_family
 from tilewright.learning.model import Model
-from tilewright.learning.priors import passed_over
+from tilewright.learning.priors import MAX_OWN_ROWS, promising_untimed_kernels
 from tilewright.learning.training import StoredModel, train_model
 from tilewright.policy.policy_set import WARM_START
 from tilewright.warehouse import queries, training_queries
@@ -20,8 +20,7 @@ from tilewright.warehouse.home import Home
 from tilewright.warehouse.reading import connect_readonly
 from tilewright.workflows.project import Project
 
-# A family's own rows take over entirely once they are this many, or this many times the prior's.
-_ENOUGH_ROWS, _ENOUGH_RATIO = 10_000, 4
+_ENOUGH_RATIO = 4  # a family's own rows take over once they are this many times the prior's
 _MAX_NAMED_VERSIONS = 2
 _ENOUGH_SAMPLED_ROWS = 400  # by then the sampler has timed the prior's good configs, if they exist
 
@@ -29,7 +28,7 @@ _ENOUGH_SAMPLED_ROWS = 400  # by then the sampler has timed the prior's good con
 def find_prior(home: Home, target: Target, timings: FamilyTimings) -> Prior | None:
     """Return the prior for a family that has timings on `target`, or None if it needs none."""
     own = timings.training.filter(age=0)
-    if len(own) >= _ENOUGH_ROWS or holds_only_winners(timings.family, own):
+    if len(own) >= MAX_OWN_ROWS or holds_only_winners(timings.family, own):
         return None
     if not own["problem"].is_duplicated().any():  # such rows cannot show that a ranking changed
         return None
@@ -56,7 +55,9 @@ def without_dropped_kernels(
     if count < _ENOUGH_SAMPLED_ROWS:
         return timings
     problems, timed = own["problem"].unique(), own["config"].unique()
-    dropped = passed_over(prior, [*map(parse_problem, problems)], {*map(parse_config, timed)})
+    dropped = promising_untimed_kernels(
+        prior, [*map(parse_problem, problems)], {*map(parse_config, timed)}
+    )
     keys = [
         key
         for key in timings.training["config"].unique()
