@@ -31,7 +31,7 @@ install-dev: .venv/synced-dev-$(PACKAGES)
 # Packages are synced only when the lock file changes, so one that you replace by hand stays.
 .venv/synced-%: uv.lock pyproject.toml | $(UV)
 	@$(SYNC) $(if $(filter run-%,$*),--no-dev)
-	@$(if $(HIP_PYTHON),$(UV) pip install --quiet --python $(BIN)/python 'hip-python~=$(HIP_PYTHON).0')
+	@$(if $(HIP_PYTHON),$(UV) pip install --python $(BIN)/python 'hip-python~=$(HIP_PYTHON).0')
 	@echo '$(HIP_PYTHON)' > .venv/hip-python-release
 	@rm -f $(filter-out %-$(PACKAGES),$(wildcard .venv/synced-*))
 	@$(BIN)/python -m compileall -q -j0 tilewright assets gpu_runner pipelines sampling

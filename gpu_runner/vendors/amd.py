@@ -38,10 +38,15 @@ class Hipblas:
 
         # In ROCm 6 the plain names take other enums, and would misread these arguments.
         self._suffix = "_v2" if int(runtime.partition(".")[0]) < 7 else ""
-        if not hasattr(hipblas, f"hipblasGemmEx{self._suffix}"):
+        binds_rocm_6 = hasattr(hipblas, "hipblasGemmEx_v2")
+        if self._suffix and not binds_rocm_6:
             raise RuntimeError(
                 f"HIP {runtime} needs hip-python 6.4, which has no wheel for Python 3.14. Run "
                 "`make install HIP_PYTHON=6.4`, and put ROCm's lib folder in LD_LIBRARY_PATH"
+            )
+        if binds_rocm_6 and not self._suffix:
+            raise RuntimeError(
+                f"HIP {runtime} needs hip-python 7 or later. Run `make install HIP_PYTHON=`"
             )
         self._api, self._handle = hipblas, _unwrap(hipblas.hipblasCreate())
         _unwrap(hipblas.hipblasSetStream(self._handle, stream))

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import re
 from ctypes import Array, c_longlong
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
@@ -48,7 +49,8 @@ class MissingLibrary:
 
 def loader_message(error: Exception) -> str:
     """Return why a library did not load, on one line. A missing symbol is often on the last."""
-    return " ".join(str(error).split()).rstrip(".")
+    text = re.sub(r"\bb'([^']*)'", r"\1", str(error))  # hip-python 6 and 7 print bytes objects
+    return " ".join(text.split()).rstrip(".")
 
 
 def load_library(library: Any, *arguments: object) -> VendorLibrary:

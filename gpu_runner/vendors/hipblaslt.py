@@ -32,7 +32,10 @@ class _Bindings:
     title, algorithm_bytes = "hipBLASLt", 24
 
     def __init__(self, stream: Any) -> None:
-        from hip import hipblaslt  # in hip-python from version 10
+        try:
+            from hip import hipblaslt
+        except ImportError as error:
+            raise ImportError("it needs hip-python[libraries] 10 or later") from error
 
         # With this set, the library's first choice would be that of an earlier export.
         os.environ.pop("HIPBLASLT_TUNING_OVERRIDE_FILE", None)

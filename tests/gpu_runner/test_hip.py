@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from tests.gpu_runner.cases import ONE_OF_EACH_OP, TRANSFORMS, plan_of, python, read_rows, tiled
-from tests.gpu_runner.hip_double.install import install
+from tests.gpu_runner.hip_double.install import hip_python_release, install
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
@@ -71,28 +71,31 @@ def test_every_family_passes_its_checks(run):
     instances = [
         *(tiled(key, "hip", split_k=1 + (key == GEMM)) for key in ONE_OF_EACH_OP),
         *(Instance(parse_problem(key), "vendor_hipblas", Config()) for key in blas),
-        *(solution(key, "default") for key in blas),
-        solution("gemm:fp8:rcr:5x6x32:bias:scaling=rowwise", "602"),
         *(Instance(fft, "vendor_hipfft", Config()) for fft in TRANSFORMS),
     ]
+    if hip_python_release() >= 10:
+        instances[1:1] = [solution(key, "default") for key in blas]
+        instances.insert(1, solution("gemm:fp8:rcr:5x6x32:bias:scaling=rowwise", "602"))
+    version = "6.4.1" if hip_python_release() < 7 else "7.2.1"
     process, rows = run("gfx942", instances)
     assert [row["error"] for row in rows] == [None] * len(instances), process.stderr
     assert {(row["status"], row["arch"], row["cu_count"], row["driver"]) for row in rows} == {
-        ("ok", "gfx942", 304, "HIP 7.2.1")
+        ("ok", "gfx942", 304, f"HIP {version}")
     }
-    assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, "hipfft-hip-7.2.1")
+    assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, f"hipfft-hip-{version}")
 
 
 def test_failures_are_recorded_with_their_reasons(run):
     # The canary's build, which every run compiles anyway, needs 32 KiB of shared memory.
     large_tile = replace(GPU_CANARY.instance, problem=parse_problem("gemm:fp16:rcr:16x16x64"))
     transposed = Instance(Fft.of((8, 12), istride=(1, 8)), "vendor_hipfft", Config())
+    unlisted = "does not list this solution" if hip_python_release() >= 10 else "10 or later"
     expected = {
         tiled(GEMM, "hip", split_k=2): ("wrong", "relative error inf"),
         tiled("gemm:fp16:rcr:9001x9001x9001", "hip"): ("skipped", "GiB of memory"),
         large_tile: ("unsupported", "bytes of shared memory"),
         transposed: ("unsupported", "stride"),
-        solution("gemm:fp16:rcr:5x7x8", "602"): ("unsupported", "does not list this solution"),
+        solution("gemm:fp16:rcr:5x7x8", "602"): ("unsupported", unlisted),
         Instance(Fft.of((13,)), "vendor_hipfft", Config()): ("unsupported", "no plan"),
     }
     process, rows = run("gfx942", list(expected), drops="sum_slices", shared_kib=24)
@@ -103,6 +106,8 @@ def test_failures_are_recorded_with_their_reasons(run):
 
 
 def test_a_problems_solutions_are_listed_by_the_library(rocm, monkeypatch):
+    if hip_python_release() < 10:
+        pytest.skip("hipBLASLt needs hip-python 10")
     double = {"DOUBLE_ARCH": "gfx942", "DOUBLE_PROCESSORS": "304", "ROCM_PATH": rocm}
     for name, value in (double | {"LD_LIBRARY_PATH": rocm / "lib"}).items():
         monkeypatch.setenv(name, str(value))
@@ -148,3 +153,19 @@ def test_a_runtime_that_cannot_load_is_explained_in_the_loaders_words(tmp_path):
     message = process.stderr.splitlines()[-1]
     assert "invalid ELF header" in message
     assert "LD_LIBRARY_PATH" in message
+    assert "b'" not in message
+
+
+def test_hipblas_is_not_called_through_the_bindings_of_another_rocm(rocm):
+    script = (
+        "from hip import hipblas\n"
+        "from tilewright.gpu_runner.vendors import amd, base\n"
+        "hipblas.hipblasGemmEx_v2 = None\n"  # which only hip-python 6 has
+        "print(base.load_library(amd.Hipblas, None, '7.2.1').reason)\n"
+        "del hipblas.hipblasGemmEx_v2\n"
+        "print(base.load_library(amd.Hipblas, None, '6.4.1').reason)"
+    )
+    process = python("-c", script, ROCM_PATH=rocm, LD_LIBRARY_PATH=rocm / "lib")
+    too_old, too_new = process.stdout.splitlines()
+    assert "HIP 7.2.1 needs hip-python 7 or later" in too_old
+    assert "HIP 6.4.1 needs hip-python 6.4" in too_new

@@ -42,7 +42,7 @@ int hipDeviceGetPCIBusId(char *text, int size, int device) {
     snprintf(text, size, "0000:%02x:00.0", only ? atoi(only) : device);
     return OK;
 }
-int hipRuntimeGetVersion(int *version) { *version = 70200001; return OK; }
+int hipRuntimeGetVersion(int *version) { *version = HIP_VERSION; return OK; }
 int hipGetDevicePropertiesR0600(char *properties, int device) {
     memset(properties, 0, 1472);
     strcpy(properties, "Test double");
@@ -90,6 +90,11 @@ int hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz,
 /* This hiprtc compiles nothing: the test fills the build cache. */
 int hiprtcVersion(int *major, int *minor) { *major = 9, *minor = 0; return OK; }
 
+/* In ROCm 6 the calls that take a hipDataType have a suffix. */
+#if HIP_VERSION < 70000000
+#define hipblasGemmEx hipblasGemmEx_v2
+#define hipblasGemmStridedBatchedEx hipblasGemmStridedBatchedEx_v2
+#endif
 int hipblasCreate(void **out) { return handle(out); }
 int hipblasSetStream(void *blas, void *stream) { return stream ? OK : INVALID; }
 int hipblasGemmStridedBatchedEx(void *blas, int op_a, int op_b, int m, int n, int k, float *alpha,
