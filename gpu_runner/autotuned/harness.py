@@ -38,6 +38,7 @@ _MAX_SHARED_BYTES = 1 << 16  # of tensors outside the inputs, which would stay c
 _MAX_WORKSPACE_BYTES = 1 << 24  # larger inputs are compared after the first launch only
 _WINNING_LEAD, _MAX_VOTERS = 3, 9  # in the vote that stands in for a reference
 _MIN_CHECKED = 4
+_NO_MAJORITY = ". No result has a majority, so it may be the right one: give a reference"
 
 # The latest configs of each family that passed. They vote where a problem has too few of its own.
 _witnesses: dict[str, deque[Config]] = defaultdict(lambda: deque(maxlen=_WINNING_LEAD))
@@ -85,7 +86,7 @@ class FunctionHarness:
         self._has_passed = False
         self._expected: list[Any] | None = None
         self._reference_writes: list[int] = []
-        self._reference_returns = True
+        self._reference_returns = self._has_majority = True
         self._outside: list[weakref.ref[Any]] = []  # storages of kernels' arguments, not inputs
         self._programs: dict[Config, int] = {}
         if function.reference:
@@ -122,6 +123,7 @@ class FunctionHarness:
             # Of equals, take the one that leaves the fewest elements unwritten.
             ranks = [(n, -_nan_count(result)) for n, result in zip(votes, results, strict=True)]
             self._expected = results[ranks.index(max(ranks))]
+            self._has_majority = 2 * max(votes) > sum(votes)
 
     def _first_alike(self, result: list[Any], others: list[list[Any]]) -> int | None:
         for index, other in enumerate(others):
@@ -147,7 +149,8 @@ class FunctionHarness:
         except CannotRun as failure:
             self._operands.restore()  # a stray write would fail the next config too
             if isinstance(failure, Wrong) and not self._function.reference:
-                raise Wrong(f"it disagrees with the other configs: {failure}") from failure
+                doubt = "" if self._has_majority else _NO_MAJORITY
+                raise Wrong(f"it disagrees with the other configs: {failure}{doubt}") from failure
             raise
 
     def _result_of(self, config: Config) -> list[Any]:

@@ -30,6 +30,17 @@ def test_a_fast_wrong_config_loses(gpu, warnings_given, fault, before):
     assert all("BLOCK=32" in warning and "its Out differs" in warning for warning in warnings_given)
 
 
+@pytest.mark.parametrize("warps", [(4,), (2, 4)])
+def test_a_vote_with_no_majority_gives_one_warning(gpu, warnings_given, warps):
+    gpu.cost = lambda arguments: arguments["BLOCK"]
+    kernel = tilewright.autotune(blocks(32, 64, warps=warps), ["n"])(kernels.faulty)
+    for n in (50, 51):
+        kernel[over(n)](torch.arange(float(n)), torch.zeros(n), n, "values")
+    [warning] = warnings_given
+    assert "disagree on Out, and no result has a majority" in warning
+    assert "BLOCK=32" in warning and "BLOCK=64" in warning
+
+
 def test_the_check_can_be_turned_off(gpu, warnings_given):
     gpu.cost = lambda arguments: arguments["BLOCK"]
     for n, checks in [(50, True), (51, False)]:

@@ -16,7 +16,10 @@ import tilewright
 from tests.tuning import pretended_device
 from tests.tuning import small_kernels as kernels
 from tests.tuning.pretended_device import made_up_us
+from tilewright.core.instances import Config
 from tilewright.gpu_runner.autotuned.calls import other_dims
+from tilewright.gpu_runner.autotuned.function import TorchFunction
+from tilewright.gpu_runner.autotuned.harness import check_configs
 from tilewright.gpu_runner.autotuned.outputs import relative_error, tolerance_for
 from tilewright.gpu_runner.autotuned.pickling import dumps
 from tilewright.gpu_runner.autotuned.survey import draw_sizes
@@ -111,6 +114,15 @@ def test_the_interpreter_gets_the_smallest_sizes_and_the_largest_quick_ones(monk
     monkeypatch.setattr(interpreter_check, "time", clock)
     size_sets = [{"n": n} for n in range(999, 0, -1)]
     assert interpreter_check.affordable_sizes(size_sets, ran.append) == [{"n": 1}, {"n": 243}]
+
+
+@pytest.mark.parametrize(("scales", "is_in_doubt"), [((2, 3), True), ((2, 3, 2), False)])
+def test_a_vote_with_no_majority_says_that_the_loser_may_be_right(scales, is_in_doubt):
+    function = TorchFunction(lambda _: [torch.ones(4)], lambda config, x: config.axes["scale"] * x)
+    configs = [Config.of({"scale": scale, "n": n}) for n, scale in enumerate(scales)]
+    first, second, *_ = check_configs(lambda: function, None, configs)
+    assert (first.status, second.status) == ("ok", "wrong")
+    assert ("No result has a majority" in second.reason) == is_in_doubt
 
 
 def script(text):

@@ -40,6 +40,10 @@ class Config:
         """The config as compact JSON, which identifies it wherever it is stored."""
         return json.dumps(self.axes, separators=(",", ":"), ensure_ascii=False)
 
+    def describe(self) -> str:
+        """Return the config as it is written in messages."""
+        return ", ".join(f"{name}={value}" for name, value in self.items)
+
     def get_int(self, axis: str) -> int:
         """Return the value of an integer axis, such as a tile size, or 1 if it is absent."""
         return 1 if (value := self.axes.get(axis)) is None else int(value)

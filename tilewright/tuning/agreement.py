@@ -110,6 +110,17 @@ class OutputVote:
         self._footprints.clear()
         return wrong
 
+    def undecided(self) -> dict[str, tuple[Config, Config]]:
+        """Return the tensors on which no result has a majority, each with two configs that differ.
+
+        Call this after `wrong_configs`, which leaves out those that differ only in layout.
+        """
+        return {
+            name: (groups[0].configs[0], groups[1].configs[0])
+            for name, groups in self._groups.items()
+            if len(groups) > 1 and all(2 * len(each.configs) <= len(self.voters) for each in groups)
+        }
+
     def _run(
         self, config: Config, inspect: Callable[[], object], marked: Iterable[str] = ()
     ) -> None:

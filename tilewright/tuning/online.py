@@ -157,6 +157,15 @@ class OnlineTuner:
     def _mark_wrong(self, trials: Trials, candidates: Sequence[Config]) -> None:
         for config, reason in _wrong_configs(trials, candidates).items():
             trials.outcomes[config] = Outcome.failure(Status.WRONG, reason)
+        name = self.history.kernel.name
+        for tensor, (first, second) in trials.undecided().items():
+            settings.warn_once(
+                (name, "no majority"),
+                f"The configs of {name} disagree on {tensor}, and no result has a majority, so a "
+                f"wrong one may be picked. For example, ({first.describe()}) differs from "
+                f"({second.describe()}). Give `tilewright.tune` a reference to find out which is "
+                "right, or set check_outputs=False if they differ on purpose.",
+            )
 
     def _check_only(self, request: Request, trials: Trials) -> None:
         """Compare the outputs of a spread of configs, and keep the first that is not outvoted."""
@@ -197,13 +206,9 @@ class OnlineTuner:
         for config, reason in self.history.wrong_configs(problem).items():
             settings.warn_once(
                 (name, config),
-                f"{name} gives a wrong result with {describe_config(config)}: {reason}. That "
+                f"{name} gives a wrong result with {config.describe()}: {reason}. That "
                 "config will not be picked.",
             )
-
-
-def describe_config(config: Config) -> str:
-    return ", ".join(f"{name}={value}" for name, value in config.items)
 
 
 def _shape_sizes(request: Request) -> Collection[int]:

@@ -204,8 +204,7 @@ def _may_pass_now(row: Row, timeouts: Timeouts) -> bool:
 
 
 def describe_failure(row: Row) -> str:
-    config = ", ".join(f"{name}={value}" for name, value in row_config(row).items)
-    return f"{config} on {row['problem']}: {row['status']}: {row['error']}"
+    return f"{row_config(row).describe()} on {row['problem']}: {row['status']}: {row['error']}"
 
 
 def nothing_works_error(family: str, failures: Sequence[Row]) -> TilewrightError:

@@ -91,6 +91,9 @@ class Trials:
         with torch_timing.launch_errors_as_failures():
             return self._vote.wrong_configs()
 
+    def undecided(self) -> dict[str, tuple[Config, Config]]:
+        return self._vote.undecided()
+
     def time(self, configs: Sequence[Config]) -> list[float]:
         """Check and time the configs. Return their microseconds, infinite for those that fail."""
         self.check(configs)
