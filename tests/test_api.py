@@ -131,7 +131,7 @@ def test_an_import_logs_prints_nothing_and_raises_for_a_refused_file(
             columns={"time_ms": "latency"},
             dry_run=True,
         )
-    assert "Would store 1 timings" in str(refused.value.summary)
+    assert "Would store 1 timing and" in str(refused.value.summary)
     assert "good.csv" in caplog.text
     assert capsys.readouterr() == ("", "")
     assert not home.path.exists()

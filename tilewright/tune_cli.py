@@ -2,13 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import explain_os_errors
-from tilewright.core.log import log, log_to_stderr
+from tilewright.core.log import format_table, log, log_to_stderr
 from tilewright.policy.policy_file import PROGRAM_POLICY_FILE
 from tilewright.serving import command as serving
 
@@ -83,19 +83,15 @@ def _tune_program(command: Sequence[str], out: Path) -> int:
     else:
         log.warning("The program launched no autotuned kernel with a choice of configs.")
         return status
-    print(_format_table(summaries))
+    print(format_table(_COLUMNS, _summary_rows(summaries), text_columns=(0, 3)))
     return status
 
 
-def _format_table(summaries: Sequence["KernelSummary"]) -> str:
+def _summary_rows(summaries: Sequence["KernelSummary"]) -> Iterator[Sequence[str]]:
     has_many_targets = len({summary.tuned.target for summary in summaries}) > 1
-    rows = [_COLUMNS]
     for tuned, gain, _ in summaries:
         name = tuned.kernel.name + (f" on {tuned.target.name}" if has_many_targets else "")
         text = f"{'' if gain.is_measured else 'about '}{gain.ratio:.2f}x" if gain else "-"
         if tuned.wrong_configs:
             text += f" (wrong configs: {tuned.wrong_configs})"
-        rows.append((name, f"{len(tuned.problems):,}", f"{tuned.timings:,}", text))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (f"{a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}  {d}" for a, b, c, d in rows)
-    return "\n".join(lines)
+        yield name, f"{len(tuned.problems):,}", f"{tuned.timings:,}", text

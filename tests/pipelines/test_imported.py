@@ -146,7 +146,7 @@ def test_one_bad_file_does_not_stop_a_folder(cli):
     assert "a.csv" in cli("import logs/a.csv --target h100", 1).stderr
     assert not cli.state()
     result = cli("import logs --target h100", 1)
-    assert "Stored 1 timings and 0 failures; quarantined 1" in result.stdout
+    assert "Stored 1 timing and 0 failures; quarantined 1" in result.stdout
     assert "a.csv: 1 of 1 rows failed" in result.stderr
 
 

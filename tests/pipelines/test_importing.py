@@ -45,11 +45,11 @@ def test_an_archive_is_previewed_traced_and_withdrawn(cli):
     with tarfile.open(cli.folder / "logs.tar.gz", "w:gz") as archive:
         archive.add(cli.folder / "logs", "logs")
     preview = cli("import logs.tar.gz --dry-run", 1)
-    assert "Would store 1 timings and 1 failures; quarantine 1 rows" in preview.stdout
+    assert "Would store 1 timing and 1 failure; quarantine 1 row." in preview.stdout
     assert not cli.home.exists()
 
     result = cli("import logs.tar.gz", 1)
-    assert "Read 4 rows in 1 files; refused 1 files; passed over 1 files" in result.stdout
+    assert "Read 4 rows in 1 file; refused 1 file; passed over 1 file." in result.stdout
     assert "logs.tar.gz/logs/broken.csv" in result.stderr
     assert cli.sql("SELECT target, date, source, line FROM results") == [
         ("gfx942_80", "2026-01-05", f"{cli.folder}/logs.tar.gz/logs/mi308x/2026-01-05.csv", 2)
@@ -87,7 +87,7 @@ def test_a_backfill_takes_its_range_and_skips_what_is_done(cli, monkeypatch):
     write(cli.folder / "logs", {"2026-01-04.csv": f"{HEADER}8,8,8,4\n8,8,8,4\n"})
     second = cli(command).stdout
     assert "Skipped 2 files" in second
-    assert "Stored 1 timings" in second
+    assert "Stored 1 timing and" in second
     assert cli.sql("SELECT list(time_us ORDER BY date) FROM results") == [([2, 3, 4, 4],)]
 
     project, dates = Project.open(Home(cli.home)), [dt.date(2026, 1, day) for day in (1, 5)]

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -57,11 +57,24 @@ def format_duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def format_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Align numbers under their headings, where `tabulate` is not installed."""
+def pluralise(count: int, noun: str) -> str:
+    """Return a count with its noun, in the plural if needed."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Container[int] = ()
+) -> str:
+    """Align cells under their headings, where `tabulate` is not installed.
+
+    Cells are aligned to the right, except in the columns at the positions `text_columns`.
+    """
     lines = [columns, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+    specs = [
+        f"{'<' if position in text_columns else '>'}{max(map(len, column))}"
+        for position, column in enumerate(zip(*lines, strict=True))
+    ]
+    return "\n".join("  ".join(map(format, line, specs)).rstrip() for line in lines)
 
 
 class Progress:

@@ -13,7 +13,7 @@ import polars as pl
 
 from tilewright.core.families import MAX_WORKGROUPS_PER_CU, tile_count
 from tilewright.core.instances import Config, parse_config
-from tilewright.core.log import log
+from tilewright.core.log import log, pluralise
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
 from tilewright.core.targets import Target
@@ -261,7 +261,9 @@ class _Table:
             "not timed, with no us"
         ]
         if self._merged_files:
-            sentences.append(f"{others:,} more are from {self._merged_files:,} merged tables")
+            sentences.append(
+                f"{others:,} more are from {pluralise(self._merged_files, 'merged table')}"
+            )
         if self._gaps:
             _, n, k, _ = min(self._gaps)
             sentences.append(

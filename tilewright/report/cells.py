@@ -17,11 +17,6 @@ def clip(value: str, max_length: int = _MAX_TEXT_LENGTH) -> str:
     return value if len(value) <= max_length else f"{value[: max_length - 1]}…"
 
 
-def pluralise(count: int, noun: str) -> str:
-    """Return a count with its noun, in the plural if needed."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def format_number(value: float) -> str:
     """Format with three significant figures, or as a whole number from 100 up."""
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")

@@ -12,9 +12,9 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from tilewright import __version__
+from tilewright.core.log import pluralise
 from tilewright.core.targets import Target
 from tilewright.report.blocks import Note, Section
-from tilewright.report.cells import pluralise
 from tilewright.report.scope import Scope
 from tilewright.report.sections import SECTIONS
 from tilewright.warehouse.schema import Connection

@@ -4,10 +4,10 @@ import datetime as dt
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tilewright.core.log import pluralise
 from tilewright.policy.policy_set import Score
 from tilewright.report import charts
 from tilewright.report.blocks import Chart
-from tilewright.report.cells import pluralise
 
 _MAX_TRAININGS = 90  # in a chart
 METHODS = {

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.report import charts
 from tilewright.report.blocks import Chart
-from tilewright.report.cells import clip, pluralise
+from tilewright.report.cells import clip
 
 _MIN_CELLS, _MAX_CELLS = 4, 10  # per axis; a cell spans as many powers of two as this needs
 _MAX_CELL_TEXT = 12

@@ -13,7 +13,7 @@ from tilewright.core import servers
 from tilewright.core.errors import TilewrightError
 from tilewright.core.files import atomic_write_text
 from tilewright.core.instances import Instance
-from tilewright.core.log import format_duration, log
+from tilewright.core.log import format_duration, log, pluralise
 from tilewright.core.ops.gemm import SCALE_BLOCK
 from tilewright.core.serving_layers import MOE_OP, USUAL_TOKENS, Experts, Layer, Linear
 from tilewright.core.targets import usable_cores
@@ -180,7 +180,7 @@ class _FamilyTuner:
         )
         seconds = timings * _TIMING_S + configs * _COMPILE_S / max(1, usable_cores() - 1)
         log.info(
-            f"Tuning {count} layer{'s' * (count > 1)} on {self._provider.name}, of "
+            f"Tuning {pluralise(count, 'layer')} on {self._provider.name}, of "
             f"{self._provider.installation}: about {timings:,} timings, which take about "
             f"{format_duration(10 * max(1, round(seconds / 10)))} with an empty Triton cache."
         )

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.log import pluralise
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight
 from tilewright.formats.problems import ReadContext
@@ -50,7 +51,7 @@ class _OmittedLines:
         total = self.counts.total()
         if others := total - sum(n for _, n in shown):
             parts.append(f"other reasons ({others:,})")
-        return f"Passed over {total:,} line{'s' * (total != 1)}: {'; '.join(parts)}."
+        return f"Passed over {pluralise(total, 'line')}: {'; '.join(parts)}."
 
 
 def has_call(line: str) -> bool:

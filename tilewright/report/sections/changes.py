@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.report import cells
 from tilewright.report.blocks import Block, Cell, Columns, Headline, Note, Section, Table, Tone
 from tilewright.report.cells import (
@@ -12,7 +13,6 @@ from tilewright.report.cells import (
     format_change,
     format_us,
     number,
-    pluralise,
     text,
 )
 from tilewright.report.day import DayRows, read_day

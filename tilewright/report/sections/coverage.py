@@ -6,10 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.report import charts
 from tilewright.report.blocks import Block, Cell, Chart, Columns, Headline, Section, Table
-from tilewright.report.cells import code, number, pluralise, share, text, truncation_note
+from tilewright.report.cells import code, number, share, text, truncation_note
 from tilewright.report.scope import Scope
 from tilewright.suites import SUITES
 from tilewright.suites.fft import FFT_PREFIX as FFT_PREFIX

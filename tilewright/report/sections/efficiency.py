@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence, Set
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.learning.evaluation.scoring import MIN_TIMED_CONFIGS
 from tilewright.learning.family_timings import holds_only_winners
 from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, Score
 from tilewright.report import cells
 from tilewright.report.blocks import Block, Cell, Columns, Dropdown, Headline, Note, Section, Table
-from tilewright.report.cells import clip, code, number, pluralise, text
+from tilewright.report.cells import clip, code, number, text
 from tilewright.report.scope import Scope
 from tilewright.report.trainings import METHODS, Training, efficiency_chart
 

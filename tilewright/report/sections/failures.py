@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+from tilewright.core.log import pluralise
 from tilewright.core.status import Status
 from tilewright.report.blocks import Block, Headline, Note, Section, Table, Tone
 from tilewright.report.cells import (
@@ -9,7 +10,6 @@ from tilewright.report.cells import (
     code,
     config_text,
     number,
-    pluralise,
     source_location,
     text,
     truncation_note,

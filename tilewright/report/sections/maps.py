@@ -8,9 +8,10 @@ from functools import partial
 import polars as pl
 
 from tilewright.core.instances import AxisValue, in_axis_order, parse_config
+from tilewright.core.log import pluralise
 from tilewright.core.ops import parse_problem
 from tilewright.report.blocks import Block, Columns, Dropdown, Note, Section
-from tilewright.report.cells import BY, NONE, clip, pluralise
+from tilewright.report.cells import BY, NONE, clip
 from tilewright.report.scope import Scope
 from tilewright.report.winner_map import MapSpec, Size, agreements, winner_map
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.report import cells, charts
 from tilewright.report.blocks import (
     Block,
@@ -23,7 +24,6 @@ from tilewright.report.cells import (
     code,
     format_change,
     format_us,
-    pluralise,
     text,
     truncation_note,
 )

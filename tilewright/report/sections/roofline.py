@@ -6,9 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from tilewright.core.log import pluralise
 from tilewright.report import charts
 from tilewright.report.blocks import Block, Chart, Dropdown, Note, Section
-from tilewright.report.cells import clip, format_number, format_us, pluralise
+from tilewright.report.cells import clip, format_number, format_us
 from tilewright.report.scope import Scope
 
 _MAX_POINTS = 1_000  # for each dtype

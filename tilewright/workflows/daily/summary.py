@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 from tabulate import tabulate
 
-from tilewright.core.log import format_duration
+from tilewright.core.log import format_duration, pluralise
 from tilewright.core.solutions import has_solutions
 from tilewright.core.targets import model_name
 from tilewright.gpu_runner.programs.provider import ProgramProvider
@@ -77,7 +77,7 @@ def day_summary(run: DailyRun, timed_now: int, seconds: float) -> str:
         )
     undrawn = len(run.spec.round_kinds) - len(run.rounds())
     if (untimed := len(set(keys)) - len(timed)) or undrawn:
-        more = f", and {undrawn} more round{'s' * (undrawn > 1)}" * bool(undrawn)
+        more = f", and {pluralise(undrawn, 'more round')}" * bool(undrawn)
         lines.append(f"Left       {untimed:,} instances{more}: the same command times them")
     elif (budget := run.spec.budget) and len(keys) < budget:
         lines.append(f"Unspent    {budget - len(keys):,}: the suites and caps offer no more today")
@@ -181,7 +181,7 @@ def training_report(project: Project, target: str) -> str:
         lines += [
             "",
             f"{family}: policy {policy_set.id}, {': '.join(verdicts[family])}.",
-            f"Trained on {data.rows:,} timings of {data.problems:,} problems.",
+            f"Trained on {data.rows:,} timings of {pluralise(data.problems, 'problem')}.",
             _table(rows, ("picked by", "geomean", "p10", "worst", "scored", "configs timed")),
             *(f"{finding}." for finding in policy_set.findings),
             *[_TOO_LITTLE_DATA] * _lacks_data(policy_set),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from tilewright.core.log import log
+from tilewright.core.log import log, pluralise
 from tilewright.core.status import Status
 from tilewright.warehouse.home import MAIN_BRANCH
 
@@ -45,23 +45,26 @@ class ImportSummary:
 
     def __str__(self) -> str:
         others = {"refused": len(self.refusals), "passed over": self.files_passed_over}
+        rows = self.rows + self.rows_passed_over
         lines = [
-            f"Read {self.rows + self.rows_passed_over:,} rows in {self.files:,} files"
-            + "".join(f"; {what} {count:,} files" for what, count in others.items() if count)
+            f"Read {pluralise(rows, 'row')} in {pluralise(self.files, 'file')}"
+            + "".join(f"; {what} {pluralise(n, 'file')}" for what, n in others.items() if n)
             + "."
         ]
         if new := self.timings + self.failures + self.quarantined:
             verbs = ("Would store", "quarantine") if self.dry_run else ("Stored", "quarantined")
             lines.append(
-                f"{verbs[0]} {self.timings:,} timings and {self.failures:,} failures; "
-                f"{verbs[1]} {self.quarantined:,} rows."
+                f"{verbs[0]} {pluralise(self.timings, 'timing')} and "
+                f"{pluralise(self.failures, 'failure')}; "
+                f"{verbs[1]} {pluralise(self.quarantined, 'row')}."
             )
         if repeats := self.rows - new:
-            lines.append(f"{'' if new else 'Nothing new: '}{repeats:,} rows were stored already.")
+            stored = f"{pluralise(repeats, 'row')} {'was' if repeats == 1 else 'were'} stored"
+            lines.append(f"{'' if new else 'Nothing new: '}{stored} already.")
         if self.rows_passed_over:
-            lines.append(f"Passed over {self.rows_passed_over:,} rows.")
+            lines.append(f"Passed over {pluralise(self.rows_passed_over, 'row')}.")
         for note, count in self.notes.most_common(_NOTES_SHOWN):
-            lines.append(f"In {count:,} file{'s' * (count != 1)}: {note}")
+            lines.append(f"In {pluralise(count, 'file')}: {note}")
         if (more := len(self.notes) - _NOTES_SHOWN) > 0:
             lines.append(
                 f"There are {more:,} more remarks. `import --dry-run` describes each file."
@@ -99,13 +102,14 @@ class ImportTally:
             self.notes.update(notice for notice in load.notices if not notice.startswith("Target "))
             self.notes.update(f"Passed over {kind}." for kind in passed_over)
             return
-        failures = (reasons.is_null() & (rows["status"] != Status.OK.value)).sum()
+        failures = int((reasons.is_null() & (rows["status"] != Status.OK.value)).sum())
         axes = ", ".join(load.axes[:_AXES_SHOWN]) or "none"
         if (more := len(load.axes) - _AXES_SHOWN) > 0:
             axes += f" and {more} more"
         lines = [
-            f"{name} ({load.format}): {len(rows) + passed_over.total():,} rows: "
-            f"{reasons.null_count() - failures:,} timings, {failures:,} failures, "
+            f"{name} ({load.format}): {pluralise(len(rows) + passed_over.total(), 'row')}: "
+            f"{pluralise(reasons.null_count() - failures, 'timing')}, "
+            f"{pluralise(failures, 'failure')}, "
             f"{reasons.count():,} quarantined, {passed_over.total():,} passed over.",
             f"Axes: {axes}.",
             *load.notices,
