@@ -14,6 +14,9 @@ concat_ws(' ', op, dtype, out_dtype, layout, bias, scaling, tags);
 CREATE MACRO release_key(target, family, variant, version) AS
 key_of([target, family, variant, version]);
 
+-- True for a journal that a run or a replay wrote in the home.
+CREATE MACRO is_run_journal(source) AS regexp_matches(source, '/round-[^/]*\.jsonl$');
+
 -- A named problem's sizes and tags are stored as JSON, and those of a built-in op in columns.
 CREATE MACRO dims_json(dims, m, n, k, batch) AS
 if(m IS NULL, dims, to_json({'m': m, 'n': n, 'k': k, 'batch': batch})::VARCHAR);
@@ -46,6 +49,7 @@ CREATE TABLE load_summaries (
     is_valid BOOLEAN,  -- part of the main history: neither quarantined nor on a branch
     row_count BIGINT,
     timings BIGINT,
+    sampled_timings BIGINT,  -- those whose configs Tilewright chose
     quarantined BIGINT,
     -- These three count only timings that were not disturbed.
     problems BIGINT,

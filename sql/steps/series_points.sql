@@ -25,6 +25,6 @@ SELECT
     CASE WHEN status = 'ok' THEN method END AS method,
     coalesce(contains(notes, $retimed_note), false) AS is_retimed,
     -- Our runner samples configs, so its best time of a day is not the problem's best time.
-    coalesce(dated.method = 'cold' OR source LIKE '%/round-%.jsonl', false) AS is_sampled,
+    coalesce(dated.method = 'cold' OR is_run_journal(source), false) AS is_sampled,
     row_id::VARCHAR AS row_id
 FROM dated;

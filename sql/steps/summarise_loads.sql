@@ -10,6 +10,11 @@ FROM (
         quarantine_reason IS NULL AND branch IS NULL AS is_valid,
         count(*) AS row_count,
         count(*) FILTER (status = 'ok' AND quarantine_reason IS NULL) AS timings,
+        -- Only our runner states `disturbed`, so that also marks a plan that was carried by hand.
+        count(*) FILTER (
+            status = 'ok' AND quarantine_reason IS NULL
+            AND (disturbed IS NOT NULL OR is_run_journal(source))
+        ) AS sampled_timings,
         count(quarantine_reason) AS quarantined,
         count(DISTINCT hash(problem)) FILTER (is_clean) AS problems,
         count(DISTINCT hash(config)) FILTER (is_clean) AS configs,

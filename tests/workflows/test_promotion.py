@@ -441,14 +441,24 @@ def test_a_new_version_begins_from_the_old_model(project, train):
     assert true_efficiency(context.new_policy_set()) > true_efficiency(old) - 0.03
 
 
-@pytest.mark.parametrize(("name", "is_picked"), [("round-1.jsonl", False), ("log.jsonl", True)])
-def test_a_kernel_that_a_new_versions_runs_never_time_is_dropped(project, train, name, is_picked):
+@pytest.mark.parametrize(
+    ("name", "columns", "is_picked"),
+    [
+        ("round-1.jsonl", {}, False),
+        ("carried-by-hand.jsonl", {"disturbed": False}, False),
+        ("round-trip/log.jsonl", {}, True),
+    ],
+)
+def test_a_kernel_that_a_new_versions_runs_never_time_is_dropped(
+    project, train, name, columns, is_picked
+):
     def tile_heights(policy_set):
         return {kernel.tile[0] for kernel in policy_set.policies[FP16].kernels}
 
     assert 128 in tile_heights(train(toy_table(TRAINING[:30], version="v1")))
-    new = toy_table(SHAPES[-14:], version="v2", date="2026-02-01").filter(pl.col("tile_m") < 128)
-    new.write_ndjson(path := project.home.root.parent / name)
+    new = toy_table(SHAPES[-14:], version="v2", date="2026-02-01", **columns)
+    (path := project.home.root.parent / name).parent.mkdir(exist_ok=True)
+    new.filter(pl.col("tile_m") < 128).write_ndjson(path)
     store.add_loads(project.home, [loads.read_load(path).rows])
     assert (128 in tile_heights(train())) == is_picked
 

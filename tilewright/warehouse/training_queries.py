@@ -97,11 +97,10 @@ def timed_versions(connection: Connection, family: str) -> dict[str, list[str]]:
 
 
 def sampled_timings(connection: Connection, target: str, family: str, version: str) -> int:
-    """Return how many of a version's timings came from runs or replays, and not from imports."""
+    """Return how many of a version's timings are of configs that Tilewright chose."""
     query = """
-        SELECT coalesce(sum(timings), 0)::BIGINT FROM load_summaries
+        SELECT coalesce(sum(sampled_timings), 0)::BIGINT FROM load_summaries
         WHERE is_valid AND target = ? AND family = ? AND version = ?
-            AND source LIKE '%/round-%.jsonl'
     """
     [(count,)] = connection.execute(query, [target, family, version]).fetchall()
     return int(count)

@@ -45,7 +45,7 @@ def without_dropped_kernels(
 ) -> FamilyTimings:
     """Leave out the rows of the earlier versions' kernels that the newest no longer seems to list.
 
-    Only its runs can show that, since an imported file may hold any part of the list.
+    Only sampled timings can show that, since another tool's file may hold any part of the list.
     """
     own = timings.training.filter(age=0)
     with connect_readonly(home) as connection:
