@@ -1,13 +1,17 @@
 """Calls a release through its public interfaces, to record its answers or to check them."""
 
 import contextlib
+import inspect
 import json
+import runpy
 import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import click
 from click.testing import CliRunner
+
+import tilewright
 
 
 def invoke(main, line):
@@ -32,6 +36,45 @@ def list_flags(command, name="tilewright"):
         for child in command.list_commands(context):
             found |= list_flags(command.get_command(context, child), f"{name} {child}")
     return found
+
+
+def list_signatures():
+    """Return the parameters of each public function and method, and None for other members."""
+    found = {}
+    for name in tilewright.__all__:
+        value = getattr(tilewright, name)
+        members = {name: value}
+        if isinstance(value, type):
+            own = (key for key in {*vars(value), *inspect.get_annotations(value)} if key[0] != "_")
+            members = {f"{name}.{key}": getattr(value, key, None) for key in sorted(own)}
+            members[name] = value.__init__ if name == "Workspace" else None
+        for key, member in members.items():
+            found[key] = _parameters(member) if inspect.isfunction(member) else None
+    return found
+
+
+def _parameters(function):
+    return {
+        name: {
+            "position": None if each.kind >= each.KEYWORD_ONLY else position,
+            "default": None if each.default is each.empty else repr(each.default),
+        }
+        for position, (name, each) in enumerate(inspect.signature(function).parameters.items())
+    }
+
+
+def list_picks(policy, sizes):
+    """Return a policy's ranked list at each set of sizes."""
+    return [policy.top(3, **dict(zip(policy.dims, each, strict=False))) for each in sizes]
+
+
+def launch_example_kernel(lengths):
+    """Load `double.py` afresh, as a new process would, and return its config at each length."""
+    module, picks = runpy.run_path("double.py"), []
+    for length in lengths:
+        module["run"](*module["inputs"](length, "cpu"))
+        picks.append(module["kernel"].best_config.all_kwargs())
+    return module["kernel"], picks
 
 
 def list_dagster_names(definitions):

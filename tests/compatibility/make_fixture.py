@@ -1,12 +1,15 @@
 """Records what a release writes and answers, in released/VERSION/, for later releases to test.
 
-Run it once for each release, in a checkout of that release, and never edit what it wrote:
+Run it once for each release, in a checkout of that release, and never edit what it wrote. It needs
+torch and Triton, but no GPU:
 
-    python tests/compatibility/make_fixture.py
+    python -m tests.compatibility.make_fixture
 """
 
 import gzip
+import itertools
 import json
+import math
 import os
 import random
 import shlex
@@ -14,11 +17,26 @@ import shutil
 import socket
 import sys
 import tarfile
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 
 import duckdb
-from harness import invoke, list_dagster_names, list_flags, webhook
+import pytest
+import triton
+
+import tilewright
+from tests.compatibility.harness import (
+    invoke,
+    launch_example_kernel,
+    list_dagster_names,
+    list_flags,
+    list_picks,
+    list_signatures,
+    webhook,
+)
+from tests.tuning.pretended_device import pretend_gpu
+from tilewright.cli import main as cli
+from tilewright.tuning.autotuner import launcher_of
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parents[1] / "examples"
@@ -82,6 +100,53 @@ PROGRAM = """\
 echo "{\\"time_us\\": $(( ($1 + $4 - 1) / $4 * ($4 + 24) * $2 * $3 / $5 / 4096 + 90 * $5 ))}"
 """
 
+# The folder `decorator/` is a project of its own, with the kinds of family that need torch.
+DECORATOR_SETTINGS = """\
+[families.double]
+module = "double.py"
+sizes = { length = { min = 16, max = 512 } }
+count = 4
+
+[families.vllm_fused_moe]
+kind = "vllm"
+op = "fused_moe"
+
+[suites.norms]
+op = "norm"
+tags = { dtype = ["fp16", "bf16"] }
+count = 12
+sizes = { rows = { min = 1, max = 65536 }, cols = { min = 256, max = 8192, multiple_of = 64 } }
+
+[schedule]
+families = ["double"]
+suites = ["norms"]
+"""
+KERNEL = """\
+import torch
+import triton
+import triton.language as tl
+
+import tilewright
+
+
+@tilewright.autotune([triton.Config({"BLOCK": block}) for block in (16, 32, 64, 128)], key=["n"])
+@triton.jit
+def kernel(X, Out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Out + at, 2 * tl.load(X + at, mask=at < n), mask=at < n)
+
+
+def run(x):
+    out = torch.empty_like(x)
+    kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, out, len(x))
+    return out
+
+
+def inputs(length, device="cuda"):
+    return [torch.arange(float(length), device=device)]
+"""
+TUNED_LENGTHS, NEW_LENGTHS = [40, 64, 100, 128, 200, 256, 400, 512], [50, 120, 230, 500]
+
 DAY = "--target cpu --date 2026-03-02 --family bench --tier 40"
 HISTORY = [
     "import logs/h100-first.jsonl.gz",
@@ -95,6 +160,12 @@ HISTORY = [
     "policy rollback --target h100",
     f"run {DAY}",
     "plan --target cpu --date 2026-03-03 --family bench --tier 12 -o plan.json",
+    "run --target cpu --date 2026-03-02 --family bench --tier 4 --branch pr-1 --same-as main",
+    "import pull-request.csv --branch pr-2",
+    "import norm.csv --target h200 --date 2026-03-01 --op norm --dims rows,cols --tags causal",
+    "import vllm_fused_moe.csv --date 2026-03-01 --dims tokens,experts,top_k,width,hidden "
+    "--tags scaling",
+    "train --target h200",
 ]
 SELECT = "select --target h100 --dtype fp16 --layout rcr"
 QUESTIONS = [
@@ -114,18 +185,35 @@ QUESTIONS = [
     "compare rocm-6.3.4 rocm-7.0.0",
     "compare 2026-02-01 2026-02-12 --target gfx942 --match problem --test t --correction bh",
     "suites show shapes.csv",
+    "suites show config.json,tp=2 --op fused_moe",
+    "select --target h200 --op norm --tag causal=true --size rows=100,cols=3000 --top 3",
+    "select --target h200 --problem norm:causal=false:dtype=fp16:rows=7:cols=512",
+    "compare main pr-2 --fail-on-slower",
 ]
 PLANS = [
     "plan --target h100 --date 2026-03-04 --family tiled --tier 12",
     "plan --target gfx942 --date 2026-03-04 --family blockscale --suite blockscale.txt --tier 12",
     "plan --target h100 --date 2026-03-05 --suite smoke.txt --tier 24",
+    "plan --target gfx950 --date 2026-03-05 --suite smoke.txt --tier 24",
 ]
-EXPORTS = ["cpp", "python", "json", "triton"]
+EXPORTS = [
+    *(f"export {kind} --target h100 -o exports" for kind in ("cpp", "python", "json", "triton")),
+    *(
+        f"export {kind} --target h200 --family norm -o exports"
+        for kind in ("cpp", "python", "json")
+    ),
+    *(f"export {kind} --target h200 -o exports/{kind}" for kind in ("vllm", "sglang")),
+]
+POLICIES = [
+    {"target": "h100", "dtype": "fp16", "layout": "rcr"},
+    {"target": "h200", "op": "norm", "causal": True},
+]
 
 
 def write_inputs():
     for name in ("blockscale_gemm.py", "tiled_gemm.py", "tiled_gemm.cpp"):
         shutil.copy(EXAMPLES / "own_kernels" / name, name)
+    shutil.copy(EXAMPLES / "qwen3-30b-a3b" / "config.json", "config.json")
     draw = random.Random(0)
     shapes = [(m, n, k) for m in (8, 40, 96) for n in (128, 256) for k in (512, 2048)]
     picks = [[int(2 ** draw.uniform(0, 15)) for _ in "mnk"] for _ in range(60)]
@@ -143,8 +231,14 @@ def write_inputs():
         + "gfx942,2026-02-09,rocm-7.0.0,ck,8,8,8,bf16,rcr,64,ok,0\n"
         + "gfx942,2026-02-09,rocm-7.0.0,ck,9,9,9,bf16,rcr,64,crashed,\n",
         "later.csv": nightly(draw, range(10, 13)),
+        "pull-request.csv": pull_request(draw),
+        "norm.csv": norm_table(),
+        "vllm_fused_moe.csv": moe_table(),
+        "decorator/tilewright.toml": DECORATOR_SETTINGS,
+        "decorator/double.py": KERNEL,
     }
     Path("logs").mkdir()
+    Path("decorator").mkdir()
     for name, text in texts.items():
         Path(name).write_text(text)
     with gzip.open(EXAMPLES / "h100-daily.jsonl.gz", "rt") as lines:
@@ -167,6 +261,67 @@ def nightly(draw, days):
     return text
 
 
+def pull_request(draw):
+    """Return five repeats of one of the nightly instances, at twice its time."""
+    text = "target,date,version,family,m,n,k,dtype,layout,tile_m,time_us\n"
+    instance = "gfx942,2026-02-13,4be1c07,ck,512,4096,4096,bf16,rcr,64"
+    return text + "".join(f"{instance},{draw.uniform(1020, 1028):.2f}\n" for _ in range(5))
+
+
+def norm_table():
+    """Return a made-up table of named sizes, in which the best BLOCK is a quarter of `cols`."""
+    text = "rows,cols,dtype,causal,BLOCK,mode,time_us\n"
+    for rows, cols in itertools.product((4, 512), (256, 1024, 4096)):
+        for causal, block in itertools.product((False, True), (64, 256, 1024)):
+            time_us = (3 + rows * cols / 2**16) * (1 + 0.2 * abs(math.log2(4 * block / cols)))
+            text += f"{rows},{cols},fp16,{causal},{block},{'wide' * (block > 64) or 'narrow'},"
+            text += f"{time_us:.2f}\n"
+    return text
+
+
+def moe_table():
+    """Return made-up timings of both servers' defaults, and of a config that beats them."""
+    text = "device,op,family,tokens,experts,top_k,width,hidden,dtype,scaling,BLOCK_SIZE_M,"
+    text += "BLOCK_SIZE_N,BLOCK_SIZE_K,GROUP_SIZE_M,num_warps,num_stages,time_us\n"
+    for tokens in (16, 24, 32, 48, 64):
+        problem = f"NVIDIA H200,fused_moe,vllm_fused_moe,{tokens},128,8,768,2048,fp8,block"
+        configs = {
+            f"16,128,128,{1 if tokens <= 16 else 32},4,3": 100,
+            "64,128,128,32,4,3": 120,
+            "16,64,128,16,4,4": 90,
+        }
+        text += "".join(f"{problem},{config},{us + tokens}\n" for config, us in configs.items())
+    return text
+
+
+def record_decorator(run):
+    """Tune the kernel on a pretended GPU, write its policy file, and return the picks of both."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("decorator")
+        patch.setenv("TRITON_INTERPRET", "1")
+        patch.setenv("TILEWRIGHT_CACHE", "tuned")
+        gpu = pretend_gpu(patch)
+        kernel, cached = launch_example_kernel(TUNED_LENGTHS)
+        launcher_of(kernel).save_call_counts()
+        for line in ("import tuned/autotune/h100", "train", "export autotune"):
+            run(line)
+        gpu.timed.clear()
+        kernel, from_policy = launch_example_kernel(NEW_LENGTHS)
+        launcher_of(kernel).save_call_counts()
+        assert not gpu.timed
+        suites = ("norms", "tuned/autotune/h100/double.kernel.calls.csv")
+        lines = [f"suites show {suite} --format json" for suite in suites]
+        commands = {line: json.loads(run(line).stdout) for line in lines}
+        for folder in ("home", "tuned/autotune/h100/.locks", "__pycache__"):
+            shutil.rmtree(folder, ignore_errors=True)
+    return {
+        "triton": triton.__version__,
+        "cache": {"lengths": TUNED_LENGTHS, "picks": cached},
+        "policy_file": {"lengths": NEW_LENGTHS, "picks": from_policy},
+        "commands": commands,
+    }
+
+
 def remove_bulk(home):
     """Remove the large or numerous files that no test reads."""
     shutil.rmtree(home / "exports")
@@ -176,8 +331,9 @@ def remove_bulk(home):
         home / "report.html",
         *models[:-1],
         *home.glob("models/cpu/*.model.json"),
+        *home.glob("models/h200/*.model.json"),
         *(path for path in home.glob("snapshots/*") if path.stem != published),
-        *(path for path in Path("exports").glob("*/*N=*") if "N=4096" not in path.name),
+        *(path for path in Path("exports").glob("triton_*/**/*N=*") if "N=4096" not in path.name),
     ):
         path.unlink()
 
@@ -194,14 +350,10 @@ def check_for_private_names(files, names):
             sys.exit(f"{path} holds {found}.")
 
 
-def main():
-    # 0.1.0 had its command line in `pipelines.cli`; later releases do not.
-    cli = import_module(sys.argv[1] if sys.argv[1:] else "tilewright.cli").main
-    output = HERE / "released" / metadata.version("tilewright")
+def record(output):
     host = socket.gethostname()
     private = [f"{HERE.parents[1]}/", f"{Path.home()}/", sys.prefix, f'"{host}"', f"'{host}'"]
     socket.gethostname = lambda: HOST
-    SCRATCH.mkdir()
     os.chdir(SCRATCH)
     os.environ |= {"TILEWRIGHT_HOME": "home", "TILEWRIGHT_CACHE": str(SCRATCH / "cache")}
 
@@ -212,7 +364,7 @@ def main():
         return result
 
     def answer(line):
-        result = run(line, (0, 1) if line.startswith("regressions") else (0,))
+        result = run(line, (0, 1) if line.startswith(("regressions", "compare")) else (0,))
         return {"status": result.exit_code, "stdout": result.stdout}
 
     write_inputs()
@@ -236,6 +388,8 @@ def main():
         views[view] = {"columns": types, "rows": found}
     questions = [f"{line} --format json" for line in QUESTIONS]
     questions += [f"{SELECT} --shapes picks.txt --format csv", "regressions --format csv"]
+    sizes = [[*map(int, shape.split("x"))] for shape in Path("picks.txt").read_text().split()[:12]]
+    policies = ((filters, tilewright.Workspace().policy(**filters)) for filters in POLICIES)
     answers = {
         "views": views,
         "commands": {line: answer(line) for line in questions},
@@ -243,9 +397,16 @@ def main():
         "webhook": messages,
         "flags": list_flags(cli),
         "dagster": list_dagster_names(import_module("pipelines.definitions").defs),
+        "signatures": list_signatures(),
+        "policies": [
+            {"filters": filters, "sizes": sizes, "picks": list_picks(policy, sizes)}
+            for filters, policy in policies
+        ],
+        "exports": EXPORTS,
+        "decorator": record_decorator(run),
     }
-    for kind in EXPORTS:
-        run(f"export {kind} --target h100 -o exports")
+    for line in EXPORTS:
+        run(line)
     Path("answers.json").write_text(json.dumps(answers))
 
     remove_bulk(Path("kept"))
@@ -265,7 +426,19 @@ def main():
     Path("answers.json").unlink()
     shutil.move("exports", output / "exports")
     os.chdir(HERE)
-    shutil.move(SCRATCH, output / "project")
+    shutil.copytree(SCRATCH, output / "project")
+
+
+def main():
+    output = HERE / "released" / tilewright.__version__
+    for folder in (output, SCRATCH):
+        if folder.exists():
+            sys.exit(f"{folder} exists already.")
+    SCRATCH.mkdir()
+    try:
+        record(output)
+    finally:
+        shutil.rmtree(SCRATCH)
 
 
 if __name__ == "__main__":

@@ -34,9 +34,9 @@ class ImportSummary:
     refusals: tuple[str, ...] = ()  # for each file that was refused, why
     targets: tuple[str, ...] = ()  # that gained timings or failures
     dry_run: bool = False
-    # A backfill does not describe each file. This counts the files that each remark is about.
-    notes: Counter[str] = field(default_factory=Counter, hash=False)
     branches: tuple[str, ...] = ()  # that gained timings or failures; the main history is `main`
+    # A backfill does not describe each file. This counts the files that each remark is about.
+    _notes: Counter[str] = field(default_factory=Counter, hash=False, repr=False)
 
     def __add__(self, other: Self) -> Self:
         totals = {name: value + getattr(other, name) for name, value in vars(self).items()}
@@ -63,9 +63,9 @@ class ImportSummary:
             lines.append(f"{'' if new else 'Nothing new: '}{stored} already.")
         if self.rows_passed_over:
             lines.append(f"Passed over {pluralise(self.rows_passed_over, 'row')}.")
-        for note, count in self.notes.most_common(_NOTES_SHOWN):
+        for note, count in self._notes.most_common(_NOTES_SHOWN):
             lines.append(f"In {pluralise(count, 'file')}: {note}")
-        if (more := len(self.notes) - _NOTES_SHOWN) > 0:
+        if (more := len(self._notes) - _NOTES_SHOWN) > 0:
             lines.append(
                 f"There are {more:,} more remarks. `import --dry-run` describes each file."
             )
@@ -158,6 +158,6 @@ def summarise(counts: Mapping[str, Any], refusals: Iterable[str], dry_run: bool)
         targets=tuple(counts["targets"]),
         branches=tuple(counts["branches"]),
         dry_run=dry_run,
-        notes=Counter(counts.get("notes", {})),
+        _notes=Counter(counts.get("notes", {})),
         **{name: counts[name] for name in names},
     )
