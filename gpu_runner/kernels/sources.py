@@ -19,8 +19,9 @@ _IGNORED_FIELDS = ("ctx", "kind", "type_comment", "type_ignores")
 
 
 def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilewright"
-    return Path(os.environ.get("TILEWRIGHT_CACHE") or default)
+    if folder := os.environ.get("TILEWRIGHT_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tilewright")
 
 
 def source_hash(module: str) -> str:
@@ -77,8 +78,9 @@ class _SourceSet:
         self._tree = cache(lambda module: ast.parse(read(paths[module])))
         self._imports = cache(self._find_imports)
         self._summary = cache(self._summarise)
+        self.hash = cache(self._hash)
 
-    def hash(self, root: str) -> str:
+    def _hash(self, root: str) -> str:
         """Hash `root` and the modules that it uses, which are numbered in order of first use."""
         modules, summaries = [root], []
         for module in modules:
