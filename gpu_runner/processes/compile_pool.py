@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
@@ -19,6 +19,11 @@ from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, raise_if_stopped
 
 _NICENESS = 10
+# Compilers make and free millions of small objects. These settings of glibc's allocator keep freed
+# ones for reuse, and grow the heap in huge pages. They save a tenth of the time, for about 50 MB.
+_MALLOC_TUNABLES = (
+    "glibc.malloc.tcache_count=65535:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
+)
 _DISK_FULL_HINT = (
     "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."
 )
@@ -27,13 +32,20 @@ _MAX_SINGLE_FAILURES = 8  # in a batch that has never built, before its command 
 
 
 class BuildJob(Protocol):
-    """One build. It must be picklable, since a child process runs it."""
+    """One build. It must be picklable, since a child process runs it.
+
+    A job may have a `sibling_key`. Waiting jobs with equal keys run one after another in the same
+    child, which can then reuse its work.
+    """
 
     def __hash__(self) -> int: ...
     def is_built(self) -> bool: ...
 
     def run(self) -> None:
         """Build into a cache on disk. Raise CannotRun if the source does not compile."""
+
+
+J = TypeVar("J", bound=BuildJob)
 
 
 class BatchedBuildJob(ABC):
@@ -90,20 +102,34 @@ class CompilePool:
         """Start one job. Its future raises TilewrightError if the host, not the build, failed."""
         return self._threads.submit(self._build, job, self._timeout_s)
 
-    def run_all(self, jobs: Iterable[BuildJob]) -> Iterator[tuple[BuildJob, BuildFailure | None]]:
-        """Run `jobs`, roughly in order, and yield each with its failure, if any, when done."""
-        batches: dict[object, list[Any]] = defaultdict(list)
+    def run_all(self, jobs: Iterable[J]) -> Iterator[tuple[J, BuildFailure | None]]:
+        """Run `jobs`, roughly in order, and yield each with its failure, if any, when done.
+
+        Each starts while the later ones are still being listed, unless it is part of a batch.
+        """
+        waiting: dict[object, list[J]] = defaultdict(list)
+        batches: dict[str, list[J]] = defaultdict(list)
+        lock, futures = threading.Lock(), list[Future[dict[Any, BuildFailure | None]]]()
+
+        def build_siblings(key: object) -> dict[J, BuildFailure | None]:
+            with lock:
+                siblings = waiting.pop(key, [])
+            return {job: self._build(job, self._timeout_s) for job in siblings}
+
+        def build_batch(batch: list[J]) -> dict[BuildJob, BuildFailure | None]:
+            with self._batch_lock:  # one batch may use every core
+                return self._build_batch(batch)
+
         for job in jobs:
-            batches[job.batch_key if isinstance(job, BatchedBuildJob) else job].append(job)
-        futures = [self._threads.submit(self._build_group, group) for group in batches.values()]
+            if isinstance(job, BatchedBuildJob):
+                batches[job.batch_key].append(job)
+                continue
+            with lock:
+                waiting[key := getattr(job, "sibling_key", job)].append(job)
+            futures.append(self._threads.submit(build_siblings, key))
+        futures += [self._threads.submit(build_batch, batch) for batch in batches.values()]
         for future in as_completed(futures):
             yield from future.result().items()
-
-    def _build_group(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
-        if not isinstance(jobs[0], BatchedBuildJob):
-            return {jobs[0]: self._build(jobs[0], self._timeout_s)}
-        with self._batch_lock:  # one batch may use every core
-            return self._build_batch(jobs)
 
     def _build_batch(self, jobs: list[Any]) -> dict[BuildJob, BuildFailure | None]:
         """Run a batch in one call. If that fails, retry it in halves to find the bad jobs."""
@@ -144,9 +170,7 @@ class CompilePool:
         try:
             child = self._idle.pop()
         except IndexError:
-            child = ChildProcess(
-                _compiler_main, environment={"TMPDIR": self._scratch.name}, quiet=True
-            )
+            child = self._start_child()
         try:
             child.send(job)
             answer = child.receive(timeout_s, self._raise_if_stopped)
@@ -161,6 +185,12 @@ class CompilePool:
         if isinstance(answer, TilewrightError):
             raise answer
         return answer and BuildFailure(*answer)
+
+    def _start_child(self) -> ChildProcess:
+        # The user's own settings come last, and so win.
+        tunables = ":".join(filter(None, (_MALLOC_TUNABLES, os.environ.get("GLIBC_TUNABLES"))))
+        environment = {"TMPDIR": self._scratch.name, "GLIBC_TUNABLES": tunables}
+        return ChildProcess(_compiler_main, environment=environment, quiet=True)
 
     def _raise_if_stopped(self) -> None:
         raise_if_stopped(self.stop)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
@@ -114,21 +115,28 @@ class _Supervisor:
         groups_by_job: dict[BuildJob, list[int]] = defaultdict(list)
         unbuilt: Counter[int] = Counter()
         is_built = cache(lambda job: job.is_built())
-        for index, group in enumerate(groups):
-            raise_if_stopped(self.stop)
-            started = time.perf_counter()
-            for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
-                groups_by_job[job].append(index)
-                unbuilt[index] += 1
-            if not unbuilt[index]:
-                self._ready.put(group)
-            # Release the GIL, or the other threads cannot read updates and the devices sit idle.
-            time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - started))
-        if groups_by_job:
-            log.info(f"Compiling {len(groups_by_job):,} builds")
-            failures: dict[int, dict[BuildJob, BuildFailure]] = defaultdict(dict)
+        failures: dict[int, dict[BuildJob, BuildFailure]] = defaultdict(dict)
+
+        def missing_jobs() -> Iterator[BuildJob]:
+            for index, group in enumerate(groups):
+                raise_if_stopped(self.stop)
+                started = time.perf_counter()
+                for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
+                    if job not in groups_by_job:
+                        yield job
+                    groups_by_job[job].append(index)
+                    unbuilt[index] += 1
+                if not unbuilt[index]:
+                    self._ready.put(group)
+                # Release the GIL, or the other threads cannot read updates and the devices idle.
+                time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - started))
+            if groups_by_job:
+                log.info(f"Compiling {len(groups_by_job):,} builds")
+
+        jobs = missing_jobs()
+        if first := list(islice(jobs, 1)):
             with self._open_pool() as pool:
-                for job, failure in pool.run_all(groups_by_job):
+                for job, failure in pool.run_all(chain(first, jobs)):
                     for index in groups_by_job[job]:
                         failures[index] |= {job: failure} if failure else {}
                         unbuilt[index] -= 1

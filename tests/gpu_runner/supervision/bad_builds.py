@@ -35,3 +35,22 @@ class BadBuild:
                 while not (self.folder / "go").exists():
                     time.sleep(0.01)
         (self.folder / self.behaviour).write_text(str(os.nice(0)))
+
+
+@dataclass(frozen=True)
+class LoggedBuild:
+    """Appends its name to a log. Names with the same first letter are siblings."""
+
+    log: Path
+    name: str
+
+    @property
+    def sibling_key(self):
+        return self.name[0]
+
+    def is_built(self):
+        return False
+
+    def run(self):
+        with self.log.open("a") as file:
+            print(self.name, file=file)

@@ -1,6 +1,7 @@
 """Tests faults of kernels and of compilers, in real child processes."""
 
 import os
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.gpu_runner import faults
 from tests.gpu_runner.cases import plan_of, tiled
-from tests.gpu_runner.supervision.bad_builds import BadBuild
+from tests.gpu_runner.supervision.bad_builds import BadBuild, LoggedBuild
 from tilewright.core.errors import TilewrightError
 from tilewright.core.plans import read_plan
 from tilewright.core.status import Status
@@ -99,6 +100,32 @@ def test_what_is_built_is_timed_while_the_rest_compiles(tmp_path):
     assert [instance for _, instance, _ in next(batches)] == ready
     (tmp_path / "go").touch()
     assert failures(batches) == (1, {})
+
+
+def test_builds_start_while_the_rest_are_listed(tmp_path):
+    first, second = instances(1, m=8), instances(2)
+    build, deadline = BadBuild(tmp_path, "good"), time.monotonic() + 60
+
+    def jobs_of(group):
+        while group == second and not build.is_built():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return [build]
+
+    assert failures(supervise([WorkingProcess()], [first, second], jobs_of, Timeouts())) == (2, {})
+
+
+def test_siblings_that_wait_are_built_one_after_another(tmp_path):
+    logged = [LoggedBuild(tmp_path / "log", name) for name in ("a1", "b1", "a2", "c1", "b2")]
+
+    def jobs():
+        yield BadBuild(tmp_path, "wait")
+        yield from logged
+        (tmp_path / "go").touch()
+
+    with CompilePool(1, 60) as pool:
+        assert [failure for _, failure in pool.run_all(jobs())] == [None] * 6
+    assert (tmp_path / "log").read_text().split() == ["a1", "a2", "b1", "b2", "c1"]
 
 
 def test_a_full_disk_is_no_fault_of_the_build(tmp_path):
