@@ -5,13 +5,11 @@ import json
 import os
 import re
 import struct
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import as_completed
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tilewright.core.files import atomic_write, stable_hash
 from tilewright.core.log import Progress
@@ -19,15 +17,16 @@ from tilewright.core.targets import usable_cores
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.launches import BuildSpec, KernelParameter
 from tilewright.gpu_runner.kernels.sources import cache_folder, source_hash
+from tilewright.gpu_runner.kernels.triton_stages import Compiled, StageRunner, compile_whole
 from tilewright.gpu_runner.operands.encodings import encoding_on
-from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
+from tilewright.gpu_runner.processes.compile_pool import CompilePool, J
 from tilewright.gpu_runner.timeouts import Timeouts
 
-J = TypeVar("J", bound=BuildJob)
 _TRITON_TYPES = {
     "fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16",
     "int8": "i8", "int32": "i32",
 }  # fmt: skip
+_STAGES = StageRunner()
 
 
 class BuildError(CannotRun):
@@ -59,11 +58,11 @@ def build_id(spec: BuildSpec, arch: str) -> str:
     """Return a build's cache key, which covers everything that its code depends on."""
     source = source_hash(f"triton.{spec.module}"), source_hash("compiler")
     types = [triton_type(parameter, arch) for parameter in spec.parameters]
-    return stable_hash(astuple(spec), types, arch, source, compiler_version())
+    return stable_hash(vars(spec), types, arch, source, compiler_version())
 
 
 def _cache_path(key: str, arch: str) -> Path:
-    return cache_folder() / arch / key
+    return cache_folder().joinpath(arch, key)
 
 
 def is_cached(key: str, arch: str) -> bool:
@@ -97,6 +96,12 @@ class Compilation:
     spec: BuildSpec
     arch: str
 
+    @property
+    def sibling_key(self) -> "Compilation":
+        """The build without `num_stages`, since the compiler reuses work across its values."""
+        options = tuple(option for option in self.spec.options if option[0] != "num_stages")
+        return replace(self, spec=replace(self.spec, options=options))
+
     def is_built(self) -> bool:
         return is_cached(build_id(self.spec, self.arch), self.arch)
 
@@ -109,25 +114,35 @@ def build_all(jobs: Iterable[J], arch: str) -> dict[J, str]:
     missing = [job for job in jobs if not job.is_built()]
     if not missing:
         return {}
+    failures = {}
     with (
         CompilePool(usable_cores(), Timeouts.build_timeout_s) as builders,
         Progress(f"Compiling for {arch}", len(missing)) as progress,
     ):
-        futures = {builders.submit(job): job for job in missing}
-        for future in as_completed(futures):
-            future.result()
+        for job, failure in builders.run_all(missing):
+            if failure:
+                failures[job] = failure.reason
             progress.advance()
-    return {job: failure.reason for future, job in futures.items() if (failure := future.result())}
+    return failures
 
 
 def _compile(spec: BuildSpec, arch: str) -> CodeObject:
+    # Outside its debug mode, Triton writes a check of each integer operation only to delete it.
+    options = {**dict(spec.options), "sanitize_overflow": False}
+    return compile_triton(*specialisation(spec, arch), options, arch, _STAGES.compile)
+
+
+def specialisation(
+    spec: BuildSpec, arch: str
+) -> tuple[Any, dict[str, str], dict[str, Any], dict[tuple[int], list[list[Any]]]]:
+    """Return a build's function, signature, constants and hints, as Triton takes them."""
     module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{spec.module}")
     constants = dict(spec.constants)
     signature = {parameter.name: triton_type(parameter, arch) for parameter in spec.parameters}
     signature |= dict.fromkeys(constants, "constexpr")
     function = getattr(module, spec.function)
     hints = _argument_hints(spec, function.arg_names, arch.startswith("gfx"))
-    return compile_triton(function, signature, constants, hints, dict(spec.options), arch)
+    return function, signature, constants, hints
 
 
 def compile_triton(
@@ -137,36 +152,32 @@ def compile_triton(
     hints: Mapping[tuple[int], list[list[Any]]],
     options: Mapping[str, Any],
     arch: str,
+    compile_source: Callable[[Any, Any, dict[str, Any]], Compiled] = compile_whole,
 ) -> CodeObject:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.10 changes the default
-    import triton
     from triton.compiler import ASTSource
 
-    on_amd, target = arch.startswith("gfx"), triton_target(arch)
+    target = triton_target(arch)
     source = ASTSource(function, dict(signature), dict(constants), dict(hints))
-    # Triton's own cache would also keep every intermediate form, at ten times the size.
-    with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
-        triton.knobs.cache.dir = scratch
-        try:
-            kernel = triton.compile(source, target=target, options=dict(options))
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:  # each compiler stage raises a different type
-            raise BuildError((str(error).strip() or repr(error)).splitlines()[-1]) from error
-    if getattr(kernel.metadata, "global_scratch_size", 0):
+    try:
+        assembly, code, metadata = compile_source(source, target, dict(options))
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # each compiler stage raises a different type
+        raise BuildError((str(error).strip() or repr(error)).splitlines()[-1]) from error
+    if metadata.get("global_scratch_size"):
         raise BuildError("it needs global scratch memory, as descriptors made on the device do")
-    code = kernel.asm["hsaco" if on_amd else "cubin"]
-    assembly = kernel.asm["amdgcn" if on_amd else "ptx"]
+    on_amd = arch.startswith("gfx")
     return CodeObject(
-        name=kernel.metadata.name,
-        threads=kernel.metadata.num_warps * target.warp_size,
-        shared_bytes=kernel.metadata.shared,
+        name=metadata["name"],
+        threads=metadata["num_warps"] * target.warp_size,
+        shared_bytes=metadata["shared"],
         argument_bytes=(hsaco_argument_bytes(code) if on_amd else ptx_argument_bytes(assembly)),
         matrix_instructions=matrix_instructions(assembly),
         code=code,
         tensor_maps=[
             (descriptor["swizzle"], *descriptor["block_size"])
-            for descriptor in getattr(kernel.metadata, "tensordesc_meta", None) or ()
+            for descriptor in metadata.get("tensordesc_meta") or ()
         ],
     )
 

@@ -6,7 +6,7 @@ from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, tiled
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.fft import Fft
 from tilewright.gpu_runner.kernels import compiler, triton_launches
-from tilewright.gpu_runner.kernels.compiler import build_id, build_kernel
+from tilewright.gpu_runner.kernels.compiler import Compilation, build_id, build_kernel
 from tilewright.gpu_runner.kernels.sources import source_hash
 from tilewright.gpu_runner.required_builds import builds_for
 
@@ -54,6 +54,22 @@ def test_hopper_takes_its_operands_as_tensor_maps():
     assert code_object.argument_bytes[:10] == (128, 4, 4, 8, 8) * 2
     assert [list(layout[1:]) for layout in code_object.tensor_maps] == [[16, 64], [64, 64]]
     assert reduction.early and not product.early
+
+
+@pytest.mark.parametrize(
+    ("arch", "k", "is_reused"),
+    [("sm_90", 151, True), ("sm_90", 160, False), ("gfx942", 160, False)],
+)
+def test_a_build_after_its_sibling_is_what_triton_compile_gives(arch, k, is_reused):
+    # With an odd K no load can be pipelined on NVIDIA, and the count of stages changes nothing.
+    backend = "cuda" if arch == "sm_90" else "hip"
+    instances = (tiled(f"gemm:fp16:rcr:8x8x{k}", backend, tile_k=16, stages=s) for s in (2, 3))
+    first, second = (triton_launches(instance, arch).launches[0].build for instance in instances)
+    assert Compilation(first, arch).sibling_key == Compilation(second, arch).sibling_key
+    before, built = compiler._compile(first, arch), compiler._compile(second, arch)
+    assert (built.code is before.code) == is_reused
+    kernel = compiler.specialisation(second, arch)
+    assert built == compiler.compile_triton(*kernel, dict(second.options), arch)
 
 
 def test_the_timers_own_kernel_compiles_for_nvidia():
