@@ -26,6 +26,7 @@ _TRITON_TYPES = {
     "fp8": "fp8e4nv", "bf8": "fp8e5", "fp8_fnuz": "fp8e4b8", "bf8_fnuz": "fp8e5b16",
     "int8": "i8", "int32": "i32",
 }  # fmt: skip
+_USUAL_WARP_ELEMENTS = 1000
 _STAGES = StageRunner()
 
 
@@ -101,6 +102,14 @@ class Compilation:
         """The build without `num_stages`, since the compiler reuses work across its values."""
         options = tuple(option for option in self.spec.options if option[0] != "num_stages")
         return replace(self, spec=replace(self.spec, options=options))
+
+    @property
+    def cost(self) -> float:
+        """A high estimate of its time over a usual build's, from the tiles that a warp unrolls."""
+        values = dict[str, Any](self.spec.constants + self.spec.options)
+        m, n, k = (values.get(f"TILE_{side}", 0) for side in "MNK")
+        elements: float = (m * n + (m + n) * k) / values.get("num_warps", 4)
+        return max(1, elements / _USUAL_WARP_ELEMENTS) * (3 if values.get("WIDE") else 1)
 
     def is_built(self) -> bool:
         return is_cached(build_id(self.spec, self.arch), self.arch)

@@ -1,6 +1,7 @@
 """Runs builds in a pool of low-priority child processes, which may crash or hang safely."""
 
 import errno
+import heapq
 import math
 import os
 import shutil
@@ -35,7 +36,7 @@ class BuildJob(Protocol):
     """One build. It must be picklable, since a child process runs it.
 
     A job may have a `sibling_key`. Waiting jobs with equal keys run one after another in the same
-    child, which can then reuse its work.
+    child, which can then reuse its work. It may also have a `cost`, its time over a usual job's.
     """
 
     def __hash__(self) -> int: ...
@@ -77,6 +78,27 @@ class BuildFailure(NamedTuple):
     reason: str
 
 
+class _WaitingJobs:
+    """A queue in which a slow job moves ahead by its own length, so that it does not end last."""
+
+    def __init__(self, children: int) -> None:
+        self._children, self._lock, self._added = children, threading.Lock(), 0
+        self._heap: list[tuple[float, int, object]] = []
+        self._siblings: dict[object, list[BuildJob]] = defaultdict(list)
+
+    def add(self, job: BuildJob) -> None:
+        key, places = getattr(job, "sibling_key", job), self._children * getattr(job, "cost", 1)
+        with self._lock:
+            self._added += 1
+            self._siblings[key].append(job)
+            heapq.heappush(self._heap, (self._added - places, self._added, key))
+
+    def take(self) -> list[BuildJob]:
+        """Return the next job and its siblings, or nothing if it was taken as a sibling."""
+        with self._lock:
+            return self._siblings.pop(heapq.heappop(self._heap)[2], [])
+
+
 class CompilePool:
     """Runs build jobs in child processes. Leaving its block, or setting `stop`, ends them."""
 
@@ -103,18 +125,15 @@ class CompilePool:
         return self._threads.submit(self._build, job, self._timeout_s)
 
     def run_all(self, jobs: Iterable[J]) -> Iterator[tuple[J, BuildFailure | None]]:
-        """Run `jobs`, roughly in order, and yield each with its failure, if any, when done.
+        """Run `jobs`, and yield each with its failure, if any, when done. That is roughly in order.
 
         Each starts while the later ones are still being listed, unless it is part of a batch.
         """
-        waiting: dict[object, list[J]] = defaultdict(list)
-        batches: dict[str, list[J]] = defaultdict(list)
-        lock, futures = threading.Lock(), list[Future[dict[Any, BuildFailure | None]]]()
+        waiting, batches = _WaitingJobs(self.count), defaultdict[str, list[J]](list)
+        futures: list[Future[dict[Any, BuildFailure | None]]] = []
 
-        def build_siblings(key: object) -> dict[J, BuildFailure | None]:
-            with lock:
-                siblings = waiting.pop(key, [])
-            return {job: self._build(job, self._timeout_s) for job in siblings}
+        def build_next() -> dict[BuildJob, BuildFailure | None]:
+            return {job: self._build(job, self._timeout_s) for job in waiting.take()}
 
         def build_batch(batch: list[J]) -> dict[BuildJob, BuildFailure | None]:
             with self._batch_lock:  # one batch may use every core
@@ -123,10 +142,9 @@ class CompilePool:
         for job in jobs:
             if isinstance(job, BatchedBuildJob):
                 batches[job.batch_key].append(job)
-                continue
-            with lock:
-                waiting[key := getattr(job, "sibling_key", job)].append(job)
-            futures.append(self._threads.submit(build_siblings, key))
+            else:
+                waiting.add(job)
+                futures.append(self._threads.submit(build_next))
         futures += [self._threads.submit(build_batch, batch) for batch in batches.values()]
         for future in as_completed(futures):
             yield from future.result().items()

@@ -72,6 +72,14 @@ def test_a_build_after_its_sibling_is_what_triton_compile_gives(arch, k, is_reus
     assert built == compiler.compile_triton(*kernel, dict(second.options), arch)
 
 
+def test_large_tiles_and_64_bit_offsets_are_expected_to_compile_slowly():
+    def cost(key, **axes):
+        return Compilation(triton_launches(tiled(key, "hip", **axes)).launches[0].build, "").cost
+
+    small, huge = "gemm:fp16:rcr:8x8x8", "gemm:fp16:rcr:65536x65536x8"
+    assert 1 == cost(small) < cost(small, tile_m=128) < cost(huge, tile_m=128)
+
+
 def test_the_timers_own_kernel_compiles_for_nvidia():
     assert build_kernel(builds_for([], "sm_90")[0], "sm_90").code.startswith(b"\x7fELF")
 

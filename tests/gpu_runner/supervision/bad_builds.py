@@ -43,6 +43,7 @@ class LoggedBuild:
 
     log: Path
     name: str
+    cost: float = 1
 
     @property
     def sibling_key(self):

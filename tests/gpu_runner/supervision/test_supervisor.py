@@ -115,17 +115,18 @@ def test_builds_start_while_the_rest_are_listed(tmp_path):
     assert failures(supervise([WorkingProcess()], [first, second], jobs_of, Timeouts())) == (2, {})
 
 
-def test_siblings_that_wait_are_built_one_after_another(tmp_path):
+def test_siblings_are_built_in_a_row_and_a_slow_build_starts_early(tmp_path):
     logged = [LoggedBuild(tmp_path / "log", name) for name in ("a1", "b1", "a2", "c1", "b2")]
 
     def jobs():
-        yield BadBuild(tmp_path, "wait")
         yield from logged
+        yield LoggedBuild(tmp_path / "log", "slow", cost=3.5)
         (tmp_path / "go").touch()
 
     with CompilePool(1, 60) as pool:
+        pool.submit(BadBuild(tmp_path, "wait"))
         assert [failure for _, failure in pool.run_all(jobs())] == [None] * 6
-    assert (tmp_path / "log").read_text().split() == ["a1", "a2", "b1", "b2", "c1"]
+    assert (tmp_path / "log").read_text().split() == ["a1", "a2", "b1", "b2", "slow", "c1"]
 
 
 def test_a_full_disk_is_no_fault_of_the_build(tmp_path):
