@@ -14,7 +14,7 @@ from pathlib import Path
 from tilewright.core.log import log_to_stderr
 from tilewright.core.ops.gemm import Gemm
 from tilewright.core.solutions import FIRST_CHOICE, beats_first_choice
-from tilewright.tuning.solution_timer import SolutionTimer
+from tilewright.serving.solution_timer import SolutionTimer
 
 LAYERS = {  # n and k
     "qkv": (6144, 4096),

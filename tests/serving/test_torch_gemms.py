@@ -9,8 +9,8 @@ from tilewright.core.serving_layers import Experts, Linear
 from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.serving import torch_gemms
 from tilewright.serving.comparison import Times, check_report
+from tilewright.serving.solution_timer import SolutionTimer
 from tilewright.suites.models import ModelLayer
-from tilewright.tuning.solution_timer import SolutionTimer
 
 LAYERS = [ModelLayer("o_proj", Linear(64, 32), 2), ModelLayer("experts", Experts(8, 2, 64, 64), 2)]
 VALIDATORS = {"PT_VERSION": "2.9.0", "HIPBLASLT_VERSION": "100200-de5c1aebb6"}

@@ -16,3 +16,7 @@ class Status(StrEnum):
     SKIPPED = "skipped"  # the problem does not fit the device
     CRASHED = "crashed"
     TIMED_OUT = "timed_out"
+
+
+# A config that ends so on one problem may do so on others, so tuned files leave it out.
+UNSAFE_STATUSES = [status.value for status in (Status.WRONG, Status.CRASHED, Status.TIMED_OUT)]

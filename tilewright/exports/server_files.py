@@ -12,7 +12,6 @@ from tilewright.core import servers
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.core.serving_layers import Experts, Layer, split_problem
-from tilewright.core.status import Status
 from tilewright.core.targets import Target
 from tilewright.exports import Rendered, installed_folder
 from tilewright.exports.token_ranges import (
@@ -23,9 +22,6 @@ from tilewright.exports.token_ranges import (
     choose_ranges,
     comparable_counts,
 )
-
-# A config that ends so at any token count is in no file, since it may do so at others.
-UNSAFE_STATUSES = [status.value for status in (Status.WRONG, Status.CRASHED, Status.TIMED_OUT)]
 
 # Neither server has a variable for the linear layers' files, which go into the package.
 _LINEAR_FOLDERS = {

@@ -11,14 +11,9 @@ from tilewright.core.instances import Config, parse_config
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Variant
 from tilewright.core.serving_layers import MOE_OP, Layer, split_problem
+from tilewright.core.status import UNSAFE_STATUSES
 from tilewright.exports import ExportedFamily, ExportOptions, FamilyData, Rendered
-from tilewright.exports.server_files import (
-    UNSAFE_STATUSES,
-    TunedLayer,
-    render_layers,
-    times_by_layer,
-    tune_layer,
-)
+from tilewright.exports.server_files import TunedLayer, render_layers, times_by_layer, tune_layer
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet
 

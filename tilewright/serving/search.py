@@ -9,12 +9,12 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
 from tilewright.core.serving_layers import USUAL_TOKENS, Layer, split_problem
-from tilewright.core.status import Status
+from tilewright.core.status import UNSAFE_STATUSES, Status
 from tilewright.core.targets import Target
-from tilewright.exports.server_files import UNSAFE_STATUSES, times_by_layer
+from tilewright.exports.server_files import times_by_layer
 from tilewright.exports.token_ranges import NOISE, LayerTimes
 from tilewright.tuning.rounds import run_rounds
-from tilewright.tuning.rows import Row, row_config
+from tilewright.tuning.rows import Row, instance_key, row_config
 
 Measure = Callable[[Sequence[Instance], str], list[Row]]  # times each anew, under a label
 
@@ -56,7 +56,9 @@ class LayerSearch:
         if done := sum(row["problem"] in keys for row in self._rows):
             log.info(f"{self._family.name} resumes, with {done:,} timings in its journal.")
         self._measure("timing the defaults and today's files", self._contenders(layers, count=0))
-        known = list({_key(row): row for row in self._rows if row["problem"] in keys}.values())
+        known = list(
+            {instance_key(row): row for row in self._rows if row["problem"] in keys}.values()
+        )
         run_rounds(
             [self._family],
             dict.fromkeys(problems, 1.0),
@@ -98,8 +100,8 @@ class LayerSearch:
     def _measure(self, step: str, instances: Iterable[Instance], times: int = 1) -> list[Row]:
         """Time once more each instance that has fewer rows than `times`, and has never failed."""
         self._step += 1
-        counts = Counter(map(_key, self._rows))
-        failed = {_key(row) for row in self._rows if row["status"] != Status.OK}
+        counts = Counter(map(instance_key, self._rows))
+        failed = {instance_key(row) for row in self._rows if row["status"] != Status.OK}
         wanted = [i for i in instances if counts[i.key] < times and i.key not in failed]
         label = f"{self._family.name}, step {self._step} of {_STEPS}, {step}"
         rows = self._time(wanted, label) if wanted else []
@@ -120,7 +122,7 @@ class LayerSearch:
         keys, repeats = {layer.problem(n).key for n in self._token_counts}, defaultdict(list)
         for row in self._rows:
             if row["problem"] in keys and row["status"] == Status.OK:
-                repeats[_key(row)].append(row["time_us"])
+                repeats[instance_key(row)].append(row["time_us"])
         latest = [times[-_REPEATS:] for times in repeats.values() if len(times) >= _REPEATS]
         spreads = [max(times) / min(times) - 1 for times in latest]
         return max(_MIN_NOISE, _NOISE_PER_SPREAD * statistics.median(spreads)) if spreads else NOISE
@@ -141,14 +143,10 @@ def time_afresh(
     rows = defaultdict(list)
     for repeat in range(1, _REPEATS + 1):
         for row in measure(instances, f"{label}, pass {repeat} of {_REPEATS}"):
-            rows[_key(row)].append(row)
+            rows[instance_key(row)].append(row)
     found: dict[Instance, float | Row] = {}
     for instance in instances:
         if timed := rows[instance.key]:
             failure = next((row for row in timed if row["status"] != Status.OK), None)
             found[instance] = failure or statistics.median(row["time_us"] for row in timed)
     return found
-
-
-def _key(row: Row) -> tuple[str, str, str]:
-    return row["problem"], row["family"], row_config(row).key

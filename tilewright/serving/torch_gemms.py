@@ -21,8 +21,8 @@ from tilewright.exports.solution_entries import SolutionEntry
 from tilewright.exports.tunableop import FILE_NAME, INSTALL_STEPS, ResultsFile, why_invalid
 from tilewright.gpu_runner.programs.commands import answer
 from tilewright.serving.comparison import LayerComparison, Outcome, Times
+from tilewright.serving.solution_timer import ConfigTimes, SolutionTimer
 from tilewright.suites.models import ModelLayer
-from tilewright.tuning.solution_timer import ConfigTimes, SolutionTimer
 
 _DEFAULT_BUDGET = 20_000  # for each layer. It is large because a solution needs no build
 _PRINT_VALIDATORS = (

@@ -38,6 +38,11 @@ def journal_path(kernel: KernelIdentity, target: Target) -> Path:
     return cache_folder() / target.name / f"{kernel.name[-200:]}.jsonl"
 
 
+def function_journal(kernel: KernelIdentity, target: Target) -> Path:
+    """Return the journal of `tilewright.tune`, which lies beside the decorator's."""
+    return journal_path(kernel, target).with_suffix(".function.jsonl")
+
+
 def read_rows(path: Path, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
     """Return the JSON objects on the whole lines after `offset`, and where those lines end."""
     try:

@@ -8,7 +8,7 @@ from tilewright.core.instances import Instance
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import Problem
-from tilewright.core.status import Status
+from tilewright.core.status import UNSAFE_STATUSES, Status
 from tilewright.gpu_runner.autotuned.cases import AutotunedProvider
 from tilewright.gpu_runner.torch_timing import HOST_BOUND_METHOD
 from tilewright.learning.evaluation.scoring import (
@@ -23,7 +23,7 @@ from tilewright.policy.policy_set import MIN_SCORED_PROBLEMS, PolicySet, Score
 from tilewright.sampling.manifest import Round
 from tilewright.tuning.fitting import distill_policy_set
 from tilewright.tuning.rounds import run_rounds
-from tilewright.tuning.rows import Row, row_config
+from tilewright.tuning.rows import Row, instance_key, row_config
 from tilewright.tuning.session import Session, describe_failure, nothing_works_error
 from tilewright.tuning.warm_start import fit_prior
 
@@ -31,7 +31,6 @@ _PICKS_SHARE, _MIN_TIMED_PICKS = 0.005, 6  # of the budget, kept for the final p
 _MIN_AUDITED_BUDGET = 200  # an audit would take most of a smaller one
 _ROUND_NAMES = {"explore": "exploring", "guided": "refining", "audit": "scoring"}
 _MAX_LISTED = 8
-_UNSAFE = (Status.WRONG, Status.CRASHED, Status.TIMED_OUT)
 
 
 def search_kernel(
@@ -74,7 +73,7 @@ def search_kernel(
     )
     keys = {problem.key for problem in problems}
     rows = [row for row in session.rows if row["problem"] in keys]
-    rows.sort(key=lambda row: (row["problem"], row_config(row).key))  # not in the order of timing
+    rows.sort(key=instance_key)  # not in the order of timing
     timings = _trusted_timings(provider, rows)
     if not any(timing.time_us and timing.problem not in audit for timing in timings):
         failures = [row for row in rows if row["status"] != Status.OK]
@@ -114,7 +113,7 @@ def _trusted_timings(provider: AutotunedProvider, rows: Sequence[Row]) -> list[T
     unsafe = {
         row_config(row): row
         for row in rows
-        if row["status"] in _UNSAFE and row["problem"] in working
+        if row["status"] in UNSAFE_STATUSES and row["problem"] in working
     }
     if unsafe:
         log.warning(

@@ -21,7 +21,7 @@ from tilewright.sampling.daily.predictor import Predictor
 from tilewright.sampling.daily.rounds import SamplingSpec, next_round
 from tilewright.sampling.manifest import Round
 from tilewright.tuning.predictor import ModelPredictor, as_candidates
-from tilewright.tuning.rows import Row, row_config, timing_table
+from tilewright.tuning.rows import Row, instance_key, row_config, timing_table
 
 Measure = Callable[[Round], Iterable[Row]]
 
@@ -103,7 +103,7 @@ def run_spec(
 
 
 def _trial(row: Row) -> Trial:
-    return Trial(row["problem"], row["family"], row_config(row).key, 0, row["status"] != Status.OK)
+    return Trial(*instance_key(row), 0, row["status"] != Status.OK)
 
 
 class RowPredictor(ModelPredictor):
@@ -120,7 +120,7 @@ class RowPredictor(ModelPredictor):
         self._spaces, self._target, self._prior, self._effort = spaces, target, prior, effort
         self._rows: dict[str, list[Row]] = {}
         # This is the warehouse's order, so that the same timings give the same model.
-        for row in sorted(rows, key=lambda row: (row["problem"], row_config(row).key)):
+        for row in sorted(rows, key=instance_key):
             problem = parse_problem(row["problem"])
             space = spaces.get(problem.op)
             if space and row_config(row).items and not (space.for_audit and problem.is_audit):

@@ -20,6 +20,11 @@ def row_config(row: Row) -> Config:
     return parse_config(config) if isinstance(config, str) else Config.of(config)
 
 
+def instance_key(row: Row) -> tuple[str, str, str]:
+    """Return the `Instance.key` of a row."""
+    return row["problem"], row["family"], row_config(row).key
+
+
 def timing_table(rows: Iterable[Row]) -> TimingTable:
     """Return one family's rows, failures included, as the learner takes them."""
     return TimingTable.of(

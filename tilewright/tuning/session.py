@@ -38,7 +38,7 @@ from tilewright.gpu_runner.supervision.device_process import (
 )
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.torch_timing import TorchBackend, gpu_identities
-from tilewright.tuning.rows import Row, row_config
+from tilewright.tuning.rows import Row, instance_key, row_config
 
 DEFAULT_TIMEOUTS = Timeouts(timeout_s=20.0)
 
@@ -168,7 +168,7 @@ class Session:
 
     def _take(self, rows: Iterable[Row]) -> None:
         for row in rows:
-            self._rows[row["problem"], row["family"], row_config(row).key] = row
+            self._rows[instance_key(row)] = row
             if row["status"] == Status.OK:
                 self._working[row["problem"]] = row
             elif row["status"] in _FAULTS:

@@ -40,13 +40,12 @@ from tilewright.policy.policy_file import (
     update_policy_file,
 )
 from tilewright.policy.policy_set import PolicySet
-from tilewright.tuning.cache import cache_folder
+from tilewright.tuning.cache import cache_folder, function_journal
 from tilewright.tuning.fingerprint import code_fingerprint
 from tilewright.tuning.function_search import search_kernel
 from tilewright.tuning.interpreter_check import affordable_sizes, check_kernel
 from tilewright.tuning.session import DEFAULT_TIMEOUTS, open_workers
 from tilewright.tuning.tuned_policy import TunedPolicy
-from tilewright.tuning.warm_start import function_journal
 
 _TIMINGS_PER_SIZE, _MIN_SIZES, _MAX_SIZES = 8, 96, 1000  # that are drawn from ranges
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.log import log
@@ -15,15 +14,10 @@ from tilewright.gpu_runner.autotuned.calls import OTHER_DIMS
 from tilewright.learning.model import GUIDE_EFFORT, Model, fit_model
 from tilewright.learning.timings import Timing, TimingTable
 from tilewright.policy.policy_file import KernelIdentity
-from tilewright.tuning.cache import cache_folder, journal_path, read_rows
+from tilewright.tuning.cache import cache_folder, function_journal, journal_path, read_rows
 from tilewright.tuning.rows import row_config
 
 _MIN_ROWS, _MAX_ROWS = 100, 4000  # with fewer, a prior would cut exploration for nothing
-
-
-def function_journal(kernel: KernelIdentity, target: Target) -> Path:
-    """Return the journal of `tilewright.tune`, which lies beside the decorator's."""
-    return journal_path(kernel, target).with_suffix(".function.jsonl")
 
 
 def fit_prior(
