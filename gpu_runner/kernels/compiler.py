@@ -169,17 +169,22 @@ def compile_triton(
     target = triton_target(arch)
     source = ASTSource(function, dict(signature), dict(constants), dict(hints))
     try:
-        assembly, code, metadata = compile_source(source, target, dict(options))
+        compiled = compile_source(source, target, dict(options))
     except (OSError, MemoryError):
         raise
     except Exception as error:  # each compiler stage raises a different type
         raise BuildError((str(error).strip() or repr(error)).splitlines()[-1]) from error
-    if metadata.get("global_scratch_size"):
+    if compiled.metadata.get("global_scratch_size"):
         raise BuildError("it needs global scratch memory, as descriptors made on the device do")
+    return code_object_of(compiled, arch)
+
+
+def code_object_of(compiled: Compiled, arch: str) -> CodeObject:
+    assembly, code, metadata = compiled
     on_amd = arch.startswith("gfx")
     return CodeObject(
         name=metadata["name"],
-        threads=metadata["num_warps"] * target.warp_size,
+        threads=metadata["num_warps"] * triton_target(arch).warp_size,
         shared_bytes=metadata["shared"],
         argument_bytes=(hsaco_argument_bytes(code) if on_amd else ptx_argument_bytes(assembly)),
         matrix_instructions=matrix_instructions(assembly),

@@ -1,13 +1,19 @@
 """Takes a Triton kernel from source to code, with `triton.compile` or by a faster way."""
 
 import tempfile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 
 class Compiled(NamedTuple):
     assembly: str  # PTX or AMDGCN
     code: bytes
     metadata: dict[str, Any]
+
+    @classmethod
+    def of(cls, kernel: Any) -> Self:
+        """Return the parts of what `triton.compile` returned."""
+        assembly = kernel.asm["amdgcn" if kernel.metadata.target.backend == "hip" else "ptx"]
+        return cls(assembly, kernel.kernel, kernel.metadata._asdict())
 
 
 def compile_whole(source: Any, target: Any, options: dict[str, Any]) -> Compiled:
@@ -17,9 +23,7 @@ def compile_whole(source: Any, target: Any, options: dict[str, Any]) -> Compiled
     # Triton's own cache would also keep every intermediate form, at ten times the size.
     with tempfile.TemporaryDirectory() as scratch, triton.knobs.cache.scope():
         triton.knobs.cache.dir = scratch
-        kernel = triton.compile(source, target=target, options=options)
-    assembly = kernel.asm["amdgcn" if target.backend == "hip" else "ptx"]
-    return Compiled(assembly, kernel.kernel, kernel.metadata._asdict())
+        return Compiled.of(triton.compile(source, target=target, options=options))
 
 
 class _Build(NamedTuple):

@@ -1,13 +1,17 @@
 """A module with an autotuned kernel, as a family of the settings."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 pytest.importorskip("torch")
 
+from tilewright.cli import main
 from tilewright.core.errors import TilewrightError
 from tilewright.core.ops import parse_problem
 from tilewright.core.targets import BUILT_IN_TARGETS
@@ -80,6 +84,18 @@ def test_from_three_lines_to_a_policy_file(tmp_path, monkeypatch):
         "h100": [],
         "gfx942": [f"it was tuned with Triton 3.0.0, not {kernel.triton}"],
     }
+
+
+def test_compile_lists_the_modules_builds_with_no_gpu(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    provider_of(tmp_path, 'module = "double.py"', "sizes = {length = 64}")
+    result = CliRunner().invoke(main, "compile --target gfx942 --family double --tier 3 -o out")
+    assert result.exit_code == 0, result.output
+    builds = json.loads(Path("out/builds.json").read_text())["builds"]
+    own = [build for build in builds if build.get("family") == "double"]
+    assert sorted(build["config"]["BLOCK"] for build in own) == [16, 32, 64]
+    assert all(Path("out", build["file"]).read_bytes().startswith(b"\x7fELF") for build in own)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from tilewright.core.errors import TilewrightError
 from tilewright.core.files import atomic_write_text, format_header
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
+from tilewright.gpu_runner.autotuned.provider import TorchProvider
 from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.kernels.compiler import (
     CodeObject,
@@ -20,8 +21,10 @@ from tilewright.gpu_runner.kernels.compiler import (
     build_id,
     build_kernel,
     cached_code_object,
+    code_object_of,
     compiler_version,
 )
+from tilewright.gpu_runner.kernels.triton_stages import Compiled
 from tilewright.gpu_runner.processes.compile_pool import BuildJob
 from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.user_kernels.launcher import pack_arguments
@@ -92,11 +95,16 @@ def compile_tier(run: DailyRun, folder: Path) -> str:
 
 def _list_builds(run: DailyRun, instances: Sequence[Instance]) -> Iterator[_Build]:
     target, specs = run.target, builds_for(instances, run.target.arch)
+    for name, provider in run.project.families.providers.items():
+        if isinstance(provider, TorchProvider):  # one dry run lists all of a problem's builds
+            provider.prepare([each for each in instances if each.family == name], target)
     for instance in instances:
         kernel = run.project.families.providers.get(instance.family)
         if isinstance(kernel, KernelProvider):
             specs += kernel.check_builds(instance.problem, target)
             yield from _user_kernel_builds(kernel, instance, target)
+        elif isinstance(kernel, TorchProvider):
+            yield from _function_builds(kernel, instance, target)
     for spec in specs:
         yield _Build(
             Compilation(spec, target.arch),
@@ -119,6 +127,22 @@ def _user_kernel_builds(
         entry = {**family_facts, "function": call.name, **call.facts}
         stem = f"{instance.family}_{job.key}"
         yield _Build(job, stem, entry, partial(load, job.key, call))
+
+
+def _function_builds(
+    provider: TorchProvider, instance: Instance, target: Target
+) -> Iterator[_Build]:
+    """Yield the builds of a module's or a server's kernels, which go into Triton's own cache."""
+
+    def load(job: Any) -> CodeObject:
+        if (kernel := job.compile()) is None:
+            raise CannotRun("it can be compiled only at its launch")
+        return code_object_of(Compiled.of(kernel), target.arch)
+
+    jobs: Sequence[Any] = provider.jobs([instance], target)
+    for job in jobs:
+        entry = {"family": instance.family, "function": job.name, "config": instance.config.axes}
+        yield _Build(job, f"{instance.family}_{job.key[:16]}", entry, partial(load, job))
 
 
 def _save(build: _Build, failure: str | None, folder: Path, suffix: str) -> dict[str, Any]:
