@@ -103,7 +103,7 @@ def explain(project: Project, policy_set: PolicySet, problem: ProblemLike, pick:
     if policy_set.rule:
         lines.append(f"The policy is the rule {policy_set.rule}, which beat the learned one.")
     if not policy.covers(sizes):
-        lines.append("It is outside the trained range, so the policy's safe rule applies.")
+        lines.append("It is outside the trained range, so the nearest leaf picks.")
     elif pick == policy.pick(sizes) != policy.with_winners({}).pick(sizes):
         lines.append("This very problem was timed, and the pick is its confirmed winner.")
     if variant not in model.candidates:
