@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 from tilewright.core.errors import TilewrightError
@@ -9,6 +10,8 @@ from tilewright.core.installation import require_pipeline
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a user's names may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     if sys.argv[1:2] == ["tune"]:  # the one command that tilewright-lite has
         from tilewright.tune_cli import main as tune
 

@@ -78,8 +78,9 @@ def test_two_runners_cannot_share_an_output(tmp_path):
         (PLAN.to_text().replace("19x37x150", "19x0x150"), "n is 0"),
         (PLAN.to_text().replace('"family"', '"kin"'), "lacks 'family'"),
         (PLAN.to_text().replace('"format_version": 1', '"format_version": 99'), "Upgrade"),
+        (PLAN.to_text().replace('"format_version": 1', '"format_version": "1"'), "is damaged"),
     ],
-    ids=["missing", "garbage", "bad size", "missing key", "newer"],
+    ids=["missing", "garbage", "bad size", "missing key", "newer", "version as text"],
 )
 def test_a_bad_plan_gets_a_message(tmp_path, capsys, text, cause):
     path = tmp_path / "plan.json"

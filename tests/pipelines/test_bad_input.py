@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.gpu_runner.cases import python
 from tilewright.gpu_runner.devices import probe_largest_device
 from tilewright.pipelines.launch import instance_folder
 from tilewright.warehouse.home import Home
@@ -77,3 +78,9 @@ def test_bad_settings_stop_a_run_and_fail_the_doctor(cli):
     assert "schedule.hour" in cli("run", 1).stderr
     assert "broken" in cli("doctor", 1).stdout
     assert not cli.home.exists()
+
+
+def test_a_name_that_the_locale_lacks_is_printed_escaped():
+    suite = "norm:mode=größe:rows=4"
+    process = python("-m", "tilewright", "suites", "show", suite, PYTHONIOENCODING="ascii")
+    assert r"norm:mode=gr\xf6\xdfe:rows=4" in process.stdout, process.stderr

@@ -17,13 +17,15 @@ from tests.tuning import pretended_device
 from tests.tuning import small_kernels as kernels
 from tests.tuning.pretended_device import made_up_us
 from tilewright.core.instances import Config
+from tilewright.core.targets import BUILT_IN_TARGETS
 from tilewright.gpu_runner.autotuned.calls import other_dims
 from tilewright.gpu_runner.autotuned.function import TorchFunction
 from tilewright.gpu_runner.autotuned.harness import check_configs
 from tilewright.gpu_runner.autotuned.outputs import relative_error, tolerance_for
 from tilewright.gpu_runner.autotuned.pickling import dumps
 from tilewright.gpu_runner.autotuned.survey import draw_sizes
-from tilewright.tuning import interpreter_check, session, tune
+from tilewright.policy.policy_file import KernelIdentity
+from tilewright.tuning import cache, interpreter_check, session, tune, warm_start
 from tilewright.tuning.fingerprint import code_fingerprint
 from tilewright.tuning.tuned_policy import _find_product
 
@@ -123,6 +125,17 @@ def test_a_vote_with_no_majority_says_that_the_loser_may_be_right(scales, is_in_
     first, second, *_ = check_configs(lambda: function, None, configs)
     assert (first.status, second.status) == ("ok", "wrong")
     assert ("No result has a majority" in second.reason) == is_in_doubt
+
+
+@pytest.mark.parametrize(("format_version", "count"), [(1, 1), (99, 0)])
+def test_a_prior_takes_no_rows_of_a_newer_format(warnings_given, format_version, count):
+    kernel, h100 = KernelIdentity("double.kernel", "", "", ()), BUILT_IN_TARGETS["h100"]
+    row = {
+        "format": "tilewright-results", "format_version": format_version, "version": "old",
+        "problem": "double.kernel:n=64", "config": {"BLOCK": 16}, "status": "ok", "time_us": 2.0,
+    }  # fmt: skip
+    cache.append_rows(cache.function_journal(kernel, h100), [row])
+    assert len([*warm_start._timings(kernel, ["n"], h100, "new")]) == count
 
 
 def script(text):

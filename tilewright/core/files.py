@@ -154,8 +154,9 @@ def check_format_header(document: object, kind: str, version: int, origin: objec
         raise TilewrightError(f"{origin} is not a Tilewright {kind} file.")
     found = document.get("format_version")
     if found not in range(1, version + 1):
-        is_newer = isinstance(found, int) and found > version
-        raise (NewerFormatError if is_newer else TilewrightError)(
+        if not (isinstance(found, int) and found > version):
+            raise TilewrightError(f"{origin} is damaged: its format_version is {found!r}.")
+        raise NewerFormatError(
             f"{origin} has {kind} format {found}, and this release reads up to {version}. "
             "Upgrade Tilewright."
         )

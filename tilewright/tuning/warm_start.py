@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tilewright.core.errors import TilewrightError
+from tilewright.core.files import check_format_header
 from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.named import NamedProblem
-from tilewright.core.status import Status
+from tilewright.core.status import RESULTS_VERSION, Status
 from tilewright.core.targets import Target, find_target, sister_targets
 from tilewright.gpu_runner.autotuned.calls import OTHER_DIMS
 from tilewright.learning.model import GUIDE_EFFORT, Model, fit_model
@@ -46,6 +47,7 @@ def _timings(
     for path in (journal_path(kernel, source), function_journal(kernel, source)):
         for row in read_rows(path)[0]:
             with suppress(TilewrightError, LookupError, TypeError, ValueError, AttributeError):
+                check_format_header(row, "results", RESULTS_VERSION, path)
                 problem = parse_problem(row["problem"])
                 assert isinstance(problem, NamedProblem)
                 sizes = {OTHER_DIMS: 1, **problem.dims}
