@@ -76,14 +76,21 @@ def may_have_device(backend: str) -> bool:
     return backend == "cpu" or _DEVICE_FILES[backend].exists() or Path("/dev/dxg").exists()
 
 
-def local_device() -> tuple[DeviceInfo, list[str]]:
-    """Return a usable GPU, or else the CPU with the reason why each GPU present is unusable."""
+def local_gpu() -> DeviceInfo | list[str]:
+    """Return a usable GPU, or else the reason why each GPU present is unusable."""
     gpu_errors = []
     for backend in _DEVICE_FILES:
         if may_have_device(backend):
             if isinstance(found := probe_largest_device(backend), DeviceInfo):
-                return found, []
+                return found
             gpu_errors.append(found)
+    return gpu_errors
+
+
+def local_device() -> tuple[DeviceInfo, list[str]]:
+    """Return a usable GPU, or else the CPU with the reason why each GPU present is unusable."""
+    if isinstance(gpu := local_gpu(), DeviceInfo):
+        return gpu, []
     if isinstance(found := probe_largest_device("cpu"), DeviceInfo):
-        return found, gpu_errors
+        return found, gpu
     raise TilewrightError(found)

@@ -177,3 +177,26 @@ def test_reading_commands_import_nothing_heavy(home, arguments):
     imported = packages_imported_by(code, home)
     assert "duckdb" in imported
     assert not imported & HEAVY
+
+
+def test_without_torch_the_package_can_be_listed_and_the_decorator_says_what_to_install():
+    script = (
+        "import pydoc, sys\n"
+        "sys.modules['torch'] = None\n"
+        "from tilewright import *\n"
+        "print(pydoc.render_doc('tilewright'))\n"
+        "autotune([], key=[])"
+    )
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "load_policy" in process.stdout
+    assert "TilewrightError: tilewright.autotune needs torch and Triton" in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "answer"), [("--version", tilewright.__version__), ("--help", "tilewright tune")]
+)
+def test_lite_gives_its_version_and_its_help(monkeypatch, capsys, flag, answer):
+    monkeypatch.setattr(installation, "find_spec", lambda _: None)
+    monkeypatch.setattr(sys, "argv", ["tilewright", flag])
+    runpy.run_module("tilewright", run_name="__main__")
+    assert answer in capsys.readouterr().out

@@ -43,7 +43,22 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         """Import a public name when it is first used, so that the runner never pays for it."""
         if name not in __all__:
             raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
-        return getattr(import_module(f"tilewright.{_MODULES.get(name, 'workspace')}"), name)
+        try:
+            return getattr(import_module(f"tilewright.{_MODULES.get(name, 'workspace')}"), name)
+        except ModuleNotFoundError as error:
+            if error.name not in ("torch", "triton"):
+                raise
+            return _unavailable(name, error.name)
+
+    def _unavailable(name: str, package: str) -> object:
+        """Return a function that fails only if called, so that `help` and `import *` still work."""
+
+        def refuse(*_args: object, **_keywords: object) -> None:
+            raise TilewrightError(refuse.__doc__)
+
+        refuse.__name__ = refuse.__qualname__ = name
+        refuse.__doc__ = f"tilewright.{name} needs torch and Triton, and finds no {package}."
+        return refuse
 
     def __dir__() -> list[str]:
         return __all__

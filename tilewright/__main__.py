@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 
+from tilewright import __version__
 from tilewright.core.errors import TilewrightError
 from tilewright.core.installation import require_pipeline
 
@@ -19,6 +20,11 @@ def main() -> None:
     try:
         require_pipeline("Every command but `tilewright tune`")
     except TilewrightError as error:
+        answers = {"--version": f"tilewright, version {__version__}"}
+        answers |= dict.fromkeys(("-h", "--help"), f"Usage: tilewright tune --help\n\n{error}")
+        if answer := answers.get(" ".join(sys.argv[1:])):
+            print(answer)
+            return
         raise SystemExit(f"Error: {error}") from None
     from tilewright.cli import main as commands
 

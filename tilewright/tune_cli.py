@@ -51,7 +51,10 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> int:
     """Run the command, and return its exit status."""
     parser, split = build_parser(), [*argv, "--"].index("--")
-    arguments = parser.parse_intermixed_args(argv[:split])
+    arguments, unknown = parser.parse_known_intermixed_args(argv[:split])
+    if unknown:
+        hint = "" if arguments.serving or "--" in argv else ". Put `--` before a program"
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
     arguments.command += argv[split + 1 :]  # argparse would drop a `--` of the program's own
     log_to_stderr()
     try:

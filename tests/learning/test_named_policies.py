@@ -13,6 +13,7 @@ from tests.learning.test_exports import needs_compiler, run_cpp
 from tests.support import quick_training
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
+from tilewright.core.ops import parse_problem
 from tilewright.core.ops.base import MAX_SIZE
 from tilewright.core.ops.named import NamedProblem
 from tilewright.core.status import Status
@@ -26,6 +27,7 @@ from tilewright.learning.distill.tiling import find_geometry
 from tilewright.learning.learner.formulas import Formula, Tiling
 from tilewright.learning.model import fit_model
 from tilewright.learning.timings import Timing, TimingTable
+from tilewright.policy import lookup
 from tilewright.policy.policy import VariantPolicy
 from tilewright.policy.policy_set import PolicySet, TrainingSummary
 from tilewright.policy.runtime import Evaluator
@@ -241,6 +243,11 @@ def two_tags(policy, tmp_path):
 @pytest.mark.parametrize("value", [True, "true", "True", 1, "1"])
 def test_a_tag_is_found_however_it_is_spelt(two_tags, value):
     assert tilewright.load_policy(two_tags, op="norm", causal=value).tags == {"causal": "1"}
+
+
+def test_variants_of_several_tags_are_told_apart_in_a_message():
+    variants = [parse_problem(f"norm:a={a}:b=z:rows=1").variant for a in "xy"]
+    assert lookup._list_variants(variants) == "norm (a=x,b=z), (a=y,b=z)"
 
 
 @pytest.mark.parametrize(

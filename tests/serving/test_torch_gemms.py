@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Config
 from tilewright.core.serving_layers import Experts, Linear
 from tilewright.core.targets import BUILT_IN_TARGETS
+from tilewright.gpu_runner import devices
 from tilewright.serving import torch_gemms
 from tilewright.serving.comparison import Times, check_report
 from tilewright.serving.solution_timer import SolutionTimer
@@ -58,3 +60,10 @@ def test_the_file_has_clear_winners_and_mends_the_one_in_use(tune):
     written = {1: "Gemm_Hipblaslt_7", 2: "Default", 4: "Default", 8: "Gemm_Rocblas_3"}
     assert all(ROW.format(*row) in path.read_text() for row in written.items())
     assert check_report(tune(True, True).layers)[1]
+
+
+def test_a_host_with_no_gpu_is_not_told_to_install_the_cpus_compiler(monkeypatch):
+    monkeypatch.setattr(devices, "probe_largest_device", lambda backend: f"Install {backend}.")
+    monkeypatch.setattr(devices, "may_have_device", lambda backend: backend != "cuda")
+    with pytest.raises(TilewrightError, match=r"needs a GPU\. Install hip\.$"):
+        SolutionTimer()

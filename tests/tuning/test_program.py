@@ -27,3 +27,9 @@ def test_an_unchanged_program_is_checked_in_the_interpreter(warnings_given, monk
 def test_a_missing_program_is_named(warnings_given, capsys):
     assert tune_cli.main(["--", "./no-such-program"]) == 1
     assert "Cannot run ./no-such-program" in capsys.readouterr().err
+
+
+def test_a_programs_flags_with_no_separator_get_a_hint(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        tune_cli.main(["python", "train.py", "--steps", "3"])
+    assert "--steps 3. Put `--` before a program" in capsys.readouterr().err

@@ -26,7 +26,8 @@ tune = _ForwardingCommand(
             action.option_strings,
             help=action.help,
             is_flag=action.nargs == 0,
-            metavar=None if action.nargs == 0 else str(action.metavar or action.dest.upper()),
+            type=click.Choice(action.choices) if action.choices else None,
+            metavar=action.metavar and str(action.metavar),
         )
         for action in tune_cli.build_parser()._actions
         if action.option_strings and action.dest != "help"

@@ -155,5 +155,5 @@ def _untrained_error(policy_sets: Sequence[PolicySet], stated: str) -> Tilewrigh
 def _list_variants(variants: Sequence[Variant]) -> str:
     by_op = defaultdict(list)
     for variant in variants:
-        by_op[variant.op].append(variant.name)
+        by_op[variant.op].append(f"({variant.name})" if "," in variant.name else variant.name)
     return "; ".join(f"{op} {', '.join(names)}" for op, names in by_op.items())

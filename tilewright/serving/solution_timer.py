@@ -14,7 +14,7 @@ from tilewright.core.plans import Plan
 from tilewright.core.solutions import FIRST_CHOICE, SOLUTION_FAMILIES
 from tilewright.core.status import Status
 from tilewright.core.targets import target_of_device
-from tilewright.gpu_runner.devices import local_device
+from tilewright.gpu_runner.devices import local_gpu
 from tilewright.gpu_runner.family_registry import FamilyRegistry
 from tilewright.gpu_runner.journal import JournalTail
 from tilewright.gpu_runner.runner import run_plan
@@ -30,11 +30,8 @@ class SolutionTimer:
     """Times the solutions of this machine's library through the runner."""
 
     def __init__(self) -> None:
-        device, gpu_errors = local_device()
-        if device.backend not in SOLUTION_FAMILIES:
-            raise TilewrightError(
-                " ".join(["Timing a library's solutions needs a GPU.", *gpu_errors])
-            )
+        if isinstance(device := local_gpu(), list):
+            raise TilewrightError(" ".join(["Timing a library's solutions needs a GPU.", *device]))
         self._families = FamilyRegistry(None)
         self.family = self._families[SOLUTION_FAMILIES[device.backend]]
         self.target = target_of_device(device.name, device.arch, device.cu_count)
