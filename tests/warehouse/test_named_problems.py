@@ -81,6 +81,14 @@ def test_another_order_of_the_sizes_is_the_same_problem(named_home, tmp_path):
     assert added["timings"].sum() == 0
 
 
+@pytest.mark.parametrize(("dims", "warnings"), [(("rows",), 1), (("cols", "rows"), 0)])
+def test_a_stored_size_that_is_read_as_an_axis_gets_a_warning(
+    named_home, tmp_path, capsys, dims, warnings
+):
+    store.preview_loads(named_home, [read(tmp_path, *dims)])
+    assert capsys.readouterr().err.count("cols is tuned here, but is a size of") == warnings
+
+
 def test_a_named_problem_regresses_and_compares(named_home, connection):
     [finding] = open_findings(named_home).to_dicts()
     assert finding["dims"] == '{"rows":8,"cols":64}'

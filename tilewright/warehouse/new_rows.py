@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from tilewright.core.instances import parse_config
+from tilewright.core.log import log
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.named import NamedProblem
 from tilewright.core.targets import LATER_MODELS
@@ -58,6 +60,7 @@ def _in_stored_order(rows: pl.DataFrame, orders: queries.DimOrders) -> pl.DataFr
     """Put each named problem's sizes in the order that its op has. A new op joins `orders`."""
     if "dims" not in rows or rows["dims"].is_null().all():
         return rows
+    _warn_of_sizes_read_as_axes(rows, orders)
 
     def reorder(row: dict[str, Any]) -> dict[str, object]:
         problem = row["problem"] and parse_problem(row["problem"])
@@ -68,6 +71,18 @@ def _in_stored_order(rows: pl.DataFrame, orders: queries.DimOrders) -> pl.DataFr
 
     columns = dict.fromkeys(("problem", "dims"), pl.String)
     return rows.with_columns(map_distinct_rows(rows[["problem"]], reorder, columns).drop("fault"))
+
+
+def _warn_of_sizes_read_as_axes(rows: pl.DataFrame, orders: queries.DimOrders) -> None:
+    """Warn if `--dims` seems to have left out a size that the op's stored problems have."""
+    named = rows.drop_nulls(["dims", "config"]).unique(["source", "op"], maintain_order=True)
+    for source, op, config in named["source", "op", "config"].iter_rows():
+        sizes = {name for stored_op, dims in orders if stored_op == op for name in dims}
+        if names := sorted(sizes.intersection(parse_config(config).axes)):
+            log.warning(
+                f"{source}: {names[0]} is tuned here, but is a size of the other problems of {op}. "
+                "If it belongs in --dims, withdraw this file and import it again."
+            )
 
 
 def _without_rows_of_shared_targets(connection: Connection, rows: pl.DataFrame) -> pl.DataFrame:
