@@ -14,6 +14,7 @@ from tilewright.gpu_runner.operands.encodings import Floats, Ints, decode, encod
 PERIOD = 1_048_573
 VARIANCE = 1 / 3  # of the pattern, which is uniform on (-1, 1)
 POISON = 0xFF  # a value made of these bytes is NaN in every floating-point dtype
+_LEVELS = 1 << 16  # the values that a pattern is drawn from, since encoding each element is slow
 
 
 class Access(Enum):
@@ -53,7 +54,8 @@ class Tensor(NamedTuple):
 def _pattern(name: str, encoding: str, amplitude: float) -> NDArray[Any]:
     """Return an input's random values. Inputs differ, or a row of A could equal a column of B."""
     rng = np.random.default_rng(list(name.encode()))
-    return encode(rng.uniform(-amplitude, amplitude, PERIOD), encoding)
+    levels = encode(rng.uniform(-amplitude, amplitude, _LEVELS), encoding)
+    return levels.take(rng.integers(_LEVELS, size=PERIOD, dtype=np.uint16))
 
 
 @cache

@@ -20,6 +20,7 @@ from tilewright.gpu_runner.operands.encodings import UNIT_ROUNDOFF, Ints, size_o
 from tilewright.gpu_runner.operands.tensors import Access, Tensor
 
 _MAX_TABLE_LENGTH = 1 << 16
+_FINE_WEIGHTS = 1 << 12  # each transform of a batch has a coarse weight times a fine one
 
 Complexes = NDArray[np.complex128]
 
@@ -79,7 +80,7 @@ def fft_reference(fft: Fft, arch: str) -> TransformReference:
 def _input_and_output(fft: Fft) -> tuple[Separable, Separable]:
     """Return the input and the expected output. Neither direction is normalised."""
     rng = np.random.default_rng(fft.lengths)
-    fine = min(fft.batch, _MAX_TABLE_LENGTH)
+    fine = min(fft.batch, _FINE_WEIGHTS)
     weights = Factor(*(_random(rng, n, fft.real) for n in (ceil_div(fft.batch, fine), fine)))
     signal, spectrum = zip(*(_comb(rng, length, fft.real) for length in fft.lengths), strict=True)
     if not fft.inverse:
@@ -92,14 +93,16 @@ def _input_and_output(fft: Fft) -> tuple[Separable, Separable]:
 
 def _comb(rng: np.random.Generator, length: int, real: bool) -> tuple[Factor, Factor]:
     """Return evenly spaced random impulses, and their transform. A short axis has no gaps."""
-    divisors = np.arange(1, min(length, _MAX_TABLE_LENGTH) + 1)
+    if length <= _MAX_TABLE_LENGTH:
+        values, one = _random(rng, length, real), np.ones(1, np.complex128)
+        return Factor(values, one), Factor(one, np.fft.fft(values))
+    divisors = np.arange(1, _MAX_TABLE_LENGTH + 1)
     impulses = int(divisors[length % divisors == 0][-1])
     interval = length // impulses
-    values, shift = _random(rng, impulses, real), min(1, interval - 1)
-    impulse = np.zeros(interval, np.complex128)
-    impulse[shift] = 1
-    coarse = np.exp(-2j * np.pi * shift * np.arange(interval) / interval)
-    fine = np.exp(-2j * np.pi * shift * np.arange(impulses) / length) * np.fft.fft(values)
+    values, impulse = _random(rng, impulses, real), np.zeros(interval, np.complex128)
+    impulse[1] = 1
+    coarse = np.exp(-2j * np.pi * np.arange(interval) / interval)
+    fine = np.exp(-2j * np.pi * np.arange(impulses) / length) * np.fft.fft(values)
     return Factor(values, impulse), Factor(coarse, fine)
 
 
