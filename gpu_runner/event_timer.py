@@ -1,11 +1,13 @@
 """Times launches on a GPU by the device's own clock, whichever library queues them."""
 
 import ctypes
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from tilewright.gpu_runner.kernel import CannotRun
+from tilewright.gpu_runner.kernel import CannotRun, Pending
 
 _CALIBRATION_POLLS = 512
 
@@ -21,10 +23,11 @@ class DeviceEvents(Protocol):
 
 
 class Span(NamedTuple):
-    """Launches that run back to back between two events. `before` queues untimed work first."""
+    """Launches that run back to back between two events, and untimed work around them."""
 
     launches: Sequence[Callable[[], object]]
     before: Callable[[], object] = lambda: None
+    after: Callable[[], object] = lambda: None
 
 
 class NotQueuedAhead(CannotRun):
@@ -34,72 +37,73 @@ class NotQueuedAhead(CannotRun):
 class EventTimer:
     """Times launches between device events, excluding the host's overhead.
 
-    `spin(polls)` queues a kernel that holds the stream until the host has queued every launch and
-    set the int32 at `flag_address`. Its wait is bounded, because a library may itself wait for the
-    device in a launch: each attempt allows the next of `queueing_limits_us` for each launch. While
-    the device runs, `while_waiting` is called until it returns False for having no more work.
-
-    Queueing several samples at once would be faster, but adds 2% to the time of a short kernel.
+    `spin(flag, polls)` queues a kernel that holds the stream until the host has queued every launch
+    and set the int32 at the address `flag`. Its wait is bounded, because a library may itself wait
+    for the device in a launch: each attempt allows the next of `queueing_limits_us` for each
+    launch. Samples take `flags` in turn, so there should be one for each that is queued at a time.
     """
 
     def __init__(
         self,
         events: DeviceEvents,
-        flag_address: int,
-        spin: Callable[[int], object],
+        flags: Sequence[int],
+        spin: Callable[[int, int], object],
         queueing_limits_us: Sequence[float],
-        while_waiting: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._events, self._spin, self._while_waiting = events, spin, while_waiting
-        self._queueing_limits_us = queueing_limits_us
-        self._pairs = [(events.event(), events.event())]
-        self._flag = ctypes.c_int32.from_address(flag_address)
+        self._events, self._spin, self._queueing_limits_us = events, spin, queueing_limits_us
+        self._flags = itertools.cycle([ctypes.c_int32.from_address(flag) for flag in flags])
+        self._idle_pairs: list[tuple[Any, Any]] = []
         self._polls_per_us = max(self._poll_rate() for _ in range(5))
 
-    def time(self, next_spans: Callable[[], Sequence[Span]]) -> float:
-        """Return the mean microseconds of a launch. Each attempt calls `next_spans` again."""
+    def queue(self, next_spans: Callable[[], Sequence[Span]]) -> Pending[float]:
+        """Queue a sample, whose result is the mean microseconds of a launch.
+
+        Each attempt calls `next_spans` again.
+        """
         for limit_us in self._queueing_limits_us:
             spans = next_spans()
             count = sum(len(span.launches) for span in spans)
-            self._hold_stream(math.ceil(self._polls_per_us * limit_us * (2 + count)))
+            flag = self._hold_stream(math.ceil(self._polls_per_us * limit_us * (2 + count)))
             try:
-                self._queue(spans)
+                pairs = self._queue_spans(spans)
                 # If the first event has already passed, the device may have waited for the host.
-                host_was_ahead = not self._events.is_complete(self._pairs[0][0])
+                host_was_ahead = not self._events.is_complete(pairs[0][0])
             finally:
-                self._flag.value = 1
-            has_work = count > 1  # a checked launch is often over before one call would be
-            while has_work and not self._events.is_complete(self._pairs[len(spans) - 1][1]):
-                has_work = self._while_waiting()
-            time_us = self._mean_us(spans)
+                flag.value = 1
             if host_was_ahead:
-                return time_us
+                return partial(self._mean_us, pairs, count)
+            self._mean_us(pairs, count)
         raise NotQueuedAhead(
             "its launches cannot be queued ahead of the device, so it cannot be timed"
         )
 
     def time_with_host(self, spans: Sequence[Span]) -> float:
         """Return the mean microseconds of a launch, with any time that the device waits in it."""
-        self._queue(spans)
-        return self._mean_us(spans)
+        return self._mean_us(self._queue_spans(spans), sum(len(span.launches) for span in spans))
 
-    def _queue(self, spans: Sequence[Span]) -> None:
-        while len(self._pairs) < len(spans):
-            self._pairs.append((self._events.event(), self._events.event()))
-        for span, (start, stop) in zip(spans, self._pairs, strict=False):
+    def _queue_spans(self, spans: Sequence[Span]) -> list[tuple[Any, Any]]:
+        """Queue each span between a pair of events, and return the pairs."""
+        events, idle = self._events, self._idle_pairs
+        pairs = [idle.pop() if idle else (events.event(), events.event()) for _ in spans]
+        for span, (start, stop) in zip(spans, pairs, strict=True):
             span.before()
-            self._events.record(start)
+            events.record(start)
             for launch in span.launches:
                 launch()
-            self._events.record(stop)
+            events.record(stop)
+            span.after()
+        return pairs
 
-    def _mean_us(self, spans: Sequence[Span]) -> float:
-        total_us = sum(self._events.elapsed_us(*pair) for pair in self._pairs[: len(spans)])
-        return total_us / sum(len(span.launches) for span in spans)
+    def _mean_us(self, pairs: list[tuple[Any, Any]], launches: int) -> float:
+        total_us = sum(self._events.elapsed_us(*pair) for pair in pairs)
+        self._idle_pairs += pairs
+        return total_us / launches
 
-    def _hold_stream(self, polls: int) -> None:
-        self._flag.value = 0
-        self._spin(polls)
+    def _hold_stream(self, polls: int) -> ctypes.c_int32:
+        flag = next(self._flags)
+        flag.value = 0
+        self._spin(ctypes.addressof(flag), polls)
+        return flag
 
     def _poll_rate(self) -> float:
         holding = Span([lambda: self._hold_stream(_CALIBRATION_POLLS)])

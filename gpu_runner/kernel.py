@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tilewright.core.status import Status
 
 Addresses = Mapping[str, int]  # the address of each tensor of a launch, by name
 OperandSupplier = Callable[[], Sequence[Addresses]]  # returns fresh operands for each launch
+
+T = TypeVar("T")
+Pending = Callable[[], T]  # waits for work that is queued on the device, and returns its result
+
+
+def finished(result: T) -> Pending[T]:
+    return lambda: result
 
 
 @dataclass(frozen=True)

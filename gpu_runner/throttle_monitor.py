@@ -12,7 +12,7 @@ from pathlib import Path
 from tilewright.core.files import atomic_write_text, format_header
 from tilewright.gpu_runner.kernel import CannotRun
 
-_INTERVAL_S = 0.1
+_INTERVAL_S = 0.2
 _MAX_TIME_SHARE = 0.05  # of the run is spent on readings, however slow the device
 _MIN_READINGS = 4
 _HISTORY_DAYS = 7  # a lasting change of speed becomes normal, and shows as a regression

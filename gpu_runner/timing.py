@@ -3,33 +3,40 @@
 import datetime as dt
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from tilewright.core.instances import Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.status import Status
 from tilewright.gpu_runner.backends.base import Backend
-from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, require_close
+from tilewright.gpu_runner.kernel import (
+    Addresses,
+    CannotRun,
+    Kernel,
+    Pending,
+    finished,
+    require_close,
+)
 from tilewright.gpu_runner.operands.tensors import Access
 from tilewright.gpu_runner.throttle_monitor import ThrottleMonitor
 
-# The microseconds and the most launches of a sample, which share the 1 us that the clock costs.
-# Noise falls with the launches, however they are divided, but each sample costs the host 100 us.
-# So in a sweep, a kernel that cannot win gets one long sample. Others get several short ones, which
-# also show their error.
-_LONG_SAMPLE, _SHORT_SAMPLE = (600.0, 24), (400.0, 12)
+# The microseconds and the most launches of a sample. Noise falls with the launches, however they
+# are divided, but each sample costs the host 100 us. So in a sweep, a kernel that cannot win gets
+# one long sample. Others get several short ones, which also show their error.
+_LONG_SAMPLE, _SHORT_SAMPLE = (400.0, 16), (300.0, 10)
+_LOSER_RATIO = 1.15  # to the best time so far
 _MIN_SWEEP = 32  # instances of one problem
 _MAX_SPREAD = 0.02  # if two samples differ by more, a third is taken
 _CHECKED_ERROR_US = 5.0  # a lone launch pays for the clock, and may gain from cached operands
 _HOPELESS_US = 100.0  # a launch over this, and over twice the best so far, is never repeated
 # A contender is within one of these ratios of its family's best time: the second if its samples
 # agree closely. If a family has several, the fastest ones get extra samples.
-_CONTENDER_RATIO, _STEADY_CONTENDER_RATIO, _STEADY_SPREAD = 1.15, 1.06, 0.007
+_CONTENDER_RATIO, _STEADY_CONTENDER_RATIO, _STEADY_SPREAD = 1.06, 1.02, 0.01
 _MAX_FINALISTS, _EXTRA_SAMPLES = 16, 2
 
 
@@ -69,11 +76,18 @@ class TimingUpdate(NamedTuple):
 class Trial(NamedTuple):
     """An instance that is ready to be checked and timed."""
 
-    # Launches once. Returns the microseconds and the relative error if known, or raises Wrong.
-    check: Callable[[], tuple[float, float | None]]
-    time: Callable[[int], float]  # the mean microseconds of up to that many launches, cache cold
+    # Queues one launch. Its result is the microseconds and the relative error if known, or Wrong.
+    check: Callable[[], Pending[tuple[float, float | None]]]
+    # Queues up to that many launches, cache cold. Its result is their mean microseconds.
+    sample: Callable[[int], Pending[float]]
     occupancy: int | None = None
     programs: int | None = None
+    check_is_cold: bool = False  # whether the checked launch is timed just as a sample of one is
+
+
+# The steps of measuring one instance. It yields None when it is about to use the device. Then it
+# yields each check or sample that it has queued, and is sent the result.
+Measurement = Generator[Pending[Any] | None, Any, Outcome]
 
 
 class ProblemHarness:
@@ -93,51 +107,51 @@ class ProblemHarness:
         self._check_addresses = {tensor.name: pool.address for tensor, pool in self._pools.items()}
         self._check = backend.check(reference, self._check_addresses)
         self._clobbered = [tensor for tensor in self._pools if tensor.access is Access.CLOBBERED]
-        self._last_launches: list[dict[str, int]] = []
+        self._last_launches: Sequence[Addresses] = []
 
     def trial(self, kernel: Kernel) -> Trial:
-        def check() -> tuple[float, float]:
-            time_us, error = self.check(kernel)
-            return time_us, require_close(error, self.tolerance)
+        check, sample = partial(self._check_closeness, kernel), partial(self.sample, kernel)
+        return Trial(check, sample, kernel.occupancy, kernel.programs)
 
-        return Trial(check, partial(self.time, kernel), kernel.occupancy, kernel.programs)
+    def _check_closeness(self, kernel: Kernel) -> Pending[tuple[float, float]]:
+        time_us, error = self.check(kernel)
+        return lambda: (time_us(), require_close(error(), self.tolerance))
 
-    def check(self, kernel: Kernel) -> tuple[float, float]:
-        """Launch once into a poisoned output. Return the microseconds and the relative error."""
+    def check(self, kernel: Kernel) -> tuple[Pending[float], Pending[float]]:
+        """Queue one launch into a poisoned output, for its microseconds and its relative error."""
         addresses = self._check_addresses | self._fixed_addresses(kernel)
-
-        def next_operands() -> Sequence[Addresses]:
-            for tensor in self._pools:
-                if tensor.access is Access.WRITTEN:
-                    self._memory.poison(addresses[tensor.name], tensor.size)
-            self._memory.poison(addresses["workspace"], kernel.workspace_bytes)
-            self._check.write_inputs()
-            self._last_launches = [addresses]
-            return self._last_launches
-
-        time_us = self._backend.time(kernel, next_operands)
-        error = self._check.error()
+        operands = partial(self._checked_operands, addresses, kernel.workspace_bytes)
+        time_us = self._backend.queue_sample(kernel, operands)
+        error = self._check.compare()
         self._restore_inputs()
         return time_us, error
 
-    def time(self, kernel: Kernel, launches: int) -> float:
-        """Return the mean microseconds of up to `launches` launches, on uncached operands."""
-        fixed = self._fixed_addresses(kernel)
+    def sample(self, kernel: Kernel, launches: int) -> Pending[float]:
+        """Queue up to `launches` launches on uncached operands, for their mean microseconds."""
         # No launch may read an input that an earlier one overwrote: repeated FFTs overflow.
         launches = min([launches, *(self._pools[t].capacity(t.size) for t in self._clobbered)])
-
-        def next_operands() -> Sequence[Addresses]:
-            self._restore_inputs()
-            self._last_launches = [fixed.copy() for _ in range(launches)]
-            for tensor, pool in self._pools.items():
-                name, slots = tensor.name, pool.take(tensor.size, launches)
-                for addresses, address in zip(self._last_launches, slots, strict=True):
-                    addresses[name] = address
-            return self._last_launches
-
-        time_us = self._backend.time(kernel, next_operands)
+        operands = partial(self._rotated_operands, self._fixed_addresses(kernel), launches)
+        time_us = self._backend.queue_sample(kernel, operands)
         self._restore_inputs()
         return time_us
+
+    def _checked_operands(self, addresses: Addresses, workspace_bytes: int) -> Sequence[Addresses]:
+        for tensor in self._pools:
+            if tensor.access is Access.WRITTEN:
+                self._memory.poison(addresses[tensor.name], tensor.size)
+        self._memory.poison(addresses["workspace"], workspace_bytes)
+        self._check.write_inputs()
+        self._last_launches = [addresses]
+        return self._last_launches
+
+    def _rotated_operands(self, fixed: dict[str, int], launches: int) -> Sequence[Addresses]:
+        self._restore_inputs()
+        self._last_launches = operands = [fixed.copy() for _ in range(launches)]
+        for tensor, pool in self._pools.items():
+            name = tensor.name
+            for addresses, address in zip(operands, pool.take(tensor.size, launches), strict=True):
+                addresses[name] = address
+        return operands
 
     def _fixed_addresses(self, kernel: Kernel) -> dict[str, int]:
         workspace = self._memory.buffer("workspace", kernel.workspace_bytes)
@@ -145,8 +159,8 @@ class ProblemHarness:
 
     def _restore_inputs(self) -> None:
         """Refill overwritten inputs. Doing so just before a launch would leave them cached."""
-        for addresses in self._last_launches:
-            for tensor in self._clobbered:
+        for tensor in self._clobbered:
+            for addresses in self._last_launches:
                 self._memory.refill(tensor, addresses[tensor.name], tensor.size)
         self._last_launches = []
 
@@ -163,9 +177,8 @@ def time_problem(backend: Backend, instances: Sequence[Instance]) -> Iterator[Ti
     def prepare(position: int) -> Trial:
         return harness().trial(backend.prepare(instances[position]))
 
-    backend.prefetch(instances)
     families = [instance.family for instance in instances]
-    yield from time_trials(families, prepare, set_up, backend.monitor)
+    yield from time_trials(families, prepare, set_up, backend.monitor, depth=backend.queue_depth)
 
 
 def time_trials(
@@ -174,37 +187,50 @@ def time_trials(
     set_up: Callable[[int], object] = lambda _: None,
     monitor: ThrottleMonitor | None = None,
     best_us: float | None = None,
+    depth: int = 1,
 ) -> Iterator[TimingUpdate]:
     """Check and time the trial of each position in `families`, then time the contenders again.
 
     `set_up` is called before an instance is reported as started, so that a crash in it is blamed
-    on the problem. Both it and `prepare` may raise CannotRun.
+    on the problem. Both it and `prepare` may raise CannotRun. Up to `depth` trials take turns.
 
     If the trials are one round of a longer search, `best_us` is the best time of the earlier ones.
     """
-    contenders: dict[int, tuple[Trial, Outcome]] = {}
-    best = {} if best_us is None else dict.fromkeys(families, best_us)
+    trials: dict[int, Trial] = {}
+    contenders: dict[int, Outcome] = {}
+    best: dict[str, float] = defaultdict(lambda: math.inf if best_us is None else best_us)
     is_sweep = best_us is not None or len(families) >= _MIN_SWEEP
 
-    for position, family in enumerate(families):
-        best_us = best.get(family, math.inf)
-        loser_us = _CONTENDER_RATIO * best_us if is_sweep else math.inf
+    def measure(position: int) -> Measurement:
         try:
             set_up(position)
-            yield TimingUpdate(position)
-            trial = prepare(position)
-            outcome = _measure_monitored(monitor, partial(_measure, trial, best_us, loser_us))
+            yield None
+            trials[position] = trial = prepare(position)
+            steps = _measure(trial, lambda: best[families[position]], is_sweep)
+            return (yield from _monitored(monitor, steps))
         except CannotRun as error:
-            outcome = Outcome.failure(error.status, str(error))
-        if outcome.status is Status.OK:
-            best[family] = min(outcome.time_us, best_us)
+            return Outcome.failure(error.status, str(error))
+
+    def measure_again(position: int) -> Measurement:
+        outcome = contenders[position]
+        yield None
+        with suppress(CannotRun):  # keep its first samples
+            return (yield from _monitored(monitor, _measure_again(trials[position], outcome)))
+        return outcome
+
+    for position, outcome in _take_turns(range(len(families)), measure, depth):
+        if outcome and outcome.status is Status.OK:
+            family = families[position]
+            best[family] = min(outcome.time_us, best[family])
             if _contends(outcome, best[family]):
-                contenders[position] = trial, outcome
+                contenders[position] = outcome
+        if outcome and position not in contenders:
+            trials.pop(position, None)
         yield TimingUpdate(position, outcome, provisional=position in contenders)
 
     by_family: dict[str, list[int]] = defaultdict(list)
-    for position in sorted(contenders, key=lambda index: contenders[index][1].time_us):
-        if _contends(contenders[position][1], best[families[position]]):
+    for position in sorted(contenders, key=lambda index: contenders[index].time_us):
+        if _contends(contenders[position], best[families[position]]):
             by_family[families[position]].append(position)
     finalists = (
         index
@@ -212,37 +238,74 @@ def time_trials(
         if len(positions) > 1
         for index in positions[:_MAX_FINALISTS]
     )
-    for position in sorted(finalists):
-        trial, outcome = contenders[position]
-        yield TimingUpdate(position)
-        with suppress(CannotRun):  # keep its first samples
-            outcome = _measure_monitored(monitor, partial(_measure_again, trial, outcome))
+    for position, outcome in _take_turns(sorted(finalists), measure_again, depth):
         yield TimingUpdate(position, outcome)
 
 
-def _measure_monitored(monitor: ThrottleMonitor | None, measure: Callable[[], Outcome]) -> Outcome:
+def _take_turns(
+    positions: Iterable[int], measure: Callable[[int], Measurement], depth: int
+) -> Iterator[tuple[int, Outcome | None]]:
+    """Run `depth` measurements at a time. Yield each position at its start and with its outcome.
+
+    The host decides on one measurement's next step, and queues it, while the device runs the steps
+    of the others.
+    """
+    unstarted = deque(positions)
+    queued: deque[tuple[int, Measurement, Pending[Any]]] = deque()
+    while unstarted or queued:
+        if unstarted and len(queued) < depth:
+            position = unstarted.popleft()
+            steps, pending = measure(position), finished(None)
+        else:
+            position, steps, pending = queued.popleft()
+        try:
+            step = _resume(steps, pending)
+            if step is None:
+                yield position, None
+                step = next(steps)
+            assert step
+            queued.append((position, steps, step))
+        except StopIteration as end:
+            yield position, end.value
+
+
+def _resume(steps: Measurement, pending: Pending[Any]) -> Pending[Any] | None:
+    try:
+        result = pending()
+    except CannotRun as error:
+        return steps.throw(error)
+    return steps.send(result)
+
+
+def _monitored(monitor: ThrottleMonitor | None, steps: Measurement) -> Measurement:
     if monitor is None:
-        return measure()
+        return (yield from steps)
     before = monitor.is_disturbed()
-    outcome = measure()
+    outcome = yield from steps
     return replace(outcome, disturbed=outcome.disturbed or monitor.is_disturbed() or before)
 
 
-def _measure(trial: Trial, best_us: float, loser_us: float) -> Outcome:
-    """Check a trial, then sample it. One long sample may do if it takes over `loser_us`."""
-    checked_us, error = trial.check()
-    # The checked launch is no sample: it includes first-use costs, and its operands may be cached.
+def _measure(trial: Trial, best_us: Callable[[], float], is_sweep: bool) -> Measurement:
+    """Check a trial, then sample it. In a sweep, one long sample may do for a loser."""
+    checked_us, error = yield trial.check()
+    loser_us = _LOSER_RATIO * best_us() if is_sweep else math.inf
     launches = _launches_per_sample(checked_us, loser_us)
-    samples = [trial.time(launches)]
-    if _launches_per_sample(samples[0], loser_us) > 2 * launches:
-        launches = _launches_per_sample(samples[0], loser_us)
-        samples = [trial.time(launches)]
-    [first_us] = samples
+    if launches == 1 and trial.check_is_cold:
+        first_us = checked_us
+    else:  # the checked launch may include first-use costs, and its operands may be cached
+        first_us = yield trial.sample(launches)
+    if _launches_per_sample(first_us, loser_us) > 2 * launches:
+        launches = _launches_per_sample(first_us, loser_us)
+        first_us = yield trial.sample(launches)
+    samples = [first_us]
     agrees = abs(checked_us - first_us) <= _MAX_SPREAD * first_us + _CHECKED_ERROR_US
-    if first_us <= max(_HOPELESS_US, 2 * best_us) and not (agrees and first_us > loser_us):
-        samples.append(trial.time(launches))
+    is_steady = abs(checked_us - first_us) <= _STEADY_SPREAD * first_us
+    if launches == 1 and is_steady and not trial.check_is_cold:
+        samples.append(checked_us)  # neither mattered to so long a launch
+    elif first_us <= max(_HOPELESS_US, 2 * best_us()) and not (agrees and first_us > loser_us):
+        samples.append((yield trial.sample(launches)))
         if _spread(samples) > _MAX_SPREAD:
-            samples.append(trial.time(launches))
+            samples.append((yield trial.sample(launches)))
     return Outcome(Status.OK, None, tuple(samples), error, trial.occupancy, programs=trial.programs)
 
 
@@ -255,10 +318,11 @@ def _contends(outcome: Outcome, best_us: float) -> bool:
     return outcome.time_us <= best_us * (_STEADY_CONTENDER_RATIO if is_steady else _CONTENDER_RATIO)
 
 
-def _measure_again(trial: Trial, outcome: Outcome) -> Outcome:
-    launches = _launches_per_sample(outcome.time_us)
-    more = (trial.time(launches) for _ in range(_EXTRA_SAMPLES))
-    return replace(outcome, samples_us=(*outcome.samples_us, *more))
+def _measure_again(trial: Trial, outcome: Outcome) -> Measurement:
+    samples, launches = list(outcome.samples_us), _launches_per_sample(outcome.time_us)
+    for _ in range(_EXTRA_SAMPLES):
+        samples.append((yield trial.sample(launches)))
+    return replace(outcome, samples_us=tuple(samples))
 
 
 def _launches_per_sample(estimate_us: float, loser_us: float = math.inf) -> int:

@@ -20,7 +20,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from tilewright.core.targets import is_rdna
 from tilewright.gpu_runner.backends.base import DeviceInfo
 from tilewright.gpu_runner.event_timer import EventTimer, NotQueuedAhead, Span
-from tilewright.gpu_runner.kernel import CannotRun, Skipped
+from tilewright.gpu_runner.kernel import CannotRun, Pending, Skipped, finished
 from tilewright.gpu_runner.kernels.triton.delay import spin
 from tilewright.gpu_runner.throttle_monitor import ThrottleMonitor
 from tilewright.gpu_runner.timing import Outcome, TimingUpdate, Trial, time_trials
@@ -136,24 +136,18 @@ class _CallHarness:
         self.is_host_bound = False
 
     def trial(self, call: Call) -> Trial:
-        unused_samples: list[float] = []
-
-        def check() -> tuple[float, float | None]:
+        def check() -> Pending[tuple[float, float | None]]:
             # Loading a kernel can wait for the device, so the first launch is not timed.
             with launch_errors_as_failures():
                 if not call.has_launched:
                     call.before()
                 error = call.check(None if call.has_launched else call.launch())
-            unused_samples.append(self._time(call, 1))
-            return unused_samples[0], error
+            return finished((self._time(call, 1), error))
 
-        def time(launches: int) -> float:
-            if launches == 1 and unused_samples:
-                return unused_samples.pop()
-            unused_samples.clear()
-            return self._time(call, min(launches, MAX_LAUNCHES))
+        def sample(launches: int) -> Pending[float]:
+            return finished(self._time(call, min(launches, MAX_LAUNCHES)))
 
-        return Trial(check, time, programs=call.programs)
+        return Trial(check, sample, programs=call.programs, check_is_cold=True)
 
     def _time(self, call: Call, launches: int) -> float:
         def before() -> None:
@@ -166,7 +160,7 @@ class _CallHarness:
             timer, _EVENTS.stream = _timer(torch.cuda.current_device()), torch.cuda.current_stream()
             if not self.is_host_bound:
                 try:
-                    return timer.time(lambda: spans)
+                    return timer.queue(lambda: spans)()
                 except NotQueuedAhead:
                     self.is_host_bound = True
             return timer.time_with_host(spans)
@@ -206,9 +200,9 @@ def _timer(device: int) -> EventTimer:
     """Return the timer of `device`, which must be the current one."""
     flag = torch.zeros(2, dtype=torch.int32, device="cpu", pin_memory=True)
 
-    def hold(polls: int) -> None:
+    def hold(_address: int, polls: int) -> None:
         # Triton builds once for all multiples of 16.
         spin[(1,)](flag, -(-polls // 16) * 16, bool(torch.version.hip), num_warps=1, num_stages=1)
 
     _EVENTS.stream = None
-    return EventTimer(_EVENTS, flag.data_ptr(), hold, _QUEUEING_LIMITS_US)
+    return EventTimer(_EVENTS, [flag.data_ptr()], hold, _QUEUEING_LIMITS_US)

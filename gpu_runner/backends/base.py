@@ -1,7 +1,7 @@
 """The interface of a back end, and the parts that all back ends share."""
 
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops.base import Problem
 from tilewright.core.ops.gemm import Gemm
 from tilewright.gpu_runner.checks import OutputCheck
-from tilewright.gpu_runner.kernel import Addresses, Kernel, OperandSupplier
+from tilewright.gpu_runner.kernel import Addresses, Kernel, OperandSupplier, Pending
 from tilewright.gpu_runner.kernels.sources import cache_folder
 from tilewright.gpu_runner.operands.memory import DeviceMemory
 from tilewright.gpu_runner.references import Reference
@@ -37,6 +37,7 @@ class Backend(Protocol):
     device: DeviceInfo
     memory: DeviceMemory
     monitor: ThrottleMonitor
+    queue_depth: int  # how many instances may have a check or a sample queued at one time
 
     def start(self) -> None:
         """Prepare for timing. Until this is called, a back end only describes its device."""
@@ -48,16 +49,13 @@ class Backend(Protocol):
 
     def prepare(self, instance: Instance) -> Kernel: ...
 
-    def prefetch(self, instances: Sequence[Instance]) -> None:
-        """Hint that these instances will be prepared next, in this order."""
-
     def check_bytes(self, reference: Reference) -> int:
         """Return the memory that a check needs on top of the problem's tensors."""
 
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck: ...
 
-    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
-        """Return the mean microseconds of a launch on each of `operands()`.
+    def queue_sample(self, kernel: Kernel, operands: OperandSupplier) -> Pending[float]:
+        """Queue a launch on each of `operands()`. The result is their mean microseconds.
 
         A retry calls `operands` again.
         """
@@ -113,7 +111,7 @@ def create_monitor(backend: Backend, canary: Canary) -> ThrottleMonitor:
         # Looked up for each reading, since a large problem frees all memory before it starts.
         addresses = {tensor.name: backend.memory.dedicated_buffer(tensor) for tensor in tensors}
         addresses["workspace"] = backend.memory.buffer("workspace", 0)
-        return backend.time(kernel(), lambda: [addresses] * canary.launches)
+        return backend.queue_sample(kernel(), lambda: [addresses] * canary.launches)()
 
     software = device.driver, device.versions[instance.family]
     name = stable_hash(socket.gethostname(), device.name, device.cu_count, software, instance.key)

@@ -2,7 +2,6 @@
 
 import platform
 import time
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from tilewright.gpu_runner.backends.base import (
     why_built_in_unsupported,
 )
 from tilewright.gpu_runner.checks import OutputCheck, host
-from tilewright.gpu_runner.kernel import Addresses, Kernel, OperandSupplier
+from tilewright.gpu_runner.kernel import Addresses, Kernel, OperandSupplier, Pending, finished
 from tilewright.gpu_runner.kernels import family_versions, row_major
 from tilewright.gpu_runner.kernels.llvm.launcher import CpuLauncher
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, installed_bytes
@@ -38,6 +37,8 @@ def _processor_name() -> str:
 
 
 class CpuBackend:
+    queue_depth = 1
+
     def __init__(self) -> None:
         compiler, threads = f"llvmlite-{llvmlite.__version__}", BUILT_IN_TARGETS["cpu"].cu_count
         self._libraries = {ScipyFft.family: load_library(ScipyFft, threads)}
@@ -72,18 +73,15 @@ class CpuBackend:
         module = import_module(f"tilewright.gpu_runner.kernels.llvm.{problem.op}")
         return self._launcher.prepare(module.launch_for(problem, config))
 
-    def prefetch(self, instances: Sequence[Instance]) -> None:
-        """Do nothing: preparing in the background would slow the cores that are being timed."""
-
     def check_bytes(self, reference: Reference) -> int:
         return host.check_bytes(reference)
 
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return host.host_check(reference, addresses, self.memory)
 
-    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
+    def queue_sample(self, kernel: Kernel, operands: OperandSupplier) -> Pending[float]:
         launches = operands()
         started = time.perf_counter_ns()
         for addresses in launches:
             kernel.launch(addresses)
-        return (time.perf_counter_ns() - started) / 1e3 / len(launches)
+        return finished((time.perf_counter_ns() - started) / 1e3 / len(launches))

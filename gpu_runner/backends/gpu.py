@@ -1,9 +1,7 @@
 """The GPU back end, with its kernel launcher. HIP and CUDA differ only in the driver."""
 
 import ctypes
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from tilewright.gpu_runner.checks import OutputCheck, device
 from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Driver
 from tilewright.gpu_runner.event_timer import EventTimer, Span
-from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
+from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier, Pending
 from tilewright.gpu_runner.kernels import family_versions, triton_launches
 from tilewright.gpu_runner.kernels.compiler import (
     BuildError,
@@ -37,10 +35,13 @@ _SCRATCH_POINTERS = 2  # Triton appends them to every kernel; no built-in one us
 # Four times the largest last-level cache, an MI300X's 256 MB. Drivers do not report that cache.
 _POOL_BYTES = 1 << 30
 _QUEUEING_LIMITS_US = [100 * 2**attempt for attempt in range(11)]  # for each launch
-_MAX_PREPARED = 32  # instances that are prepared ahead
+_FLAG_BYTES = 64  # a cache line
+_CALIBRATIONS = 9
 
 
 class GpuBackend:
+    queue_depth = 8
+
     def __init__(self, driver: Driver) -> None:
         self.driver, gpu, compiler = driver, driver.gpu, compiler_version()
         self._libraries = {library.family: library for library in driver.libraries}
@@ -57,20 +58,21 @@ class GpuBackend:
         )
         self.memory = DeviceMemory(driver, min(_POOL_BYTES, gpu.memory_bytes // 32))
         self.launcher = KernelLauncher(driver)
-        self._upcoming: OrderedDict[Instance, None] = OrderedDict()
-        self._prepared: dict[Instance, Kernel] = {}
         self.monitor = create_monitor(self, GPU_CANARY)
 
     def start(self) -> None:
-        flag = {"flag": self.driver.allocate_shared(8)}
+        size = _FLAG_BYTES * (self.queue_depth + 1)  # the canary is queued too
+        first = self.driver.allocate_shared(size)
         spinner = cache(lambda polls: self.launcher.prepare([delay(polls, self.device.arch)]))
         self._timer = EventTimer(
             self.driver,
-            flag["flag"],
-            lambda polls: spinner(polls).launch(flag),
+            range(first, first + size, _FLAG_BYTES),
+            lambda flag, polls: spinner(polls).launch({"flag": flag}),
             _QUEUEING_LIMITS_US,
-            self._prepare_upcoming,
         )
+        self._empty_launch = partial(spinner(0).launch, {"flag": self.driver.allocate(_FLAG_BYTES)})
+        alone = [Span([self._empty_launch], after=self._empty_launch)]
+        self._overhead_us = min(self._timer.queue(lambda: alone)() for _ in range(_CALIBRATIONS))
 
     def why_unsupported(self, instance: Instance) -> str | None:
         return why_built_in_unsupported(self.device, instance)
@@ -81,27 +83,7 @@ class GpuBackend:
     def prepare(self, instance: Instance) -> Kernel:
         if library := self._libraries.get(instance.family):
             return library.prepare(instance.problem.with_row_major_c(), instance.config)
-        if kernel := self._prepared.pop(instance, None):
-            return kernel
-        self._upcoming.pop(instance, None)
         return self.launcher.prepare(*triton_launches(instance, self.device.arch))
-
-    def prefetch(self, instances: Sequence[Instance]) -> None:
-        self._upcoming = OrderedDict(
-            (i, None) for i in instances if i.family not in self._libraries
-        )
-        self._prepared.clear()
-
-    def _prepare_upcoming(self) -> bool:
-        """Prepare one instance, if that needs no device call. Return False if there is none."""
-        if not self._upcoming or len(self._prepared) >= _MAX_PREPARED:
-            return False
-        instance, _ = self._upcoming.popitem(last=False)
-        with suppress(Exception):  # it recurs in `prepare`
-            sequence = triton_launches(instance, self.device.arch)
-            if self.launcher.has_loaded(sequence.launches):
-                self._prepared[instance] = self.launcher.prepare(*sequence)
-        return True
 
     def check_bytes(self, reference: Reference) -> int:
         return device.check_bytes(reference)
@@ -109,8 +91,24 @@ class GpuBackend:
     def check(self, reference: Reference, addresses: Addresses) -> OutputCheck:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
-    def time(self, kernel: Kernel, operands: OperandSupplier) -> float:
-        return self._timer.time(lambda: [Span([partial(kernel.launch, a) for a in operands()])])
+    def queue_sample(self, kernel: Kernel, operands: OperandSupplier) -> Pending[float]:
+        """Queue the launches with an empty kernel in their middle, whose own sample is subtracted.
+
+        On an H100, two kernels that alternate run 0.2 us faster or slower depending on which of
+        them takes the odd places in the stream. The empty kernel gives each half of those places.
+        A sample also takes 1 us longer if more work is queued behind it, so some always is.
+        """
+        count = 0
+
+        def spans() -> list[Span]:
+            nonlocal count
+            launches = [partial(kernel.launch, addresses) for addresses in operands()]
+            count = len(launches)
+            launches.insert(count // 2, self._empty_launch)
+            return [Span(launches, after=self._empty_launch)]
+
+        mean_us = self._timer.queue(spans)
+        return lambda: (mean_us() * (count + 1) - self._overhead_us) / count
 
 
 class _LoadedKernel(NamedTuple):
@@ -139,9 +137,6 @@ class KernelLauncher:
             self._load(launches[0].build).occupancy,
             workspace_bytes,
         )
-
-    def has_loaded(self, launches: Sequence[Launch]) -> bool:
-        return all(launch.build in self._loaded for launch in launches)
 
     def _load(self, spec: BuildSpec) -> _LoadedKernel:
         if spec not in self._loaded:

@@ -1,11 +1,12 @@
 """Checks outputs on a GPU. Every element is compared there, and only the maxima are read back."""
 
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilewright.gpu_runner.checks import OutputCheck
-from tilewright.gpu_runner.kernel import Addresses, Kernel
+from tilewright.gpu_runner.kernel import Addresses, Kernel, Pending
 from tilewright.gpu_runner.kernels.launches import BuildSpec, Launch
 from tilewright.gpu_runner.kernels.triton import check_products, check_transforms
 from tilewright.gpu_runner.operands.memory import DeviceMemory
@@ -15,8 +16,8 @@ from tilewright.gpu_runner.references.products import ProductReference
 
 Prepare = Callable[[Sequence[Launch]], Kernel]
 
-_SPOT_CHECKS = 6  # besides the corners
-_SPOT_CHECK_TERMS = 1 << 19  # in total, or a long K would take the host seconds
+_SPOT_CHECKS = 2  # besides the last element, which has the largest offsets
+_SPOT_CHECK_TERMS = 1 << 13  # in those, or the host would take longer than the device
 
 
 def check_bytes(reference: Reference) -> int:
@@ -41,14 +42,21 @@ def device_check(
     return _ProductCheck(reference, addresses, memory, prepare)
 
 
-def _run_comparison(
-    compare: Kernel, groups: int, addresses: Addresses, memory: DeviceMemory
-) -> list[float]:
-    """Return the worst error and the largest expected value, over all workgroups."""
-    maxima = memory.buffer("maxima", 8 * groups)
-    compare.launch({**addresses, "maxima": maxima})
-    pairs = memory.read(maxima, 2 * groups, "fp32")
-    return [float(pairs[::2].max()), float(pairs[1::2].max())]
+def _queue_comparison(
+    compare: Kernel,
+    groups: int,
+    addresses: Addresses,
+    memory: DeviceMemory,
+    relative: Callable[[float, float], float],
+) -> Pending[float]:
+    """The result is `relative` of the worst error and the largest value, over all workgroups."""
+    maxima = memory.queue_result(lambda to: compare.launch({**addresses, "maxima": to}), 2 * groups)
+
+    def error() -> float:
+        pairs = maxima()
+        return relative(float(pairs[::2].max()), float(pairs[1::2].max()))
+
+    return error
 
 
 class _ProductCheck:
@@ -77,7 +85,7 @@ class _ProductCheck:
         spots = min(_SPOT_CHECKS, _SPOT_CHECK_TERMS // self._reference.depth)
         others = np.random.default_rng(count).integers(count, size=spots)
         # Compute them all before the first read, which waits for the device.
-        answers = {i: self._reference.element(i) for i in {0, count - 1, *others.tolist()}}
+        answers = {i: self._reference.element(i) for i in {count - 1, *others.tolist()}}
         for index, expected in answers.items():
             found = float(self._memory.read(self._addresses["expected"] + 4 * index, 1, "fp32")[0])
             if not self._reference.relative(abs(found - expected), abs(expected)) <= 1e-5:
@@ -88,9 +96,10 @@ class _ProductCheck:
     def write_inputs(self) -> None:
         """Do nothing: the random operands are the input."""
 
-    def error(self) -> float:
-        worst, largest = _run_comparison(self._compare, self._groups, self._addresses, self._memory)
-        return self._reference.relative(worst, largest)
+    def compare(self) -> Pending[float]:
+        return _queue_comparison(
+            self._compare, self._groups, self._addresses, self._memory, self._reference.relative
+        )
 
 
 class _TransformCheck:
@@ -111,13 +120,12 @@ class _TransformCheck:
         launch = check_transforms.write_launch(self._given.side, self._dtype)
         self._prepare([launch]).launch(self._upload(self._given, self._source))
 
-    def error(self) -> float:
+    def compare(self) -> Pending[float]:
         launch = check_transforms.compare_launch(self._expected.side, self._dtype)
         addresses = self._upload(self._expected, self._result)
-        worst, largest = _run_comparison(
-            self._prepare([launch]), launch.groups, addresses, self._memory
+        return _queue_comparison(
+            self._prepare([launch]), launch.groups, addresses, self._memory, operator.truediv
         )
-        return worst / largest
 
     def _upload(self, tensor: Separable, data: int) -> Addresses:
         tables = check_transforms.tables(tensor).items()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.gpu_runner.checks import OutputCheck
-from tilewright.gpu_runner.kernel import Addresses
+from tilewright.gpu_runner.kernel import Addresses, Pending, finished
 from tilewright.gpu_runner.operands.encodings import size_of
 from tilewright.gpu_runner.operands.memory import DeviceMemory, fft_view
 from tilewright.gpu_runner.references import Reference
@@ -36,10 +36,11 @@ class _ProductCheck:
     def write_inputs(self) -> None:
         """Do nothing: the random operands are the input."""
 
-    def error(self) -> float:
+    def compare(self) -> Pending[float]:
         c = self._reference.c
         found = self._memory.read(self._addresses[c.name], c.elements, c.encoding)
-        return self._reference.relative(float(np.abs(found - self._expected).max()), self._largest)
+        worst = float(np.abs(found - self._expected).max())
+        return finished(self._reference.relative(worst, self._largest))
 
 
 class _TransformCheck:
@@ -52,6 +53,6 @@ class _TransformCheck:
     def write_inputs(self) -> None:
         self._input[...] = self._given.to_array()
 
-    def error(self) -> float:
+    def compare(self) -> Pending[float]:
         expected = self._expected.to_array()
-        return float(np.abs(self._output - expected).max() / np.abs(expected).max())
+        return finished(float(np.abs(self._output - expected).max() / np.abs(expected).max()))

@@ -56,9 +56,6 @@ class Driver(RawMemory, DeviceEvents, Protocol):
     def load(self, code_object: CodeObject) -> Any: ...
     def occupancy(self, function: Any, threads: int, shared_bytes: int) -> int: ...
     def max_workgroups(self, threads: int) -> int: ...
-    def allocate_shared(self, size: int) -> int:
-        """Allocate host memory whose changes a running kernel sees, at the same address."""
-
     def bind_launch(
         self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool
     ) -> Callable[[], None]:

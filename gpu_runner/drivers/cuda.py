@@ -9,10 +9,13 @@ from cuda.bindings import driver as cu
 from tilewright.core.errors import TilewrightError
 from tilewright.gpu_runner.drivers import libcuda
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
+from tilewright.gpu_runner.kernel import Pending
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.vendors.base import load_library, loader_message
 from tilewright.gpu_runner.vendors.cublaslt import Cublaslt
 from tilewright.gpu_runner.vendors.nvidia import Cublas, Cufft
+
+_WITHOUT_TIMING = 0x2  # CU_EVENT_DISABLE_TIMING
 
 
 @contextmanager
@@ -107,6 +110,15 @@ class CudaDriver:
 
     def allocate_shared(self, size: int) -> int:
         return int(unwrap(cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+
+    def fence(self) -> Pending[None]:
+        self.record(event := unwrap(cu.cuEventCreate(_WITHOUT_TIMING)))
+
+        def wait() -> None:
+            unwrap(cu.cuEventSynchronize(event))
+            unwrap(cu.cuEventDestroy(event))
+
+        return wait
 
     def bind_launch(
         self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool

@@ -11,6 +11,7 @@ from hip import hip
 from tilewright.core.errors import TilewrightError
 from tilewright.core.targets import is_rdna
 from tilewright.gpu_runner.drivers.base import Dim3, DriverError, GpuProperties, unwrap
+from tilewright.gpu_runner.kernel import Pending
 from tilewright.gpu_runner.kernels.compiler import CodeObject
 from tilewright.gpu_runner.vendors.amd import Hipblas, Hipfft
 from tilewright.gpu_runner.vendors.base import load_library, loader_message
@@ -20,6 +21,7 @@ _BUS_ID_BYTES = 64
 _HOST_MAPPED, _HOST_COHERENT = 0x2, 0x40000000
 # hipEventDisableSystemFence. A default event flushes the caches, which would count in a sample.
 _NO_SYSTEM_FENCE = 0x20000000
+_WITHOUT_TIMING = 0x2  # hipEventDisableTiming, which keeps the fence
 
 
 def _properties() -> Any:
@@ -128,6 +130,15 @@ class HipDriver:
 
     def allocate_shared(self, size: int) -> int:
         return int(unwrap(hip.hipHostMalloc(size, _HOST_MAPPED | _HOST_COHERENT)))
+
+    def fence(self) -> Pending[None]:
+        self.record(event := unwrap(hip.hipEventCreateWithFlags(_WITHOUT_TIMING)))
+
+        def wait() -> None:
+            unwrap(hip.hipEventSynchronize(event))
+            unwrap(hip.hipEventDestroy(event))
+
+        return wait
 
     def bind_launch(
         self, function: Any, groups: int, threads: int, shared_bytes: int, table: Any, early: bool

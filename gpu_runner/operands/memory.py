@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.core.ops.fft import FftOperand
-from tilewright.gpu_runner.kernel import require_memory
+from tilewright.gpu_runner.kernel import Pending, finished, require_memory
 from tilewright.gpu_runner.operands.encodings import Floats, decode, size_of
 from tilewright.gpu_runner.operands.tensors import POISON, Access, Tensor
 
 _CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALIGNMENT = 256
+_RESULT_BYTES = 8 << 10
 
 
 class RotatingPool:
@@ -29,13 +30,11 @@ class RotatingPool:
     def take(self, size: int, count: int) -> list[int]:
         """Return the addresses of the next `count` tensors of `size` bytes."""
         size, lowest = self._slot_layout(size)
-        start, addresses = max(self._cursor, lowest), []
-        for _ in range(count):
-            if start + size > self.size:
-                start = lowest
-            addresses.append(self.address + start)
-            start += size
-        self._cursor = start
+        addresses: list[int] = []
+        while left := count - len(addresses):
+            start = self._cursor if lowest <= self._cursor <= self.size - size else lowest
+            self._cursor = start + size * max(1, min(left, (self.size - start) // size))
+            addresses += range(self.address + start, self.address + self._cursor, size)
         return addresses
 
     def capacity(self, size: int) -> int:
@@ -45,7 +44,7 @@ class RotatingPool:
 
     def _slot_layout(self, size: int) -> tuple[int, int]:
         """Return the aligned size, and the lowest offset to hand out."""
-        size += -size % _ALIGNMENT
+        size = max(size + -size % _ALIGNMENT, _ALIGNMENT)
         # Checks use the start of the pool, so it is often cached, and is skipped if there is room.
         return size, size if 3 * size <= self.size else 0
 
@@ -61,6 +60,11 @@ class RawMemory(Protocol):
     def upload(self, to: int, host: int, size: int) -> None: ...
     def download(self, host: int, source: int, size: int) -> None: ...
     def synchronize(self) -> None: ...
+    def allocate_shared(self, size: int) -> int:
+        """Allocate host memory that a running kernel reads and writes, at the same address."""
+
+    def fence(self) -> Pending[None]:
+        """Queue a point at which the host sees all that the work so far wrote to shared memory."""
 
 
 class DeviceMemory:
@@ -69,6 +73,7 @@ class DeviceMemory:
     def __init__(self, raw: RawMemory, pool_bytes: int) -> None:
         self._raw, self._pool_bytes = raw, pool_bytes
         self._pools: dict[str, RotatingPool] = {}
+        self._idle_results: list[int] = []  # addresses in shared memory
 
     def reserve(self, tensors: Sequence[Tensor], extra_bytes: int) -> None:
         """Make room for a problem, or raise `Skipped` before anything is allocated."""
@@ -125,6 +130,25 @@ class DeviceMemory:
         raw = np.empty(count * size_of(encoding), np.uint8)
         self._raw.download(raw.ctypes.data, address, raw.nbytes)
         return decode(raw, encoding)
+
+    def queue_result(self, write: Callable[[int], None], count: int) -> Pending[Floats]:
+        """Have `write(address)` queue a kernel that writes `count` fp32 for the host.
+
+        Unlike `read`, taking the result does not wait for the work that is queued after this.
+        """
+        assert 4 * count <= _RESULT_BYTES
+        idle = self._idle_results
+        address = idle.pop() if idle else self._raw.allocate_shared(_RESULT_BYTES)
+        ctypes.memset(address, POISON, 4 * count)  # or an earlier result could pass for this one
+        write(address)
+        wait = self._raw.fence()
+
+        def result() -> Floats:
+            wait()
+            idle.append(address)
+            return np.frombuffer(ctypes.string_at(address, 4 * count), np.float32)
+
+        return result
 
     def _allocate(self, name: str, size: int) -> RotatingPool:
         if name in self._pools and self._pools[name].size < size:
@@ -189,3 +213,9 @@ class HostMemory:
 
     def synchronize(self) -> None:
         """Do nothing: every call is synchronous."""
+
+    def allocate_shared(self, size: int) -> int:
+        return self.allocate(size)
+
+    def fence(self) -> Pending[None]:
+        return finished(None)

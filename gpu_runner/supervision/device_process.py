@@ -6,6 +6,7 @@ import pickle
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -65,6 +66,7 @@ class DeviceProcess:
         self._backend, self._ordinal = backend, ordinal
         self._arguments = backend, identify or _device_identities, opener, settings_file
         self.providers: Mapping[str, FamilyProvider] = {}  # asked for each group's `device_task`
+        self.environment = environment_for_gpu(backend, ordinal)
         self._child: ChildProcess | None = self._spawn()
         self._is_started = False
 
@@ -94,7 +96,7 @@ class DeviceProcess:
     def time_group(
         self, group: Sequence[Instance], timeout_s: float, on_poll: PollCallback
     ) -> Iterator[TimingUpdate]:
-        """Time instances of one problem. After ChildDied or TimeoutError, call `start` again."""
+        """Time a group of instances. After ChildDied or TimeoutError, call `start` again."""
         assert self._child
         provider = self.providers.get(group[0].family)
         task = provider and provider.device_task(group)
@@ -117,8 +119,7 @@ class DeviceProcess:
         self._child, self._is_started = None, False
 
     def _spawn(self) -> ChildProcess:
-        environment = environment_for_gpu(self._backend, self._ordinal)
-        return ChildProcess(_device_main, *self._arguments, environment=environment)
+        return ChildProcess(_device_main, *self._arguments, environment=self.environment)
 
     def _receive_at_start(self, on_poll: PollCallback = lambda: None) -> Any:
         assert self._child
@@ -186,7 +187,7 @@ def _device_identities(backend: str) -> list[str]:
 
 
 def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], None, None]:
-    """Put each timing in one message with the next update, which follows it at once."""
+    """Put each timing in one message with the next update, which follows it soon."""
     message = []
     for update in updates:
         message.append(update)
@@ -194,6 +195,16 @@ def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], 
             yield message
             message = []
     yield message
+
+
+def _time_each_problem(
+    backend: Backend, group: Sequence[Instance]
+) -> Generator[list[TimingUpdate], None, None]:
+    first = 0
+    for _, same_problem in groupby(group, key=lambda instance: instance.problem):
+        updates = time_problem(backend, instances := list(same_problem))
+        yield from _in_pairs(each._replace(position=first + each.position) for each in updates)
+        first += len(instances)
 
 
 def _device_main(
@@ -221,7 +232,7 @@ def _device_main(
             elif provider := providers.get(group[0].family):
                 messages = ([update] for update in provider.time_problem(backend, group))
             else:
-                messages = _in_pairs(time_problem(backend, group))
+                messages = _time_each_problem(backend, group)
             for message in messages:
                 connection.send_bytes(pickle.dumps(message))  # faster than `send`
     except EOFError:

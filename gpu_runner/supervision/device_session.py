@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tilewright.core.errors import TilewrightError
 from tilewright.core.instances import Instance
+from tilewright.core.log import log
 from tilewright.core.status import Status
 from tilewright.gpu_runner.processes.child import ChildDied, raise_if_stopped
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess, DeviceUnusable
@@ -16,7 +17,7 @@ _FAILURES_BEFORE_DEVICE_TEST = 4  # in a row; then an instance that worked is ru
 _MAX_INITIAL_FAULTS = 20  # crashes and hangs that stop a run in which nothing has worked yet
 _MIN_INITIAL_GROUPS = 5  # tried before such a stop, since the first may be the only bad problem
 
-InstanceGroup = Sequence[Instance]  # instances of one problem, which are timed together
+InstanceGroup = Sequence[Instance]  # timed together, with those of each problem in a row
 
 
 class PendingOutcomes:
@@ -118,7 +119,10 @@ class DeviceSession:
     def _time_group(self, group: InstanceGroup, max_faults: int) -> InstanceGroup:
         """Time a group. If `max_faults` come before any success, return its untimed instances."""
         while group and (self._pending.last_good_instance or self._initial_faults < max_faults):
-            group = self._time_until_fault(group)
+            try:
+                group = self._time_until_fault(group)
+            finally:
+                self._pending.end_group()
             if self._pending.last_good_instance:
                 self._initial_faults = 0
                 if len(self._pending.unconfirmed_failures) >= _FAILURES_BEFORE_DEVICE_TEST:
@@ -128,26 +132,33 @@ class DeviceSession:
     def _time_until_fault(self, group: InstanceGroup) -> InstanceGroup:
         """Time a group until the child crashes or hangs, and return the untimed instances."""
         self._start_process()
-        done: set[Instance] = set()
-        running = group  # a fault before the first instance starts fails the whole problem
+        untimed = dict(enumerate(group))
+        running: dict[int, Instance] | None = None  # until the first instance starts
         try:
-            for update in self._process.time_group(group, self._timeout_s, self._on_poll):
-                instance = group[update.position]
-                running = [] if update.outcome else [instance]
-                if update.outcome:
-                    done.add(instance)
-                    self._pending.add(instance, update.outcome, update.provisional)
-                    self._initial_faults += update.outcome.status is Status.CRASHED
+            for position, outcome, provisional in self._process.time_group(
+                group, self._timeout_s, self._on_poll
+            ):
+                running = running or {}
+                running[position] = group[position]
+                if outcome:
+                    untimed.pop(position, None)
+                    self._pending.add(running.pop(position), outcome, provisional)
+                    self._initial_faults += outcome.status is Status.CRASHED
                 self._on_poll()
         except (ChildDied, TimeoutError) as error:
-            self._initial_faults += 1
-            status = Status.TIMED_OUT if isinstance(error, TimeoutError) else Status.CRASHED
-            for instance in running:
-                self._pending.add(instance, Outcome.failure(status, str(error)))
-            done.update(running)
-            return [instance for instance in group if instance not in done]
-        finally:
-            self._pending.end_group()
+            # A fault before the first instance starts fails the whole of its problem.
+            first = {at: each for at, each in untimed.items() if each.problem == group[0].problem}
+            blamed = first if running is None else running
+            if running and len(running) > 1:
+                log.info(f"One of {len(running)} instances failed ({error}). Timing each alone.")
+                for instance in running.values():
+                    self._time_until_fault([instance])
+            else:
+                self._initial_faults += 1
+                status = Status.TIMED_OUT if isinstance(error, TimeoutError) else Status.CRASHED
+                for instance in blamed.values():
+                    self._pending.add(instance, Outcome.failure(status, str(error)))
+            return [instance for position, instance in untimed.items() if position not in blamed]
         return []
 
     def _test_device(self) -> None:

@@ -4,6 +4,7 @@ import fcntl
 import os
 import queue
 import re
+import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -19,6 +20,7 @@ from tilewright.core.log import log
 from tilewright.core.status import Status
 from tilewright.core.targets import usable_cores
 from tilewright.gpu_runner.backends.base import DeviceInfo
+from tilewright.gpu_runner.fft_planning import plan_ffts
 from tilewright.gpu_runner.processes.child import RunStopped, raise_if_stopped
 from tilewright.gpu_runner.processes.compile_pool import BuildFailure, BuildJob, CompilePool
 from tilewright.gpu_runner.supervision.device_process import DeviceProcess
@@ -31,7 +33,8 @@ from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.timing import Outcome
 
 _POLL_S = 0.05
-_GIL_YIELD_SHARE = 0.3  # of the time spent in listing a group's builds
+_SWITCH_INTERVAL_S = 1e-4
+_MERGED_INSTANCES = 32  # each message to a device leaves it idle for half a millisecond
 
 DeviceResult = tuple[DeviceInfo, Instance, Outcome]
 JobFinder = Callable[[InstanceGroup], Iterable[BuildJob]]
@@ -55,9 +58,14 @@ def supervise(
     """
     supervisor = _Supervisor(processes, timeouts, kept_pool, is_wanted)
     tasks = [partial(supervisor.build, groups, jobs_of)]
-    tasks += [partial(supervisor.time_on_device, process, last_good) for process in processes]
+    for process in processes:
+        to_plan = chain.from_iterable(groups) if process is processes[0] else ()
+        tasks.append(partial(supervisor.time_on_device, process, last_good, to_plan))
     threads = [threading.Thread(target=supervisor.run_task, args=[t], daemon=True) for t in tasks]
+    usual_interval_s = sys.getswitchinterval()
     try:
+        # Or listing the builds keeps the GIL from the devices' threads, and the devices sit idle.
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
         for thread in threads:
             thread.start()
         while any(thread.is_alive() for thread in threads):
@@ -70,6 +78,7 @@ def supervise(
                 yield results
             supervisor.faults_yielded = faults
     finally:
+        sys.setswitchinterval(usual_interval_s)
         supervisor.stop.set()
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join()
@@ -120,7 +129,6 @@ class _Supervisor:
         def missing_jobs() -> Iterator[BuildJob]:
             for index, group in enumerate(groups):
                 raise_if_stopped(self.stop)
-                started = time.perf_counter()
                 for job in dict.fromkeys(job for job in jobs_of(group) if not is_built(job)):
                     if job not in groups_by_job:
                         yield job
@@ -128,8 +136,6 @@ class _Supervisor:
                     unbuilt[index] += 1
                 if not unbuilt[index]:
                     self._ready.put(group)
-                # Release the GIL, or the other threads cannot read updates and the devices idle.
-                time.sleep(_GIL_YIELD_SHARE * (time.perf_counter() - started))
             if groups_by_job:
                 log.info(f"Compiling {len(groups_by_job):,} builds")
 
@@ -165,8 +171,10 @@ class _Supervisor:
         if built:
             self._ready.put(built)
 
-    def time_on_device(self, process: DeviceProcess, last_good: Instance | None) -> None:
-        """Lock one device, and time ready groups on it until none is left."""
+    def time_on_device(
+        self, process: DeviceProcess, last_good: Instance | None, to_plan: Iterable[Instance]
+    ) -> None:
+        """Lock one device, plan the FFTs in `to_plan`, and time ready groups until none is left."""
         has_waited = False
 
         def pause() -> None:
@@ -186,21 +194,38 @@ class _Supervisor:
         pending = PendingOutcomes(save, last_good)
         closer = nullcontext() if self._kept_pool else closing(process)
         with device_lock(process.identity, pause), closer:
+            plan_ffts(process, to_plan, self._timeouts.build_timeout_s, self.stop)
             session = DeviceSession(process, pending, self._timeouts.timeout_s, self.stop)
-            session.run(self._ready_groups())
+            session.run(self._ready_groups(process, pending))
 
     def _is_drained(self) -> bool:
         return self._all_built.is_set() and self._ready.empty()
 
-    def _ready_groups(self) -> Iterator[InstanceGroup]:
+    def _ready_groups(
+        self, process: DeviceProcess, pending: PendingOutcomes
+    ) -> Iterator[InstanceGroup]:
+        """Yield groups as they are built. On a working GPU, small built-in ones are merged."""
         while not self._is_drained():
             raise_if_stopped(self.stop)
             if self.faults_yielded < self.faults_saved:  # the caller may want that config no more
                 self.stop.wait(_POLL_S)
                 continue
+            may_merge = (
+                pending.last_good_instance
+                and process.device.backend != "cpu"
+                and not process.providers
+            )
+            group: list[Instance] = []
             with suppress(queue.Empty):
-                if group := list(filter(self._is_wanted, self._ready.get(timeout=_POLL_S))):
-                    yield group
+                group += self._ready.get(timeout=_POLL_S)
+                while (
+                    may_merge
+                    and len(group) < _MERGED_INSTANCES
+                    and self._ready.qsize() > len(self._processes)
+                ):
+                    group += self._ready.get_nowait()
+            if group := list(filter(self._is_wanted, group)):
+                yield group
 
 
 def lock_path(identity: str) -> Path:

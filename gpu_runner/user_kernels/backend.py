@@ -1,7 +1,7 @@
 """Adapts the GPU back end to a user's kernel: the same timer, with its operands and check."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
@@ -16,7 +16,14 @@ from tilewright.core.targets import Target, target_of_device
 from tilewright.gpu_runner.backends.base import Backend
 from tilewright.gpu_runner.backends.gpu import GpuBackend
 from tilewright.gpu_runner.checks import OutputCheck
-from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel, OperandSupplier
+from tilewright.gpu_runner.kernel import (
+    Addresses,
+    CannotRun,
+    Kernel,
+    OperandSupplier,
+    Pending,
+    finished,
+)
 from tilewright.gpu_runner.kernels.triton.check_products import sample_output_launch
 from tilewright.gpu_runner.operands.tensors import Access
 from tilewright.gpu_runner.user_kernels.description import KernelDescription
@@ -48,6 +55,8 @@ def _errors_as_cannot_run() -> Iterator[None]:
 class UserKernelBackend:
     """A `Backend` that runs one user's kernel on a GPU back end that has already started."""
 
+    queue_depth = 1  # a wrong kernel may overwrite the inputs of those that are queued behind it
+
     def __init__(self, kernel: UserKernel, gpu: Backend) -> None:
         assert isinstance(gpu, GpuBackend)
         self._kernel, self._gpu = kernel, gpu
@@ -74,9 +83,6 @@ class UserKernelBackend:
         with _errors_as_cannot_run():
             return self._launcher.prepare(self._kernel.record(instance, self._target))
 
-    def prefetch(self, instances: Sequence[Instance]) -> None:
-        """Do nothing: a crash in the user's code here would be blamed on another instance."""
-
     def check_bytes(self, reference: Any) -> int:
         return int(16 * reference.offsets.size + sum(t.nbytes for t in reference.tables.values()))
 
@@ -84,8 +90,8 @@ class UserKernelBackend:
         with _errors_as_cannot_run():
             return _SampledCheck(reference, addresses, self._gpu)
 
-    def time(self, kernel: Kernel, draw: OperandSupplier) -> float:
-        return self._gpu.time(kernel, draw)
+    def queue_sample(self, kernel: Kernel, operands: OperandSupplier) -> Pending[float]:
+        return self._gpu.queue_sample(kernel, operands)
 
 
 class _SampledCheck:
@@ -107,13 +113,13 @@ class _SampledCheck:
     def write_inputs(self) -> None:
         """Do nothing, since the random operands are the inputs."""
 
-    def error(self) -> float:
+    def compare(self) -> Pending[float]:
         if (error := self._relative_error()) > self._reference.tolerance:
             # A wrong kernel may have overwritten its inputs, which would fail the next config too.
             for tensor in self._reference.tensors:
                 if tensor.access is Access.READ:
                     self._memory.refill(tensor, self._addresses[tensor.name], tensor.size)
-        return error
+        return finished(error)
 
     def _relative_error(self) -> float:
         self._sample.launch(self._addresses)

@@ -100,7 +100,7 @@ def tiled(key, backend, split_k=1, **axes):
 
 def error_over_tolerance(backend, instance):
     harness = ProblemHarness(backend, instance.problem)
-    return harness.check(backend.prepare(instance))[1] / harness.tolerance
+    return harness.check(backend.prepare(instance))[1]() / harness.tolerance
 
 
 def outcome_of(backend, instance):

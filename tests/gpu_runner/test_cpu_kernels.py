@@ -73,8 +73,8 @@ def test_one_bad_element_is_caught_and_not_timed(backend, instance, value):
 )
 def test_a_kernel_that_writes_nothing_does_not_pass_on_the_previous_output(backend, instance):
     harness = ProblemHarness(backend, instance.problem)
-    assert harness.check(backend.prepare(instance))[1] <= harness.tolerance
-    assert not harness.check(Kernel(lambda addresses: None))[1] <= harness.tolerance
+    assert harness.check(backend.prepare(instance))[1]() <= harness.tolerance
+    assert not harness.check(Kernel(lambda addresses: None))[1]() <= harness.tolerance
 
 
 @pytest.mark.parametrize("length", [256, 2048, 20_000])
@@ -88,7 +88,7 @@ def test_a_transform_in_place_never_reads_an_earlier_output(backend, length):
 
     harness.check(kernel)
     for _ in range(20):
-        harness.time(Kernel(launch), 8)
+        harness.sample(Kernel(launch), 8)
     assert max(largest) < 2
 
 

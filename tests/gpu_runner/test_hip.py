@@ -83,6 +83,8 @@ def test_every_family_passes_its_checks(run):
         ("ok", "gfx942", 304, f"HIP {version}")
     }
     assert (rows[0]["occupancy"], rows[-1]["version"]) == (6, f"hipfft-hip-{version}")
+    # The clock and the empty kernel are left out of a time. The first instance has two launches.
+    assert [row["time_us"] for row in rows] == [4000] + [2000] * (len(rows) - 1)
 
 
 def test_failures_are_recorded_with_their_reasons(run):

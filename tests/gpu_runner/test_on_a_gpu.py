@@ -154,9 +154,9 @@ def test_one_wrong_element_fails_the_check(backend, problem, byte):
         kernel.launch(addresses)
         backend.driver.fill(addresses["c"] + 4 * 701, byte, 4)
 
-    assert harness.check(kernel)[1] <= harness.tolerance
-    assert harness.check(replace(kernel, launch=launch))[1] > harness.tolerance
-    assert harness.check(Kernel(lambda addresses: None))[1] > harness.tolerance
+    assert harness.check(kernel)[1]() <= harness.tolerance
+    assert harness.check(replace(kernel, launch=launch))[1]() > harness.tolerance
+    assert harness.check(Kernel(lambda addresses: None))[1]() > harness.tolerance
 
 
 def test_a_kernel_that_needs_too_much_shared_memory_is_refused(backend):
@@ -187,7 +187,7 @@ def test_a_slow_host_does_not_add_to_the_time(backend):
 
     harness.check(kernel)
     prompt_us, late_us = (
-        min(harness.time(timed, 8) for _ in range(3)) for timed in (kernel, Kernel(launch_late))
+        min(harness.sample(timed, 8)() for _ in range(3)) for timed in (kernel, Kernel(launch_late))
     )
     assert late_us < prompt_us + 50
 

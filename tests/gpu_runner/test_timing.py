@@ -1,14 +1,17 @@
 """How many samples each instance gets, on a back end whose kernels take scripted times."""
 
 import itertools
+import math
+from ctypes import c_float
 
 import pytest
 
 from tests.gpu_runner.cases import tiled
 from tilewright.gpu_runner import timing
 from tilewright.gpu_runner.backends.cpu import CpuBackend
+from tilewright.gpu_runner.kernel import finished, require_close
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, RotatingPool
-from tilewright.gpu_runner.timing import time_problem
+from tilewright.gpu_runner.timing import Trial, time_problem, time_trials
 
 
 class ScriptedBackend(CpuBackend):
@@ -25,15 +28,16 @@ class ScriptedBackend(CpuBackend):
         self._times_us[kernel] = itertools.chain(script, itertools.repeat(script[-1]))
         return kernel
 
-    def time(self, kernel, operands):
+    def queue_sample(self, kernel, operands):
         launches = operands()
         kernel.launch(launches[0])
         self.launch_counts.append(len(launches))
-        return next(self._times_us[kernel])
+        return finished(next(self._times_us[kernel]))
 
 
-def _run(*scripts):
+def _run(*scripts, depth=1):
     backend = ScriptedBackend(scripts)
+    backend.queue_depth = depth
     instances = [tiled("gemm:fp16:rcr:8x8x512", "cpu", 1 + i) for i in range(len(scripts))]
     outcomes = {update.position: update.outcome for update in time_problem(backend, instances)}
     return [outcome.samples_us for outcome in outcomes.values()], backend.launch_counts
@@ -42,12 +46,14 @@ def _run(*scripts):
 @pytest.mark.parametrize(
     ("script", "samples", "launch_counts"),
     [
-        ([10], (10, 10), [12, 12]),
-        ([200], (200, 200), [2, 2]),
-        ([10, 10, 11, 12], (10, 11, 12), [12, 12, 12]),
-        ([5000, 14, 10], (10, 10), [1, 12, 12]),
+        ([10], (10, 10), [10, 10]),
+        ([150], (150, 150), [2, 2]),
+        ([10, 10, 11, 12], (10, 11, 12), [10, 10, 10]),
+        ([5000, 14, 10], (10, 10), [1, 10, 10]),
+        ([1005, 1000], (1000, 1005), [1]),
+        ([980, 1000], (1000, 1000), [1, 1]),
     ],
-    ids=["short", "long", "noisy", "slow first use"],
+    ids=["short", "long", "noisy", "slow first use", "the check counts", "the check was cached"],
 )
 def test_a_kernel_that_may_win_gets_a_third_sample_if_two_disagree(script, samples, launch_counts):
     assert _run(script) == ([samples], [1, *launch_counts])
@@ -56,9 +62,9 @@ def test_a_kernel_that_may_win_gets_a_third_sample_if_two_disagree(script, sampl
 @pytest.mark.parametrize(
     ("script", "samples", "launch_counts"),
     [
-        ([22, 20], (20,), [24]),
-        ([60, 90, 60], (90, 60, 60), [10, 10, 10]),
-        ([300, 500], (500,), [2]),
+        ([22, 20], (20,), [16]),
+        ([60, 90, 60], (90, 60, 60), [7, 7, 7]),
+        ([200, 500], (500,), [2]),
     ],
     ids=["agrees with its check", "preempted", "hopeless"],
 )
@@ -68,10 +74,44 @@ def test_a_loser_in_a_sweep_gets_one_long_sample(monkeypatch, script, samples, l
     assert (all_samples[1], all_counts[4:]) == (samples, launch_counts)
 
 
-def test_close_contenders_get_more_samples():
-    best, close, noisy, steady, loser = [100], [103], [110, 110, 112], [110], [150]
-    samples, _ = _run(best, close, noisy, steady, loser)
-    assert list(map(len, samples)) == [4, 4, 4, 2, 2]
+@pytest.mark.parametrize("depth", [1, 3, 8])
+def test_close_contenders_get_more_samples(depth):
+    best, close, noisy, steady, loser = [100], [101], [104, 104, 106], [104], [150]
+    samples, _ = _run(best, close, noisy, steady, loser, depth=depth)
+    assert samples == [(100,) * 4, (101,) * 4, (104, 106, 106, 106), (104,) * 2, (150,) * 2]
+
+
+def test_trials_take_turns_and_a_wrong_one_is_never_sampled():
+    events = []
+
+    def prepare(position):
+        def queue(step, result):
+            events.append(f"{step} {position}")
+            return lambda: events.append(f"wait {position}") or result()
+
+        def checked():
+            return 10.0, require_close(float(position == 1), tolerance=0.5)
+
+        events.append(f"prepare {position}")
+        return Trial(lambda: queue("check", checked), lambda _: queue("sample", lambda: 10.0))
+
+    for update in time_trials("abc", prepare, depth=2):
+        events.append(f"{update.outcome.status if update.outcome else 'start'} {update.position}")
+    assert ", ".join(events) == (
+        "start 0, prepare 0, check 0, start 1, prepare 1, check 1, wait 0, sample 0, "
+        "wait 1, wrong 1, start 2, prepare 2, check 2, wait 0, sample 0, wait 2, sample 2, "
+        "wait 0, ok 0, wait 2, sample 2, wait 2, ok 2"
+    )
+
+
+def test_a_result_is_kept_until_it_is_taken_and_an_unwritten_one_is_nan():
+    memory = DeviceMemory(HostMemory(1 << 20), pool_bytes=0)
+    first, second = (
+        memory.queue_result(lambda to, x=x: setattr(c_float.from_address(to), "value", x), 1)
+        for x in (1, 2)
+    )
+    assert [*second(), *first()] == [2, 1]
+    assert math.isnan(memory.queue_result(lambda to: None, 1)()[0])
 
 
 def test_a_pool_hands_out_every_slot_but_the_checked_one_before_it_repeats():

@@ -1,14 +1,15 @@
 /* A test double of the HIP runtime, hipBLAS(Lt) and hipFFT. Device memory is the host's, and work is
- * handed to work.py in the Python process that loaded this. Every time that it reports is
- * the same constant, which only exercises the runner's control flow. */
+ * handed to work.py in the Python process that loaded this. By its clock each piece of work takes
+ * 2 ms and a pair of events 0.5 ms, which only exercises the runner's control flow and arithmetic. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK = 0, INVALID = 1, NO_DEVICE = 100, NOT_READY = 600 };
+enum { OK = 0, INVALID = 1, NO_DEVICE = 100, INVALID_HANDLE = 400, NOT_READY = 600 };
 static const size_t MEMORY = 256 << 20;
 typedef long long i64;
+static unsigned calls;
 
 /* Declared here, so that building needs no Python headers. */
 int PyGILState_Ensure(void);
@@ -17,6 +18,7 @@ void *PyImport_ImportModule(const char *), *PyObject_GetAttrString(void *, const
 void *Py_VaBuildValue(const char *, va_list), *PyObject_CallObject(void *, void *);
 
 static int work(const char *name, const char *format, ...) {
+    calls++;
     va_list arguments;
     va_start(arguments, format);
     int state = PyGILState_Ensure();
@@ -64,12 +66,21 @@ int hipMemcpyAsync(void *to, void *from, size_t size, int kind, void *stream) { 
 
 int hipStreamCreate(void **out) { return handle(out); }
 int hipStreamSynchronize(void *stream) { return OK; }
-/* A default event flushes the caches, so the runner must never make one. */
-int hipEventCreateWithFlags(void **out, unsigned flags) { return flags == 0x20000000 ? handle(out) : INVALID; }
-int hipEventRecord(void *event, void *stream) { return OK; }
+/* An event without NO_FENCE flushes the caches, so it must not be one that times. */
+enum { NO_TIMING = 2, NO_FENCE = 0x20000000 };
+typedef struct { unsigned flags, calls; } Event;
+int hipEventCreateWithFlags(Event **out, unsigned flags) {
+    *(*out = malloc(sizeof(Event))) = (Event){flags};
+    return flags == NO_FENCE || flags == NO_TIMING ? OK : INVALID;
+}
+int hipEventDestroy(Event *event) { return hipFree(event); }
+int hipEventRecord(Event *event, void *stream) { event->calls = calls; return OK; }
 int hipEventQuery(void *event) { return NOT_READY; }
 int hipEventSynchronize(void *event) { return OK; }
-int hipEventElapsedTime(float *ms, void *start, void *stop) { *ms = 2; return OK; }
+int hipEventElapsedTime(float *ms, Event *start, Event *stop) {
+    *ms = 0.5 + 2 * (stop->calls - start->calls);
+    return (start->flags | stop->flags) & NO_TIMING ? INVALID_HANDLE : OK;
+}
 
 int hipModuleLoadData(void **module, void *image) { *module = image; return OK; }
 int hipModuleGetFunction(void **function, void *module, const char *name) {

@@ -1,5 +1,6 @@
 """Tests what a fault is blamed on, and when an outcome is saved. No process is started."""
 
+import itertools
 import threading
 
 import pytest
@@ -36,6 +37,20 @@ class ScriptedProcess:
             if not (outcome := self.outcome_of(self.launches, instance)):
                 raise ChildDied("boom")
             yield TimingUpdate(position, outcome)
+
+
+class OverlappingProcess(ScriptedProcess):
+    """It starts four instances at a time, so a crash does not say which of them caused it."""
+
+    def time_group(self, group, timeout_s, on_poll):
+        for first in range(0, len(group), 4):
+            started = dict(enumerate(group[first : first + 4], first))
+            yield from map(TimingUpdate, started)
+            self.launches += len(started)
+            outcomes = {at: self.outcome_of(self.launches, each) for at, each in started.items()}
+            if not all(outcomes.values()):
+                raise ChildDied("boom")
+            yield from (TimingUpdate(*pair, provisional=True) for pair in outcomes.items())
 
 
 def run_session(process, saved, instances=INSTANCES, last_good=None):
@@ -99,6 +114,35 @@ def test_failures_of_a_family_that_never_worked_are_kept(outcome_of, count, stat
     saved = []
     run_session(ScriptedProcess(lambda *_: outcome_of), saved, INSTANCES[:count])
     assert saved == [status] * count
+
+
+def test_a_crash_among_overlapping_instances_is_blamed_only_on_its_cause():
+    bad, saved = [INSTANCES[index] for index in (0, 6, 7, 19)], []
+    process = OverlappingProcess(lambda _, instance: None if instance in bad else TIMED)
+    pending = PendingOutcomes(lambda instance, outcome: saved.append((instance, outcome)), None)
+    DeviceSession(process, pending, 1, threading.Event()).run([INSTANCES[:10], INSTANCES[10:20]])
+    assert len(saved) == len(dict(saved)) == 20
+    assert [instance for instance, outcome in saved if outcome.status is Status.CRASHED] == bad
+
+
+def test_a_device_that_dies_among_overlapping_instances_leaves_no_failures():
+    process, saved = OverlappingProcess(lambda count, _: TIMED if count <= 8 else None), []
+    with pytest.raises(TilewrightError, match="stopped working"):
+        run_session(process, saved)
+    assert saved == [Status.OK] * 8
+
+
+def test_a_crash_in_setting_up_a_problem_costs_no_other_problem_of_its_group():
+    class Process(ScriptedProcess):
+        def time_group(self, group, timeout_s, on_poll):
+            good = list(itertools.takewhile(lambda instance: instance not in bad, group))
+            yield from super().time_group(good, timeout_s, on_poll)
+            if len(good) < len(group):
+                raise ChildDied("boom")
+
+    bad, saved = [tiled("gemm:fp16:rcr:8x8x9000", "cpu", split_k) for split_k in (1, 2)], []
+    run_session(Process(lambda *_: TIMED), saved, [*INSTANCES[:2], *bad, *INSTANCES[2:4]])
+    assert saved == ["ok", "ok", "crashed", "crashed", "ok", "ok"]
 
 
 def test_a_provisional_timing_waits_for_its_revision_but_not_for_ever():

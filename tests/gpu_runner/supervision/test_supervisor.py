@@ -39,6 +39,7 @@ class WorkingProcess:
     """A GPU's process on which everything works."""
 
     identity, device = "steady", type("Device", (), {"backend": "cuda"})
+    providers = ()
 
     def start(self, on_poll): ...
     def close(self): ...
