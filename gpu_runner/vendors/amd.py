@@ -1,5 +1,7 @@
 """hipBLAS and hipFFT, called through hip-python."""
 
+import os
+from contextlib import suppress
 from ctypes import addressof
 from typing import Any
 
@@ -9,6 +11,7 @@ from tilewright.core.built_in_families import VENDOR_HIPBLAS, VENDOR_HIPFFT
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem
 from tilewright.gpu_runner.kernel import Addresses, CannotRun, Kernel
+from tilewright.gpu_runner.kernels.sources import cache_folder
 from tilewright.gpu_runner.vendors.base import (
     ONE,
     ZERO,
@@ -89,6 +92,10 @@ class Hipfft:
     def __init__(self, stream: Any, runtime: str) -> None:
         from hip import hipfft  # a separate package since hip-python 10
 
+        # Without this file, rocFFT would compile its kernels again in every process.
+        os.environ.setdefault("ROCFFT_RTC_CACHE_PATH", str(cache_folder() / "rocfft.db"))
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
         self._api, self._stream = hipfft, stream
         self._plan: Any = None
         self._call("Destroy", self._call("Create"))  # the library loads at its first call
