@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,11 @@ from tilewright.gpu_runner.journal import Row, journal_row, open_journal
 from tilewright.gpu_runner.kernels.compiler import Compilation
 from tilewright.gpu_runner.processes.compile_pool import BuildJob, CompilePool
 from tilewright.gpu_runner.required_builds import builds_for
-from tilewright.gpu_runner.supervision.device_process import DeviceProcess, open_device_processes
+from tilewright.gpu_runner.supervision.device_process import (
+    DeviceProcess,
+    importing_triton,
+    open_device_processes,
+)
 from tilewright.gpu_runner.supervision.supervisor import supervise
 from tilewright.gpu_runner.timeouts import Timeouts
 from tilewright.gpu_runner.timing import Outcome
@@ -111,7 +115,10 @@ def _open_matching_devices(plan: Plan, families: FamilyRegistry) -> Iterator[lis
             f"[families.{unknown[0]}] to tilewright.toml, in this folder or in the home."
         )
     backend = backend_of(plan.target)
-    with open_device_processes(backend, settings_file=families.settings_file) as visible:
+    with ExitStack() as stack:
+        with importing_triton(backend):
+            opening = open_device_processes(backend, settings_file=families.settings_file)
+            visible = stack.enter_context(opening)
         devices = devices_matching(plan.target, device_infos(visible))
         user_versions = families.user_versions(backend)
         matching = []

@@ -35,7 +35,8 @@ _MAX_SPREAD = 0.02  # if two samples differ by more, a third is taken
 _CHECKED_ERROR_US = 5.0  # a lone launch pays for the clock, and may gain from cached operands
 _HOPELESS_US = 100.0  # a launch over this, and over twice the best so far, is never repeated
 # A contender is within one of these ratios of its family's best time: the second if its samples
-# agree closely. If a family has several, the fastest ones get extra samples.
+# agree closely. If a family has several, the fastest ones get extra samples. Outside a sweep
+# few are that close, and extra samples of steady ones would gain under 0.1% of a pick's speed.
 _CONTENDER_RATIO, _STEADY_CONTENDER_RATIO, _STEADY_SPREAD = 1.06, 1.02, 0.01
 _MAX_FINALISTS, _EXTRA_SAMPLES = 16, 2
 
@@ -237,6 +238,7 @@ def time_trials(
         for positions in by_family.values()
         if len(positions) > 1
         for index in positions[:_MAX_FINALISTS]
+        if is_sweep or _spread(contenders[index].samples_us) > _STEADY_SPREAD
     )
     for position, outcome in _take_turns(sorted(finalists), measure_again, depth):
         yield TimingUpdate(position, outcome)

@@ -110,23 +110,23 @@ class _TransformCheck:
         memory: DeviceMemory,
         prepare: Prepare,
     ) -> None:
-        self._memory, self._prepare, self._dtype = memory, prepare, reference.source.encoding
-        self._source, self._result = (
-            addresses[t.name] for t in (reference.source, reference.result)
-        )
-        self._given, self._expected = reference.pair()
+        self._memory, dtype = memory, reference.source.encoding
+        given, expected = reference.pair()
+        self._input = self._upload("input", given, addresses[reference.source.name])
+        self._output = self._upload("output", expected, addresses[reference.result.name])
+        self._write = prepare([check_transforms.write_launch(given.side, dtype)])
+        comparison = check_transforms.compare_launch(expected.side, dtype)
+        self._compare, self._groups = prepare([comparison]), comparison.groups
 
     def write_inputs(self) -> None:
-        launch = check_transforms.write_launch(self._given.side, self._dtype)
-        self._prepare([launch]).launch(self._upload(self._given, self._source))
+        self._write.launch(self._input)
 
     def compare(self) -> Pending[float]:
-        launch = check_transforms.compare_launch(self._expected.side, self._dtype)
-        addresses = self._upload(self._expected, self._result)
         return _queue_comparison(
-            self._prepare([launch]), launch.groups, addresses, self._memory, operator.truediv
+            self._compare, self._groups, self._output, self._memory, operator.truediv
         )
 
-    def _upload(self, tensor: Separable, data: int) -> Addresses:
+    def _upload(self, side: str, tensor: Separable, data: int) -> Addresses:
         tables = check_transforms.tables(tensor).items()
-        return {"data": data, **{name: self._memory.table(name, table) for name, table in tables}}
+        uploaded = {name: self._memory.table(f"{side} {name}", table) for name, table in tables}
+        return {"data": data, **uploaded}

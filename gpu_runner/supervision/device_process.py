@@ -4,8 +4,10 @@ import gc
 import os
 import pickle
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import groupby
 from multiprocessing.connection import Connection
 from typing import Any
@@ -176,6 +178,15 @@ def open_device_processes(
         yield opened or [reason]
 
 
+@contextmanager
+def importing_triton(backend: str) -> Iterator[None]:
+    """Import Triton while the block waits for a GPU's driver. A failure recurs at its first use."""
+    with ThreadPoolExecutor(1) as background:
+        if backend != "cpu":
+            background.submit(import_module, "triton")
+        yield
+
+
 def _device_identities(backend: str) -> list[str]:
     if backend == "cpu":
         return ["cpu"]
@@ -216,7 +227,8 @@ def _device_main(
 ) -> None:
     """Run in the child: open the back end and time groups. Send None when ready for a group."""
     try:
-        connection.send(identify(name))
+        with importing_triton(name):
+            connection.send(identify(name))
         backend = opener(name)
         connection.send(backend.device)
         connection.recv()  # nothing may run on the device until the parent has locked it

@@ -75,10 +75,13 @@ def test_a_loser_in_a_sweep_gets_one_long_sample(monkeypatch, script, samples, l
 
 
 @pytest.mark.parametrize("depth", [1, 3, 8])
-def test_close_contenders_get_more_samples(depth):
-    best, close, noisy, steady, loser = [100], [101], [104, 104, 106], [104], [150]
-    samples, _ = _run(best, close, noisy, steady, loser, depth=depth)
-    assert samples == [(100,) * 4, (101,) * 4, (104, 106, 106, 106), (104,) * 2, (150,) * 2]
+@pytest.mark.parametrize(("min_sweep", "counts"), [(4, [4, 4, 4, 2]), (5, [2, 2, 4, 2])])
+def test_close_contenders_get_more_samples(monkeypatch, depth, min_sweep, counts):
+    monkeypatch.setattr(timing, "_MIN_SWEEP", min_sweep)
+    best, close, noisy, steady = [100], [101], [104, 104, 106], [104]
+    samples, _ = _run(best, close, noisy, steady, depth=depth)
+    assert list(map(len, samples)) == counts
+    assert [each[-1] for each in samples] == [100, 101, 106, 104]
 
 
 def test_trials_take_turns_and_a_wrong_one_is_never_sampled():
