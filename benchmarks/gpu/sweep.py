@@ -21,8 +21,8 @@ from tilewright.core.ops.gemm import Gemm
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.kernels.compiler import Compilation, build_all
+from tilewright.gpu_runner.problem_harness import time_problem
 from tilewright.gpu_runner.required_builds import builds_for
-from tilewright.gpu_runner.timing import time_problem
 
 _REPEATED_SHAPES, _REPEATED_ONE_IN = 60, 23
 _CAREFUL_INSTANCES, _DO_BENCH_INSTANCES = 150, 40

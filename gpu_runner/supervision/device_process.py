@@ -19,6 +19,7 @@ from tilewright.gpu_runner.backends.base import Backend, DeviceInfo
 from tilewright.gpu_runner.drivers import identities
 from tilewright.gpu_runner.family_provider import FamilyProvider
 from tilewright.gpu_runner.family_registry import FamilyRegistry
+from tilewright.gpu_runner.problem_harness import time_problem
 from tilewright.gpu_runner.processes.child import (
     ChildDied,
     ChildProcess,
@@ -26,7 +27,7 @@ from tilewright.gpu_runner.processes.child import (
     is_full_disk,
 )
 from tilewright.gpu_runner.settings_file import SettingsFile
-from tilewright.gpu_runner.timing import TimingUpdate, time_problem
+from tilewright.gpu_runner.timing import TimingUpdate
 
 START_TIMEOUT_S = 180.0
 

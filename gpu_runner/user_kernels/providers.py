@@ -25,10 +25,11 @@ from tilewright.gpu_runner.kernels.compiler import (
 )
 from tilewright.gpu_runner.kernels.launches import BuildSpec
 from tilewright.gpu_runner.kernels.sources import python_hash, source_hash
+from tilewright.gpu_runner.problem_harness import time_problem
 from tilewright.gpu_runner.processes.compile_pool import BuildJob
 from tilewright.gpu_runner.required_builds import builds_for
 from tilewright.gpu_runner.settings_file import FamilySettings
-from tilewright.gpu_runner.timing import TimingUpdate, time_problem
+from tilewright.gpu_runner.timing import TimingUpdate
 from tilewright.gpu_runner.user_kernels.description import KernelDescription
 from tilewright.gpu_runner.user_kernels.recording import KernelCall, LaunchRecording
 from tilewright.gpu_runner.user_kernels.reference import SampledReference

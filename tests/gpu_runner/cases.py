@@ -13,7 +13,7 @@ from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.plans import Plan
-from tilewright.gpu_runner.timing import ProblemHarness, time_problem
+from tilewright.gpu_runner.problem_harness import ProblemHarness, time_problem
 
 ROOT = Path(__file__).parents[2]
 _LAYOUTS = ("rr", "rc", "cr", "cc")

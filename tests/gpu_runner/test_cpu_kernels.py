@@ -17,7 +17,7 @@ from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.kernel import Kernel
 from tilewright.gpu_runner.kernels.llvm import emitter
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, fft_view
-from tilewright.gpu_runner.timing import ProblemHarness
+from tilewright.gpu_runner.problem_harness import ProblemHarness
 
 _LIMIT_BYTES = 1 << 30
 

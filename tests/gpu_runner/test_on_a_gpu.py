@@ -22,7 +22,7 @@ from tilewright.gpu_runner.drivers import identities
 from tilewright.gpu_runner.kernel import CannotRun, Kernel, Skipped
 from tilewright.gpu_runner.kernels import triton_launches
 from tilewright.gpu_runner.kernels.triton.delay import delay
-from tilewright.gpu_runner.timing import ProblemHarness
+from tilewright.gpu_runner.problem_harness import ProblemHarness
 
 # One worker runs them all, since timings need the GPU to themselves.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]

@@ -11,7 +11,8 @@ from tilewright.gpu_runner import timing
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 from tilewright.gpu_runner.kernel import finished, require_close
 from tilewright.gpu_runner.operands.memory import DeviceMemory, HostMemory, RotatingPool
-from tilewright.gpu_runner.timing import Trial, time_problem, time_trials
+from tilewright.gpu_runner.problem_harness import time_problem
+from tilewright.gpu_runner.timing import Trial, time_trials
 
 
 class ScriptedBackend(CpuBackend):
