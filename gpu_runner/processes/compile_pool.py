@@ -20,11 +20,10 @@ from tilewright.gpu_runner.kernel import CannotRun
 from tilewright.gpu_runner.processes.child import ChildDied, ChildProcess, raise_if_stopped
 
 _NICENESS = 10
-# Compilers make and free millions of small objects. These settings of glibc's allocator keep freed
-# ones for reuse, and grow the heap in huge pages. They save a tenth of the time, for about 50 MB.
-_MALLOC_TUNABLES = (
-    "glibc.malloc.tcache_count=65535:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
-)
+# Growing the heap in huge pages saves most of the page faults of `ptxas`, which starts afresh for
+# each build. A larger `tcache_count` is a little faster still, but it changes the addresses that
+# LLVM is given, and with them the order of some additions in the code.
+_MALLOC_TUNABLES = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _DISK_FULL_HINT = (
     "Make room, or set TILEWRIGHT_CACHE or TMPDIR; the same command then times the rest."
 )
