@@ -13,7 +13,6 @@ import multiprocessing
 import os
 import random
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -42,6 +41,18 @@ def _plain_code(job: Compilation) -> bytes:
     return compiler.compile_triton(*kernel, dict(job.spec.options), job.arch).code
 
 
+def _clocks() -> tuple[float, float]:
+    """Return the wall time, and the CPU time of the child processes that have ended."""
+    times = os.times()
+    return times.elapsed, times.children_user + times.children_system
+
+
+def _report(label: str, began: tuple[float, float]) -> float:
+    wall_s, cpu_s = (now - before for now, before in zip(_clocks(), began, strict=True))
+    print(f"{label}: {wall_s:.1f} s, and {cpu_s:.1f} s of CPU", flush=True)
+    return cpu_s
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("day", type=Path, help="the runner's output, gzipped, or a plan")
@@ -55,19 +66,18 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TILEWRIGHT_CACHE"] = folder
-        began = time.perf_counter()
+        began = _clocks()
         if failures := compiler.build_all(jobs, arch):
             raise SystemExit(f"{len(failures)} failed, such as: {next(iter(failures.values()))}")
-        ours_s = time.perf_counter() - began
-        print(f"The runner's pool: {ours_s:.1f} s", flush=True)
+        ours_s = _report("The runner's pool", began)
         codes = [compiler.build_kernel(job.spec, arch).code for job in jobs]
 
-    began = time.perf_counter()
+    began = _clocks()
     # It gets the same low priority as the runner's pool.
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), os.nice, (10,)) as pool:
         plain_codes = list(pool.map(_plain_code, jobs))
-    plain_s = time.perf_counter() - began
-    print(f"triton.compile in a process pool: {plain_s:.1f} s, {plain_s / ours_s:.2f}x as long")
+    plain_s = _report("triton.compile in a process pool", began)
+    print(f"The runner's pool takes {ours_s / plain_s:.2f} of its CPU time")
     same = sum(ours == plain for ours, plain in zip(codes, plain_codes, strict=True))
     print(f"The same byte for byte: {same:,} of {len(jobs):,}")
 
