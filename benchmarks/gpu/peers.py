@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from triton.testing import do_bench
 
+from tilewright.core.gemm_tiles import MAX_FUSED_TILES
 from tilewright.core.instances import Instance
 from tilewright.core.targets import Target
 from tilewright.gpu_runner.backends import open_backend
@@ -70,6 +71,7 @@ class IndependentTimers:
         sizes = [-(-2 * batch * elements // 256) * 256 for elements in (m * k, k * n, m * n)]
         assert max(sizes) <= _ROTATED_BYTES
         workspace = torch.empty(kernel.workspace_bytes + 256, dtype=torch.uint8, device="cuda")
+        counters = torch.zeros(MAX_FUSED_TILES, dtype=torch.int32, device="cuda")
         slot = 0
 
         def launch() -> None:
@@ -79,6 +81,7 @@ class IndependentTimers:
             addresses = {
                 name: start + slot % (_ROTATED_BYTES // size) * size for name, start, size in places
             }
-            kernel.launch({**addresses, "workspace": workspace.data_ptr()})
+            addresses |= {"workspace": workspace.data_ptr(), "counters": counters.data_ptr()}
+            kernel.launch(addresses)
 
         return launch

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from tilewright.core.families import ceil_div
+from tilewright.core.gemm_tiles import MAX_FUSED_TILES
 from tilewright.core.ops.base import MAX_SIZE, Shape
 from tilewright.core.ops.conv_bwd_weight import ConvBwdWeight, Sizes
 from tilewright.core.ops.gemm import Gemm, GemmMultiD, GemmPreshuffle
@@ -31,7 +32,11 @@ def gemm_reference(gemm: Gemm, arch: str) -> ProductReference:
     m, n, k, batch = gemm.shape
     tensors = operand_tensors(gemm.variant, arch, batch * m * k, batch * k * n, batch * m * n)
     product = dense_product(gemm.shape, gemm.layout)
-    return ProductReference(*tensors, [product], scales=_scales(gemm), bias=_bias(gemm))
+    # A fused reduction needs int32 counters that start at zero, and leaves them at zero.
+    tables = {"counters": np.zeros(MAX_FUSED_TILES // 2, np.int64)}
+    return ProductReference(
+        *tensors, [product], tables=tables, scales=_scales(gemm), bias=_bias(gemm)
+    )
 
 
 def _bias(gemm: Gemm) -> Tensor | None:

@@ -60,6 +60,11 @@ def test_fp8_is_offered_only_where_the_architecture_has_it(arch, has_fp8):
         (Gemm(8, 8, 128), {"tile_m": 48}, "tile_m 48"),
         (Gemm(8, 8, 128), {"tile_m": 64.0}, "tile_m 64.0"),
         (Gemm(8, 8, 128), {"waves": 2}, "has the axes"),
+        (Gemm(8, 8, 128), {"tile_m": 96, "tile_n": 160}, "tile_m or tile_n must be a power"),
+        (Gemm(8, 8, 128, "fp8"), {"tile_n": 160}, "for fp8"),
+        (Gemm(8, 8, 128), {"fused_reduction": 2}, "fused_reduction 2"),
+        (Gemm(8, 8, 128), {"fused_reduction": 1, "tile_n": 160}, "with fused_reduction"),
+        (Gemm(9000, 9000, 128), {"fused_reduction": 1}, "at most 4,096 tiles"),
     ],
 )
 def test_an_unsupported_instance_is_given_its_reason(problem, axes, cause):
@@ -102,6 +107,18 @@ def test_a_built_in_family_runs_configs_that_it_would_not_sample():
     problem, config = Gemm(64, 64, 4096), Config.of(_LEGAL | {"stages": 2, "split_k": 5})
     assert config not in family.configs(problem, h100)
     assert family.rejection_reason(problem, config, h100) is None
+
+
+@pytest.mark.parametrize(
+    "target", [*map(BUILT_IN_TARGETS.get, ("gfx942", "gfx1201", "h100")), Target("t", "sm_80", 108)]
+)
+def test_every_gpu_samples_tiles_of_two_blocks_and_all_but_hopper_the_fused_reduction(target):
+    family, problem = BUILT_IN_FAMILIES["triton_splitk"], Gemm(1024, 1024, 1024, layout="rcc")
+    configs = family.configs(problem, target)
+    assert (192, 128, 64) in {config.tile for config in configs}
+    fused = [c for c in configs if c.split_k > 1 and "fused_reduction" in c.axes]
+    assert bool(fused) == (target.arch != "sm_90")
+    assert not any(family.why_unsupported(problem, config) for config in configs)
 
 
 def test_a_full_device_is_offered_no_split():

@@ -17,7 +17,8 @@ from tilewright.gpu_runner.problem_harness import ProblemHarness, time_problem
 
 ROOT = Path(__file__).parents[2]
 _LAYOUTS = ("rr", "rc", "cr", "cc")
-_TWO_PARTS = {"tile_m": 64, "tile_n": 80, "stages": 6}
+_TWO_BLOCKS = {"tile_m": 64, "tile_n": 80, "stages": 6}
+_FUSED = {"split_k": 3, "fused_reduction": 1}
 
 # Every K is at least three steps of 64, so that each problem can be split three ways.
 ONE_OF_EACH_OP = (
@@ -61,13 +62,31 @@ HOPPER_GEMMS = (
     *((f"gemm:fp16:{ab}r:24x72x152", {"split_k": 2}, "described") for ab in _LAYOUTS),
     *((f"gemm:bf16:{ab}r:24x72x152", {"tile_n": 64}, "described") for ab in _LAYOUTS),
     ("gemm:fp16:rcc:19x37x152", {"split_k": 3}, "described"),
-    ("gemm:fp16:rcr:70x152x136", {**_TWO_PARTS, "split_k": 2}, "described"),
-    ("gemm:fp16:crr:72x152x136", _TWO_PARTS, "described"),
-    ("gemm:fp16:rcc:70x152x136", _TWO_PARTS, "described"),
-    ("gemm:fp16:crc:72x152x136", _TWO_PARTS, "described"),
-    ("gemm:fp16:rcr:19x77x150", _TWO_PARTS, "splitk"),
+    ("gemm:fp16:rcr:70x152x136", {**_TWO_BLOCKS, "split_k": 2}, "described"),
+    ("gemm:fp16:crr:72x152x136", _TWO_BLOCKS, "described"),
+    ("gemm:fp16:rcc:70x152x136", _TWO_BLOCKS, "described"),
+    ("gemm:fp16:crc:72x152x136", _TWO_BLOCKS, "described"),
+    ("gemm:fp16:rcr:19x77x150", _TWO_BLOCKS, "splitk"),
     ("gemm:fp16:rcr:19x37x150", {}, "splitk"),
-    ("gemm:fp16:rcr:24x72x152:batch=2", {}, "splitk"),
+    ("gemm:fp16:rcr:24x72x152:batch=2", {"split_k": 2}, "splitk"),
+    ("gemm:fp16:rcr:24x72x152", _FUSED, "splitk"),
+)
+# The portable GEMM's tiles of two blocks and its reductions, each with a problem and axes.
+GEMM_OPTIONS = (
+    ("gemm:fp16:rcr:19x157x150:batch=2", {"tile_n": 80, "split_k": 2}),
+    ("gemm:bf16:crr:170x37x150:bias:scaling=rowwise", {"tile_m": 96}),
+    ("gemm:fp16:rcc:19x157x150:out=fp32:bias", {"tile_n": 80, "split_k": 3}),
+    ("gemm:fp16:rcr:19x37x150:batch=2", {**_FUSED, "xcds": 8}),
+    ("gemm:int8:rrr:19x37x150:out=int32:bias", _FUSED),
+    ("gemm:fp8:rcr:5x20x1300:scaling=block", {**_FUSED, "split_k": 11}),
+    ("gemm:fp16:rcr:3x11x1100", {"tile_k": 32, "split_k": 35}),
+)
+# Axes for the persistent kernel: whole stores, stores in halves, and two blocks either way round.
+PERSISTENT_AXES = (
+    {"tile_m": 64, "tile_n": 128},
+    {"tile_m": 128, "tile_n": 128, "stages": 3},
+    {"tile_m": 128, "tile_n": 192, "stages": 4},
+    {"tile_m": 288, "tile_n": 128, "stages": 3, "warps": 8},
 )
 TRANSFORMS = (
     *(
@@ -98,9 +117,9 @@ def tiled(key, backend, split_k=1, **axes):
     return Instance(problem, family, Config.of({**small, "split_k": split_k, **axes}))
 
 
-def error_over_tolerance(backend, instance):
-    harness = ProblemHarness(backend, instance.problem)
-    return harness.check(backend.prepare(instance))[1]() / harness.tolerance
+def error_over_tolerance(backend, instance, launches=1):
+    harness, kernel = ProblemHarness(backend, instance.problem), backend.prepare(instance)
+    return [harness.check(kernel)[1]() for _ in range(launches)][-1] / harness.tolerance
 
 
 def outcome_of(backend, instance):

@@ -57,11 +57,12 @@ class InterpretedBackend(cpu.CpuBackend):
         return Kernel(run, None, workspace_bytes)
 
 
-def check(instance, arch="gfx950", checks_on_device=False, spoil=None, constants=None):
+def check(instance, arch="gfx950", checks_on_device=False, spoil=None, constants=None, launches=1):
     """Return the error divided by the tolerance, and the Triton builds that were run.
 
     `spoil` is an element of C to overwrite, and its value. `constants` overrides constants of the
     kernels' modules, so that a problem small enough to interpret takes the path of a large one.
+    With several `launches`, the error is the last one's.
     """
     backend = InterpretedBackend(arch, checks_on_device)
     if spoil:
@@ -69,4 +70,4 @@ def check(instance, arch="gfx950", checks_on_device=False, spoil=None, constants
     with ExitStack() as stack:
         for name, value in (constants or {}).items():
             stack.enter_context(mock.patch(f"tilewright.gpu_runner.kernels.triton.{name}", value))
-        return Checked(error_over_tolerance(backend, instance), backend.builds)
+        return Checked(error_over_tolerance(backend, instance, launches), backend.builds)

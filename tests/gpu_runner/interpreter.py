@@ -9,6 +9,7 @@ from triton.runtime import interpreter
 
 from tilewright.gpu_runner.kernels.compiler import triton_type
 from tilewright.gpu_runner.kernels.launches import KernelParameter
+from tilewright.gpu_runner.kernels.triton import fused_reduction
 from tilewright.gpu_runner.operands.encodings import decode, encode
 
 _ENCODINGS = {
@@ -63,6 +64,8 @@ def _install():
     interpreter._patch_lang(interpret)
     interpreter._patch_lang(tl.cdiv.fn)
     interpreter._patch_lang = lambda function: None
+    # It has no assembler, and its stores are complete at once.
+    fused_reduction.is_cdna = lambda: False
     # Its loop counter is a plain int, which cannot be divided as a compiled kernel's can.
     tl.range = lambda *bounds, **_: (_integer(index, "i32") for index in range(*bounds))
 
@@ -94,7 +97,7 @@ def interpret(build, groups, values, arch):
     module = importlib.import_module(f"tilewright.gpu_runner.kernels.triton.{build.module}")
     _install()
     # Launches run one after another here, so none has to wait.
-    vars(module).update(gdc_wait=lambda: None, gdc_launch_dependents=lambda: None)
+    vars(module).update(gdc_wait=lambda: None)
     kernel = getattr(module, build.function).rewrite()
     arguments = {
         parameter.name: _argument(parameter, value, arch)

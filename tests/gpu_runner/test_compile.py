@@ -1,5 +1,7 @@
 """Triton builds for AMD and NVIDIA with no device, and their keys in the build cache."""
 
+import re
+
 import pytest
 
 from tests.gpu_runner.cases import FP8_GEMM, ONE_OF_EACH_OP, tiled
@@ -44,6 +46,15 @@ def test_amd_axes_reach_the_compiler():
     assert built(matrix_instr_nonkdim=16, kpack=2).code != plain.code
     assert built(matrix_instr_nonkdim=16, waves_per_eu=4).code != plain.code
     assert built(matrix_instr_nonkdim=16, cache_modifier="cg").code != plain.code
+
+
+def test_a_fused_reduction_waits_for_every_waves_stores_before_its_release(monkeypatch):
+    monkeypatch.setattr(compiler, "matrix_instructions", lambda assembly: assembly)
+    [launch] = triton_launches(tiled(ONE_OF_EACH_OP[0], "hip", 2, fused_reduction=1)).launches
+    assembly = compiler._compile(launch.build, "gfx942").matrix_instructions
+    before, _, after = assembly.partition("global_atomic_add")
+    assert re.search(r"(?s)vmcnt\(0\).*s_barrier.*buffer_wbl2", before.rpartition("_store_")[2])
+    assert "buffer_inv sc1" in after.partition("_load_")[0]
 
 
 def test_hopper_takes_its_operands_as_tensor_maps():

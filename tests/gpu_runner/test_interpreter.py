@@ -10,8 +10,10 @@ import pytest
 from tests.gpu_runner.cases import (
     EPILOGUES,
     FP8_GEMM,
+    GEMM_OPTIONS,
     HOPPER_GEMMS,
     ONE_OF_EACH_OP,
+    PERSISTENT_AXES,
     PRODUCTS,
     TRANSFORMS,
     tiled,
@@ -56,6 +58,13 @@ def test_64_bit_builds_match_numpy(check, key):
     assert ("WIDE", True) in builds[0].constants
 
 
+def test_too_many_workgroups_to_divide_in_fp32_are_numbered_in_64_bits(check):
+    instance = tiled(ONE_OF_EACH_OP[0], "hip", split_k=3, xcds=8)
+    error, builds = check(instance, constants={"tiles.MAX_NARROW_GROUPS": 11})
+    assert error <= 1
+    assert ("WIDE", True) in builds[0].constants
+
+
 @pytest.mark.parametrize(("key", "axes", "kernel"), HOPPER_GEMMS)
 def test_hopper_uses_descriptors_where_it_can(check, key, axes, kernel):
     error, builds = check(tiled(key, "cuda", **axes), "sm_90")
@@ -63,10 +72,18 @@ def test_hopper_uses_descriptors_where_it_can(check, key, axes, kernel):
     assert builds[0].function == f"{kernel}_gemm"
 
 
-def test_hopper_persists_when_there_are_more_large_tiles_than_cus(check):
-    instance = tiled("gemm:fp16:rcr:577x8x8", "cuda", tile_m=64, tile_n=128)
+@pytest.mark.parametrize(("key", "axes"), GEMM_OPTIONS)
+def test_two_blocks_and_each_reduction_match_numpy(check, key, axes):
+    error, builds = check(tiled(key, "hip", **axes), launches=2)
+    assert error <= 1
+    assert len(builds) == 1 + ("split_k" in axes and "fused_reduction" not in axes)
+
+
+@pytest.mark.parametrize("axes", PERSISTENT_AXES)
+def test_hopper_persists_when_there_are_more_large_tiles_than_cus(check, axes):
+    instance = tiled(f"gemm:fp16:rcr:{axes['tile_m'] + 9}x264x72", "cuda", **axes)
     assert triton_launches(instance, "sm_90").launches[0].build.function == "described_gemm"
-    error, builds = check(instance, "sm_90", constants={"gemm_sm_90._MAX_CUS": 9})
+    error, builds = check(instance, "sm_90", constants={"gemm_sm_90._MAX_CUS": 3})
     assert error <= 1
     assert builds[0].function == "persistent_gemm"
 

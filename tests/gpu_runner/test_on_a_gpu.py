@@ -9,20 +9,33 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.gpu_runner.cases import EPILOGUES, HOPPER_GEMMS, PRODUCTS, TRANSFORMS, outcome_of, tiled
+from tests.gpu_runner.cases import (
+    EPILOGUES,
+    GEMM_OPTIONS,
+    HOPPER_GEMMS,
+    PERSISTENT_AXES,
+    PRODUCTS,
+    TRANSFORMS,
+    outcome_of,
+    tiled,
+)
 from tilewright.core.built_in_families import BUILT_IN_FAMILIES
+from tilewright.core.gemm_tiles import extra_block
 from tilewright.core.instances import Config, Instance
 from tilewright.core.ops import parse_problem
 from tilewright.core.ops.fft import Fft
 from tilewright.core.status import Status
+from tilewright.core.targets import target_of_device
 from tilewright.gpu_runner import self_test
 from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.devices import local_device
 from tilewright.gpu_runner.drivers import identities
 from tilewright.gpu_runner.kernel import CannotRun, Kernel, Skipped
 from tilewright.gpu_runner.kernels import triton_launches
+from tilewright.gpu_runner.kernels.compiler import Compilation, build_all
 from tilewright.gpu_runner.kernels.triton.delay import delay
 from tilewright.gpu_runner.problem_harness import ProblemHarness
+from tilewright.gpu_runner.required_builds import builds_for
 
 # One worker runs them all, since timings need the GPU to themselves.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -102,9 +115,38 @@ def test_each_triton_family_is_checked_and_timed(backend, key, split_k):
     assert _passed(backend, _triton(backend, key, split_k)).occupancy >= 1
 
 
+@pytest.mark.parametrize(("key", "axes"), GEMM_OPTIONS)
+def test_two_blocks_and_each_reduction_are_checked_and_timed(backend, key, axes):
+    _passed(backend, _triton(backend, key, **axes))
+
+
+def test_a_fused_reduction_gives_the_same_bits_however_its_workgroups_race(backend):
+    # There are several times more workgroups than can be resident, and the workspace starts as NaN.
+    instance = _triton(backend, "gemm:fp16:rcr:512x512x2048:out=fp32", 16, fused_reduction=1)
+    harness, kernel = ProblemHarness(backend, instance.problem), backend.prepare(instance)
+    addresses, outputs = {}, set()
+
+    def launch(given):
+        addresses.update(given)
+        kernel.launch(given)
+
+    for _ in range(50):
+        assert harness.check(replace(kernel, launch=launch))[1]() <= harness.tolerance
+        outputs.add(backend.memory.read(addresses["c"], 512 * 512, "fp32").tobytes())
+    assert len(outputs) == 1
+
+
+def test_over_a_million_workgroups_are_numbered_exactly(backend):
+    for batch in (1 << 20, 3_000_000):  # the most that `divide` takes in fp32, and more
+        _passed(backend, _triton(backend, f"gemm:fp16:rcr:1x1x1:batch={batch}"))
+
+
 @pytest.mark.parametrize(
     ("key", "axes", "kernel"),
-    [*HOPPER_GEMMS, ("gemm:fp16:rcr:4000x2056x520", LARGE_TILE, "persistent")],
+    [
+        *HOPPER_GEMMS,
+        *(("gemm:fp16:rcr:4000x2056x520", axes, "persistent") for axes in PERSISTENT_AXES),
+    ],
 )
 def test_hoppers_kernels_are_checked_and_timed(backend, key, axes, kernel):
     if backend.device.arch != "sm_90":
@@ -115,13 +157,19 @@ def test_hoppers_kernels_are_checked_and_timed(backend, key, axes, kernel):
 
 
 @pytest.mark.parametrize(
-    "key", ["fp16:rcr:333x520x1048", "bf16:crc:328x520x1048", "fp16:rrr:70x99x515"]
+    ("key", "split_k"),
+    [("fp16:rcr:333x520x1048", 2), ("bf16:crc:3280x2520x200", 1), ("fp16:rrr:70x99x515", 2)],
 )
-def test_every_extra_kernel_of_hopper_is_checked_and_timed(backend, key):
-    if backend.device.arch != "sm_90":
-        pytest.skip("needs an sm_90 GPU")
-    for kernel in BUILT_IN_FAMILIES["triton_splitk"].extra_kernels:
-        _passed(backend, _triton(backend, f"gemm:{key}", 2, **kernel.axes))
+def test_every_sampled_tile_of_two_blocks_is_checked_and_timed(backend, key, split_k):
+    device, problem = backend.device, parse_problem(f"gemm:{key}")
+    target = target_of_device(device.name, device.arch, device.cu_count)
+    configs = BUILT_IN_FAMILIES["triton_splitk"].configs(problem, target)
+    chosen = [c for c in configs if c.split_k == split_k and any(map(extra_block, c.tile))]
+    instances = [Instance(problem, "triton_splitk", config) for config in chosen]
+    build_all(
+        [Compilation(b, device.arch) for b in builds_for(instances, device.arch)], device.arch
+    )
+    assert [_passed(backend, instance) for instance in instances]
 
 
 def test_an_output_over_2_gib_is_addressed_in_64_bits(backend):

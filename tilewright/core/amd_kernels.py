@@ -5,6 +5,12 @@ from collections.abc import Iterator
 
 from tilewright.core.dtypes import element_bytes
 from tilewright.core.families import Axis
+from tilewright.core.gemm_tiles import (
+    extra_block,
+    suits_fused_reduction,
+    takes_two_blocks,
+    with_fused_reduction,
+)
 from tilewright.core.instances import AxisValue, Config
 from tilewright.core.ops.base import Variant
 from tilewright.core.ops.gemm import SCALE_BLOCK
@@ -29,8 +35,8 @@ _TILE_COLUMNS = {
     16: (16, 32, 64, 128),
     32: (16, 32, 64, 128),
     64: (16, 32, 64, 128, 256),
-    128: (32, 64, 128, 256),
-    256: (64, 128, 256),
+    128: (32, 64, 128, 160, 192, 256),
+    256: (64, 128, 160, 192, 256),
 }
 _MAX_STEP_BYTES, _MAX_ROW_BYTES = 64 << 10, 1024  # of the loads of one K step
 _CUS_PER_XCD = {"gfx942": 38, "gfx950": 32}
@@ -79,17 +85,18 @@ def instruction_sides(kernel: Config, target: Target) -> tuple[int, ...]:
 def gemm_kernels(variant: Variant, target: Target) -> Iterator[Config]:
     """List the GEMM kernels to sample.
 
-    The compiler's options are crossed with each other, and the cache options are varied one at a
-    time. Crossing all of them would give many times more kernels than a day can time.
+    The compiler's options, the cache options and the reduction are varied one at a time. Crossing
+    them would give many times more kernels than a day can time.
     """
     for kernel in _pipelines(variant, target):
         compiler_options = _compiler_options(kernel, variant, target)
         usual, *others = _cache_options(kernel, target)
         combinations = [options | usual for options in compiler_options]
         combinations += [compiler_options[0] | options for options in others]
-        for options in combinations:
-            config = Config.of({**kernel.axes, **options})
-            yield config if variant.layout[2] == "r" else config.transposed()
+        configs = [Config.of({**kernel.axes, **options}) for options in combinations]
+        if suits_fused_reduction(kernel) and kernel.get_int("stages") == 2:
+            configs.append(with_fused_reduction(configs[0]))
+        yield from configs if variant.layout[2] == "r" else map(Config.transposed, configs)
 
 
 def _pipelines(variant: Variant, target: Target) -> Iterator[Config]:
@@ -114,6 +121,8 @@ def _depths(rows: int, columns: int, variant: Variant, target: Target) -> list[i
     area, size = rows * columns, element_bytes(variant.dtype)
     if rows < 16 and (not _is_cdna(target) or variant.dtype == "fp32"):
         return []
+    if extra_block(columns):
+        return [64] if takes_two_blocks(variant) else []
     if variant.dtype == "fp32":  # the products may be unrolled FMAs: deep or large tiles spill
         return [32] if area <= 128 * 128 else []
     if variant.scaling == "block":  # a step has one scale, and its sum needs registers of its own
@@ -134,11 +143,11 @@ def _compiler_options(
     # A CU has four SIMDs on CDNA, and two on RDNA.
     reachable = workgroups * kernel.get_int("warps") // (4 if _is_cdna(target) else 2)
     has_kpack = _is_cdna(target) and target.arch != "gfx950" and variant.dtype != "fp32"
-    levels = itertools.product(
-        instruction_sides(kernel, target),
-        (0, waves) if 0 < waves <= reachable else (0,),
-        (1, 2) if has_kpack and tile_m >= 16 and tile_k <= 128 else (1,),
-    )
+    levels = [(side, 0, 1) for side in instruction_sides(kernel, target)]
+    if 0 < waves <= reachable:
+        levels.append((16, waves, 1))
+    if has_kpack and tile_m >= 16 and tile_k <= 128:
+        levels.append((16, 0, 2))
     names = [axis.name for axis in COMPILER_AXES]
     return [dict(zip(names, values, strict=True)) for values in levels]
 
@@ -156,8 +165,10 @@ def _cache_options(kernel: Config, target: Target) -> list[dict[str, AxisValue]]
         "xcds": xcds,
     }
     changes: list[dict[str, AxisValue]] = [{}]
-    if tile_m <= 64 and tile_m * tile_n <= 64 * 64:
+    if is_short and tile_m * tile_n <= 64 * 64:
         changes += [{"cache_modifier": "cg"}]
+    if extra_block(tile_n):
+        return [usual]
     if not is_short:
         changes += [{"group_m": 1}, {"group_m": 8}]
     if not is_short and xcds > 1:

@@ -13,6 +13,13 @@ from tilewright.core.amd_kernels import (
 )
 from tilewright.core.dtypes import default_out_dtype, element_bytes
 from tilewright.core.families import Axis, Family, grid
+from tilewright.core.gemm_tiles import (
+    FUSED_REDUCTION,
+    suits_fused_reduction,
+    takes_two_blocks,
+    why_no_gemm_kernel,
+    with_fused_reduction,
+)
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import Problem, Variant
 from tilewright.core.ops.gemm import SCALE_BLOCK
@@ -32,6 +39,7 @@ _MULTI_D_TILES = (
     (16, 32), (16, 64), (32, 32), (32, 64), (64, 64), (64, 128), (128, 64), (128, 128),
 )  # fmt: skip
 _CONV_TILES = ((16, 16), (16, 64), (32, 32), (64, 32), (64, 64), (64, 128), (128, 64), (128, 128))
+_GEMM_SIDES = (4, 8, 16, 32, 64, 80, 96, 128, 144, 160, 192, 256, 288, 320)
 _NVIDIA_GEMM_AXES = (
     Axis("tile_m", (16, 32, 64, 128, 256)),
     Axis("tile_n", (16, 32, 64, 128, 256)),
@@ -39,19 +47,17 @@ _NVIDIA_GEMM_AXES = (
     Axis("stages", (3, 5)),
     Axis("warps", (4, 8)),
 )
-# More GEMM kernels for sm_90: two sides, either way round, then tile_k, stages and warps. The odd
-# sides fill the CUs more evenly, and the deep pipelines hide the latency of cold loads.
+# More 16-bit GEMM kernels: two sides, either way round, then tile_k, stages and warps. Sides of two
+# blocks fill the CUs more evenly, and Hopper's deep pipelines hide the latency of cold loads.
+_TWO_BLOCK_SHAPES = ((128, 160, 64, 3, 8), (128, 192, 64, 3, 8))
 _HOPPER_SHAPES = (
     (16, 64, 256, 5, 4), (32, 64, 256, 3, 4), (64, 64, 128, 7, 4), (64, 80, 64, 6, 4),
-    (64, 128, 64, 7, 4), (64, 128, 128, 4, 4), (64, 144, 64, 4, 4), (64, 160, 64, 4, 4),
-    (64, 192, 64, 6, 4), (96, 128, 64, 5, 4), (128, 144, 64, 3, 4), (128, 144, 128, 3, 4),
-    (128, 160, 64, 3, 4), (128, 160, 64, 4, 4), (128, 192, 64, 4, 4), (128, 256, 64, 4, 8),
+    (64, 80, 128, 6, 4), (64, 96, 128, 5, 4), (64, 128, 64, 7, 4), (64, 128, 128, 4, 4),
+    (64, 160, 64, 4, 4), (64, 192, 64, 6, 4), (80, 128, 64, 8, 4), (96, 128, 64, 7, 4),
+    (128, 128, 64, 6, 4), (128, 144, 64, 5, 4), (128, 144, 64, 6, 4), (128, 160, 64, 3, 4),
+    (128, 160, 64, 5, 4), (128, 192, 64, 4, 4), (128, 256, 64, 4, 8), (128, 288, 64, 4, 8),
+    (128, 320, 64, 4, 8), (192, 256, 64, 4, 8),
 )  # fmt: skip
-_HOPPER_KERNELS = dict.fromkeys(
-    Config.of({"tile_m": m, "tile_n": n, "tile_k": k, "stages": stages, "warps": warps})
-    for *sides, k, stages, warps in _HOPPER_SHAPES
-    for m, n in (sides, sides[::-1])
-)
 _CONV_SPLITS = (*_GPU_SPLITS, 256)  # a weight gradient often has one tile and a very long sum
 
 
@@ -124,10 +130,35 @@ def _is_legal_in_triton(kernel: Config, variant: Variant, target: Target) -> boo
 def _gemm_kernels(variant: Variant, target: Target) -> list[Config]:
     if target.backend == "hip":
         return list(gemm_kernels(variant, target)) if _has_dtype(variant, target) else []
-    kernels = [k for k in grid(_NVIDIA_GEMM_AXES) if _is_legal_in_triton(k, variant, target)]
+    legal = (k for k in grid(_NVIDIA_GEMM_AXES) if _is_legal_in_triton(k, variant, target))
+    kernels = [kernel for kernel in legal if not _seldom_wins(kernel)]
+    if target.arch != "sm_90":  # there, the reduction's launch is hidden, which is faster still
+        small = filter(suits_fused_reduction, kernels)
+        kernels += [with_fused_reduction(k) for k in small if k.get_int("stages") == 5]
     if target.arch == "sm_90" and _is_plain(variant, ("fp16", "bf16")):
-        kernels += _HOPPER_KERNELS
+        kernels += _kernels_of(_HOPPER_SHAPES, target)
+    elif takes_two_blocks(variant):
+        kernels += _kernels_of(_TWO_BLOCK_SHAPES, target)
     return kernels
+
+
+def _seldom_wins(kernel: Config) -> bool:
+    """Return whether a GEMM kernel was almost never near the best, in a dense sweep on an H100."""
+    tile_m, tile_n, tile_k = kernel.tile
+    stages, warps = kernel.get_int("stages"), kernel.get_int("warps")
+    if {tile_m, tile_n} == {64, 256}:
+        return (tile_k, stages, warps) != (64, 5, 8)
+    return tile_m * tile_n <= 32 * 64 and (tile_k, stages) == (64, 3)
+
+
+def _kernels_of(shapes: Sequence[tuple[int, int, int, int, int]], target: Target) -> list[Config]:
+    """Return the 16-bit kernels of these shapes that fit the shared memory."""
+    return [
+        Config.of({"tile_m": m, "tile_n": n, "tile_k": k, "stages": stages, "warps": warps})
+        for first, second, k, stages, warps in shapes
+        for m, n in dict.fromkeys([(first, second), (second, first)])
+        if 2 * (m + n) * k * stages <= target.shared_bytes
+    ]
 
 
 def _triton_family(
@@ -213,18 +244,19 @@ _TRITON_SPLITK = Family(
     op="gemm",
     backends=("hip", "cuda"),
     axes=(
-        Axis("tile_m", (4, 8, 16, 32, 64, 128, 256)),
-        Axis("tile_n", (4, 8, 16, 32, 64, 128, 256)),
+        Axis("tile_m", _GEMM_SIDES),
+        Axis("tile_n", _GEMM_SIDES),
         Axis("tile_k", (32, 64, 128, 256, 512, 1024)),
-        Axis("stages", (1, 2, 3, 5)),
+        Axis("stages", (1, 2, 3, 4, 5, 6, 7, 8)),
         Axis("warps", (1, 2, 4, 8)),
         *COMPILER_AXES,
         *CACHE_AXES,
+        FUSED_REDUCTION,
         Axis("split_k", _GPU_SPLITS, build_time=False),
     ),
     supports_variant=_supports_epilogue,
     list_kernels=_gemm_kernels,
-    extra_kernels=_HOPPER_KERNELS,
+    why_not_combined=why_no_gemm_kernel,
 )
 # Only the library on a device can list these families' configs, so the runner's registry adds that.
 _SOLUTION_FAMILIES = [

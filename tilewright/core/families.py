@@ -47,6 +47,7 @@ class Axis:
     levels: tuple[AxisValue, ...]
     build_time: bool = True  # whether each level needs its own build
     backend: str | None = None  # if given, only this back end's configs have the axis
+    optional: bool = False  # whether a config may leave it out, to get the first level
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +73,8 @@ class Family:
     user_defined: bool = False
     # Lists the kernels to sample, for a family whose grid of levels is too large to filter.
     list_kernels: Callable[[Variant, Target], Sequence[Config]] | None = None
-    # Kernels that are accepted although some of their values are not among the levels.
-    extra_kernels: Collection[Config] = ()
+    # Returns why the kernel cannot combine some levels of its axes, if it cannot.
+    why_not_combined: Callable[[Problem, Config], str | None] = lambda *_: None
     # The names of the sizes, unless the op is built in. A problem may have them in another order.
     dims: tuple[str, ...] = ()
     # The values of each tag that it takes. They fill in the tags that a table of sizes leaves out.
@@ -155,7 +156,7 @@ class Family:
         if self.listed:
             is_listed = config.key in self._listed_keys
             return None if is_listed else f"{config.key} is not one of the configs of {self.name}"
-        required = {axis.name for axis in self.axes if not axis.backend}
+        required = {axis.name for axis in self.axes if not (axis.backend or axis.optional)}
         if not required <= config.axes.keys() <= {axis.name for axis in self.axes}:
             return f"{self.name} has the axes {', '.join(a.name for a in self.axes) or '(none)'}"
         for axis in self.axes:
@@ -165,11 +166,9 @@ class Family:
                     return f"split_k {value} is not from 1 to the K steps"
                 if axis.build_time and value not in axis.levels:
                     return f"split_k {value} is not one of {axis.levels}"
-            elif type(value) not in map(type, axis.levels) or (
-                value not in axis.levels and config.kernel not in self.extra_kernels
-            ):
+            elif type(value) not in map(type, axis.levels) or value not in axis.levels:
                 return f"{axis.name} {value} is not one of {axis.levels}"
-        return None
+        return self.why_not_combined(problem, config)
 
     def rejection_reason(self, problem: Problem, config: Config, target: Target) -> str | None:
         """Return why this instance must not be run on `target`, or None."""

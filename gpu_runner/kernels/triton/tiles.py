@@ -1,9 +1,10 @@
 """The parts that all split-K kernels share: tile mapping, main loop, epilogue and reduction.
 
-Slices are written to a 32-bit workspace and summed in order, so results are deterministic.
+Slices are written to a 32-bit workspace and summed in a fixed order, so results are deterministic.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import triton
@@ -26,8 +27,8 @@ from tilewright.gpu_runner.kernels.launches import (
 GROUP_M = tl.constexpr(8)  # rows of tiles that are scheduled together, to share B in the cache
 SCALE_SIDE = tl.constexpr(SCALE_BLOCK)
 NO_MODIFIER = tl.constexpr("")  # Triton 3.6 takes no plain string as a default
-_REDUCE_SLICES = 8
-_LARGEST_TILE = 256
+_LARGEST_TILE = 320
+MAX_NARROW_GROUPS = 1 << 20  # with more workgroups, `divide` needs a 64-bit index
 
 
 @triton.jit
@@ -39,25 +40,37 @@ def workgroup(WIDE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def divide(index: tl.tensor, divisor: tl.tensor) -> tl.tuple:
+    """Return the quotient and the remainder. A 32-bit index must be under 2^21.
+
+    No GPU has an integer division, and a workgroup needs several before its first load. In fp32
+    they take far fewer instructions, and the added half keeps the rounding error from mattering.
+    """
+    if index.dtype.is_int64():
+        quotient = index // divisor
+    else:
+        quotient = ((index.to(tl.float32) + 0.5) / divisor).to(tl.int32)
+    return quotient, index - quotient * divisor
+
+
+@triton.jit
 def corner_of(
     tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr,
     group_m: tl.tensor = GROUP_M,
 ) -> tl.tuple:  # fmt: skip
     """Return the first row and the first column of a tile of C."""
     tiles_m, tiles_n = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N)
-    first_row = tile // (group_m * tiles_n) * group_m
-    band = tl.minimum(tiles_m - first_row, group_m)
-    within = tile % (group_m * tiles_n)
-    return (first_row + within % band) * TILE_M, within // band * TILE_N
+    band, within = divide(tile, group_m * tiles_n)
+    column, row = divide(within, tl.minimum(tiles_m - band * group_m, group_m))
+    return (band * group_m + row) * TILE_M, column * TILE_N
 
 
 @triton.jit
 def tile_at(
     tile: tl.tensor, m: tl.tensor, n: tl.tensor, TILE_M: tl.constexpr, TILE_N: tl.constexpr,
-    group_m: tl.tensor = GROUP_M,
 ) -> tl.tuple:  # fmt: skip
     """Return the rows and the columns of C that a tile covers."""
-    row, column = corner_of(tile, m, n, TILE_M, TILE_N, group_m)
+    row, column = corner_of(tile, m, n, TILE_M, TILE_N)
     return row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N)
 
 
@@ -67,27 +80,38 @@ def remap_xcds(group: tl.tensor, groups: tl.tensor, xcds: tl.tensor) -> tl.tenso
 
     The hardware deals workgroups out to the XCDs in turn.
     """
-    xcd = group % xcds
-    return xcd * (groups // xcds) + tl.minimum(xcd, groups % xcds) + group // xcds
+    turn, xcd = divide(group, xcds)
+    share, remainder = divide(groups.to(group.dtype), xcds)
+    return xcd * share + tl.minimum(xcd, remainder) + turn
+
+
+@triton.jit
+def locate_corner(
+    group: tl.tensor, m: tl.tensor, n: tl.tensor, batches: tl.tensor,
+    TILE_M: tl.constexpr, TILE_N: tl.constexpr,
+    group_m: tl.tensor = GROUP_M,
+) -> tl.tuple:  # fmt: skip
+    """Return a workgroup's first row, first column, batch index and K slice."""
+    product, tile = divide(group, tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N))
+    row, column = corner_of(tile, m, n, TILE_M, TILE_N, group_m)
+    part, batch = divide(product, batches)
+    return row, column, batch, part
 
 
 @triton.jit
 def locate(
     group: tl.tensor, m: tl.tensor, n: tl.tensor, batches: tl.tensor,
     TILE_M: tl.constexpr, TILE_N: tl.constexpr,
-    group_m: tl.tensor = GROUP_M,
 ) -> tl.tuple:  # fmt: skip
     """Return a workgroup's rows, columns, batch index and K slice."""
-    tiles = tl.cdiv(m, TILE_M) * tl.cdiv(n, TILE_N)
-    rows, columns = tile_at(group % tiles, m, n, TILE_M, TILE_N, group_m)
-    return rows, columns, group // tiles % batches, group // tiles // batches
+    row, column, batch, part = locate_corner(group, m, n, batches, TILE_M, TILE_N)
+    return row + tl.arange(0, TILE_M), column + tl.arange(0, TILE_N), batch, part
 
 
 @triton.jit
 def steps_of(part: tl.tensor, split_k: tl.tensor, k: tl.tensor, TILE_K: tl.constexpr) -> tl.tuple:
     """Return a slice's range of K steps. Slices differ in length by at most one step."""
-    steps = tl.cdiv(k, TILE_K)
-    length, remainder = steps // split_k, steps % split_k
+    length, remainder = divide(tl.cdiv(k, TILE_K), split_k)
     return part * length + tl.minimum(part, remainder), (part + 1) * length + tl.minimum(
         part + 1, remainder
     )
@@ -177,11 +201,7 @@ def multiply_with_epilogue(
     m: tl.tensor, n: tl.tensor, k: tl.tensor, begin: tl.tensor, end: tl.tensor,
     SCALING: tl.constexpr, HAS_BIAS: tl.constexpr, B_CACHE: tl.constexpr = NO_MODIFIER,
 ) -> tl.tensor:  # fmt: skip
-    """Run the main loop, and apply the scales and the bias.
-
-    Scaling distributes over the slices and the first slice adds the bias, so the reduction needs no
-    epilogue.
-    """
+    """Run the main loop, and apply the scales and the bias."""
     row_mask, column_mask = rows < m, columns < n
     if SCALING == "block":
         blocks = tl.cdiv(k, SCALE_SIDE)
@@ -192,6 +212,23 @@ def multiply_with_epilogue(
         )
     else:
         total = multiply(a_tiles, b_tiles, row_mask, column_mask, k, begin, end, B_CACHE)
+    return epilogue(
+        total, a_scale, b_scale, bias, rows, columns, batch, m, n, begin, SCALING, HAS_BIAS
+    )
+
+
+@triton.jit
+def epilogue(
+    total: tl.tensor, a_scale: tl.tensor, b_scale: tl.tensor, bias: tl.tensor,
+    rows: tl.tensor, columns: tl.tensor, batch: tl.tensor, m: tl.tensor, n: tl.tensor,
+    begin: tl.tensor, SCALING: tl.constexpr, HAS_BIAS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Apply the bias, and any scales but those of blocks.
+
+    Scaling distributes over the slices and the first slice adds the bias, so the reduction needs no
+    epilogue.
+    """
+    row_mask, column_mask = rows < m, columns < n
     if SCALING == "tensor":
         total = total.to(tl.float32) * (tl.load(a_scale + batch) * tl.load(b_scale + batch))
     if SCALING == "rowwise":
@@ -227,16 +264,18 @@ def sum_slices(
     count: tl.tensor, split_k: tl.tensor,
     BLOCK: tl.constexpr, SLICES: tl.constexpr,
 ) -> None:  # fmt: skip
-    offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    mask = offsets < count
-    total = tl.zeros((BLOCK,), workspace.dtype.element_ty)
-    for first in range(0, split_k, SLICES):
-        for unrolled in tl.static_range(
-            SLICES
-        ):  # unrolled, so that the loads are in flight together
-            part = first + unrolled
-            total += tl.load(workspace + part * count + offsets, mask & (part < split_k), 0.0)
-    tl.store(c + offsets, total.to(c.dtype.element_ty), mask)
+    """Sum a block of C. The loads of SLICES slices are in flight together."""
+    offsets, parts = (
+        tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK),
+        tl.arange(0, SLICES),
+    )
+    slices, mask = workspace + parts[:, None] * count + offsets[None, :], offsets < count
+    sums = tl.load(slices, (parts < split_k)[:, None] & mask[None, :], 0)
+    for first in range(SLICES, split_k, SLICES):
+        sums += tl.load(
+            slices + first * count, (parts < split_k - first)[:, None] & mask[None, :], 0
+        )
+    tl.store(c + offsets, tl.sum(sums, 0).to(c.dtype.element_ty), mask)
 
 
 def tile_constants(config: Config) -> dict[str, int]:
@@ -278,28 +317,23 @@ def split_k_launches(
         workspace_pointer(variant.out_dtype),
         integer("split_k", config.split_k, wide),
     ]
-    constants = {**tile_constants(config), "WIDE": wide, **constants}
-    product = Launch.of(kernel, tiles * config.split_k, [*shared, *arguments], constants, config)
-    return with_reduction(product, variant.out_dtype, count, config.split_k)
-
-
-def with_reduction(
-    product: Launch,
-    out_dtype: str,
-    count: int,
-    split_k: int,
-    kernel: Any = sum_slices,
-    early: bool = False,
-) -> LaunchSequence:
-    """Return the product's launch, followed by the sum of its slices if it has several."""
-    if split_k == 1:
+    groups = tiles * config.split_k
+    constants = {**tile_constants(config), "WIDE": wide or groups > MAX_NARROW_GROUPS, **constants}
+    product = Launch.of(kernel, groups, [*shared, *arguments], constants, config)
+    if config.split_k == 1:
         return LaunchSequence([product])
+    sums = reduction(variant.out_dtype, count, config.split_k)
+    return LaunchSequence([product, sums], 4 * config.split_k * count)
+
+
+@lru_cache(maxsize=64)
+def reduction(out_dtype: str, count: int, split_k: int, kernel: Any = sum_slices) -> Launch:
+    """Return the launch that sums the slices of a C with `count` elements."""
     arguments = [
         *(workspace_pointer(out_dtype), pointer("c", out_dtype)),
-        *(integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k)),
+        *(integer("count", count, aligned=count % 16 == 0), integer("split_k", split_k, False)),
     ]
-    # A small C needs small blocks to reach every CU, and a large one needs wide loads.
-    block = 512 if count >= 1 << 18 else 256
-    constants = {"BLOCK": block, "SLICES": _REDUCE_SLICES}
-    reduction = Launch.of(kernel, ceil_div(count, block), arguments, constants, unpipelined(4))
-    return LaunchSequence([product, reduction._replace(early=early)], 4 * split_k * count)
+    # Many slices of a small C are spread over the threads, or each would load them in turn.
+    slices, block, warps = (32, 32, 1) if split_k > 8 and count < 1 << 16 else (8, 512, 4)
+    constants = {"BLOCK": block, "SLICES": slices}
+    return Launch.of(kernel, ceil_div(count, block), arguments, constants, unpipelined(warps))
