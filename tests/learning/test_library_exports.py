@@ -237,6 +237,12 @@ def test_what_aiter_cannot_run_is_left_out_with_the_reason(template, tile, reaso
     assert reason in rendered.summaries[0]
 
 
+def test_aiter_is_never_given_a_kernel_that_was_timed_with_a_fused_reduction():
+    family = triton_sweep("gemm:fp16:rcr:{sizes}", [(16, 64, 128)], fused_reduction=1)
+    rendered = render("triton", *family, {})
+    assert not rendered.files and "no fused reduction" in rendered.summaries[0]
+
+
 def test_a_triton_entry_has_only_keys_that_aiters_kernel_takes():
     axes = {"remap": True, "group_m": 4, "cache_modifier": "cg", "waves_per_eu": 2}
     rendered = render("triton", *triton_sweep("gemm:bf8:rcr:{sizes}", [(16, 64, 64)], **axes), {})

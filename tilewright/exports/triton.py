@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import polars as pl
 
 from tilewright.core.families import ceil_div
+from tilewright.core.gemm_tiles import extra_block, has_fused_reduction
 from tilewright.core.instances import TILE_AXES, Config, parse_config
 from tilewright.core.ops.base import Shape, Variant
 from tilewright.core.ops.gemm import Gemm, GemmPreshuffle
@@ -88,7 +89,7 @@ def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
 
     name = config_name(policy.variant) or ""
     needs_substitutes = name == _PRESHUFFLED_FP4 or not all(
-        _takes_tile(name, kernel, m=1) for kernel in policy.kernels
+        _takes_kernel(name, kernel, m=1) for kernel in policy.kernels
     )
     training = set(data.timings.training["problem"].unique())
     splits, substitutes = defaultdict[int, set[int]](set), list[list[Any]]()
@@ -97,7 +98,7 @@ def collect_inputs(policy: VariantPolicy, data: FamilyData) -> _Inputs:
         if problem.variant == policy.variant:
             splits[problem.shape.k].update(config.split_k for config in times)
             if needs_substitutes and problem.key in training:
-                taken = [config for config in times if _takes_tile(name, config, problem.shape.m)]
+                taken = [config for config in times if _takes_kernel(name, config, problem.shape.m)]
                 best = sorted(taken, key=times.__getitem__)[:1]
                 substitutes += [[list(problem.shape), config.key] for config in best]
     return {
@@ -210,9 +211,9 @@ class _ConfigChooser:
 
     def _ranking(self, shape: Shape, max_m: int, may_split: bool) -> list[Config]:
         """Return the policy's configs that AITER takes, or else the nearest timed one."""
-        ranking = [c for c in self.policy.contenders(shape) if _takes_tile(self.name, c, max_m)]
+        ranking = [c for c in self.policy.contenders(shape) if _takes_kernel(self.name, c, max_m)]
         if not ranking:
-            timed = (s for s, c in self.substitutes.items() if _takes_tile(self.name, c, max_m))
+            timed = (s for s, c in self.substitutes.items() if _takes_kernel(self.name, c, max_m))
             nearest = min(timed, key=lambda other: log_distance(shape, other), default=None)
             ranking = [self.substitutes[nearest]] if nearest else []
         return list(dict.fromkeys(self._lower_split(c, shape.k, may_split) for c in ranking))
@@ -229,10 +230,12 @@ class _ConfigChooser:
         return config if split == config.split_k else config.with_split(split)
 
 
-def _takes_tile(name: str, config: Config, m: int) -> bool:
-    """Return whether AITER's kernel runs this tile, for an M of `m`, without changing it."""
+def _takes_kernel(name: str, config: Config, m: int) -> bool:
+    """Return whether AITER's kernel runs this config, for an M of `m`, without changing it."""
     tile_m, _, tile_k = config.tile
-    if any(side & (side - 1) for side in config.tile) or tile_k < (128 if "FP4" in name else 16):
+    if has_fused_reduction(config):  # AITER always sums its slices in a second launch
+        return False
+    if any(map(extra_block, config.tile)) or tile_k < (128 if "FP4" in name else 16):
         return False
     if name == _PRESHUFFLED_FP4:  # its scales are shuffled only from an M of 32
         return (tile_m >= 32) == (m >= 32)
@@ -243,7 +246,7 @@ def _tile_rule(name: str) -> str:
     if name == _PRESHUFFLED_FP4:
         return "tile_k from 128, with tile_m below 32 for an M below 32, and from 32 for the rest"
     depth = f"of {_SCALE_BLOCK}" if "BLOCKSCALE" in name else f"from {128 if 'FP4' in name else 16}"
-    return f"the tile that AITER needs: powers of two, with a tile_k {depth}"
+    return f"what AITER needs: powers of two, a tile_k {depth}, and no fused reduction"
 
 
 def _m_bounds(name: str) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.core.dtypes import element_bytes
+from tilewright.core.gemm_tiles import has_fused_reduction
 from tilewright.core.instances import Config
 from tilewright.core.ops.base import ProblemLike, Variant
 from tilewright.learning.candidates import CandidateSet, tile_and_split_table
@@ -97,6 +98,7 @@ class GemmEncoder:
             instances.problem_index,
             configs,
             tiles_and_splits,
+            np.array([c.split_k > 1 and has_fused_reduction(c) for c in configs], float),
             config_index,
             occupancy,
         )
@@ -154,6 +156,7 @@ class GemmBatch:
     problem_index: Indices
     configs: Sequence[Config]  # transposed for a column-major problem
     tiles_and_splits: Floats  # a row for each config
+    is_fused: Floats  # for each config: 1 if its own launch sums its slices
     config_index: Indices
     occupancy: Floats
 
@@ -184,6 +187,7 @@ class GemmBatch:
         problem = {name: values[index] for name, values in self.problem_features.items()}
         m, n, k, batch = (problem[name] for name in ("m", "n", "k", "batch"))
         tile_m, tile_n, tile_k, split = self.tiles_and_splits[self.config_index[rows]].T
+        is_fused = self.is_fused[self.config_index[rows]]
         cu_count, occupancy = self.encoder.cu_count, self.occupancy[rows]
 
         tiles_m, tiles_n, k_steps = np.ceil(m / tile_m), np.ceil(n / tile_n), np.ceil(k / tile_k)
@@ -221,6 +225,8 @@ class GemmBatch:
             "rows_in_tile": rows_in_tile,
             "columns_in_tile": columns_in_tile,
             "step_bytes": step_bytes,
+            # What one workgroup sums alone in a fused reduction, in tiles of 64 x 64.
+            "fused_sums": 1 + is_fused * split * rows_in_tile * columns_in_tile / 4096,
             # The time if each resource were the bottleneck, divided by the roofline time.
             "latency_bound": np.ceil(waves) * steps / problem["roofline_us"],
             "compute_bound": problem["compute_share"] / useful / cu_granularity,
