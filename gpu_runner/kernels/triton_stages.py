@@ -3,6 +3,8 @@
 import tempfile
 from typing import Any, NamedTuple, Self
 
+_TESTED_TRITONS = ("3.6", "3.7", "3.8", "3.9")  # the stages are not a public interface
+
 
 class Compiled(NamedTuple):
     assembly: str  # PTX or AMDGCN
@@ -47,6 +49,10 @@ class StageRunner:
         self._last: _Build | None = None
 
     def compile(self, source: Any, target: Any, options: dict[str, Any]) -> Compiled:
+        import triton
+
+        if ".".join(triton.__version__.split(".")[:2]) not in _TESTED_TRITONS:
+            return compile_whole(source, target, options)
         from triton._C.libtriton import ir
         from triton.compiler import make_backend
 
