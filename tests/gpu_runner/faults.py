@@ -4,6 +4,7 @@ import ctypes
 import os
 from dataclasses import replace
 
+from tilewright.gpu_runner.backends import open_backend
 from tilewright.gpu_runner.backends.cpu import CpuBackend
 
 
@@ -41,3 +42,17 @@ class FaultyBackend(CpuBackend):
     def prepare(self, instance):
         kernel = super().prepare(instance)
         return replace(kernel, launch=_FAULTS.get(instance.config.split_k, kernel.launch))
+
+
+def open_straying_gpu(name):
+    """Open a GPU's back end, on which an instance whose split is STRAYS writes to a bad address."""
+    backend = open_backend(name)
+    prepare = backend.prepare
+
+    def straying(instance):
+        kernel = prepare(instance)
+        stray = {"c": 1 << 44} if instance.config.split_k == STRAYS else {}
+        return replace(kernel, launch=lambda addresses: kernel.launch({**addresses, **stray}))
+
+    backend.prepare = straying
+    return backend

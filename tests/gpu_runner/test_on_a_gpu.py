@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.gpu_runner import faults
 from tests.gpu_runner.cases import (
     EPILOGUES,
     GEMM_OPTIONS,
@@ -36,6 +37,9 @@ from tilewright.gpu_runner.kernels.compiler import Compilation, build_all
 from tilewright.gpu_runner.kernels.triton.delay import delay
 from tilewright.gpu_runner.problem_harness import ProblemHarness
 from tilewright.gpu_runner.required_builds import builds_for
+from tilewright.gpu_runner.supervision.device_process import open_device_processes
+from tilewright.gpu_runner.supervision.supervisor import supervise
+from tilewright.gpu_runner.timeouts import Timeouts
 
 # One worker runs them all, since timings need the GPU to themselves.
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
@@ -238,6 +242,17 @@ def test_a_slow_host_does_not_add_to_the_time(backend):
         min(harness.sample(timed, 8)() for _ in range(3)) for timed in (kernel, Kernel(launch_late))
     )
     assert late_us < prompt_us + 50
+
+
+def test_a_stray_write_among_instances_that_take_turns_costs_only_its_own(backend):
+    splits = [*range(9, 17), *range(1, 9)]
+    group = [_triton(backend, "gemm:fp16:rcr:64x64x4096", split_k) for split_k in splits]
+    with open_device_processes(backend.device.backend, faults.open_straying_gpu) as processes:
+        batches = list(supervise(processes, [group], lambda _: [], Timeouts()))
+    statuses = [(i.config.split_k, outcome.status) for batch in batches for _, i, outcome in batch]
+    assert sorted(statuses) == [
+        (n, "crashed" if n == faults.STRAYS else "ok") for n in range(1, 17)
+    ]
 
 
 def test_the_throttle_monitor_can_time_its_canary(backend):
