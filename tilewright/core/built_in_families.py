@@ -131,7 +131,7 @@ def _gemm_kernels(variant: Variant, target: Target) -> list[Config]:
     if target.backend == "hip":
         return list(gemm_kernels(variant, target)) if _has_dtype(variant, target) else []
     legal = (k for k in grid(_NVIDIA_GEMM_AXES) if _is_legal_in_triton(k, variant, target))
-    kernels = [kernel for kernel in legal if not _seldom_wins(kernel)]
+    kernels = [kernel for kernel in legal if not _seldom_wins(kernel, variant)]
     if target.arch != "sm_90":  # there, the reduction's launch is hidden, which is faster still
         small = filter(suits_fused_reduction, kernels)
         kernels += [with_fused_reduction(k) for k in small if k.get_int("stages") == 5]
@@ -142,12 +142,12 @@ def _gemm_kernels(variant: Variant, target: Target) -> list[Config]:
     return kernels
 
 
-def _seldom_wins(kernel: Config) -> bool:
+def _seldom_wins(kernel: Config, variant: Variant) -> bool:
     """Return whether a GEMM kernel was almost never near the best, in a dense sweep on an H100."""
     tile_m, tile_n, tile_k = kernel.tile
     stages, warps = kernel.get_int("stages"), kernel.get_int("warps")
     if {tile_m, tile_n} == {64, 256}:
-        return (tile_k, stages, warps) != (64, 5, 8)
+        return (tile_k * element_bytes(variant.dtype), stages, warps) != (128, 5, 8)
     return tile_m * tile_n <= 32 * 64 and (tile_k, stages) == (64, 3)
 
 
