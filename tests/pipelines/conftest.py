@@ -17,8 +17,8 @@ def tick_schedule(project):
     definitions, now = build_definitions(project), dt.datetime.now(dt.UTC)
     with dg.DagsterInstance.from_config(str(launch.instance_folder(project.home))) as instance:
         repository = definitions.get_repository_def()
-        context = dg.build_schedule_context(instance, now, repository_def=repository)
-        return definitions.resolve_schedule_def("daily").evaluate_tick(context).run_requests
+        with dg.build_schedule_context(instance, now, repository_def=repository) as context:
+            return definitions.resolve_schedule_def("daily").evaluate_tick(context).run_requests
 
 
 class Cli:

@@ -35,7 +35,8 @@ def project(cli, monkeypatch):
 
 
 def tick(sensor, instance, cursor=None):
-    return sensor.evaluate_tick(dg.build_sensor_context(instance, cursor=cursor))
+    with dg.build_sensor_context(instance, cursor=cursor) as context:
+        return sensor.evaluate_tick(context)
 
 
 def test_an_archive_is_previewed_traced_and_withdrawn(cli):
