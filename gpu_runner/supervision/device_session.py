@@ -33,14 +33,21 @@ class PendingOutcomes:
         self._save = save
         self.last_good_instance = last_good_instance
         self.unconfirmed_failures: dict[Instance, Outcome] = {}
+        self.failure_count = 0  # of all that have been unconfirmed
         self._provisional: dict[Instance, tuple[float, Outcome]] = {}
         self._saved: set[Instance] = set()
 
-    def add(self, instance: Instance, outcome: Outcome, provisional: bool = False) -> None:
-        """Record an outcome. It replaces the instance's earlier one, unless that is saved."""
+    def add(
+        self, instance: Instance, outcome: Outcome, provisional: bool = False, overlapped: int = 0
+    ) -> None:
+        """Record an outcome. It replaces the instance's earlier one, unless that is saved.
+
+        `overlapped` failures came after the instance first started. Its success does not confirm
+        them, since its output may have been checked before the device went wrong.
+        """
         if outcome.status is Status.OK:
             self.last_good_instance = instance
-            self.confirm_failures()
+            self.confirm_failures(except_last=overlapped)
         elif instance == self.last_good_instance:  # it failed when it was timed again
             self.last_good_instance = None
         if instance in self._saved:
@@ -52,12 +59,13 @@ class PendingOutcomes:
         self._provisional.pop(instance, None)
         if self._may_be_device_failure(outcome.status):
             self.unconfirmed_failures[instance] = outcome
+            self.failure_count += 1
         else:
             self._finalise(instance, outcome)
 
-    def confirm_failures(self) -> None:
+    def confirm_failures(self, except_last: int = 0) -> None:
         """Save the unconfirmed failures, now that the device is known to work."""
-        for instance in list(self.unconfirmed_failures):
+        for instance in list(self.unconfirmed_failures)[: -except_last or None]:
             self._finalise(instance, self.unconfirmed_failures.pop(instance))
 
     def save_overdue(self, age_s: float = _MAX_PROVISIONAL_S) -> None:
@@ -134,15 +142,18 @@ class DeviceSession:
         self._start_process()
         untimed = dict(enumerate(group))
         running: dict[int, Instance] | None = None  # until the first instance starts
+        failures_at_start: dict[int, int] = {}
         try:
             for position, outcome, provisional in self._process.time_group(
                 group, self._timeout_s, self._on_poll
             ):
                 running = running or {}
                 running[position] = group[position]
+                failures = self._pending.failure_count
+                overlapped = failures - failures_at_start.setdefault(position, failures)
                 if outcome:
                     untimed.pop(position, None)
-                    self._pending.add(running.pop(position), outcome, provisional)
+                    self._pending.add(running.pop(position), outcome, provisional, overlapped)
                     self._initial_faults += outcome.status is Status.CRASHED
                 self._on_poll()
         except (ChildDied, TimeoutError) as error:

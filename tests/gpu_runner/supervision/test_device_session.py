@@ -8,10 +8,11 @@ import pytest
 from tests.gpu_runner.cases import tiled
 from tilewright.core.errors import TilewrightError
 from tilewright.core.status import Status
+from tilewright.gpu_runner.kernel import finished, require_close
 from tilewright.gpu_runner.processes.child import ChildDied
 from tilewright.gpu_runner.supervision.device_process import DeviceUnusable
 from tilewright.gpu_runner.supervision.device_session import DeviceSession, PendingOutcomes
-from tilewright.gpu_runner.timing import Outcome, TimingUpdate
+from tilewright.gpu_runner.timing import Outcome, TimingUpdate, Trial, time_trials
 
 INSTANCES = [tiled("gemm:fp16:rcr:19x37x9000", "cpu", split_k) for split_k in range(1, 101)]
 TIMED = Outcome(Status.OK, None, (1.0,))
@@ -130,6 +131,24 @@ def test_a_device_that_dies_among_overlapping_instances_leaves_no_failures():
     with pytest.raises(TilewrightError, match="stopped working"):
         run_session(process, saved)
     assert saved == [Status.OK] * 8
+
+
+@pytest.mark.parametrize("good", [4, 15, 99])
+def test_an_instance_checked_before_a_device_went_wrong_confirms_no_later_failure(good):
+    class Process(ScriptedProcess):
+        def check(self):
+            self.launches += 1
+            error = float(self.launches > good)
+            return lambda: (10.0, require_close(error, tolerance=0.5))
+
+        def time_group(self, group, timeout_s, on_poll):
+            trial = Trial(self.check, lambda launches: finished(10.0))
+            return time_trials(["family"] * len(group), lambda _: trial, depth=8)
+
+    saved = []
+    with pytest.raises(TilewrightError, match="stopped working"):
+        run_session(Process(None), saved, last_good=INSTANCES[0])
+    assert saved == [Status.OK] * good
 
 
 def test_a_crash_in_setting_up_a_problem_costs_no_other_problem_of_its_group():
