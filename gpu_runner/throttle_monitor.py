@@ -24,18 +24,29 @@ class ThrottleMonitor:
 
     The normal reading is the lower quartile of this run's readings, or the median of recent days if
     that is lower, since a device may be busy for a whole run. `history_file` stores those days.
+
+    `synchronize` waits for queued work, so that the wait does not count as the cost of a reading.
     """
 
-    def __init__(self, read: Callable[[], float], tolerance: float, history_file: Path) -> None:
+    def __init__(
+        self,
+        read: Callable[[], float],
+        tolerance: float,
+        history_file: Path,
+        synchronize: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._synchronize = synchronize
         self._read, self._tolerance, self._history_file = read, tolerance, history_file
         self._history = _read_history(history_file)
         self._readings: list[float] = []
         self._normal_us, self._next_reading_at, self._cost_s = math.inf, -math.inf, 0.0
         self._is_slow: bool | None = None
+        self.slow_count = 0  # how often the device has been found slow
 
     def is_disturbed(self) -> bool | None:
         """Return whether the device is slow, by a recent reading. None if the canary cannot run."""
         if time.monotonic() >= self._next_reading_at:
+            self._synchronize()
             try:
                 while len(self._readings) < _MIN_READINGS:
                     self._take_reading()
@@ -43,6 +54,7 @@ class ThrottleMonitor:
                 self._is_slow = all(
                     self._take_reading() > self._tolerance * self._normal_us for _ in range(2)
                 )
+                self.slow_count += self._is_slow
             except CannotRun:
                 self._is_slow = None
             self._next_reading_at = time.monotonic() + max(

@@ -184,9 +184,10 @@ def _resume(steps: Measurement, pending: Pending[Any]) -> Pending[Any] | None:
 def _monitored(monitor: ThrottleMonitor | None, steps: Measurement) -> Measurement:
     if monitor is None:
         return (yield from steps)
-    before = monitor.is_disturbed()
+    before, slow_count = monitor.is_disturbed(), monitor.slow_count
     outcome = yield from steps
-    return replace(outcome, disturbed=outcome.disturbed or monitor.is_disturbed() or before)
+    was_slow = outcome.disturbed or monitor.slow_count > slow_count  # during the others' turns
+    return replace(outcome, disturbed=was_slow or monitor.is_disturbed() or before)
 
 
 def _measure(trial: Trial, best_us: Callable[[], float], is_sweep: bool) -> Measurement:

@@ -115,4 +115,5 @@ def create_monitor(backend: Backend, canary: Canary) -> ThrottleMonitor:
 
     software = device.driver, device.versions[instance.family]
     name = stable_hash(socket.gethostname(), device.name, device.cu_count, software, instance.key)
-    return ThrottleMonitor(read, canary.tolerance, cache_folder() / "reference" / f"{name}.json")
+    history_file = cache_folder() / "reference" / f"{name}.json"
+    return ThrottleMonitor(read, canary.tolerance, history_file, backend.memory.synchronize)

@@ -150,6 +150,9 @@ class DeviceMemory:
 
         return result
 
+    def synchronize(self) -> None:
+        self._raw.synchronize()
+
     def _allocate(self, name: str, size: int) -> RotatingPool:
         if name in self._pools and self._pools[name].size < size:
             self._release(name)

@@ -2,13 +2,15 @@
 
 import datetime as dt
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from tests.gpu_runner.cases import outcome_of, tiled
 from tilewright.gpu_runner import throttle_monitor
 from tilewright.gpu_runner.backends.cpu import CpuBackend
-from tilewright.gpu_runner.kernel import Skipped
+from tilewright.gpu_runner.kernel import Skipped, finished
+from tilewright.gpu_runner.timing import Trial, time_trials
 
 
 class Device:
@@ -73,3 +75,35 @@ def test_rows_on_either_side_of_a_slow_reading_are_marked(monkeypatch):
     keys = (f"gemm:fp32:rcr:{m}x16x16" for m in range(1, 5))
     outcomes = [outcome_of(backend, tiled(key, "cpu")) for key in keys]
     assert [outcome.disturbed for outcome in outcomes] == [False, True, True, False]
+
+
+def test_rows_that_take_turns_are_marked_by_a_slow_reading_between_their_ends(device):
+    gpu = device()
+
+    def prepare(position):
+        gpu.time_us = 150 if position == 1 else 100
+        return Trial(lambda: finished((10.0, 0.0)), lambda launches: finished(10.0))
+
+    updates = time_trials("abc", prepare, monitor=gpu.monitor, depth=3)
+    assert [each.outcome.disturbed for each in updates if each.outcome] == [True, True, False]
+
+
+def test_waiting_for_queued_samples_does_not_put_off_the_next_reading(monkeypatch):
+    backend, gpu = CpuBackend(), SimpleNamespace(now=0.0, queued_s=0.0, readings=0)
+
+    def synchronize():
+        gpu.now, gpu.queued_s = gpu.now + gpu.queued_s, 0.0
+
+    def queue_sample(kernel, operands):
+        gpu.queued_s, gpu.readings = gpu.queued_s + 0.003, gpu.readings + 1
+        return lambda: synchronize() or 100.0
+
+    monkeypatch.setattr(throttle_monitor, "time", SimpleNamespace(monotonic=lambda: gpu.now))
+    monkeypatch.setattr(backend.memory._raw, "synchronize", synchronize)
+    backend.queue_sample = queue_sample
+    backend.monitor.is_disturbed()
+    gpu.readings = 0
+    for _ in range(10):
+        gpu.now, gpu.queued_s = gpu.now + 0.25, 0.5
+        backend.monitor.is_disturbed()
+    assert gpu.readings == 10
