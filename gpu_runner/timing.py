@@ -65,6 +65,7 @@ class TimingUpdate(NamedTuple):
     position: int
     outcome: Outcome | None = None
     provisional: bool = False  # whether a later update may revise it
+    takes_turns: bool = False  # if not, no instance that started before it is still running
 
 
 class Trial(NamedTuple):
@@ -129,7 +130,7 @@ def time_trials(
                 contenders[position] = outcome
         if outcome and position not in contenders:
             trials.pop(position, None)
-        yield TimingUpdate(position, outcome, provisional=position in contenders)
+        yield TimingUpdate(position, outcome, position in contenders, takes_turns=depth > 1)
 
     by_family: dict[str, list[int]] = defaultdict(list)
     for position in sorted(contenders, key=lambda index: contenders[index].time_us):
@@ -143,7 +144,7 @@ def time_trials(
         if is_sweep or _spread(contenders[index].samples_us) > _STEADY_SPREAD
     )
     for position, outcome in _take_turns(sorted(finalists), measure_again, depth):
-        yield TimingUpdate(position, outcome)
+        yield TimingUpdate(position, outcome, takes_turns=depth > 1)
 
 
 def _take_turns(

@@ -144,10 +144,10 @@ class DeviceSession:
         running: dict[int, Instance] | None = None  # until the first instance starts
         failures_at_start: dict[int, int] = {}
         try:
-            for position, outcome, provisional in self._process.time_group(
+            for position, outcome, provisional, takes_turns in self._process.time_group(
                 group, self._timeout_s, self._on_poll
             ):
-                running = running or {}
+                running = running if running and takes_turns else {}
                 running[position] = group[position]
                 failures = self._pending.failure_count
                 overlapped = failures - failures_at_start.setdefault(position, failures)

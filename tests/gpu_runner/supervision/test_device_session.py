@@ -46,12 +46,13 @@ class OverlappingProcess(ScriptedProcess):
     def time_group(self, group, timeout_s, on_poll):
         for first in range(0, len(group), 4):
             started = dict(enumerate(group[first : first + 4], first))
-            yield from map(TimingUpdate, started)
+            yield from (TimingUpdate(position, takes_turns=True) for position in started)
             self.launches += len(started)
             outcomes = {at: self.outcome_of(self.launches, each) for at, each in started.items()}
             if not all(outcomes.values()):
                 raise ChildDied("boom")
-            yield from (TimingUpdate(*pair, provisional=True) for pair in outcomes.items())
+            for pair in outcomes.items():
+                yield TimingUpdate(*pair, provisional=True, takes_turns=True)
 
 
 def run_session(process, saved, instances=INSTANCES, last_good=None):
@@ -124,6 +125,25 @@ def test_a_crash_among_overlapping_instances_is_blamed_only_on_its_cause():
     DeviceSession(process, pending, 1, threading.Event()).run([INSTANCES[:10], INSTANCES[10:20]])
     assert len(saved) == len(dict(saved)) == 20
     assert [instance for instance, outcome in saved if outcome.status is Status.CRASHED] == bad
+
+
+@pytest.mark.parametrize("crashes_in_vote", [True, False])
+def test_a_crash_does_not_leave_the_other_voters_to_judge_themselves(crashes_in_vote):
+    class Process(ScriptedProcess):
+        def time_group(self, group, timeout_s, on_poll):
+            for position, voter in enumerate(group):  # as a function without a reference does
+                yield TimingUpdate(position)
+                if crashes_in_vote and voter == crashing:
+                    raise ChildDied("boom")
+            self.outcome_of = lambda _, each: (
+                None if each == crashing else WRONG if each == wrong and group[1:] else TIMED
+            )
+            yield from super().time_group(group, timeout_s, on_poll)
+
+    crashing, wrong = INSTANCES[1], INSTANCES[0 if crashes_in_vote else 2]
+    saved = []
+    run_session(Process(None), saved, INSTANCES[:5])
+    assert sorted(saved) == ["crashed", "ok", "ok", "ok", "wrong"]
 
 
 def test_a_device_that_dies_among_overlapping_instances_leaves_no_failures():
