@@ -41,8 +41,9 @@ class StageRunner:
     """Runs the stages of `triton.compile` in memory, to the same code, for the built-in kernels.
 
     That saves a hash of Triton's library, and a file for each intermediate form. It also reuses the
-    last build. `num_stages` is read only between TTIR and TTGIR, so builds that differ in nothing
-    else have the same TTIR. If no load can be pipelined, they have the same TTGIR and code too.
+    last build. Without AMD's scheduling hints, which no built-in kernel has, `num_stages` is read
+    only between TTIR and TTGIR. So builds that differ in nothing else have the same TTIR, and if no
+    load can be pipelined, the same TTGIR and code too.
     """
 
     def __init__(self) -> None:

@@ -203,7 +203,7 @@ def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], 
     message = []
     for update in updates:
         message.append(update)
-        if not (update.outcome and update.outcome.samples_us):
+        if len(message) > 1 or not (update.outcome and update.outcome.samples_us):
             yield message
             message = []
     yield message
