@@ -43,7 +43,7 @@ AMD_SWEEPS = {
     "mi250x_hhs_nn_joined.csv.gz": Target("mi250x", "gfx90a", 110),
     "vega20_hgemm_tn_megatron.csv.gz": Target("vega20", "gfx906", 60),
 }
-OWN_SWEEP, OLD_SWEEP = "gemm_sweep.parquet", "gemm.parquet"  # of today's kernel, and an older one
+OWN_SWEEP, OLD_SWEEP = "gemm_sweep.parquet", "gemm.parquet"  # of a newer and an older kernel
 DAYS = ("h100-daily.jsonl.gz", "day.jsonl.gz")
 FOLDS = 5
 MAX_TRAINED = Shape(1024, 8192, 32768)  # the part `edges` trains on nothing larger
@@ -123,7 +123,7 @@ class Benchmark:
             yield "GEMM, one replayed day of one kernel", scores
 
     def warm(self) -> Iterator[Line]:
-        """Time today's kernel, with and without a day of the older one on other shapes."""
+        """Time the newer kernel, with and without a day of the older one on other shapes."""
         table = DenseTable.read(DATA / OWN_SWEEP)
         for tier in (2000, 500):
             scores = self._cross_validate(table, partial(replay, tier))
