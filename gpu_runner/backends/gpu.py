@@ -92,11 +92,12 @@ class GpuBackend:
         return device.device_check(reference, addresses, self.memory, self.launcher.prepare)
 
     def queue_sample(self, kernel: Kernel, operands: OperandSupplier) -> Pending[float]:
-        """Queue the launches with an empty kernel in their middle, whose own sample is subtracted.
+        """Queue the launches, and return their mean time without that of the events.
 
-        On an H100, two kernels that alternate run 0.2 us faster or slower depending on which of
-        them takes the odd places in the stream. The empty kernel gives each half of those places.
-        A sample also takes 1 us longer if more work is queued behind it, so some always is.
+        Two empty kernels even out effects that were measured on an H100. One goes in the middle,
+        since a pair of kernels runs 0.2 us faster or slower depending on which has the odd places
+        in the stream. The other follows the sample, which takes 1 us longer with work behind it.
+        `_overhead_us` is the time of a sample that has only those two.
         """
         count = 0
 

@@ -64,7 +64,8 @@ def supervise(
     threads = [threading.Thread(target=supervisor.run_task, args=[t], daemon=True) for t in tasks]
     usual_interval_s = sys.getswitchinterval()
     try:
-        # Or listing the builds keeps the GIL from the devices' threads, and the devices sit idle.
+        # At Python's usual interval, the thread that lists builds would keep the GIL from those
+        # that drive the devices, and the devices would sit idle.
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         for thread in threads:
             thread.start()
