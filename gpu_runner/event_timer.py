@@ -72,7 +72,7 @@ class EventTimer:
                 flag.value = 1
             if host_was_ahead:
                 return partial(self._mean_us, pairs, count)
-            self._mean_us(pairs, count)
+            self._mean_us(pairs, count)  # waits for the discarded attempt, and frees its events
         raise NotQueuedAhead(
             "its launches cannot be queued ahead of the device, so it cannot be timed"
         )

@@ -34,8 +34,8 @@ _MIN_PLANS = 32  # for each process, to repay its start
 
 
 @dataclass(frozen=True)
-class Planning:
-    """A job for the compile pool. The library's cache is opaque, so an empty file marks it done."""
+class FftPlanJob:
+    """Plans one FFT. The library's cache cannot be queried, so an empty file marks it done."""
 
     instance: Instance
     backend: str
@@ -60,7 +60,7 @@ def plan_ffts(
 ) -> None:
     """Plan the new FFTs on a locked device. A failure is ignored, since timing meets it again."""
     jobs = [
-        Planning(i, process.device.backend, (*process.environment.items(),), marker)
+        FftPlanJob(i, process.device.backend, (*process.environment.items(),), marker)
         for i in instances
         if i.family in _FAMILIES and (marker := _marker(process.device, i)) and not marker.exists()
     ]

@@ -175,6 +175,7 @@ def _take_turns(
 
 
 def _resume(steps: Measurement, pending: Pending[Any]) -> Pending[Any] | None:
+    """Wait for a step, give its result or its failure to the measurement, and return the next."""
     try:
         result = pending()
     except CannotRun as error:
@@ -183,6 +184,7 @@ def _resume(steps: Measurement, pending: Pending[Any]) -> Pending[Any] | None:
 
 
 def _monitored(monitor: ThrottleMonitor | None, steps: Measurement) -> Measurement:
+    """Run a measurement, and mark its outcome as disturbed if the device was slow meanwhile."""
     if monitor is None:
         return (yield from steps)
     before, slow_count = monitor.is_disturbed(), monitor.slow_count
@@ -207,7 +209,7 @@ def _measure(trial: Trial, best_us: Callable[[], float], is_sweep: bool) -> Meas
     agrees = abs(checked_us - first_us) <= _MAX_SPREAD * first_us + _CHECKED_ERROR_US
     is_steady = abs(checked_us - first_us) <= _STEADY_SPREAD * first_us
     if launches == 1 and is_steady and not trial.check_is_cold:
-        samples.append(checked_us)  # neither mattered to so long a launch
+        samples.append(checked_us)  # it agrees, so those effects were negligible
     elif first_us <= max(_HOPELESS_US, 2 * best_us()) and not (agrees and first_us > loser_us):
         samples.append((yield trial.sample(launches)))
         if _spread(samples) > _MAX_SPREAD:

@@ -16,8 +16,9 @@ from tilewright.gpu_runner.references.products import ProductReference
 
 Prepare = Callable[[Sequence[Launch]], Kernel]
 
-_SPOT_CHECKS = 2  # besides the last element, which has the largest offsets
-_SPOT_CHECK_TERMS = 1 << 13  # in those, or the host would take longer than the device
+# The host recomputes the last expected element, which has the largest offsets, and random others.
+_SPOT_CHECKS = 2
+_SPOT_CHECK_TERMS = 1 << 13  # of the random ones together, or the device would wait for the host
 
 
 def check_bytes(reference: Reference) -> int:
@@ -49,7 +50,7 @@ def _queue_comparison(
     memory: DeviceMemory,
     relative: Callable[[float, float], float],
 ) -> Pending[float]:
-    """The result is `relative` of the worst error and the largest value, over all workgroups."""
+    """Queue a comparison. Its result is `relative(worst error, largest expected value)`."""
     maxima = memory.queue_result(lambda to: compare.launch({**addresses, "maxima": to}), 2 * groups)
 
     def error() -> float:

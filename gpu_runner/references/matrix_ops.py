@@ -32,7 +32,8 @@ def gemm_reference(gemm: Gemm, arch: str) -> ProductReference:
     m, n, k, batch = gemm.shape
     tensors = operand_tensors(gemm.variant, arch, batch * m * k, batch * k * n, batch * m * n)
     product = dense_product(gemm.shape, gemm.layout)
-    # A fused reduction needs int32 counters that start at zero, and leaves them at zero.
+    # A fused reduction needs int32 counters that start at zero, and leaves them at zero. Tables
+    # are of int64, so each element holds two.
     tables = {"counters": np.zeros(MAX_FUSED_TILES // 2, np.int64)}
     return ProductReference(
         *tensors, [product], tables=tables, scales=_scales(gemm), bias=_bias(gemm)

@@ -212,6 +212,7 @@ def _in_pairs(updates: Iterator[TimingUpdate]) -> Generator[list[TimingUpdate], 
 def _time_each_problem(
     backend: Backend, group: Sequence[Instance]
 ) -> Generator[list[TimingUpdate], None, None]:
+    """Time a group's problems in order, and yield messages whose positions are in the group."""
     first = 0
     for _, same_problem in groupby(group, key=lambda instance: instance.problem):
         updates = time_problem(backend, instances := list(same_problem))
